@@ -1,0 +1,35 @@
+"""Errors that cross the contract. A client may read the text of a `RequestError`, and of no other."""
+
+
+class RequestError(Exception):
+    """A request was not carried out, for the reason given."""
+
+
+class NotFound(RequestError):
+    """The task does not exist, or the caller may not know that it does."""
+
+    def __init__(self, message: str = "Task not found") -> None:
+        super().__init__(message)
+
+
+class InvalidInput(RequestError):
+    """The request is wrong in itself, and sending it again will not help."""
+
+
+class Refused(RequestError):
+    """The host declined to admit the task."""
+
+
+class WrongState(RequestError):
+    """The task is past the point, or not yet at the point, where the request makes sense."""
+
+
+class Unavailable(RequestError):
+    """The store failed. The request may or may not have been stored, and is safe to repeat."""
+
+    def __init__(self, message: str = "The task store is unavailable. Try again.") -> None:
+        super().__init__(message)
+
+
+class SetupError(Exception):
+    """The app cannot start as it is configured. The text says what to change."""

@@ -1,0 +1,63 @@
+"""The two interfaces behind the gateway. Implement a host to set policy, a supervisor to run tasks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+from durabridge.contract.content import Content, Message
+from durabridge.contract.events import Event
+from durabridge.contract.identity import Identity
+from durabridge.contract.tasks import Admission, Answer, Operation, Page, Query, Task, TaskKey, TaskSpec
+
+
+class Supervisor(Protocol):
+    """Stores and runs tasks, and checks no caller's rights.
+
+    A method that changes a task returns only once the change is durable. Any method may raise
+    `Unavailable`.
+    """
+
+    def catalogue(self) -> Sequence[TaskSpec]:
+        """What can be started. The first entry is the default."""
+
+    async def create(
+        self, identity: Identity, request: Admission, *, policy_revision: str = "", grants: Iterable[str] = ()
+    ) -> TaskKey:
+        """Store a new task, or find the one that this owner made with the same idempotency key.
+
+        Raises `InvalidInput` if that one has another fingerprint, or the conversation another owner.
+        """
+
+    async def get(self, key: TaskKey) -> Task | None: ...
+
+    async def content(self, task: Task) -> Content:
+        """The messages and artifacts as of `task.revision`: the `fold` of the events up to it."""
+
+    async def file(self, key: TaskKey, artifact: str) -> bytes | None:
+        """The bytes of a file artifact."""
+
+    async def list(self, owner: Identity, query: Query) -> Page[Task]: ...
+
+    async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
+        """A bounded batch of the next events. If there are none yet, wait up to `wait` seconds."""
+
+    async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
+        """Store the answers whose questions are still open, with `message`. False if there were none."""
+
+    async def cancel(self, key: TaskKey) -> None:
+        """Store the wish to stop. The task is `canceled` only once its work has stopped."""
+
+
+class DurableProtocolHost(Protocol):
+    """Decides who may do what. The gateway has already checked the input and the ownership."""
+
+    @property
+    def supervisor(self) -> Supervisor: ...
+
+    async def admit(self, identity: Identity, request: Admission) -> TaskKey:
+        """Store the task with `supervisor.create`, or raise `Refused` with a reason the client may read."""
+
+    async def authorize(self, identity: Identity, task: Task, operation: Operation) -> bool:
+        """Only `True` allows. To the client, a denial looks like an unknown task."""
+
+    async def wake(self, key: TaskKey) -> None:
+        """Hint that the task has work to do. A failure here fails no request."""

@@ -1,0 +1,17 @@
+"""The little that the gateway and the bridges need to read out of a JSON Schema."""
+
+from typing import Any, TypeAlias
+
+Schema: TypeAlias = dict[str, Any]
+
+
+def alternatives(schema: Schema | bool, root: Schema) -> list[Schema]:
+    """The plain schemas that a value may match, with local references and unions opened up."""
+    if isinstance(schema, bool):
+        return [{}] if schema else []
+    if reference := schema.get("$ref"):
+        siblings = {keyword: value for keyword, value in schema.items() if keyword != "$ref"}
+        return alternatives(root.get("$defs", {}).get(reference.rpartition("/")[2], {}) | siblings, root)
+    if union := schema.get("anyOf") or schema.get("oneOf"):
+        return [plain for member in union for plain in alternatives(member, root)]
+    return [schema]

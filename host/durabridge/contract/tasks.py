@@ -1,0 +1,127 @@
+"""A task as a host sees it, and the requests that create, answer and list tasks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from durabridge.contract.content import Message
+from durabridge.contract.identity import Identity
+from durabridge.contract.schemas import Schema
+
+TaskKey: TypeAlias = str
+"""A task's id: unguessable, at most 128 characters, and the same on every protocol."""
+
+Operation: TypeAlias = Literal["read", "cancel", "input", "wake"]
+
+T = TypeVar("T")
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SLEEPING = "sleeping"
+    INPUT_REQUIRED = "input_required"
+    BLOCKED = "blocked"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELED = "canceled"
+
+    @property
+    def is_terminal(self) -> bool:
+        return self in ("completed", "failed", "rejected", "canceled")
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """An id is never used twice in a task, so a late answer cannot reach another question."""
+
+    id: str
+    prompt: str
+    schema: Schema
+    expires_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    value: Any = None
+    declined: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """`text` is progress or the reason for an ending. Clients never see it when `internal` is set."""
+
+    state: State
+    text: str = ""
+    questions: tuple[Question, ...] = ()
+    internal: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """The code that a task was admitted to run."""
+
+    name: str
+    version: str
+    schema_digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSpec:
+    """One entry of the catalogue. `check` returns arguments in normal form or raises `InvalidInput`."""
+
+    name: str
+    description: str
+    input_schema: Schema
+    output_schema: Schema
+    check: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    """A client's request for a new task. `arguments` stay private; `message` joins the public history.
+
+    The gateway sets `fingerprint` from what the client sent, so a host may add arguments of its own
+    and a retry still matches.
+    """
+
+    name: str
+    arguments: Mapping[str, Any]
+    message: Message | None = None
+    conversation_id: str | None = None
+    idempotency_key: str | None = None
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """Times are Unix seconds. `revision` is the id of the latest event; `updated_at` dates the status."""
+
+    key: TaskKey
+    owner: Identity
+    manifest: Manifest
+    conversation_id: str
+    status: Status
+    revision: int
+    created_at: float
+    updated_at: float
+    policy_revision: str = ""
+    grants: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Selects among one owner's tasks, newest status first. `before` is a page's `next`."""
+
+    states: frozenset[State] = frozenset(State)
+    conversation_id: str | None = None
+    before: tuple[float, TaskKey] | None = None
+    limit: int = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    items: tuple[T, ...]
+    next: tuple[float, TaskKey] | None

@@ -1,0 +1,44 @@
+"""Every tunable number, in one place. Each also comes from a `DURABRIDGE_*` variable."""
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from durabridge.contract import SetupError
+
+MIB = 1024 * 1024
+
+
+class Settings(BaseSettings):
+    """`docs/configuration.md` explains each field."""
+
+    model_config = SettingsConfigDict(env_prefix="DURABRIDGE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    concurrency: PositiveInt = 500
+    step_threads: PositiveInt = 256
+    lease_seconds: PositiveFloat = 10
+    stall_seconds: PositiveFloat = 300
+    poll_seconds: PositiveFloat = 0.1
+    shutdown_seconds: NonNegativeFloat = 3
+    max_crashes: int = Field(default=8, ge=5)
+
+    cancel_wait_seconds: NonNegativeFloat = 2
+    recheck_seconds: PositiveFloat = 2
+
+    max_body_bytes: PositiveInt = 4 * MIB
+    max_id_length: PositiveInt = 256
+    max_result_bytes: PositiveInt = 4 * MIB
+    max_file_bytes: PositiveInt = 64 * MIB
+    max_steps: PositiveInt = 50_000
+    max_history_turns: PositiveInt = 1_000
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        try:
+            return cls()
+        except ValidationError as error:
+            problems = (f"DURABRIDGE_{str(it['loc'][0]).upper()}: {it['msg']}." for it in error.errors())
+            raise SetupError(" ".join(problems)) from None
+
+    def over(self, limit: str, what: str) -> str:
+        """The message for a limit that was passed. It names the setting, so that it can be raised."""
+        return f"{what} is over the limit of {getattr(self, limit):,} ({limit})."
