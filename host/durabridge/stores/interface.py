@@ -1,0 +1,111 @@
+"""What the engine needs from a database. A store compares, writes and indexes; it decides nothing.
+
+Headers, events and records are opaque bytes. Everything a store sorts or compares by is a plain
+field beside them.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from durabridge.contract import Query, TaskKey
+
+Clock: TypeAlias = Callable[[], float]
+
+Section: TypeAlias = Literal["about", "calls", "mail", "files"]
+"""A task's named records fall into sections, so that each reader loads only what it needs."""
+
+Records: TypeAlias = Mapping[tuple[Section, str], bytes]
+
+
+class StoredEvent(NamedTuple):
+    """A `lasting` event is part of the task's content; the others only tell of its status."""
+
+    id: int
+    data: bytes
+    lasting: bool
+
+
+class Row(NamedTuple):
+    header: bytes
+    due_at: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """One atomic write. It applies only if the task is at `version - 1` and under `expected_lease`.
+
+    The task joins `queue` at `due_at`, or leaves the due index if that is None. While `lease` stays the
+    same, `due_at` is ignored: then only `renew` moves it. A record replaces one of the same name.
+    """
+
+    key: TaskKey
+    version: int
+    header: bytes
+    state: str
+    updated_at: float
+    queue: str
+    due_at: float | None
+    lease: str | None = None
+    expected_lease: str | None = None
+    events: Sequence[StoredEvent] = ()
+    records: Records = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What never changes about a task."""
+
+    owner: str
+    conversation: str
+    idempotency_key: str | None = None
+
+
+class ConversationTaken(Exception):
+    """The conversation began with another owner."""
+
+
+class Store(Protocol):
+    """A write returns once it is on disk. A failure is a prompt `Unavailable`, and the write may
+    still have applied; repeating it is harmless.
+    """
+
+    def now(self) -> float:
+        """Unix time on the clock that every user of this store shares."""
+
+    async def create(self, commit: Commit, origin: Origin) -> TaskKey:
+        """Write version 1 and return its key, or return the key that the owner's idempotency key has."""
+
+    async def commit(self, commit: Commit) -> bool:
+        """False, with nothing written, if the task is not as the commit expects."""
+
+    async def get(self, key: TaskKey) -> Row | None: ...
+
+    async def records(self, key: TaskKey, section: Section, name: str | None = None) -> Mapping[str, bytes]:
+        """A whole section, or just the one name in it."""
+
+    async def events(self, key: TaskKey, after: int, limit: int) -> Sequence[bytes]: ...
+
+    async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]: ...
+
+    async def list(self, owner: str, query: Query) -> Sequence[Row]:
+        """Ordered by `(updated_at, key)`, descending."""
+
+    async def queues(self) -> Mapping[str, float]:
+        """The earliest due time in each queue that has one."""
+
+    async def due(self, queue: str, limit: int) -> Sequence[TaskKey]:
+        """The tasks whose time has come, earliest first. A lease that ran out is one of those."""
+
+    def renew(self, leases: Collection[tuple[TaskKey, str]], seconds: float) -> None:
+        """Put off the due time of each task that is still under the given lease.
+
+        This blocks, and is called from a thread, so that it works while the event loop does not.
+        """
+
+    def watch(self, key: TaskKey, hint: Callable[[int], None]) -> AbstractContextManager[None]:
+        """Call `hint` with the task's version soon after any process commits to it.
+
+        Hints may repeat or skip versions, but the latest one always arrives.
+        """

@@ -1,0 +1,36 @@
+"""Tells which processes on this machine are alive, so that a dead one's leases need not run out.
+
+Each open store locks an empty file of its own, and the operating system drops that lock when the process
+dies. The lock is SQLite's: it works on every platform, and a forked child does not inherit it.
+"""
+
+import secrets
+from contextlib import closing
+from pathlib import Path
+
+import apsw
+
+
+class Presence:
+    def __init__(self, store_path: Path) -> None:
+        self.id = secrets.token_hex(8)
+        self._folder = store_path.with_name(f"{store_path.name}-locks")
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._lock = apsw.Connection(str(self._folder / self.id))
+        self._lock.pragma("journal_mode", "OFF")
+        self._lock.execute("BEGIN EXCLUSIVE")
+
+    def has_died(self, holder: str) -> bool:
+        """True only on proof. A lock file that cannot be seen proves nothing, so its leases run out."""
+        try:
+            with closing(apsw.Connection(str(self._folder / holder), flags=apsw.SQLITE_OPEN_READONLY)) as db:
+                db.pragma("user_version")
+        except (apsw.BusyError, apsw.CantOpenError):
+            return False
+        return True
+
+    def forget(self, holder: str) -> None:
+        (self._folder / holder).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._lock.close()

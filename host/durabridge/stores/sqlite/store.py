@@ -1,0 +1,259 @@
+"""The `Store` operations as SQL.
+
+Reads run on the event loop: in WAL mode they never wait for a writer, and a hop to a thread would cost
+more than the read.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+import apsw
+
+from durabridge.contract import Query, SetupError, TaskKey, Unavailable
+from durabridge.stores.interface import Clock, Commit, ConversationTaken, Origin, Row, Section, Store
+from durabridge.stores.sqlite import schema
+from durabridge.stores.sqlite.presence import Presence
+from durabridge.stores.sqlite.writer import Writer
+from durabridge.stores.watchers import Watchers
+
+T = TypeVar("T")
+
+WRITE_SECONDS: Final = 10
+HINT_SECONDS: Final = 0.025
+ROLL_CALL_SECONDS: Final = 0.5
+
+_TASK: Final = "task = (SELECT id FROM tasks WHERE key = ?1)"
+
+
+@asynccontextmanager
+async def open_sqlite(path: Path, clock: Clock) -> AsyncIterator[Store]:
+    async with AsyncExitStack() as stack:
+        try:
+            writer = Writer(await asyncio.to_thread(schema.prepare, path))
+            stack.callback(writer.close)
+            reader = schema.connect(path)
+            stack.callback(reader.close)
+            presence = Presence(path)
+            stack.callback(presence.close)
+            # Registered only once the lock is held, so that nobody takes a starting process for a dead one.
+            await asyncio.wrap_future(
+                writer.submit(lambda db: db.execute("INSERT INTO holders VALUES (?)", (presence.id,)).get)
+            )
+        except (apsw.Error, OSError) as error:
+            raise SetupError(f"Cannot open the store {path}: {_reason(path, error)}.") from error
+        store = SqliteStore(reader, writer, presence, clock)
+        stack.push_async_callback(store.close)
+        yield store
+
+
+def _reason(path: Path, error: Exception) -> object:
+    if path.is_dir():
+        return "it is a folder"
+    if isinstance(error, FileNotFoundError):
+        return f"the folder {path.parent} does not exist"
+    return error.strerror if isinstance(error, OSError) else error
+
+
+class SqliteStore:
+    def __init__(self, reader: apsw.Connection, writer: Writer, presence: Presence, clock: Clock) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._presence = presence
+        self._watchers = Watchers()
+        self._data_version = None
+        self.now = clock
+        self.watch = self._watchers.watch
+        self._chores = [
+            asyncio.create_task(_repeat(self._hint_at_changes, HINT_SECONDS)),
+            asyncio.create_task(_repeat(self._call_the_roll, ROLL_CALL_SECONDS)),
+        ]
+
+    async def close(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.wait(self._chores)
+        with suppress(Unavailable):  # then the next process to open the store does it
+            await self._retire(self._presence.id)
+
+    async def create(self, commit: Commit, origin: Origin) -> TaskKey:
+        key = await self._write(partial(_create, commit, origin))
+        if key is None:
+            raise ConversationTaken
+        return key
+
+    async def commit(self, commit: Commit) -> bool:
+        applied = await self._write(partial(_update, commit, self._presence.id))
+        if applied:
+            self._watchers.hint(commit.key, commit.version)
+        return applied
+
+    async def get(self, key: TaskKey) -> Row | None:
+        rows = self._read("SELECT header, due_at FROM tasks WHERE key = ?", key)
+        return Row(*rows[0]) if rows else None
+
+    async def records(self, key: TaskKey, section: Section, name: str | None = None) -> Mapping[str, bytes]:
+        whole = f"SELECT name, data FROM records WHERE {_TASK} AND section = ?2"
+        if name is None:
+            return dict(self._read(whole, key, section))
+        return dict(self._read(f"{whole} AND name = ?3", key, section, name))
+
+    async def events(self, key: TaskKey, after: int, limit: int) -> Sequence[bytes]:
+        sql = f"""SELECT data FROM events WHERE {_TASK} AND lasting IN (0, 1) AND id > ?2 AND id <= ?3
+                  ORDER BY id"""
+        return [data for (data,) in self._read(sql, key, after, after + limit)]
+
+    async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]:
+        sql = f"SELECT data FROM events WHERE {_TASK} AND lasting = 1 AND id <= ?2 ORDER BY id"
+        return [data for (data,) in self._read(sql, key, through)]
+
+    async def list(self, owner: str, query: Query) -> Sequence[Row]:
+        conversation = () if query.conversation_id is None else (query.conversation_id,)
+        sql = f"""SELECT header, due_at FROM tasks
+                  {"INDEXED BY tasks_in_conversation WHERE conversation = ? AND" if conversation else "WHERE"}
+                  owner = ? AND state IN ({", ".join("?" * len(query.states))}) AND (updated_at, key) < (?, ?)
+                  ORDER BY updated_at DESC, key DESC LIMIT ?"""
+        before = query.before or (math.inf, "")
+        return [Row(*row) for row in self._read(sql, *conversation, owner, *query.states, *before, query.limit)]
+
+    async def queues(self) -> Mapping[str, float]:
+        # Hops from queue to queue in the index. GROUP BY would walk every sleeping task.
+        sql = """WITH RECURSIVE names (name) AS (
+                     SELECT ''
+                     UNION ALL
+                     SELECT (SELECT min(queue) FROM tasks WHERE queue > name AND due_at IS NOT NULL)
+                     FROM names WHERE name IS NOT NULL
+                 )
+                 SELECT name, (SELECT min(due_at) FROM tasks WHERE queue = name AND due_at IS NOT NULL)
+                 FROM names WHERE name > ''"""
+        return dict(self._read(sql))
+
+    async def due(self, queue: str, limit: int) -> Sequence[TaskKey]:
+        sql = "SELECT key FROM tasks WHERE queue = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
+        return [key for (key,) in self._read(sql, queue, self.now(), limit)]
+
+    def renew(self, leases: Collection[tuple[TaskKey, str]], seconds: float) -> None:
+        def write(db: apsw.Connection) -> None:
+            until = self.now() + seconds
+            sql = "UPDATE tasks SET due_at = ? WHERE key = ? AND lease = ?"
+            db.executemany(sql, [(until, key, lease) for key, lease in leases])
+
+        with _unavailable_on_failure():
+            self._writer.submit(write).result(WRITE_SECONDS)
+
+    async def _hint_at_changes(self) -> None:
+        """SQLite cannot call us when another process writes, but it can say cheaply whether one has."""
+        if keys := self._watchers.keys():
+            [(data_version,)] = self._read("PRAGMA data_version")
+            if data_version != self._data_version:
+                sql = "SELECT key, version FROM tasks WHERE key IN carray(?)"
+                for key, version in self._read(sql, apsw.carray(keys)):
+                    self._watchers.hint(key, version)
+                self._data_version = data_version
+
+    async def _call_the_roll(self) -> None:
+        for (holder,) in self._read("SELECT id FROM holders WHERE id != ?", self._presence.id):
+            with _unavailable_on_failure():
+                dead = self._presence.has_died(holder)
+            if dead:
+                await self._retire(holder)
+
+    async def _retire(self, holder: str) -> None:
+        """Make the tasks that a process held due at once."""
+        sql = """UPDATE tasks SET due_at = min(due_at, ?1) WHERE holder = ?2"""
+
+        def write(db: apsw.Connection) -> None:
+            db.execute(sql, (self.now(), holder))
+            db.execute("DELETE FROM holders WHERE id = ?", (holder,))
+
+        await self._write(write)
+        with suppress(OSError):  # a leftover empty file does no harm
+            self._presence.forget(holder)
+
+    def _read(self, sql: str, *parameters: Any) -> Sequence[Any]:
+        with _unavailable_on_failure():
+            return self._reader.execute(sql, parameters).fetchall()
+
+    async def _write(self, write: Callable[[apsw.Connection], T]) -> T:
+        with _unavailable_on_failure():
+            async with asyncio.timeout(WRITE_SECONDS):
+                return await asyncio.wrap_future(self._writer.submit(write))
+
+
+@contextmanager
+def _unavailable_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except (apsw.Error, TimeoutError) as error:
+        raise Unavailable from error
+
+
+async def _repeat(chore: Callable[[], Any], seconds: float) -> None:
+    while True:
+        with suppress(Unavailable):  # requests and workers report an outage
+            await chore()
+        await asyncio.sleep(seconds)
+
+
+def _create(commit: Commit, origin: Origin, db: apsw.Connection) -> TaskKey | None:
+    earlier, conversation_owner = db.execute(
+        """SELECT (SELECT key FROM tasks WHERE key = ? OR (owner = ? AND idempotency_key = ?)),
+                  (SELECT owner FROM tasks WHERE conversation = ?)""",
+        (commit.key, origin.owner, origin.idempotency_key, origin.conversation),
+    ).get
+    if earlier is not None:
+        return str(earlier)
+    if conversation_owner not in (None, origin.owner):
+        return None
+    db.execute(
+        """INSERT INTO tasks (key, version, header, state, updated_at, queue, due_at,
+                              owner, conversation, idempotency_key)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (*_columns(commit), origin.owner, origin.conversation, origin.idempotency_key),
+    )
+    _append(commit, db.last_insert_rowid(), db)
+    return commit.key
+
+
+def _update(commit: Commit, holder: str, db: apsw.Connection) -> bool:
+    task = db.execute(
+        """UPDATE tasks
+           SET version = ?2, header = ?3, state = ?4, updated_at = ?5, queue = ?6, lease = ?8,
+               due_at = if(lease = ?8, due_at, ?7),
+               holder = if(lease = ?8, holder, ?8 IS NOT NULL, ?10)
+           WHERE key = ?1 AND version = ?2 - 1 AND lease IS ?9
+           RETURNING id""",
+        (*_columns(commit), commit.lease, commit.expected_lease, holder),
+    ).get
+    if task is not None:
+        _append(commit, task, db)
+    return task is not None
+
+
+def _columns(commit: Commit) -> tuple[Any, ...]:
+    return (
+        commit.key,
+        commit.version,
+        commit.header,
+        commit.state,
+        commit.updated_at,
+        commit.queue,
+        commit.due_at,
+    )
+
+
+def _append(commit: Commit, task: int, db: apsw.Connection) -> None:
+    if commit.events:
+        db.executemany(
+            "INSERT INTO events (task, id, data, lasting) VALUES (?, ?, ?, ?)",
+            [(task, *event) for event in commit.events],
+        )
+    if commit.records:
+        db.executemany(
+            "INSERT OR REPLACE INTO records (task, section, name, data) VALUES (?, ?, ?, ?)",
+            [(task, *address, data) for address, data in commit.records.items()],
+        )
