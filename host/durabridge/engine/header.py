@@ -1,0 +1,101 @@
+"""The small record that every commit rewrites, and its way into and out of a store."""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Final
+
+from pydantic import Field, TypeAdapter
+
+from durabridge.contract import Event, Identity, Manifest, Status, Task, TaskKey
+from durabridge.stores import Commit, Records, Row, Store, StoredEvent
+
+SUSPECT_AFTER: Final = 2
+"""One crash is an ordinary restart. A task that is cut off twice at the same point may be the cause."""
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    task: Task
+    version: int = 0
+    due_at: Annotated[float | None, Field(exclude=True)] = None  # kept by the store, which renews leases
+    deadline: float | None = None
+    fence: int = 0
+    lease: str | None = None
+    checkpoints: int = 0  # commits by a lease holder: tells one whose reply was lost whether it applied
+    crashes: int = 0  # runs that died since the task last got further
+    mail: int = 0  # answers and signals stored so far
+    awaited_signals: tuple[str, ...] = ()
+    cancel_requested: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What one command does to a task."""
+
+    header: Header
+    events: tuple[Event, ...] = ()
+    records: Records = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A part of the due index. Workers choose by it, without reading the tasks in it."""
+
+    name: str
+    version: str
+    crashes: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} {self.crashes}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Queue":
+        name, version, crashes = text.split(" ")
+        return cls(name, version, int(crashes))
+
+    @classmethod
+    def of(cls, manifest: Manifest, crashes: int) -> "Queue":
+        return cls(manifest.name, manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
+
+
+_HEADER: Final = TypeAdapter(Header)
+_EVENT: Final = TypeAdapter(Event)
+
+
+def owner_of(identity: Identity) -> str:
+    """JSON, so that no separator inside an id can make two owners one."""
+    return json.dumps([identity.tenant_id, identity.actor_id])
+
+
+def to_commit(change: Change, expected_lease: str | None) -> Commit:
+    header, task = change.header, change.header.task
+    return Commit(
+        key=task.key,
+        version=header.version,
+        header=_HEADER.dump_json(header),
+        state=task.status.state,
+        updated_at=task.updated_at,
+        # A leased task only comes due if its run dies.
+        queue=str(Queue.of(task.manifest, header.crashes + (header.lease is not None))),
+        due_at=header.due_at,
+        lease=header.lease,
+        expected_lease=expected_lease,
+        events=[
+            StoredEvent(event.id, _EVENT.dump_json(event), lasting=not isinstance(event.body, Status))
+            for event in change.events
+        ],
+        records=change.records,
+    )
+
+
+def to_header(row: Row) -> Header:
+    return replace(_HEADER.validate_json(row.header), due_at=row.due_at)
+
+
+def to_event(data: bytes) -> Event:
+    return _EVENT.validate_json(data)
+
+
+async def read_header(store: Store, key: TaskKey) -> Header | None:
+    row = await store.get(key)
+    return row and to_header(row)

@@ -1,0 +1,55 @@
+"""Renews a process's leases from a thread, so that code which blocks the event loop keeps its task."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from durabridge.contract import TaskKey, Unavailable
+from durabridge.engine.ledger import Outages
+from durabridge.settings import Settings
+from durabridge.stores import Store
+
+logger = logging.getLogger("durabridge")
+
+
+class LeaseKeeper:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        outages: Outages,
+        held: Callable[[], Collection[tuple[TaskKey, str]]],
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._outages = outages
+        self._held = held
+        self._loop = asyncio.get_running_loop()
+        self._unanswered_since: float | None = None
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="durabridge-leases", daemon=True)
+        self._thread.start()
+
+    async def close(self) -> None:
+        self._closed.set()
+        await asyncio.to_thread(self._thread.join)
+
+    def _keep(self) -> None:
+        while not self._closed.wait(self._settings.lease_seconds / 4):
+            if not (held := self._held()):
+                continue
+            if self._stalled_for() > self._settings.stall_seconds:
+                logger.error("The event loop is blocked past stall_seconds. Its tasks go to other workers.")
+                continue
+            try:
+                self._store.renew(held, self._settings.lease_seconds)
+            except Unavailable as error:
+                self._outages.note(error)
+
+    def _stalled_for(self) -> float:
+        if (since := self._unanswered_since) is None:
+            since = self._unanswered_since = time.monotonic()
+            self._loop.call_soon_threadsafe(setattr, self, "_unanswered_since", None)
+        return time.monotonic() - since

@@ -1,0 +1,145 @@
+"""A run's one line to the store: its lease, its copy of the records, and its commits.
+
+Store errors stop here. They are retried until the store is back, so the task's function never sees one.
+"""
+
+import asyncio
+import logging
+import math
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from durabridge.contract import Content, EventBody, TaskKey, Unavailable, fold
+from durabridge.engine import lifecycle
+from durabridge.engine.header import Header, read_header, to_commit, to_event
+from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
+from durabridge.engine.records import INPUT, Call, Input
+from durabridge.stores import Records, Store
+
+logger = logging.getLogger("durabridge")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A call's record, with what must be committed along with it.
+
+    It is dropped if the mail named by `unless_mail` gets to the store first.
+    """
+
+    name: str
+    call: Call
+    output: tuple[EventBody, ...] = ()
+    files: Records = field(default_factory=dict)
+    unless_mail: str | None = None
+
+
+class Outages:
+    """Remembers when the store last failed, and logs an outage once and not once for every task."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    def note(self, error: Unavailable) -> None:
+        if not self.within(10):
+            logger.error("The store is failing, and tasks wait until it is back: %r", error.__cause__)
+        self._last = time.monotonic()
+
+    def within(self, seconds: float) -> bool:
+        return time.monotonic() - self._last < seconds
+
+
+class Ledger:
+    def __init__(self, store: Store, header: Header, outages: Outages) -> None:
+        self.header = header
+        self.lease = secrets.token_hex(12)
+        self.calls: dict[str, bytes] = {}
+        self.mail: Mapping[str, bytes] = {}
+        self.give_up_at = math.inf
+        self._store = store
+        self._outages = outages
+
+    @property
+    def key(self) -> TaskKey:
+        return self.header.task.key
+
+    async def claim(self, seconds: float) -> bool:
+        change = lifecycle.decide(self.header, Claim(self.lease, seconds), self._store.now())
+        if change is None:
+            return False
+        try:
+            claimed = await self._store.commit(to_commit(change, self.header.lease))
+        except Unavailable as error:
+            # Not sent again: by the time the store is back, the lease in it would be stale.
+            self._outages.note(error)
+            self.header = await self._read_header()
+            return self.header.lease == self.lease
+        self.header = change.header
+        return claimed
+
+    async def load(self) -> Input:
+        about = await self._patiently(partial(self._store.records, self.key, "about", INPUT))
+        if self.header.fence > 1:
+            self.calls = dict(await self._patiently(partial(self._store.records, self.key, "calls")))
+        if self.header.mail:
+            await self._load_mail()
+        return Input.model_validate_json(about[INPUT])
+
+    async def content(self, key: TaskKey, revision: int) -> Content:
+        return fold(map(to_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
+
+    async def refresh(self) -> None:
+        """Catch up with what others wrote: an answer, a signal, a cancel or a takeover."""
+        header = await self._read_header()
+        if header.lease != self.lease:
+            raise LeaseLost
+        if header.mail != self.header.mail:
+            await self._load_mail()
+        self.header = header
+
+    async def commit(self, checkpoint: Checkpoint, entries: list[Entry]) -> None:
+        done = self.header.checkpoints + 1
+        while self.header.checkpoints < done:
+            entries = [entry for entry in entries if entry.unless_mail not in self.mail]
+            calls = {entry.name: entry.call.encode() for entry in entries}
+            records = {**checkpoint.records}
+            for entry in entries:
+                records |= {("calls", entry.name): calls[entry.name], **entry.files}
+            whole = replace(
+                checkpoint,
+                records=records,
+                output=(*(body for entry in entries for body in entry.output), *checkpoint.output),
+                advanced=any(entry.call.attempts for entry in entries),
+            )
+            change = lifecycle.decide(self.header, whole, self._store.now())
+            assert change is not None
+            if await self._patiently(partial(self._store.commit, to_commit(change, self.lease))):
+                self.header = change.header
+            else:  # someone else wrote first, or an earlier try did apply and its reply was lost
+                await self.refresh()
+        self.calls |= calls
+
+    async def _read_header(self) -> Header:
+        header = await self._patiently(partial(read_header, self._store, self.key))
+        if header is None:
+            raise LeaseLost
+        return header
+
+    async def _load_mail(self) -> None:
+        self.mail = await self._patiently(partial(self._store.records, self.key, "mail"))
+
+    async def _patiently(self, operation: Callable[[], Awaitable[T]]) -> T:
+        pause = 0.02
+        while True:
+            try:
+                return await operation()
+            except Unavailable as error:
+                self._outages.note(error)
+                if time.monotonic() > self.give_up_at:
+                    raise LeaseLost from error
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 1)

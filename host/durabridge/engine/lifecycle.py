@@ -1,0 +1,273 @@
+"""Every way a task can change: `decide(header, command, now)` gives the change, or None for no change.
+
+Nothing here does I/O. The caller commits the change by compare-and-set, and on a conflict reads the
+header and decides again, so each rule below holds across processes.
+
+A state says what the task needs; the lease says whether a worker is on it. So a task that was handed back
+is `running` with no lease, and one with a question open is `input_required` even while another branch of
+it runs. `queued` means that it has never started.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Final, TypeAlias
+
+from durabridge.contract import Event, EventBody, Message, Question, State, Status, Task, TextPart, WrongState
+from durabridge.engine.header import Change, Header
+from durabridge.stores import Records
+
+_ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED}
+TRANSITIONS: Final[Mapping[State, set[State]]] = {
+    State.QUEUED: {State.RUNNING, State.CANCELED},
+    State.RUNNING: {State.SLEEPING, State.INPUT_REQUIRED, State.BLOCKED, *_ENDINGS},
+    State.SLEEPING: {State.RUNNING, State.CANCELED},
+    State.INPUT_REQUIRED: {State.RUNNING, State.SLEEPING, State.BLOCKED, *_ENDINGS},
+    State.BLOCKED: {State.RUNNING, State.CANCELED},
+    **{ending: set() for ending in _ENDINGS},
+}
+
+BLOCKED_TEXT: Final = "Waiting for an operator."
+
+
+class LeaseLost(Exception):
+    """Another worker has the task now."""
+
+
+class IllegalTransition(Exception):
+    """A fault in the engine: no command may lead outside `TRANSITIONS`."""
+
+
+# How a run ends.
+
+
+@dataclass(frozen=True, slots=True)
+class Park:
+    """Wait without a lease. `mail` is the count of answers and signals that the run had seen."""
+
+    mail: int
+    until: float | None = None
+    questions: tuple[Question, ...] = ()
+    signals: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class HandBack:
+    """Let any worker carry on at once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Stop until an operator steps in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    status: Status
+
+
+Ending: TypeAlias = Park | HandBack | Block | Finish
+
+
+# Commands.
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    lease: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """All that the lease holder has to write. `advanced` says that a step's outcome is among it."""
+
+    lease: str
+    records: Records = field(default_factory=dict)
+    output: tuple[EventBody, ...] = ()
+    progress: str | None = None
+    withdrawn_questions: frozenset[str] = frozenset()
+    advanced: bool = False
+    ending: Ending | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    answers: Mapping[str, bytes]
+    message: Message | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    name: str
+    value: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    """An operator lets a blocked task try again."""
+
+
+Command: TypeAlias = Claim | Checkpoint | Reply | Signal | Cancel | Resume
+
+
+def answer_name(question_id: str) -> str:
+    return f"answer {question_id}"
+
+
+def signal_name(name: str) -> str:
+    """Apart from answers, so that no client can deliver a signal."""
+    return f"signal {name}"
+
+
+def admit(task: Task, message: Message | None, timeout: float | None, records: Records) -> Change:
+    now = task.created_at
+    header = Header(task, due_at=now, deadline=None if timeout is None else now + timeout)
+    return _journal(header, [message, task.status] if message else [task.status], now, records)
+
+
+def decide(header: Header, command: Command, now: float) -> Change | None:
+    match command:
+        case Claim():
+            return _claim(header, command, now)
+        case Checkpoint():
+            return _checkpoint(header, command, now)
+        case Reply():
+            return _reply(header, command, now)
+        case Signal():
+            return _signal(header, command, now)
+        case Cancel():
+            return _cancel(header, now)
+        case Resume():
+            return _resume(header, now)
+
+
+def _claim(header: Header, claim: Claim, now: float) -> Change | None:
+    if header.due_at is None or header.due_at > now:
+        return None
+    header = replace(
+        header,
+        lease=claim.lease,
+        fence=header.fence + 1,
+        due_at=now + claim.seconds,
+        crashes=header.crashes + (header.lease is not None),
+        awaited_signals=(),
+    )
+    return _change(header, _active(header.task.status), now)
+
+
+def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
+    if header.lease != checkpoint.lease:
+        raise LeaseLost
+    header = replace(
+        header,
+        checkpoints=header.checkpoints + 1,
+        crashes=0 if checkpoint.advanced or isinstance(checkpoint.ending, Park) else header.crashes,
+    )
+    status = _without(header.task.status, checkpoint.withdrawn_questions)
+    if checkpoint.progress is not None:
+        status = replace(status, text=checkpoint.progress)
+    if checkpoint.ending is not None:
+        header, status = _end_run(replace(header, lease=None), status, checkpoint.ending, now)
+    asked = {question.id for question in header.task.status.questions}
+    prompts = [
+        Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
+        for question in status.questions
+        if question.id not in asked
+    ]
+    return _change(header, status, now, (*checkpoint.output, *prompts), checkpoint.records)
+
+
+def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tuple[Header, Status]:
+    match ending:
+        case Finish():
+            return replace(header, due_at=None), ending.status
+        case Block() if not header.cancel_requested:
+            return replace(header, due_at=header.deadline), Status(State.BLOCKED, BLOCKED_TEXT)
+        case Park() if not header.cancel_requested and ending.mail == header.mail:
+            due_at = min((at for at in (ending.until, header.deadline) if at is not None), default=None)
+            state = State.INPUT_REQUIRED if ending.questions else State.SLEEPING
+            parked = replace(header, due_at=due_at, awaited_signals=ending.signals)
+            return parked, Status(state, status.text, ending.questions)
+        case _:  # handed back, or about to wait when mail or a cancel came that the next run must see
+            return replace(header, due_at=now), status
+
+
+def _reply(header: Header, reply: Reply, now: float) -> Change | None:
+    taken = frozenset(
+        question.id
+        for question in header.task.status.questions
+        if question.id in reply.answers and (question.expires_at is None or now < question.expires_at)
+    )
+    if not taken:
+        return None
+    return _change(
+        replace(header, mail=header.mail + 1, due_at=now),
+        _without(header.task.status, taken),
+        now,
+        (reply.message,) if reply.message else (),
+        {("mail", answer_name(id)): reply.answers[id] for id in taken},
+    )
+
+
+def _signal(header: Header, signal: Signal, now: float) -> Change:
+    status = header.task.status
+    if status.state.is_terminal:
+        raise WrongState(f"The task is already {status.state}.")
+    due_at = now if signal.name in header.awaited_signals else header.due_at
+    records: Records = {("mail", signal_name(signal.name)): signal.value}
+    return _change(replace(header, mail=header.mail + 1, due_at=due_at), status, now, records=records)
+
+
+def _cancel(header: Header, now: float) -> Change | None:
+    status = header.task.status
+    if status.state.is_terminal or header.cancel_requested:
+        return None
+    header = replace(header, cancel_requested=True)
+    if header.lease is None:
+        return _change(replace(header, due_at=None), Status(State.CANCELED), now)
+    return _change(header, Status(State.RUNNING, status.text), now)
+
+
+def _resume(header: Header, now: float) -> Change:
+    status = header.task.status
+    if status.state != State.BLOCKED:
+        raise WrongState(f"The task is {status.state}, not blocked.")
+    return _change(replace(header, due_at=now), _active(status), now)
+
+
+def _active(status: Status) -> Status:
+    state = State.INPUT_REQUIRED if status.questions else State.RUNNING
+    return Status(state, "" if status.state == State.BLOCKED else status.text, status.questions)
+
+
+def _without(status: Status, question_ids: frozenset[str]) -> Status:
+    return _active(replace(status, questions=tuple(q for q in status.questions if q.id not in question_ids)))
+
+
+def _change(
+    header: Header,
+    status: Status,
+    now: float,
+    output: tuple[EventBody, ...] = (),
+    records: Records | None = None,
+) -> Change:
+    before = header.task.status
+    if status.state != before.state and status.state not in TRANSITIONS[before.state]:
+        raise IllegalTransition(f"{before.state} to {status.state}")
+    if status == before:
+        return _journal(header, list(output), now, records or {})
+    task = replace(header.task, status=status, updated_at=max(now, header.task.updated_at))
+    return _journal(replace(header, task=task), [*output, status], now, records or {})
+
+
+def _journal(header: Header, bodies: list[EventBody], now: float, records: Records) -> Change:
+    task = header.task
+    events = tuple(Event(id, now, body) for id, body in enumerate(bodies, task.revision + 1))
+    if events:
+        task = replace(task, revision=events[-1].id)
+    return Change(replace(header, task=task, version=header.version + 1), events, records)

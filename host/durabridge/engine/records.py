@@ -1,0 +1,48 @@
+"""The private records that a task keeps beside its header. No client ever sees one."""
+
+from typing import Final, Literal
+
+from pydantic import BaseModel
+
+from durabridge.contract import TaskKey
+
+INPUT: Final = "input"
+PROBLEM: Final = "problem"
+"""Why the task is blocked or failed, with the traceback: for the operator."""
+
+
+class Record(BaseModel, frozen=True):
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode()
+
+
+class Input(Record, frozen=True):
+    """`earlier` is each previous turn of the conversation, with its revision at admission."""
+
+    arguments: str
+    fingerprint: str
+    earlier: tuple[tuple[TaskKey, int], ...] = ()
+
+
+class Failure(Record, frozen=True):
+    error_type: str
+    message: str
+    traceback: str
+    visibility: Literal["private", "public", "rejection"]
+
+
+class Call(Record, frozen=True):
+    """What a named `ctx` call has come to so far.
+
+    A step has a `value` and the `text` that it wrote, or a `failure`, with `until` if it will be retried.
+    A wait has `until` if it has a timer, and is `expired` if the timer won.
+    """
+
+    kind: str
+    digest: str = ""
+    value: str | None = None
+    text: str = ""
+    failure: Failure | None = None
+    attempts: int = 0
+    until: float | None = None
+    expired: bool = False

@@ -1,0 +1,105 @@
+"""Claims a task and runs it in this process. The worker and `supervisor.run` both come through here."""
+
+import asyncio
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context as Variables
+from functools import partial
+from typing import Any
+
+from durabridge.contract import DataPart, InvalidInput, Part, TaskKey, TextPart, Unavailable
+from durabridge.engine.context import Context
+from durabridge.engine.definition import Definition, Registry
+from durabridge.engine.errors import TaskError
+from durabridge.engine.header import read_header
+from durabridge.engine.leases import LeaseKeeper
+from durabridge.engine.ledger import Ledger, Outages
+from durabridge.engine.lifecycle import LeaseLost
+from durabridge.engine.run import Resources, Run
+from durabridge.engine.values import printable
+from durabridge.settings import Settings
+from durabridge.stores import Store
+
+logger = logging.getLogger("durabridge")
+
+
+class Runner:
+    def __init__(self, store: Store, registry: Registry, settings: Settings, state: Any) -> None:
+        self.outages = Outages()
+        self.started: dict[TaskKey, asyncio.Task[bool]] = {}
+        self.runs: dict[TaskKey, Run] = {}
+        self._store = store
+        self._registry = registry
+        self._settings = settings
+        self._closing = False
+        # Not the loop's default executor, where long steps would starve name lookups.
+        self._threads = ThreadPoolExecutor(settings.step_threads, "durabridge-step")
+        self._resources = Resources(settings, store.now, self._threads, state)
+        self._keeper = LeaseKeeper(store, settings, self.outages, self._leases)
+
+    def start(self, key: TaskKey) -> asyncio.Task[bool]:
+        """The task's run in this process, which gives False if there was nothing to claim."""
+        if key not in self.started:
+            # Fresh context variables: a first run must see nothing of the request that a replay would not.
+            self.started[key] = asyncio.create_task(self._run(key), context=Variables())
+        return self.started[key]
+
+    async def close(self) -> None:
+        """Hand every task back."""
+        self._closing = True
+        for run in self.runs.values():
+            run.leave()
+        while self.started:
+            await asyncio.wait(self.started.values())
+        await self._keeper.close()
+        self._threads.shutdown()
+
+    async def _run(self, key: TaskKey) -> bool:
+        try:
+            return await self._claim_and_run(key)
+        except LeaseLost:
+            logger.warning("This worker no longer holds task %s, and has stopped its run.", key)
+        except Unavailable as error:
+            self.outages.note(error)
+        except Exception:
+            # The lease runs out and counts as a crash, so a task that always does this ends up failed.
+            logger.exception("The engine failed while running task %s.", key)
+        finally:
+            del self.started[key]
+            self.runs.pop(key, None)
+        return False
+
+    async def _claim_and_run(self, key: TaskKey) -> bool:
+        header = await read_header(self._store, key)
+        if header is None or self._closing:
+            return False
+        definition = self._registry.find(header.task.manifest.name, header.task.manifest.version)
+        # After an outage every lease looks dead. Their holders get the time to renew them.
+        if definition is None or (header.lease and self.outages.within(self._settings.lease_seconds)):
+            return False
+        run = self.runs[key] = Run(Ledger(self._store, header, self.outages), self._resources)
+        with self._store.watch(key, run.hint):
+            if not await run.ledger.claim(self._settings.lease_seconds):
+                return False
+            await run.supervise(partial(_call, definition, run))
+        return True
+
+    def _leases(self) -> list[tuple[TaskKey, str]]:
+        return [(key, run.ledger.lease) for key, run in self.runs.copy().items()]
+
+
+async def _call(definition: Definition, run: Run) -> Part | None:
+    try:
+        arguments = definition.bind(json.loads(run.input.arguments))
+    except InvalidInput as error:
+        await run.block(f"The task's parameters have changed, and its version has not. {error}.")
+    value = await definition.fn(Context(run), **arguments)
+    if value is None:
+        return None
+    data = definition.result.publish(printable(value) if type(value) is str else value)
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    settings = run.resources.settings
+    if len(text.encode()) > settings.max_result_bytes:
+        raise TaskError(settings.over("max_result_bytes", "The task's result"))
+    return TextPart(data) if isinstance(data, str) else DataPart(data)

@@ -1,0 +1,202 @@
+"""The `Supervisor` over a `Store`."""
+
+import asyncio
+import hashlib
+import json
+import secrets
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict, replace
+from typing import Any, Final
+
+from durabridge.contract import (
+    Admission,
+    Answer,
+    Content,
+    Event,
+    Identity,
+    InvalidInput,
+    Message,
+    NotFound,
+    Page,
+    Query,
+    State,
+    Status,
+    Task,
+    TaskKey,
+    TaskSpec,
+    WrongState,
+    fold,
+)
+from durabridge.engine import lifecycle
+from durabridge.engine.definition import Registry
+from durabridge.engine.header import Header, owner_of, read_header, to_commit, to_event, to_header
+from durabridge.engine.records import INPUT, PROBLEM, Input
+from durabridge.engine.runner import Runner
+from durabridge.engine.values import codec_for
+from durabridge.engine.worker import Worker
+from durabridge.settings import Settings
+from durabridge.stores import ConversationTaken, Origin, Row, Store
+
+EVENT_BATCH: Final = 256
+
+
+class StoreSupervisor:
+    """Beyond the contract, it offers the server's own code `wake`, `run`, `send`, `resume` and `problem`."""
+
+    def __init__(self, store: Store, registry: Registry, settings: Settings, state: Any = None) -> None:
+        self._store = store
+        self._registry = registry
+        self._settings = settings
+        self._runner = Runner(store, registry, settings, state)
+        self._worker = Worker(store, registry, self._runner, settings)
+
+    @asynccontextmanager
+    async def running(self, *, worker: bool) -> AsyncIterator[None]:
+        """On leaving, every task that runs here is handed back."""
+        work = asyncio.create_task(self._worker.work()) if worker else None
+        try:
+            yield
+        finally:
+            if work:
+                work.cancel()
+                await asyncio.wait([work])
+            await self._runner.close()
+
+    def catalogue(self) -> Sequence[TaskSpec]:
+        return [definition.spec for definition in self._registry.latest.values()]
+
+    async def create(
+        self, identity: Identity, request: Admission, *, policy_revision: str = "", grants: Iterable[str] = ()
+    ) -> TaskKey:
+        definition = self._registry.latest.get(request.name)
+        if definition is None:
+            raise InvalidInput(f"There is no task named {request.name!r}.")
+        if isinstance(grants, str):
+            raise TypeError(f"grants is a list of strings. Pass [{grants!r}].")
+        definition.bind(request.arguments)  # the host may have changed them since the gateway's check
+        owner = owner_of(identity)
+        stored = Input(
+            arguments=json.dumps(dict(request.arguments)),
+            fingerprint=request.fingerprint,
+            earlier=await self._turns(identity, request.conversation_id),
+        )
+        now = self._store.now()
+        task = Task(
+            # The first two digits follow from the owner, so a sharded store can keep an owner's tasks together.
+            key=hashlib.sha256(owner.encode()).hexdigest()[:2] + secrets.token_hex(16),
+            owner=identity,
+            manifest=definition.manifest,
+            conversation_id=request.conversation_id or secrets.token_hex(16),
+            status=Status(State.QUEUED),
+            revision=0,
+            created_at=now,
+            updated_at=now,
+            policy_revision=policy_revision,
+            grants=tuple(grants),
+        )
+        change = lifecycle.admit(task, request.message, definition.timeout, {("about", INPUT): stored.encode()})
+        commit = to_commit(change, expected_lease=None)
+        to_header(Row(commit.header, None))  # a host's value of the wrong type fails here, not at every read
+        try:
+            key = await self._store.create(commit, Origin(owner, task.conversation_id, request.idempotency_key))
+        except ConversationTaken:
+            raise InvalidInput("This conversation id cannot be used. Leave it out to begin a new one.") from None
+        if key != task.key:
+            first = Input.model_validate_json((await self._store.records(key, "about", INPUT))[INPUT])
+            if first.fingerprint != request.fingerprint:
+                raise InvalidInput(f"The id {request.idempotency_key!r} was already used for other content.")
+        return key
+
+    async def get(self, key: TaskKey) -> Task | None:
+        header = await read_header(self._store, key)
+        return header.task if header else None
+
+    async def content(self, task: Task) -> Content:
+        return fold(map(to_event, await self._store.lasting_events(task.key, task.revision)))
+
+    async def file(self, key: TaskKey, artifact: str) -> bytes | None:
+        return (await self._store.records(key, "files", artifact)).get(artifact)
+
+    async def list(self, owner: Identity, query: Query) -> Page[Task]:
+        rows = await self._store.list(owner_of(owner), replace(query, limit=query.limit + 1))
+        tasks = tuple(to_header(row).task for row in rows[: query.limit])
+        return Page(tasks, (tasks[-1].updated_at, tasks[-1].key) if len(rows) > query.limit else None)
+
+    async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
+        changed = asyncio.Event()
+        deadline = asyncio.get_running_loop().time() + wait
+        with self._store.watch(key, lambda _: changed.set()):
+            while not (batch := await self._store.events(key, after, EVENT_BATCH)) and wait:
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        await changed.wait()
+                except TimeoutError:
+                    break
+                changed.clear()
+        return [to_event(data) for data in batch]
+
+    async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
+        encoded = {id: json.dumps(asdict(answer)).encode() for id, answer in answers.items()}
+        return await self._apply(key, lifecycle.Reply(encoded, message))
+
+    async def cancel(self, key: TaskKey) -> None:
+        await self._apply(key, lifecycle.Cancel())
+
+    async def wake(self, key: TaskKey) -> None:
+        """Have this process's worker look now. Workers elsewhere find the task in the due index."""
+        self._worker.nudge()
+
+    async def run(self, key: TaskKey) -> bool:
+        """Claim the task if it is due, and run it until it waits or ends. False if it was not to be had."""
+        return await asyncio.shield(self._runner.start(key))
+
+    async def send(self, key: TaskKey, name: str, value: Any) -> None:
+        """Store a signal for `ctx.receive`. The same value may be sent again; another is refused."""
+        data = json.dumps(json.loads(codec_for(Any).record(value)), sort_keys=True).encode()
+        address = lifecycle.signal_name(name)
+        while True:
+            header = await self._header(key)
+            if sent := await self._store.records(key, "mail", address):
+                if sent[address] != data:
+                    raise WrongState(f"The signal {name!r} was already sent with another value.")
+                return
+            with suppress(_Conflict):
+                await self._commit(header, lifecycle.Signal(name, data))
+                return
+
+    async def resume(self, key: TaskKey) -> None:
+        """Let a blocked task run again, once its code is put right."""
+        await self._apply(key, lifecycle.Resume())
+
+    async def problem(self, key: TaskKey) -> str | None:
+        """Why the task was last blocked, or failed with an internal error. Not for clients."""
+        records = await self._store.records(key, "about", PROBLEM)
+        return records[PROBLEM].decode() if records else None
+
+    async def _turns(self, owner: Identity, conversation_id: str | None) -> tuple[tuple[TaskKey, int], ...]:
+        if conversation_id is None:
+            return ()
+        page = await self.list(owner, Query(conversation_id=conversation_id, limit=self._settings.max_history_turns))
+        return tuple((task.key, task.revision) for task in sorted(page.items, key=lambda task: task.created_at))
+
+    async def _apply(self, key: TaskKey, command: lifecycle.Command) -> bool:
+        while True:
+            with suppress(_Conflict):
+                return await self._commit(await self._header(key), command)
+
+    async def _commit(self, header: Header, command: lifecycle.Command) -> bool:
+        change = lifecycle.decide(header, command, self._store.now())
+        if change and not await self._store.commit(to_commit(change, header.lease)):
+            raise _Conflict
+        return change is not None
+
+    async def _header(self, key: TaskKey) -> Header:
+        header = await read_header(self._store, key)
+        if header is None:
+            raise NotFound
+        return header
+
+
+class _Conflict(Exception):
+    """The task changed between the read and the commit."""

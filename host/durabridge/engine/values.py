@@ -1,0 +1,158 @@
+"""How users' values cross a crash: as JSON, by their annotation. And how two calls are told apart."""
+
+import dataclasses
+import datetime
+import hashlib
+import inspect
+import json
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from functools import lru_cache, partial
+from pathlib import PurePath
+from types import GenericAlias, SimpleNamespace
+from typing import Any, Final, get_args, get_origin, get_type_hints
+from uuid import UUID
+
+from pydantic import (
+    AnyUrl,
+    BaseModel,
+    ConfigDict,
+    PydanticUserError,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
+
+from durabridge.contract import Schema
+
+_CONFIG: Final = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+_SECRETS: Final = (Secret, SecretStr, SecretBytes)
+_SCALARS: Final = (
+    bytes, bytearray, Decimal, Fraction, UUID, PurePath, AnyUrl, range,
+    datetime.date, datetime.time, datetime.timedelta,
+)  # fmt: skip
+
+
+class Codec:
+    """JSON for one annotation."""
+
+    def __init__(self, annotation: Any) -> None:
+        # Inside a tuple, because pydantic takes no config for a model or a dataclass by itself.
+        boxed: Any = GenericAlias(tuple, annotation)
+        try:
+            self._boxed: TypeAdapter[Any] = TypeAdapter(boxed, config=_CONFIG)
+        except PydanticUserError as error:
+            raise TypeError(f"{annotation!r} cannot be stored as JSON. Use plain data or a model.") from error
+
+    def record(self, value: Any) -> str:
+        """For `restore`, by field name, since a model's aliases need not read back what they write."""
+        options: dict[str, Any] = {"round_trip": True, "by_alias": False, "warnings": False}
+        text = self._boxed.dump_json((value,), **options).decode()[1:-1]
+        if "**********" in text and _holds_secret(self._boxed.dump_python((value,), **options)):
+            raise TypeError("A pydantic secret would be recorded as asterisks. Keep secrets in ctx.state.")
+        return text
+
+    def restore(self, text: str) -> Any:
+        return self._boxed.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
+
+    def accept(self, data: Any) -> Any:
+        """A client's JSON, as the annotation's type."""
+        return self._boxed.validate_json(json.dumps([data]))[0]
+
+    def publish(self, value: Any) -> Any:
+        """A value that must fit the annotation, as JSON for clients. JSON has no NaN, so that is text."""
+        checked = self._boxed.validate_python((value,), by_name=True)
+        return json.loads(self._boxed.dump_json(checked, by_alias=True), parse_constant=str)[0]
+
+    def schema(self, *, output: bool = False) -> Schema:
+        boxed = self._boxed.json_schema(mode="serialization" if output else "validation")
+        schema: Schema = boxed["prefixItems"][0]
+        definitions = boxed.get("$defs", {})
+        if "$ref" in schema:  # clients look for `type` at the top
+            name = schema.pop("$ref").rpartition("/")[2]
+            schema = definitions[name] | schema
+            if f'"#/$defs/{name}"' not in json.dumps(definitions):
+                del definitions[name]
+        return schema | {"$defs": definitions} if definitions else schema
+
+
+_cached_codec: Final = lru_cache(maxsize=1024)(Codec)
+
+
+def codec_for(annotation: Any) -> Codec:
+    try:
+        hash(annotation)
+    except TypeError:
+        return Codec(annotation)
+    key: Hashable = annotation
+    return _cached_codec(key)
+
+
+def return_type(fn: Callable[..., Any]) -> Any:
+    """Only the return annotation is evaluated, so parameters may use names imported for type checking."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    if isinstance(fn, type):
+        return Any
+    fn = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
+    annotation = getattr(fn, "__annotations__", {}).get("return", Any)
+    module = sys.modules.get(getattr(fn, "__module__", ""))
+    scope = getattr(fn, "__globals__", vars(module) if module else {})
+    try:
+        hint = get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), scope, include_extras=True)["it"]
+    except NameError as error:
+        raise TypeError(f"Cannot resolve the return annotation {annotation!r}. Pass returns=.") from error
+    return get_args(hint)[-1] if get_origin(hint) in (Awaitable, Coroutine) else hint
+
+
+def explain(error: ValidationError, *, skip: int = 0) -> str:
+    """Where and what, without the offending value, which may be private."""
+    problems = [(".".join(map(str, problem["loc"][skip:])), problem["msg"]) for problem in error.errors()[:10]]
+    return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
+
+
+def digest(value: Any, *, leave_out: object = None) -> str:
+    """The same in every process for the same data. What is not data (a pool, a client) is left out."""
+    return hashlib.sha256(json.dumps(_canonical(value, (id(leave_out),))).encode()).hexdigest()[:32]
+
+
+def _canonical(value: Any, seen: tuple[int, ...]) -> Any:
+    if isinstance(value, Enum):
+        value = value.value
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, _SCALARS):
+        return {"scalar": value.hex() if isinstance(value, bytes | bytearray) else str(value)}
+    if id(value) in seen:
+        return {}
+    seen += (id(value),)
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        value = value.items()
+    if isinstance(value, Set):
+        return {"unordered": sorted((_canonical(item, seen) for item in value), key=json.dumps)}
+    if isinstance(value, list | tuple | deque):
+        return [_canonical(item, seen) for item in value]
+    return {}
+
+
+def _holds_secret(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple | Set):
+        return any(map(_holds_secret, value))
+    return isinstance(value, _SECRETS)
+
+
+def printable(text: str) -> str:
+    """Text that UTF-8 can carry. File names and the errors that quote them may hold lone surrogates."""
+    return text.encode(errors="backslashreplace").decode()
