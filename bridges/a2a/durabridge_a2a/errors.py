@@ -1,0 +1,45 @@
+"""The one place where errors become A2A errors. The SDK would send any exception's text to the client."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from a2a.utils.errors import (
+    A2AError,
+    InternalError,
+    InvalidParamsError,
+    TaskNotFoundError,
+    UnsupportedOperationError,
+)
+
+from durabridge.contract import NotFound, RequestError, Unavailable, WrongState
+
+logger = logging.getLogger("durabridge")
+
+
+@contextmanager
+def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Iterator[None]:
+    try:
+        yield
+    except A2AError:
+        raise
+    except NotFound:
+        raise TaskNotFoundError from None
+    except WrongState as error:
+        raise wrong_state(str(error)) from None
+    except Unavailable as error:
+        raise InternalError(str(error), data={"retryable": "true"}) from None
+    except RequestError as error:
+        raise InvalidParamsError(str(error)) from None
+    except Exception:
+        logger.exception("An A2A request failed.")
+        raise InternalError from None
+
+
+def log_bad_requests_briefly() -> None:
+    """The SDK logs a traceback for a client's malformed request, and then the same error in one line."""
+    logging.getLogger("a2a.server.routes.jsonrpc_dispatcher").addFilter(_is_not_a_parse_traceback)
+
+
+def _is_not_a_parse_traceback(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(("Failed to validate base", "Failed to parse request"))

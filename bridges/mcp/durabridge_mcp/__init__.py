@@ -1,0 +1,5 @@
+"""The MCP bridge: each task is a tool, served through the official SDK with the Tasks extension."""
+
+from durabridge_mcp.server import bridge
+
+__all__ = ["bridge"]

@@ -1,0 +1,80 @@
+"""Questions as elicitation forms, which are flat and know only a few kinds of field.
+
+A model's fields become the form's; anything else is the one field `value`. What no field can hold is asked
+for as JSON in a string, which the gateway reads back.
+"""
+
+import json
+from typing import Any, Final
+
+from mcp_types import ElicitResult
+from pydantic import ValidationError
+
+from durabridge.contract import Answer, InvalidInput, Question, Schema, alternatives
+
+_KEYWORDS: Final = {
+    "string": ("minLength", "maxLength", "enum"),
+    "integer": ("minimum", "maximum"),
+    "number": ("minimum", "maximum"),
+    "boolean": (),
+}
+_FORMATS: Final = ("date", "date-time", "email", "uri")
+
+
+def elicitation(question: Question) -> dict[str, Any]:
+    schema = question.schema
+    if fields := schema.get("properties"):
+        required = schema.get("required", [])
+    else:
+        fields, required = {"value": schema}, ["value"]
+    form = {
+        "type": "object",
+        "properties": {name: _field(field, schema) for name, field in fields.items()},
+        "required": required,
+    }
+    return {
+        "method": "elicitation/create",
+        "params": {"mode": "form", "message": question.prompt, "requestedSchema": form},
+    }
+
+
+def read_response(question: Question, response: Any) -> Answer:
+    try:
+        result = ElicitResult.model_validate(response)
+    except ValidationError:
+        raise InvalidInput(
+            f'The response to {question.id!r} must be an elicitation result: {{"action": ..., "content": {{...}}}}.'
+        ) from None
+    if result.action != "accept":
+        return Answer(declined=True)
+    content = result.content or {}
+    if fields := question.schema.get("properties"):
+        return Answer({name: value for name, value in content.items() if name in fields})
+    if "value" not in content:
+        raise InvalidInput(f"The answer to {question.id!r} lacks the form's field 'value'.")
+    return Answer(content["value"])
+
+
+def _field(schema: Schema, root: Schema) -> Schema:
+    options = [option for option in alternatives(schema, root) if option.get("type") != "null"]
+    plain = options[0] if len(options) == 1 else {}
+    labels = {key: value for key in ("title", "description") if (value := (plain | schema).get(key))}
+    if "const" in plain:
+        plain = plain | {"enum": [plain["const"]]}
+    kind = plain.get("type")
+    if kind in _KEYWORDS:
+        field = {"type": kind, **labels, **{key: plain[key] for key in _KEYWORDS[kind] if key in plain}}
+        if plain.get("format") in _FORMATS:
+            field["format"] = plain["format"]
+        if schema.get("default") is not None:
+            field["default"] = schema["default"]
+        return field
+    items = alternatives(plain.get("items", {}), root)
+    if kind == "array" and len(items) == 1 and items[0].get("type") == "string" and "enum" in items[0]:
+        return {"type": "array", **labels, "items": {"type": "string", "enum": items[0]["enum"]}}
+    shape = json.dumps(schema | ({"$defs": root["$defs"]} if "$defs" in root else {}))
+    return {
+        "type": "string",
+        **labels,
+        "description": f"{labels.get('description', '')} JSON that fits: {shape}".strip(),
+    }

@@ -1,0 +1,3 @@
+from durabridge.cli import main
+
+main()

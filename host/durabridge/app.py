@@ -1,0 +1,167 @@
+"""`App` ties the parts together: tasks, a store, a host, an authenticator and the bridges."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Final, TypeVar, overload
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from durabridge.contract import Authenticator, DurableProtocolHost, SetupError, TaskKey
+from durabridge.engine.definition import Definition, Registry, TaskFunction
+from durabridge.engine.host import Host
+from durabridge.engine.supervisor import StoreSupervisor
+from durabridge.gateway import Gateway, wake
+from durabridge.server import Service, Site, find_plugins, refusal, serving
+from durabridge.settings import Settings
+from durabridge.stores import DEFAULT_URL, Clock, open_store
+
+Function = TypeVar("Function", bound=TaskFunction)
+
+_NOT_RUNNING: Final = (
+    "This durabridge app is not running. A mounted app gets no lifespan, so enter "
+    "`async with app.running():` in the lifespan of the application that mounts it."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    """The live parts of an app, as `app.running()` yields them."""
+
+    supervisor: StoreSupervisor
+    host: DurableProtocolHost
+    gateway: Gateway
+    service: Service
+
+
+class App:
+    """A set of durable tasks. `docs/configuration.md` explains each argument."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        description: str = "",
+        version: str = "1.0.0",
+        store: str | None = None,
+        auth: Authenticator | None = None,
+        host: Callable[[StoreSupervisor], DurableProtocolHost] = Host,
+        lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext,
+        bridges: Sequence[str] | None = None,
+        settings: Settings | None = None,
+        clock: Clock = time.time,
+    ) -> None:
+        if auth is not None and not callable(auth):
+            raise SetupError("auth must be an authenticator, such as StaticTokens({...}).")
+        self.name = name
+        self.description = description
+        self.version = version
+        self.store = store or os.environ.get("DURABRIDGE_STORE") or DEFAULT_URL
+        self.auth = auth
+        self.bridges = bridges
+        self.settings = settings or Settings.from_environment()
+        self._make_host = host
+        self._lifespan = lifespan
+        self._clock = clock
+        self._registry = Registry()
+        self._entered = False
+        self._host: DurableProtocolHost | None = None
+        self._supervisor: StoreSupervisor | None = None
+        self._service: Service | None = None
+
+    @overload
+    def task(self, fn: Function, /) -> Function: ...
+    @overload
+    def task(
+        self, /, *, name: str | None = None, version: int | str = 1, timeout: float | None = None
+    ) -> Callable[[Function], Function]: ...
+    def task(
+        self,
+        fn: Function | None = None,
+        /,
+        *,
+        name: str | None = None,
+        version: int | str = 1,
+        timeout: float | None = None,
+    ) -> Function | Callable[[Function], Function]:
+        """Register `async def fn(ctx, ...)` as one MCP tool and one A2A skill.
+
+        `timeout` is in seconds from admission, waits included.
+        """
+
+        def register(fn: Function) -> Function:
+            self._registry.add(Definition(fn, name=name, version=version, timeout=timeout))
+            return fn
+
+        return register if fn is None else register(fn)
+
+    @property
+    def supervisor(self) -> StoreSupervisor:
+        if self._supervisor is None:
+            raise RuntimeError(_NOT_RUNNING)
+        return self._supervisor
+
+    async def send(self, key: TaskKey, name: str, value: Any = None) -> None:
+        """Deliver a value to the task's `ctx.receive(name)`. It is on disk when this returns."""
+        await self.supervisor.send(key, name, value)
+        await self._wake(key)
+
+    async def resume(self, key: TaskKey) -> None:
+        """Let a blocked task try again."""
+        await self.supervisor.resume(key)
+        await self._wake(key)
+
+    @asynccontextmanager
+    async def running(self, *, worker: bool = True, bridges: bool = True) -> AsyncIterator[Running]:
+        """Open the store and serve. With `worker`, also run tasks, and hand them back on leaving."""
+        if self._entered:
+            raise SetupError(f"The app {self.name!r} is already running in this process.")
+        plugins = find_plugins(self.bridges if bridges else ())
+        async with AsyncExitStack() as stack:
+            self._entered = True
+            stack.callback(self._stopped)
+            store = await stack.enter_async_context(open_store(self.store, self._clock))
+            state = await stack.enter_async_context(self._lifespan())
+            self._supervisor = supervisor = StoreSupervisor(store, self._registry, self.settings, state)
+            await stack.enter_async_context(supervisor.running(worker=worker))
+            self._host = host = self._make_host(supervisor)
+            site = Site(self.name, self.description, self.version, self.auth, Gateway(host, self.settings))
+            self._service = await stack.enter_async_context(serving(site, plugins))
+            stack.callback(setattr, self, "_service", None)
+            yield Running(supervisor, host, site.gateway, self._service)
+
+    def asgi(self) -> ASGIApp:
+        """The bridges as an ASGI application, to mount in another or to give to an ASGI server."""
+
+        async def application(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["type"] == "lifespan":
+                await self._follow_lifespan(receive, send)
+            elif scope["type"] != "http":
+                await send({"type": "websocket.close"})
+            else:
+                await (self._service or refusal(503, _NOT_RUNNING))(scope, receive, send)
+
+        return application
+
+    async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        async with AsyncExitStack() as stack:
+            try:
+                if not self._entered:
+                    await stack.enter_async_context(self.running())
+            except Exception as error:
+                await send({"type": "lifespan.startup.failed", "message": f"{type(error).__name__}: {error}"})
+                return
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _wake(self, key: TaskKey) -> None:
+        if self._host:
+            await wake(self._host, key)
+
+    def _stopped(self) -> None:
+        self._entered = False
+        self._host = self._supervisor = None

@@ -1,0 +1,87 @@
+"""The `durabridge` command."""
+
+import logging
+import sys
+from enum import StrEnum
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from durabridge.app import App
+from durabridge.cli import processes
+from durabridge.cli.loading import load_app
+from durabridge.contract import SetupError
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+Target = Annotated[
+    str,
+    typer.Argument(metavar="APP", envvar="DURABRIDGE_APP", help="The app: shop.py:app or package.module:app."),
+]
+StoreUrl = Annotated[
+    str | None,
+    typer.Option(envvar="DURABRIDGE_STORE", help="The store's URL. Default: the app's, else sqlite:///durabridge.db."),
+]
+Logging = Annotated[LogLevel, typer.Option(envvar="DURABRIDGE_LOG_LEVEL", case_sensitive=False)]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"durabridge {metadata.version('durabridge')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Durable tasks for A2A and MCP."""
+
+
+@cli.command()
+def serve(
+    target: Target,
+    store: StoreUrl = None,
+    host: Annotated[str, typer.Option(envvar="DURABRIDGE_HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    worker: Annotated[bool, typer.Option(envvar="DURABRIDGE_WORKER", help="Also run tasks here.")] = True,
+    bridge: Annotated[
+        list[str] | None,
+        typer.Option(envvar="DURABRIDGE_BRIDGE", help="Serve this bridge; may be repeated. Default: all installed."),
+    ] = None,
+    log_level: Logging = LogLevel.WARNING,
+) -> None:
+    """Serve the app's tasks over every installed bridge, and run them."""
+    app = _prepare(target, store, log_level)
+    app.bridges = bridge or app.bridges
+    processes.serve(app, host, port, worker=worker)
+
+
+@cli.command("worker")
+def work(target: Target, store: StoreUrl = None, log_level: Logging = LogLevel.WARNING) -> None:
+    """Run the app's tasks, and serve nothing."""
+    processes.work(_prepare(target, store, log_level))
+
+
+def _prepare(target: str, store: str | None, log_level: LogLevel) -> App:
+    app = load_app(target)
+    # After the import, so that an app which sets up logging itself has the last word.
+    logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    app.store = store or app.store
+    return app
+
+
+def main() -> None:
+    try:
+        cli()
+    except SetupError as error:
+        sys.exit(f"Error: {error}")

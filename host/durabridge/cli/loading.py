@@ -1,0 +1,52 @@
+"""Finds the user's `App` from `file.py:name` or `package.module:name`."""
+
+import importlib
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from durabridge.app import App
+from durabridge.contract import SetupError
+
+
+def load_app(target: str) -> App:
+    source, _, name = target.rpartition(":")
+    if not source or not name.isidentifier():  # no name was given, or the colon is a Windows drive's
+        source, name = target.removesuffix(":"), "app"
+    module = _import(source)
+    if not hasattr(module, name):
+        apps = [f"{source}:{found}" for found, value in vars(module).items() if isinstance(value, App)]
+        raise SetupError(f"{source} has nothing named {name!r}." + (f" Try {apps[0]}." if apps else ""))
+    app = getattr(module, name)
+    if not isinstance(app, App):
+        raise SetupError(f"{source}:{name} is a {type(app).__name__}, not a durabridge App.")
+    return app
+
+
+def _import(source: str) -> ModuleType:
+    folder, module_name, path = Path.cwd(), source, None
+    if source.endswith(".py") or Path(source).name != source:
+        path = Path(source).absolute()
+        if not path.is_file():
+            raise SetupError(f"Cannot import {source}: there is no such file.")
+        folder, module_name = path.parent, path.stem
+        while (folder / "__init__.py").exists():  # under its package's name, so that relative imports work
+            folder, module_name = folder.parent, f"{folder.name}.{module_name}".removesuffix(".__init__")
+    sys.path.insert(0, str(folder))
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise SetupError(f"Cannot import {source}: {describe(error)}") from error
+    if path and not (module.__file__ and path.samefile(module.__file__)):
+        raise SetupError(f"Cannot import {source}: Python already has a module named {module_name}. Rename the file.")
+    return module
+
+
+def describe(error: BaseException) -> str:
+    """The error in a line, with the last place in the user's own code that it passed through."""
+    text = str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
+    library = (*(sysconfig.get_path(it) for it in ("stdlib", "purelib")), str(Path(__file__).parents[1]), "<")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(library)]
+    return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else text

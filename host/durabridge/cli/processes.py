@@ -1,0 +1,122 @@
+"""The life of a `serve` or `worker` process: start, announce, wait for a signal, hand tasks back."""
+
+import asyncio
+import errno
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from types import FrameType
+from typing import Any, Final
+
+import uvicorn
+from uvicorn.loops.auto import auto_loop_factory
+
+from durabridge.app import App, Running
+from durabridge.cli.loading import describe
+from durabridge.contract import SetupError
+from durabridge.server.loopback import is_loopback
+from durabridge.stores import describe_store
+
+BACKLOG: Final = 2048
+
+
+def serve(app: App, host: str, port: int, *, worker: bool) -> None:
+    config = uvicorn.Config(
+        app.asgi(),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        backlog=BACKLOG,
+        timeout_graceful_shutdown=int(app.settings.recheck_seconds) + 3,
+    )
+    listener = _listen(host, port, loopback_only=app.auth is None)
+    origin = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+    async def main(stop: asyncio.Event) -> None:
+        async with _running(app, worker=worker, bridges=True) as running:
+            server = _Server(config)
+            serving = asyncio.create_task(server.serve([listener]))
+            serving.add_done_callback(lambda _: stop.set())
+            lines = {label: origin + path for label, path in running.service.paths.items()}
+            lines |= {name: f"off: the extra [{name}] is not installed" for name in running.service.missing}
+            lines["Access"] = "by credentials" if app.auth else "programs on this machine only"
+            if not worker:
+                lines["Worker"] = "none here: start `durabridge worker`"
+            _announce(f"Serving {app.name}", app, lines)
+            await stop.wait()
+            running.gateway.close()
+            server.should_exit = True
+            await serving
+
+    with listener:
+        _run(main)
+
+
+def work(app: App) -> None:
+    async def main(stop: asyncio.Event) -> None:
+        async with _running(app, worker=True, bridges=False):
+            _announce(f"Working for {app.name}", app, {})
+            await stop.wait()
+
+    _run(main)
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> Any:
+        """Signals are handled in `_run`, for longer than uvicorn lives."""
+        return nullcontext()
+
+
+@asynccontextmanager
+async def _running(app: App, *, worker: bool, bridges: bool) -> AsyncIterator[Running]:
+    async with AsyncExitStack() as stack:
+        try:
+            running = await stack.enter_async_context(app.running(worker=worker, bridges=bridges))
+        except SetupError:
+            raise
+        except Exception as error:  # from the user's lifespan or host
+            raise SetupError(f"{app.name} did not start: {describe(error)}") from error
+        yield running
+
+
+def _run(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
+
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            for it in (signal.SIGINT, signal.SIGTERM):  # a second one ends the process at once
+                signal.signal(it, signal.SIG_DFL)
+            loop.call_soon_threadsafe(stop.set)
+
+        signal.signal(signal.SIGINT, on_signal)
+        signal.signal(signal.SIGTERM, on_signal)
+        await main(stop)
+
+    with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
+        runner.run(until_signalled())
+
+
+def _listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
+    """Before anything else, so that a port in use leaves no trace."""
+    if loopback_only and not is_loopback(host):
+        raise SetupError(
+            f"Serving on {host or 'every address'} needs an authenticator, such as App(auth=StaticTokens(...)). "
+            "Without one, use --host 127.0.0.1."
+        )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(f"Port {port} is already in use on {host}. Choose another with --port.") from error
+        raise SetupError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
+
+
+def _announce(title: str, app: App, lines: Mapping[str, str]) -> None:
+    tasks = ", ".join(spec.name for spec in app.supervisor.catalogue()) or "none registered"
+    lines = {"Tasks": tasks, **lines, "Store": describe_store(app.store)}
+    width = max(map(len, lines))
+    print("\n".join([title, *(f"  {label:{width}}  {text}" for label, text in lines.items())]), flush=True)

@@ -1,0 +1,194 @@
+"""All that a bridge gets. Every operation starts with `_find`, the one ownership check."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Final
+
+from durabridge.contract import (
+    Admission,
+    Answer,
+    DurableProtocolHost,
+    Event,
+    Identity,
+    InvalidInput,
+    Message,
+    NotFound,
+    Operation,
+    State,
+    Status,
+    Task,
+    TaskKey,
+    TaskSpec,
+    WrongState,
+)
+from durabridge.gateway.answers import fit
+from durabridge.gateway.views import TaskView, project_event, project_task
+from durabridge.settings import Settings
+
+logger = logging.getLogger("durabridge")
+
+WAKE_SECONDS: Final = 2
+
+
+class Gateway:
+    def __init__(self, host: DurableProtocolHost, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._host = host
+        self._supervisor = host.supervisor
+        self._closed = False
+
+    def close(self) -> None:
+        """End open streams and waits soon, so that the server can stop. Their tasks go on."""
+        self._closed = True
+
+    def catalogue(self) -> Sequence[TaskSpec]:
+        return self._supervisor.catalogue()
+
+    def spec(self, name: str | None) -> TaskSpec:
+        """The task of that name, or with no name the first."""
+        catalogue = self.catalogue()
+        for spec in catalogue:
+            if name in (None, spec.name):
+                return spec
+        offered = ", ".join(spec.name for spec in catalogue) or "none"
+        raise InvalidInput(f"There is no task named {str(name)[:128]!r}. This server has: {offered}.")
+
+    async def start(self, identity: Identity, request: Admission) -> TaskView:
+        self._check_ids(
+            request.conversation_id, request.idempotency_key, request.message.id if request.message else None
+        )
+        arguments = self.spec(request.name).check(request.arguments)
+        sent = json.dumps(asdict(replace(request, fingerprint="")), sort_keys=True)
+        request = replace(request, arguments=arguments, fingerprint=hashlib.sha256(sent.encode()).hexdigest())
+        # A client that hangs up must not cut the host off halfway through admitting.
+        key = await asyncio.shield(self._admit(identity, request))
+        return await self.get(identity, key)
+
+    async def get(self, identity: Identity, key: TaskKey, *, content: bool = True) -> TaskView:
+        task = await self._find(identity, key, "read")
+        return project_task(task, await self._supervisor.content(task) if content else None)
+
+    async def download(self, identity: Identity, key: TaskKey, artifact: str) -> bytes:
+        await self._find(identity, key, "read")
+        data = await self._supervisor.file(key, artifact)
+        if data is None:
+            raise NotFound("File not found")
+        return data
+
+    async def follow(self, identity: Identity, key: TaskKey, after: int) -> AsyncGenerator[Event]:
+        """The events after `after`, to the end of the task. The reader sets the pace, and holds nobody up."""
+        task = await self._find(identity, key, "read")
+        while not (self._closed or (task.status.state.is_terminal and after >= task.revision)):
+            events = await self._supervisor.events(key, after, wait=self.settings.recheck_seconds)
+            task = await self._find(identity, key, "read")
+            for event in events:
+                after = event.id
+                yield project_event(event)
+
+    async def wait(
+        self, identity: Identity, key: TaskKey, until: Callable[[Status], bool], seconds: float = float("inf")
+    ) -> TaskView:
+        """The task once it has ended or `until` holds, or else as it is when time is up."""
+        deadline = time.monotonic() + seconds
+        while True:
+            task = await self._find(identity, key, "read")
+            left = deadline - time.monotonic()
+            if task.status.state.is_terminal or until(task.status) or left <= 0 or self._closed:
+                return project_task(task, await self._supervisor.content(task))
+            await self._supervisor.events(key, task.revision, wait=min(left, self.settings.recheck_seconds))
+
+    async def answer(self, identity: Identity, key: TaskKey, answers: Mapping[str, Answer]) -> None:
+        """Answer questions by id. Ids that are not open are passed over, so a repeat is harmless."""
+        task = await self._find(identity, key, "input")
+        await self._store_answers(identity, task, answers, None)
+
+    async def reply(
+        self,
+        identity: Identity,
+        key: TaskKey,
+        message: Message,
+        read: Callable[[TaskView], Mapping[str, Answer]],
+    ) -> None:
+        """Answer with a message, which `read` turns into answers to the questions now open.
+
+        The message names no question, so only its id keeps a repeat from answering the next one.
+        """
+        self._check_ids(message.id)
+        lost_race = False
+        while True:
+            task = await self._find(identity, key, "input")
+            view = project_task(task, await self._supervisor.content(task))
+            if earlier := next((it for it in view.content.messages if it.id == message.id), None):
+                if earlier != message:
+                    raise InvalidInput(f"The id {message.id!r} was already used for other content.")
+                return
+            if lost_race:
+                raise WrongState("The question is no longer open.")
+            if task.status.state != State.INPUT_REQUIRED:
+                raise WrongState(f"The task is {task.status.state}, and is not waiting for input.")
+            if await self._store_answers(identity, task, read(view), message):
+                return
+            lost_race = True
+
+    async def cancel(self, identity: Identity, key: TaskKey) -> bool:
+        """Store the cancel, which does not mean that the work has stopped. False if the wake failed."""
+        task = await self._find(identity, key, "cancel")
+        if task.status.state.is_terminal:
+            raise WrongState(f"The task is already {task.status.state}.")
+        await self._supervisor.cancel(key)
+        return await self._wake(identity, task)
+
+    async def _admit(self, identity: Identity, request: Admission) -> TaskKey:
+        key = await self._host.admit(identity, request)
+        if task := await self._supervisor.get(key):
+            await self._wake(identity, task)
+        return key
+
+    async def _store_answers(
+        self, identity: Identity, task: Task, answers: Mapping[str, Answer], message: Message | None
+    ) -> bool:
+        fitted = {
+            question.id: answer if answer.declined else Answer(fit(question, answer.value))
+            for question in task.status.questions
+            if (answer := answers.get(question.id))
+        }
+        stored = bool(fitted) and await self._supervisor.answer(task.key, fitted, message)
+        if stored:
+            await self._wake(identity, task)
+        return stored
+
+    async def _find(self, identity: Identity, key: TaskKey, operation: Operation) -> Task:
+        task = await self._supervisor.get(key) if key.isascii() and len(key) <= 128 else None
+        if task and task.owner.is_same_actor(identity) and await self._allows(identity, task, operation):
+            return task
+        raise NotFound
+
+    async def _allows(self, identity: Identity, task: Task, operation: Operation) -> bool:
+        try:
+            return await self._host.authorize(identity, task, operation) is True
+        except Exception:
+            logger.exception("authorize(%r) raised for task %s, which denies it.", operation, task.key)
+            return False
+
+    async def _wake(self, identity: Identity, task: Task) -> bool:
+        return await self._allows(identity, task, "wake") and await wake(self._host, task.key)
+
+    def _check_ids(self, *ids: str | None) -> None:
+        if any(id and len(id) > self.settings.max_id_length for id in ids):
+            raise InvalidInput(self.settings.over("max_id_length", "The length of an id"))
+
+
+async def wake(host: DurableProtocolHost, key: TaskKey) -> bool:
+    """A wake is a hint: one that fails or hangs fails nothing, since the task is due in the store."""
+    try:
+        async with asyncio.timeout(WAKE_SECONDS):
+            await host.wake(key)
+    except Exception as error:
+        logger.warning("wake failed for task %s: %r", key, error)
+        return False
+    return True

@@ -1,0 +1,78 @@
+"""Puts the bridges in front of a host, as one ASGI application."""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from durabridge.server import loopback
+from durabridge.server.bridges import Bridge, Plugins, Site, load
+from durabridge.server.guard import Guard, refusal
+
+
+class Service:
+    def __init__(self, site: Site, bridges: Mapping[str, Bridge], missing: Mapping[str, str]) -> None:
+        self.site = site
+        self.missing = missing
+        self.paths = {label: path for bridge in bridges.values() for label, path in bridge.paths.items()}
+        routes = [
+            route
+            for name, bridge in bridges.items()
+            for route in (*bridge.public_routes, *(self._guarded(route, name) for route in bridge.routes))
+        ]
+        self._router = Router(routes, default=self._not_found)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.site.auth is None and (objection := loopback.objection(scope)):
+            reason = f"This server has no authenticator, so it serves local programs only. Refused: {objection}."
+            return await refusal(403, reason)(scope, receive, send)
+        return await self._router(scope, receive, send)
+
+    def _guarded(self, route: Route, audience: str) -> Route:
+        guarded = copy.copy(route)
+        guarded.app = Guard(route.app, self.site.auth, audience, self.site.gateway.settings)
+        return guarded
+
+    async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
+        served = ", ".join(f"{label} at {path}" for label, path in self.paths.items())
+        lacking = "".join(f" The extra [{name}] is not installed." for name in self.missing)
+        await refusal(404, f"Nothing is at this path. This server has: {served}.{lacking}")(scope, receive, send)
+
+
+@asynccontextmanager
+async def serving(site: Site, plugins: Plugins) -> AsyncIterator[Service]:
+    async with AsyncExitStack() as stack:
+        bridges = {}
+        for name, entry in plugins.usable.items():
+            # The SDKs take seconds to import, and interrupted tasks should not wait for that to resume.
+            bridges[name] = (await asyncio.to_thread(load, entry))(site)
+            await stack.enter_async_context(_apart(bridges[name].lifespan()))
+        stack.callback(site.gateway.close)
+        yield Service(site, bridges, plugins.missing)
+
+
+@asynccontextmanager
+async def _apart(lifespan: AbstractAsyncContextManager[object]) -> AsyncIterator[None]:
+    """Hold a lifespan open in a task of its own.
+
+    An SDK's task group would otherwise wrap the caller's exceptions, and tie its exit to the entering task.
+    """
+    entered, leave = asyncio.Event(), asyncio.Event()
+
+    async def hold() -> None:
+        async with lifespan:
+            entered.set()
+            await leave.wait()
+
+    holder = asyncio.create_task(hold())
+    holder.add_done_callback(lambda _: entered.set())
+    try:
+        await entered.wait()
+        if not holder.done():
+            yield
+    finally:
+        leave.set()
+        await holder
