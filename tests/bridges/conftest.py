@@ -1,0 +1,79 @@
+"""One app, served on a real socket, for the official clients to drive."""
+
+import asyncio
+from typing import Any, Literal
+
+import pytest
+from pydantic import BaseModel
+
+from durabridge import Context, Rejected, StaticTokens, TaskError
+from tests.support import TOKENS, Caller, Gate, served
+
+
+class Total(BaseModel):
+    count: int
+    price: float
+
+
+class Parcel(BaseModel):
+    size: Literal["small", "large"]
+    weight: int | None = None
+    labels: list[str] = []
+
+
+def add_tasks(app, gate):
+    @app.task
+    async def echo(ctx: Context, text: str) -> str:
+        """Say it back."""
+        return text
+
+    @app.task
+    async def order(ctx, count: int, price: float = 1.5) -> Total:
+        await ctx.attach("receipt.bin", b"\xff\x00")
+        return Total(count=count, price=price)
+
+    @app.task
+    async def anything(ctx, value: Any = None, other: int = 0):
+        return repr(value)
+
+    @app.task
+    async def slow(ctx) -> None:
+        await ctx.progress("Thinking")
+        await ctx.write("Hello, ")
+        await ctx.step("hold", gate)
+        await ctx.write("world")
+
+    @app.task
+    async def interview(ctx) -> str:
+        return f"{await ctx.ask('name', 'Your name?')} is {await ctx.ask('age', 'Your age?', int)}"
+
+    @app.task
+    async def pack(ctx):
+        return await asyncio.gather(ctx.ask("parcel", "What parcel?", Parcel), ctx.ask("rush", "Rush?", bool))
+
+    @app.task
+    async def fail(ctx, how: str):
+        raise {"public": TaskError("Out of stock."), "reject": Rejected("Not my job.")}.get(how, KeyError("MARKER"))
+
+    return app
+
+
+@pytest.fixture
+def gate():
+    return Gate()
+
+
+@pytest.fixture
+def serve(stack):
+    async def serve(app, worker=True):
+        site = Caller(await stack.enter_async_context(app.running(worker=worker)))
+        site.app = app
+        site.url = await stack.enter_async_context(served(app.asgi()))
+        return site
+
+    return serve
+
+
+@pytest.fixture
+async def site(make_app, serve, gate):
+    return await serve(add_tasks(make_app(auth=StaticTokens(TOKENS), description="A shop."), gate))

@@ -1,0 +1,200 @@
+import base64
+import json
+
+import pytest
+from a2a import types as a2a
+from mcp import MCPError
+from mcp_types import ElicitResult
+
+from durabridge import State
+from durabridge.contract import Query
+from durabridge_mcp import wire
+from durabridge_mcp.client import follow
+from tests.clients import (
+    a2a_client,
+    accept,
+    get_task,
+    http_client,
+    mcp_client,
+    mcp_rpc,
+    reply_of,
+    send,
+    start_tool,
+    update_task,
+    validate,
+)
+from tests.support import ANN, Outage
+
+
+async def test_each_task_is_a_tool(site):
+    async with mcp_client(site.url) as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert wire.EXTENSION in client.server_capabilities.extensions
+    assert tools["echo"].description == "Say it back."
+    assert tools["order"].input_schema["required"] == ["count"]
+    assert tools["order"].output_schema["required"] == ["count", "price"]
+
+
+async def test_a_call_gives_text_data_and_files(site):
+    async with mcp_client(site.url) as client:
+        assert [it.text for it in (await client.call_tool("echo", {"text": "hi ☃"})).content] == ["hi ☃"]
+        result = await client.call_tool("order", {"count": 2**60 + 1})
+    assert result.structured_content == json.loads(result.content[0].text) == {"count": 2**60 + 1, "price": 1.5}
+    assert base64.b64decode(result.content[1].resource.blob) == b"\xff\x00"
+
+
+async def test_questions_reach_the_elicitation_callback(site):
+    asked = []
+
+    async def elicit(context, params):
+        asked.append((params.message, params.requested_schema["properties"]["value"]["type"]))
+        return ElicitResult(action="accept", content={"value": "Ann" if len(asked) == 1 else 30})
+
+    async with mcp_client(site.url, elicitation_callback=elicit) as client:
+        assert (await client.call_tool("interview")).content[0].text == "Ann is 30"
+    assert asked == [("Your name?", "string"), ("Your age?", "integer")]
+
+
+async def test_answers_may_be_partial_and_an_answered_key_is_gone_at_once(site):
+    async with mcp_client(site.url) as client:
+        key = await start_tool(client, "pack")
+        await site.asked(key, "parcel", "rush")
+        form = (await get_task(client, key)).input_requests["parcel"]["params"]["requestedSchema"]
+        assert form["properties"]["size"]["enum"] == ["small", "large"]
+        assert (form["properties"]["weight"]["type"], form["required"]) == ("integer", ["size"])
+
+        await update_task(client, key, rush=accept(value=True, extra=1), unknown={"junk": 1})
+        task = await get_task(client, key)
+        assert (task.status, list(task.input_requests)) == ("input_required", ["parcel"])
+        for bad, cause in ((accept(size="huge"), "one of"), ({"size": "large"}, "elicitation result")):
+            with pytest.raises(MCPError, match=cause):
+                await update_task(client, key, parcel=bad)
+        await update_task(client, key, rush=accept(value=False), parcel=accept(size="large", labels='["a"]'))
+        result = await follow(client.session, key)
+    assert result.structured_content == [{"size": "large", "weight": None, "labels": ["a"]}, True]
+
+
+@pytest.mark.parametrize("action", ["decline", "cancel"])
+async def test_a_declined_question_is_the_tools_error(site, action):
+    async def elicit(context, params):
+        return ElicitResult(action=action)
+
+    async with mcp_client(site.url, elicitation_callback=elicit) as client:
+        result = await client.call_tool("interview")
+    assert (result.is_error, result.content[0].text) == (True, "The client declined to answer: Your name?")
+
+
+async def test_progress_and_cancel(site):
+    async with mcp_client(site.url) as client:
+        key = await start_tool(client, "slow")
+        await site.until(key, lambda status: status.text)
+        task = await get_task(client, key)
+        assert (task.status, task.status_message) == ("working", "Thinking")
+        for _ in range(2):
+            await client.request(wire.CANCEL, wire.TaskParams(task_id=key))
+            await site.reaches(key, State.CANCELED)
+        assert (await get_task(client, key)).status == "cancelled"
+
+
+async def test_failures(site):
+    async with mcp_client(site.url) as client:
+        for how, text in (("public", "Out of stock."), ("reject", "Not my job.")):
+            result = await client.call_tool("fail", {"how": how})
+            assert (result.is_error, result.content[0].text) == (True, text)
+        with pytest.raises(MCPError) as caught:
+            await client.call_tool("fail", {"how": "private"})
+    assert (caught.value.code, caught.value.message) == (-32603, "Internal error")
+
+
+async def test_bad_input_is_named_and_nothing_is_stored(site, caplog):
+    async with mcp_client(site.url) as client:
+        with pytest.raises(MCPError, match="no task named 'nope'"):
+            await client.call_tool("nope")
+        result = await client.call_tool("order", {"count": "many"})
+    assert result.is_error
+    assert "count: Input should be a valid integer" in result.content[0].text
+    async with http_client() as http:
+        for version in ({}, {"MCP-Protocol-Version": "2026-07-28"}):
+            broken = await http.post(
+                f"{site.url}/mcp", content=b'{"jsonrpc": ', headers={"Content-Type": "application/json", **version}
+            )
+            assert broken.json()["error"]["code"] == -32700
+    assert not (await site.supervisor.list(ANN, Query())).items
+    assert "Traceback" not in caplog.text
+
+
+async def test_task_methods_need_the_extension(site):
+    key = await site.start("interview")
+    async with http_client() as http:
+        for method in ("tasks/get", "tasks/update", "tasks/cancel"):
+            response = await mcp_rpc(http, site.url, method, {"taskId": key, "inputResponses": {}}, tasks=False)
+            assert response.json()["error"]["code"] == -32021
+    await site.asked(key, "name")
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_client_without_the_extension_is_told_what_it_needs(site, mode):
+    async with mcp_client(site.url, extensions=[], mode=mode) as client:
+        with pytest.raises(MCPError, match=wire.EXTENSION):
+            await client.call_tool("echo", {"text": "hi"})
+    assert not (await site.supervisor.list(ANN, Query())).items
+
+
+@pytest.mark.parametrize("token", ["bob-token", "other-ann-token"])
+async def test_a_stranger_gets_the_answer_for_an_unknown_id(site, token):
+    key = await site.start("interview")
+    before = await site.asked(key, "name")
+    async with http_client(token) as http:
+        for method in ("tasks/get", "tasks/update", "tasks/cancel"):
+            theirs, unknown = [
+                await mcp_rpc(http, site.url, method, {"taskId": id, "inputResponses": {"name": accept(value="x")}})
+                for id in (key, "unknown")
+            ]
+            assert (theirs.status_code, theirs.json()) == (unknown.status_code, unknown.json())
+            assert theirs.json()["error"]["code"] == -32602
+    assert await site.get(key) == before
+
+
+async def test_a_failing_store_acknowledges_nothing(site):
+    async with mcp_client(site.url) as client:
+        outage = Outage(site.store)
+        with pytest.raises(MCPError, match="Try again"):
+            await client.call_tool("echo", {"text": "hi"})
+        outage.end()
+
+
+async def test_one_task_is_served_by_both_protocols(site):
+    async with mcp_client(site.url) as over_mcp, a2a_client(site.url) as over_a2a:
+        key = await start_tool(over_mcp, "interview")
+        await site.asked(key, "name")
+        await send(over_a2a, "Ann", taskId=key)
+        await update_task(over_mcp, key, age=accept(value=30))
+        assert (await follow(over_mcp.session, key)).content[0].text == "Ann is 30"
+        assert reply_of(await over_a2a.get_task(a2a.GetTaskRequest(id=key))) == "Ann is 30"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "state"),
+    [
+        ("slow", {}, State.RUNNING),
+        ("pack", {}, State.INPUT_REQUIRED),
+        ("order", {"count": 1}, State.COMPLETED),
+        ("fail", {"how": "public"}, State.FAILED),
+        ("fail", {"how": "private"}, State.FAILED),
+    ],
+)
+async def test_responses_fit_the_official_schemas(site, name, arguments, state):
+    async def call(method, params, schema):
+        result = (await mcp_rpc(http, site.url, method, params)).json()["result"]
+        validate(result, "mcp-2026-07-28.json" if method == "tools/list" else "mcp-tasks-extension.json", schema)
+        return result
+
+    async with http_client() as http:
+        await call("tools/list", {}, "ListToolsResult")
+        key = (await call("tools/call", {"name": name, "arguments": arguments}, "CreateTaskResult"))["taskId"]
+        await site.reaches(key, state)
+        task = await call("tasks/get", {"taskId": key}, "GetTaskResult")
+        if "result" in task:
+            validate(task["result"], "mcp-2026-07-28.json", "CallToolResult")
+        await call("tasks/update", {"taskId": key, "inputResponses": {}}, "UpdateTaskResult")
+        await call("tasks/cancel", {"taskId": key}, "CancelTaskResult")

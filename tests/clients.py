@@ -1,0 +1,128 @@
+"""The official clients, connected, and raw requests for what they would never send."""
+
+import json
+import uuid
+from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
+
+import httpx
+import httpx2
+import jsonschema
+import pytest
+from a2a import types as a2a
+from a2a.client import ClientConfig, create_client
+from google.protobuf.json_format import MessageToDict, ParseDict
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from durabridge_mcp import wire
+from durabridge_mcp.client import Tasks
+from tests.support import PATIENCE
+
+SCHEMAS = Path(__file__).parents[2] / "shared" / "schemas"
+TaskState = a2a.TaskState
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def http_client(token="ann-token", library=httpx, **options):
+    return library.AsyncClient(headers=bearer(token), timeout=PATIENCE, trust_env=False, verify=False, **options)
+
+
+@asynccontextmanager
+async def a2a_client(url, token="ann-token", **config):
+    async with http_client(token) as http:
+        yield await create_client(url, ClientConfig(httpx_client=http, **{"streaming": False} | config))
+
+
+@asynccontextmanager
+async def mcp_client(url, token="ann-token", **options):
+    async with http_client(token, httpx2) as http:
+        transport = streamable_http_client(f"{url}/mcp", http_client=http)
+        async with Client(transport, **{"extensions": [Tasks()]} | options) as client:
+            yield client
+
+
+def message(*parts, skill=None, **fields):
+    """Strings become text parts, and anything else a data part."""
+    return {
+        "messageId": str(uuid.uuid4()),
+        "role": "ROLE_USER",
+        "parts": [{"text": part} if isinstance(part, str) else {"data": part} for part in parts],
+        **({"metadata": {"skillId": skill}} if skill else {}),
+        **fields,
+    }
+
+
+def request(*parts, configuration=None, **fields):
+    return ParseDict({"message": message(*parts, **fields), "configuration": configuration}, a2a.SendMessageRequest())
+
+
+async def send(client, *parts, **fields):
+    [response] = [it async for it in client.send_message(request(*parts, **fields))]
+    return response.task
+
+
+def reply_of(task):
+    [[part]] = [artifact.parts for artifact in task.artifacts if artifact.artifact_id == "reply"]
+    return part.text if part.HasField("text") else MessageToDict(part.data)
+
+
+def assemble(responses):
+    """The reply's text, as a client puts it together from a stream."""
+    text = ""
+    for response in responses:
+        update = response.artifact_update
+        for artifact in (*response.task.artifacts, update.artifact):
+            if artifact.artifact_id == "reply":
+                text = (text if update.append else "") + artifact.parts[0].text
+    return text
+
+
+async def start_tool(client, name, **arguments):
+    return (await client.session.call_tool(name, arguments, allow_claimed=True)).task_id
+
+
+async def get_task(client, task_id):
+    return await client.request(wire.GET, wire.TaskParams(task_id=task_id))
+
+
+async def update_task(client, task_id, **responses):
+    await client.request(wire.UPDATE, wire.UpdateParams(task_id=task_id, input_responses=responses))
+
+
+def accept(**content):
+    return {"action": "accept", "content": content}
+
+
+async def a2a_rpc(http, url, method, params):
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return await http.post(f"{url}/a2a", json=body, headers={"A2A-Version": "1.0"})
+
+
+async def mcp_rpc(http, url, method, params, tasks=True):
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"extensions": {wire.EXTENSION: {}} if tasks else {}},
+    }
+    headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": method}
+    if name := params.get("name") or params.get("taskId"):
+        headers["Mcp-Name"] = name
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta | params.get("_meta", {})}}
+    return await http.post(f"{url}/mcp", json=body, headers=headers)
+
+
+@cache
+def official_schema(file):
+    if not SCHEMAS.is_dir():
+        pytest.skip("the protocols' official JSON schemas are not beside this checkout")
+    return json.loads((SCHEMAS / file).read_text())
+
+
+def validate(instance, file, name):
+    schema = official_schema(file)
+    section = "$defs" if "$defs" in schema else "definitions"
+    jsonschema.validators.validator_for(schema)(schema | {"$ref": f"#/{section}/{name}"}).validate(instance)

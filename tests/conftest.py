@@ -1,0 +1,80 @@
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from durabridge import App, Settings
+from tests.processes import Processes
+from tests.support import Caller, FakeClock
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in os.environ:
+        if name.startswith("DURABRIDGE_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_stray_errors(caplog):
+    """A task exception that nobody retrieved, or a fault in the engine, fails the test that caused it."""
+    yield
+    records = caplog.get_records("call") + caplog.get_records("teardown")
+    assert not [it.getMessage() for it in records if it.name == "asyncio" or "engine failed" in it.getMessage()]
+
+
+@pytest.fixture(params=["sqlite"])
+def store_url(request, tmp_path):
+    """Whatever uses this runs on every store."""
+    return f"sqlite:///{tmp_path / 'tasks.db'}"
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def make_app(store_url, clock):
+    """Apps made here share a store and a clock, as the processes of one deployment do."""
+
+    def make(**options):
+        settings = {name: options.pop(name) for name in list(options) if name in Settings.model_fields}
+        quick = {"poll_seconds": 0.005, "shutdown_seconds": 0, "recheck_seconds": 0.05}
+        return App("test", store=store_url, clock=clock, settings=Settings(**quick | settings), **options)
+
+    return make
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def launch(stack, store_url):
+    """Starts an app without bridges, until the test ends or calls `stop()` on what this returns."""
+
+    async def launch(app, worker=True):
+        own = await stack.enter_async_context(AsyncExitStack())
+        caller = Caller(await own.enter_async_context(app.running(worker=worker, bridges=False)))
+        caller.stop = own.aclose
+        return caller
+
+    return launch
+
+
+@pytest.fixture
+async def processes(tmp_path):
+    async with Processes(tmp_path) as processes:
+        yield processes

@@ -1,0 +1,150 @@
+"""Registering tasks, and checking their arguments."""
+
+import datetime
+import os
+import subprocess
+import sys
+import threading
+import uuid
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+
+from durabridge import Context, InvalidInput, SetupError, State
+from durabridge.engine.values import digest
+from tests.support import ANN
+
+
+async def test_schemas_come_from_the_annotations_and_the_description_from_the_docstring(app, launch):
+    class Total(BaseModel):
+        cents: int
+
+    @app.task
+    async def add(ctx: Context, schema: Annotated[int, Field(description="Which one")], _tax: float = 0.2) -> Total:
+        """Add it up."""
+        return {"cents": schema}
+
+    caller = await launch(app)
+    [spec] = caller.gateway.catalogue()
+    assert (spec.name, spec.description) == ("add", "Add it up.")
+    assert spec.input_schema["required"] == ["schema"]
+    assert spec.input_schema["properties"]["schema"]["description"] == "Which one"
+    assert spec.input_schema["properties"]["_tax"]["default"] == 0.2
+    assert spec.output_schema["properties"]["cents"]["type"] == "integer"
+    assert await caller.run(schema="5") == {"cents": 5}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({}, "count: Field required"),
+        ({"count": "many"}, "count: Input should be a valid integer"),
+        ({"count": 1.5}, "count: Input should be a valid integer"),
+        ({"count": 1, "cuont": 1}, "cuont: Extra inputs are not permitted"),
+        ({"count": 1, "field0": 2}, "field0"),
+        ({"count": 1, "tags": ["a", 2]}, "tags.1: Input should be a valid string"),
+        ({"count": 1, "rate": float("nan")}, "rate: Input should be a finite number"),
+    ],
+)
+async def test_wrong_arguments_are_named_and_nothing_is_stored(app, launch, arguments, cause):
+    @app.task
+    async def job(ctx, count: int, tags: tuple[str, ...] = (), rate: float = 1):
+        pass
+
+    caller = await launch(app, worker=False)
+    with pytest.raises(InvalidInput, match=cause):
+        await caller.start(**arguments)
+    assert not await caller.store.queues()
+
+
+async def test_arguments_reach_every_run_alike(app, launch):
+    seen = []
+
+    class Request(BaseModel):
+        model_config = ConfigDict(strict=True)
+        day: datetime.date
+        id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    @app.task
+    async def drawn(ctx, request: Request):
+        seen.append(request)
+        await ctx.ask("q", "?")
+
+    @app.task
+    async def converted(ctx, key: SecretStr, cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]):
+        return [key.get_secret_value(), cents]
+
+    caller = await launch(app)
+    assert await caller.run("converted", key="hunter2", cents=3) == ["hunter2", 300]
+    key = await caller.start("drawn", request={"day": "2026-01-02"})
+    await caller.asked(key, "q")
+    await caller.answer(key, "q", "")
+    await caller.result(key)
+    assert seen == [Request(day=datetime.date(2026, 1, 2), id=seen[0].id)] * 2
+
+
+async def test_a_result_that_breaks_the_annotation_fails_the_task(app, launch):
+    @app.task
+    async def job(ctx) -> int:
+        return "many"
+
+    caller = await launch(app)
+    assert (await caller.reaches(await caller.start(), State.FAILED)).status.internal
+
+
+async def test_the_context_tells_the_task_who_it_runs_for(app, launch):
+    @app.task
+    async def job(ctx):
+        return [ctx.key, ctx.identity == ANN, ctx.grants, ctx.state]
+
+    caller = await launch(app)
+    key = await caller.start()
+    assert await caller.result(key) == [key, True, [], None]
+
+
+def bad_tasks():
+    def not_async(ctx): ...
+    async def no_ctx(order: str): ...
+    async def star(ctx, *orders): ...
+    async def not_data(ctx, thread: threading.Thread): ...
+    async def unknown(ctx, order: "Missing"): ...  # noqa: F821
+    async def fine(ctx): ...
+
+    yield not_async, {}, "async def"
+    yield no_ctx, {}, "first parameter"
+    yield star, {}, "by name"
+    yield not_data, {}, "Thread"
+    yield unknown, {}, "Missing"
+    yield fine, {"name": "a b"}, "task name"
+    yield fine, {"version": "a b"}, "version"
+    yield fine, {"timeout": -1}, "timeout"
+
+
+@pytest.mark.parametrize(("fn", "options", "cause"), list(bad_tasks()))
+def test_a_task_that_cannot_be_served_is_refused_at_once(app, fn, options, cause):
+    with pytest.raises(SetupError, match=cause):
+        app.task(**options)(fn)
+
+
+def test_a_name_and_version_are_registered_once(app):
+    async def job(ctx): ...
+
+    app.task(job)
+    with pytest.raises(SetupError, match="twice"):
+        app.task(job)
+
+
+def test_a_digest_is_the_same_in_every_process():
+    code = "from durabridge.engine.values import digest; print(digest([{'a', 'b', 'c', 'd'}, {'x': 1}, object()]))"
+    for seed in "12":
+        printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
+        assert printed.decode().strip() == digest([{"d", "c", "b", "a"}, {"x": 1}, threading.Lock()])
+
+
+def test_a_digest_tells_data_apart():
+    loop = []
+    loop.append(loop)
+    values = [None, float("nan"), 1, "1", True, b"1", [1, 2], [2, 1], {1: 2}, {2: 1}, datetime.date(2026, 1, 2), loop]
+    assert len({digest(value) for value in values}) == len(values)
+    assert digest({"a": 1, "b": 2}) == digest({"b": 2, "a": 1})

@@ -1,0 +1,210 @@
+"""What every `Store` must do. It uses the interface alone, and runs on each store in `store_url`."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from durabridge.contract import Query, State
+from durabridge.stores import Commit, ConversationTaken, Origin, StoredEvent, open_store
+from tests.support import eventually
+
+KEY = "aa-task"
+
+
+@pytest.fixture
+def connect(stack, store_url, clock):
+    return lambda: stack.enter_async_context(open_store(store_url, clock))
+
+
+@pytest.fixture
+async def store(connect):
+    return await connect()
+
+
+def commit(version=1, key=KEY, **fields):
+    defaults = {"header": f"{key} v{version}".encode(), "state": "queued", "updated_at": 1.0, "queue": "q"}
+    return Commit(key=key, version=version, **defaults | {"due_at": None} | fields)
+
+
+async def create(store, key=KEY, owner="ann", conversation=None, idempotency_key=None, **fields):
+    return await store.create(commit(key=key, **fields), Origin(owner, conversation or key, idempotency_key))
+
+
+def events(*ids, lasting=False):
+    return [StoredEvent(id, b"e%d" % id, lasting) for id in ids]
+
+
+async def listed(store, owner="ann", **query):
+    return [row.header.decode().split()[0] for row in await store.list(owner, Query(**query))]
+
+
+async def test_an_unknown_task_has_nothing(store):
+    assert await store.get(KEY) is None
+    assert not await store.records(KEY, "calls")
+    assert not await store.events(KEY, 0, 10)
+    assert not await store.lasting_events(KEY, 10)
+    assert not await store.commit(commit(2))
+    assert await store.get(KEY) is None
+
+
+async def test_what_was_written_is_there_after_reopening(store_url, clock, connect):
+    payload = bytes(range(256))
+    async with open_store(store_url, clock) as first:
+        await create(first, header=payload, due_at=1800000000.123456, records={("files", "a\0b"): payload})
+        await first.commit(commit(2, header=payload, due_at=1800000000.654321, events=[StoredEvent(1, payload, True)]))
+    store = await connect()
+    assert await store.get(KEY) == (payload, 1800000000.654321)
+    assert await store.records(KEY, "files") == {"a\0b": payload}
+    assert list(await store.events(KEY, 0, 10)) == [payload]
+
+
+@pytest.mark.parametrize("version", [1, 3])
+async def test_a_commit_at_the_wrong_version_writes_nothing(store, version):
+    await create(store)
+    assert not await store.commit(commit(version, due_at=5, events=events(1), records={("calls", "a"): b"x"}))
+    assert await store.get(KEY) == (b"aa-task v1", None)
+    assert not await store.events(KEY, 0, 10)
+    assert not await store.records(KEY, "calls")
+    assert not await store.queues()
+
+
+@pytest.mark.parametrize("expected", [None, "theirs"])
+async def test_a_commit_under_another_lease_writes_nothing(store, expected):
+    await create(store)
+    await store.commit(commit(2, lease="mine", due_at=5))
+    assert not await store.commit(commit(3, expected_lease=expected))
+    assert await store.commit(commit(3, expected_lease="mine"))
+
+
+async def test_repeating_a_write_is_harmless(store):
+    assert [await create(store, events=events(1)) for _ in range(2)] == [KEY, KEY]
+    second = commit(2, events=events(2))
+    assert [await store.commit(second) for _ in range(2)] == [True, False]
+    assert list(await store.events(KEY, 0, 10)) == [b"e1", b"e2"]
+
+
+async def test_one_of_many_racing_commits_wins(store, connect):
+    stores = [store, await connect()]
+    await create(store)
+    outcomes = await asyncio.gather(*(stores[i % 2].commit(commit(2, header=b"%d" % i)) for i in range(20)))
+    assert outcomes.count(True) == 1
+    assert (await store.get(KEY)).header == b"%d" % outcomes.index(True)
+
+
+async def test_an_idempotency_key_makes_one_task_for_each_owner(store, connect):
+    stores = [store, await connect()]
+    keys = await asyncio.gather(*(create(stores[i % 2], f"aa{i}", idempotency_key="once") for i in range(10)))
+    assert len(set(keys)) == 1
+    assert await listed(store) == keys[:1]
+    assert await create(store, "bb0", owner="bob", idempotency_key="once") == "bb0"
+
+
+async def test_owners_and_keys_with_separators_do_not_collide(store):
+    pairs = [("a:b", "c"), ("a", "b:c"), ("a\0b", "c"), ("a", "b\0c"), ("a", "b\0d"), ("{a}", "c"), ("я", "c")]
+    for index, (owner, idempotency_key) in enumerate(pairs):
+        assert await create(store, f"aa{index}", owner, idempotency_key=idempotency_key) == f"aa{index}"
+
+
+async def test_a_conversation_belongs_to_its_first_owner(store):
+    await create(store, "aa1", conversation="chat")
+    await create(store, "aa2", conversation="chat")
+    with pytest.raises(ConversationTaken):
+        await create(store, "bb1", owner="bob", conversation="chat")
+    assert await store.get("bb1") is None
+
+
+async def test_records_are_kept_by_section_and_replaced_by_name(store):
+    await create(store, records={("calls", "a"): b"1", ("calls", "b"): b"", ("mail", "a"): b"3"})
+    await store.commit(commit(2, records={("calls", "a"): b"4"}))
+    assert await store.records(KEY, "calls") == {"a": b"4", "b": b""}
+    assert await store.records(KEY, "calls", "b") == {"b": b""}
+    assert await store.records(KEY, "mail", "a") == {"a": b"3"}
+    assert await store.records(KEY, "mail", "b") == {}
+
+
+async def test_events_are_read_in_order_from_a_cursor(store):
+    await create(store, events=events(1, 2) + events(3, lasting=True))
+    await store.commit(commit(2, events=events(4) + events(*range(5, 12), lasting=True)))
+    assert list(await store.events(KEY, 1, 4)) == [b"e2", b"e3", b"e4", b"e5"]
+    assert list(await store.events(KEY, 8, 9)) == [b"e9", b"e10", b"e11"]
+    assert not await store.events(KEY, 11, 4)
+    assert list(await store.lasting_events(KEY, 6)) == [b"e3", b"e5", b"e6"]
+
+
+async def test_one_commit_can_be_large(store):
+    await create(store)
+    records = {("calls", str(i)): b"x" for i in range(10_000)}
+    assert await store.commit(commit(2, events=events(*range(1, 10_001)), records=records))
+    assert len(await store.records(KEY, "calls")) == len(await store.events(KEY, 0, 20_000)) == 10_000
+
+
+async def test_listing_is_by_newest_status_with_filters_and_a_cursor(store):
+    await create(store, "aa1", updated_at=1, conversation="chat")
+    await create(store, "aa2", updated_at=2, state="failed")
+    await create(store, "aa3", updated_at=2, conversation="chat")
+    await create(store, "bb1", updated_at=9, owner="bob")
+    await store.commit(commit(2, "aa1", updated_at=3, state="running"))
+    assert await listed(store) == ["aa1", "aa3", "aa2"]
+    assert await listed(store, limit=2) == ["aa1", "aa3"]
+    assert await listed(store, before=(2, "aa3")) == ["aa2"]
+    assert await listed(store, states=frozenset({State.QUEUED, State.FAILED})) == ["aa3", "aa2"]
+    assert await listed(store, conversation_id="chat") == ["aa1", "aa3"]
+    assert await listed(store, conversation_id="chat", states=frozenset({State.QUEUED})) == ["aa3"]
+    assert await listed(store, "bob", conversation_id="chat") == []
+
+
+async def test_the_due_index_follows_commits_and_the_clock(store, clock):
+    now = store.now()
+    await create(store, "aa1", due_at=now + 60)
+    await create(store, "aa2", due_at=now - 1)
+    await create(store, "bb3", due_at=now - 2, owner="bob")
+    await create(store, "aa4", due_at=now - 3, queue="other")
+    await create(store, "aa5", queue="parked")
+    assert await store.queues() == {"q": now - 2, "other": now - 3}
+    assert list(await store.due("q", 10)) == ["bb3", "aa2"]
+    assert list(await store.due("q", 1)) == ["bb3"]
+    await store.commit(commit(2, "bb3"))
+    await store.commit(commit(2, "aa4", due_at=now + 30))
+    clock.advance(61)
+    assert await store.queues() == {"q": now - 1}
+    assert list(await store.due("q", 10)) == ["aa2", "aa4", "aa1"]
+
+
+async def test_only_renewal_moves_the_due_time_of_a_lease(store, clock):
+    await create(store)
+    held = commit(2, lease="mine", due_at=store.now() + 10)
+    await store.commit(held)
+    await asyncio.to_thread(store.renew, [(KEY, "mine"), ("aa-unknown", "mine")], 100)
+    await asyncio.to_thread(store.renew, [(KEY, "theirs")], 1000)
+    assert await store.commit(replace(held, version=3, expected_lease="mine"))
+    clock.advance(99)
+    assert not await store.due("q", 1)
+    clock.advance(2)
+    assert list(await store.due("q", 1)) == [KEY]
+
+
+async def test_a_released_lease_cannot_be_renewed(store):
+    await create(store)
+    await store.commit(commit(2, lease="mine", due_at=5))
+    await store.commit(commit(3, expected_lease="mine"))
+    await asyncio.to_thread(store.renew, [(KEY, "mine")], 100)
+    assert (await store.get(KEY)).due_at is None
+
+
+async def test_a_watcher_hears_of_commits_from_anywhere(store, connect):
+    other = await connect()
+    await create(store)
+    await create(store, "aa-unwatched")
+    heard = []
+    with store.watch(KEY, heard.append):
+        await store.commit(commit(2))
+        await eventually(lambda: 2 in heard)
+        await other.commit(commit(3))
+        await other.commit(commit(4))
+        await eventually(lambda: 4 in heard)
+    later = []
+    with store.watch(KEY, later.append):
+        await other.commit(commit(5))
+        await eventually(lambda: 5 in later)
+    assert max(heard) == 4

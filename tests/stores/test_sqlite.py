@@ -1,0 +1,177 @@
+"""What is particular to SQLite."""
+
+import asyncio
+import stat
+import threading
+from contextlib import closing
+
+import apsw
+import pytest
+
+from durabridge import SetupError, Unavailable
+from durabridge.contract import Query
+from durabridge.stores import open_store
+from durabridge.stores.sqlite import schema
+from tests.stores.test_contract import KEY, commit, create, events
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "tasks.db"
+
+
+def opened(path):
+    return open_store(f"sqlite:///{path}")
+
+
+async def refusal(url):
+    with pytest.raises(SetupError) as caught:
+        async with open_store(url):
+            pass
+    return str(caught.value)
+
+
+async def in_writer(store, write):
+    return await asyncio.wrap_future(store._writer.submit(write))
+
+
+async def test_commits_are_synced_and_the_files_are_private(path):
+    async with opened(path) as store:
+        modes = await in_writer(
+            store, lambda db: [db.pragma(it) for it in ("journal_mode", "synchronous", "fullfsync")]
+        )
+        assert modes == ["wal", 2, 1]
+        assert {stat.S_IMODE(it.stat().st_mode) & 0o077 for it in path.parent.glob("tasks.db*")} == {0}
+
+
+async def test_a_newer_format_is_refused_and_left_alone(path):
+    async with opened(path):
+        pass
+    with closing(apsw.Connection(str(path))) as db:
+        assert db.pragma("user_version") == len(schema.MIGRATIONS)
+        db.pragma("user_version", 99)
+    before = path.read_bytes()
+    assert "format 99" in await refusal(f"sqlite:///{path}")
+    assert path.read_bytes() == before
+
+
+async def test_a_file_that_is_not_ours_is_left_alone(path):
+    with closing(apsw.Connection(str(path))) as db:
+        db.execute("CREATE TABLE tasks (title)")
+    before = path.read_bytes()
+    assert "another program's database" in await refusal(f"sqlite:///{path}")
+    assert path.read_bytes() == before
+    path.write_text("my notes\n" * 100)
+    assert "not a database" in await refusal(f"sqlite:///{path}")
+    assert path.read_text() == "my notes\n" * 100
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("tasks.db", "as a URL"),
+        ("sqlite://tasks.db", "three slashes"),
+        ("sqlite:///tasks.db?mode=ro", "no options"),
+        ("sqlite:///:memory:", "would not survive"),
+        ("sqlite:///", "names no file"),
+        ("sqlite:///missing/tasks.db", "does not exist"),
+        ("sqlite:///.", "is a folder"),
+        ("postgres://ann:hunter2@db/tasks", "no store for postgres://"),
+    ],
+)
+async def test_a_store_that_cannot_be_opened_says_why(url, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    message = await refusal(url)
+    assert cause in message
+    assert "hunter2" not in message
+    assert not list(tmp_path.iterdir())
+
+
+async def test_many_can_open_a_new_file_at_once(tmp_path):
+    for round in range(10):
+        path = tmp_path / f"{round}.db"
+        for db in await asyncio.gather(*(asyncio.to_thread(schema.prepare, path) for _ in range(6))):
+            assert db.pragma("user_version") == len(schema.MIGRATIONS)
+            db.close()
+
+
+async def as_one_batch(store, writes):
+    """Holds the writer until all the writes have queued up behind it."""
+    holding, release = threading.Event(), threading.Event()
+    store._writer.submit(lambda db: (holding.set(), release.wait()))
+    await asyncio.to_thread(holding.wait)
+    outcomes = asyncio.gather(*writes, return_exceptions=True)
+    await asyncio.sleep(0)
+    release.set()
+    return await outcomes
+
+
+async def test_writes_that_queue_up_share_one_transaction(path):
+    async with opened(path) as store:
+        commits = []
+        await in_writer(store, lambda db: db.set_commit_hook(lambda: commits.append(1) or False))
+        commits.clear()
+        await as_one_batch(store, [create(store, f"aa{i}") for i in range(100)])
+        assert len(commits) == 2  # the one that held the writer, and the hundred
+
+
+async def test_a_write_that_fills_the_disk_fails_alone(path):
+    async with opened(path) as store:
+        await in_writer(store, lambda db: db.pragma("max_page_count", 200))
+        writes = [create(store, f"aa{i}", records={("files", "f"): bytes(10**7 if i == 2 else 1)}) for i in range(5)]
+        outcomes = await as_one_batch(store, writes)
+        assert isinstance(outcomes.pop(2), Unavailable)
+        assert outcomes == ["aa0", "aa1", "aa3", "aa4"]
+        assert await store.get("aa2") is None
+
+
+async def test_a_held_write_lock_gives_an_error_and_then_recovery(path):
+    async with opened(path) as store:
+        await in_writer(store, lambda db: db.set_busy_timeout(10))
+        with closing(apsw.Connection(str(path))) as db:
+            db.set_busy_timeout(5000)
+            db.execute("BEGIN IMMEDIATE")
+            with pytest.raises(Unavailable):
+                await create(store)
+            assert await store.get(KEY) is None
+        assert await create(store) == KEY
+
+
+async def test_a_lease_ends_with_its_process_and_not_before(path):
+    async with opened(path) as holder, opened(path) as other:
+        await create(holder)
+        await holder.commit(commit(2, lease="mine", due_at=holder.now() + 3600))
+        # Another process's commit must not make it the holder.
+        await other.commit(commit(3, lease="mine", expected_lease="mine"))
+        await other._call_the_roll()
+        assert not await other.due("q", 1)
+        holder._presence.close()
+        await other._call_the_roll()
+        assert await other.due("q", 1) == [KEY]
+    assert not list(path.with_name("tasks.db-locks").iterdir())
+
+
+async def test_work_does_not_grow_with_what_is_stored(path):
+    """Counts SQLite's own instructions, which unlike time do not vary from run to run."""
+
+    async def cost(store, version):
+        ticks = []
+        store._reader.set_progress_handler(lambda: ticks.append(1) or False, 1)
+        await in_writer(store, lambda db: db.set_progress_handler(lambda: ticks.append(1) or False, 1))
+        assert await store.commit(commit(version, events=events(10**6 + version), records={("calls", "z"): b""}))
+        await store.queues()
+        await store.due("q", 5)
+        await store.list("ann", Query(limit=5))
+        await store.events(KEY, 10, 5)
+        await store.lasting_events(KEY, 10**7)
+        await create(store, f"new{version}", idempotency_key=str(version))
+        return len(ticks)
+
+    async with opened(path) as store:
+        await create(store)
+        costs = []
+        for version, ids in ((2, range(1, 100)), (4, range(100, 3000))):
+            await asyncio.gather(*(create(store, f"aa{i}", due_at=i, updated_at=i) for i in ids))
+            await store.commit(commit(version, events=events(*ids), records={("calls", str(i)): b"" for i in ids}))
+            costs.append(await cost(store, version + 1))
+        assert costs[1] < costs[0] * 1.2

@@ -1,0 +1,147 @@
+"""A clock that tests move, and a client of the gateway."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager
+from functools import partial
+
+import uvicorn
+
+from durabridge import Admission, Identity, State, Unavailable
+from durabridge.contract import Answer, DataPart, Message, TextPart
+
+ANN = Identity("acme", "ann")
+BOB = Identity("acme", "bob")
+OTHER_ANN = Identity("globex", "ann")
+TOKENS = {"ann-token": ANN, "bob-token": BOB, "other-ann-token": OTHER_ANN}
+PATIENCE = 30  # only a failing test ever waits this long
+
+
+class FakeClock:
+    """Stands still, but for a microsecond at each reading, which keeps timestamps in order."""
+
+    def __init__(self):
+        self.time = 1_800_000_000.0
+
+    def __call__(self):
+        self.time += 1e-6
+        return self.time
+
+    def advance(self, seconds):
+        self.time += seconds
+
+
+class Gate:
+    """Lets a test hold a step open: `await gate.reached.wait()`, and later `gate.open()`."""
+
+    def __init__(self):
+        self.reached = asyncio.Event()
+        self._opened = asyncio.Event()
+
+    async def __call__(self):
+        self.reached.set()
+        await self._opened.wait()
+
+    def open(self):
+        self._opened.set()
+
+
+def said(text, id="m1"):
+    return Message(id, "user", (TextPart(text),))
+
+
+def result_of(view):
+    assert view.status.state == State.COMPLETED, view.status
+    reply = view.content.reply
+    return reply and (reply.data if isinstance(reply, DataPart) else reply.text)
+
+
+async def eventually(check):
+    """For the few things that give no signal of their own."""
+    async with asyncio.timeout(PATIENCE):
+        while not (value := await it if asyncio.iscoroutine(it := check()) else it):
+            await asyncio.sleep(0.005)
+    return value
+
+
+class Caller:
+    """One identity's use of a running app."""
+
+    def __init__(self, running, identity=ANN):
+        self.running = running
+        self.gateway = running.gateway
+        self.supervisor = running.supervisor
+        self.store = running.supervisor._store
+        self.identity = identity
+
+    async def start(self, name=None, /, **arguments):
+        return (await self.gateway.start(self.identity, Admission(self.gateway.spec(name).name, arguments))).key
+
+    async def get(self, key):
+        return await self.gateway.get(self.identity, key)
+
+    async def until(self, key, condition):
+        view = await self.gateway.wait(self.identity, key, condition, PATIENCE)
+        assert condition(view.status), (view.status, await self.supervisor.problem(key))
+        return view
+
+    async def reaches(self, key, state):
+        return await self.until(key, lambda status: status.state == state)
+
+    async def asked(self, key, *ids):
+        return await self.until(key, lambda status: {question.id for question in status.questions} == set(ids))
+
+    async def result(self, key):
+        return result_of(await self.reaches(key, State.COMPLETED))
+
+    async def run(self, name=None, /, **arguments):
+        return await self.result(await self.start(name, **arguments))
+
+    async def answer(self, key, id, value):
+        await self.gateway.answer(self.identity, key, {id: Answer(value)})
+
+    async def cancel(self, key):
+        return await self.gateway.cancel(self.identity, key)
+
+    async def events(self, key):
+        return [event async for event in self.gateway.follow(self.identity, key, 0)]
+
+    async def streamed(self, key, text):
+        async def has_it():
+            return (await self.get(key)).content.reply == TextPart(text)
+
+        await eventually(has_it)
+
+
+class Outage:
+    """Makes a store's operations fail from now until `end()`."""
+
+    def __init__(self, store, operations=("create", "commit", "renew", "queues")):
+        self.failures = 0
+        self._over = False
+        for name in operations:
+            setattr(store, name, partial(self._call, getattr(store, name)))
+
+    def end(self):
+        self._over = True
+
+    def _call(self, operation, *args):
+        if self._over:
+            return operation(*args)
+        self.failures += 1
+        raise Unavailable
+
+
+@asynccontextmanager
+async def served(asgi, lifespan="on"):
+    """Serves on a real loopback socket, and yields the URL."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        config = uvicorn.Config(asgi, lifespan=lifespan, log_config=None, ws="none", timeout_graceful_shutdown=1)
+        server = uvicorn.Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        await eventually(lambda: server.started or serving.done())
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await serving

@@ -1,0 +1,89 @@
+"""Real processes, and real signals."""
+
+import asyncio
+import signal
+from collections import Counter
+
+import pytest
+from a2a import types as a2a
+
+from durabridge import State
+from durabridge.engine.header import read_header
+from durabridge.server.loopback import LOCAL
+from durabridge_mcp.client import follow
+from tests.apps import crashing
+from tests.clients import TaskState, a2a_client, assemble, mcp_client, reply_of, request, send, start_tool
+from tests.processes import APPS
+from tests.support import eventually
+
+APP = APPS / "crashing.py"
+AN_HOUR = "3600"
+
+
+@pytest.fixture
+async def observer(launch, store_url, monkeypatch):
+    """This process's view of the store that the others use."""
+    monkeypatch.setenv("DURABRIDGE_STORE", store_url)
+    monkeypatch.setattr(crashing.app, "store", store_url)
+    caller = await launch(crashing.app, worker=False)
+    caller.identity = LOCAL
+    return caller
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+async def test_twenty_tasks_finish_after_a_restart_and_repeat_no_step(processes, observer, tmp_path, how):
+    # With leases of an hour, finishing at all shows that none was waited out.
+    server = await processes.serve(APP, DURABRIDGE_LEASE_SECONDS=AN_HOUR)
+    async with mcp_client(server.url) as over_mcp, a2a_client(server.url, polling=True) as over_a2a:
+        keys = [await start_tool(over_mcp, "five_steps", label=str(n)) for n in range(10)]
+        keys += [(await send(over_a2a, str(n))).id for n in range(10, 20)]
+    for key in keys:
+        await observer.until(key, lambda status: status.text == "halfway")
+    await observer.stop()  # nothing but the restarted server may notice the death
+    assert await server.signal(how) == (0 if how == signal.SIGTERM else -how)
+    assert len((tmp_path / "ran.log").read_text().splitlines()) == 40
+
+    server = await processes.serve(APP, DURABRIDGE_LEASE_SECONDS=AN_HOUR, RELEASED="1")
+    async with mcp_client(server.url) as client:
+        for n, key in enumerate(keys):
+            assert (await follow(client.session, key)).structured_content == [f"{n} {i}" for i in range(5)]
+    ran = Counter((tmp_path / "ran.log").read_text().splitlines())
+    assert ran == {f"{n} {i}": 1 for n in range(20) for i in range(5)}
+    assert server.log.read_text() == ""
+
+
+async def test_a_stream_on_a_server_equals_the_read_when_its_worker_is_killed(processes, observer):
+    server, worker = await asyncio.gather(processes.serve(APP, "--no-worker"), processes.worker(APP))
+    seen = []
+    async with a2a_client(server.url, streaming=True) as client:
+        async for response in client.send_message(request("go", skill="speak")):
+            seen.append(response)
+            if assemble(seen) == "Said: first try" and worker.process.returncode is None:
+                await worker.signal(signal.SIGKILL)
+                await processes.worker(APP, RELEASED="1")
+        task = await client.get_task(a2a.GetTaskRequest(id=seen[0].task.id))
+    assert assemble(seen) == reply_of(task) == "Said: second try"
+
+
+async def test_sigterm_gives_a_blocking_caller_the_task_to_come_back_to(processes, observer):
+    server = await processes.serve(APP, DURABRIDGE_RECHECK_SECONDS="0.1")
+    async with a2a_client(server.url) as client:
+        call = asyncio.create_task(send(client, "x"))
+        await eventually(lambda: (processes.folder / "ran.log").exists())
+        assert await server.signal(signal.SIGTERM) == 0
+        task = await call
+    assert task.status.state == TaskState.TASK_STATE_WORKING
+    assert (await read_header(observer.store, task.id)).lease is None
+    assert server.log.read_text() == ""
+
+
+async def test_a_task_that_kills_its_worker_fails_and_its_neighbours_do_not(processes, observer):
+    bystanders = [await observer.start("bystander") for _ in range(3)]
+    poison = await observer.start("poison")
+    for _ in range(5):
+        worker = await processes.spawn("worker", APP, DURABRIDGE_MAX_CRASHES="5")
+        assert await worker.exit_code() == -signal.SIGKILL
+    await processes.worker(APP, DURABRIDGE_MAX_CRASHES="5")
+    assert (await observer.reaches(poison, State.FAILED)).status.text == "Internal error"
+    assert "died 5 times" in await observer.supervisor.problem(poison)
+    assert [await observer.result(key) for key in bystanders] == ["survived"] * 3
