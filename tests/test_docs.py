@@ -1,0 +1,60 @@
+"""The manual's programs run, and its tables agree with the code."""
+
+import asyncio
+import re
+import runpy
+import sys
+
+from durabridge import Settings
+from tests.clients import a2a_client, send
+from tests.processes import ROOT
+from tests.support import served
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def write_programs(folder, url="http://127.0.0.1:8000"):
+    """Saves each code block that starts with a file name."""
+    for page in PAGES:
+        for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page.read_text(), re.DOTALL):
+            (folder / name).write_text(code.replace("http://127.0.0.1:8000", url))
+
+
+async def output_of(program):
+    process = await asyncio.create_subprocess_exec(sys.executable, program, stdout=asyncio.subprocess.PIPE)
+    return (await process.communicate())[0].decode()
+
+
+async def test_the_first_example_serves_both_of_the_manuals_clients(processes, tmp_path):
+    write_programs(tmp_path)
+    server = await processes.serve("shop.py:app")
+    write_programs(tmp_path, server.url)
+    outputs = await asyncio.gather(output_of(tmp_path / "call.py"), output_of(tmp_path / "call_a2a.py"))
+    assert outputs == ["Refund 40?\nRefunded 40.\n"] * 2
+
+
+async def test_the_embedding_example(tmp_path, monkeypatch):
+    write_programs(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    async with served(runpy.run_path("main.py")["site"]) as url, a2a_client(f"{url}/agents") as client:
+        assert (await send(client, "none")).status.message.parts[0].text == "Nothing to refund."
+
+
+def test_every_setting_is_listed_with_its_default():
+    table = (ROOT / "docs" / "configuration.md").read_text().partition("## Settings and limits")[2]
+    listed = {
+        name: float(number.replace(",", "")) * (2**20 if unit else 1)
+        for name, number, unit in re.findall(r"^\| `(\w+)` \| ([\d.,]+)( MiB)? \|", table, re.MULTILINE)
+    }
+    assert listed == Settings().model_dump()
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], anchor
