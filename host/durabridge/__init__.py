@@ -20,29 +20,41 @@ from durabridge.contract import (
     Unavailable,
     WrongState,
 )
+from durabridge.engine.actions import Done, idempotency_key
+from durabridge.engine.approvals import Approval, Notice
 from durabridge.engine.context import Context
-from durabridge.engine.errors import Declined, Expired, Rejected, StepFailed, TaskError
+from durabridge.engine.errors import ActionFailed, Declined, Denied, Expired, Rejected, StepFailed, TaskError
+from durabridge.engine.files import File
 from durabridge.engine.host import Host
 from durabridge.engine.steps import Retry
 from durabridge.gateway import Gateway, TaskView
-from durabridge.server import StaticTokens
+from durabridge.server import AnyOf, ApiKeys, JWTAuth, StaticTokens
 from durabridge.settings import Settings
 
 __all__ = [
+    "ActionFailed",
     "Admission",
+    "AnyOf",
+    "ApiKeys",
     "App",
+    "Approval",
     "Authenticator",
     "Context",
     "Credentials",
     "Declined",
+    "Denied",
+    "Done",
     "DurableProtocolHost",
     "Expired",
+    "File",
     "Gateway",
     "Host",
     "Identity",
     "InvalidInput",
+    "JWTAuth",
     "Message",
     "NotFound",
+    "Notice",
     "Operation",
     "Refused",
     "Rejected",
@@ -59,4 +71,5 @@ __all__ = [
     "TaskView",
     "Unavailable",
     "WrongState",
+    "idempotency_key",
 ]

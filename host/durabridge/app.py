@@ -10,11 +10,13 @@ from typing import Any, Final, TypeVar, overload
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from durabridge.contract import Authenticator, DurableProtocolHost, SetupError, TaskKey
+from durabridge.engine.actions import Done
 from durabridge.engine.definition import Definition, Registry, TaskFunction
+from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway, wake
-from durabridge.server import Service, Site, find_plugins, refusal, serving
+from durabridge.server import Plugin, Service, Site, find_plugins, refusal, serving
 from durabridge.settings import Settings
 from durabridge.stores import DEFAULT_URL, Clock, open_store
 
@@ -49,7 +51,7 @@ class App:
         auth: Authenticator | None = None,
         host: Callable[[StoreSupervisor], DurableProtocolHost] = Host,
         lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext,
-        bridges: Sequence[str] | None = None,
+        bridges: Sequence[str | Plugin] | None = None,
         settings: Settings | None = None,
         clock: Clock = time.time,
     ) -> None:
@@ -111,6 +113,11 @@ class App:
     async def resume(self, key: TaskKey) -> None:
         """Let a blocked task try again."""
         await self.supervisor.resume(key)
+        await self._wake(key)
+
+    async def resolve(self, key: TaskKey, action: str, outcome: Done | ActionFailed, *, by: str) -> None:
+        """Settle an action whose outcome is unknown, so that its blocked task goes on. `by` is recorded."""
+        await self.supervisor.resolve(key, action, outcome, by=by)
         await self._wake(key)
 
     @asynccontextmanager

@@ -1,11 +1,16 @@
 """Every tunable number, in one place. Each also comes from a `DURABRIDGE_*` variable."""
 
+import re
+from itertools import accumulate
+
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from durabridge.contract import SetupError
 
 MIB = 1024 * 1024
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 class Settings(BaseSettings):
@@ -23,12 +28,17 @@ class Settings(BaseSettings):
 
     cancel_wait_seconds: NonNegativeFloat = 2
     recheck_seconds: PositiveFloat = 2
+    keep_alive_seconds: PositiveFloat = 15
 
     max_body_bytes: PositiveInt = 4 * MIB
+    max_json_depth: PositiveInt = 64
     max_id_length: PositiveInt = 256
     max_result_bytes: PositiveInt = 4 * MIB
     max_file_bytes: PositiveInt = 64 * MIB
     max_steps: PositiveInt = 50_000
+    max_events: PositiveInt = 100_000
+    max_unfinished_tasks: PositiveInt = 100_000
+    max_streams: PositiveInt = 2_000
     max_history_turns: PositiveInt = 1_000
 
     @classmethod
@@ -42,3 +52,10 @@ class Settings(BaseSettings):
     def over(self, limit: str, what: str) -> str:
         """The message for a limit that was passed. It names the setting, so that it can be raised."""
         return f"{what} is over the limit of {getattr(self, limit):,} ({limit})."
+
+    def is_too_deep(self, document: bytes) -> bool:
+        """Whether JSON nests past `max_json_depth`. It is not parsed, since that is what depth would break."""
+        if document.count(b"[") + document.count(b"{") <= self.max_json_depth:
+            return False
+        brackets = _STRING.sub(b"", document).translate(None, _NOT_BRACKETS)
+        return any(depth > self.max_json_depth for depth in accumulate(1 if it in b"[{" else -1 for it in brackets))

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 import uuid
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 import pytest
@@ -148,3 +150,21 @@ def test_a_digest_tells_data_apart():
     values = [None, float("nan"), 1, "1", True, b"1", [1, 2], [2, 1], {1: 2}, {2: 1}, datetime.date(2026, 1, 2), loop]
     assert len({digest(value) for value in values}) == len(values)
     assert digest({"a": 1, "b": 2}) == digest({"b": 2, "a": 1})
+
+
+def test_a_digest_leaves_out_what_equality_does():
+    class Order(BaseModel):
+        n: int
+
+        @cached_property
+        def double(self):
+            return self.n * 2
+
+    @dataclass
+    class Client:
+        url: str
+        calls: int = field(compare=False)
+
+    used = Order(n=1)
+    assert used.double == 2
+    assert digest([used, Client("a", 1)]) == digest([Order(n=1), Client("a", 2)])

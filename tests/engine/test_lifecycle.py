@@ -28,7 +28,7 @@ COMMANDS = st.one_of(
 
 def admitted():
     task = Task("k", ANN, Manifest("t", "1", ""), "c", Status(State.QUEUED), 0, 0, 0, "policy", ("grant",))
-    return life.admit(task, None, None, {}).header
+    return life.admit(task, None, None, {}, 100).header
 
 
 def after(*commands, now=1):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from durabridge import Admission, Retry, State
+from durabridge import Admission, Retry, State, TaskError
 from durabridge.contract import Artifact, Chunk, DataPart, FilePart, Status, TextPart
 from tests.support import ANN, Gate, Outage, said
 
@@ -193,3 +193,26 @@ async def test_history_is_the_conversation_as_it_stood_at_admission(app, launch)
     await caller.asked(key, "q")
     await caller.answer(key, "q", "yes")
     assert await caller.result(key) == "user: hi | agent: HI | user: wait | agent: Really?"
+
+
+async def test_a_task_that_fails_after_a_crash_keeps_no_text_of_the_dead_attempt(app, launch, clock):
+    runs = []
+
+    async def generate(ctx):
+        await ctx.write("half a sent")
+        await Gate()()
+
+    @app.task
+    async def job(ctx):
+        runs.append(1)
+        if len(runs) > 1:
+            raise TaskError("No.")
+        await ctx.step("generate", generate, ctx)
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.streamed(key, "half a sent")
+    Outage(caller.store)
+    await caller.stop()
+    clock.advance(11)
+    assert (await (await launch(app)).reaches(key, State.FAILED)).content.reply == TextPart("")

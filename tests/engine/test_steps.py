@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import json
 import math
 import sys
 import threading
@@ -14,7 +15,7 @@ from functools import partial
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from durabridge import Rejected, Retry, State, StepFailed, TaskError
+from durabridge import Approval, Rejected, Retry, State, StepFailed, TaskError
 from tests.support import Gate
 
 
@@ -244,6 +245,20 @@ def misuses():
         for i in range(2):
             await ctx.step(f"s{i}", ctx.attach, "a.txt", "text")
 
+    class Ratio(BaseModel):
+        value: float | None
+
+    yield (lambda ctx: ctx.step("s", lambda: b"raw")), "Annotate the return type"
+    yield (lambda ctx: ctx.step("s", lambda: Ratio(value=math.inf), returns=Ratio)), "infinity would be lost"
+    yield (lambda ctx: ctx.attach("a", "x", media_type=("text/csv", None))), "Expected text"
+    yield (lambda ctx: ctx.action("a", lambda: 1)), "lambda hides its arguments"
+    yield (lambda ctx: ctx.action("a", partial(lambda n: n, 1))), "lambda hides its arguments"
+    yield (lambda ctx: ctx.action("a", noop, undo=wrong)), "undo must take one argument"
+    yield (lambda ctx: ctx.action("a", noop, 1, reconcile=wrong)), "reconcile must take the arguments"
+    yield (lambda ctx: ctx.action("a", noop, aproval=None)), "no option 'aproval'"
+    yield (lambda ctx: ctx.action("a", noop, approval=Approval("?", approvers=[]))), "one or more actor ids"
+    yield (lambda ctx: ctx.action("a", noop, approval=Approval("?", approvers="bob"))), "one or more actor ids"
+    yield (lambda ctx: ctx.action("a", noop, approval=Approval("?", approvers=["ann"]))), "may not approve"
     yield twice, "add the index"
     yield attached_twice, "attached twice"
     yield (lambda ctx: ctx.step("s", noop())), "not a call"
@@ -278,6 +293,8 @@ async def test_a_misuse_tells_the_developer_what_to_change(app, launch, misuse, 
         ("max_steps", lambda ctx: ctx.map("s", str, range(11))),
         ("max_result_bytes", lambda ctx: ctx.step("s", lambda: "x" * 11)),
         ("max_result_bytes", lambda ctx: asyncio.sleep(0, "x" * 11)),
+        ("max_result_bytes", lambda ctx: ctx.write("x" * 11)),
+        ("max_json_depth", lambda ctx: ctx.attach("deep", json.loads("[" * 11 + "]" * 11))),
         ("max_file_bytes", lambda ctx: ctx.attach("f", bytes(11))),
     ],
 )
@@ -387,3 +404,23 @@ async def test_map_stops_at_a_failure_and_a_replay_starts_nothing_more(app, laun
     await caller.result(await replayed(caller))
     assert errors == [("check[4]", len(ran))] * 2
     assert len(ran) < 10
+
+
+async def test_a_task_group_inside_a_step_fails_like_any_other_code(app, launch):
+    tries = []
+
+    async def fail():
+        raise ConnectionError
+
+    async def fan_out():
+        tries.append(1)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail() if len(tries) < 3 else asyncio.sleep(0))
+            await asyncio.sleep(0 if len(tries) == 3 else 60)
+        return len(tries)
+
+    @app.task
+    async def job(ctx):
+        return await ctx.step("s", fan_out, retry=Retry(delay=0))
+
+    assert await (await launch(app)).run() == 3

@@ -5,7 +5,7 @@ import gc
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from durabridge import Context, Declined, Expired, NotFound, State, WrongState
 from durabridge.contract import Answer
@@ -143,7 +143,7 @@ async def test_a_timer_is_set_once_and_outlives_the_process(app, launch, clock):
 
 
 class Callback(BaseModel):
-    ok: bool
+    ok: bool = Field(alias="isOk")
 
 
 async def test_a_signal_may_come_first_and_comes_once(app, launch):
@@ -153,7 +153,7 @@ async def test_a_signal_may_come_first_and_comes_once(app, launch):
 
     caller = await launch(app, worker=False)
     key = await caller.start()
-    await app.send(key, "done", Callback(ok=True))
+    await app.send(key, "done", Callback(isOk=True))
     with pytest.raises(WrongState, match="another value"):
         await app.send(key, "done", {"ok": False})
     await caller.supervisor.run(key)
@@ -299,3 +299,35 @@ async def test_an_answer_is_never_given_to_a_question_that_has_changed(app, laun
     prompt = "Delete everything?"
     await caller.answer(key, "sure", True)
     await caller.reaches(key, State.BLOCKED)
+
+
+@pytest.mark.parametrize("join", ["gather", "task group", "wait"])
+async def test_a_run_is_not_parked_while_a_branch_waits_for_something_else(app, launch, join):
+    limiter = asyncio.Semaphore(0)
+
+    async def submit(ctx):
+        async with limiter:
+            await ctx.step("submit", app.send, ctx.key, "done", "called back")
+
+    @app.task
+    async def job(ctx):
+        calls = [ctx.receive("done"), submit(ctx), ctx.ask("q", "Q?")]
+        if join == "task group":
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(call) for call in calls]
+        else:
+            tasks = [asyncio.create_task(call) for call in calls]
+            await (asyncio.gather(*tasks) if join == "gather" else asyncio.wait(tasks))
+        return tasks[0].result()
+
+    async def parked():
+        return (await read_header(caller.store, key)).lease is None
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.asked(key, "q")  # its questions do not wait for that branch
+    assert not await parked()
+    limiter.release()
+    await eventually(parked)
+    await caller.answer(key, "q", "")
+    assert await caller.result(key) == "called back"

@@ -442,3 +442,30 @@ async def test_changed_parameters_under_the_same_version_block_the_task(make_app
     caller = await launch(after)
     await caller.reaches(key, State.BLOCKED)
     assert "parameters have changed" in await caller.supervisor.problem(key)
+
+
+async def test_suspects_that_last_make_room_for_the_next(make_app, launch, clock):
+    app, entered = make_app(max_crashes=5), asyncio.Semaphore(0)
+
+    async def long_step():
+        entered.release()
+        await Gate()()
+
+    @app.task
+    async def job(ctx):
+        await ctx.step("s", long_step)
+
+    for crash in range(2):
+        caller = await launch(app)
+        for _ in range(3):
+            if not crash:
+                await caller.start()
+            await entered.acquire()
+        Outage(caller.store)
+        await caller.stop()
+        clock.advance(11)
+    caller = await launch(app)
+    for running in (1, 2, 3):
+        await entered.acquire()
+        assert len(caller.supervisor._runner.runs) == running
+        clock.advance(6)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from durabridge.contract import Query, State
-from durabridge.stores import Commit, ConversationTaken, Origin, StoredEvent, open_store
+from durabridge.stores import Commit, ConversationTaken, Origin, OverQuota, StoredEvent, open_store
 from tests.support import eventually
 
 KEY = "aa-task"
@@ -208,3 +208,40 @@ async def test_a_watcher_hears_of_commits_from_anywhere(store, connect):
         await other.commit(commit(5))
         await eventually(lambda: 5 in later)
     assert max(heard) == 4
+
+
+async def test_old_events_are_dropped_unless_they_are_lasting(store):
+    await create(store, events=events(1) + events(2, lasting=True) + events(3, 4))
+    await store.commit(commit(2, events=events(5), first_event=4))
+    assert list(await store.events(KEY, 3, 10)) == [b"e4", b"e5"]
+    assert not {b"e1", b"e3"} & set(await store.events(KEY, 0, 10))
+    assert list(await store.lasting_events(KEY, 5)) == [b"e2"]
+
+
+async def test_an_inbox_holds_tasks_of_any_owner_while_they_ask(store):
+    await create(store, "aa1")
+    await create(store, "bb1", owner="bob")
+    await store.commit(commit(2, "aa1", updated_at=2, inboxes={"bob", "cy"}))
+    await store.commit(commit(2, "bb1", updated_at=3, inboxes={"bob"}))
+    assert await listed(store, "bob", inbox=True) == ["bb1", "aa1"]
+    assert await listed(store, "bob", inbox=True, before=(3, "bb1")) == ["aa1"]
+    assert await listed(store, "ann", inbox=True) == []
+    await store.commit(commit(3, "aa1", updated_at=4, inboxes={"cy"}))
+    await store.commit(commit(3, "bb1", updated_at=5, inboxes=()))
+    assert (await listed(store, "bob", inbox=True), await listed(store, "cy", inbox=True)) == ([], ["aa1"])
+
+
+async def test_a_quota_counts_one_owners_unfinished_tasks(store):
+    def admit(key, owner="ann"):
+        return store.create(commit(key=key), Origin(owner, key, idempotency_key=key, quota=3))
+
+    outcomes = await asyncio.gather(*(admit(f"aa{i}") for i in range(5)), return_exceptions=True)
+    admitted = [it for it in outcomes if not isinstance(it, OverQuota)]
+    assert len(admitted) == 3
+    assert await admit(admitted[0]) == admitted[0]
+    assert await admit("bb1", "bob") == "bb1"
+    await store.commit(commit(2, admitted[0], state="sleeping"))
+    with pytest.raises(OverQuota):
+        await admit("aa9")
+    await store.commit(commit(3, admitted[0], state="completed"))
+    assert await admit("aa9") == "aa9"

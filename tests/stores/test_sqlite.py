@@ -175,3 +175,13 @@ async def test_work_does_not_grow_with_what_is_stored(path):
             await store.commit(commit(version, events=events(*ids), records={("calls", str(i)): b"" for i in ids}))
             costs.append(await cost(store, version + 1))
         assert costs[1] < costs[0] * 1.2
+
+
+async def test_a_write_that_succeeded_while_the_loop_was_blocked_is_not_reported_as_failed(path, monkeypatch):
+    async with opened(path) as store:
+        monkeypatch.setattr("durabridge.stores.sqlite.store.WRITE_SECONDS", 0)
+        writing = asyncio.create_task(create(store))
+        await asyncio.sleep(0)
+        store._writer.submit(lambda db: None).result()  # blocks the loop until the write is done
+        assert await writing == KEY
+        monkeypatch.undo()

@@ -1,22 +1,25 @@
 """What hosts, supervisors and bridges agree on. Start with `protocols.py`."""
 
-from durabridge.contract.content import REPLY, Artifact, Content, DataPart, FilePart, Message, Part, TextPart
+from durabridge.contract.content import REPLY, Artifact, Content, DataPart, FilePart, Message, Part, TextPart, Upload
 from durabridge.contract.errors import (
+    CursorOutOfRange,
     InvalidInput,
     NotFound,
     Refused,
     RequestError,
     SetupError,
+    TooMany,
     Unavailable,
     WrongState,
 )
 from durabridge.contract.events import Chunk, Event, EventBody, fold
 from durabridge.contract.identity import Authenticator, Credentials, Identity
 from durabridge.contract.protocols import DurableProtocolHost, Supervisor
-from durabridge.contract.schemas import Schema, alternatives
+from durabridge.contract.schemas import FILE_FORMAT, Schema, alternatives
 from durabridge.contract.tasks import (
     Admission,
     Answer,
+    ApprovalRequest,
     Manifest,
     Operation,
     Page,
@@ -30,14 +33,17 @@ from durabridge.contract.tasks import (
 )
 
 __all__ = [
+    "FILE_FORMAT",
     "REPLY",
     "Admission",
     "Answer",
+    "ApprovalRequest",
     "Artifact",
     "Authenticator",
     "Chunk",
     "Content",
     "Credentials",
+    "CursorOutOfRange",
     "DataPart",
     "DurableProtocolHost",
     "Event",
@@ -64,7 +70,9 @@ __all__ = [
     "TaskKey",
     "TaskSpec",
     "TextPart",
+    "TooMany",
     "Unavailable",
+    "Upload",
     "WrongState",
     "alternatives",
     "fold",

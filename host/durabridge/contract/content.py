@@ -1,6 +1,6 @@
 """What clients and tasks say to each other, in no protocol's terms. All of it is public to the owner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypeAlias
 
 REPLY: Final = "reply"
@@ -30,6 +30,19 @@ class FilePart:
 
 
 Part: TypeAlias = TextPart | DataPart | FilePart
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A file from a client."""
+
+    filename: str
+    media_type: str
+    data: bytes = field(repr=False)
+
+    @property
+    def part(self) -> FilePart:
+        return FilePart(self.filename, self.media_type, len(self.data))
 
 
 @dataclass(frozen=True, slots=True)

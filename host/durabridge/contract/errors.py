@@ -24,6 +24,19 @@ class WrongState(RequestError):
     """The task is past the point, or not yet at the point, where the request makes sense."""
 
 
+class TooMany(RequestError):
+    """The caller is at one of its limits. The request may succeed later."""
+
+
+class CursorOutOfRange(RequestError):
+    """The events after the cursor are no longer kept, or the cursor is in the future."""
+
+    def __init__(self, first: int, last: int) -> None:
+        super().__init__(f"The cursor is outside the retained events, {first} to {last}. Read the task afresh.")
+        self.first = first
+        self.last = last
+
+
 class Unavailable(RequestError):
     """The store failed. The request may or may not have been stored, and is safe to repeat."""
 

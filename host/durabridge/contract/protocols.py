@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from durabridge.contract.content import Content, Message
+from durabridge.contract.content import Content, Message, Upload
 from durabridge.contract.events import Event
 from durabridge.contract.identity import Identity
 from durabridge.contract.tasks import Admission, Answer, Operation, Page, Query, Task, TaskKey, TaskSpec
@@ -34,6 +34,9 @@ class Supervisor(Protocol):
 
     async def file(self, key: TaskKey, artifact: str) -> bytes | None:
         """The bytes of a file artifact."""
+
+    async def upload(self, owner: Identity, file: Upload) -> str:
+        """Store a file, and return the id by which this owner, and no other, can pass it to a task."""
 
     async def list(self, owner: Identity, query: Query) -> Page[Task]: ...
 

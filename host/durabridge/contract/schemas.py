@@ -1,8 +1,11 @@
 """The little that the gateway and the bridges need to read out of a JSON Schema."""
 
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 Schema: TypeAlias = dict[str, Any]
+
+FILE_FORMAT: Final = "durabridge-file"
+"""The `format` of a string that is the id of a file."""
 
 
 def alternatives(schema: Schema | bool, root: Schema) -> list[Schema]:

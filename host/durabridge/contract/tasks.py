@@ -34,19 +34,35 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """What makes a question an approval. Its answer is `{"approved": bool, "reason": str}`."""
+
+    tool: str
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
-    """An id is never used twice in a task, so a late answer cannot reach another question."""
+    """An id is never used twice in a task, so a late answer cannot reach another question.
+
+    It is for the task's owner, unless it names `approvers`: other actors of the owner's tenant.
+    """
 
     id: str
     prompt: str
     schema: Schema
     expires_at: float | None = None
+    approval: ApprovalRequest | None = None
+    approvers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """The gateway sets `by` to the actor who answered."""
+
     value: Any = None
     declined: bool = False
+    by: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +113,10 @@ class Admission:
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """Times are Unix seconds. `revision` is the id of the latest event; `updated_at` dates the status."""
+    """Times are Unix seconds. `revision` is the id of the latest event; `updated_at` dates the status.
+
+    Events before `first_event` are no longer kept.
+    """
 
     key: TaskKey
     owner: Identity
@@ -109,16 +128,21 @@ class Task:
     updated_at: float
     policy_revision: str = ""
     grants: tuple[str, ...] = ()
+    first_event: int = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Selects among one owner's tasks, newest status first. `before` is a page's `next`."""
+    """Selects among one owner's tasks, newest status first. `before` is a page's `next`.
+
+    With `inbox`, it selects the tasks that have a question for this actor, whoever owns them.
+    """
 
     states: frozenset[State] = frozenset(State)
     conversation_id: str | None = None
     before: tuple[float, TaskKey] | None = None
     limit: int = 50
+    inbox: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,11 @@
 
 import asyncio
 import inspect
-import json
 import math
 import mimetypes
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any, Final, TypeVar, overload
+from typing import Any, Final, TypedDict, TypeVar, Unpack, overload
 
 from durabridge.contract import (
     REPLY,
@@ -21,9 +20,12 @@ from durabridge.contract import (
     TaskKey,
 )
 from durabridge.engine import waits
+from durabridge.engine.actions import Action
+from durabridge.engine.approvals import Approval
 from durabridge.engine.errors import TaskError
 from durabridge.engine.ledger import Entry
 from durabridge.engine.records import Call
+from durabridge.engine.reply import Passage
 from durabridge.engine.run import Run
 from durabridge.engine.steps import Attempt, Retry, Step, current_attempt
 from durabridge.engine.values import codec_for, digest, printable, return_type
@@ -35,9 +37,20 @@ Item = TypeVar("Item")
 _ANNOTATED: Final[Any] = object()
 
 
+class ActionOptions(TypedDict, total=False):
+    approval: Approval | None
+    reconcile: Callable[..., Any] | None
+    undo: Callable[[Any], Any] | None
+    idempotent: bool
+    retry: Retry | None
+    timeout: float | None
+    returns: Any
+
+
 class Context:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, actions: list[Action]) -> None:
         self._run = run
+        self._actions = actions
         task = run.ledger.header.task
         self.key: TaskKey = task.key
         self.identity: Identity = task.owner
@@ -86,15 +99,34 @@ class Context:
         The result crosses as JSON, by `returns` or else `fn`'s return annotation. A failure is raised as
         `StepFailed`.
         """
-        self._outside_steps("step")
-        if inspect.iscoroutine(fn):
-            fn.close()
-        if not callable(fn):
-            raise TypeError(f"Pass the function and its arguments, not a call: ctx.step({name!r}, fn, *args).")
-        if not isinstance(retry, Retry | None):
-            raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
-        codec = codec_for(return_type(fn) if returns is _ANNOTATED else returns)
-        return await Step(self._run, name, partial(fn, *args), codec, retry, _seconds(timeout)).result()
+        await self._enter_outside_steps("step")
+        return await self._step("step", name, fn, args, retry, timeout, returns).result()
+
+    @overload
+    async def action(
+        self, name: str, fn: Callable[..., Awaitable[T]], *args: Any, **options: Unpack[ActionOptions]
+    ) -> T: ...
+    @overload
+    async def action(self, name: str, fn: Callable[..., T], *args: Any, **options: Unpack[ActionOptions]) -> T: ...
+    async def action(self, name: str, fn: Callable[..., Any], *args: Any, **options: Unpack[ActionOptions]) -> Any:
+        """Run an effect that must not repeat. `docs/actions.md` explains the options.
+
+        Only `ActionFailed` and `TaskError` prove that `fn` had no effect. After any other error, a timeout or
+        a crash, `reconcile(*args)` is asked, and without its answer the task waits for an operator.
+        """
+        await self._enter_outside_steps("action")
+        if unknown := options.keys() - ActionOptions.__optional_keys__:
+            raise TypeError(f"ctx.action has no option {min(unknown)!r}. Pass keyword arguments with a partial.")
+        returns = options.get("returns", _ANNOTATED)
+        step = self._step("action", name, fn, args, options.get("retry"), options.get("timeout"), returns)
+        action = Action(
+            step,
+            options.get("approval"),
+            options.get("reconcile"),
+            options.get("undo"),
+            options.get("idempotent", False),
+        )
+        return await action.result(self._actions)
 
     @overload
     async def map(
@@ -145,8 +177,7 @@ class Context:
 
         After a failure no more items start. Those in flight finish, and the earliest item's error is raised.
         """
-        self._outside_steps("map")
-        await self._run.enter()
+        await self._enter_outside_steps("map")
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
         if isinstance(items, set | frozenset):
@@ -159,7 +190,7 @@ class Context:
 
         async def lane() -> None:
             for index, item in remaining:
-                if errors:
+                if errors and f"{name}[{index}]" not in self._run.ledger.calls:
                     return
                 try:
                     results[index] = await self.step(
@@ -181,7 +212,7 @@ class Context:
     async def ask(self, name: str, prompt: str, type: Any, *, timeout: float | None = None) -> Any: ...
     async def ask(self, name: str, prompt: str, type: Any = str, *, timeout: float | None = None) -> Any:
         """Wait for the client's answer, at no cost. Raises `Declined`, or `Expired` after `timeout`."""
-        self._outside_steps("ask")
+        await self._enter_outside_steps("ask")
         return await waits.ask(self._run, name, _text(prompt), codec_for(type), _seconds(timeout))
 
     @overload
@@ -190,30 +221,38 @@ class Context:
     async def receive(self, name: str, type: Any = Any, *, timeout: float | None = None) -> Any: ...
     async def receive(self, name: str, type: Any = Any, *, timeout: float | None = None) -> Any:
         """Wait for `app.send(ctx.key, name, value)`, which may come first. Raises `Expired` after `timeout`."""
-        self._outside_steps("receive")
+        await self._enter_outside_steps("receive")
         return await waits.receive(self._run, name, codec_for(type), _seconds(timeout))
 
     async def sleep(self, name: str, seconds: float) -> None:
         """A timer that outlives the process. It is set once: a replay does not start it again."""
-        self._outside_steps("sleep")
+        await self._enter_outside_steps("sleep")
         await waits.sleep(self._run, name, _seconds(seconds))
 
     async def write(self, text: str) -> None:
         """Stream a piece of the reply. Text from a step that fails or is cut off is taken back."""
-        await self._run.enter()
-        attempt = self._attempt()
-        self._run.reply.write(_text(text), attempt.passage if attempt else None)
-        self._run.commit_soon()
+        attempt = await self._enter()
+        draft, settings = self._run.draft, self._run.resources.settings
+        text = _text(text)
+        if draft.reply.size + len(text.encode()) > settings.max_result_bytes:
+            raise TaskError(settings.over("max_result_bytes", "The reply"))
+        replay = self._run.replay
+        passage = attempt.passage if attempt else Passage(closed=True)
+        if not passage.pieces:
+            passage.place = (replay.position, replay.next_number() if attempt else 0)
+        draft.reply.write(text, passage)
+        draft.commit_soon()
 
     async def progress(self, message: str) -> None:
         """Set the status text. Of several calls in quick succession, clients see the last."""
-        await self._run.enter()
-        self._run.report(_text(message))
+        await self._enter()
+        self._run.draft.report(_text(message))
 
     async def attach(self, name: str, content: Any, *, media_type: str | None = None) -> None:
         """Add an artifact: a file for `bytes` or `str`, otherwise data. In a step, it lands with the result."""
-        await self._run.enter()
-        if _text(name) in (REPLY, ""):
+        attempt = await self._enter()
+        name, media_type = _text(name), _text(media_type or "")
+        if name in (REPLY, ""):
             raise ValueError(f"An artifact cannot be named {name!r}.")
         settings = self._run.resources.settings
         files: Records = {}
@@ -225,26 +264,22 @@ class Context:
             part: Part = FilePart(name, media_type or mimetypes.guess_type(name)[0] or fallback, len(data))
             files = {("files", name): data}
         else:
-            part = DataPart(codec_for(Any).publish(content))
-            if len(json.dumps(part.data)) > settings.max_result_bytes:
-                raise TaskError(settings.over("max_result_bytes", f"The artifact {name!r}"))
+            part = DataPart(codec_for(Any).publish(content, settings))
         chunk = Chunk(Artifact(name, part))
-        attempt = self._attempt()
         if attempt:
-            self._run.name_artifact(name)
+            self._run.draft.name_artifact(name)
             attempt.attached[name] = chunk
             attempt.files |= files
             return
         call = Call(kind="attach", digest=digest(content))
         if not await self._run.recall(name, call):
-            self._run.name_artifact(name)
-            await self._run.work(self._run.record(Entry(name, call, (chunk,), files)))
+            self._run.draft.name_artifact(name)
+            await self._run.work(self._run.draft.record(Entry(name, call, (chunk,), files)))
 
     async def history(self) -> list[Message]:
         """The conversation's earlier turns, oldest first, as they stood when this task was admitted."""
-        await self._run.enter()
-        read = self._read_history()
-        return await (read if self._attempt() else self._run.work(read))
+        await self._enter()
+        return await self._run.attend(self._read_history())
 
     async def _read_history(self) -> list[Message]:
         messages: list[Message] = []
@@ -255,16 +290,38 @@ class Context:
                 messages.append(Message(f"{key}-{REPLY}", "agent", (content.reply,)))
         return messages
 
-    def _attempt(self) -> Attempt | None:
+    def _step(
+        self,
+        method: str,
+        name: str,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        retry: Retry | None,
+        timeout: float | None,
+        returns: Any,
+    ) -> Step:
+        if inspect.iscoroutine(fn):
+            fn.close()
+        if not callable(fn):
+            raise TypeError(f"Pass the function and its arguments, not a call: ctx.{method}({name!r}, fn, *args).")
+        if not isinstance(retry, Retry | None):
+            raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
+        codec = codec_for(return_type(fn) if returns is _ANNOTATED else returns)
+        return Step(self._run, name, partial(fn, *args), codec, retry, _seconds(timeout))
+
+    async def _enter(self) -> Attempt | None:
+        """The start of every call. Returns the attempt that the call is made in, if any."""
         attempt = current_attempt.get()
-        if attempt is None or attempt.run is not self._run:
-            return None
-        if attempt.passage.closed:
+        if attempt and attempt.run is not self._run:
+            attempt = None
+        if not (attempt and attempt.outlives_function):
+            await self._run.enter()
+        if attempt and attempt.passage.closed:
             raise RuntimeError(f"Step {attempt.step!r} is over, and something that it started still uses ctx.")
         return attempt
 
-    def _outside_steps(self, method: str) -> None:
-        if attempt := self._attempt():
+    async def _enter_outside_steps(self, method: str) -> None:
+        if attempt := await self._enter():
             raise RuntimeError(
                 f"ctx.{method} was called inside step {attempt.step!r}, where a replay would not reach it. "
                 "Call it from the task's function."

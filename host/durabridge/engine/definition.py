@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 
 from durabridge.contract import InvalidInput, Manifest, SetupError, TaskSpec
 from durabridge.engine.context import Context
+from durabridge.engine.files import OpenFile
 from durabridge.engine.values import codec_for, digest, explain
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
@@ -68,13 +69,14 @@ class Definition:
                 return normal
         return arguments
 
-    def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, (_, value) in zip(self._names, self._validate(arguments), strict=True)}
+    def bind(self, arguments: Mapping[str, Any], open_file: OpenFile) -> dict[str, Any]:
+        values = self._validate(arguments, open_file)
+        return {name: value for name, (_, value) in zip(self._names, values, strict=True)}
 
-    def _validate(self, arguments: Mapping[str, Any]) -> Any:
+    def _validate(self, arguments: Mapping[str, Any], open_file: OpenFile | None = None) -> Any:
         # As JSON, so that a strict model takes a date as a string, which is all that a client can send.
         try:
-            return self._arguments.model_validate_json(json.dumps(dict(arguments)))
+            return self._arguments.model_validate_json(json.dumps(dict(arguments)), context=open_file)
         except ValidationError as error:
             raise InvalidInput(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
 

@@ -19,6 +19,25 @@ class Expired(TaskError, TimeoutError):
     """No answer or signal came within the `timeout` of an `ask` or a `receive`."""
 
 
+class Denied(TaskError):
+    """An action was not approved: `by` that actor and for that `reason`, or because the approval `expired`."""
+
+    def __init__(self, by: str | None = None, reason: str = "") -> None:
+        super().__init__(by, reason)
+        self.by = by
+        self.reason = reason
+        self.expired = by is None
+
+    def __str__(self) -> str:
+        if self.expired:
+            return "The approval expired before anyone decided."
+        return f"Denied by {self.by}" + (f": {self.reason}" if self.reason else ".")
+
+
+class ActionFailed(Exception):
+    """Says that an action certainly had no effect. Like `TaskError`, except that its text stays private."""
+
+
 class StepFailed(Exception):
     """A step's last attempt failed. A replay raises it again, so it holds the cause as text."""
 

@@ -1,5 +1,6 @@
 """The small record that every commit rewrites, and its way into and out of a store."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Final
@@ -26,6 +27,9 @@ class Header:
     mail: int = 0  # answers and signals stored so far
     awaited_signals: tuple[str, ...] = ()
     cancel_requested: bool = False
+    has_acted: bool = False  # then only a run can end the task, since there may be something to undo
+    closing: Status | None = None  # how the task ends, once its actions are settled and undone
+    max_events: int = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +71,18 @@ def owner_of(identity: Identity) -> str:
     return json.dumps([identity.tenant_id, identity.actor_id])
 
 
-def to_commit(change: Change, expected_lease: str | None) -> Commit:
+def partition_of(owner: str) -> str:
+    """The first two digits of an id, by which a sharded store can keep an owner's tasks together."""
+    return hashlib.sha256(owner.encode()).hexdigest()[:2]
+
+
+def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
+    inboxes = {
+        owner_of(Identity(task.owner.tenant_id, actor))
+        for question in task.status.questions
+        for actor in question.approvers or [task.owner.actor_id]
+    }
     return Commit(
         key=task.key,
         version=header.version,
@@ -79,12 +93,14 @@ def to_commit(change: Change, expected_lease: str | None) -> Commit:
         queue=str(Queue.of(task.manifest, header.crashes + (header.lease is not None))),
         due_at=header.due_at,
         lease=header.lease,
-        expected_lease=expected_lease,
+        expected_lease=before.lease if before else None,
         events=[
             StoredEvent(event.id, _EVENT.dump_json(event), lasting=not isinstance(event.body, Status))
             for event in change.events
         ],
         records=change.records,
+        first_event=task.first_event,
+        inboxes=inboxes if inboxes or (before and before.task.status.questions) else None,
     )
 
 
@@ -98,4 +114,4 @@ def to_event(data: bytes) -> Event:
 
 async def read_header(store: Store, key: TaskKey) -> Header | None:
     row = await store.get(key)
-    return row and to_header(row)
+    return to_header(row) if row and row.header else None  # an upload is a row with no header

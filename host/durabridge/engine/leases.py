@@ -1,17 +1,15 @@
 """Renews a process's leases from a thread, so that code which blocks the event loop keeps its task."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import Callable, Collection
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.ledger import Outages
+from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Store
-
-logger = logging.getLogger("durabridge")
 
 
 class LeaseKeeper:

@@ -4,7 +4,6 @@ Store errors stop here. They are retried until the store is back, so the task's 
 """
 
 import asyncio
-import logging
 import math
 import secrets
 import time
@@ -18,9 +17,9 @@ from durabridge.engine import lifecycle
 from durabridge.engine.header import Header, read_header, to_commit, to_event
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
 from durabridge.engine.records import INPUT, Call, Input
-from durabridge.stores import Records, Store
+from durabridge.logs import logger
+from durabridge.stores import Records, Section, Store
 
-logger = logging.getLogger("durabridge")
 T = TypeVar("T")
 
 
@@ -28,14 +27,14 @@ T = TypeVar("T")
 class Entry:
     """A call's record, with what must be committed along with it.
 
-    It is dropped if the mail named by `unless_mail` gets to the store first.
+    It is dropped if `unless` holds for the task as the commit finds it, which settles a race with a client.
     """
 
     name: str
     call: Call
     output: tuple[EventBody, ...] = ()
     files: Records = field(default_factory=dict)
-    unless_mail: str | None = None
+    unless: Callable[[], bool] = bool
 
 
 class Outages:
@@ -57,7 +56,8 @@ class Ledger:
     def __init__(self, store: Store, header: Header, outages: Outages) -> None:
         self.header = header
         self.lease = secrets.token_hex(12)
-        self.calls: dict[str, bytes] = {}
+        self.calls: dict[str, Call] = {}
+        self.actions: dict[str, Call] = {}
         self.mail: Mapping[str, bytes] = {}
         self.give_up_at = math.inf
         self._store = store
@@ -72,7 +72,7 @@ class Ledger:
         if change is None:
             return False
         try:
-            claimed = await self._store.commit(to_commit(change, self.header.lease))
+            claimed = await self._store.commit(to_commit(change, self.header))
         except Unavailable as error:
             # Not sent again: by the time the store is back, the lease in it would be stale.
             self._outages.note(error)
@@ -83,14 +83,19 @@ class Ledger:
 
     async def load(self) -> Input:
         about = await self._patiently(partial(self._store.records, self.key, "about", INPUT))
+        if self.header.has_acted:
+            self.actions = await self._load_calls("actions")
         if self.header.fence > 1:
-            self.calls = dict(await self._patiently(partial(self._store.records, self.key, "calls")))
+            self.calls = await self._load_calls("calls") | self.actions
         if self.header.mail:
             await self._load_mail()
         return Input.model_validate_json(about[INPUT])
 
     async def content(self, key: TaskKey, revision: int) -> Content:
         return fold(map(to_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
+
+    async def file(self, name: str) -> bytes:
+        return (await self._patiently(partial(self._store.records, self.key, "about", name)))[name]
 
     async def refresh(self) -> None:
         """Catch up with what others wrote: an answer, a signal, a cancel or a takeover."""
@@ -104,30 +109,35 @@ class Ledger:
     async def commit(self, checkpoint: Checkpoint, entries: list[Entry]) -> None:
         done = self.header.checkpoints + 1
         while self.header.checkpoints < done:
-            entries = [entry for entry in entries if entry.unless_mail not in self.mail]
-            calls = {entry.name: entry.call.encode() for entry in entries}
+            entries = [entry for entry in entries if not entry.unless()]
             records = {**checkpoint.records}
             for entry in entries:
-                records |= {("calls", entry.name): calls[entry.name], **entry.files}
+                records[("actions" if entry.call.order else "calls", entry.name)] = entry.call.encode()
+                records |= entry.files
             whole = replace(
                 checkpoint,
                 records=records,
                 output=(*(body for entry in entries for body in entry.output), *checkpoint.output),
-                advanced=any(entry.call.attempts for entry in entries),
+                advanced=any(entry.call.value is not None or entry.call.failure for entry in entries),
             )
             change = lifecycle.decide(self.header, whole, self._store.now())
             assert change is not None
-            if await self._patiently(partial(self._store.commit, to_commit(change, self.lease))):
+            if await self._patiently(partial(self._store.commit, to_commit(change, self.header))):
                 self.header = change.header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
-        self.calls |= calls
+        self.calls |= {entry.name: entry.call for entry in entries}
+        self.actions |= {entry.name: entry.call for entry in entries if entry.call.order}
 
     async def _read_header(self) -> Header:
         header = await self._patiently(partial(read_header, self._store, self.key))
         if header is None:
             raise LeaseLost
         return header
+
+    async def _load_calls(self, section: Section) -> dict[str, Call]:
+        records = await self._patiently(partial(self._store.records, self.key, section))
+        return {name: Call.model_validate_json(data) for name, data in records.items()}
 
     async def _load_mail(self) -> None:
         self.mail = await self._patiently(partial(self._store.records, self.key, "mail"))

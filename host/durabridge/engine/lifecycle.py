@@ -4,7 +4,7 @@ Nothing here does I/O. The caller commits the change by compare-and-set, and on 
 header and decides again, so each rule below holds across processes.
 
 A state says what the task needs; the lease says whether a worker is on it. So a task that was handed back
-is `running` with no lease, and one with a question open is `input_required` even while another branch of
+is `running` with no lease, and one with a question for its owner is `input_required` even while another branch of
 it runs. `queued` means that it has never started.
 """
 
@@ -85,8 +85,10 @@ class Checkpoint:
     records: Records = field(default_factory=dict)
     output: tuple[EventBody, ...] = ()
     progress: str | None = None
+    opened_questions: tuple[Question, ...] = ()
     withdrawn_questions: frozenset[str] = frozenset()
     advanced: bool = False
+    closing: Status | None = None
     ending: Ending | None = None
 
 
@@ -109,7 +111,9 @@ class Cancel:
 
 @dataclass(frozen=True, slots=True)
 class Resume:
-    """An operator lets a blocked task try again."""
+    """An operator lets a blocked task try again, perhaps with `verdicts` on its actions, by name."""
+
+    verdicts: Mapping[str, bytes] = field(default_factory=dict)
 
 
 Command: TypeAlias = Claim | Checkpoint | Reply | Signal | Cancel | Resume
@@ -124,9 +128,13 @@ def signal_name(name: str) -> str:
     return f"signal {name}"
 
 
-def admit(task: Task, message: Message | None, timeout: float | None, records: Records) -> Change:
+def verdict_name(action: str) -> str:
+    return f"verdict {action}"
+
+
+def admit(task: Task, message: Message | None, timeout: float | None, records: Records, max_events: int) -> Change:
     now = task.created_at
-    header = Header(task, due_at=now, deadline=None if timeout is None else now + timeout)
+    header = Header(task, due_at=now, deadline=None if timeout is None else now + timeout, max_events=max_events)
     return _journal(header, [message, task.status] if message else [task.status], now, records)
 
 
@@ -143,7 +151,7 @@ def decide(header: Header, command: Command, now: float) -> Change | None:
         case Cancel():
             return _cancel(header, now)
         case Resume():
-            return _resume(header, now)
+            return _resume(header, command, now)
 
 
 def _claim(header: Header, claim: Claim, now: float) -> Change | None:
@@ -167,8 +175,15 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         header,
         checkpoints=header.checkpoints + 1,
         crashes=0 if checkpoint.advanced or isinstance(checkpoint.ending, Park) else header.crashes,
+        has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
     )
-    status = _without(header.task.status, checkpoint.withdrawn_questions)
+    status = header.task.status
+    status = replace(status, questions=status.questions + checkpoint.opened_questions)
+    if checkpoint.closing:
+        header = replace(header, closing=checkpoint.closing, deadline=None)
+    if header.closing or header.cancel_requested:
+        status = replace(status, questions=())
+    status = _without(status, checkpoint.withdrawn_questions)
     if checkpoint.progress is not None:
         status = replace(status, text=checkpoint.progress)
     if checkpoint.ending is not None:
@@ -177,22 +192,22 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
     prompts = [
         Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
         for question in status.questions
-        if question.id not in asked
+        if question.id not in asked and not question.approvers
     ]
     return _change(header, status, now, (*checkpoint.output, *prompts), checkpoint.records)
 
 
 def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tuple[Header, Status]:
+    cancel_is_news = header.cancel_requested and not header.closing
     match ending:
         case Finish():
             return replace(header, due_at=None), ending.status
-        case Block() if not header.cancel_requested:
+        case Block() if not cancel_is_news:
             return replace(header, due_at=header.deadline), Status(State.BLOCKED, BLOCKED_TEXT)
-        case Park() if not header.cancel_requested and ending.mail == header.mail:
+        case Park() if not cancel_is_news and ending.mail == header.mail:
             due_at = min((at for at in (ending.until, header.deadline) if at is not None), default=None)
-            state = State.INPUT_REQUIRED if ending.questions else State.SLEEPING
             parked = replace(header, due_at=due_at, awaited_signals=ending.signals)
-            return parked, Status(state, status.text, ending.questions)
+            return parked, _asking(ending.questions, status.text, State.SLEEPING)
         case _:  # handed back, or about to wait when mail or a cancel came that the next run must see
             return replace(header, due_at=now), status
 
@@ -228,21 +243,28 @@ def _cancel(header: Header, now: float) -> Change | None:
     if status.state.is_terminal or header.cancel_requested:
         return None
     header = replace(header, cancel_requested=True)
-    if header.lease is None:
+    if header.lease is None and not header.has_acted:
         return _change(replace(header, due_at=None), Status(State.CANCELED), now)
-    return _change(header, Status(State.RUNNING, status.text), now)
+    return _change(replace(header, due_at=now), _active(replace(status, questions=())), now)
 
 
-def _resume(header: Header, now: float) -> Change:
+def _resume(header: Header, resume: Resume, now: float) -> Change:
     status = header.task.status
     if status.state != State.BLOCKED:
         raise WrongState(f"The task is {status.state}, not blocked.")
-    return _change(replace(header, due_at=now), _active(status), now)
+    header = replace(header, due_at=now, crashes=0, mail=header.mail + 1)
+    records: Records = {("mail", verdict_name(name)): verdict for name, verdict in resume.verdicts.items()}
+    return _change(header, _active(status), now, records=records)
 
 
 def _active(status: Status) -> Status:
-    state = State.INPUT_REQUIRED if status.questions else State.RUNNING
-    return Status(state, "" if status.state == State.BLOCKED else status.text, status.questions)
+    return _asking(status.questions, "" if status.state == State.BLOCKED else status.text, State.RUNNING)
+
+
+def _asking(questions: tuple[Question, ...], text: str, otherwise: State) -> Status:
+    """A question for approvers is nothing that the owner could give input to."""
+    for_owner = any(not question.approvers for question in questions)
+    return Status(State.INPUT_REQUIRED if for_owner else otherwise, text, questions)
 
 
 def _without(status: Status, question_ids: frozenset[str]) -> Status:
@@ -269,5 +291,5 @@ def _journal(header: Header, bodies: list[EventBody], now: float, records: Recor
     task = header.task
     events = tuple(Event(id, now, body) for id, body in enumerate(bodies, task.revision + 1))
     if events:
-        task = replace(task, revision=events[-1].id)
+        task = replace(task, revision=events[-1].id, first_event=max(1, events[-1].id - header.max_events + 1))
     return Change(replace(header, task=task, version=header.version + 1), events, records)

@@ -4,7 +4,7 @@ from typing import Final, Literal
 
 from pydantic import BaseModel
 
-from durabridge.contract import TaskKey
+from durabridge.contract import FilePart, TaskKey
 
 INPUT: Final = "input"
 PROBLEM: Final = "problem"
@@ -22,6 +22,7 @@ class Input(Record, frozen=True):
     arguments: str
     fingerprint: str
     earlier: tuple[tuple[TaskKey, int], ...] = ()
+    files: dict[str, FilePart] = {}
 
 
 class Failure(Record, frozen=True):
@@ -36,6 +37,9 @@ class Call(Record, frozen=True):
 
     A step has a `value` and the `text` that it wrote, or a `failure`, with `until` if it will be retried.
     A wait has `until` if it has a timer, and is `expired` if the timer won.
+    An action is first recorded with only its `order`: the intent to dispatch it. Its outcome is unknown
+    for as long as it has neither a value nor a failure, and `doubt` is the last reason why.
+    `turn` orders the final outcomes for a replay, and `place` the texts in the reply.
     """
 
     kind: str
@@ -46,3 +50,21 @@ class Call(Record, frozen=True):
     attempts: int = 0
     until: float | None = None
     expired: bool = False
+    turn: int = 0
+    place: tuple[int, int] = (0, 0)
+    order: int = 0
+    undoable: bool = False
+    doubt: str = ""
+
+    @property
+    def is_settled(self) -> bool:
+        return self.value is not None or (self.failure is not None and self.until is None)
+
+
+class Verdict(Record, frozen=True):
+    """An operator's word on an action: done, with `value`, or else failed for `reason`."""
+
+    by: str
+    at: float
+    value: str | None = None
+    reason: str = ""

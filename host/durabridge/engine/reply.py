@@ -17,34 +17,45 @@ class Passage:
 
     pieces: list[str] = field(default_factory=list)
     closed: bool = False
+    place: tuple[int, int] = (0, 0)
 
 
 class ReplyText:
     def __init__(self, published: str) -> None:
         self._published = published
         self._catching_up = True
+        self._replayed: list[Passage] | None = []
+        self.size = 0
         self._settled = ""
         # In the order of their first writes. Only the first is shown, so parallel steps do not interleave.
         self._passages: deque[Passage] = deque()
 
-    def write(self, text: str, passage: Passage | None = None) -> None:
+    def write(self, text: str, passage: Passage) -> None:
         if not text:
             return
-        passage = passage or Passage(closed=True)
         if not passage.pieces:
-            self._passages.append(passage)
+            (self._passages if self._replayed is None else self._replayed).append(passage)
         passage.pieces.append(text)
+        self.size += len(text.encode())
+
+    def end_replay(self) -> None:
+        """Steps give their text back as they end. It was shown in the order in which they began to write."""
+        self._passages.extend(sorted(self._replayed or (), key=lambda passage: passage.place))
+        self._replayed = None
 
     def retract(self, passage: Passage) -> None:
         passage.closed = True
         if passage.pieces:
+            self.size -= len("".join(passage.pieces).encode())
             passage.pieces.clear()
             self._catching_up = False
 
     def changes(self, *, caught_up: bool = False) -> tuple[Chunk, ...]:
         """What clients lack. Once the run has `caught_up`, any text beyond its own is from a dead attempt."""
+        if caught_up:
+            self.end_replay()
         text = self._text()
-        if text == self._published:
+        if text == self._published or self._replayed is not None:
             return ()
         if self._catching_up and not caught_up and self._published.startswith(text):
             return ()
@@ -53,6 +64,7 @@ class ReplyText:
     def finish(self, result: Part | None) -> tuple[Chunk, ...]:
         if result is not None and not isinstance(result, TextPart):
             return (Chunk(Artifact(REPLY, result)),)
+        self.end_replay()
         text = result.text if result else self._text()
         return (self._publish(text, last=True),) if result or text or self._published else ()
 

@@ -1,27 +1,21 @@
 """Claims a task and runs it in this process. The worker and `supervisor.run` both come through here."""
 
 import asyncio
-import json
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context as Variables
-from functools import partial
 from typing import Any
 
-from durabridge.contract import DataPart, InvalidInput, Part, TaskKey, TextPart, Unavailable
-from durabridge.engine.context import Context
-from durabridge.engine.definition import Definition, Registry
-from durabridge.engine.errors import TaskError
+from durabridge.contract import TaskKey, Unavailable
+from durabridge.engine.definition import Registry
+from durabridge.engine.execution import execute
 from durabridge.engine.header import read_header
 from durabridge.engine.leases import LeaseKeeper
 from durabridge.engine.ledger import Ledger, Outages
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.run import Resources, Run
-from durabridge.engine.values import printable
+from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Store
-
-logger = logging.getLogger("durabridge")
 
 
 class Runner:
@@ -82,24 +76,8 @@ class Runner:
         with self._store.watch(key, run.hint):
             if not await run.ledger.claim(self._settings.lease_seconds):
                 return False
-            await run.supervise(partial(_call, definition, run))
+            await execute(run, definition)
         return True
 
     def _leases(self) -> list[tuple[TaskKey, str]]:
         return [(key, run.ledger.lease) for key, run in self.runs.copy().items()]
-
-
-async def _call(definition: Definition, run: Run) -> Part | None:
-    try:
-        arguments = definition.bind(json.loads(run.input.arguments))
-    except InvalidInput as error:
-        await run.block(f"The task's parameters have changed, and its version has not. {error}.")
-    value = await definition.fn(Context(run), **arguments)
-    if value is None:
-        return None
-    data = definition.result.publish(printable(value) if type(value) is str else value)
-    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    settings = run.resources.settings
-    if len(text.encode()) > settings.max_result_bytes:
-        raise TaskError(settings.over("max_result_bytes", "The task's result"))
-    return TextPart(data) if isinstance(data, str) else DataPart(data)

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Final
@@ -17,7 +17,7 @@ from durabridge.engine.errors import Rejected, StepError, StepFailed, StepReject
 from durabridge.engine.ledger import Entry
 from durabridge.engine.records import Call, Failure
 from durabridge.engine.reply import Passage
-from durabridge.engine.run import Run, Wait
+from durabridge.engine.run import RESTORE, Run, Wait
 from durabridge.engine.values import Codec, digest, explain, printable
 from durabridge.stores import Section
 
@@ -56,13 +56,23 @@ class Attempt:
 
     run: Run
     step: str
+    outlives_function: bool = False  # an action or an undo, which may still speak when the function may not
     passage: Passage = field(default_factory=Passage)
     attached: dict[str, Chunk] = field(default_factory=dict)
     files: dict[tuple[Section, str], bytes] = field(default_factory=dict)
 
+    def conclude(self, call: Call) -> Entry:
+        """The entry that records how this attempt came out."""
+        if call.value is None:
+            self.discard()
+        self.passage.closed = True
+        turn = self.run.replay.next_number() if call.is_settled else 0
+        update = {"turn": turn, "text": "".join(self.passage.pieces), "place": self.passage.place}
+        return Entry(self.step, call.model_copy(update=update), tuple(self.attached.values()), self.files)
+
     def discard(self) -> None:
-        self.run.reply.retract(self.passage)
-        self.run.artifacts -= self.attached.keys()
+        self.run.draft.reply.retract(self.passage)
+        self.run.draft.artifacts -= self.attached.keys()
         self.attached.clear()
         self.files.clear()
 
@@ -79,64 +89,78 @@ class Step:
     retry: Retry | None = None
     timeout: float | None = None
 
-    async def result(self) -> Any:
+    async def result(self, *, afresh: bool = False) -> Any:
+        """With `afresh`, a failure that an earlier run recorded does not stand."""
         state = self.run.resources.state
         blank = Call(kind="step", digest=digest((self.fn.args, self.fn.keywords), leave_out=state))
         call = await self.run.recall(self.name, blank) or blank
-        self.run.reply.write(call.text)
+        if afresh and call.is_settled and call.failure:
+            call = blank
+        recorded = call
         cause = None
-        while call.value is None:
-            if call.failure and call.until is None:
-                failure = call.failure
-                error = _RAISED_AS[failure.visibility](self.name, failure.error_type, failure.message)
-                if cause is None:
-                    error.add_note(f"Recorded by an earlier run:\n{failure.traceback}")
-                raise error from cause
+        while not call.is_settled:
             if call.until is not None:
                 await self.run.wait(Wait(until=call.until))
             call, cause = await self.run.work(self._attempt(blank, call.attempts + 1))
+        return await self.deliver(call, replayed=call is recorded, cause=cause)
+
+    async def deliver(self, call: Call, *, replayed: bool, cause: BaseException | None = None) -> Any:
+        """A settled call's value or its error, the same on the first run and on every replay."""
+        if replayed:
+            self.run.draft.reply.write(call.text, Passage(closed=True, place=call.place))
+        await self.run.replay.take_turn(call, raises=call.value is None)
+        if call.value is None:
+            assert call.failure is not None
+            error = _RAISED_AS[call.failure.visibility](self.name, call.failure.error_type, call.failure.message)
+            if cause is None:
+                error.add_note(call.failure.traceback)
+            raise error from cause
         try:
             return self.codec.restore(call.value)
         except ValidationError as error:
-            await self.run.block(f"The result of step {self.name!r} no longer fits: {explain(error, skip=1)}.")
+            await self.run.block(f"The result of {self.name!r} no longer fits: {explain(error, skip=1)}. {RESTORE}")
 
     async def _attempt(self, blank: Call, number: int) -> tuple[Call, BaseException | None]:
-        attempt = Attempt(self.run, self.name)
+        attempt = Attempt(self.run, self.name, self.run.function_is_over)
         current_attempt.set(attempt)
         outcome: dict[str, Any] = {"attempts": number}
         cause, retry = None, self.retry
         try:
             value = await invoke(self.run, self.fn, self.timeout)
             retry = None  # the work is done, and doing it again would not make its result fit
-            outcome |= {"value": self._encode(value), "text": "".join(attempt.passage.pieces)}
-            attempt.passage.closed = True
+            outcome["value"] = self.encode(value)
         except BaseException as error:
             cause = error
-            attempt.discard()
             if _is_cancelled():  # cut off, not failed: it runs again next time
+                attempt.discard()
                 raise asyncio.CancelledError from None
             pause = retry.pause_after(number, error) if retry else None
             outcome |= {
                 "failure": failure_of(error),
                 "until": None if pause is None else self.run.resources.now() + pause,
             }
-        entry = Entry(self.name, blank.model_copy(update=outcome), tuple(attempt.attached.values()), attempt.files)
+        entry = attempt.conclude(blank.model_copy(update=outcome))
         if _is_cancelled():  # a thread that ran to its end regardless
-            self.run.stage(entry)
+            self.run.draft.stage(entry)
             raise asyncio.CancelledError
-        await self.run.record(entry)
+        await self.run.draft.record(entry)
         return entry.call, cause
 
-    def _encode(self, value: Any) -> str:
+    def encode(self, value: Any) -> str:
         settings = self.run.resources.settings
         text = self.codec.record(value)
         if len(text.encode()) > settings.max_result_bytes:
             raise TaskError(settings.over("max_result_bytes", "A step's result"))
-        try:
-            self.codec.restore(text)
-        except ValidationError as error:
-            raise TypeError(f"The result does not fit the return annotation: {explain(error, skip=1)}") from None
         return text
+
+
+def discarding(run: Run, fn: Callable[[], Any]) -> partial[Any]:
+    """`fn` as a step's function that records neither its arguments nor its result."""
+
+    async def call() -> None:
+        await invoke(run, fn, None)
+
+    return partial(call)
 
 
 async def invoke(run: Run, fn: Callable[[], Any], timeout: float | None) -> Any:
@@ -145,17 +169,34 @@ async def invoke(run: Run, fn: Callable[[], Any], timeout: float | None) -> Any:
         async with asyncio.timeout(timeout) as timer:
             value = fn() if inspect.iscoroutinefunction(fn) else await _in_thread(run, fn)
             if inspect.isawaitable(value):
-                if _is_cancelled() and inspect.iscoroutine(value):
-                    value.close()
-                else:
-                    value = await value
-                if _is_cancelled():  # whatever it made of being cancelled is not its result
-                    raise Unwinding
+                value = await _in_task(value)
     except (TimeoutError, Unwinding):
         if not timer.expired():
             raise
     if timer.expired():
         raise TimeoutError(f"It took longer than its timeout of {timeout:g} s.")
+    return value
+
+
+async def _in_task(awaitable: Awaitable[Any]) -> Any:
+    """In a task of its own, so that what the user's code does with cancellation is not taken for the engine's."""
+
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            return await awaitable, None
+        except BaseException as error:  # SystemExit would stop the event loop if it left a task
+            return None, error
+
+    try:
+        if not _is_cancelled():
+            value, error = await asyncio.create_task(outcome())
+    finally:
+        if inspect.iscoroutine(awaitable):
+            awaitable.close()  # in case it never started
+    if _is_cancelled():  # whatever it made of being cancelled is not its result
+        raise Unwinding
+    if error:
+        raise error
     return value
 
 

@@ -1,7 +1,6 @@
 """The `Supervisor` over a `Store`."""
 
 import asyncio
-import hashlib
 import json
 import secrets
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -25,24 +24,29 @@ from durabridge.contract import (
     Task,
     TaskKey,
     TaskSpec,
+    TooMany,
+    Upload,
     WrongState,
     fold,
 )
-from durabridge.engine import lifecycle
+from durabridge.engine import files, lifecycle
+from durabridge.engine.actions import Done, undo_name
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import Header, owner_of, read_header, to_commit, to_event, to_header
-from durabridge.engine.records import INPUT, PROBLEM, Input
+from durabridge.engine.errors import ActionFailed
+from durabridge.engine.files import File
+from durabridge.engine.header import Header, owner_of, partition_of, read_header, to_commit, to_event, to_header
+from durabridge.engine.records import INPUT, PROBLEM, Call, Input, Verdict
 from durabridge.engine.runner import Runner
-from durabridge.engine.values import codec_for
+from durabridge.engine.values import codec_for, printable
 from durabridge.engine.worker import Worker
 from durabridge.settings import Settings
-from durabridge.stores import ConversationTaken, Origin, Row, Store
+from durabridge.stores import ConversationTaken, Origin, OverQuota, Records, Row, Store
 
 EVENT_BATCH: Final = 256
 
 
 class StoreSupervisor:
-    """Beyond the contract, it offers the server's own code `wake`, `run`, `send`, `resume` and `problem`."""
+    """Beyond the contract, it offers the server's own code `wake`, `run`, `send`, `resume`, `resolve` and `problem`."""
 
     def __init__(self, store: Store, registry: Registry, settings: Settings, state: Any = None) -> None:
         self._store = store
@@ -74,18 +78,26 @@ class StoreSupervisor:
             raise InvalidInput(f"There is no task named {request.name!r}.")
         if isinstance(grants, str):
             raise TypeError(f"grants is a list of strings. Pass [{grants!r}].")
-        definition.bind(request.arguments)  # the host may have changed them since the gateway's check
         owner = owner_of(identity)
+        file_ids: list[str] = []
+
+        def note_file(id: str) -> File:
+            file_ids.append(id)
+            return File(id)
+
+        definition.bind(request.arguments, note_file)  # the host may have changed them since the gateway's check
+        uploads = await files.load_uploads(self._store, owner, file_ids)
         stored = Input(
             arguments=json.dumps(dict(request.arguments)),
             fingerprint=request.fingerprint,
             earlier=await self._turns(identity, request.conversation_id),
+            files={id: upload.part for id, upload in uploads.items()},
         )
+        about = {INPUT: stored.encode(), **{files.record_name(id): upload.data for id, upload in uploads.items()}}
         now = self._store.now()
         task = Task(
-            # The first two digits follow from the owner, so a sharded store can keep an owner's tasks together.
-            key=hashlib.sha256(owner.encode()).hexdigest()[:2] + secrets.token_hex(16),
-            owner=identity,
+            key=partition_of(owner) + secrets.token_hex(16),
+            owner=replace(identity, expires_at=None),
             manifest=definition.manifest,
             conversation_id=request.conversation_id or secrets.token_hex(16),
             status=Status(State.QUEUED),
@@ -95,11 +107,15 @@ class StoreSupervisor:
             policy_revision=policy_revision,
             grants=tuple(grants),
         )
-        change = lifecycle.admit(task, request.message, definition.timeout, {("about", INPUT): stored.encode()})
-        commit = to_commit(change, expected_lease=None)
+        records: Records = {("about", name): data for name, data in about.items()}
+        change = lifecycle.admit(task, request.message, definition.timeout, records, self._settings.max_events)
+        commit = to_commit(change, before=None)
         to_header(Row(commit.header, None))  # a host's value of the wrong type fails here, not at every read
         try:
-            key = await self._store.create(commit, Origin(owner, task.conversation_id, request.idempotency_key))
+            origin = Origin(owner, task.conversation_id, request.idempotency_key, self._settings.max_unfinished_tasks)
+            key = await self._store.create(commit, origin)
+        except OverQuota:
+            raise TooMany(self._settings.over("max_unfinished_tasks", "The number of unfinished tasks")) from None
         except ConversationTaken:
             raise InvalidInput("This conversation id cannot be used. Leave it out to begin a new one.") from None
         if key != task.key:
@@ -117,6 +133,9 @@ class StoreSupervisor:
 
     async def file(self, key: TaskKey, artifact: str) -> bytes | None:
         return (await self._store.records(key, "files", artifact)).get(artifact)
+
+    async def upload(self, owner: Identity, file: Upload) -> str:
+        return await files.save_upload(self._store, owner_of(owner), file)
 
     async def list(self, owner: Identity, query: Query) -> Page[Task]:
         rows = await self._store.list(owner_of(owner), replace(query, limit=query.limit + 1))
@@ -169,6 +188,21 @@ class StoreSupervisor:
         """Let a blocked task run again, once its code is put right."""
         await self._apply(key, lifecycle.Resume())
 
+    async def resolve(self, key: TaskKey, action: str, outcome: Done | ActionFailed, *, by: str) -> None:
+        """Say what became of an action whose outcome is unknown, or that `undo:<action>` was done by hand."""
+        if not isinstance(outcome, Done | ActionFailed):
+            raise TypeError(f"The outcome is Done(result) or ActionFailed(reason), not {outcome!r}.")
+        await self._header(key)
+        calls = {name: Call.model_validate_json(it) for name, it in (await self._store.records(key, "actions")).items()}
+        unknown = [name for name, call in calls.items() if not call.is_settled]
+        undos = [undo_name(name) for name, call in calls.items() if call.undoable and call.value is not None]
+        if action not in unknown and not (action in undos and isinstance(outcome, Done)):
+            raise WrongState(f"{action!r} is not an action in doubt. Those are: {', '.join(unknown) or 'none'}.")
+        verdict = Verdict(by=by, at=self._store.now(), reason=printable(str(outcome)))
+        if isinstance(outcome, Done):
+            verdict = Verdict(by=by, at=verdict.at, value=codec_for(Any).record(outcome.result))
+        await self._apply(key, lifecycle.Resume({action: verdict.encode()}))
+
     async def problem(self, key: TaskKey) -> str | None:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
         records = await self._store.records(key, "about", PROBLEM)
@@ -187,7 +221,7 @@ class StoreSupervisor:
 
     async def _commit(self, header: Header, command: lifecycle.Command) -> bool:
         change = lifecycle.decide(header, command, self._store.now())
-        if change and not await self._store.commit(to_commit(change, header.lease)):
+        if change and not await self._store.commit(to_commit(change, header)):
             raise _Conflict
         return change is not None
 

@@ -5,9 +5,10 @@ import datetime
 import hashlib
 import inspect
 import json
+import math
 import sys
-from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator, Set
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -30,13 +31,17 @@ from pydantic import (
 )
 
 from durabridge.contract import Schema
+from durabridge.engine.errors import TaskError
+from durabridge.settings import Settings
 
 _CONFIG: Final = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 _SECRETS: Final = (Secret, SecretStr, SecretBytes)
-_SCALARS: Final = (
-    bytes, bytearray, Decimal, Fraction, UUID, PurePath, AnyUrl, range,
-    datetime.date, datetime.time, datetime.timedelta,
-)  # fmt: skip
+_ADVICE: Final = {
+    "bytes": "bytes would come back as text. Annotate the return type, or pass returns=.",
+    "not finite": "NaN or infinity would be lost. Give the model ConfigDict(ser_json_inf_nan='constants').",
+    "secret": "A pydantic secret would be recorded as asterisks. Keep secrets in ctx.state.",
+}
+_SCALARS: Final = (Decimal, Fraction, UUID, PurePath, AnyUrl, range, datetime.date, datetime.time, datetime.timedelta)
 
 
 class Codec:
@@ -54,8 +59,14 @@ class Codec:
         """For `restore`, by field name, since a model's aliases need not read back what they write."""
         options: dict[str, Any] = {"round_trip": True, "by_alias": False, "warnings": False}
         text = self._boxed.dump_json((value,), **options).decode()[1:-1]
-        if "**********" in text and _holds_secret(self._boxed.dump_python((value,), **options)):
-            raise TypeError("A pydantic secret would be recorded as asterisks. Keep secrets in ctx.state.")
+        try:
+            restored = self.restore(text)
+        except ValidationError as error:
+            raise TypeError(f"The result does not fit the return annotation: {explain(error, skip=1)}") from None
+        if not (value is None or isinstance(value, str | int)):
+            before, after = (Counter(_fragile(self._boxed.dump_python((it,), **options))) for it in (value, restored))
+            for lost in before - after:
+                raise TypeError(_ADVICE[lost])
         return text
 
     def restore(self, text: str) -> Any:
@@ -63,12 +74,17 @@ class Codec:
 
     def accept(self, data: Any) -> Any:
         """A client's JSON, as the annotation's type."""
-        return self._boxed.validate_json(json.dumps([data]))[0]
+        return self._boxed.validate_json(json.dumps([data]), by_name=True)[0]
 
-    def publish(self, value: Any) -> Any:
+    def publish(self, value: Any, settings: Settings) -> Any:
         """A value that must fit the annotation, as JSON for clients. JSON has no NaN, so that is text."""
         checked = self._boxed.validate_python((value,), by_name=True)
-        return json.loads(self._boxed.dump_json(checked, by_alias=True), parse_constant=str)[0]
+        text = self._boxed.dump_json(checked, by_alias=True)[1:-1]
+        if len(text) > settings.max_result_bytes:
+            raise TaskError(settings.over("max_result_bytes", "The size of a result"))
+        if settings.is_too_deep(text):
+            raise TaskError(settings.over("max_json_depth", "The depth of a result"))
+        return json.loads(text, parse_constant=str)
 
     def schema(self, *, output: bool = False) -> Schema:
         boxed = self._boxed.json_schema(mode="serialization" if output else "validation")
@@ -127,15 +143,17 @@ def _canonical(value: Any, seen: tuple[int, ...]) -> Any:
         value = value.value
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, bytes | bytearray):
+        return {"bytes": hashlib.sha256(value).hexdigest()}
     if isinstance(value, _SCALARS):
-        return {"scalar": value.hex() if isinstance(value, bytes | bytearray) else str(value)}
+        return {"scalar": str(value)}
     if id(value) in seen:
         return {}
     seen += (id(value),)
     if isinstance(value, BaseModel):
-        value = dict(value)
+        value = {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare}
     if isinstance(value, dict):
         value = value.items()
     if isinstance(value, Set):
@@ -145,12 +163,19 @@ def _canonical(value: Any, seen: tuple[int, ...]) -> Any:
     return {}
 
 
-def _holds_secret(value: Any) -> bool:
-    if isinstance(value, Mapping):
+def _fragile(value: Any) -> Iterator[str]:
+    """What JSON can turn into something else without a word."""
+    if isinstance(value, dict):
         value = list(value.values())
-    if isinstance(value, list | tuple | Set):
-        return any(map(_holds_secret, value))
-    return isinstance(value, _SECRETS)
+    if isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _fragile(item)
+    elif isinstance(value, bytes):
+        yield "bytes"
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield "not finite"
+    elif isinstance(value, _SECRETS) and value.get_secret_value() not in ("**********", b"**********"):
+        yield "secret"
 
 
 def printable(text: str) -> str:

@@ -15,13 +15,13 @@ from durabridge.engine.values import Codec, digest, explain
 
 
 async def sleep(run: Run, name: str, seconds: float) -> None:
-    call = await _begin(run, name, Call(kind="sleep", until=run.resources.now() + seconds))
-    await run.wait(Wait(until=call.until))
+    call = await begin(run, name, Call(kind="sleep", until=run.resources.now() + seconds))
+    await _collect(run, name, call, Wait(until=call.until))
 
 
 async def receive(run: Run, name: str, codec: Codec, timeout: float | None) -> Any:
     until = None if timeout is None else run.resources.now() + timeout
-    call = await _begin(run, name, Call(kind="receive", until=until))
+    call = await begin(run, name, Call(kind="receive", until=until))
     mail = await _collect(run, name, call, Wait(call.until, signal_name(name), signal=name))
     if mail is None:
         raise Expired("The task timed out while it waited.")
@@ -33,7 +33,7 @@ async def ask(run: Run, name: str, prompt: str, codec: Codec, timeout: float | N
     question = Question(name, prompt, codec.schema())
     turn = 1
     while True:
-        call = await _begin(run, question.id, Call(kind="ask", digest=digest(prompt)))
+        call = await begin(run, question.id, Call(kind="ask", digest=digest(prompt)))
         answer = await put(run, question.id, call, question, timeout)
         if answer is None:
             raise Expired(f"No answer came in time to: {prompt}")
@@ -48,32 +48,47 @@ async def ask(run: Run, name: str, prompt: str, codec: Codec, timeout: float | N
 
 async def put(run: Run, name: str, call: Call, question: Question, timeout: float | None) -> Answer | None:
     """Put a question to the client. None if its time runs out."""
-    shown = next((it for it in run.ledger.header.task.status.questions if it.id == question.id), None)
-    wait = Wait(shown.expires_at if shown else None, answer_name(question.id), question=question, patience=timeout)
+    on_show = shown(run, question)
+    wait = Wait(mail=answer_name(question.id), question=question, patience=timeout)
+    if on_show:
+        wait = Wait(on_show.expires_at, wait.mail, question=on_show)
     try:
         mail = await _collect(run, name, call, wait)
     finally:
-        if shown:
-            run.withdraw(question.id)
+        if shown(run, question) and not run.unwinding:
+            run.draft.withdraw(question.id)
     return None if mail is None else Answer(**json.loads(mail))
 
 
-async def _begin(run: Run, name: str, call: Call) -> Call:
+def shown(run: Run, question: Question) -> Question | None:
+    return next((it for it in run.ledger.header.task.status.questions if it.id == question.id), None)
+
+
+async def begin(run: Run, name: str, call: Call) -> Call:
     if recorded := await run.recall(name, call):
         return recorded
-    run.stage(Entry(name, call))
+    run.draft.stage(Entry(name, call))
     return call
 
 
 async def _collect(run: Run, name: str, call: Call, wait: Wait) -> bytes | None:
     """The mail, or None if the timer won. The store decides a close race, and a replay keeps its verdict."""
-    assert wait.mail is not None
-    if call.expired:
-        return None
-    await run.wait(wait)
-    if wait.mail not in run.ledger.mail:
-        expiry = Entry(name, call.model_copy(update={"expired": True}), unless_mail=wait.mail)
-        await run.work(run.record(expiry))
-        if run.ledger.calls.get(name) == expiry.call.encode():
-            return None
-    return run.ledger.mail[wait.mail]
+    if not call.turn:
+        await run.wait(wait)
+        call = await run.work(_record_end(run, name, call, wait))
+    mail = None if call.expired or wait.mail is None else run.ledger.mail[wait.mail]
+    # An answer may be a refusal, so it gets an error's time to spread.
+    await run.replay.take_turn(call, raises=call.expired or wait.question is not None)
+    return mail
+
+
+async def _record_end(run: Run, name: str, call: Call, wait: Wait) -> Call:
+    call = call.model_copy(update={"turn": run.replay.next_number()})
+    run.draft.stage(Entry(name, call))
+    if wait.mail:
+        expired = call.model_copy(update={"expired": True})
+        run.draft.stage(Entry(name, expired, unless=lambda: wait.mail in run.ledger.mail))
+    if wait.question:
+        run.draft.withdraw(wait.question.id)
+    await run.draft.flush()
+    return run.ledger.calls[name]

@@ -1,17 +1,19 @@
 """Reads the due index and starts what has come due: new tasks, timers, retries and takeovers alike."""
 
 import asyncio
-import logging
+import math
 from contextlib import suppress
+from typing import Final
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.header import SUSPECT_AFTER, Queue
 from durabridge.engine.runner import Runner
+from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Store
 
-logger = logging.getLogger("durabridge")
+PROBATION_SECONDS: Final = 5
 
 
 class Worker:
@@ -21,7 +23,8 @@ class Worker:
         self._runner = runner
         self._settings = settings
         self._nudged = asyncio.Event()
-        self._suspects: dict[TaskKey, int] = {}
+        self._suspects: dict[TaskKey, tuple[int, float]] = {}  # crashes, and when the run began
+        self._held_back_at = -math.inf
         self._reported: set[tuple[str, str]] = set()
 
     def nudge(self) -> None:
@@ -62,7 +65,7 @@ class Worker:
                 self.nudge()
 
         if queue.crashes:
-            self._suspects[key] = queue.crashes
+            self._suspects[key] = (queue.crashes, self._store.now())
         self._runner.start(key).add_done_callback(done)
 
     def _has_room(self, queue: Queue) -> bool:
@@ -74,11 +77,20 @@ class Worker:
             return False
         if not queue.crashes:
             return True
-        company = [crashes for key, crashes in self._suspects.items() if self._is_still_suspect(key)]
+        company = [crashes for key, (crashes, _) in self._suspects.items() if self._is_still_suspect(key)]
         tries_left = self._settings.max_crashes - max([queue.crashes, *company])
-        return bool(len(company) < 4 ** max(0, tries_left - 3))
+        if len(company) < 4 ** max(0, tries_left - 3):
+            return True
+        if self._store.now() > self._held_back_at + 60:
+            self._held_back_at = self._store.now()
+            logger.warning("Tasks that were cut off by %d crashes in a row resume a few at a time.", queue.crashes)
+        return False
 
     def _is_still_suspect(self, key: TaskKey) -> bool:
+        """Finishing a step clears a suspect, and so does lasting: for four times as long after each crash."""
+        crashes, began = self._suspects[key]
+        if self._store.now() - began > PROBATION_SECONDS * 4 ** (crashes - SUSPECT_AFTER):
+            return False
         run = self._runner.runs.get(key)
         if run is None or run.ledger.header.lease != run.ledger.lease:
             return True

@@ -1,6 +1,7 @@
 """Ownership checks and projections, done once for every protocol."""
 
+from durabridge.gateway.cursors import decode_cursor, encode_cursor
 from durabridge.gateway.gateway import Gateway, wake
-from durabridge.gateway.views import INTERNAL_ERROR, TaskView
+from durabridge.gateway.views import INTERNAL_ERROR, TaskView, Waiting
 
-__all__ = ["INTERNAL_ERROR", "Gateway", "TaskView", "wake"]
+__all__ = ["INTERNAL_ERROR", "Gateway", "TaskView", "Waiting", "decode_cursor", "encode_cursor", "wake"]

@@ -3,15 +3,17 @@
 import asyncio
 import hashlib
 import json
-import logging
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Final
 
 from durabridge.contract import (
     Admission,
     Answer,
+    CursorOutOfRange,
     DurableProtocolHost,
     Event,
     Identity,
@@ -19,18 +21,21 @@ from durabridge.contract import (
     Message,
     NotFound,
     Operation,
+    Page,
+    Query,
     State,
     Status,
     Task,
     TaskKey,
     TaskSpec,
+    TooMany,
+    Upload,
     WrongState,
 )
 from durabridge.gateway.answers import fit
-from durabridge.gateway.views import TaskView, project_event, project_task
+from durabridge.gateway.views import TaskView, Waiting, project_event, project_question, project_task, questions_for
+from durabridge.logs import logger
 from durabridge.settings import Settings
-
-logger = logging.getLogger("durabridge")
 
 WAKE_SECONDS: Final = 2
 
@@ -41,6 +46,7 @@ class Gateway:
         self._host = host
         self._supervisor = host.supervisor
         self._closed = False
+        self._streams: Counter[tuple[str, str]] = Counter()
 
     def close(self) -> None:
         """End open streams and waits soon, so that the server can stop. Their tasks go on."""
@@ -73,6 +79,34 @@ class Gateway:
         task = await self._find(identity, key, "read")
         return project_task(task, await self._supervisor.content(task) if content else None)
 
+    async def list(self, identity: Identity, query: Query, *, content: bool = False) -> Page[TaskView]:
+        """A page may be short, or empty, and still have a next: the host's policy is applied after paging."""
+        self._check_ids(query.conversation_id)
+        page = await self._supervisor.list(identity, replace(query, inbox=False))
+        views = [
+            project_task(task, await self._supervisor.content(task) if content else None)
+            for task in page.items
+            if task.owner.is_same_actor(identity) and await self._allows(identity, task, "read")
+        ]
+        return Page(tuple(views), page.next)
+
+    async def inbox(self, identity: Identity, query: Query) -> Page[Waiting]:
+        """The questions that wait for this caller, as an owner or as an approver. `query.limit` counts tasks."""
+        page = await self._supervisor.list(identity, replace(query, inbox=True))
+        waiting = [
+            Waiting(task.key, project_question(question))
+            for task in page.items
+            if await self._allows(identity, task, "input")
+            for question in questions_for(identity, task)
+        ]
+        return Page(tuple(waiting), page.next)
+
+    async def upload(self, identity: Identity, file: Upload) -> str:
+        self._check_ids(file.filename, file.media_type)
+        if len(file.data) > self.settings.max_file_bytes:
+            raise InvalidInput(self.settings.over("max_file_bytes", "The file"))
+        return await self._supervisor.upload(identity, file)
+
     async def download(self, identity: Identity, key: TaskKey, artifact: str) -> bytes:
         await self._find(identity, key, "read")
         data = await self._supervisor.file(key, artifact)
@@ -80,15 +114,34 @@ class Gateway:
             raise NotFound("File not found")
         return data
 
+    @contextmanager
+    def open_stream(self, identity: Identity) -> Iterator[None]:
+        """Hold this around any request that stays open, from before it stores anything."""
+        owner = (identity.tenant_id, identity.actor_id)
+        if self._streams[owner] >= self.settings.max_streams:
+            raise TooMany(self.settings.over("max_streams", "The number of open streams"))
+        self._streams[owner] += 1
+        try:
+            yield
+        finally:
+            self._streams[owner] -= 1
+            if not self._streams[owner]:
+                del self._streams[owner]
+
+    async def events(self, identity: Identity, key: TaskKey, after: int | None) -> Sequence[Event]:
+        """A bounded batch of the events after `after`, or from the first that is kept."""
+        task = await self._find(identity, key, "read")
+        return await self._events(identity, task, task.first_event - 1 if after is None else after, wait=0)
+
     async def follow(self, identity: Identity, key: TaskKey, after: int) -> AsyncGenerator[Event]:
         """The events after `after`, to the end of the task. The reader sets the pace, and holds nobody up."""
         task = await self._find(identity, key, "read")
-        while not (self._closed or (task.status.state.is_terminal and after >= task.revision)):
-            events = await self._supervisor.events(key, after, wait=self.settings.recheck_seconds)
-            task = await self._find(identity, key, "read")
-            for event in events:
+        ended = task.status.state.is_terminal and after == task.revision
+        while not (self._closed or ended):
+            for event in await self._events(identity, task, after, self.settings.recheck_seconds):
                 after = event.id
-                yield project_event(event)
+                ended = isinstance(event.body, Status) and event.body.state.is_terminal
+                yield event
 
     async def wait(
         self, identity: Identity, key: TaskKey, until: Callable[[Status], bool], seconds: float = float("inf")
@@ -102,10 +155,10 @@ class Gateway:
                 return project_task(task, await self._supervisor.content(task))
             await self._supervisor.events(key, task.revision, wait=min(left, self.settings.recheck_seconds))
 
-    async def answer(self, identity: Identity, key: TaskKey, answers: Mapping[str, Answer]) -> None:
-        """Answer questions by id. Ids that are not open are passed over, so a repeat is harmless."""
-        task = await self._find(identity, key, "input")
-        await self._store_answers(identity, task, answers, None)
+    async def answer(self, identity: Identity, key: TaskKey, answers: Mapping[str, Answer]) -> bool:
+        """Answer questions by id. Ids that are not open to this caller are passed over: False if all were."""
+        task = await self._find(identity, key, "input", approvers_too=True)
+        return await self._store_answers(identity, task, answers, None)
 
     async def reply(
         self,
@@ -143,6 +196,14 @@ class Gateway:
         await self._supervisor.cancel(key)
         return await self._wake(identity, task)
 
+    async def _events(self, identity: Identity, task: Task, after: int, wait: float) -> Sequence[Event]:
+        events = await self._supervisor.events(task.key, after, wait=wait) if after < 2**62 else ()
+        # After the read, so that access that was lost and events that were dropped during it are noticed.
+        task = await self._find(identity, task.key, "read")
+        if not task.first_event - 1 <= after <= task.revision:
+            raise CursorOutOfRange(task.first_event, task.revision)
+        return [project_event(event) for event in events]
+
     async def _admit(self, identity: Identity, request: Admission) -> TaskKey:
         key = await self._host.admit(identity, request)
         if task := await self._supervisor.get(key):
@@ -153,8 +214,10 @@ class Gateway:
         self, identity: Identity, task: Task, answers: Mapping[str, Answer], message: Message | None
     ) -> bool:
         fitted = {
-            question.id: answer if answer.declined else Answer(fit(question, answer.value))
-            for question in task.status.questions
+            question.id: Answer(
+                None if answer.declined else fit(question, answer.value), answer.declined, identity.actor_id
+            )
+            for question in questions_for(identity, task)
             if (answer := answers.get(question.id))
         }
         stored = bool(fitted) and await self._supervisor.answer(task.key, fitted, message)
@@ -162,9 +225,15 @@ class Gateway:
             await self._wake(identity, task)
         return stored
 
-    async def _find(self, identity: Identity, key: TaskKey, operation: Operation) -> Task:
+    async def _find(
+        self, identity: Identity, key: TaskKey, operation: Operation, *, approvers_too: bool = False
+    ) -> Task:
         task = await self._supervisor.get(key) if key.isascii() and len(key) <= 128 else None
-        if task and task.owner.is_same_actor(identity) and await self._allows(identity, task, operation):
+        if (
+            task
+            and (task.owner.is_same_actor(identity) or (approvers_too and questions_for(identity, task)))
+            and await self._allows(identity, task, operation)
+        ):
             return task
         raise NotFound
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Final
 
-from durabridge.contract import Content, Event, Question, Status, Task, TaskKey
+from durabridge.contract import ApprovalRequest, Content, Event, Identity, Question, Status, Task, TaskKey
 
 INTERNAL_ERROR: Final = "Internal error"
+WAITING_FOR_APPROVERS: Final = "Waiting for approval."
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +20,16 @@ class TaskView:
     revision: int
     created_at: float
     updated_at: float
+    first_event: int
     content: Content
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """A question in someone's inbox. An approver learns nothing else of the task."""
+
+    key: TaskKey
+    question: Question
 
 
 def project_task(task: Task, content: Content | None = None) -> TaskView:
@@ -31,6 +41,7 @@ def project_task(task: Task, content: Content | None = None) -> TaskView:
         revision=task.revision,
         created_at=task.created_at,
         updated_at=task.updated_at,
+        first_event=task.first_event,
         content=content or Content(),
     )
 
@@ -40,10 +51,19 @@ def project_event(event: Event) -> Event:
     return Event(event.id, event.at, body)
 
 
+def project_question(question: Question) -> Question:
+    approval = question.approval and ApprovalRequest(question.approval.tool, question.approval.details)
+    return Question(question.id, question.prompt, question.schema, question.expires_at, approval)
+
+
+def questions_for(identity: Identity, task: Task) -> list[Question]:
+    """The open questions that this caller may see and answer."""
+    if identity.tenant_id != task.owner.tenant_id:
+        return []
+    return [it for it in task.status.questions if identity.actor_id in (it.approvers or [task.owner.actor_id])]
+
+
 def _project_status(status: Status) -> Status:
-    return Status(
-        state=status.state,
-        text=INTERNAL_ERROR if status.internal else status.text,
-        questions=tuple(Question(it.id, it.prompt, it.schema, it.expires_at) for it in status.questions),
-        internal=status.internal,
-    )
+    own = tuple(project_question(question) for question in status.questions if not question.approvers)
+    text = WAITING_FOR_APPROVERS if status.questions and not own else status.text
+    return Status(status.state, INTERNAL_ERROR if status.internal else text, own, status.internal)

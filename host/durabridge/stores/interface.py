@@ -13,7 +13,7 @@ from durabridge.contract import Query, TaskKey
 
 Clock: TypeAlias = Callable[[], float]
 
-Section: TypeAlias = Literal["about", "calls", "mail", "files"]
+Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files"]
 """A task's named records fall into sections, so that each reader loads only what it needs."""
 
 Records: TypeAlias = Mapping[tuple[Section, str], bytes]
@@ -38,6 +38,8 @@ class Commit:
 
     The task joins `queue` at `due_at`, or leaves the due index if that is None. While `lease` stays the
     same, `due_at` is ignored: then only `renew` moves it. A record replaces one of the same name.
+    Events before `first_event` are dropped, unless they are lasting. `inboxes` names everyone for whom
+    the task now has a question; None says that it had none before either.
     """
 
     key: TaskKey
@@ -51,19 +53,26 @@ class Commit:
     expected_lease: str | None = None
     events: Sequence[StoredEvent] = ()
     records: Records = field(default_factory=dict)
+    first_event: int = 1
+    inboxes: Collection[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """What never changes about a task."""
+    """What never changes about a task, and how many unfinished ones its owner may have with it."""
 
     owner: str
-    conversation: str
+    conversation: str | None = None
     idempotency_key: str | None = None
+    quota: int | None = None
 
 
 class ConversationTaken(Exception):
     """The conversation began with another owner."""
+
+
+class OverQuota(Exception):
+    """The owner has as many unfinished tasks as it may."""
 
 
 class Store(Protocol):

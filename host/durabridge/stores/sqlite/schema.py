@@ -24,7 +24,7 @@ MIGRATIONS: Final = (
         id INTEGER PRIMARY KEY,
         key TEXT NOT NULL UNIQUE,
         owner TEXT NOT NULL,
-        conversation TEXT NOT NULL,
+        conversation TEXT,
         idempotency_key TEXT,
         version INTEGER NOT NULL,
         state TEXT NOT NULL,
@@ -56,6 +56,28 @@ MIGRATIONS: Final = (
         data BLOB NOT NULL,
         UNIQUE (task, section, name)
     ) STRICT;
+
+    CREATE TABLE inboxes (
+        owner TEXT NOT NULL,
+        updated_at REAL NOT NULL,
+        key TEXT NOT NULL,
+        PRIMARY KEY (owner, updated_at, key)
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX inboxes_of_task ON inboxes (key);
+
+    CREATE TABLE counts (
+        owner TEXT NOT NULL,
+        state TEXT NOT NULL,
+        tasks INTEGER NOT NULL,
+        PRIMARY KEY (owner, state)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TRIGGER count_new AFTER INSERT ON tasks BEGIN
+        INSERT INTO counts VALUES (new.owner, new.state, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+    END;
+    CREATE TRIGGER count_moved AFTER UPDATE OF state ON tasks WHEN new.state != old.state BEGIN
+        UPDATE counts SET tasks = tasks - 1 WHERE owner = old.owner AND state = old.state;
+        INSERT INTO counts VALUES (new.owner, new.state, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+    END;
 
     CREATE TABLE holders (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
     """,

@@ -15,8 +15,8 @@ from typing import Any, Final, TypeVar
 import apsw
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
-from durabridge.stores.interface import Clock, Commit, ConversationTaken, Origin, Row, Section, Store
-from durabridge.stores.sqlite import schema
+from durabridge.stores.interface import Clock, Commit, Origin, Row, Section, Store
+from durabridge.stores.sqlite import schema, writes
 from durabridge.stores.sqlite.presence import Presence
 from durabridge.stores.sqlite.writer import Writer
 from durabridge.stores.watchers import Watchers
@@ -81,13 +81,13 @@ class SqliteStore:
             await self._retire(self._presence.id)
 
     async def create(self, commit: Commit, origin: Origin) -> TaskKey:
-        key = await self._write(partial(_create, commit, origin))
-        if key is None:
-            raise ConversationTaken
-        return key
+        outcome = await self._write(partial(writes.create, commit, origin))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     async def commit(self, commit: Commit) -> bool:
-        applied = await self._write(partial(_update, commit, self._presence.id))
+        applied = await self._write(partial(writes.update, commit, self._presence.id))
         if applied:
             self._watchers.hint(commit.key, commit.version)
         return applied
@@ -112,12 +112,17 @@ class SqliteStore:
         return [data for (data,) in self._read(sql, key, through)]
 
     async def list(self, owner: str, query: Query) -> Sequence[Row]:
+        before = query.before or (math.inf, "")
+        if query.inbox:
+            sql = """SELECT header, due_at FROM inboxes JOIN tasks USING (key)
+                     WHERE inboxes.owner = ? AND (inboxes.updated_at, inboxes.key) < (?, ?)
+                     ORDER BY inboxes.updated_at DESC, inboxes.key DESC LIMIT ?"""
+            return [Row(*row) for row in self._read(sql, owner, *before, query.limit)]
         conversation = () if query.conversation_id is None else (query.conversation_id,)
         sql = f"""SELECT header, due_at FROM tasks
                   {"INDEXED BY tasks_in_conversation WHERE conversation = ? AND" if conversation else "WHERE"}
                   owner = ? AND state IN ({", ".join("?" * len(query.states))}) AND (updated_at, key) < (?, ?)
                   ORDER BY updated_at DESC, key DESC LIMIT ?"""
-        before = query.before or (math.inf, "")
         return [Row(*row) for row in self._read(sql, *conversation, owner, *query.states, *before, query.limit)]
 
     async def queues(self) -> Mapping[str, float]:
@@ -179,9 +184,15 @@ class SqliteStore:
             return self._reader.execute(sql, parameters).fetchall()
 
     async def _write(self, write: Callable[[apsw.Connection], T]) -> T:
+        future = self._writer.submit(write)
         with _unavailable_on_failure():
-            async with asyncio.timeout(WRITE_SECONDS):
-                return await asyncio.wrap_future(self._writer.submit(write))
+            try:
+                async with asyncio.timeout(WRITE_SECONDS):
+                    return await asyncio.wrap_future(future)
+            except TimeoutError:
+                if future.cancel() or not future.done():
+                    raise
+                return future.result()  # it was the event loop that was stuck, not the store
 
 
 @contextmanager
@@ -197,63 +208,3 @@ async def _repeat(chore: Callable[[], Any], seconds: float) -> None:
         with suppress(Unavailable):  # requests and workers report an outage
             await chore()
         await asyncio.sleep(seconds)
-
-
-def _create(commit: Commit, origin: Origin, db: apsw.Connection) -> TaskKey | None:
-    earlier, conversation_owner = db.execute(
-        """SELECT (SELECT key FROM tasks WHERE key = ? OR (owner = ? AND idempotency_key = ?)),
-                  (SELECT owner FROM tasks WHERE conversation = ?)""",
-        (commit.key, origin.owner, origin.idempotency_key, origin.conversation),
-    ).get
-    if earlier is not None:
-        return str(earlier)
-    if conversation_owner not in (None, origin.owner):
-        return None
-    db.execute(
-        """INSERT INTO tasks (key, version, header, state, updated_at, queue, due_at,
-                              owner, conversation, idempotency_key)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        (*_columns(commit), origin.owner, origin.conversation, origin.idempotency_key),
-    )
-    _append(commit, db.last_insert_rowid(), db)
-    return commit.key
-
-
-def _update(commit: Commit, holder: str, db: apsw.Connection) -> bool:
-    task = db.execute(
-        """UPDATE tasks
-           SET version = ?2, header = ?3, state = ?4, updated_at = ?5, queue = ?6, lease = ?8,
-               due_at = if(lease = ?8, due_at, ?7),
-               holder = if(lease = ?8, holder, ?8 IS NOT NULL, ?10)
-           WHERE key = ?1 AND version = ?2 - 1 AND lease IS ?9
-           RETURNING id""",
-        (*_columns(commit), commit.lease, commit.expected_lease, holder),
-    ).get
-    if task is not None:
-        _append(commit, task, db)
-    return task is not None
-
-
-def _columns(commit: Commit) -> tuple[Any, ...]:
-    return (
-        commit.key,
-        commit.version,
-        commit.header,
-        commit.state,
-        commit.updated_at,
-        commit.queue,
-        commit.due_at,
-    )
-
-
-def _append(commit: Commit, task: int, db: apsw.Connection) -> None:
-    if commit.events:
-        db.executemany(
-            "INSERT INTO events (task, id, data, lasting) VALUES (?, ?, ?, ?)",
-            [(task, *event) for event in commit.events],
-        )
-    if commit.records:
-        db.executemany(
-            "INSERT OR REPLACE INTO records (task, section, name, data) VALUES (?, ?, ?, ?)",
-            [(task, *address, data) for address, data in commit.records.items()],
-        )

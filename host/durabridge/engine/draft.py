@@ -1,0 +1,99 @@
+"""What a run has to write and has not yet written. Many calls share one commit."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final
+
+from durabridge.contract import Content, EventBody, Question, Status, TextPart
+from durabridge.engine.ledger import Entry, Ledger
+from durabridge.engine.lifecycle import Checkpoint, Ending
+from durabridge.engine.records import PROBLEM
+from durabridge.engine.reply import ReplyText
+
+BATCH_SECONDS: Final = 0.025
+"""How long text and progress wait for company before they get a commit of their own."""
+
+
+class Draft:
+    """`poke` tells the run that `commit_by` has come nearer."""
+
+    def __init__(self, ledger: Ledger, poke: Callable[[], None]) -> None:
+        self.reply = ReplyText("")
+        self.artifacts: set[str] = set()
+        self.commit_by = math.inf
+        self._ledger = ledger
+        self._poke = poke
+        self._blank = self._checkpoint = Checkpoint(ledger.lease)
+        self._entries: list[Entry] = []
+        self._waiting: list[asyncio.Future[None]] = []
+
+    def continue_from(self, content: Content) -> None:
+        self.reply = ReplyText(content.reply.text if isinstance(content.reply, TextPart) else "")
+        self.artifacts = {artifact.name for artifact in content.artifacts}
+
+    def name_artifact(self, name: str) -> None:
+        if name in self.artifacts:
+            raise ValueError(f"The artifact {name!r} is attached twice. In a loop, add the index to its name.")
+        self.artifacts.add(name)
+
+    def stage(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self.commit_soon()
+
+    async def record(self, entry: Entry) -> None:
+        self.stage(entry)
+        await self.flush()
+
+    async def flush(self) -> None:
+        """Wait until all that is staged is on disk."""
+        self._waiting.append(committed := asyncio.get_running_loop().create_future())
+        self.commit_soon(0)
+        await committed
+
+    def report(self, progress: str) -> None:
+        self._checkpoint = replace(self._checkpoint, progress=progress)
+        self.commit_soon()
+
+    def open(self, question: Question) -> None:
+        self._checkpoint = replace(self._checkpoint, opened_questions=(*self._checkpoint.opened_questions, question))
+        self.commit_soon(0)
+
+    def withdraw(self, question_id: str) -> None:
+        withdrawn = self._checkpoint.withdrawn_questions | {question_id}
+        self._checkpoint = replace(self._checkpoint, withdrawn_questions=withdrawn)
+        self.commit_soon()
+
+    def commit_soon(self, seconds: float = BATCH_SECONDS) -> None:
+        if (commit_by := time.monotonic() + seconds) < self.commit_by:
+            self.commit_by = commit_by
+            self._poke()
+
+    def release_waiters(self) -> None:
+        """The run is over. What they staged still goes with its last commit."""
+        for committed in self._waiting:
+            committed.cancel()
+
+    async def commit(
+        self,
+        output: tuple[EventBody, ...],
+        *,
+        ending: Ending | None = None,
+        closing: Status | None = None,
+        problem: str | None = None,
+    ) -> None:
+        if self._ledger.header.closing:  # the reply is already as it will stay
+            output = ()
+        checkpoint = replace(self._checkpoint, output=output, ending=ending, closing=closing)
+        if problem:
+            checkpoint = replace(checkpoint, records={("about", PROBLEM): problem.encode()})
+        entries, waiting = self._entries, len(self._waiting)
+        self._checkpoint, self._entries, self.commit_by = self._blank, [], math.inf
+        if entries or checkpoint != self._blank:
+            await self._ledger.commit(checkpoint, entries)
+        for committed in self._waiting[:waiting]:
+            if not committed.done():
+                committed.set_result(None)
+        del self._waiting[:waiting]

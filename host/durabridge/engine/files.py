@@ -1,0 +1,82 @@
+"""`File`: a parameter that takes a file which the client has sent."""
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, TypeAlias
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
+from pydantic_core import core_schema
+
+from durabridge.contract import FILE_FORMAT, FilePart, InvalidInput, Upload
+from durabridge.engine.header import partition_of
+from durabridge.engine.run import Run
+from durabridge.stores import Commit, Origin, Store
+
+_PART: Final = TypeAdapter(FilePart)
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """`name` and `media_type` are whatever the client said: do not use them as a path, or trust them."""
+
+    id: str
+    name: str = ""
+    media_type: str = ""
+    size: int = 0
+    _read: Callable[[], Awaitable[bytes]] | None = field(default=None, repr=False, compare=False)
+
+    async def read(self) -> bytes:
+        if self._read is None:
+            raise RuntimeError("Only a File that is a task's argument can be read. Pass it on as it is.")
+        return await self._read()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        """In JSON a file is its id. The validation context, if there is one, opens it."""
+        return core_schema.with_info_after_validator_function(
+            lambda id, info: (info.context or cls)(id),
+            core_schema.str_schema(max_length=128),
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda file: file.id),
+        )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: object, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"type": "string", "format": FILE_FORMAT, "description": "The id of an uploaded file."}
+
+
+OpenFile: TypeAlias = Callable[[str], File]
+
+
+def record_name(id: str) -> str:
+    return f"file {id}"
+
+
+async def read_file(run: Run, id: str) -> bytes:
+    return await run.attend(run.ledger.file(record_name(id)))
+
+
+async def save_upload(store: Store, owner: str, upload: Upload) -> str:
+    """An upload is a row with records and no header, and its records are named after its owner.
+
+    The id follows from the owner and the content, so a retried upload is stored once.
+    """
+    label = json.dumps([owner, upload.filename, upload.media_type]).encode()
+    id = f"{partition_of(owner)}{hashlib.sha256(label + upload.data).hexdigest()[:32]}.file"
+    commit = Commit(
+        id, 1, b"", "upload", store.now(), "", None,
+        records={("about", owner): _PART.dump_json(upload.part), ("files", owner): upload.data},
+    )  # fmt: skip
+    return await store.create(commit, Origin(owner))
+
+
+async def load_uploads(store: Store, owner: str, ids: list[str]) -> Mapping[str, Upload]:
+    """A task gets a copy of each file, so that it is whole by itself."""
+    uploads = {}
+    for id in ids:
+        if not (id.isascii() and (about := await store.records(id, "about", owner))):
+            raise InvalidInput(f"You have uploaded no file with the id {id!r}.")
+        part = _PART.validate_json(about[owner])
+        uploads[id] = Upload(part.filename, part.media_type, (await store.records(id, "files", owner))[owner])
+    return uploads

@@ -1,0 +1,26 @@
+"""Keeps users' text as text in logs: it can neither forge a line nor send a terminal escape codes."""
+
+import logging
+import re
+from typing import Final
+
+_CONTROL: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_INDENT: Final = "  | "
+
+
+def inert(text: str) -> str:
+    """Control characters are spelled out, and every line but the first is marked as a continuation."""
+    text = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return re.sub(rf"\n(?!{re.escape(_INDENT)})", f"\n{_INDENT}", text)
+
+
+def keep_text_inert(record: logging.LogRecord) -> bool:
+    """A filter, for a logger or a handler."""
+    record.msg, record.args = inert(record.getMessage()), None
+    if record.exc_info:
+        record.exc_text = _INDENT + inert(logging.Formatter().formatException(record.exc_info))
+    return True
+
+
+logger: Final = logging.getLogger("durabridge")
+logger.addFilter(keep_text_inert)
