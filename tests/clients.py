@@ -126,3 +126,15 @@ def validate(instance, file, name):
     schema = official_schema(file)
     section = "$defs" if "$defs" in schema else "definitions"
     jsonschema.validators.validator_for(schema)(schema | {"$ref": f"#/{section}/{name}"}).validate(instance)
+
+
+def sse_frames(text):
+    """Splits lines as loosely as any client might."""
+    frames = [{}]
+    for line in text.splitlines():
+        name, _, value = line.partition(": ")
+        if name:
+            frames[-1][name] = json.loads(value) if name == "data" else value
+        elif not line:
+            frames.append({})
+    return [frame for frame in frames if frame]

@@ -92,3 +92,36 @@ async def test_a_bad_setting_is_named(processes):
 async def test_a_lifespan_that_fails_is_located(processes, tmp_path):
     (tmp_path / "pool.py").write_text("from durabridge import App\napp = App('x', lifespan=lambda: 1 / 0)\n")
     assert "ZeroDivisionError: division by zero (pool.py, line 2)" in await processes.refusal("worker", "pool.py")
+
+
+TOKEN_FILE = """
+[[callers]]
+token = "s3cret"
+actor = "ann"
+"""
+
+
+async def test_tokens_and_api_keys_need_no_code(processes, tmp_path):
+    (tmp_path / "tokens.toml").write_text("\ufeff" + TOKEN_FILE, newline="\r\n")
+    options = ("--tokens", "tokens.toml", "--api-key-header", "X-Key", "--bridge", "control")
+    server = await processes.serve("hello.py", *options)
+    async with http_client(None) as http:
+        tries = [{}, {"X-Key": "wrong"}, {"X-Key": "s3cret"}, {"Authorization": "Bearer s3cret"}]
+        assert [(await http.get(f"{server.url}/tasks", headers=it)).status_code for it in tries] == [401, 401, 200, 200]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (TOKEN_FILE.replace("actor", "user"), "--tokens t.toml", "callers.0.actor: Field required"),
+        (TOKEN_FILE * 2, "--tokens t.toml", "same token"),
+        ("s3cret ann", "--tokens t.toml", "line 1"),
+        ("", "--tokens missing.toml", "No such file"),
+        ("", "--jwks-url https://issuer.example/keys", "--jwt-audience"),
+    ],
+)
+async def test_bad_authentication_options_are_named_and_no_token_is_shown(processes, tmp_path, text, options, cause):
+    (tmp_path / "t.toml").write_text(text)
+    message = await processes.refusal("serve", "hello.py", *options.split())
+    assert cause in message
+    assert "s3cret" not in message

@@ -12,7 +12,7 @@ from durabridge.engine.header import read_header
 from durabridge.server.loopback import LOCAL
 from durabridge_mcp.client import follow
 from tests.apps import crashing
-from tests.clients import TaskState, a2a_client, assemble, mcp_client, reply_of, request, send, start_tool
+from tests.clients import TaskState, a2a_client, assemble, http_client, mcp_client, reply_of, request, send, start_tool
 from tests.processes import APPS
 from tests.support import eventually
 
@@ -87,3 +87,36 @@ async def test_a_task_that_kills_its_worker_fails_and_its_neighbours_do_not(proc
     assert (await observer.reaches(poison, State.FAILED)).status.text == "Internal error"
     assert "died 5 times" in await observer.supervisor.problem(poison)
     assert [await observer.result(key) for key in bystanders] == ["survived"] * 3
+
+
+@pytest.mark.parametrize(
+    ("point", "options", "state", "effects"),
+    [
+        ("during the approval", {}, "completed", ["charged"]),
+        ("before intent", {}, "completed", ["charged"]),
+        ("after intent", {}, "blocked", []),
+        ("after intent", {"reconcile": True}, "failed", []),
+        ("after the effect", {}, "blocked", ["charged"]),
+        ("after the effect", {"reconcile": True}, "completed", ["charged"]),
+        ("during the undo", {"then_fail": True}, "failed", ["charged", "refunded"]),
+    ],
+)
+async def test_sigkill_never_gives_a_second_dispatch(processes, observer, tmp_path, point, options, state, effects):
+    async def approve():
+        await observer.asked(key, "charge")
+        await observer.answer(key, "charge", {"approved": True})
+
+    key = await observer.start("pay", **options)
+    if point != "during the approval":
+        await observer.supervisor.run(key)
+        await approve()
+    doomed = await processes.spawn("serve", APP, "--port", 0, "--bridge", "control", DIE_AT=point)
+    assert await doomed.exit_code() == -signal.SIGKILL
+    server = await processes.serve(APP, "--bridge", "control")
+    if point == "during the approval":
+        await approve()
+    await observer.reaches(key, state)
+    async with http_client() as http:
+        assert (await http.get(f"{server.url}/tasks/{key}")).json()["state"] == state
+    (log := tmp_path / "ran.log").touch()
+    assert [line.split()[0] for line in log.read_text().splitlines()] == effects

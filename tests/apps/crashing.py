@@ -3,8 +3,9 @@
 import asyncio
 import os
 import signal
+from pathlib import Path
 
-from durabridge import App, Context
+from durabridge import ActionFailed, App, Approval, Context, Done, TaskError, idempotency_key
 
 app = App("crashing")
 
@@ -53,3 +54,37 @@ async def poison(ctx: Context) -> None:
 async def bystander(ctx: Context) -> str:
     await ctx.step("long", asyncio.sleep, 0.5)  # longer than the poison takes
     return "survived"
+
+
+def die_at(point):
+    if os.environ.get("DIE_AT") == point:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def charge(amount: int) -> str:
+    die_at("after intent")
+    note(f"charged {amount} {idempotency_key()}")
+    die_at("after the effect")
+    return "receipt"
+
+
+def find_charge(amount):
+    log = Path("ran.log")
+    return Done("receipt") if log.exists() and idempotency_key() in log.read_text() else ActionFailed("No such charge")
+
+
+def refund(receipt):
+    die_at("during the undo")
+    note(f"refunded {receipt}")
+
+
+@app.task
+async def pay(ctx: Context, reconcile: bool = False, then_fail: bool = False) -> str:
+    approval = Approval("Charge 5?", notify=lambda notice: die_at("during the approval"))
+    die_at("before intent")
+    receipt = await ctx.action(
+        "charge", charge, 5, approval=approval, reconcile=find_charge if reconcile else None, undo=refund
+    )
+    if then_fail:
+        raise TaskError("Out of stock.")
+    return receipt

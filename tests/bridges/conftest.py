@@ -6,7 +6,8 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel
 
-from durabridge import Context, Rejected, StaticTokens, TaskError
+from durabridge import Approval, Context, Denied, File, Rejected, StaticTokens, TaskError
+from tests.clients import http_client
 from tests.support import TOKENS, Caller, Gate, served
 
 
@@ -19,6 +20,10 @@ class Parcel(BaseModel):
     size: Literal["small", "large"]
     weight: int | None = None
     labels: list[str] = []
+
+
+def transfer(amount, account):
+    return f"paid {amount}"
 
 
 def add_tasks(app, gate):
@@ -52,6 +57,22 @@ def add_tasks(app, gate):
         return await asyncio.gather(ctx.ask("parcel", "What parcel?", Parcel), ctx.ask("rush", "Rush?", bool))
 
     @app.task
+    async def pay(ctx, manager: bool = False):
+        async def one(name, amount):
+            approval = Approval(f"Pay {amount}?", {"amount": amount}, approvers=["bob"] if manager else None)
+            try:
+                return await ctx.action(name, transfer, amount, "MARKER-account", approval=approval)
+            except Denied as denied:
+                return f"{denied.by}: {denied.reason}"
+
+        return await asyncio.gather(one("small", 5), one("large", 500))
+
+    @app.task
+    async def measure(ctx, file: File):
+        await ctx.attach(file.name, await file.read(), media_type=file.media_type)
+        return [file.name, file.media_type, file.size]
+
+    @app.task
     async def fail(ctx, how: str):
         raise {"public": TaskError("Out of stock."), "reject": Rejected("Not my job.")}.get(how, KeyError("MARKER"))
 
@@ -77,3 +98,8 @@ def serve(stack):
 @pytest.fixture
 async def site(make_app, serve, gate):
     return await serve(add_tasks(make_app(auth=StaticTokens(TOKENS), description="A shop."), gate))
+
+
+@pytest.fixture
+async def http(stack):
+    return await stack.enter_async_context(http_client())

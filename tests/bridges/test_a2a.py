@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 from a2a import types as a2a
@@ -17,11 +18,6 @@ AT_ONCE = {"returnImmediately": True}
 @pytest.fixture
 async def client(site, stack):
     return await stack.enter_async_context(a2a_client(site.url))
-
-
-@pytest.fixture
-async def http(stack):
-    return await stack.enter_async_context(http_client())
 
 
 async def test_the_card_is_public_and_describes_the_app(site):
@@ -251,3 +247,51 @@ async def test_a_hosts_refusal_is_public_and_its_exception_is_not(make_app, serv
         broken = await a2a_rpc(http, site.url, method, {"message": message("break")})
         assert broken.json()["error"]["code"] == -32603
         assert "MARKER" not in broken.text
+
+
+def decide(default=None, **decisions):
+    return {"kind": "tool-approval-response", "decisions": decisions, "defaultDecision": default}
+
+
+async def test_approvals_are_decided_by_id_and_the_undecided_keep_waiting(client):
+    task = await send(client, {}, skill="pay")
+    assert MessageToDict(task.status.message.parts[1].data) == {
+        "kind": "tool-approval-request",
+        "approvals": [
+            {"toolCallId": "small", "toolName": "small", "description": "Pay 5?", "arguments": {"amount": 5}},
+            {"toolCallId": "large", "toolName": "large", "description": "Pay 500?", "arguments": {"amount": 500}},
+        ],
+    }
+    for bad in (decide(small={"approved": "perhaps"}), decide(small={}), decide(True, larg={"approved": False})):
+        with pytest.raises(errors.InvalidParamsError):
+            await send(client, bad, taskId=task.id)
+    task = await send(client, decide(small={"approved": True}), taskId=task.id)
+    assert task.status.message.parts[0].text == "Pay 500?"
+    task = await send(client, decide(large={"approved": False, "reason": "Too much"}), taskId=task.id)
+    assert reply_of(task) == ["paid 5", "ann: Too much"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "result"),
+    [
+        (decide({"approved": True}, large={"approved": False, "reason": None}), ["paid 5", "ann: "]),
+        (decide(False), ["ann: ", "ann: "]),
+        ("yes, but later", ["ann: yes, but later"] * 2),
+    ],
+)
+async def test_a_default_decision_covers_the_rest_and_text_declines(client, reply, result):
+    task = await send(client, {}, skill="pay")
+    assert reply_of(await send(client, reply, taskId=task.id)) == result
+
+
+async def test_data_too_deep_for_protobuf_goes_as_json_text(app, serve):
+    @app.task
+    async def nest(ctx, levels: int):
+        return json.loads('{"a":' * levels + "1" + "}" * levels)
+
+    async with a2a_client((await serve(app)).url, streaming=True) as client:
+        for levels, kind in ((28, "data"), (60, "text")):
+            first, *_ = [it async for it in client.send_message(request({"levels": levels}))]
+            task = await client.get_task(a2a.GetTaskRequest(id=first.task.id))
+            assert task.status.state == TaskState.TASK_STATE_COMPLETED
+            assert task.artifacts[0].parts[0].WhichOneof("content") == kind

@@ -198,3 +198,16 @@ async def test_responses_fit_the_official_schemas(site, name, arguments, state):
             validate(task["result"], "mcp-2026-07-28.json", "CallToolResult")
         await call("tasks/update", {"taskId": key, "inputResponses": {}}, "UpdateTaskResult")
         await call("tasks/cancel", {"taskId": key}, "CancelTaskResult")
+
+
+@pytest.mark.parametrize("refusal", [{"action": "decline"}, {"action": "cancel"}, accept(approved=False)])
+async def test_an_approval_is_an_elicitation(site, refusal):
+    async with mcp_client(site.url) as client:
+        key = await start_tool(client, "pay")
+        await site.asked(key, "small", "large")
+        form = (await get_task(client, key)).input_requests["large"]["params"]
+        assert form["message"] == 'Pay 500?\n\n{\n  "amount": 500\n}'
+        with pytest.raises(MCPError, match="approved"):
+            await update_task(client, key, large=accept())
+        await update_task(client, key, small=accept(approved=True), large=refusal)
+        assert (await follow(client.session, key)).structured_content == ["paid 5", "ann: "]

@@ -14,7 +14,7 @@ from tests.bridges.conftest import add_tasks
 from tests.clients import a2a_client, a2a_rpc, http_client, mcp_client, message, reply_of, send
 from tests.support import ANN, eventually, served
 
-GUARDED = ["/a2a", "/a2a/echo", "/mcp"]
+GUARDED = ["/a2a", "/a2a/echo", "/mcp", "/tasks/files", "/tasks/any/cancel"]
 
 
 async def test_a_missing_or_wrong_token_is_401(site):

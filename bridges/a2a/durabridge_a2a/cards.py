@@ -7,7 +7,7 @@ from a2a import types as a2a
 from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
 
 from durabridge.contract import TaskSpec
-from durabridge.server import Site
+from durabridge.server import Site, schemes_of
 
 MODES: Final = ("text/plain", "application/json")
 
@@ -32,9 +32,13 @@ def build_card(site: Site, url: str, only: TaskSpec | None = None) -> a2a.AgentC
             for spec in specs
         ],
     )
-    if site.auth:
-        card.security_schemes["bearer"].http_auth_security_scheme.scheme = "Bearer"
-        card.security_requirements.add().schemes["bearer"].SetInParent()
+    for scheme in schemes_of(site.auth):
+        described = card.security_schemes[scheme.name]
+        if scheme.header:
+            described.api_key_security_scheme.CopyFrom(a2a.APIKeySecurityScheme(location="header", name=scheme.header))
+        else:
+            described.http_auth_security_scheme.scheme = "Bearer"
+        card.security_requirements.add().schemes[scheme.name].SetInParent()
     return card
 
 

@@ -12,9 +12,8 @@ from a2a.utils.errors import (
     UnsupportedOperationError,
 )
 
-from durabridge.contract import NotFound, RequestError, Unavailable, WrongState
-
-logger = logging.getLogger("durabridge")
+from durabridge.contract import CursorOutOfRange, NotFound, RequestError, TooMany, Unavailable, WrongState
+from durabridge.logs import keep_text_inert, logger
 
 
 @contextmanager
@@ -27,7 +26,7 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
         raise TaskNotFoundError from None
     except WrongState as error:
         raise wrong_state(str(error)) from None
-    except Unavailable as error:
+    except (Unavailable, TooMany, CursorOutOfRange) as error:
         raise InternalError(str(error), data={"retryable": "true"}) from None
     except RequestError as error:
         raise InvalidParamsError(str(error)) from None
@@ -38,7 +37,9 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
 
 def log_bad_requests_briefly() -> None:
     """The SDK logs a traceback for a client's malformed request, and then the same error in one line."""
-    logging.getLogger("a2a.server.routes.jsonrpc_dispatcher").addFilter(_is_not_a_parse_traceback)
+    dispatcher = logging.getLogger("a2a.server.routes.jsonrpc_dispatcher")
+    dispatcher.addFilter(_is_not_a_parse_traceback)
+    dispatcher.addFilter(keep_text_inert)
 
 
 def _is_not_a_parse_traceback(record: logging.LogRecord) -> bool:

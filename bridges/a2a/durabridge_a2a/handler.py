@@ -19,8 +19,9 @@ from a2a.utils.task import apply_history_length, validate_history_length
 from durabridge.contract import Identity, InvalidInput, State, Status, WrongState
 from durabridge.gateway import Gateway, TaskView
 from durabridge_a2a.errors import a2a_errors
-from durabridge_a2a.inbound import read_admission, read_answers, read_message, skill_of
+from durabridge_a2a.inbound import read_admission, read_message, skill_of
 from durabridge_a2a.outbound import Writer
+from durabridge_a2a.questions import read_answers
 
 
 class Handler(RequestHandler):
@@ -31,7 +32,7 @@ class Handler(RequestHandler):
 
     @validate_request_params
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
-        with a2a_errors():
+        with a2a_errors(), self._gateway.open_stream(_caller(context)):
             view = await self._accept(params, context)
             if not params.configuration.return_immediately:
                 view = await self._gateway.wait(_caller(context), view.key, _ends_turn)
@@ -41,7 +42,7 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with a2a_errors():
+        with a2a_errors(), self._gateway.open_stream(_caller(context)):
             view = await self._accept(params, context)
             yield apply_history_length(await self._writer(view, context).task(), params.configuration)
             if not _ends_turn(view.status):
@@ -53,7 +54,7 @@ class Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with a2a_errors():
+        with a2a_errors(), self._gateway.open_stream(_caller(context)):
             view = await self._gateway.get(_caller(context), params.id)
             if view.status.state.is_terminal:
                 raise WrongState(f"The task is already {view.status.state}. Read it with GetTask.")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any
 
 from a2a import types as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError
@@ -11,7 +11,6 @@ from google.protobuf.json_format import MessageToDict
 
 from durabridge.contract import (
     Admission,
-    Answer,
     DataPart,
     InvalidInput,
     Message,
@@ -21,10 +20,7 @@ from durabridge.contract import (
     TextPart,
     alternatives,
 )
-from durabridge.gateway import TaskView
 from durabridge_a2a.numbers import from_wire, refuse_rounded
-
-ANSWERS: Final = "answers"
 
 
 def read_message(message: a2a.Message) -> Message:
@@ -45,26 +41,6 @@ def read_admission(request: a2a.SendMessageRequest, spec: TaskSpec) -> Admission
     arguments = _arguments(message, spec)
     refuse_rounded(arguments, spec.input_schema)
     return Admission(spec.name, arguments, message, request.message.context_id or None, idempotency_key=message.id)
-
-
-def read_answers(message: Message, view: TaskView) -> Mapping[str, Answer]:
-    questions = {question.id: question for question in view.status.questions}
-    data = [part.data for part in message.parts if isinstance(part, DataPart)]
-    if len(data) > 1:
-        raise InvalidInput("An answer has at most one data part.")
-    value = data[0] if data else message.text
-    if isinstance(value, dict) and value.get("kind") == ANSWERS and isinstance(value.get(ANSWERS), dict):
-        values = value[ANSWERS]
-    else:
-        values = dict.fromkeys(questions, value) if len(questions) == 1 else {}
-    if not values.keys() & questions.keys():
-        raise InvalidInput(
-            f"Say which of the open questions ({', '.join(questions)}) you answer, in a data part: "
-            '{"kind": "answers", "answers": {"<id>": <value>}}.'
-        )
-    for id in values.keys() & questions.keys():
-        refuse_rounded(values[id], questions[id].schema)
-    return {id: Answer(value) for id, value in values.items()}
 
 
 def _read_part(part: a2a.Part) -> Part:

@@ -1,5 +1,6 @@
 """Views and events, written as A2A objects."""
 
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Final
@@ -22,7 +23,11 @@ from durabridge.contract import (
     TextPart,
 )
 from durabridge.gateway import TaskView
+from durabridge_a2a import questions
 from durabridge_a2a.numbers import to_wire
+
+MAX_STRUCT_DEPTH: Final = 28
+"""Protobuf reads 100 nested messages, and each level of JSON takes three."""
 
 STATES: Final = {
     State.QUEUED: a2a.TaskState.TASK_STATE_SUBMITTED,
@@ -77,9 +82,7 @@ class Writer:
         timestamp.FromMicroseconds(round(at * 1e6))
         parts: tuple[Part, ...] = (TextPart(status.text),) if status.text else ()
         if status.questions:
-            listed = [{"id": it.id, "prompt": it.prompt, "schema": it.schema} for it in status.questions]
-            prompts = "\n".join(question.prompt for question in status.questions)
-            parts = (TextPart(prompts), DataPart({"kind": "questions", "questions": listed}))
+            parts = questions.describe(status.questions)
         message = Message(f"{self.view.key}-{timestamp.ToMicroseconds()}", "agent", parts)
         return a2a.TaskStatus(
             state=STATES[status.state], timestamp=timestamp, message=self._message(message) if parts else None
@@ -105,7 +108,15 @@ def _part(part: Part) -> a2a.Part:
     match part:
         case TextPart():
             return a2a.Part(text=part.text)
+        case DataPart() if _depth(part.data) > MAX_STRUCT_DEPTH:
+            return a2a.Part(text=json.dumps(part.data), media_type="application/json")
         case DataPart():
             return a2a.Part(data=ParseDict(to_wire(part.data), Value()))
         case FilePart():
             return a2a.Part(filename=part.filename, media_type=part.media_type)
+
+
+def _depth(data: object) -> int:
+    if not isinstance(data, dict | list):
+        return 0
+    return 1 + max(map(_depth, data.values() if isinstance(data, dict) else data), default=0)

@@ -27,7 +27,14 @@ class _ContextBuilder(DefaultServerCallContextBuilder):
         return context
 
 
-def bridge(site: Site) -> Bridge:
+class A2ABridge:
+    name = "a2a"
+
+    def __call__(self, site: Site) -> Bridge:
+        return _bridge(site)
+
+
+def _bridge(site: Site) -> Bridge:
     log_bad_requests_briefly()
     handler = Handler(site.gateway)
     paths = (PATH, PATH + "/{a2a_skill}")

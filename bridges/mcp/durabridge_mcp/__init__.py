@@ -1,5 +1,5 @@
 """The MCP bridge: each task is a tool, served through the official SDK with the Tasks extension."""
 
-from durabridge_mcp.server import bridge
+from durabridge_mcp.server import MCPBridge
 
-__all__ = ["bridge"]
+__all__ = ["MCPBridge"]

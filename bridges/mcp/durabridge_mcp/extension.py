@@ -1,6 +1,5 @@
 """The Tasks extension's methods, on the gateway."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -23,15 +22,15 @@ from durabridge.contract import (
     InvalidInput,
     Refused,
     RequestError,
+    TooMany,
     Unavailable,
     WrongState,
 )
 from durabridge.gateway import Gateway
+from durabridge.logs import logger
 from durabridge.server import identity_of
 from durabridge_mcp import outbound, wire
 from durabridge_mcp.forms import read_response
-
-logger = logging.getLogger("durabridge")
 
 Call: TypeAlias = ServerRequestContext[Any, Any]
 
@@ -106,7 +105,7 @@ def _mcp_errors() -> Iterator[None]:
         yield
     except MCPError:
         raise
-    except Unavailable as error:
+    except (Unavailable, TooMany) as error:
         raise MCPError(code=INTERNAL_ERROR, message=str(error), data={"retryable": True}) from None
     except RequestError as error:
         raise MCPError(code=INVALID_PARAMS, message=str(error)) from None

@@ -27,6 +27,9 @@ def elicitation(question: Question) -> dict[str, Any]:
         required = schema.get("required", [])
     else:
         fields, required = {"value": schema}, ["value"]
+    message = question.prompt
+    if question.approval and question.approval.details:
+        message += "\n\n" + json.dumps(question.approval.details, indent=2, ensure_ascii=False)
     form = {
         "type": "object",
         "properties": {name: _field(field, schema) for name, field in fields.items()},
@@ -34,7 +37,7 @@ def elicitation(question: Question) -> dict[str, Any]:
     }
     return {
         "method": "elicitation/create",
-        "params": {"mode": "form", "message": question.prompt, "requestedSchema": form},
+        "params": {"mode": "form", "message": message, "requestedSchema": form},
     }
 
 

@@ -14,7 +14,14 @@ from durabridge_mcp.outbound import tool
 PATH: Final = "/mcp"
 
 
-def bridge(site: Site) -> Bridge:
+class MCPBridge:
+    name = "mcp"
+
+    def __call__(self, site: Site) -> Bridge:
+        return _bridge(site)
+
+
+def _bridge(site: Site) -> Bridge:
     gateway = site.gateway
 
     async def list_tools(ctx: Call, params: object) -> ListToolsResult:

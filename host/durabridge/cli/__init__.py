@@ -9,9 +9,11 @@ from typing import Annotated
 import typer
 
 from durabridge.app import App
-from durabridge.cli import processes
+from durabridge.cli import auth, processes
 from durabridge.cli.loading import load_app
 from durabridge.contract import SetupError
+from durabridge.logs import keep_text_inert
+from durabridge.server import AnyOf
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -32,6 +34,10 @@ StoreUrl = Annotated[
     typer.Option(envvar="DURABRIDGE_STORE", help="The store's URL. Default: the app's, else sqlite:///durabridge.db."),
 ]
 Logging = Annotated[LogLevel, typer.Option(envvar="DURABRIDGE_LOG_LEVEL", case_sensitive=False)]
+
+
+def _auth_option(variable: str, help: str) -> object:
+    return typer.Option(envvar=f"DURABRIDGE_{variable}", help=help, rich_help_panel="Authentication")
 
 
 def _print_version(asked: bool) -> None:
@@ -59,9 +65,25 @@ def serve(
         typer.Option(envvar="DURABRIDGE_BRIDGE", help="Serve this bridge; may be repeated. Default: all installed."),
     ] = None,
     log_level: Logging = LogLevel.WARNING,
+    tokens: Annotated[str | None, _auth_option("TOKENS", "A TOML file of tokens, and whose they are.")] = None,
+    api_key_header: Annotated[
+        str | None, _auth_option("API_KEY_HEADER", "Also take those tokens in this header.")
+    ] = None,
+    jwks_url: Annotated[str | None, _auth_option("JWKS_URL", "Take JWTs signed with the keys at this URL.")] = None,
+    jwt_issuer: Annotated[str | None, _auth_option("JWT_ISSUER", "The issuer that a JWT must name.")] = None,
+    jwt_audience: Annotated[str | None, _auth_option("JWT_AUDIENCE", "The audience that a JWT must name.")] = None,
+    jwt_tenant_claim: Annotated[
+        str | None, _auth_option("JWT_TENANT_CLAIM", "Default: one tenant, the issuer.")
+    ] = None,
+    jwt_actor_claim: Annotated[str, _auth_option("JWT_ACTOR_CLAIM", "The claim that names the caller.")] = "sub",
 ) -> None:
     """Serve the app's tasks over every installed bridge, and run them."""
     app = _prepare(target, store, log_level)
+    ways = [
+        *auth.from_tokens(tokens, api_key_header),
+        *auth.from_jwt(jwks_url, jwt_issuer, jwt_audience, jwt_tenant_claim, jwt_actor_claim),
+    ]
+    app.auth = AnyOf(*ways) if ways else app.auth
     app.bridges = bridge or app.bridges
     processes.serve(app, host, port, worker=worker)
 
@@ -75,7 +97,10 @@ def work(target: Target, store: StoreUrl = None, log_level: Logging = LogLevel.W
 def _prepare(target: str, store: str | None, log_level: LogLevel) -> App:
     app = load_app(target)
     # After the import, so that an app which sets up logging itself has the last word.
-    logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(keep_text_inert)
+    layout = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+    logging.basicConfig(level=log_level.upper(), format=layout, handlers=[handler])
     app.store = store or app.store
     return app
 

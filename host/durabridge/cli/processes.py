@@ -103,7 +103,7 @@ def _listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
     """Before anything else, so that a port in use leaves no trace."""
     if loopback_only and not is_loopback(host):
         raise SetupError(
-            f"Serving on {host or 'every address'} needs an authenticator, such as App(auth=StaticTokens(...)). "
+            f"Serving on {host or 'every address'} needs an authenticator, from --tokens, --jwks-url or App(auth=...). "
             "Without one, use --host 127.0.0.1."
         )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

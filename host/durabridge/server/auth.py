@@ -1,25 +1,74 @@
-"""Authenticators that need no outside service."""
+"""Authenticators that need no outside service, and how any authenticator describes itself to clients."""
 
 import hashlib
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
-from durabridge.contract import Credentials, Identity, SetupError
+from durabridge.contract import Authenticator, Credentials, Identity, SetupError
+
+
+@dataclass(frozen=True, slots=True)
+class Scheme:
+    """A way to present credentials: in `header`, or else as a bearer token, perhaps from an OAuth `issuer`."""
+
+    header: str | None = None
+    issuer: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.header or "bearer"
+
+
+def schemes_of(auth: Authenticator | None) -> tuple[Scheme, ...]:
+    """An authenticator may list its `schemes`. One that does not is taken to read bearer tokens."""
+    return () if auth is None else tuple(getattr(auth, "schemes", [Scheme()]))
 
 
 class StaticTokens:
     """A fixed table of bearer tokens."""
 
+    schemes = (Scheme(),)
+
     def __init__(self, tokens: Mapping[str, Identity]) -> None:
         for token, identity in tokens.items():
             if not isinstance(identity, Identity):
-                raise SetupError("StaticTokens maps each token to an Identity(tenant_id=..., actor_id=...).")
-            if not (isinstance(token, str) and token and token == token.strip() and token.isascii()):
-                raise SetupError(f"The token of {identity.actor_id!r} must be ASCII text with no space around it.")
+                raise SetupError("Each token must map to an Identity(tenant_id=..., actor_id=...).")
+            if not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
+                raise SetupError(f"The token of {identity.actor_id!r} must be ASCII text with no spaces.")
         # Looked up by hash, so that the time a lookup takes says nothing about a token.
         self._identities = {_hash(token): identity for token, identity in tokens.items()}
 
     async def __call__(self, credentials: Credentials, audience: str) -> Identity | None:
-        return self._identities.get(_hash(credentials.token)) if credentials.token else None
+        return self._identities.get(_hash(credentials.token or ""))
+
+
+class ApiKeys:
+    """A fixed table of keys, sent in a header of their own."""
+
+    def __init__(self, keys: Mapping[str, Identity], header: str = "X-API-Key") -> None:
+        if not re.fullmatch(r"[A-Za-z0-9-]+", header):
+            raise SetupError(f"{header!r} is not the name of a header.")
+        self.schemes = (Scheme(header=header),)
+        self._header = header.lower()
+        self._keys = StaticTokens(keys)
+
+    async def __call__(self, credentials: Credentials, audience: str) -> Identity | None:
+        return await self._keys(Credentials(credentials.headers.get(self._header)), audience)
+
+
+class AnyOf:
+    """The first of several authenticators that knows the caller."""
+
+    def __init__(self, *authenticators: Authenticator) -> None:
+        self.schemes = tuple(dict.fromkeys(scheme for it in authenticators for scheme in schemes_of(it)))
+        self._authenticators = authenticators
+
+    async def __call__(self, credentials: Credentials, audience: str) -> Identity | None:
+        for authenticator in self._authenticators:
+            if identity := await authenticator(credentials, audience):
+                return identity
+        return None
 
 
 def _hash(token: str) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from packaging.requirements import Requirement
 from starlette.routing import Route
@@ -17,7 +17,7 @@ GROUP: Final = "durabridge.bridges"
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """What an entry point is called with."""
+    """What a plugin is called with."""
 
     name: str
     description: str
@@ -28,43 +28,56 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class Bridge:
-    """What an entry point returns. `routes` get authenticated callers only; see `identity_of`.
+    """What a plugin returns. `routes` get authenticated callers only; see `identity_of`.
 
-    `paths` are the addresses to tell the user about, by label.
+    The body of one of the `file_routes` is a file, under that limit. `paths` are the addresses to tell the user about.
     """
 
     routes: Sequence[Route]
+    file_routes: Sequence[Route] = ()
     public_routes: Sequence[Route] = ()
     paths: Mapping[str, str] = field(default_factory=dict)
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
+
+
+class Plugin(Protocol):
+    """A bridge with its options. An entry point names a class of these that can be made with no arguments."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, site: Site) -> Bridge: ...
 
 
 @dataclass(frozen=True, slots=True)
 class Plugins:
     """The bridges to serve, and for each one that cannot be served the reason."""
 
-    usable: Mapping[str, metadata.EntryPoint]
+    usable: Mapping[str, metadata.EntryPoint | Plugin]
     missing: Mapping[str, str]
 
 
-def find_plugins(wanted: Sequence[str] | None) -> Plugins:
+def find_plugins(wanted: Sequence[str | Plugin] | None) -> Plugins:
     """All that are installed, or exactly the `wanted` ones. Nothing is imported yet."""
     entries = {entry.name: entry for entry in sorted(metadata.entry_points(group=GROUP), key=lambda it: it.name)}
-    if unknown := [name for name in wanted or () if name not in entries]:
+    names = list(entries) if wanted is None else [it for it in wanted if isinstance(it, str)]
+    if unknown := [name for name in names if name not in entries]:
         raise SetupError(f"There is no bridge named {unknown[0]!r}. There are: {', '.join(entries)}.")
-    entries = {name: entry for name, entry in entries.items() if wanted is None or name in wanted}
-    missing = {name: reason for name, entry in entries.items() if (reason := _missing_extra(entry))}
-    if missing and (wanted or len(missing) == len(entries)):
+    missing = {name: reason for name in names if (reason := _missing_extra(entries[name]))}
+    if missing and (wanted or len(missing) == len(names)):
         raise SetupError("\n".join(missing.values()))
-    return Plugins({name: entry for name, entry in entries.items() if name not in missing}, missing)
+    given = {it.name: it for it in wanted or () if not isinstance(it, str)}
+    return Plugins({**{name: entries[name] for name in names if name not in missing}, **given}, missing)
 
 
-def load(entry: metadata.EntryPoint) -> Callable[[Site], Bridge]:
+def load(entry: metadata.EntryPoint | Plugin) -> Plugin:
+    if not isinstance(entry, metadata.EntryPoint):
+        return entry
     try:
-        factory: Callable[[Site], Bridge] = entry.load()
+        plugin: Plugin = entry.load()()
     except ImportError as error:
         raise SetupError(f"The {entry.name} bridge is installed and does not import: {error}") from error
-    return factory
+    return plugin
 
 
 def _missing_extra(entry: metadata.EntryPoint) -> str | None:

@@ -1,20 +1,21 @@
 """What every request passes before a bridge sees it: who is calling, and how much they may send."""
 
-import asyncio
-import logging
+import math
+import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Final
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from durabridge.contract import Authenticator, Credentials, Identity
+from durabridge.logs import logger
+from durabridge.server.exchange import Exchange
 from durabridge.server.loopback import LOCAL
 from durabridge.settings import Settings
-
-logger = logging.getLogger("durabridge")
 
 _IDENTITY: Final = "durabridge.identity"
 
@@ -30,26 +31,39 @@ def refusal(status: int, reason: str, headers: Mapping[str, str] | None = None) 
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, auth: Authenticator | None, audience: str, settings: Settings) -> None:
+    def __init__(
+        self, app: ASGIApp, auth: Authenticator | None, audience: str, settings: Settings, *, takes_files: bool
+    ) -> None:
         self._app = app
         self._auth = auth
         self._audience = audience
         self._settings = settings
+        self._takes_files = takes_files
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         credentials = _credentials(Headers(scope=scope))
         identity = await self._identify(credentials)
         if identity is None:
-            challenge = 'Bearer error="invalid_token"' if credentials.token else "Bearer"
-            reason = "The credentials are missing or not valid."
-            return await refusal(401, reason, {"WWW-Authenticate": challenge})(scope, receive, send)
+            return await _unauthorized(credentials)(scope, receive, send)
+        settings = self._settings
+        limit = "max_file_bytes" if self._takes_files else "max_body_bytes"
         try:
-            body = await self._read_body(Request(scope, receive))
+            body = await _read_body(Request(scope, receive), getattr(settings, limit))
         except ClientDisconnect:
             return None
         if body is None:
-            return await refusal(413, self._settings.over("max_body_bytes", "The request body"))(scope, receive, send)
-        return await self._serve({**scope, _IDENTITY: identity}, body, receive, send)
+            return await refusal(413, settings.over(limit, "The request body"))(scope, receive, send)
+        if not self._takes_files and settings.is_too_deep(body):
+            return await refusal(400, settings.over("max_json_depth", "The depth of the JSON"))(scope, receive, send)
+        exchange = Exchange(body, receive, send)
+        is_welcome = partial(self._is_still, identity, credentials)
+        served = self._app({**scope, _IDENTITY: identity}, exchange.receive, exchange.send)
+        if not await exchange.run(served, is_welcome, settings.recheck_seconds, identity.expires_at):
+            await exchange.cut_short(scope, _unauthorized(credentials))
+        return None
+
+    async def _is_still(self, identity: Identity, credentials: Credentials) -> bool:
+        return await self._identify(credentials) == identity
 
     async def _identify(self, credentials: Credentials) -> Identity | None:
         if self._auth is None:
@@ -59,48 +73,25 @@ class Guard:
         except Exception:
             logger.exception("The authenticator raised, which denies the request.")
             return None
-        return identity if isinstance(identity, Identity) else None
-
-    async def _read_body(self, request: Request) -> bytes | None:
-        limit = self._settings.max_body_bytes
-        if int(request.headers.get("content-length", 0)) > limit:
+        if not isinstance(identity, Identity) or (identity.expires_at or math.inf) <= time.time():
             return None
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                return None
-        return bytes(body)
+        return identity
 
-    async def _serve(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        """Run the bridge, and stop it if the client leaves: a blocking call can otherwise wait for days."""
-        unread: list[Message] = [{"type": "http.request", "body": body}]
-        watchdog: asyncio.Task[None] | None = None
 
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
+async def _read_body(request: Request, limit: int) -> bytes | None:
+    if int(request.headers.get("content-length", 0)) > limit:
+        return None
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            return None
+    return bytes(body)
 
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            request.reschedule(0)
 
-        def start_watching() -> None:
-            nonlocal watchdog
-            watchdog = asyncio.create_task(watch())
-
-        # Most requests are over long before the timer, and so cost no extra task.
-        timer = asyncio.get_running_loop().call_later(self._settings.recheck_seconds, start_watching)
-        try:
-            async with asyncio.timeout(None) as request:
-                await self._app(scope, replay, send)
-        except TimeoutError:
-            if not request.expired():
-                raise
-        finally:
-            timer.cancel()
-            if watchdog:
-                watchdog.cancel()
+def _unauthorized(credentials: Credentials) -> JSONResponse:
+    challenge = 'Bearer error="invalid_token"' if credentials.token else "Bearer"
+    return refusal(401, "The credentials are missing or not valid.", {"WWW-Authenticate": challenge})
 
 
 def _credentials(headers: Headers) -> Credentials:

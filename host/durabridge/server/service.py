@@ -21,7 +21,11 @@ class Service:
         routes = [
             route
             for name, bridge in bridges.items()
-            for route in (*bridge.public_routes, *(self._guarded(route, name) for route in bridge.routes))
+            for route in (
+                *bridge.public_routes,
+                *(self._guarded(route, name, takes_files=True) for route in bridge.file_routes),
+                *(self._guarded(route, name, takes_files=False) for route in bridge.routes),
+            )
         ]
         self._router = Router(routes, default=self._not_found)
 
@@ -31,9 +35,9 @@ class Service:
             return await refusal(403, reason)(scope, receive, send)
         return await self._router(scope, receive, send)
 
-    def _guarded(self, route: Route, audience: str) -> Route:
+    def _guarded(self, route: Route, audience: str, *, takes_files: bool) -> Route:
         guarded = copy.copy(route)
-        guarded.app = Guard(route.app, self.site.auth, audience, self.site.gateway.settings)
+        guarded.app = Guard(route.app, self.site.auth, audience, self.site.gateway.settings, takes_files=takes_files)
         return guarded
 
     async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:

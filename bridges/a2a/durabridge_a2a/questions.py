@@ -1,0 +1,71 @@
+"""Questions and approvals as the parts of a status message, and the messages that answer them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from durabridge.contract import Answer, DataPart, InvalidInput, Message, Part, Question, TextPart
+from durabridge.gateway import TaskView
+from durabridge_a2a.numbers import refuse_rounded
+
+APPROVAL_REQUEST: Final = "tool-approval-request"
+APPROVAL_RESPONSE: Final = "tool-approval-response"
+
+
+def describe(questions: Sequence[Question]) -> tuple[Part, ...]:
+    parts: list[Part] = [TextPart("\n".join(question.prompt for question in questions))]
+    approvals = [
+        {"toolCallId": it.id, "toolName": it.approval.tool, "description": it.prompt, "arguments": it.approval.details}
+        for it in questions
+        if it.approval
+    ]
+    if approvals:
+        parts.append(DataPart({"kind": APPROVAL_REQUEST, "approvals": approvals}))
+    if others := [{"id": it.id, "prompt": it.prompt, "schema": it.schema} for it in questions if not it.approval]:
+        parts.append(DataPart({"kind": "questions", "questions": others}))
+    return tuple(parts)
+
+
+def read_answers(message: Message, view: TaskView) -> Mapping[str, Answer]:
+    questions = {question.id: question for question in view.status.questions}
+    approvals = [id for id, question in questions.items() if question.approval]
+    data = [part.data for part in message.parts if isinstance(part, DataPart)]
+    values: dict[str, Any] = {}
+    if not data and approvals:  # words are never taken for consent
+        values = {id: {"approved": False, "reason": message.text} for id in approvals}
+    for value in data or ([] if approvals else [message.text]):
+        match value:
+            case {"kind": kind} if kind == APPROVAL_RESPONSE:
+                found = _decisions(value, approvals)
+            case {"kind": "answers", "answers": dict(found)}:
+                pass
+            case _:
+                found = dict.fromkeys(questions, value) if len(questions) == 1 else {}
+        if twice := values.keys() & found.keys():
+            raise InvalidInput(f"The message answers {min(twice)!r} twice.")
+        values |= found
+    if not values.keys() & questions.keys():
+        form = f'"{APPROVAL_RESPONSE}", "decisions"' if approvals else '"answers", "answers"'
+        raise InvalidInput(
+            f"Say which of the open questions ({', '.join(questions)}) you answer, in a data part: "
+            f'{{"kind": {form}: {{"<id>": ...}}}}.'
+        )
+    for id in values.keys() & questions.keys():
+        refuse_rounded(values[id], questions[id].schema)
+    return {id: Answer(value) for id, value in values.items()}
+
+
+def _decisions(response: Mapping[str, Any], approvals: Sequence[str]) -> dict[str, Any]:
+    decisions, default = response.get("decisions") or {}, response.get("defaultDecision")
+    if not isinstance(decisions, dict):
+        raise InvalidInput('"decisions" must be an object: {"<toolCallId>": {"approved": true}}.')
+    if default is not None and (unknown := decisions.keys() - set(approvals)):
+        # A mistyped id would leave the call that it meant to deny to the default.
+        raise InvalidInput(f"No approval with the toolCallId {min(unknown)!r} is open.")
+    chosen = {id: decisions.get(id, default) for id in approvals}
+    return {id: _decision(it) for id, it in chosen.items() if it is not None}
+
+
+def _decision(decision: Any) -> Any:
+    if isinstance(decision, dict):
+        return {name: value for name, value in decision.items() if value is not None}
+    return {"approved": decision}

@@ -1,0 +1,196 @@
+"""What each URL does. An endpoint's docstring is its description in the OpenAPI document."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, aclosing, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from durabridge.contract import (
+    DataPart,
+    Event,
+    Identity,
+    InvalidInput,
+    NotFound,
+    Query,
+    RequestError,
+    State,
+    TextPart,
+    Upload,
+    WrongState,
+)
+from durabridge.gateway import Gateway, decode_cursor, encode_cursor
+from durabridge.server import identity_of
+from durabridge_control import models
+
+M = TypeVar("M", bound=models.Model)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    gateway: Gateway
+    request: Request
+    prefix: str
+
+    @property
+    def identity(self) -> Identity:
+        return identity_of(self.request.scope)
+
+    @property
+    def key(self) -> str:
+        return str(self.request.path_params["taskId"])
+
+    def query(self, model: type[M]) -> M:
+        return model.model_validate(dict(self.request.query_params))
+
+    def link(self, artifact: str) -> str:
+        root = self.request.scope.get("root_path", "")
+        return f"{root}{self.prefix}/{self.key}/artifacts/{quote(artifact, safe='')}"
+
+
+async def list_tasks(call: Call) -> models.TaskPage:
+    """List your tasks, newest status first."""
+    asked = call.query(models.TaskQuery)
+    states = frozenset([asked.state] if asked.state else State)
+    page = await call.gateway.list(
+        call.identity, Query(states, asked.conversation_id, decode_cursor(asked.cursor), asked.limit)
+    )
+    return models.TaskPage(tasks=[models.Listed.of(view) for view in page.items], next_cursor=encode_cursor(page.next))
+
+
+async def list_questions(call: Call) -> models.QuestionPage:
+    """List the questions and approvals that wait for you. `limit` counts tasks."""
+    asked = call.query(models.ListQuery)
+    page = await call.gateway.inbox(call.identity, Query(before=decode_cursor(asked.cursor), limit=asked.limit))
+    questions = [models.Question.of(waiting.key, waiting.question) for waiting in page.items]
+    return models.QuestionPage(questions=questions, next_cursor=encode_cursor(page.next))
+
+
+async def upload_file(call: Call) -> models.Uploaded:
+    """Upload a file for a task to take. The body is the file itself, and Content-Type its media type."""
+    media_type = call.request.headers.get("content-type", "application/octet-stream")
+    if media_type.lower().startswith("multipart/form-data"):
+        raise InvalidInput("Send the file itself as the body, not a form: curl --data-binary @file.")
+    file = Upload(call.query(models.UploadQuery).name, media_type, await call.request.body())
+    return models.Uploaded(id=await call.gateway.upload(call.identity, file), size=len(file.data))
+
+
+async def get_summary(call: Call) -> models.Summary:
+    """Read a task's state, and nothing of its content."""
+    return models.Summary.of(await call.gateway.get(call.identity, call.key, content=False))
+
+
+async def get_view(call: Call) -> models.Full:
+    """Read a task in full: its questions, messages, artifacts and result."""
+    return models.full(await call.gateway.get(call.identity, call.key), call.link)
+
+
+async def cancel(call: Call) -> models.CancelReceipt:
+    """Store a cancel. The work has stopped only once the state is `canceled`."""
+    try:
+        delivered = await call.gateway.cancel(call.identity, call.key)
+    except WrongState:
+        if (await call.gateway.get(call.identity, call.key, content=False)).status.state != State.CANCELED:
+            raise
+        delivered = True  # a repeat
+    return models.CancelReceipt(task_id=call.key, delivery_pending=not delivered)
+
+
+async def answer(call: Call) -> Response:
+    """Answer a question, or decide an approval."""
+    reply = models.Reply.model_validate_json(await call.request.body())
+    if not await call.gateway.answer(call.identity, call.key, {call.request.path_params["id"]: reply.as_answer()}):
+        raise WrongState("No question with this id is open to you.")
+    return Response(status_code=204)
+
+
+async def download(call: Call) -> Response:
+    """Download an artifact."""
+    name = call.request.path_params["name"]
+    artifacts = (await call.gateway.get(call.identity, call.key)).content.artifacts
+    match next((artifact.part for artifact in artifacts if artifact.name == name), None):
+        case None:
+            raise NotFound("Artifact not found")
+        case TextPart(text):
+            content = text.encode()
+        case DataPart(data):
+            content = json.dumps(data).encode()
+        case _:
+            content = await call.gateway.download(call.identity, call.key, name)
+    # Whatever it holds and whatever type it claims, a browser saves it and never renders it.
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "Content-Security-Policy": "default-src 'none'; sandbox",
+    }
+    return Response(content, media_type="application/octet-stream", headers=headers)
+
+
+async def events(call: Call) -> ASGIApp:
+    """Read a batch of the task's events as SSE: `status`, `message` and `artifact`. Resume with Last-Event-ID."""
+    gateway, identity, key = call.gateway, call.identity, call.key
+    follow, after = call.query(models.EventsQuery).follow, _last_event_id(call.request)
+    batch = await gateway.events(identity, key, after)
+
+    def frame(event: Event) -> ServerSentEvent:
+        kind, data = models.event_data(key, event, call.link)
+        # ASCII only, so that no client can take a character in a user's text for the end of a line.
+        return ServerSentEvent(json.dumps(data.model_dump(mode="json")), event=kind, id=str(event.id))
+
+    if not follow:
+        return Response(b"".join(frame(event).encode() for event in batch), media_type="text/event-stream")
+
+    async def frames() -> AsyncIterator[ServerSentEvent]:
+        for event in batch:
+            yield frame(event)
+        with suppress(RequestError):  # the stream ends, and the client's reconnection is told why
+            async with aclosing(gateway.follow(identity, key, batch[-1].id if batch else after or 0)) as live:
+                async for event in live:
+                    yield frame(event)
+
+    async def stream(scope: Scope, receive: Receive, send: Send) -> None:
+        with slot:
+            await EventSourceResponse(frames(), ping=gateway.settings.keep_alive_seconds)(scope, receive, send)
+
+    slot = ExitStack()
+    slot.enter_context(gateway.open_stream(identity))
+    return stream
+
+
+def _last_event_id(request: Request) -> int | None:
+    values = request.headers.getlist("last-event-id")
+    if not values:
+        return None
+    if len(values) > 1 or not re.fullmatch(r"[0-9]{1,64}", values[0]):
+        raise InvalidInput("Last-Event-ID must be the id of an event, which is a whole number.")
+    return int(values[0])
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    method: str
+    path: str
+    handle: Callable[[Call], Any]
+    status: int = 200
+    query: type[models.Model] | None = None
+    takes: type[models.Model] | str | None = None  # a model, or a media type
+    gives: type[models.Model] | str | None = None
+
+
+ENDPOINTS = (
+    Endpoint("GET", "", list_tasks, query=models.TaskQuery, gives=models.TaskPage),
+    Endpoint("GET", "/questions", list_questions, query=models.ListQuery, gives=models.QuestionPage),
+    Endpoint("POST", "/files", upload_file, 201, models.UploadQuery, "*/*", models.Uploaded),
+    Endpoint("GET", "/{taskId}", get_summary, gives=models.Summary),
+    Endpoint("GET", "/{taskId}/view", get_view, gives=models.Full),
+    Endpoint("GET", "/{taskId}/events", events, query=models.EventsQuery, gives="text/event-stream"),
+    Endpoint("POST", "/{taskId}/cancel", cancel, 202, gives=models.CancelReceipt),
+    Endpoint("POST", "/{taskId}/questions/{id:any_text}", answer, 204, takes=models.Reply),
+    Endpoint("GET", "/{taskId}/artifacts/{name:any_text}", download, gives="application/octet-stream"),
+)

@@ -1,0 +1,62 @@
+"""The OpenAPI document, made from the table of endpoints."""
+
+import re
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from durabridge.server import Site, schemes_of
+from durabridge_control import models
+from durabridge_control.endpoints import ENDPOINTS, Endpoint
+
+_REF = "#/components/schemas/{model}"
+
+
+def document(site: Site, base: str) -> dict[str, Any]:
+    given = [it.gives for it in ENDPOINTS if isinstance(it.gives, type)]
+    given += [models.Problem, models.StatusEvent, models.ArtifactEvent]
+    _, schemas = models_json_schema(
+        [(models.Reply, "validation"), *((model, "serialization") for model in given)], ref_template=_REF
+    )
+    security = {
+        scheme.name: {"type": "apiKey", "in": "header", "name": scheme.header}
+        if scheme.header
+        else {"type": "http", "scheme": "bearer"}
+        for scheme in schemes_of(site.auth)
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": f"{site.name}: task control", "version": site.version},
+        "servers": [{"url": base or "/"}],
+        "paths": {re.sub(r":\w+}", "}", it.path) or "/": {it.method.lower(): _operation(it)} for it in ENDPOINTS},
+        "components": {"schemas": schemas["$defs"], "securitySchemes": security},
+        "security": [{name: []} for name in security],
+    }
+
+
+def _operation(endpoint: Endpoint) -> dict[str, Any]:
+    text = {"type": "string"}
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": text} for name in re.findall(r"{(\w+)", endpoint.path)
+    ]
+    if endpoint.query:
+        fields = endpoint.query.model_json_schema(ref_template=_REF)["properties"]
+        parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+    if endpoint.gives == "text/event-stream":
+        parameters.append({"name": "Last-Event-ID", "in": "header", "schema": {"type": "integer", "minimum": 0}})
+    return {
+        "operationId": endpoint.handle.__name__,
+        "summary": endpoint.handle.__doc__,
+        "parameters": parameters,
+        **({"requestBody": {"required": True, **_content(endpoint.takes)}} if endpoint.takes else {}),
+        "responses": {
+            str(endpoint.status): {"description": "Done.", **_content(endpoint.gives)},
+            "default": {"description": "Refused, for the reason given.", **_content(models.Problem)},
+        },
+    }
+
+
+def _content(body: type[models.Model] | str | None) -> dict[str, Any]:
+    if isinstance(body, type):
+        return {"content": {"application/json": {"schema": {"$ref": _REF.format(model=body.__name__)}}}}
+    return {"content": {body: {}}} if body else {}

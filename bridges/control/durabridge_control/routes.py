@@ -1,0 +1,99 @@
+"""Puts the endpoints under a prefix, and turns errors into statuses."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Final
+
+from pydantic import ValidationError
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from durabridge.contract import CursorOutOfRange, NotFound, RequestError, SetupError, TooMany, Unavailable, WrongState
+from durabridge.gateway import INTERNAL_ERROR
+from durabridge.logs import logger
+from durabridge.server import Bridge, Site, refusal
+from durabridge_control import models, openapi
+from durabridge_control.endpoints import ENDPOINTS, Call, Endpoint
+
+_STATUSES: Final = {NotFound: 404, WrongState: 409, TooMany: 429, Unavailable: 503}
+
+
+class _AnyText(PathConvertor):
+    regex = r"[\s\S]+"  # Starlette's own `path` stops at a line break, which a name may hold
+
+
+register_url_convertor("any_text", _AnyText())
+
+
+@dataclass(frozen=True, slots=True)
+class ControlBridge:
+    prefix: str = "/tasks"
+    name: ClassVar[str] = "control"
+
+    def __call__(self, site: Site) -> Bridge:
+        prefix = self.prefix.rstrip("/")
+        if prefix and not prefix.startswith("/"):
+            raise SetupError(f"The control bridge's prefix must start with a slash: {self.prefix!r}.")
+
+        async def document(request: Request) -> Response:
+            return JSONResponse(openapi.document(site, request.scope.get("root_path", "") + prefix))
+
+        def routes(*, files: bool) -> list[Route]:
+            return [
+                Route(path, _Handler(site, endpoint, prefix), methods=[endpoint.method])
+                for endpoint in ENDPOINTS
+                if isinstance(endpoint.takes, str) == files
+                for path in ([prefix + endpoint.path] if endpoint.path else {prefix or "/", f"{prefix}/"})
+            ]
+
+        return Bridge(
+            routes(files=False),
+            file_routes=routes(files=True),
+            public_routes=[Route(f"{prefix}/openapi.json", document)],
+            paths={"Control": prefix or "/"},
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Handler:
+    site: Site
+    endpoint: Endpoint
+    prefix: str
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_privately(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+            await send(message)
+
+        response = await self._respond(Request(scope, receive))
+        await response(scope, receive, send_privately)
+
+    async def _respond(self, request: Request) -> ASGIApp:
+        try:
+            result: models.Model | ASGIApp = await self.endpoint.handle(Call(self.site.gateway, request, self.prefix))
+        except ValidationError as error:
+            if error.title not in [getattr(it, "__name__", "") for it in (self.endpoint.query, self.endpoint.takes)]:
+                return _internal_error()
+            problems = (": ".join([*map(str, it["loc"]), it["msg"]]) for it in error.errors())
+            return refusal(400, "; ".join(problems))
+        except CursorOutOfRange as error:
+            return _json(models.Problem(error=str(error), first_event_id=error.first, last_event_id=error.last), 409)
+        except RequestError as error:
+            status = _STATUSES.get(type(error), 400)
+            return refusal(status, str(error), {"Retry-After": "1"} if status in (429, 503) else None)
+        except Exception:
+            return _internal_error()
+        return _json(result, self.endpoint.status) if isinstance(result, models.Model) else result
+
+
+def _json(model: models.Model, status: int) -> Response:
+    return Response(model.model_dump_json(), status, media_type="application/json")
+
+
+def _internal_error() -> Response:
+    logger.exception("A control request failed.")
+    return refusal(500, INTERNAL_ERROR)

@@ -1,0 +1,52 @@
+"""Authenticators from `serve`'s options. Tokens come in a file, because a command line is public."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from durabridge.contract import Authenticator, Identity, SetupError
+from durabridge.server import ApiKeys, JWTAuth, StaticTokens
+
+
+class _Caller(BaseModel, extra="forbid"):
+    token: str
+    actor: str = Field(min_length=1)
+    tenant: str = Field(default="default", min_length=1)
+    scopes: tuple[str, ...] = ()
+
+
+class _TokenFile(BaseModel, extra="forbid"):
+    callers: list[_Caller] = Field(min_length=1)
+
+
+def from_tokens(path: str | None, api_key_header: str | None) -> list[Authenticator]:
+    if path is None:
+        if api_key_header:
+            raise SetupError("--api-key-header needs --tokens, which has the keys.")
+        return []
+    try:
+        callers = _TokenFile.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))).callers
+    except ValidationError as error:  # its own text would quote the tokens
+        problems = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors())
+        raise SetupError(
+            f"{path} must have [[callers]], each with a token and an actor. {'; '.join(problems)}"
+        ) from None
+    except (OSError, ValueError) as error:
+        raise SetupError(f"Cannot read the tokens in {path}: {error}") from None
+    tokens = {it.token: Identity(it.tenant, it.actor, it.scopes) for it in callers}
+    if len(tokens) < len(callers):
+        raise SetupError(f"Two callers in {path} have the same token.")
+    return [StaticTokens(tokens), *([ApiKeys(tokens, api_key_header)] if api_key_header else [])]
+
+
+def from_jwt(
+    jwks_url: str | None, issuer: str | None, audience: str | None, tenant_claim: str | None, actor_claim: str
+) -> list[Authenticator]:
+    if not (jwks_url or issuer or audience or tenant_claim):
+        return []
+    if not (jwks_url and issuer and audience):
+        raise SetupError("JWTs need all of --jwks-url, --jwt-issuer and --jwt-audience.")
+    return [
+        JWTAuth(issuer=issuer, audience=audience, jwks_url=jwks_url, tenant_claim=tenant_claim, actor_claim=actor_claim)
+    ]
