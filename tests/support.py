@@ -103,6 +103,10 @@ class Caller:
     async def cancel(self, key):
         return await self.gateway.cancel(self.identity, key)
 
+    async def download(self, key, name):
+        [[file]] = [it.parts for it in (await self.get(key)).content.artifacts if it.name == name]
+        return await self.gateway.download(self.identity, key, file)
+
     async def events(self, key):
         return [event async for event in self.gateway.follow(self.identity, key, 0)]
 

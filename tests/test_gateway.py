@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from durabridge import Admission, Host, Identity, InvalidInput, NotFound, Refused, State, WrongState
-from durabridge.contract import Answer, Query, Question, fold
+from durabridge.contract import Answer, FilePart, Query, Question, fold
 from durabridge.engine.values import codec_for
 from durabridge.gateway.answers import fit
 from tests.support import ANN, BOB, OTHER_ANN, Gate, said
@@ -32,7 +32,12 @@ def operations(gateway, identity, key):
         "get": ("read", lambda: gateway.get(identity, key)),
         "wait": ("read", lambda: gateway.wait(identity, key, bool)),
         "follow": ("read", lambda: anext(gateway.follow(identity, key, 0))),
-        "download": ("read", lambda: gateway.download(identity, key, "f")),
+        "download": (
+            "read",
+            lambda: gateway.download(identity, key, FilePart.of("f", "application/octet-stream", b"data")),
+        ),
+        "subscriptions": ("read", lambda: gateway.subscriptions(identity, key, "a2a")),
+        "subscribe": ("read", lambda: gateway.subscribe(identity, key, "id", None)),
         "answer": ("input", lambda: gateway.answer(identity, key, {"a": Answer("x")})),
         "reply": ("input", lambda: gateway.reply(identity, key, said("x"), by_text(said("x")))),
         "cancel": ("cancel", lambda: gateway.cancel(identity, key)),

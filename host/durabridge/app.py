@@ -1,11 +1,13 @@
 """`App` ties the parts together: tasks, a store, a host, an authenticator and the bridges."""
 
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Final, TypeVar, overload
+from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -16,7 +18,7 @@ from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway, wake
-from durabridge.server import Plugin, Service, Site, find_plugins, refusal, serving
+from durabridge.server import Plugin, Service, Sinks, Site, find_plugins, refusal, serving
 from durabridge.settings import Settings
 from durabridge.stores import DEFAULT_URL, Clock, open_store
 
@@ -52,6 +54,7 @@ class App:
         host: Callable[[StoreSupervisor], DurableProtocolHost] = Host,
         lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext,
         bridges: Sequence[str | Plugin] | None = None,
+        public_url: str | None = None,
         settings: Settings | None = None,
         clock: Clock = time.time,
     ) -> None:
@@ -61,6 +64,7 @@ class App:
         self.description = description
         self.version = version
         self.store = store or os.environ.get("DURABRIDGE_STORE") or DEFAULT_URL
+        self.public_url = public_url or os.environ.get("DURABRIDGE_PUBLIC_URL")
         self.auth = auth
         self.bridges = bridges
         self.settings = settings or Settings.from_environment()
@@ -125,31 +129,46 @@ class App:
         """Open the store and serve. With `worker`, also run tasks, and hand them back on leaving."""
         if self._entered:
             raise SetupError(f"The app {self.name!r} is already running in this process.")
-        plugins = find_plugins(self.bridges if bridges else ())
+        if self.public_url and not re.fullmatch(r"https?://[^/?#\s]+[^?#\s]*", self.public_url):
+            raise SetupError(f"The public URL must look like https://agents.example/shop, not {self.public_url!r}.")
+        plugins = find_plugins(self.bridges, to_serve=bridges)
         async with AsyncExitStack() as stack:
             self._entered = True
             stack.callback(self._stopped)
             store = await stack.enter_async_context(open_store(self.store, self._clock))
             state = await stack.enter_async_context(self._lifespan())
             self._supervisor = supervisor = StoreSupervisor(store, self._registry, self.settings, state)
-            await stack.enter_async_context(supervisor.running(worker=worker))
             self._host = host = self._make_host(supervisor)
-            site = Site(self.name, self.description, self.version, self.auth, Gateway(host, self.settings))
-            self._service = await stack.enter_async_context(serving(site, plugins))
+            gateway = Gateway(host, self.settings)
+            site = Site(self.name, self.description, self.version, self.auth, gateway, self.public_url)
+            sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))
+            await stack.enter_async_context(supervisor.running(worker=worker, sinks=sinks.by_name))
+            self._service = await stack.enter_async_context(serving(site, plugins if bridges else find_plugins(())))
             stack.callback(setattr, self, "_service", None)
             yield Running(supervisor, host, site.gateway, self._service)
 
-    def asgi(self) -> ASGIApp:
-        """The bridges as an ASGI application, to mount in another or to give to an ASGI server."""
+    def asgi(self, prefix: str | None = None, *, otherwise: ASGIApp | None = None) -> ASGIApp:
+        """The bridges as an ASGI application, to mount in another or to give to an ASGI server.
+
+        `prefix` says where it is mounted, for a framework that does not. What is outside that prefix goes
+        to `otherwise`, for a framework that cannot mount at all.
+        """
+        root = (prefix or "").rstrip("/")
 
         async def application(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] == "lifespan":
-                await self._follow_lifespan(receive, send)
-            elif scope["type"] != "http":
-                await send({"type": "websocket.close"})
-            else:
-                await (self._service or refusal(503, _NOT_RUNNING))(scope, receive, send)
+                return await self._follow_lifespan(receive, send)
+            if prefix is not None:
+                path = unquote(scope["raw_path"].partition(b"?")[0].decode("latin-1"))
+                if otherwise and not path.startswith(f"{root}/"):
+                    return await otherwise(scope, receive, send)
+                scope = {**scope, "path": path, "root_path": root, "path_params": {}}
+            if scope["type"] != "http":
+                return await send({"type": "websocket.close"})
+            return await (self._service or refusal(503, _NOT_RUNNING))(scope, receive, send)
 
+        if otherwise and not root:
+            raise SetupError('otherwise needs a prefix, such as app.asgi("/agents", otherwise=...).')
         return application
 
     async def _follow_lifespan(self, receive: Receive, send: Send) -> None:

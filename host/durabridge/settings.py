@@ -26,6 +26,9 @@ class Settings(BaseSettings):
     shutdown_seconds: NonNegativeFloat = 3
     max_crashes: int = Field(default=8, ge=5)
 
+    delivery_seconds: PositiveFloat = 10
+    delivery_life_seconds: PositiveFloat = 86_400
+
     cancel_wait_seconds: NonNegativeFloat = 2
     recheck_seconds: PositiveFloat = 2
     keep_alive_seconds: PositiveFloat = 15
@@ -39,6 +42,7 @@ class Settings(BaseSettings):
     max_events: PositiveInt = 100_000
     max_unfinished_tasks: PositiveInt = 100_000
     max_streams: PositiveInt = 2_000
+    max_subscriptions: PositiveInt = 10
     max_history_turns: PositiveInt = 1_000
 
     @classmethod

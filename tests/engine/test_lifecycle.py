@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from durabridge import State, WrongState
-from durabridge.contract import Manifest, Question, Status, Task
+from durabridge.contract import Admission, Manifest, Question, Status, Task
 from durabridge.engine import lifecycle as life
 from tests.support import ANN
 
@@ -28,7 +28,7 @@ COMMANDS = st.one_of(
 
 def admitted():
     task = Task("k", ANN, Manifest("t", "1", ""), "c", Status(State.QUEUED), 0, 0, 0, "policy", ("grant",))
-    return life.admit(task, None, None, {}, 100).header
+    return life.admit(task, Admission("t", {}), None, {}, 100).header
 
 
 def after(*commands, now=1):

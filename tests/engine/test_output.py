@@ -11,7 +11,7 @@ from tests.support import ANN, Gate, Outage, said
 
 async def chunks(caller, key):
     bodies = [event.body for event in await caller.events(key)]
-    return [(it.artifact.part.text, it.append, it.last) for it in bodies if isinstance(it, Chunk)]
+    return [(it.artifact.parts[0].text, it.append, it.last) for it in bodies if isinstance(it, Chunk)]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ async def test_a_failed_attempt_leaves_no_text_and_no_artifact(app, launch):
     gate.open()
     assert await caller.result(key) == "try 2"
     assert [artifact.name for artifact in (await caller.get(key)).content.artifacts] == ["reply", "log.txt"]
-    assert await caller.gateway.download(ANN, key, "log.txt") == b"try 2"
+    assert await caller.download(key, "log.txt") == b"try 2"
 
 
 async def test_parallel_steps_do_not_interleave_their_text(app, launch):
@@ -162,12 +162,12 @@ async def test_artifacts_are_attached_once(app, launch):
     await caller.asked(key, "q")
     await caller.answer(key, "q", "")
     assert (await caller.reaches(key, State.COMPLETED)).content.artifacts == (
-        Artifact("report.html", FilePart("report.html", "text/html", 5)),
-        Artifact("raw", FilePart("raw", "application/octet-stream", 1)),
-        Artifact("totals", DataPart({"n": 2**70, "ratio": "NaN"})),
+        Artifact("report.html", (FilePart.of("report.html", "text/html", "<p>é".encode()),)),
+        Artifact("raw", (FilePart.of("raw", "application/octet-stream", b"\xff"),)),
+        Artifact("totals", (DataPart({"n": 2**70, "ratio": "NaN"}),)),
     )
     assert sum(isinstance(event.body, Chunk) for event in await caller.events(key)) == 3
-    assert await caller.gateway.download(ANN, key, "report.html") == "<p>é".encode()
+    assert await caller.download(key, "report.html") == "<p>é".encode()
 
 
 async def test_history_is_the_conversation_as_it_stood_at_admission(app, launch):

@@ -36,7 +36,7 @@ def events(*ids, lasting=False):
 
 
 async def listed(store, owner="ann", **query):
-    return [row.header.decode().split()[0] for row in await store.list(owner, Query(**query))]
+    return [row.header.decode().split()[0] for row in (await store.list(owner, Query(**query))).rows]
 
 
 async def test_an_unknown_task_has_nothing(store):
@@ -54,7 +54,7 @@ async def test_what_was_written_is_there_after_reopening(store_url, clock, conne
         await create(first, header=payload, due_at=1800000000.123456, records={("files", "a\0b"): payload})
         await first.commit(commit(2, header=payload, due_at=1800000000.654321, events=[StoredEvent(1, payload, True)]))
     store = await connect()
-    assert await store.get(KEY) == (payload, 1800000000.654321)
+    assert (await store.get(KEY))[:2] == (payload, 1800000000.654321)
     assert await store.records(KEY, "files") == {"a\0b": payload}
     assert list(await store.events(KEY, 0, 10)) == [payload]
 
@@ -63,7 +63,7 @@ async def test_what_was_written_is_there_after_reopening(store_url, clock, conne
 async def test_a_commit_at_the_wrong_version_writes_nothing(store, version):
     await create(store)
     assert not await store.commit(commit(version, due_at=5, events=events(1), records={("calls", "a"): b"x"}))
-    assert await store.get(KEY) == (b"aa-task v1", None)
+    assert (await store.get(KEY))[:2] == (b"aa-task v1", None)
     assert not await store.events(KEY, 0, 10)
     assert not await store.records(KEY, "calls")
     assert not await store.queues()
@@ -245,3 +245,30 @@ async def test_a_quota_counts_one_owners_unfinished_tasks(store):
         await admit("aa9")
     await store.commit(commit(3, admitted[0], state="completed"))
     assert await admit("aa9") == "aa9"
+
+
+async def test_a_total_counts_all_pages_under_every_filter(store):
+    for index, state in enumerate(["queued", "queued", "failed", "auth_required"]):
+        await create(store, f"aa{index}", state=state, updated_at=index + 1, conversation=f"chat{index % 2}")
+    await create(store, "bb0", owner="bob")
+    await store.commit(commit(2, "aa0", state="failed", updated_at=9))
+    filters = [{}, {"states": frozenset({"failed"})}, {"conversation_id": "chat1"}, {"updated_since": 3}]
+    totals = [(await store.list("ann", Query(limit=1, before=(9, ""), count=True, **it))).total for it in filters]
+    assert totals == [4, 2, 2, 3]
+    assert await listed(store, updated_since=3) == ["aa0", "aa3", "aa2"]
+
+
+async def test_a_commit_makes_its_outbox_rows_due_and_leaves_their_backoff_alone(store):
+    hook, now = f"{KEY}.hook", store.now()
+    await create(store, updated_at=now, outbox={hook: "out"})
+    assert await store.get(hook) == (b"", now, 1, None)
+    assert await store.commit(commit(2, hook, header=b"cursor", state="outbox", queue="out"))
+    assert not await store.queues()
+    await store.commit(commit(2, updated_at=now, outbox={hook: "moved"}))
+    assert (await store.get(hook), await store.queues()) == ((b"cursor", now, 3, None), {"moved": now})
+    assert await store.commit(
+        commit(4, hook, header=b"cursor", state="outbox", queue="moved", due_at=now + 60, lease="l")
+    )
+    await store.commit(commit(3, updated_at=now, outbox={hook: "moved"}))
+    assert await store.get(hook) == (b"cursor", now + 60, 5, "l")
+    assert await listed(store) == [KEY]

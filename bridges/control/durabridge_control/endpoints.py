@@ -14,16 +14,19 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from durabridge.contract import (
+    AUTH_REQUIRED,
+    LISTED_STATES,
     DataPart,
     Event,
+    FilePart,
     Identity,
     InvalidInput,
     NotFound,
+    Part,
     Query,
     RequestError,
     State,
     TextPart,
-    Upload,
     WrongState,
 )
 from durabridge.gateway import Gateway, decode_cursor, encode_cursor
@@ -50,15 +53,17 @@ class Call:
     def query(self, model: type[M]) -> M:
         return model.model_validate(dict(self.request.query_params))
 
-    def link(self, artifact: str) -> str:
-        root = self.request.scope.get("root_path", "")
-        return f"{root}{self.prefix}/{self.key}/artifacts/{quote(artifact, safe='')}"
+    def link(self, artifact: str, part: Part) -> str:
+        path = f"{self.request.scope.get('root_path', '')}{self.prefix}/{self.key}/artifacts/{quote(artifact, safe='')}"
+        return f"{path}?file={part.id}" if isinstance(part, FilePart) else path
 
 
 async def list_tasks(call: Call) -> models.TaskPage:
     """List your tasks, newest status first."""
     asked = call.query(models.TaskQuery)
-    states = frozenset([asked.state] if asked.state else State)
+    states = frozenset([asked.state]) if asked.state else LISTED_STATES
+    if asked.state == State.INPUT_REQUIRED:
+        states |= {AUTH_REQUIRED}
     page = await call.gateway.list(
         call.identity, Query(states, asked.conversation_id, decode_cursor(asked.cursor), asked.limit)
     )
@@ -78,8 +83,8 @@ async def upload_file(call: Call) -> models.Uploaded:
     media_type = call.request.headers.get("content-type", "application/octet-stream")
     if media_type.lower().startswith("multipart/form-data"):
         raise InvalidInput("Send the file itself as the body, not a form: curl --data-binary @file.")
-    file = Upload(call.query(models.UploadQuery).name, media_type, await call.request.body())
-    return models.Uploaded(id=await call.gateway.upload(call.identity, file), size=len(file.data))
+    file = FilePart.of(call.query(models.UploadQuery).name, media_type, await call.request.body())
+    return models.Uploaded(id=await call.gateway.upload(call.identity, file), size=file.size)
 
 
 async def get_summary(call: Call) -> models.Summary:
@@ -115,15 +120,17 @@ async def download(call: Call) -> Response:
     """Download an artifact."""
     name = call.request.path_params["name"]
     artifacts = (await call.gateway.get(call.identity, call.key)).content.artifacts
-    match next((artifact.part for artifact in artifacts if artifact.name == name), None):
+    wanted = call.query(models.DownloadQuery).file
+    parts = (part for artifact in artifacts if artifact.name == name for part in artifact.parts)
+    match next((part for part in parts if wanted in (None, getattr(part, "id", None))), None):
         case None:
             raise NotFound("Artifact not found")
         case TextPart(text):
             content = text.encode()
         case DataPart(data):
             content = json.dumps(data).encode()
-        case _:
-            content = await call.gateway.download(call.identity, call.key, name)
+        case FilePart() as file:
+            content = await call.gateway.download(call.identity, call.key, file)
     # Whatever it holds and whatever type it claims, a browser saves it and never renders it.
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
@@ -192,5 +199,11 @@ ENDPOINTS = (
     Endpoint("GET", "/{taskId}/events", events, query=models.EventsQuery, gives="text/event-stream"),
     Endpoint("POST", "/{taskId}/cancel", cancel, 202, gives=models.CancelReceipt),
     Endpoint("POST", "/{taskId}/questions/{id:any_text}", answer, 204, takes=models.Reply),
-    Endpoint("GET", "/{taskId}/artifacts/{name:any_text}", download, gives="application/octet-stream"),
+    Endpoint(
+        "GET",
+        "/{taskId}/artifacts/{name:any_text}",
+        download,
+        query=models.DownloadQuery,
+        gives="application/octet-stream",
+    ),
 )

@@ -11,8 +11,8 @@ from durabridge import contract
 from durabridge.contract import DataPart, FilePart, State, TextPart
 from durabridge.gateway import TaskView
 
-Link = Callable[[str], str]
-"""Gives the download path of an artifact, by its name."""
+Link = Callable[[str, contract.Part], str]
+"""Gives the download path of a part, with the name of its artifact."""
 
 
 class Model(BaseModel):
@@ -72,6 +72,10 @@ class TaskQuery(ListQuery):
 
 class EventsQuery(Model):
     follow: bool = Field(default=False, description="Stay open until the task ends.")
+
+
+class DownloadQuery(Model):
+    file: str | None = Field(default=None, description="Which file, if the artifact has several parts.")
 
 
 class UploadQuery(Model):
@@ -164,11 +168,12 @@ class Message(Model):
 
 class Artifact(Model):
     name: str
-    part: Text | Data | File
+    parts: list[Text | Data | File]
 
     @classmethod
     def of(cls, artifact: contract.Artifact, link: Link, **more: Any) -> Self:
-        return cls(name=artifact.name, part=_part(artifact.part, link(artifact.name)), **more)
+        parts = [_part(part, link(artifact.name, part)) for part in artifact.parts]
+        return cls(name=artifact.name, parts=parts, **more)
 
 
 class ArtifactEvent(Artifact):
@@ -234,4 +239,4 @@ def _part(part: contract.Part, url: str | None) -> Text | Data | File:
         case DataPart():
             return Data(data=part.data)
         case FilePart():
-            return File(filename=part.filename, media_type=part.media_type, size=part.size, url=url)
+            return File(filename=part.filename, media_type=part.media_type, size=part.size, url=part.url or url)

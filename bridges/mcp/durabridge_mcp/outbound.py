@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from mcp_types import INTERNAL_ERROR, Tool
 
-from durabridge.contract import REPLY, Artifact, DataPart, FilePart, State, TaskSpec, TextPart
+from durabridge.contract import REPLY, DataPart, FilePart, Part, State, TaskSpec, TextPart
 from durabridge.gateway import TaskView
 from durabridge_mcp.forms import elicitation
 from durabridge_mcp.wire import TaskStatus
@@ -52,7 +52,7 @@ def summary(view: TaskView) -> dict[str, Any]:
     }
 
 
-async def detail(view: TaskView, download: Callable[[str], Awaitable[bytes]]) -> dict[str, Any]:
+async def detail(view: TaskView, download: Callable[[FilePart], Awaitable[bytes]]) -> dict[str, Any]:
     task, status = summary(view), view.status
     if status.internal:
         task["error"] = {"code": INTERNAL_ERROR, "message": status.text}
@@ -62,7 +62,7 @@ async def detail(view: TaskView, download: Callable[[str], Awaitable[bytes]]) ->
         task["result"] = tool_error(status.text)
     elif status.state == State.COMPLETED:
         artifacts = sorted(view.content.artifacts, key=lambda artifact: artifact.name != REPLY)
-        blocks = [await _block(view, artifact, download) for artifact in artifacts]
+        blocks = [await _block(view, it.name, part, download) for it in artifacts for part in it.parts]
         task["result"] = {"resultType": "complete", "content": blocks, "isError": False}
         if isinstance(view.content.reply, DataPart):
             task["result"]["structuredContent"] = view.content.reply.data
@@ -73,21 +73,24 @@ def tool_error(text: str) -> dict[str, Any]:
     return {"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": True}
 
 
-async def _block(view: TaskView, artifact: Artifact, download: Callable[[str], Awaitable[bytes]]) -> dict[str, Any]:
-    match artifact.part:
-        case FilePart(media_type=media_type):
-            resource = {
-                "mimeType": media_type,
-                "blob": base64.b64encode(await download(artifact.name)).decode(),
-            }
+async def _block(
+    view: TaskView, name: str, part: Part, download: Callable[[FilePart], Awaitable[bytes]]
+) -> dict[str, Any]:
+    match part:
+        case FilePart(url=""):
+            resource = {"mimeType": part.media_type, "blob": base64.b64encode(await download(part)).decode()}
+        case FilePart():
+            return {"type": "resource_link", "uri": part.url, "name": part.filename or name}
         case TextPart(text):
-            resource = {"mimeType": "text/plain", "text": text}
+            return {"type": "text", "text": text}
         case DataPart(data):
             resource = {"mimeType": "application/json", "text": json.dumps(data, ensure_ascii=False)}
-    if artifact.name == REPLY:
+    if name == REPLY:
         return {"type": "text", "text": resource["text"]}
-    uri = f"durabridge://tasks/{view.key}/{quote(artifact.name, safe='')}"
-    return {"type": "resource", "resource": {"uri": uri, **resource}}
+    return {
+        "type": "resource",
+        "resource": {"uri": f"durabridge://tasks/{view.key}/{quote(name, safe='')}", **resource},
+    }
 
 
 def _timestamp(at: float) -> str:

@@ -64,6 +64,9 @@ def serve(
         list[str] | None,
         typer.Option(envvar="DURABRIDGE_BRIDGE", help="Serve this bridge; may be repeated. Default: all installed."),
     ] = None,
+    public_url: Annotated[
+        str | None, typer.Option(envvar="DURABRIDGE_PUBLIC_URL", help="The URL that clients use, behind a proxy.")
+    ] = None,
     log_level: Logging = LogLevel.WARNING,
     tokens: Annotated[str | None, _auth_option("TOKENS", "A TOML file of tokens, and whose they are.")] = None,
     api_key_header: Annotated[
@@ -84,7 +87,10 @@ def serve(
         *auth.from_jwt(jwks_url, jwt_issuer, jwt_audience, jwt_tenant_claim, jwt_actor_claim),
     ]
     app.auth = AnyOf(*ways) if ways else app.auth
-    app.bridges = bridge or app.bridges
+    if bridge:  # with the options that the app gave them
+        configured = {it.name: it for it in app.bridges or () if not isinstance(it, str)}
+        app.bridges = [configured.get(name, name) for name in bridge]
+    app.public_url = public_url or app.public_url
     processes.serve(app, host, port, worker=worker)
 
 

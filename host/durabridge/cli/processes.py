@@ -39,7 +39,9 @@ def serve(app: App, host: str, port: int, *, worker: bool) -> None:
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             serving.add_done_callback(lambda _: stop.set())
-            lines = {label: origin + path for label, path in running.service.paths.items()}
+            lines = {
+                label: origin + path if path.startswith("/") else path for label, path in running.service.paths.items()
+            }
             lines |= {name: f"off: the extra [{name}] is not installed" for name in running.service.missing}
             lines["Access"] = "by credentials" if app.auth else "programs on this machine only"
             if not worker:

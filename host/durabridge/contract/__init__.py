@@ -1,6 +1,6 @@
 """What hosts, supervisors and bridges agree on. Start with `protocols.py`."""
 
-from durabridge.contract.content import REPLY, Artifact, Content, DataPart, FilePart, Message, Part, TextPart, Upload
+from durabridge.contract.content import REPLY, Artifact, Content, DataPart, Extra, FilePart, Message, Part, TextPart
 from durabridge.contract.errors import (
     CursorOutOfRange,
     InvalidInput,
@@ -12,11 +12,13 @@ from durabridge.contract.errors import (
     Unavailable,
     WrongState,
 )
-from durabridge.contract.events import Chunk, Event, EventBody, fold
+from durabridge.contract.events import Chunk, Delivery, Event, EventBody, fold, join
 from durabridge.contract.identity import Authenticator, Credentials, Identity
 from durabridge.contract.protocols import DurableProtocolHost, Supervisor
-from durabridge.contract.schemas import FILE_FORMAT, Schema, alternatives
+from durabridge.contract.schemas import FILE_FORMAT, MESSAGE_FORMAT, Schema, alternatives
 from durabridge.contract.tasks import (
+    AUTH_REQUIRED,
+    LISTED_STATES,
     Admission,
     Answer,
     ApprovalRequest,
@@ -27,13 +29,17 @@ from durabridge.contract.tasks import (
     Question,
     State,
     Status,
+    Subscription,
     Task,
     TaskKey,
     TaskSpec,
 )
 
 __all__ = [
+    "AUTH_REQUIRED",
     "FILE_FORMAT",
+    "LISTED_STATES",
+    "MESSAGE_FORMAT",
     "REPLY",
     "Admission",
     "Answer",
@@ -45,9 +51,11 @@ __all__ = [
     "Credentials",
     "CursorOutOfRange",
     "DataPart",
+    "Delivery",
     "DurableProtocolHost",
     "Event",
     "EventBody",
+    "Extra",
     "FilePart",
     "Identity",
     "InvalidInput",
@@ -65,6 +73,7 @@ __all__ = [
     "SetupError",
     "State",
     "Status",
+    "Subscription",
     "Supervisor",
     "Task",
     "TaskKey",
@@ -72,8 +81,8 @@ __all__ = [
     "TextPart",
     "TooMany",
     "Unavailable",
-    "Upload",
     "WrongState",
     "alternatives",
     "fold",
+    "join",
 ]

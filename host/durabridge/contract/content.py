@@ -1,55 +1,69 @@
 """What clients and tasks say to each other, in no protocol's terms. All of it is public to the owner."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
-from typing import Any, Final, Literal, TypeAlias
+from typing import Annotated, Any, Final, Literal, TypeAlias
+
+from pydantic import Field
 
 REPLY: Final = "reply"
 """The name of the artifact that holds a task's streamed text, and in the end its result."""
+
+Extra: TypeAlias = dict[str, Any] | None
+"""What one protocol has and others lack, such as A2A's metadata. It is kept as it came."""
 
 
 @dataclass(frozen=True, slots=True)
 class TextPart:
     text: str
+    extra: Extra = None
     kind: Literal["text"] = "text"
 
 
 @dataclass(frozen=True, slots=True)
 class DataPart:
     data: Any
+    extra: Extra = None
     kind: Literal["data"] = "data"
 
 
 @dataclass(frozen=True, slots=True)
 class FilePart:
-    """Describes a file. Its bytes are fetched apart, by the name of the artifact that holds it."""
+    """A file that is kept with the task under `id`, or one that is only named by its `url`.
+
+    `data` carries the bytes on their way to the store. A part that is read back has none.
+    """
 
     filename: str
     media_type: str
-    size: int
+    size: int = 0
+    id: str = ""
+    url: str = ""
+    extra: Extra = None
+    data: Annotated[bytes | None, Field(exclude=True)] = field(default=None, compare=False, repr=False)
     kind: Literal["file"] = "file"
+
+    @classmethod
+    def of(cls, filename: str, media_type: str, data: bytes, extra: Extra = None) -> "FilePart":
+        """The id follows from the content, so a file that is sent twice is the same file."""
+        digest = hashlib.sha256(json.dumps([filename, media_type]).encode())
+        digest.update(data)
+        return cls(filename, media_type, len(data), digest.hexdigest()[:32], extra=extra, data=data)
 
 
 Part: TypeAlias = TextPart | DataPart | FilePart
 
 
 @dataclass(frozen=True, slots=True)
-class Upload:
-    """A file from a client."""
-
-    filename: str
-    media_type: str
-    data: bytes = field(repr=False)
-
-    @property
-    def part(self) -> FilePart:
-        return FilePart(self.filename, self.media_type, len(self.data))
-
-
-@dataclass(frozen=True, slots=True)
 class Message:
+    """`accepts` is the media types that its sender can take in reply, if it said."""
+
     id: str
     role: Literal["user", "agent"]
     parts: tuple[Part, ...]
+    accepts: tuple[str, ...] = ()
+    extra: Extra = None
 
     @property
     def text(self) -> str:
@@ -59,7 +73,8 @@ class Message:
 @dataclass(frozen=True, slots=True)
 class Artifact:
     name: str
-    part: Part
+    parts: tuple[Part, ...]
+    extra: Extra = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,4 +86,4 @@ class Content:
 
     @property
     def reply(self) -> Part | None:
-        return next((artifact.part for artifact in self.artifacts if artifact.name == REPLY), None)
+        return next((artifact.parts[0] for artifact in self.artifacts if artifact.name == REPLY), None)

@@ -1,16 +1,17 @@
 """A task's journal. A read is the journal folded up, which is why it always agrees with a stream."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TypeAlias
 
 from durabridge.contract.content import Artifact, Content, Message, Part, TextPart
-from durabridge.contract.tasks import Status
+from durabridge.contract.tasks import Status, Subscription, Task
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """More text for an artifact (`append`), or the whole artifact in place of what it held."""
+    """More parts for an artifact (`append`), or the whole artifact in place of what it held."""
 
     artifact: Artifact
     append: bool = False
@@ -29,21 +30,40 @@ class Event:
     body: EventBody
 
 
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """One event, for one subscription."""
+
+    subscription: Subscription
+    task: Task
+    event: Event
+
+
 def fold(events: Iterable[Event]) -> Content:
     messages: list[Message] = []
-    pieces: dict[str, list[Part]] = {}
+    chunks: dict[str, list[Artifact]] = {}
     for event in events:
         match event.body:
             case Message() as message:
                 messages.append(message)
             case Chunk(artifact, append=True):
-                pieces[artifact.name].append(artifact.part)
+                chunks.setdefault(artifact.name, []).append(artifact)
             case Chunk(artifact):
-                pieces[artifact.name] = [artifact.part]
-    return Content(tuple(messages), tuple(Artifact(name, _join(parts)) for name, parts in pieces.items()))
+                chunks[artifact.name] = [artifact]
+    return Content(tuple(messages), tuple(map(join, chunks.values())))
 
 
-def _join(parts: list[Part]) -> Part:
-    if len(parts) == 1:
-        return parts[0]
-    return TextPart("".join(part.text for part in parts if isinstance(part, TextPart)))
+def join(chunks: Sequence[Artifact]) -> Artifact:
+    """An artifact and what was appended to it, as one. Plain text that follows plain text becomes one part."""
+    if len(chunks) == 1:
+        return chunks[0]
+    parts: list[Part] = []
+    for plain, run in groupby((part for chunk in chunks for part in chunk.parts), _is_plain_text):
+        group = list(run)
+        parts += [TextPart("".join(part.text for part in group if isinstance(part, TextPart)))] if plain else group
+    extra = {name: value for chunk in chunks for name, value in (chunk.extra or {}).items()}
+    return Artifact(chunks[0].name, tuple(parts), extra or None)
+
+
+def _is_plain_text(part: Part) -> bool:
+    return isinstance(part, TextPart) and not part.extra

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from durabridge.contract.content import Content, Message, Upload
+from durabridge.contract.content import Content, FilePart, Message
 from durabridge.contract.events import Event
 from durabridge.contract.identity import Identity
-from durabridge.contract.tasks import Admission, Answer, Operation, Page, Query, Task, TaskKey, TaskSpec
+from durabridge.contract.tasks import Admission, Answer, Operation, Page, Query, Subscription, Task, TaskKey, TaskSpec
 
 
 class Supervisor(Protocol):
@@ -32,10 +32,10 @@ class Supervisor(Protocol):
     async def content(self, task: Task) -> Content:
         """The messages and artifacts as of `task.revision`: the `fold` of the events up to it."""
 
-    async def file(self, key: TaskKey, artifact: str) -> bytes | None:
-        """The bytes of a file artifact."""
+    async def file(self, key: TaskKey, id: str) -> bytes | None:
+        """The bytes of one of the task's `FilePart`s."""
 
-    async def upload(self, owner: Identity, file: Upload) -> str:
+    async def upload(self, owner: Identity, file: FilePart) -> str:
         """Store a file, and return the id by which this owner, and no other, can pass it to a task."""
 
     async def list(self, owner: Identity, query: Query) -> Page[Task]: ...
@@ -48,6 +48,11 @@ class Supervisor(Protocol):
 
     async def cancel(self, key: TaskKey) -> None:
         """Store the wish to stop. The task is `canceled` only once its work has stopped."""
+
+    async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]: ...
+
+    async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
+        """Set the subscription of that id, or with None remove it."""
 
 
 class DurableProtocolHost(Protocol):

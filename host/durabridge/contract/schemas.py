@@ -7,6 +7,9 @@ Schema: TypeAlias = dict[str, Any]
 FILE_FORMAT: Final = "durabridge-file"
 """The `format` of a string that is the id of a file."""
 
+MESSAGE_FORMAT: Final = "durabridge-message"
+"""The `format` of a string that is the text of a message, all of which the task gets."""
+
 
 def alternatives(schema: Schema | bool, root: Schema) -> list[Schema]:
     """The plain schemas that a value may match, with local references and unions opened up."""

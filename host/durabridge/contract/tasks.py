@@ -1,9 +1,9 @@
 """A task as a host sees it, and the requests that create, answer and list tasks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar
 
 from durabridge.contract.content import Message
 from durabridge.contract.identity import Identity
@@ -33,6 +33,12 @@ class State(StrEnum):
         return self in ("completed", "failed", "rejected", "canceled")
 
 
+AUTH_REQUIRED: Final = "auth_required"
+"""In listings, a task that waits for its owner to sign in somewhere is apart from others that need input."""
+
+LISTED_STATES: Final = frozenset({*State, AUTH_REQUIRED})
+
+
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
     """What makes a question an approval. Its answer is `{"approved": bool, "reason": str}`."""
@@ -45,7 +51,8 @@ class ApprovalRequest:
 class Question:
     """An id is never used twice in a task, so a late answer cannot reach another question.
 
-    It is for the task's owner, unless it names `approvers`: other actors of the owner's tenant.
+    It is for the task's owner, unless it names `approvers`: other actors of the owner's tenant. With a
+    `message`, that is shown as it is, and any reply answers it. `auth` asks the owner to sign in somewhere.
     """
 
     id: str
@@ -54,6 +61,8 @@ class Question:
     expires_at: float | None = None
     approval: ApprovalRequest | None = None
     approvers: tuple[str, ...] = ()
+    message: Message | None = None
+    auth: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +76,20 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """`text` is progress or the reason for an ending. Clients never see it when `internal` is set."""
+    """`text` is progress or the reason for an ending. Clients never see it when `internal` is set.
+
+    A task that has more to say than text also has that as a `message`.
+    """
 
     state: State
     text: str = ""
     questions: tuple[Question, ...] = ()
     internal: bool = False
+    message: Message | None = None
+
+    @property
+    def listed_state(self) -> str:
+        return AUTH_REQUIRED if any(question.auth for question in self.questions) else self.state
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,11 +113,25 @@ class TaskSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class Subscription:
+    """A standing order to deliver a task's events, in order and at least once.
+
+    The bridge named `sink` delivers them, by its own `config`. Deliveries to one `destination` share a
+    limit, so that a receiver that is down delays no other.
+    """
+
+    id: str
+    sink: str
+    destination: str
+    config: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Admission:
     """A client's request for a new task. `arguments` stay private; `message` joins the public history.
 
     The gateway sets `fingerprint` from what the client sent, so a host may add arguments of its own
-    and a retry still matches.
+    and a retry still matches. `timeout` can shorten the task's own time limit, and never lift it.
     """
 
     name: str
@@ -109,6 +140,8 @@ class Admission:
     conversation_id: str | None = None
     idempotency_key: str | None = None
     fingerprint: str = ""
+    timeout: float | None = None
+    subscriptions: tuple[Subscription, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,17 +168,21 @@ class Task:
 class Query:
     """Selects among one owner's tasks, newest status first. `before` is a page's `next`.
 
-    With `inbox`, it selects the tasks that have a question for this actor, whoever owns them.
+    With `inbox`, it selects the tasks that have a question for this actor, whoever owns them. With
+    `count`, the page has the `total` of all pages.
     """
 
-    states: frozenset[State] = frozenset(State)
+    states: frozenset[str] = LISTED_STATES
     conversation_id: str | None = None
     before: tuple[float, TaskKey] | None = None
     limit: int = 50
     inbox: bool = False
+    updated_since: float = 0
+    count: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Page(Generic[T]):
     items: tuple[T, ...]
     next: tuple[float, TaskKey] | None
+    total: int | None = None

@@ -17,19 +17,20 @@ from durabridge.contract import (
     Identity,
     Message,
     Part,
+    Question,
     TaskKey,
 )
 from durabridge.engine import waits
 from durabridge.engine.actions import Action
 from durabridge.engine.approvals import Approval
 from durabridge.engine.errors import TaskError
+from durabridge.engine.journal import Journal
 from durabridge.engine.ledger import Entry
 from durabridge.engine.records import Call
 from durabridge.engine.reply import Passage
 from durabridge.engine.run import Run
 from durabridge.engine.steps import Attempt, Retry, Step, current_attempt
 from durabridge.engine.values import codec_for, digest, printable, return_type
-from durabridge.stores import Records
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -54,6 +55,9 @@ class Context:
         task = run.ledger.header.task
         self.key: TaskKey = task.key
         self.identity: Identity = task.owner
+        self.conversation_id: str = task.conversation_id
+        self.accepts: tuple[str, ...] = run.input.accepts
+        self.journal = Journal(run)
         self.grants: tuple[str, ...] = task.grants
         self.state: Any = run.resources.state
 
@@ -205,15 +209,30 @@ class Context:
         return results
 
     @overload
-    async def ask(self, name: str, prompt: str, *, timeout: float | None = None) -> str: ...
+    async def ask(
+        self, name: str, prompt: str | Message, *, timeout: float | None = None, auth: bool = False
+    ) -> str: ...
     @overload
-    async def ask(self, name: str, prompt: str, type: type[T], *, timeout: float | None = None) -> T: ...
+    async def ask(
+        self, name: str, prompt: str, type: type[T], *, timeout: float | None = None, auth: bool = False
+    ) -> T: ...
     @overload
-    async def ask(self, name: str, prompt: str, type: Any, *, timeout: float | None = None) -> Any: ...
-    async def ask(self, name: str, prompt: str, type: Any = str, *, timeout: float | None = None) -> Any:
-        """Wait for the client's answer, at no cost. Raises `Declined`, or `Expired` after `timeout`."""
+    async def ask(
+        self, name: str, prompt: str, type: Any, *, timeout: float | None = None, auth: bool = False
+    ) -> Any: ...
+    async def ask(
+        self, name: str, prompt: str | Message, type: Any = str, *, timeout: float | None = None, auth: bool = False
+    ) -> Any:
+        """Wait for the client's answer, at no cost. Raises `Declined`, or `Expired` after `timeout`.
+
+        `auth` says that the user must sign in somewhere first, which A2A shows as `auth-required`.
+        """
         await self._enter_outside_steps("ask")
-        return await waits.ask(self._run, name, _text(prompt), codec_for(type), _seconds(timeout))
+        codec = codec_for(type)
+        message = prompt if isinstance(prompt, Message) else None
+        text = prompt.text if isinstance(prompt, Message) else _text(prompt)
+        question = Question(name, text, codec.schema(), message=message, auth=auth)
+        return await waits.ask(self._run, question, codec, _seconds(timeout))
 
     @overload
     async def receive(self, name: str, type: type[T], *, timeout: float | None = None) -> T: ...
@@ -255,39 +274,44 @@ class Context:
         if name in (REPLY, ""):
             raise ValueError(f"An artifact cannot be named {name!r}.")
         settings = self._run.resources.settings
-        files: Records = {}
         if isinstance(content, str | bytes | bytearray):
             data = _text(content).encode() if isinstance(content, str) else bytes(content)
             if len(data) > settings.max_file_bytes:
                 raise TaskError(settings.over("max_file_bytes", f"The file {name!r}"))
             fallback = "text/plain" if isinstance(content, str) else "application/octet-stream"
-            part: Part = FilePart(name, media_type or mimetypes.guess_type(name)[0] or fallback, len(data))
-            files = {("files", name): data}
+            part: Part = FilePart.of(name, media_type or mimetypes.guess_type(name)[0] or fallback, data)
         else:
             part = DataPart(codec_for(Any).publish(content, settings))
-        chunk = Chunk(Artifact(name, part))
+        chunk = Chunk(Artifact(name, (part,)))
         if attempt:
             self._run.draft.name_artifact(name)
             attempt.attached[name] = chunk
-            attempt.files |= files
             return
         call = Call(kind="attach", digest=digest(content))
         if not await self._run.recall(name, call):
             self._run.draft.name_artifact(name)
-            await self._run.work(self._run.draft.record(Entry(name, call, (chunk,), files)))
+            await self._run.work(self._run.draft.record(Entry(name, call, (chunk,))))
 
     async def history(self) -> list[Message]:
         """The conversation's earlier turns, oldest first, as they stood when this task was admitted."""
         await self._enter()
         return await self._run.attend(self._read_history())
 
+    async def read(self, file: FilePart) -> bytes:
+        """The bytes of a file in one of this task's messages, or in its `history`."""
+        await self._enter()
+        for key in (self.key, *(key for key, _ in reversed(self._run.input.earlier))):
+            if (data := await self._run.attend(self._run.ledger.file(key, file.id))) is not None:
+                return data
+        raise LookupError(f"The file {file.filename!r} is not kept here." + (" It has only a URL." if file.url else ""))
+
     async def _read_history(self) -> list[Message]:
         messages: list[Message] = []
         for key, revision in self._run.input.earlier:
             content = await self._run.ledger.content(key, revision)
             messages += content.messages
-            if content.reply is not None:
-                messages.append(Message(f"{key}-{REPLY}", "agent", (content.reply,)))
+            if parts := tuple(part for artifact in content.artifacts for part in artifact.parts):
+                messages.append(Message(f"{key}-{REPLY}", "agent", parts))
         return messages
 
     def _step(

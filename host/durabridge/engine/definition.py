@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from durabridge.contract import InvalidInput, Manifest, SetupError, TaskSpec
+from durabridge.contract import MESSAGE_FORMAT, InvalidInput, Manifest, Message, SetupError, TaskSpec
 from durabridge.engine.context import Context
 from durabridge.engine.files import OpenFile
 from durabridge.engine.values import codec_for, digest, explain
@@ -42,6 +42,9 @@ class Definition:
             hints = get_type_hints(fn, include_extras=True)
             parameters = _parameters(fn, hints)
             self._names = [parameter.name for parameter in parameters]
+            self.message_parameter = next((name for name in self._names if hints.get(name) is Message), None)
+            if self.message_parameter:
+                hints[self.message_parameter] = Annotated[str, Field(json_schema_extra={"format": MESSAGE_FORMAT})]
             # Numbered fields under aliases, so that a parameter may be called `schema` or `model_config`.
             fields: dict[str, Any] = {
                 f"field{index}": (

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
-from durabridge.contract import Content, EventBody, Question, Status, TextPart
+from durabridge.contract import Chunk, Content, EventBody, Message, Question, Status, TextPart, join
 from durabridge.engine.ledger import Entry, Ledger
 from durabridge.engine.lifecycle import Checkpoint, Ending
 from durabridge.engine.records import PROBLEM
@@ -23,11 +23,13 @@ class Draft:
     def __init__(self, ledger: Ledger, poke: Callable[[], None]) -> None:
         self.reply = ReplyText("")
         self.artifacts: set[str] = set()
+        self.last_word: Message | None = None
         self.commit_by = math.inf
         self._ledger = ledger
         self._poke = poke
         self._blank = self._checkpoint = Checkpoint(ledger.lease)
         self._entries: list[Entry] = []
+        self._emitted: list[Message | Chunk] = []
         self._waiting: list[asyncio.Future[None]] = []
 
     def continue_from(self, content: Content) -> None:
@@ -53,8 +55,19 @@ class Draft:
         self.commit_soon(0)
         await committed
 
-    def report(self, progress: str) -> None:
+    def report(self, progress: str | Message) -> None:
         self._checkpoint = replace(self._checkpoint, progress=progress)
+        self.commit_soon()
+
+    def emit(self, body: Message | Chunk) -> None:
+        """Chunks of one artifact that follow each other go out as one."""
+        match self._emitted[-1:], body:
+            case [Chunk() as earlier], Chunk(artifact, append=True, last=last) if (
+                earlier.artifact.name == artifact.name
+            ):
+                self._emitted[-1] = Chunk(join([earlier.artifact, artifact]), earlier.append, last)
+            case _:
+                self._emitted.append(body)
         self.commit_soon()
 
     def open(self, question: Question) -> None:
@@ -86,6 +99,7 @@ class Draft:
     ) -> None:
         if self._ledger.header.closing:  # the reply is already as it will stay
             output = ()
+        output, self._emitted = (*self._emitted, *output), []
         checkpoint = replace(self._checkpoint, output=output, ending=ending, closing=closing)
         if problem:
             checkpoint = replace(checkpoint, records={("about", PROBLEM): problem.encode()})

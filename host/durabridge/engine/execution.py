@@ -1,13 +1,14 @@
 """A claimed task from start to last commit: call its function, put its actions in order, and end the run."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
-from durabridge.contract import DataPart, InvalidInput, Part, State, Status, TextPart
+from durabridge.contract import DataPart, InvalidInput, Message, Part, State, Status, TextPart
 from durabridge.engine.actions import Action, is_owed, wind_down
 from durabridge.engine.context import Context
 from durabridge.engine.definition import Definition
-from durabridge.engine.files import File, read_file
+from durabridge.engine.files import File
 from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
 from durabridge.engine.run import RESTORE, Outcome, Run
 from durabridge.engine.values import printable
@@ -26,6 +27,12 @@ async def execute(run: Run, definition: Definition) -> None:
         outcome = await run.perform(partial(_call, run, definition, actions), partial(_interruption, run))
         if ledger.header.has_acted:
             await run.draft.commit(())  # the outcomes of actions that were in flight
+    if (
+        (word := run.draft.last_word)
+        and isinstance(outcome.ending, Finish)
+        and not (outcome.problem or _interruption(run))
+    ):
+        outcome = replace(outcome, ending=Finish(replace(outcome.ending.status, text=word.text, message=word)))
     if lost := sorted(_lost_actions(run, outcome)):
         return await _conclude(run, Outcome(Block(), f"The code no longer reaches the action {lost[0]!r}. {RESTORE}"))
     if not _owed(run, outcome):
@@ -43,17 +50,25 @@ async def execute(run: Run, definition: Definition) -> None:
 async def _call(run: Run, definition: Definition, actions: list[Action]) -> Part | None:
     def open_file(id: str) -> File:
         part = run.input.files[id]
-        return File(id, part.filename, part.media_type, part.size, partial(read_file, run, id))
+        return File(id, part.filename, part.media_type, part.size, partial(ctx.read, part))
 
+    ctx = Context(run, actions)
     try:
         arguments = definition.bind(json.loads(run.input.arguments), open_file)
     except InvalidInput as error:
         await run.block(f"The task's parameters have changed, and its version has not. {error}. {RESTORE}")
-    value = await definition.fn(Context(run, actions), **arguments)
+    if name := definition.message_parameter:
+        arguments[name] = await _first_message(run) or Message(run.ledger.key, "user", (TextPart(arguments[name]),))
+    value = await definition.fn(ctx, **arguments)
     if value is None:
         return None
     data = definition.result.publish(printable(value) if type(value) is str else value, run.resources.settings)
     return TextPart(data) if isinstance(data, str) else DataPart(data)
+
+
+async def _first_message(run: Run) -> Message | None:
+    messages = (await run.attend(run.ledger.content(run.ledger.key, 1))).messages
+    return messages[0] if messages else None
 
 
 def _interruption(run: Run) -> Outcome | None:
@@ -99,7 +114,7 @@ async def _conclude(run: Run, outcome: Outcome) -> None:
 
 async def _commit(run: Run, outcome: Outcome, closing: Status | None = None) -> None:
     reply, ending = run.draft.reply, outcome.ending
-    if ending == Finish(Status(State.COMPLETED)):
+    if isinstance(ending, Finish) and ending.status.state == State.COMPLETED:
         output = reply.finish(outcome.result)
     else:
         output = reply.changes(

@@ -1,18 +1,16 @@
 """`File`: a parameter that takes a file which the client has sent."""
 
 import hashlib
-import json
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Final, TypeAlias
 
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
 from pydantic_core import core_schema
 
-from durabridge.contract import FILE_FORMAT, FilePart, InvalidInput, Upload
+from durabridge.contract import FILE_FORMAT, FilePart, InvalidInput
 from durabridge.engine.header import partition_of
-from durabridge.engine.run import Run
-from durabridge.stores import Commit, Origin, Store
+from durabridge.stores import Commit, Origin, Records, Store
 
 _PART: Final = TypeAdapter(FilePart)
 
@@ -49,34 +47,18 @@ class File:
 OpenFile: TypeAlias = Callable[[str], File]
 
 
-def record_name(id: str) -> str:
-    return f"file {id}"
-
-
-async def read_file(run: Run, id: str) -> bytes:
-    return await run.attend(run.ledger.file(record_name(id)))
-
-
-async def save_upload(store: Store, owner: str, upload: Upload) -> str:
+async def save_upload(store: Store, owner: str, file: FilePart) -> str:
     """An upload is a row with records and no header, and its records are named after its owner.
 
     The id follows from the owner and the content, so a retried upload is stored once.
     """
-    label = json.dumps([owner, upload.filename, upload.media_type]).encode()
-    id = f"{partition_of(owner)}{hashlib.sha256(label + upload.data).hexdigest()[:32]}.file"
-    commit = Commit(
-        id, 1, b"", "upload", store.now(), "", None,
-        records={("about", owner): _PART.dump_json(upload.part), ("files", owner): upload.data},
-    )  # fmt: skip
-    return await store.create(commit, Origin(owner))
+    assert file.data is not None
+    id = f"{partition_of(owner)}{hashlib.sha256((owner + file.id).encode()).hexdigest()[:32]}.file"
+    records: Records = {("about", owner): _PART.dump_json(file), ("files", owner): file.data}
+    return await store.create(Commit(id, 1, b"", "upload", store.now(), "", None, records=records), Origin(owner))
 
 
-async def load_uploads(store: Store, owner: str, ids: list[str]) -> Mapping[str, Upload]:
-    """A task gets a copy of each file, so that it is whole by itself."""
-    uploads = {}
-    for id in ids:
-        if not (id.isascii() and (about := await store.records(id, "about", owner))):
-            raise InvalidInput(f"You have uploaded no file with the id {id!r}.")
-        part = _PART.validate_json(about[owner])
-        uploads[id] = Upload(part.filename, part.media_type, (await store.records(id, "files", owner))[owner])
-    return uploads
+async def load_upload(store: Store, owner: str, id: str) -> FilePart:
+    if not (id.isascii() and (about := await store.records(id, "about", owner))):
+        raise InvalidInput(f"You have uploaded no file with the id {id!r}.")
+    return replace(_PART.validate_json(about[owner]), data=(await store.records(id, "files", owner))[owner])

@@ -7,11 +7,17 @@ from typing import Annotated, Final
 
 from pydantic import Field, TypeAdapter
 
-from durabridge.contract import Event, Identity, Manifest, Status, Task, TaskKey
+from durabridge.contract import Chunk, Event, FilePart, Identity, Manifest, Message, Status, Subscription, Task, TaskKey
 from durabridge.stores import Commit, Records, Row, Store, StoredEvent
 
 SUSPECT_AFTER: Final = 2
 """One crash is an ordinary restart. A task that is cut off twice at the same point may be the cause."""
+
+
+@dataclass(frozen=True, slots=True)
+class Subscribed:
+    subscription: Subscription
+    since: int  # it gets the events after this one
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +36,7 @@ class Header:
     has_acted: bool = False  # then only a run can end the task, since there may be something to undo
     closing: Status | None = None  # how the task ends, once its actions are settled and undone
     max_events: int = 100_000
+    subscribed: tuple[Subscribed, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +64,15 @@ class Queue:
         name, version, crashes = text.split(" ")
         return cls(name, version, int(crashes))
 
+    @property
+    def sink(self) -> str | None:
+        """The bridge that this queue's deliveries go through, if it holds deliveries and not tasks."""
+        return self.name[1:] if self.name.startswith("/") else None
+
+    @classmethod
+    def of_deliveries(cls, subscription: Subscription) -> "Queue":
+        return cls(f"/{subscription.sink}", _short_hash(subscription.destination))
+
     @classmethod
     def of(cls, manifest: Manifest, crashes: int) -> "Queue":
         return cls(manifest.name, manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
@@ -76,6 +92,14 @@ def partition_of(owner: str) -> str:
     return hashlib.sha256(owner.encode()).hexdigest()[:2]
 
 
+def outbox_key(key: TaskKey, subscription: Subscription) -> str:
+    return f"{key}.{_short_hash(subscription.id)}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
     inboxes = {
@@ -83,11 +107,20 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         for question in task.status.questions
         for actor in question.approvers or [task.owner.actor_id]
     }
+    bodies = (event.body for event in change.events)
+    files: Records = {
+        ("files", part.id): part.data
+        for body in bodies
+        for part in (
+            body.artifact.parts if isinstance(body, Chunk) else body.parts if isinstance(body, Message) else ()
+        )
+        if isinstance(part, FilePart) and part.data is not None
+    }
     return Commit(
         key=task.key,
         version=header.version,
         header=_HEADER.dump_json(header),
-        state=task.status.state,
+        state=task.status.listed_state,
         updated_at=task.updated_at,
         # A leased task only comes due if its run dies.
         queue=str(Queue.of(task.manifest, header.crashes + (header.lease is not None))),
@@ -98,7 +131,12 @@ def to_commit(change: Change, before: Header | None) -> Commit:
             StoredEvent(event.id, _EVENT.dump_json(event), lasting=not isinstance(event.body, Status))
             for event in change.events
         ],
-        records=change.records,
+        records={**change.records, **files} if files else change.records,
+        outbox={
+            outbox_key(task.key, it.subscription): str(Queue.of_deliveries(it.subscription))
+            for it in header.subscribed
+            if change.events or before is None or it not in before.subscribed
+        },
         first_event=task.first_event,
         inboxes=inboxes if inboxes or (before and before.task.status.questions) else None,
     )
@@ -113,5 +151,5 @@ def to_event(data: bytes) -> Event:
 
 
 async def read_header(store: Store, key: TaskKey) -> Header | None:
-    row = await store.get(key)
-    return to_header(row) if row and row.header else None  # an upload is a row with no header
+    row = None if "." in key else await store.get(key)  # keys with a dot are uploads and outbox rows
+    return row and to_header(row)

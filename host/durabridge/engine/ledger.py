@@ -8,7 +8,7 @@ import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from durabridge.engine.header import Header, read_header, to_commit, to_event
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
 from durabridge.engine.records import INPUT, Call, Input
 from durabridge.logs import logger
-from durabridge.stores import Records, Section, Store
+from durabridge.stores import Section, Store
 
 T = TypeVar("T")
 
@@ -33,7 +33,6 @@ class Entry:
     name: str
     call: Call
     output: tuple[EventBody, ...] = ()
-    files: Records = field(default_factory=dict)
     unless: Callable[[], bool] = bool
 
 
@@ -94,8 +93,8 @@ class Ledger:
     async def content(self, key: TaskKey, revision: int) -> Content:
         return fold(map(to_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
 
-    async def file(self, name: str) -> bytes:
-        return (await self._patiently(partial(self._store.records, self.key, "about", name)))[name]
+    async def file(self, key: TaskKey, id: str) -> bytes | None:
+        return (await self._patiently(partial(self._store.records, key, "files", id))).get(id)
 
     async def refresh(self) -> None:
         """Catch up with what others wrote: an answer, a signal, a cancel or a takeover."""
@@ -113,7 +112,6 @@ class Ledger:
             records = {**checkpoint.records}
             for entry in entries:
                 records[("actions" if entry.call.order else "calls", entry.name)] = entry.call.encode()
-                records |= entry.files
             whole = replace(
                 checkpoint,
                 records=records,

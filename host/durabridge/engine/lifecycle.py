@@ -12,8 +12,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, TypeAlias
 
-from durabridge.contract import Event, EventBody, Message, Question, State, Status, Task, TextPart, WrongState
-from durabridge.engine.header import Change, Header
+from durabridge.contract import (
+    Admission,
+    Event,
+    EventBody,
+    InvalidInput,
+    Message,
+    Question,
+    State,
+    Status,
+    Subscription,
+    Task,
+    TextPart,
+    WrongState,
+)
+from durabridge.engine.header import Change, Header, Subscribed
 from durabridge.stores import Records
 
 _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED}
@@ -84,7 +97,7 @@ class Checkpoint:
     lease: str
     records: Records = field(default_factory=dict)
     output: tuple[EventBody, ...] = ()
-    progress: str | None = None
+    progress: str | Message | None = None
     opened_questions: tuple[Question, ...] = ()
     withdrawn_questions: frozenset[str] = frozenset()
     advanced: bool = False
@@ -110,13 +123,20 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
+class Subscribe:
+    id: str
+    subscription: Subscription | None
+    most: int
+
+
+@dataclass(frozen=True, slots=True)
 class Resume:
     """An operator lets a blocked task try again, perhaps with `verdicts` on its actions, by name."""
 
     verdicts: Mapping[str, bytes] = field(default_factory=dict)
 
 
-Command: TypeAlias = Claim | Checkpoint | Reply | Signal | Cancel | Resume
+Command: TypeAlias = Claim | Checkpoint | Reply | Signal | Cancel | Subscribe | Resume
 
 
 def answer_name(question_id: str) -> str:
@@ -132,10 +152,12 @@ def verdict_name(action: str) -> str:
     return f"verdict {action}"
 
 
-def admit(task: Task, message: Message | None, timeout: float | None, records: Records, max_events: int) -> Change:
+def admit(task: Task, request: Admission, timeout: float | None, records: Records, max_events: int) -> Change:
     now = task.created_at
-    header = Header(task, due_at=now, deadline=None if timeout is None else now + timeout, max_events=max_events)
-    return _journal(header, [message, task.status] if message else [task.status], now, records)
+    deadline = min((now + limit for limit in (timeout, request.timeout) if limit is not None), default=None)
+    subscribed = tuple(Subscribed(subscription, 0) for subscription in request.subscriptions)
+    header = Header(task, due_at=now, deadline=deadline, max_events=max_events, subscribed=subscribed)
+    return _journal(header, [request.message, task.status] if request.message else [task.status], now, records)
 
 
 def decide(header: Header, command: Command, now: float) -> Change | None:
@@ -150,6 +172,8 @@ def decide(header: Header, command: Command, now: float) -> Change | None:
             return _signal(header, command, now)
         case Cancel():
             return _cancel(header, now)
+        case Subscribe():
+            return _subscribe(header, command, now)
         case Resume():
             return _resume(header, command, now)
 
@@ -184,13 +208,15 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
     if header.closing or header.cancel_requested:
         status = replace(status, questions=())
     status = _without(status, checkpoint.withdrawn_questions)
-    if checkpoint.progress is not None:
-        status = replace(status, text=checkpoint.progress)
+    if isinstance(checkpoint.progress, Message):
+        status = replace(status, text=checkpoint.progress.text, message=checkpoint.progress)
+    elif checkpoint.progress is not None:
+        status = replace(status, text=checkpoint.progress, message=None)
     if checkpoint.ending is not None:
         header, status = _end_run(replace(header, lease=None), status, checkpoint.ending, now)
     asked = {question.id for question in header.task.status.questions}
     prompts = [
-        Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
+        question.message or Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
         for question in status.questions
         if question.id not in asked and not question.approvers
     ]
@@ -207,7 +233,7 @@ def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tupl
         case Park() if not cancel_is_news and ending.mail == header.mail:
             due_at = min((at for at in (ending.until, header.deadline) if at is not None), default=None)
             parked = replace(header, due_at=due_at, awaited_signals=ending.signals)
-            return parked, _asking(ending.questions, status.text, State.SLEEPING)
+            return parked, _asking(replace(status, questions=ending.questions), State.SLEEPING)
         case _:  # handed back, or about to wait when mail or a cancel came that the next run must see
             return replace(header, due_at=now), status
 
@@ -257,14 +283,31 @@ def _resume(header: Header, resume: Resume, now: float) -> Change:
     return _change(header, _active(status), now, records=records)
 
 
+def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
+    others = {it.subscription.id: it for it in header.subscribed}
+    earlier = others.pop(command.id, None)
+    if command.subscription == (earlier and earlier.subscription):
+        return None
+    if command.subscription:
+        if len(others) >= command.most:
+            raise InvalidInput(
+                f"The number of a task's webhooks is over the limit of {command.most} (max_subscriptions)."
+            )
+        # A task at rest may have no more events, so its last status goes out too: nobody waits in vain.
+        at_rest = header.lease is None and header.task.status.state in (State.INPUT_REQUIRED, *_ENDINGS)
+        since = earlier.since if earlier else header.task.revision - at_rest
+        others[command.id] = Subscribed(command.subscription, since)
+    return _journal(replace(header, subscribed=tuple(others.values())), [], now, {})
+
+
 def _active(status: Status) -> Status:
-    return _asking(status.questions, "" if status.state == State.BLOCKED else status.text, State.RUNNING)
+    return _asking(replace(status, text="") if status.state == State.BLOCKED else status, State.RUNNING)
 
 
-def _asking(questions: tuple[Question, ...], text: str, otherwise: State) -> Status:
+def _asking(status: Status, otherwise: State) -> Status:
     """A question for approvers is nothing that the owner could give input to."""
-    for_owner = any(not question.approvers for question in questions)
-    return Status(State.INPUT_REQUIRED if for_owner else otherwise, text, questions)
+    for_owner = any(not question.approvers for question in status.questions)
+    return replace(status, state=State.INPUT_REQUIRED if for_owner else otherwise)
 
 
 def _without(status: Status, question_ids: frozenset[str]) -> Status:

@@ -22,6 +22,7 @@ class Input(Record, frozen=True):
     arguments: str
     fingerprint: str
     earlier: tuple[tuple[TaskKey, int], ...] = ()
+    accepts: tuple[str, ...] = ()
     files: dict[str, FilePart] = {}
 
 

@@ -63,7 +63,7 @@ class ReplyText:
 
     def finish(self, result: Part | None) -> tuple[Chunk, ...]:
         if result is not None and not isinstance(result, TextPart):
-            return (Chunk(Artifact(REPLY, result)),)
+            return (Chunk(Artifact(REPLY, (result,))),)
         self.end_replay()
         text = result.text if result else self._text()
         return (self._publish(text, last=True),) if result or text or self._published else ()
@@ -79,4 +79,4 @@ class ReplyText:
         append = bool(self._published) and text.startswith(self._published)
         news = text[len(self._published) :] if append else text
         self._published = text
-        return Chunk(Artifact(REPLY, TextPart(news)), append=append, last=last)
+        return Chunk(Artifact(REPLY, (TextPart(news),)), append=append, last=last)

@@ -19,7 +19,6 @@ from durabridge.engine.records import Call, Failure
 from durabridge.engine.reply import Passage
 from durabridge.engine.run import RESTORE, Run, Wait
 from durabridge.engine.values import Codec, digest, explain, printable
-from durabridge.stores import Section
 
 _RAISED_AS: Final = {"private": StepFailed, "public": StepError, "rejection": StepRejected}
 
@@ -59,7 +58,6 @@ class Attempt:
     outlives_function: bool = False  # an action or an undo, which may still speak when the function may not
     passage: Passage = field(default_factory=Passage)
     attached: dict[str, Chunk] = field(default_factory=dict)
-    files: dict[tuple[Section, str], bytes] = field(default_factory=dict)
 
     def conclude(self, call: Call) -> Entry:
         """The entry that records how this attempt came out."""
@@ -68,13 +66,12 @@ class Attempt:
         self.passage.closed = True
         turn = self.run.replay.next_number() if call.is_settled else 0
         update = {"turn": turn, "text": "".join(self.passage.pieces), "place": self.passage.place}
-        return Entry(self.step, call.model_copy(update=update), tuple(self.attached.values()), self.files)
+        return Entry(self.step, call.model_copy(update=update), tuple(self.attached.values()))
 
     def discard(self) -> None:
         self.run.draft.reply.retract(self.passage)
         self.run.draft.artifacts -= self.attached.keys()
         self.attached.clear()
-        self.files.clear()
 
 
 current_attempt: Final[contextvars.ContextVar[Attempt | None]] = contextvars.ContextVar("attempt", default=None)

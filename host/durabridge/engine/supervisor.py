@@ -13,6 +13,7 @@ from durabridge.contract import (
     Answer,
     Content,
     Event,
+    FilePart,
     Identity,
     InvalidInput,
     Message,
@@ -21,11 +22,11 @@ from durabridge.contract import (
     Query,
     State,
     Status,
+    Subscription,
     Task,
     TaskKey,
     TaskSpec,
     TooMany,
-    Upload,
     WrongState,
     fold,
 )
@@ -35,6 +36,7 @@ from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.files import File
 from durabridge.engine.header import Header, owner_of, partition_of, read_header, to_commit, to_event, to_header
+from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.records import INPUT, PROBLEM, Call, Input, Verdict
 from durabridge.engine.runner import Runner
 from durabridge.engine.values import codec_for, printable
@@ -53,11 +55,13 @@ class StoreSupervisor:
         self._registry = registry
         self._settings = settings
         self._runner = Runner(store, registry, settings, state)
-        self._worker = Worker(store, registry, self._runner, settings)
+        self._outbox = Outbox(store, settings)
+        self._worker = Worker(store, registry, self._runner, self._outbox, settings)
 
     @asynccontextmanager
-    async def running(self, *, worker: bool) -> AsyncIterator[None]:
-        """On leaving, every task that runs here is handed back."""
+    async def running(self, *, worker: bool, sinks: Mapping[str, Deliver] | None = None) -> AsyncIterator[None]:
+        """A worker delivers events to the `sinks` that it has. On leaving, all that runs here is handed back."""
+        self._outbox.sinks = sinks or {}
         work = asyncio.create_task(self._worker.work()) if worker else None
         try:
             yield
@@ -65,7 +69,7 @@ class StoreSupervisor:
             if work:
                 work.cancel()
                 await asyncio.wait([work])
-            await self._runner.close()
+            await asyncio.gather(self._runner.close(), self._outbox.close())
 
     def catalogue(self) -> Sequence[TaskSpec]:
         return [definition.spec for definition in self._registry.latest.values()]
@@ -86,14 +90,22 @@ class StoreSupervisor:
             return File(id)
 
         definition.bind(request.arguments, note_file)  # the host may have changed them since the gateway's check
-        uploads = await files.load_uploads(self._store, owner, file_ids)
+        sent = {
+            part.id: part for part in (request.message.parts if request.message else ()) if isinstance(part, FilePart)
+        }
+        # A task gets a copy of each upload, so that it is whole by itself.
+        uploads = {id: await files.load_upload(self._store, owner, id) for id in file_ids if id not in sent}
         stored = Input(
             arguments=json.dumps(dict(request.arguments)),
             fingerprint=request.fingerprint,
             earlier=await self._turns(identity, request.conversation_id),
-            files={id: upload.part for id, upload in uploads.items()},
+            accepts=request.message.accepts if request.message else (),
+            files=sent | uploads,
         )
-        about = {INPUT: stored.encode(), **{files.record_name(id): upload.data for id, upload in uploads.items()}}
+        records: Records = {
+            ("about", INPUT): stored.encode(),
+            **{("files", it.id): it.data or b"" for it in uploads.values()},
+        }
         now = self._store.now()
         task = Task(
             key=partition_of(owner) + secrets.token_hex(16),
@@ -107,8 +119,7 @@ class StoreSupervisor:
             policy_revision=policy_revision,
             grants=tuple(grants),
         )
-        records: Records = {("about", name): data for name, data in about.items()}
-        change = lifecycle.admit(task, request.message, definition.timeout, records, self._settings.max_events)
+        change = lifecycle.admit(task, request, definition.timeout, records, self._settings.max_events)
         commit = to_commit(change, before=None)
         to_header(Row(commit.header, None))  # a host's value of the wrong type fails here, not at every read
         try:
@@ -131,16 +142,16 @@ class StoreSupervisor:
     async def content(self, task: Task) -> Content:
         return fold(map(to_event, await self._store.lasting_events(task.key, task.revision)))
 
-    async def file(self, key: TaskKey, artifact: str) -> bytes | None:
-        return (await self._store.records(key, "files", artifact)).get(artifact)
+    async def file(self, key: TaskKey, id: str) -> bytes | None:
+        return (await self._store.records(key, "files", id)).get(id)
 
-    async def upload(self, owner: Identity, file: Upload) -> str:
+    async def upload(self, owner: Identity, file: FilePart) -> str:
         return await files.save_upload(self._store, owner_of(owner), file)
 
     async def list(self, owner: Identity, query: Query) -> Page[Task]:
-        rows = await self._store.list(owner_of(owner), replace(query, limit=query.limit + 1))
+        rows, total = await self._store.list(owner_of(owner), replace(query, limit=query.limit + 1))
         tasks = tuple(to_header(row).task for row in rows[: query.limit])
-        return Page(tasks, (tasks[-1].updated_at, tasks[-1].key) if len(rows) > query.limit else None)
+        return Page(tasks, (tasks[-1].updated_at, tasks[-1].key) if len(rows) > query.limit else None, total)
 
     async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
         changed = asyncio.Event()
@@ -161,6 +172,12 @@ class StoreSupervisor:
 
     async def cancel(self, key: TaskKey) -> None:
         await self._apply(key, lifecycle.Cancel())
+
+    async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]:
+        return [it.subscription for it in (await self._header(key)).subscribed]
+
+    async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
+        await self._apply(key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
 
     async def wake(self, key: TaskKey) -> None:
         """Have this process's worker look now. Workers elsewhere find the task in the due index."""

@@ -1,6 +1,7 @@
 """`ctx.sleep`, `ctx.receive` and `ctx.ask`: calls that wait for the clock, the server or the client."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -28,9 +29,9 @@ async def receive(run: Run, name: str, codec: Codec, timeout: float | None) -> A
     return codec.accept(json.loads(mail))
 
 
-async def ask(run: Run, name: str, prompt: str, codec: Codec, timeout: float | None) -> Any:
+async def ask(run: Run, question: Question, codec: Codec, timeout: float | None) -> Any:
     """The gateway checks an answer against the schema. What only a validator can refuse is asked again."""
-    question = Question(name, prompt, codec.schema())
+    name, prompt = question.id, question.prompt
     turn = 1
     while True:
         call = await begin(run, question.id, Call(kind="ask", digest=digest(prompt)))
@@ -43,7 +44,7 @@ async def ask(run: Run, name: str, prompt: str, codec: Codec, timeout: float | N
             return codec.accept(answer.value)
         except ValidationError as error:
             turn += 1
-            question = Question(f"{name}#{turn}", f"{prompt} ({explain(error, skip=1)})", question.schema)
+            question = replace(question, id=f"{name}#{turn}", prompt=f"{prompt} ({explain(error, skip=1)})")
 
 
 async def put(run: Run, name: str, call: Call, question: Question, timeout: float | None) -> Answer | None:

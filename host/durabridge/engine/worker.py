@@ -1,4 +1,4 @@
-"""Reads the due index and starts what has come due: new tasks, timers, retries and takeovers alike."""
+"""Reads the due index and starts what has come due: new tasks, timers, retries, takeovers and webhooks alike."""
 
 import asyncio
 import math
@@ -8,6 +8,7 @@ from typing import Final
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.header import SUSPECT_AFTER, Queue
+from durabridge.engine.outbox import Outbox
 from durabridge.engine.runner import Runner
 from durabridge.logs import logger
 from durabridge.settings import Settings
@@ -17,10 +18,11 @@ PROBATION_SECONDS: Final = 5
 
 
 class Worker:
-    def __init__(self, store: Store, registry: Registry, runner: Runner, settings: Settings) -> None:
+    def __init__(self, store: Store, registry: Registry, runner: Runner, outbox: Outbox, settings: Settings) -> None:
         self._store = store
         self._registry = registry
         self._runner = runner
+        self._outbox = outbox
         self._settings = settings
         self._nudged = asyncio.Event()
         self._suspects: dict[TaskKey, tuple[int, float]] = {}  # crashes, and when the run began
@@ -49,7 +51,9 @@ class Worker:
             queue, overdue = Queue.parse(name), self._store.now() - due_at
             if overdue < 0:
                 return min(pause, -overdue)
-            if not self._registry.find(queue.name, queue.version):
+            if queue.sink:
+                await self._outbox.start_due(queue, self.nudge)
+            elif not self._registry.find(queue.name, queue.version):
                 self._report_stranded(queue, overdue)
             elif self._has_room(queue):
                 # Tasks whose claims are on their way are still listed, so ask for more than there is room for.

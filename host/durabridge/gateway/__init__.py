@@ -2,6 +2,6 @@
 
 from durabridge.gateway.cursors import decode_cursor, encode_cursor
 from durabridge.gateway.gateway import Gateway, wake
-from durabridge.gateway.views import INTERNAL_ERROR, TaskView, Waiting
+from durabridge.gateway.views import INTERNAL_ERROR, Notification, TaskView, Waiting
 
-__all__ = ["INTERNAL_ERROR", "Gateway", "TaskView", "Waiting", "decode_cursor", "encode_cursor", "wake"]
+__all__ = ["INTERNAL_ERROR", "Gateway", "Notification", "TaskView", "Waiting", "decode_cursor", "encode_cursor", "wake"]

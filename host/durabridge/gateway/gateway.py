@@ -14,26 +14,37 @@ from durabridge.contract import (
     Admission,
     Answer,
     CursorOutOfRange,
+    Delivery,
     DurableProtocolHost,
     Event,
+    FilePart,
     Identity,
     InvalidInput,
     Message,
     NotFound,
     Operation,
     Page,
+    Part,
     Query,
     State,
     Status,
+    Subscription,
     Task,
     TaskKey,
     TaskSpec,
     TooMany,
-    Upload,
     WrongState,
 )
 from durabridge.gateway.answers import fit
-from durabridge.gateway.views import TaskView, Waiting, project_event, project_question, project_task, questions_for
+from durabridge.gateway.views import (
+    Notification,
+    TaskView,
+    Waiting,
+    project_event,
+    project_question,
+    project_task,
+    questions_for,
+)
 from durabridge.logs import logger
 from durabridge.settings import Settings
 
@@ -68,9 +79,13 @@ class Gateway:
         self._check_ids(
             request.conversation_id, request.idempotency_key, request.message.id if request.message else None
         )
+        self._check_ids(*(subscription.id for subscription in request.subscriptions))
         arguments = self.spec(request.name).check(request.arguments)
-        sent = json.dumps(asdict(replace(request, fingerprint="")), sort_keys=True)
-        request = replace(request, arguments=arguments, fingerprint=hashlib.sha256(sent.encode()).hexdigest())
+        parts = request.message.parts if request.message else ()
+        self._check_files(parts)
+        sent = [request.name, request.arguments, request.conversation_id, [_identify(part) for part in parts]]
+        fingerprint = hashlib.sha256(json.dumps(sent, sort_keys=True).encode()).hexdigest()
+        request = replace(request, arguments=arguments, fingerprint=fingerprint)
         # A client that hangs up must not cut the host off halfway through admitting.
         key = await asyncio.shield(self._admit(identity, request))
         return await self.get(identity, key)
@@ -78,6 +93,13 @@ class Gateway:
     async def get(self, identity: Identity, key: TaskKey, *, content: bool = True) -> TaskView:
         task = await self._find(identity, key, "read")
         return project_task(task, await self._supervisor.content(task) if content else None)
+
+    async def get_as_of(self, identity: Identity, key: TaskKey, event: Event) -> TaskView:
+        """The task as it stood at one of its status events."""
+        assert isinstance(event.body, Status)
+        task = await self._find(identity, key, "read")
+        task = replace(task, status=event.body, revision=event.id, updated_at=event.at)
+        return project_task(task, await self._supervisor.content(task))
 
     async def list(self, identity: Identity, query: Query, *, content: bool = False) -> Page[TaskView]:
         """A page may be short, or empty, and still have a next: the host's policy is applied after paging."""
@@ -88,7 +110,7 @@ class Gateway:
             for task in page.items
             if task.owner.is_same_actor(identity) and await self._allows(identity, task, "read")
         ]
-        return Page(tuple(views), page.next)
+        return Page(tuple(views), page.next, page.total)
 
     async def inbox(self, identity: Identity, query: Query) -> Page[Waiting]:
         """The questions that wait for this caller, as an owner or as an approver. `query.limit` counts tasks."""
@@ -101,18 +123,33 @@ class Gateway:
         ]
         return Page(tuple(waiting), page.next)
 
-    async def upload(self, identity: Identity, file: Upload) -> str:
-        self._check_ids(file.filename, file.media_type)
-        if len(file.data) > self.settings.max_file_bytes:
-            raise InvalidInput(self.settings.over("max_file_bytes", "The file"))
+    async def upload(self, identity: Identity, file: FilePart) -> str:
+        self._check_files([file])
         return await self._supervisor.upload(identity, file)
 
-    async def download(self, identity: Identity, key: TaskKey, artifact: str) -> bytes:
+    async def download(self, identity: Identity, key: TaskKey, file: FilePart) -> bytes:
         await self._find(identity, key, "read")
-        data = await self._supervisor.file(key, artifact)
+        data = await self._supervisor.file(key, file.id)
         if data is None:
             raise NotFound("File not found")
         return data
+
+    async def subscriptions(self, identity: Identity, key: TaskKey, sink: str) -> Sequence[Subscription]:
+        await self._find(identity, key, "read")
+        return [it for it in await self._supervisor.subscriptions(key) if it.sink == sink]
+
+    async def subscribe(self, identity: Identity, key: TaskKey, id: str, subscription: Subscription | None) -> None:
+        """Set the subscription of that id, or with None remove it."""
+        self._check_ids(id)
+        await self._find(identity, key, "read")
+        await self._supervisor.subscribe(key, id, subscription)
+
+    async def notification(self, delivery: Delivery) -> Notification:
+        """A delivery is a read by the task's owner, and is checked and projected as one."""
+        task = delivery.task
+        if not await self._allows(task.owner, task, "read"):
+            raise NotFound("The owner may no longer read the task")
+        return Notification(delivery.subscription, task.owner, project_task(task), project_event(delivery.event))
 
     @contextmanager
     def open_stream(self, identity: Identity) -> Iterator[None]:
@@ -172,12 +209,13 @@ class Gateway:
         The message names no question, so only its id keeps a repeat from answering the next one.
         """
         self._check_ids(message.id)
+        self._check_files(message.parts)
         lost_race = False
         while True:
             task = await self._find(identity, key, "input")
             view = project_task(task, await self._supervisor.content(task))
             if earlier := next((it for it in view.content.messages if it.id == message.id), None):
-                if earlier != message:
+                if earlier.parts != message.parts:
                     raise InvalidInput(f"The id {message.id!r} was already used for other content.")
                 return
             if lost_race:
@@ -247,6 +285,13 @@ class Gateway:
     async def _wake(self, identity: Identity, task: Task) -> bool:
         return await self._allows(identity, task, "wake") and await wake(self._host, task.key)
 
+    def _check_files(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            if isinstance(part, FilePart):
+                self._check_ids(part.filename, part.media_type)
+                if part.size > self.settings.max_file_bytes:
+                    raise InvalidInput(self.settings.over("max_file_bytes", "The file"))
+
     def _check_ids(self, *ids: str | None) -> None:
         if any(id and len(id) > self.settings.max_id_length for id in ids):
             raise InvalidInput(self.settings.over("max_id_length", "The length of an id"))
@@ -261,3 +306,7 @@ async def wake(host: DurableProtocolHost, key: TaskKey) -> bool:
         logger.warning("wake failed for task %s: %r", key, error)
         return False
     return True
+
+
+def _identify(part: Part) -> object:
+    return [part.id, part.url] if isinstance(part, FilePart) else asdict(part)

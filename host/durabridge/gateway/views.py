@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from durabridge.contract import ApprovalRequest, Content, Event, Identity, Question, Status, Task, TaskKey
+from durabridge.contract import ApprovalRequest, Content, Event, Identity, Question, Status, Subscription, Task, TaskKey
 
 INTERNAL_ERROR: Final = "Internal error"
 WAITING_FOR_APPROVERS: Final = "Waiting for approval."
@@ -32,6 +32,16 @@ class Waiting:
     question: Question
 
 
+@dataclass(frozen=True, slots=True)
+class Notification:
+    """One event for a bridge's sink. `view` has no content, and is for its ids."""
+
+    subscription: Subscription
+    owner: Identity
+    view: TaskView
+    event: Event
+
+
 def project_task(task: Task, content: Content | None = None) -> TaskView:
     return TaskView(
         key=task.key,
@@ -53,7 +63,16 @@ def project_event(event: Event) -> Event:
 
 def project_question(question: Question) -> Question:
     approval = question.approval and ApprovalRequest(question.approval.tool, question.approval.details)
-    return Question(question.id, question.prompt, question.schema, question.expires_at, approval)
+    return Question(
+        question.id,
+        question.prompt,
+        question.schema,
+        question.expires_at,
+        approval,
+        (),
+        question.message,
+        question.auth,
+    )
 
 
 def questions_for(identity: Identity, task: Task) -> list[Question]:
@@ -66,4 +85,6 @@ def questions_for(identity: Identity, task: Task) -> list[Question]:
 def _project_status(status: Status) -> Status:
     own = tuple(project_question(question) for question in status.questions if not question.approvers)
     text = WAITING_FOR_APPROVERS if status.questions and not own else status.text
-    return Status(status.state, INTERNAL_ERROR if status.internal else text, own, status.internal)
+    if status.internal:
+        return Status(status.state, INTERNAL_ERROR, internal=True)
+    return Status(status.state, text, own, message=status.message if text == status.text else None)

@@ -1,22 +1,30 @@
 """Authentication, request guards, plugin loading and ASGI assembly."""
 
+from durabridge.server import loopback
 from durabridge.server.auth import AnyOf, ApiKeys, StaticTokens, schemes_of
-from durabridge.server.bridges import Bridge, Plugin, Site, find_plugins
+from durabridge.server.bridges import Bridge, Plugin, Sink, Site, find_plugins
+from durabridge.server.doorkeeper import Doorkeeper, credentials_in
 from durabridge.server.guard import identity_of, refusal
 from durabridge.server.jwt_auth import JWTAuth
 from durabridge.server.service import Service, serving
+from durabridge.server.sinks import Sinks
 
 __all__ = [
     "AnyOf",
     "ApiKeys",
     "Bridge",
+    "Doorkeeper",
     "JWTAuth",
     "Plugin",
     "Service",
+    "Sink",
+    "Sinks",
     "Site",
     "StaticTokens",
+    "credentials_in",
     "find_plugins",
     "identity_of",
+    "loopback",
     "refusal",
     "schemes_of",
     "serving",

@@ -1,16 +1,20 @@
 """Bridges are plugins: entry points in the group `durabridge.bridges`, imported only when served."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any, Final, Protocol
+from typing import Any, Final, Protocol, TypeAlias, runtime_checkable
+from urllib.parse import quote
 
 from packaging.requirements import Requirement
+from pydantic import ValidationError
+from starlette.datastructures import URL
 from starlette.routing import Route
+from starlette.types import Scope
 
 from durabridge.contract import Authenticator, SetupError
-from durabridge.gateway import Gateway
+from durabridge.gateway import Gateway, Notification
 
 GROUP: Final = "durabridge.bridges"
 
@@ -24,6 +28,13 @@ class Site:
     version: str
     auth: Authenticator | None
     gateway: Gateway
+    public_url: str | None = None
+
+    def base_url(self, scope: Scope) -> str:
+        """Where clients reach the app's routes: as configured, or else as this request did."""
+        if self.public_url:
+            return self.public_url.rstrip("/")
+        return str(URL(scope=scope).replace(path=quote(scope.get("root_path", "").rstrip("/")), query=""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +60,17 @@ class Plugin(Protocol):
     def __call__(self, site: Site) -> Bridge: ...
 
 
+Sink: TypeAlias = Callable[[Notification], Awaitable[None]]
+"""Returns once the event has arrived. If it raises, it is called again later with the same event."""
+
+
+@runtime_checkable
+class SinkPlugin(Protocol):
+    """A plugin that delivers subscriptions. Workers use this, without serving its routes."""
+
+    def sink(self, site: Site) -> AbstractAsyncContextManager[Sink]: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Plugins:
     """The bridges to serve, and for each one that cannot be served the reason."""
@@ -57,14 +79,14 @@ class Plugins:
     missing: Mapping[str, str]
 
 
-def find_plugins(wanted: Sequence[str | Plugin] | None) -> Plugins:
+def find_plugins(wanted: Sequence[str | Plugin] | None, *, to_serve: bool = True) -> Plugins:
     """All that are installed, or exactly the `wanted` ones. Nothing is imported yet."""
     entries = {entry.name: entry for entry in sorted(metadata.entry_points(group=GROUP), key=lambda it: it.name)}
     names = list(entries) if wanted is None else [it for it in wanted if isinstance(it, str)]
     if unknown := [name for name in names if name not in entries]:
         raise SetupError(f"There is no bridge named {unknown[0]!r}. There are: {', '.join(entries)}.")
     missing = {name: reason for name in names if (reason := _missing_extra(entries[name]))}
-    if missing and (wanted or len(missing) == len(names)):
+    if to_serve and missing and (wanted or len(missing) == len(names)):
         raise SetupError("\n".join(missing.values()))
     given = {it.name: it for it in wanted or () if not isinstance(it, str)}
     return Plugins({**{name: entries[name] for name in names if name not in missing}, **given}, missing)
@@ -77,6 +99,9 @@ def load(entry: metadata.EntryPoint | Plugin) -> Plugin:
         plugin: Plugin = entry.load()()
     except ImportError as error:
         raise SetupError(f"The {entry.name} bridge is installed and does not import: {error}") from error
+    except ValidationError as error:  # of options that it reads from the environment
+        problems = "; ".join(f"{it['loc'][0]}: {it['msg']}" for it in error.errors())
+        raise SetupError(f"The options of the {entry.name} bridge are wrong: {problems}.") from None
     return plugin
 
 

@@ -1,20 +1,15 @@
 """What every request passes before a bridge sees it: who is calling, and how much they may send."""
 
-import math
-import time
 from collections.abc import Mapping
-from functools import partial
 from typing import Final
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from durabridge.contract import Authenticator, Credentials, Identity
-from durabridge.logs import logger
-from durabridge.server.exchange import Exchange
-from durabridge.server.loopback import LOCAL
+from durabridge.contract import Credentials, Identity
+from durabridge.server.doorkeeper import Doorkeeper, credentials_in
 from durabridge.settings import Settings
 
 _IDENTITY: Final = "durabridge.identity"
@@ -31,18 +26,15 @@ def refusal(status: int, reason: str, headers: Mapping[str, str] | None = None) 
 
 
 class Guard:
-    def __init__(
-        self, app: ASGIApp, auth: Authenticator | None, audience: str, settings: Settings, *, takes_files: bool
-    ) -> None:
+    def __init__(self, app: ASGIApp, doorkeeper: Doorkeeper, settings: Settings, *, takes_files: bool) -> None:
         self._app = app
-        self._auth = auth
-        self._audience = audience
+        self._doorkeeper = doorkeeper
         self._settings = settings
         self._takes_files = takes_files
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        credentials = _credentials(Headers(scope=scope))
-        identity = await self._identify(credentials)
+        credentials = credentials_in(dict(Headers(scope=scope)))
+        identity = await self._doorkeeper.identify(credentials)
         if identity is None:
             return await _unauthorized(credentials)(scope, receive, send)
         settings = self._settings
@@ -55,27 +47,43 @@ class Guard:
             return await refusal(413, settings.over(limit, "The request body"))(scope, receive, send)
         if not self._takes_files and settings.is_too_deep(body):
             return await refusal(400, settings.over("max_json_depth", "The depth of the JSON"))(scope, receive, send)
-        exchange = Exchange(body, receive, send)
-        is_welcome = partial(self._is_still, identity, credentials)
+        exchange = _Exchange(body, receive, send)
         served = self._app({**scope, _IDENTITY: identity}, exchange.receive, exchange.send)
-        if not await exchange.run(served, is_welcome, settings.recheck_seconds, identity.expires_at):
+        if not await self._doorkeeper.attend(served, identity, credentials, exchange.until_gone, exchange.is_over):
             await exchange.cut_short(scope, _unauthorized(credentials))
         return None
 
-    async def _is_still(self, identity: Identity, credentials: Credentials) -> bool:
-        return await self._identify(credentials) == identity
 
-    async def _identify(self, credentials: Credentials) -> Identity | None:
-        if self._auth is None:
-            return LOCAL
-        try:
-            identity = await self._auth(credentials, self._audience)
-        except Exception:
-            logger.exception("The authenticator raised, which denies the request.")
-            return None
-        if not isinstance(identity, Identity) or (identity.expires_at or math.inf) <= time.time():
-            return None
-        return identity
+class _Exchange:
+    """The two ASGI channels of a request whose body has already been read."""
+
+    def __init__(self, body: bytes, receive: Receive, send: Send) -> None:
+        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+        self._receive = receive
+        self._send = send
+        self._started = self._finished = False
+
+    async def receive(self) -> Message:
+        return self._unread.pop() if self._unread else await self._receive()
+
+    async def send(self, message: Message) -> None:
+        self._started = True
+        self._finished = message["type"] == "http.response.body" and not message.get("more_body")
+        await self._send(message)
+
+    def is_over(self) -> bool:
+        return self._finished
+
+    async def until_gone(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    async def cut_short(self, scope: Scope, otherwise: ASGIApp) -> None:
+        """Close a stream that had begun, or else answer with `otherwise`."""
+        if not self._started:
+            await otherwise(scope, self._receive, self._send)
+        elif not self._finished:
+            await self._send({"type": "http.response.body"})
 
 
 async def _read_body(request: Request, limit: int) -> bytes | None:
@@ -92,8 +100,3 @@ async def _read_body(request: Request, limit: int) -> bytes | None:
 def _unauthorized(credentials: Credentials) -> JSONResponse:
     challenge = 'Bearer error="invalid_token"' if credentials.token else "Bearer"
     return refusal(401, "The credentials are missing or not valid.", {"WWW-Authenticate": challenge})
-
-
-def _credentials(headers: Headers) -> Credentials:
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    return Credentials((token.strip() or None) if scheme.lower() == "bearer" else None, dict(headers))

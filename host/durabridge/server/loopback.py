@@ -5,7 +5,6 @@ from typing import Final
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.types import Scope
 
 from durabridge.contract import Identity
 
@@ -22,10 +21,14 @@ def is_loopback(host: str | None) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def objection(scope: Scope) -> str | None:
+def objection(address: str | None, headers: Headers) -> str | None:
     """Why this request is not a direct local one, if it is not."""
-    headers = Headers(scope=scope)
-    if not scope.get("client") or not is_loopback(scope["client"][0]):
+    reason = _reason(address, headers)
+    return reason and f"This server has no authenticator, so it serves local programs only. Refused: {reason}."
+
+
+def _reason(address: str | None, headers: Headers) -> str | None:
+    if not is_loopback(address):
         return "it does not come from a loopback address"
     if any(name.startswith(_PROXY_HEADERS) for name in headers):
         return "it came through a proxy"

@@ -5,11 +5,13 @@ import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
+from starlette.datastructures import Headers
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from durabridge.server import loopback
 from durabridge.server.bridges import Bridge, Plugins, Site, load
+from durabridge.server.doorkeeper import Doorkeeper
 from durabridge.server.guard import Guard, refusal
 
 
@@ -30,14 +32,16 @@ class Service:
         self._router = Router(routes, default=self._not_found)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self.site.auth is None and (objection := loopback.objection(scope)):
-            reason = f"This server has no authenticator, so it serves local programs only. Refused: {objection}."
-            return await refusal(403, reason)(scope, receive, send)
+        client = scope.get("client") or (None,)
+        if self.site.auth is None and (objection := loopback.objection(client[0], Headers(scope=scope))):
+            return await refusal(403, objection)(scope, receive, send)
         return await self._router(scope, receive, send)
 
     def _guarded(self, route: Route, audience: str, *, takes_files: bool) -> Route:
         guarded = copy.copy(route)
-        guarded.app = Guard(route.app, self.site.auth, audience, self.site.gateway.settings, takes_files=takes_files)
+        guarded.app = Guard(
+            route.app, Doorkeeper(self.site, audience), self.site.gateway.settings, takes_files=takes_files
+        )
         return guarded
 
     async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,9 +7,12 @@ field beside them.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Final, Literal, NamedTuple, Protocol, TypeAlias
 
-from durabridge.contract import Query, TaskKey
+from durabridge.contract import LISTED_STATES, Query, State, TaskKey
+
+UNFINISHED: Final = LISTED_STATES - {state for state in State if state.is_terminal}
+"""The states that count against a quota."""
 
 Clock: TypeAlias = Callable[[], float]
 
@@ -30,6 +33,13 @@ class StoredEvent(NamedTuple):
 class Row(NamedTuple):
     header: bytes
     due_at: float | None
+    version: int = 0
+    lease: str | None = None
+
+
+class Listing(NamedTuple):
+    rows: Sequence[Row]
+    total: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +50,10 @@ class Commit:
     same, `due_at` is ignored: then only `renew` moves it. A record replaces one of the same name.
     Events before `first_event` are dropped, unless they are lasting. `inboxes` names everyone for whom
     the task now has a question; None says that it had none before either.
+
+    `outbox` maps the keys of other rows, which deliver this task's events, to their queues. Each gets a new
+    version and that queue, and becomes due unless it has a due time. One that is missing is made, with an
+    empty header.
     """
 
     key: TaskKey
@@ -55,6 +69,7 @@ class Commit:
     records: Records = field(default_factory=dict)
     first_event: int = 1
     inboxes: Collection[str] | None = None
+    outbox: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +113,7 @@ class Store(Protocol):
 
     async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]: ...
 
-    async def list(self, owner: str, query: Query) -> Sequence[Row]:
+    async def list(self, owner: str, query: Query) -> Listing:
         """Ordered by `(updated_at, key)`, descending."""
 
     async def queues(self) -> Mapping[str, float]:

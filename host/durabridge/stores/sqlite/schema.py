@@ -2,7 +2,8 @@
 
 A task is one small row that every commit rewrites. All that grows (events, records) is in rows of its
 own, so a commit costs the same however much the task holds. `tasks_due` is the due-time index: a queued
-task is due now, a sleeping one at its timer, and a leased one when the lease runs out.
+task is due now, a sleeping one at its timer, and a leased one when the lease runs out. Uploads and
+the progress of webhooks are rows of `tasks` too, with states of their own that no listing asks for.
 """
 
 import time
@@ -37,7 +38,7 @@ MIGRATIONS: Final = (
     ) STRICT;
     CREATE UNIQUE INDEX tasks_retried ON tasks (owner, idempotency_key) WHERE idempotency_key IS NOT NULL;
     CREATE INDEX tasks_listed ON tasks (owner, state, updated_at, key);
-    CREATE INDEX tasks_in_conversation ON tasks (conversation);
+    CREATE INDEX tasks_in_conversation ON tasks (conversation) WHERE conversation IS NOT NULL;
     CREATE INDEX tasks_due ON tasks (queue, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX tasks_held ON tasks (holder) WHERE holder IS NOT NULL;
 

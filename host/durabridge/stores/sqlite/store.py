@@ -5,7 +5,6 @@ more than the read.
 """
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -15,8 +14,8 @@ from typing import Any, Final, TypeVar
 import apsw
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
-from durabridge.stores.interface import Clock, Commit, Origin, Row, Section, Store
-from durabridge.stores.sqlite import schema, writes
+from durabridge.stores.interface import Clock, Commit, Listing, Origin, Row, Section, Store
+from durabridge.stores.sqlite import listing, schema, writes
 from durabridge.stores.sqlite.presence import Presence
 from durabridge.stores.sqlite.writer import Writer
 from durabridge.stores.watchers import Watchers
@@ -93,7 +92,7 @@ class SqliteStore:
         return applied
 
     async def get(self, key: TaskKey) -> Row | None:
-        rows = self._read("SELECT header, due_at FROM tasks WHERE key = ?", key)
+        rows = self._read("SELECT header, due_at, version, lease FROM tasks WHERE key = ?", key)
         return Row(*rows[0]) if rows else None
 
     async def records(self, key: TaskKey, section: Section, name: str | None = None) -> Mapping[str, bytes]:
@@ -111,19 +110,13 @@ class SqliteStore:
         sql = f"SELECT data FROM events WHERE {_TASK} AND lasting = 1 AND id <= ?2 ORDER BY id"
         return [data for (data,) in self._read(sql, key, through)]
 
-    async def list(self, owner: str, query: Query) -> Sequence[Row]:
-        before = query.before or (math.inf, "")
-        if query.inbox:
-            sql = """SELECT header, due_at FROM inboxes JOIN tasks USING (key)
-                     WHERE inboxes.owner = ? AND (inboxes.updated_at, inboxes.key) < (?, ?)
-                     ORDER BY inboxes.updated_at DESC, inboxes.key DESC LIMIT ?"""
-            return [Row(*row) for row in self._read(sql, owner, *before, query.limit)]
-        conversation = () if query.conversation_id is None else (query.conversation_id,)
-        sql = f"""SELECT header, due_at FROM tasks
-                  {"INDEXED BY tasks_in_conversation WHERE conversation = ? AND" if conversation else "WHERE"}
-                  owner = ? AND state IN ({", ".join("?" * len(query.states))}) AND (updated_at, key) < (?, ?)
-                  ORDER BY updated_at DESC, key DESC LIMIT ?"""
-        return [Row(*row) for row in self._read(sql, *conversation, owner, *query.states, *before, query.limit)]
+    async def list(self, owner: str, query: Query) -> Listing:
+        sql, parameters = listing.page(owner, query)
+        rows = [Row(*row) for row in self._read(sql, *parameters)]
+        if not query.count:
+            return Listing(rows, None)
+        sql, parameters = listing.total(owner, query)
+        return Listing(rows, int(self._read(sql, *parameters)[0][0]))
 
     async def queues(self) -> Mapping[str, float]:
         # Hops from queue to queue in the index. GROUP BY would walk every sleeping task.

@@ -4,10 +4,10 @@ from typing import Any, Final
 
 import apsw
 
-from durabridge.contract import State, TaskKey
-from durabridge.stores.interface import Commit, ConversationTaken, Origin, OverQuota
+from durabridge.contract import TaskKey
+from durabridge.stores.interface import UNFINISHED, Commit, ConversationTaken, Origin, OverQuota
 
-_UNFINISHED: Final = ", ".join(f"'{state}'" for state in State if not state.is_terminal)
+_UNFINISHED: Final = ", ".join(f"'{state}'" for state in UNFINISHED)
 
 
 def create(commit: Commit, origin: Origin, db: apsw.Connection) -> TaskKey | Exception:
@@ -70,4 +70,11 @@ def _write_parts(commit: Commit, task: int, db: apsw.Connection) -> None:
         db.execute("DELETE FROM inboxes WHERE key = ?", (commit.key,))
         db.executemany(
             "INSERT INTO inboxes VALUES (?, ?, ?)", [(owner, commit.updated_at, commit.key) for owner in commit.inboxes]
+        )
+    if commit.outbox:
+        db.executemany(
+            """INSERT INTO tasks (key, queue, due_at, updated_at, owner, version, state, header)
+               VALUES (?1, ?2, ?3, ?3, '', 1, 'outbox', x'')
+               ON CONFLICT (key) DO UPDATE SET version = version + 1, queue = ?2, due_at = ifnull(due_at, ?3)""",
+            [(key, queue, commit.updated_at) for key, queue in commit.outbox.items()],
         )

@@ -1,0 +1,84 @@
+"""Says who a caller is, and ends a long request when that no longer holds. The same on every transport."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from durabridge.contract import Credentials, Identity
+from durabridge.logs import logger
+from durabridge.server.bridges import Site
+from durabridge.server.loopback import LOCAL
+
+
+def credentials_in(headers: Mapping[str, str]) -> Credentials:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return Credentials((token.strip() or None) if scheme.lower() == "bearer" else None, headers)
+
+
+class Doorkeeper:
+    def __init__(self, site: Site, audience: str) -> None:
+        self._auth = site.auth
+        self._audience = audience
+        self._recheck_seconds = site.gateway.settings.recheck_seconds
+
+    async def identify(self, credentials: Credentials) -> Identity | None:
+        """With no authenticator everyone is the local identity, so see `loopback.objection` first."""
+        if self._auth is None:
+            return LOCAL
+        try:
+            identity = await self._auth(credentials, self._audience)
+        except Exception:
+            logger.exception("The authenticator raised, which denies the request.")
+            return None
+        if not isinstance(identity, Identity) or _seconds_left(identity) <= 0:
+            return None
+        return identity
+
+    async def attend(
+        self,
+        served: Awaitable[object],
+        identity: Identity,
+        credentials: Credentials,
+        until_gone: Callable[[], Awaitable[None]] | None = None,
+        is_over: Callable[[], bool] = bool,
+    ) -> bool:
+        """Await a request, which can take days. False if it was stopped: its caller left or is no longer welcome."""
+        loop = asyncio.get_running_loop()
+        watchers: list[asyncio.Task[None]] = []
+
+        def stop() -> None:
+            if not is_over() and not limit.expired():
+                limit.reschedule(0)
+
+        async def until_unwelcome() -> None:
+            while await self.identify(credentials) == identity:
+                await asyncio.sleep(self._recheck_seconds)
+
+        async def stop_after(condition: Callable[[], Awaitable[None]]) -> None:
+            await condition()
+            stop()
+
+        def watch() -> None:
+            watchers.extend(loop.create_task(stop_after(it)) for it in (until_unwelcome, until_gone) if it)
+
+        # Most requests are over long before this, and so cost no extra tasks.
+        timers = [loop.call_later(self._recheck_seconds, watch)]
+        if (left := _seconds_left(identity)) < math.inf:
+            timers.append(loop.call_later(left, stop))
+        try:
+            async with asyncio.timeout(None) as limit:
+                await served
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        finally:
+            for timer in timers:
+                timer.cancel()
+            for watcher in watchers:
+                watcher.cancel()
+        return not limit.expired()
+
+
+def _seconds_left(identity: Identity) -> float:
+    return math.inf if identity.expires_at is None else identity.expires_at - time.time()
