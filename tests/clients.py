@@ -1,17 +1,19 @@
 """The official clients, connected, and raw requests for what they would never send."""
 
 import json
+import re
 import uuid
 from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
 
+import grpc
 import httpx
 import httpx2
 import jsonschema
 import pytest
 from a2a import types as a2a
-from a2a.client import ClientConfig, create_client
+from a2a.client import A2ACardResolver, ClientCallContext, ClientCallInterceptor, ClientConfig, create_client
 from google.protobuf.json_format import MessageToDict, ParseDict
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
@@ -33,9 +35,26 @@ def http_client(token="ann-token", library=httpx, **options):
 
 
 @asynccontextmanager
-async def a2a_client(url, token="ann-token", **config):
-    async with http_client(token) as http:
-        yield await create_client(url, ClientConfig(httpx_client=http, **{"streaming": False} | config))
+async def a2a_client(url, token="ann-token", binding="JSONRPC", version="1.0", **config):
+    class Authorize(ClientCallInterceptor):
+        async def before(self, call):
+            call.context = call.context or ClientCallContext()
+            call.context.service_parameters = {**(call.context.service_parameters or {}), **bearer(token)}
+
+        async def after(self, call):
+            pass
+
+    async with http_client(None) as http:
+        card = await A2ACardResolver(http, url).get_agent_card()
+        [interface] = [
+            it for it in card.supported_interfaces if (it.protocol_binding, it.protocol_version) == (binding, version)
+        ]
+        card.supported_interfaces.sort(key=lambda it: it != interface)
+        del card.supported_interfaces[1:]
+        config = {"streaming": False, "supported_protocol_bindings": [binding], **config}
+        config = ClientConfig(httpx_client=http, grpc_channel_factory=grpc.aio.insecure_channel, **config)
+        async with await create_client(card, config, [Authorize()]) as client:
+            yield client
 
 
 @asynccontextmanager
@@ -103,6 +122,18 @@ async def a2a_rpc(http, url, method, params):
     return await http.post(f"{url}/a2a", json=body, headers={"A2A-Version": "1.0"})
 
 
+async def a2a_rpc_03(http, url, method, params):
+    return await http.post(f"{url}/a2a", json={"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+
+
+def message_03(text, skill=None, **fields):
+    return message(skill=skill, **fields) | {
+        "kind": "message",
+        "role": "user",
+        "parts": [{"kind": "text", "text": text}],
+    }
+
+
 async def mcp_rpc(http, url, method, params, tasks=True):
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -138,3 +169,35 @@ def sse_frames(text):
         elif not line:
             frames.append({})
     return [frame for frame in frames if frame]
+
+
+def checking_0_3(asgi, stack):
+    """Has every A2A 0.3 JSON-RPC response and event checked against the official schema when the test ends."""
+    exchanges = []
+
+    async def recording(scope, receive, send):
+        asked, answered = bytearray(), bytearray()
+
+        async def tap_request():
+            asked.extend((message := await receive()).get("body", b""))
+            return message
+
+        async def tap_response(message):
+            answered.extend(message.get("body", b""))
+            await send(message)
+
+        if scope.get("path") != "/a2a" or not SCHEMAS.is_dir():
+            return await asgi(scope, receive, send)
+        exchanges.append((asked, answered))
+        return await asgi(scope, tap_request, tap_response)
+
+    def check():
+        for asked, answered in exchanges:
+            if re.search(rb'"method": ?"\w+/', asked) and b'"jsonrpc"' in answered:
+                for document in (
+                    [answered] if answered.startswith(b"{") else re.findall(rb"^data: (.*)", answered, re.M)
+                ):
+                    validate(json.loads(document), "a2a-0.3.0.json", "JSONRPCResponse")
+
+    stack.callback(check)
+    return recording

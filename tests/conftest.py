@@ -4,9 +4,11 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from durabridge import App, Settings
+from durabridge import App, Settings, StaticTokens
+from tests.clients import checking_0_3, http_client
 from tests.processes import Processes
-from tests.support import Caller, FakeClock
+from tests.shop import add_tasks
+from tests.support import TOKENS, Caller, FakeClock, Gate, served
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -78,3 +80,29 @@ def launch(stack, store_url):
 async def processes(tmp_path):
     async with Processes(tmp_path) as processes:
         yield processes
+
+
+@pytest.fixture
+def gate():
+    return Gate()
+
+
+@pytest.fixture
+def serve(stack):
+    async def serve(app, worker=True):
+        site = Caller(await stack.enter_async_context(app.running(worker=worker)))
+        site.app = app
+        site.url = await stack.enter_async_context(served(checking_0_3(app.asgi(), stack)))
+        return site
+
+    return serve
+
+
+@pytest.fixture
+async def site(make_app, serve, gate):
+    return await serve(add_tasks(make_app(auth=StaticTokens(TOKENS), description="A shop."), gate))
+
+
+@pytest.fixture
+async def http(stack):
+    return await stack.enter_async_context(http_client())

@@ -1,14 +1,11 @@
-"""One app, served on a real socket, for the official clients to drive."""
+"""The tasks of one app, for the official clients to drive."""
 
 import asyncio
 from typing import Any, Literal
 
-import pytest
 from pydantic import BaseModel
 
-from durabridge import Approval, Context, Denied, File, Rejected, StaticTokens, TaskError
-from tests.clients import http_client
-from tests.support import TOKENS, Caller, Gate, served
+from durabridge import Approval, Context, Denied, File, Rejected, TaskError
 
 
 class Total(BaseModel):
@@ -73,33 +70,13 @@ def add_tasks(app, gate):
         return [file.name, file.media_type, file.size]
 
     @app.task
+    async def sign_in(ctx):
+        await ctx.attach("link", {"url": "https://id.example"})
+        await ctx.ask("signed-in", "Sign in, then say so.", auth=True)
+        return "welcome"
+
+    @app.task
     async def fail(ctx, how: str):
         raise {"public": TaskError("Out of stock."), "reject": Rejected("Not my job.")}.get(how, KeyError("MARKER"))
 
     return app
-
-
-@pytest.fixture
-def gate():
-    return Gate()
-
-
-@pytest.fixture
-def serve(stack):
-    async def serve(app, worker=True):
-        site = Caller(await stack.enter_async_context(app.running(worker=worker)))
-        site.app = app
-        site.url = await stack.enter_async_context(served(app.asgi()))
-        return site
-
-    return serve
-
-
-@pytest.fixture
-async def site(make_app, serve, gate):
-    return await serve(add_tasks(make_app(auth=StaticTokens(TOKENS), description="A shop."), gate))
-
-
-@pytest.fixture
-async def http(stack):
-    return await stack.enter_async_context(http_client())

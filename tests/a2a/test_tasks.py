@@ -8,8 +8,8 @@ from google.protobuf.json_format import MessageToDict
 
 from durabridge import Host, Refused, State
 from durabridge.contract import Query
-from tests.bridges.conftest import add_tasks
 from tests.clients import TaskState, a2a_client, a2a_rpc, assemble, http_client, message, reply_of, request, send
+from tests.shop import add_tasks
 from tests.support import ANN, Outage
 
 AT_ONCE = {"returnImmediately": True}

@@ -12,8 +12,8 @@ from starlette.routing import Route
 
 from durabridge import AnyOf, ApiKeys, Credentials, Identity, JWTAuth, SetupError, StaticTokens
 from durabridge.server import jwt_auth
-from tests.bridges.conftest import add_tasks
 from tests.clients import a2a_rpc, bearer, http_client, mcp_rpc, message
+from tests.shop import add_tasks
 from tests.support import ANN, BOB, eventually, served
 from tests.test_cli import HELLO
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from durabridge import Admission, Approval, Host, Identity, Settings, State, StaticTokens
 from durabridge.contract import Query
-from tests.bridges.conftest import add_tasks
 from tests.clients import a2a_rpc, accept, http_client, mcp_rpc, message, sse_frames
+from tests.shop import add_tasks
 from tests.support import ANN, TOKENS, eventually
 
 A2A_METHODS = [
@@ -234,11 +234,11 @@ async def test_users_text_stays_text_in_frames_and_logs(site, http, caplog):
     await site.reaches(key, State.FAILED)
     frames = sse_frames((await http.get(f"{site.url}/tasks/{key}/events")).text)
     assert [int(frame["id"]) for frame in frames] == list(range(1, len(frames) + 1))
-    assert [frame["data"]["part"]["text"] for frame in frames if frame["event"] == "artifact"] == [text]
+    assert [frame["data"]["parts"][0]["text"] for frame in frames if frame["event"] == "artifact"] == [text]
     streamed = await a2a_rpc(http, site.url, "SendStreamingMessage", {"message": message(text)})
     assert all(set(frame) == {"data"} for frame in sse_frames(streamed.text.replace("\u2028", "").replace("\x85", "")))
 
-    await http.post(f"{site.url}/a2a", json={"jsonrpc": "2.0", "id": text, "method": text})
+    await http.post(f"{site.url}/a2a", json={"jsonrpc": "2.0", "id": text, "method": "Nope"})
     await eventually(lambda: "is failed" in caplog.text)
     logged = [logging.Formatter().format(it) for it in caplog.records if "forged" in it.getMessage()]
     assert len(logged) == 2

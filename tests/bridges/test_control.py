@@ -9,8 +9,8 @@ from starlette.routing import Mount
 
 from durabridge import Admission, Host, InvalidInput, State, StaticTokens
 from durabridge_control import ControlBridge
-from tests.bridges.conftest import add_tasks
 from tests.clients import http_client, sse_frames
+from tests.shop import add_tasks
 from tests.support import ANN, BOB, TOKENS, Caller, served
 
 
@@ -104,7 +104,7 @@ async def test_following_stays_open_with_keep_alives_until_the_task_ends(make_ap
                 gate.open()
     frames = sse_frames(text)
     assert [int(frame["id"]) for frame in frames] == list(range(1, (await site.get(key)).revision + 1))
-    assert "".join(it["data"]["part"]["text"] for it in frames if it["event"] == "artifact") == "Hello, world"
+    assert "".join(it["data"]["parts"][0]["text"] for it in frames if it["event"] == "artifact") == "Hello, world"
 
 
 async def test_listing_pages_through_my_own_tasks(site, api):
@@ -167,7 +167,7 @@ async def test_a_file_goes_up_into_a_task_and_comes_down_never_as_a_page(site, a
 
     key = await site.start("measure", file=id)
     assert await site.result(key) == [name, "text/html", len(page)]
-    file = (await api.get(f"{key}/view")).json()["artifacts"][0]["part"]
+    file = (await api.get(f"{key}/view")).json()["artifacts"][0]["parts"][0]
     download = await api.get(site.url + file["url"])
     assert download.content == page
     assert download.headers["content-type"] == "application/octet-stream"
@@ -197,6 +197,6 @@ async def test_it_can_be_mounted_under_any_prefix(make_app, gate, http, prefix):
         caller = Caller(running, ANN)
         await caller.result(key := await caller.start("order", count=1))
         base = f"{url}/api{prefix.rstrip('/')}"
-        link = (await http.get(f"{base}/{key}/view")).json()["artifacts"][0]["part"]["url"]
+        link = (await http.get(f"{base}/{key}/view")).json()["artifacts"][0]["parts"][0]["url"]
         assert (await http.get(url + link)).content == b"\xff\x00"
         assert url + (await http.get(f"{base}/openapi.json")).json()["servers"][0]["url"] == base

@@ -10,8 +10,8 @@ from starlette.routing import Mount
 
 from durabridge import Identity, SetupError, StaticTokens
 from durabridge.contract import Query
-from tests.bridges.conftest import add_tasks
 from tests.clients import a2a_client, a2a_rpc, http_client, mcp_client, message, reply_of, send
+from tests.shop import add_tasks
 from tests.support import ANN, eventually, served
 
 GUARDED = ["/a2a", "/a2a/echo", "/mcp", "/tasks/files", "/tasks/any/cancel"]

@@ -1,5 +1,7 @@
-"""The A2A bridge: each task is a skill, served through a2a-sdk's routes."""
+"""The A2A bridge: each task is a skill, served through a2a-sdk's own dispatchers."""
 
-from durabridge_a2a.routes import A2ABridge
+import a2a.server.routes  # noqa: F401  # first, because the SDK's 0.3 modules import it in a circle
+
+from durabridge_a2a.plugin import A2ABridge
 
 __all__ = ["A2ABridge"]

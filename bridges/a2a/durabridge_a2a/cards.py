@@ -2,44 +2,107 @@
 
 from collections.abc import Sequence
 from typing import Final
+from urllib.parse import urlsplit
 
 from a2a import types as a2a
-from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
+from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, TransportProtocol
 
-from durabridge.contract import TaskSpec
+from durabridge.contract import Identity, SetupError, TaskSpec
 from durabridge.server import Site, schemes_of
+from durabridge_a2a.inbound import takes_files
+from durabridge_a2a.numbers import to_wire
+from durabridge_a2a.options import Options
 
+PATH: Final = "/a2a"
 MODES: Final = ("text/plain", "application/json")
+SCHEMAS_EXTENSION: Final = "urn:durabridge:a2a:skill-schemas:1"
 
 
-def build_card(site: Site, url: str, only: TaskSpec | None = None) -> a2a.AgentCard:
-    """The card of the whole app, or of one task as an agent of its own."""
-    specs: Sequence[TaskSpec] = [only] if only else site.gateway.catalogue()
-    card = a2a.AgentCard(
-        name=only.name if only else site.name,
-        description=_describe(only) if only else site.description or site.name,
-        version=site.version,
-        supported_interfaces=[
-            a2a.AgentInterface(
-                url=url, protocol_binding=TransportProtocol.JSONRPC, protocol_version=PROTOCOL_VERSION_1_0
+class Cards:
+    def __init__(self, site: Site, options: Options) -> None:
+        if options.signer and not site.public_url:
+            raise SetupError(
+                "Signed cards need App(public_url=...), or anyone could have a URL of their choice signed."
             )
-        ],
-        capabilities=a2a.AgentCapabilities(streaming=True, push_notifications=False),
-        default_input_modes=MODES,
-        default_output_modes=MODES,
-        skills=[
-            a2a.AgentSkill(id=spec.name, name=spec.name, description=_describe(spec), tags=[spec.name])
-            for spec in specs
-        ],
-    )
-    for scheme in schemes_of(site.auth):
-        described = card.security_schemes[scheme.name]
-        if scheme.header:
-            described.api_key_security_scheme.CopyFrom(a2a.APIKeySecurityScheme(location="header", name=scheme.header))
-        else:
-            described.http_auth_security_scheme.scheme = "Bearer"
-        card.security_requirements.add().schemes[scheme.name].SetInParent()
-    return card
+        if bool(options.provider) != bool(options.provider_url):
+            raise SetupError("An A2A card's provider needs both provider and provider_url.")
+        self.grpc_port: int | None = None  # once it is bound
+        self._site = site
+        self._options = options
+
+    def public(self, base_url: str | None, skill: str | None) -> a2a.AgentCard:
+        return self._sign(self._build(base_url, skill))
+
+    async def extended(self, base_url: str | None, skill: str | None, identity: Identity) -> a2a.AgentCard | None:
+        extend = self._options.extended_card
+        return self._sign(await extend(self._build(base_url, skill), identity)) if extend else None
+
+    def grpc_address(self, host: str) -> str:
+        return self._options.grpc_address or f"{f'[{host}]' if ':' in host else host}:{self.grpc_port}"
+
+    def _sign(self, card: a2a.AgentCard) -> a2a.AgentCard:
+        return self._options.signer(card) if self._options.signer else card
+
+    def _build(self, base_url: str | None, skill: str | None) -> a2a.AgentCard:
+        """The card of the whole app, or of one task as an agent of its own."""
+        site, options = self._site, self._options
+        only = site.gateway.spec(skill) if skill else None
+        specs: Sequence[TaskSpec] = [only] if only else site.gateway.catalogue()
+        card = a2a.AgentCard(
+            name=only.name if only else site.name,
+            description=_describe(only) if only else site.description or site.name,
+            version=site.version,
+            documentation_url=options.documentation_url,
+            icon_url=options.icon_url,
+            supported_interfaces=self._interfaces(base_url or site.public_url, skill),
+            capabilities=a2a.AgentCapabilities(
+                streaming=True, push_notifications=True, extended_agent_card=options.extended_card is not None
+            ),
+            default_input_modes=MODES,
+            default_output_modes=MODES,
+            skills=[
+                a2a.AgentSkill(
+                    id=spec.name,
+                    name=spec.name,
+                    description=_describe(spec),
+                    tags=[spec.name],
+                    input_modes=(*MODES, "*/*") if takes_files(spec) else (),
+                )
+                for spec in specs
+            ],
+        )
+        if options.provider:
+            card.provider.CopyFrom(a2a.AgentProvider(organization=options.provider, url=options.provider_url))
+        # A skill has no field for a schema.
+        schemas = card.capabilities.extensions.add(uri=SCHEMAS_EXTENSION, description="JSON Schemas, by skill id.")
+        schemas.params.update(
+            {spec.name: to_wire({"input": spec.input_schema, "output": spec.output_schema}) for spec in specs}
+        )
+        for scheme in schemes_of(site.auth):
+            described = card.security_schemes[scheme.name]
+            if scheme.header:
+                described.api_key_security_scheme.location = "header"
+                described.api_key_security_scheme.name = scheme.header
+            else:
+                described.http_auth_security_scheme.scheme = "Bearer"
+            card.security_requirements.add().schemes[scheme.name].SetInParent()
+        return card
+
+    def _interfaces(self, base_url: str | None, skill: str | None) -> list[a2a.AgentInterface]:
+        urls = {}
+        if base_url:
+            url = base_url.rstrip("/") + PATH + (f"/{skill}" if skill else "")
+            urls = {TransportProtocol.JSONRPC: url, TransportProtocol.HTTP_JSON: url}
+        if self.grpc_port and not skill:  # a gRPC address has no path to name a task in
+            urls[TransportProtocol.GRPC] = self.grpc_address(
+                urlsplit(base_url or "").hostname or self._options.grpc_host
+            )
+        # Under both versions, or a 0.3 client rejects the card.
+        return [
+            a2a.AgentInterface(url=url, protocol_binding=binding, protocol_version=version)
+            for version in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
+            for binding, url in urls.items()
+        ]
 
 
 def _describe(spec: TaskSpec) -> str:

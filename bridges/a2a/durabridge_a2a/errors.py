@@ -22,8 +22,8 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
         yield
     except A2AError:
         raise
-    except NotFound:
-        raise TaskNotFoundError from None
+    except NotFound as error:
+        raise TaskNotFoundError(str(error)) from None
     except WrongState as error:
         raise wrong_state(str(error)) from None
     except (Unavailable, TooMany, CursorOutOfRange) as error:
@@ -37,9 +37,9 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
 
 def log_bad_requests_briefly() -> None:
     """The SDK logs a traceback for a client's malformed request, and then the same error in one line."""
-    dispatcher = logging.getLogger("a2a.server.routes.jsonrpc_dispatcher")
-    dispatcher.addFilter(_is_not_a_parse_traceback)
-    dispatcher.addFilter(keep_text_inert)
+    for name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter", "a2a.utils.error_handlers"):
+        logging.getLogger(name).addFilter(_is_not_a_parse_traceback)
+        logging.getLogger(name).addFilter(keep_text_inert)
 
 
 def _is_not_a_parse_traceback(record: logging.LogRecord) -> bool:

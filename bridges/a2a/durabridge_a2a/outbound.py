@@ -1,33 +1,15 @@
-"""Views and events, written as A2A objects."""
+"""Views and events, written as A2A tasks and updates."""
 
-import json
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Final
 
 from a2a import types as a2a
-from google.protobuf.json_format import ParseDict
-from google.protobuf.struct_pb2 import Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from durabridge.contract import (
-    Artifact,
-    Chunk,
-    DataPart,
-    Event,
-    FilePart,
-    Message,
-    Part,
-    State,
-    Status,
-    TextPart,
-)
+from durabridge.contract import AUTH_REQUIRED, Artifact, Chunk, DataPart, Event, Message, Part, State, Status, TextPart
 from durabridge.gateway import TaskView
-from durabridge_a2a import questions
-from durabridge_a2a.numbers import to_wire
-
-MAX_STRUCT_DEPTH: Final = 28
-"""Protobuf reads 100 nested messages, and each level of JSON takes three."""
+from durabridge_a2a import questions, records
 
 STATES: Final = {
     State.QUEUED: a2a.TaskState.TASK_STATE_SUBMITTED,
@@ -35,6 +17,7 @@ STATES: Final = {
     State.SLEEPING: a2a.TaskState.TASK_STATE_WORKING,
     State.BLOCKED: a2a.TaskState.TASK_STATE_WORKING,
     State.INPUT_REQUIRED: a2a.TaskState.TASK_STATE_INPUT_REQUIRED,
+    AUTH_REQUIRED: a2a.TaskState.TASK_STATE_AUTH_REQUIRED,
     State.COMPLETED: a2a.TaskState.TASK_STATE_COMPLETED,
     State.FAILED: a2a.TaskState.TASK_STATE_FAILED,
     State.REJECTED: a2a.TaskState.TASK_STATE_REJECTED,
@@ -44,19 +27,21 @@ STATES: Final = {
 
 @dataclass(frozen=True, slots=True)
 class Writer:
-    """Writes for one task. `download` gives a file artifact's bytes by its name."""
+    """Writes for one task."""
 
     view: TaskView
-    download: Callable[[str], Awaitable[bytes]]
+    download: records.Download
 
-    async def task(self) -> a2a.Task:
-        view = self.view
+    async def task(self, history_length: int | None = None, *, artifacts: bool = True) -> a2a.Task:
+        view, messages = self.view, self.view.content.messages
+        if history_length is not None:  # cut first, so that no file is fetched for nothing
+            messages = messages[max(0, len(messages) - history_length) :]
         return a2a.Task(
             id=view.key,
             context_id=view.conversation_id,
-            status=self._status(view.status, view.updated_at),
-            history=[self._message(message) for message in view.content.messages],
-            artifacts=[await self._artifact(artifact) for artifact in view.content.artifacts],
+            status=await self._status(view.status, view.updated_at),
+            history=[await self._message(message) for message in messages],
+            artifacts=[await self._artifact(artifact) for artifact in view.content.artifacts if artifacts],
         )
 
     async def update(self, event: Event) -> a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent | None:
@@ -65,7 +50,7 @@ class Writer:
         match event.body:
             case Status() as status:
                 return a2a.TaskStatusUpdateEvent(
-                    task_id=task_id, context_id=context_id, status=self._status(status, event.at)
+                    task_id=task_id, context_id=context_id, status=await self._status(status, event.at)
                 )
             case Chunk(artifact, append, last):
                 return a2a.TaskArtifactUpdateEvent(
@@ -77,46 +62,38 @@ class Writer:
                 )
         return None
 
-    def _status(self, status: Status, at: float) -> a2a.TaskStatus:
+    async def _status(self, status: Status, at: float) -> a2a.TaskStatus:
         timestamp = Timestamp()
         timestamp.FromMicroseconds(round(at * 1e6))
-        parts: tuple[Part, ...] = (TextPart(status.text),) if status.text else ()
+        id, message = f"{self.view.key}-{timestamp.ToMicroseconds()}", status.message
         if status.questions:
-            parts = questions.describe(status.questions)
-        message = Message(f"{self.view.key}-{timestamp.ToMicroseconds()}", "agent", parts)
+            message = questions.describe(id, status.questions)
+        elif status.text and not message:
+            message = Message(id, "agent", (TextPart(status.text),))
         return a2a.TaskStatus(
-            state=STATES[status.state], timestamp=timestamp, message=self._message(message) if parts else None
+            state=STATES[status.listed_state],
+            timestamp=timestamp,
+            message=await self._message(message) if message else None,
         )
 
-    def _message(self, message: Message) -> a2a.Message:
-        return a2a.Message(
-            message_id=message.id,
-            task_id=self.view.key,
-            context_id=self.view.conversation_id,
-            role=a2a.Role.ROLE_USER if message.role == "user" else a2a.Role.ROLE_AGENT,
-            parts=[_part(part) for part in message.parts],
-        )
+    async def _message(self, message: Message) -> a2a.Message:
+        return await records.write_message(message, self.view.key, self.view.conversation_id, self.download)
 
     async def _artifact(self, artifact: Artifact) -> a2a.Artifact:
-        part = _part(artifact.part)
-        if isinstance(artifact.part, FilePart):
-            part.raw = await self.download(artifact.name)
-        return a2a.Artifact(artifact_id=artifact.name, name=artifact.name, parts=[part])
+        return await records.write_artifact(
+            replace(artifact, parts=tuple(map(self._fit, artifact.parts))), self.download
+        )
+
+    def _fit(self, part: Part) -> Part:
+        """Data goes as JSON text to a client that takes text and not JSON."""
+        if isinstance(part, DataPart):
+            modes = next((it.accepts for it in reversed(self.view.content.messages) if it.accepts), ())
+            if _takes(modes, "text/plain") and not _takes(modes, "application/json"):
+                return records.as_json_text(part)
+        return part
 
 
-def _part(part: Part) -> a2a.Part:
-    match part:
-        case TextPart():
-            return a2a.Part(text=part.text)
-        case DataPart() if _depth(part.data) > MAX_STRUCT_DEPTH:
-            return a2a.Part(text=json.dumps(part.data), media_type="application/json")
-        case DataPart():
-            return a2a.Part(data=ParseDict(to_wire(part.data), Value()))
-        case FilePart():
-            return a2a.Part(filename=part.filename, media_type=part.media_type)
-
-
-def _depth(data: object) -> int:
-    if not isinstance(data, dict | list):
-        return 0
-    return 1 + max(map(_depth, data.values() if isinstance(data, dict) else data), default=0)
+def _takes(modes: tuple[str, ...], media_type: str) -> bool:
+    """Older clients say just "text" or "data"."""
+    patterns = (mode.partition(";")[0].strip().lower() for mode in modes)
+    return any(fnmatchcase(media_type, {"text": "text/*", "data": "*/json"}.get(it, it)) for it in patterns)

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-from durabridge.contract import Answer, DataPart, InvalidInput, Message, Part, Question, TextPart
+from a2a.utils.errors import ContentTypeNotSupportedError
+
+from durabridge.contract import Answer, DataPart, FilePart, InvalidInput, Message, Part, Question, TextPart
 from durabridge.gateway import TaskView
 from durabridge_a2a.numbers import refuse_rounded
 
@@ -11,7 +13,9 @@ APPROVAL_REQUEST: Final = "tool-approval-request"
 APPROVAL_RESPONSE: Final = "tool-approval-response"
 
 
-def describe(questions: Sequence[Question]) -> tuple[Part, ...]:
+def describe(id: str, questions: Sequence[Question]) -> Message:
+    if len(questions) == 1 and questions[0].message:
+        return questions[0].message
     parts: list[Part] = [TextPart("\n".join(question.prompt for question in questions))]
     approvals = [
         {"toolCallId": it.id, "toolName": it.approval.tool, "description": it.prompt, "arguments": it.approval.details}
@@ -22,11 +26,15 @@ def describe(questions: Sequence[Question]) -> tuple[Part, ...]:
         parts.append(DataPart({"kind": APPROVAL_REQUEST, "approvals": approvals}))
     if others := [{"id": it.id, "prompt": it.prompt, "schema": it.schema} for it in questions if not it.approval]:
         parts.append(DataPart({"kind": "questions", "questions": others}))
-    return tuple(parts)
+    return Message(id, "agent", tuple(parts))
 
 
 def read_answers(message: Message, view: TaskView) -> Mapping[str, Answer]:
     questions = {question.id: question for question in view.status.questions}
+    if len(questions) == 1 and view.status.questions[0].message:
+        return dict.fromkeys(questions, Answer(message.text))
+    if any(isinstance(part, FilePart) for part in message.parts):
+        raise ContentTypeNotSupportedError("The task's question takes text or data, not a file.")
     approvals = [id for id, question in questions.items() if question.approval]
     data = [part.data for part in message.parts if isinstance(part, DataPart)]
     values: dict[str, Any] = {}

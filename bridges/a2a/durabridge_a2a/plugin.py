@@ -1,0 +1,49 @@
+"""Puts the bridge together: one handler behind HTTP and gRPC, and a sink for webhooks."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from importlib.util import find_spec
+from typing import ClassVar
+
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+
+from durabridge.contract import SetupError
+from durabridge.server import Bridge, Sink, Site
+from durabridge_a2a import routes, webhooks
+from durabridge_a2a.cards import PATH, Cards
+from durabridge_a2a.errors import log_bad_requests_briefly
+from durabridge_a2a.handler import Handler
+from durabridge_a2a.options import Options
+
+
+class A2ABridge(Options):
+    name: ClassVar[str] = "a2a"
+
+    def __call__(self, site: Site) -> Bridge:
+        log_bad_requests_briefly()
+        cards = Cards(site, self)
+        handler = Handler(site.gateway, cards, self)
+        paths = {"A2A": PATH, "A2A card": AGENT_CARD_WELL_KNOWN_PATH}
+
+        @asynccontextmanager
+        async def lifespan() -> AsyncIterator[None]:
+            if self.grpc_port is None:
+                yield
+                return
+            if not find_spec("grpc"):
+                raise SetupError("gRPC needs the extra [grpc]. From the project's folder: pip install '.[grpc]'")
+            from durabridge_a2a.grpc_server import serving
+
+            async with serving(site, handler, self) as cards.grpc_port:
+                paths["A2A gRPC"] = cards.grpc_address(self.grpc_host)
+                yield
+
+        return Bridge(
+            routes.protocol_routes(site, handler),
+            public_routes=routes.card_routes(site, cards),
+            paths=paths,
+            lifespan=lifespan,
+        )
+
+    def sink(self, site: Site) -> AbstractAsyncContextManager[Sink]:
+        return webhooks.sink(site.gateway, self.webhook_networks)

@@ -1,0 +1,130 @@
+"""A2A's parts, messages and artifacts as the contract's, and back. What only A2A has travels in `extra`."""
+
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from typing import Any, Final, TypeAlias, TypeVar
+
+from a2a import types as a2a
+from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.message import Message as Proto
+
+from durabridge.contract import Artifact, DataPart, Extra, FilePart, InvalidInput, Message, Part, TextPart
+from durabridge_a2a.numbers import from_wire, to_wire
+
+Download: TypeAlias = Callable[[FilePart], Awaitable[bytes]]
+P = TypeVar("P", bound=Proto)
+
+MAX_STRUCT_DEPTH: Final = 28
+"""Protobuf reads 100 nested messages, and each level of JSON takes three."""
+
+REQUEST_METADATA: Final = "requestMetadata"
+
+
+def read_part(part: a2a.Part) -> Part:
+    match part.WhichOneof("content"):
+        case "text":
+            return TextPart(part.text, _extra(part, "metadata", "media_type", "filename"))
+        case "data":
+            return DataPart(plain(part.data), _extra(part, "metadata", "media_type", "filename"))
+        case "raw":
+            media_type = part.media_type or "application/octet-stream"
+            return FilePart.of(part.filename, media_type, part.raw, _extra(part, "metadata"))
+        case "url":
+            return FilePart(part.filename, part.media_type, url=part.url, extra=_extra(part, "metadata"))
+    raise InvalidInput("A part is empty.")
+
+
+def read_message(message: a2a.Message) -> Message:
+    return Message(
+        message.message_id,
+        "user" if message.role == a2a.Role.ROLE_USER else "agent",
+        tuple(map(read_part, message.parts)),
+        extra=_extra(message, "metadata", "extensions", "reference_task_ids"),
+    )
+
+
+def read_request(request: a2a.SendMessageRequest) -> Message:
+    if request.message.role != a2a.Role.ROLE_USER:
+        raise InvalidInput("A client's message must have the role ROLE_USER.")
+    message = read_message(request.message)
+    if request.metadata:
+        message = replace(message, extra={**(message.extra or {}), REQUEST_METADATA: _shallow(request.metadata)})
+    return replace(message, accepts=tuple(request.configuration.accepted_output_modes))
+
+
+def read_artifact(artifact: a2a.Artifact) -> Artifact:
+    extra = _extra(artifact, "name", "description", "metadata", "extensions")
+    return Artifact(artifact.artifact_id, tuple(map(read_part, artifact.parts)), extra)
+
+
+async def write_message(message: Message, task_id: str, context_id: str, download: Download) -> a2a.Message:
+    written = a2a.Message(
+        message_id=message.id,
+        task_id=task_id,
+        context_id=context_id,
+        role=a2a.Role.ROLE_USER if message.role == "user" else a2a.Role.ROLE_AGENT,
+        parts=await _write_parts(message.parts, download),
+    )
+    return _with_extra(written, message.extra)
+
+
+async def write_artifact(artifact: Artifact, download: Download) -> a2a.Artifact:
+    parts = await _write_parts(artifact.parts, download)
+    return _with_extra(a2a.Artifact(artifact_id=artifact.name, name=artifact.name, parts=parts), artifact.extra)
+
+
+def as_json_text(part: DataPart) -> TextPart:
+    return TextPart(json.dumps(part.data, ensure_ascii=False), part.extra)
+
+
+def plain(value: Proto) -> Any:
+    try:
+        return from_wire(MessageToDict(value))
+    except ValueError:
+        raise InvalidInput("Data cannot hold NaN or Infinity.") from None
+
+
+async def _write_parts(parts: Iterable[Part], download: Download) -> list[a2a.Part]:
+    return [_with_extra(await _write_part(part, download), part.extra) for part in parts]
+
+
+async def _write_part(part: Part, download: Download) -> a2a.Part:
+    match part:
+        case TextPart():
+            return a2a.Part(text=part.text)
+        case DataPart() if _depth(part.data) > MAX_STRUCT_DEPTH:
+            return a2a.Part(text=as_json_text(part).text, media_type="application/json")
+        case DataPart():
+            written = a2a.Part()
+            ParseDict(to_wire(part.data), written.data)
+            return written
+        case FilePart(url=""):
+            return a2a.Part(raw=await download(part), filename=part.filename, media_type=part.media_type)
+        case FilePart():
+            return a2a.Part(url=part.url, filename=part.filename, media_type=part.media_type)
+
+
+def _extra(source: Proto, *names: str) -> Extra:
+    extra = {
+        field.name: _shallow(value) if field.name == "metadata" else value if isinstance(value, str) else list(value)
+        for field, value in source.ListFields()
+        if field.name in names
+    }
+    return extra or None
+
+
+def _shallow(metadata: Proto) -> Any:
+    if _depth(value := plain(metadata)) > MAX_STRUCT_DEPTH:
+        raise InvalidInput(f"Metadata may nest {MAX_STRUCT_DEPTH} deep at most.")
+    return value
+
+
+def _with_extra(target: P, extra: Extra) -> P:
+    return ParseDict(extra, target, ignore_unknown_fields=True) if extra else target
+
+
+def _depth(data: object) -> int:
+    if not isinstance(data, dict | list):
+        return 0
+    return 1 + max(map(_depth, data.values() if isinstance(data, dict) else data), default=0)

@@ -1,0 +1,23 @@
+"""Other SDKs' A2A clients, against a real server process."""
+
+import pytest
+
+from tests import tools
+from tests.processes import APPS, ROOT
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
+
+EXPECTED = "turns: Ann is 30\nstream: Hello, world\nsubscribe and cancel: canceled\n"
+
+
+async def test_a2a_sdk_0_3(processes):
+    python = tools.python_with("a2a-0.3", "a2a-sdk[grpc]==0.3.26")
+    server = await processes.serve(APPS / "demo.py", DURABRIDGE_A2A_GRPC_PORT="0")
+    for transport in ("JSONRPC", "HTTP+JSON", "GRPC"):
+        assert await tools.run(python, ROOT / "tests/interop/a2a_03_client.py", server.url, transport) == EXPECTED
+
+
+async def test_the_javascript_sdk(processes):
+    server = await processes.serve(APPS / "demo.py")
+    for binding in ("JSONRPC", "HTTP+JSON"):
+        assert await tools.run_script("a2a_client.mjs", server.url, binding) == EXPECTED

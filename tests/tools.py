@@ -1,0 +1,79 @@
+"""Programs and environments that some tests need, installed under `.tools` on first use."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from tests.processes import ROOT
+
+TOOLS = ROOT / ".tools"
+
+
+def unavailable(what):
+    """Nothing may be skipped in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def _install(name, *commands):
+    folder, recipe = TOOLS / name, repr(commands)
+    stamp = TOOLS / f"{name}.installed"
+    if not (stamp.exists() and stamp.read_text() == recipe):
+        shutil.rmtree(folder, ignore_errors=True)
+        TOOLS.mkdir(exist_ok=True)
+        for command in commands:
+            words = [str(word).format(folder=folder) for word in command]
+            done = subprocess.run(words, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+        stamp.write_text(recipe)
+    return folder
+
+
+def python_with(name, *requirements):
+    make = (sys.executable, "-m", "venv", "--without-pip", "{folder}")
+    install = (sys.executable, "-m", "pip", "--python", "{folder}/bin/python", "install", "--no-compile", *requirements)
+    return _install(name, make, install) / "bin" / "python"
+
+
+def from_conda_forge(name, package):
+    if not shutil.which("micromamba"):
+        unavailable(f"{package} is not installed, and there is no micromamba to install it with")
+    return _install(name, ("micromamba", "create", "-y", "-p", "{folder}", "-c", "conda-forge", package)) / "bin"
+
+
+@cache
+def node():
+    found = shutil.which("node")
+    if found and int(subprocess.check_output([found, "--version"], text=True)[1:].partition(".")[0]) >= 22:
+        return Path(found)
+    return from_conda_forge("node", "nodejs=22") / "node"
+
+
+def node_packages():
+    packages = ("@a2a-js/sdk@1.3", "@modelcontextprotocol/sdk@1", "@modelcontextprotocol/conformance@0.2.0-alpha.12")
+    npm = node().resolve().with_name("npm")
+    return _install("npm", (node(), npm.resolve(), "install", "--prefix", "{folder}", "--no-audit", *packages))
+
+
+async def run(*command, **options):
+    """Returns the output, once the command has succeeded."""
+    process = await asyncio.create_subprocess_exec(
+        *map(str, command), stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    )
+    try:
+        out, err = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+    assert process.returncode == 0, (out + err).decode()
+    return out.decode()
+
+
+async def run_script(name, *arguments):
+    """A script from `tests/interop`, run where Node finds the packages."""
+    return await run(node(), shutil.copy(ROOT / "tests" / "interop" / name, node_packages()), *arguments)
