@@ -17,6 +17,7 @@ from a2a.client import A2ACardResolver, ClientCallContext, ClientCallInterceptor
 from google.protobuf.json_format import MessageToDict, ParseDict
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+from mcp_types import ElicitResult
 
 from durabridge_mcp import wire
 from durabridge_mcp.client import Tasks
@@ -60,7 +61,7 @@ async def a2a_client(url, token="ann-token", binding="JSONRPC", version="1.0", *
 @asynccontextmanager
 async def mcp_client(url, token="ann-token", **options):
     async with http_client(token, httpx2) as http:
-        transport = streamable_http_client(f"{url}/mcp", http_client=http)
+        transport = streamable_http_client(f"{url}/mcp", http_client=http, keep_open_on_network_error=True)
         async with Client(transport, **{"extensions": [Tasks()]} | options) as client:
             yield client
 
@@ -102,15 +103,26 @@ def assemble(responses):
 
 
 async def start_tool(client, name, **arguments):
-    return (await client.session.call_tool(name, arguments, allow_claimed=True)).task_id
+    return await client.extension(Tasks).start(name, arguments)
 
 
 async def get_task(client, task_id):
-    return await client.request(wire.GET, wire.TaskParams(task_id=task_id))
+    return await client.extension(Tasks).get(task_id)
 
 
 async def update_task(client, task_id, **responses):
-    await client.request(wire.UPDATE, wire.UpdateParams(task_id=task_id, input_responses=responses))
+    await client.extension(Tasks).update(task_id, responses)
+
+
+def filling_in(*contents):
+    """An elicitation callback that gives these answers in turn, and keeps what it was asked in `.asked`."""
+
+    async def elicit(context, params):
+        elicit.asked.append(params)
+        return ElicitResult(action="accept", content=contents[len(elicit.asked) - 1])
+
+    elicit.asked = []
+    return elicit
 
 
 def accept(**content):
@@ -134,13 +146,13 @@ def message_03(text, skill=None, **fields):
     }
 
 
-async def mcp_rpc(http, url, method, params, tasks=True):
+async def mcp_rpc(http, url, method, params, tasks=True, accept="application/json"):
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {"extensions": {wire.EXTENSION: {}} if tasks else {}},
     }
-    headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": method}
-    if name := params.get("name") or params.get("taskId"):
+    headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": method, "Accept": accept}
+    if name := params.get("name") or params.get("taskId") or params.get("uri"):
         headers["Mcp-Name"] = name
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta | params.get("_meta", {})}}
     return await http.post(f"{url}/mcp", json=body, headers=headers)
@@ -171,8 +183,34 @@ def sse_frames(text):
     return [frame for frame in frames if frame]
 
 
-def checking_0_3(asgi, stack):
-    """Has every A2A 0.3 JSON-RPC response and event checked against the official schema when the test ends."""
+MCP_RESULTS = {
+    "initialize": "InitializeResult", "tools/list": "ListToolsResult", "tools/call": "CallToolResult",
+    "resources/read": "ReadResourceResult", "tasks/get": "GetTaskResult", "tasks/update": "UpdateTaskResult",
+    "tasks/cancel": "CancelTaskResult", "tasks/list": "ListTasksResult", "tasks/result": "CallToolResult",
+    "server/discover": "DiscoverResult", "subscriptions/listen": "SubscriptionsListenResult",
+}  # fmt: skip
+
+
+def check_mcp(method, modern, document):
+    core, extension = f"mcp-{'2026-07-28' if modern else '2025-11-25'}.json", "mcp-tasks-extension.json"
+    if document.get("method") == "notifications/tasks":
+        return validate(document, extension, "TaskStatusNotification")
+    if "method" in document:
+        return validate(document, core, "ServerRequest" if "id" in document else "ServerNotification")
+    if "result" not in document or method not in MCP_RESULTS:
+        return None
+    result = document["result"]
+    if "result" in result:
+        validate(result["result"], core, "CallToolResult")
+    if result.get("resultType") == "input_required":
+        return validate(result, core, "InputRequiredResult")
+    if result.get("resultType") == "task" or "task" in result:
+        return validate(result, extension if modern else core, "CreateTaskResult")
+    return validate(result, extension if modern and method.startswith("tasks/") else core, MCP_RESULTS[method])
+
+
+def checking_schemas(asgi, stack):
+    """Has what MCP and A2A 0.3 clients were sent checked against the official schemas when the test ends."""
     exchanges = []
 
     async def recording(scope, receive, send):
@@ -186,18 +224,20 @@ def checking_0_3(asgi, stack):
             answered.extend(message.get("body", b""))
             await send(message)
 
-        if scope.get("path") != "/a2a" or not SCHEMAS.is_dir():
+        if scope.get("path") not in ("/a2a", "/mcp") or not SCHEMAS.is_dir():
             return await asgi(scope, receive, send)
-        exchanges.append((asked, answered))
+        exchanges.append((scope["path"], asked, answered))
         return await asgi(scope, tap_request, tap_response)
 
     def check():
-        for asked, answered in exchanges:
-            if re.search(rb'"method": ?"\w+/', asked) and b'"jsonrpc"' in answered:
-                for document in (
-                    [answered] if answered.startswith(b"{") else re.findall(rb"^data: (.*)", answered, re.M)
-                ):
-                    validate(json.loads(document), "a2a-0.3.0.json", "JSONRPCResponse")
+        for path, asked, answered in exchanges:
+            if not ((method := re.search(rb'"method": ?"([\w/]+)"', asked)) and b'"jsonrpc"' in answered):
+                continue
+            for text in [answered] if answered.startswith(b"{") else re.findall(rb"^data: (.+)", answered, re.M):
+                if path == "/mcp":
+                    check_mcp(method[1].decode(), b"protocol/protocolVersion" in asked, json.loads(text))
+                elif b"/" in method[1]:
+                    validate(json.loads(text), "a2a-0.3.0.json", "JSONRPCResponse")
 
     stack.callback(check)
     return recording

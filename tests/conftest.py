@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from durabridge import App, Settings, StaticTokens
-from tests.clients import checking_0_3, http_client
+from tests.clients import checking_schemas, http_client
 from tests.processes import Processes
 from tests.shop import add_tasks
 from tests.support import TOKENS, Caller, FakeClock, Gate, served
@@ -92,7 +92,7 @@ def serve(stack):
     async def serve(app, worker=True):
         site = Caller(await stack.enter_async_context(app.running(worker=worker)))
         site.app = app
-        site.url = await stack.enter_async_context(served(checking_0_3(app.asgi(), stack)))
+        site.url = await stack.enter_async_context(served(checking_schemas(app.asgi(), stack)))
         return site
 
     return serve

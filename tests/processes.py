@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -68,8 +69,13 @@ class Processes:
         self._started.append(Process(process, log))
         return self._started[-1]
 
-    async def serve(self, *arguments, **env):
-        return await (await self.spawn("serve", *arguments, "--port", 0, **env)).ready()
+    async def serve(self, *arguments, port=0, **env):
+        return await (await self.spawn("serve", *arguments, "--port", port, **env)).ready()
+
+    async def restart(self, server, *arguments, **env):
+        """SIGKILL, and another on the same port."""
+        await server.signal(signal.SIGKILL)
+        return await self.serve(*arguments, port=server.url.rpartition(":")[2], **env)
 
     async def worker(self, *arguments, **env):
         return await (await self.spawn("worker", *arguments, **env)).ready()

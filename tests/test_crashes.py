@@ -10,7 +10,7 @@ from a2a import types as a2a
 from durabridge import State
 from durabridge.engine.header import read_header
 from durabridge.server.loopback import LOCAL
-from durabridge_mcp.client import follow
+from durabridge_mcp.client import Tasks
 from tests.apps import crashing
 from tests.clients import TaskState, a2a_client, assemble, http_client, mcp_client, reply_of, request, send, start_tool
 from tests.processes import APPS
@@ -46,7 +46,7 @@ async def test_twenty_tasks_finish_after_a_restart_and_repeat_no_step(processes,
     server = await processes.serve(APP, DURABRIDGE_LEASE_SECONDS=AN_HOUR, RELEASED="1")
     async with mcp_client(server.url) as client:
         for n, key in enumerate(keys):
-            assert (await follow(client.session, key)).structured_content == [f"{n} {i}" for i in range(5)]
+            assert (await client.extension(Tasks).follow(key)).structured_content == [f"{n} {i}" for i in range(5)]
     ran = Counter((tmp_path / "ran.log").read_text().splitlines())
     assert ran == {f"{n} {i}": 1 for n in range(20) for i in range(5)}
     assert server.log.read_text() == ""

@@ -6,14 +6,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Final, TypeVar, overload
+from typing import Any, Final, TypeVar, Unpack, overload
 from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from durabridge.contract import Authenticator, DurableProtocolHost, SetupError, TaskKey
 from durabridge.engine.actions import Done
-from durabridge.engine.definition import Definition, Registry, TaskFunction
+from durabridge.engine.definition import Definition, Registry, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
 from durabridge.engine.supervisor import StoreSupervisor
@@ -80,25 +80,17 @@ class App:
     @overload
     def task(self, fn: Function, /) -> Function: ...
     @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> Callable[[Function], Function]: ...
     def task(
-        self, /, *, name: str | None = None, version: int | str = 1, timeout: float | None = None
-    ) -> Callable[[Function], Function]: ...
-    def task(
-        self,
-        fn: Function | None = None,
-        /,
-        *,
-        name: str | None = None,
-        version: int | str = 1,
-        timeout: float | None = None,
+        self, fn: Function | None = None, /, **options: Unpack[TaskOptions]
     ) -> Function | Callable[[Function], Function]:
         """Register `async def fn(ctx, ...)` as one MCP tool and one A2A skill.
 
-        `timeout` is in seconds from admission, waits included.
+        `docs/tasks.md` explains the options.
         """
 
         def register(fn: Function) -> Function:
-            self._registry.add(Definition(fn, name=name, version=version, timeout=timeout))
+            self._registry.add(Definition(fn, **options))
             return fn
 
         return register if fn is None else register(fn)
@@ -108,6 +100,11 @@ class App:
         if self._supervisor is None:
             raise RuntimeError(_NOT_RUNNING)
         return self._supervisor
+
+    @property
+    def site(self) -> Site | None:
+        """What a bridge gets, while the app is running."""
+        return self._service.site if self._service else None
 
     async def send(self, key: TaskKey, name: str, value: Any = None) -> None:
         """Deliver a value to the task's `ctx.receive(name)`. It is on disk when this returns."""

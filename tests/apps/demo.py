@@ -3,6 +3,7 @@
 import asyncio
 
 from durabridge import App
+from tests.apps.crashing import hold
 from tests.shop import add_tasks
 
 app = add_tasks(App("shop"), gate=lambda: asyncio.sleep(0))
@@ -12,3 +13,12 @@ app = add_tasks(App("shop"), gate=lambda: asyncio.sleep(0))
 async def forever(ctx):
     await ctx.write("started")
     await ctx.receive("never")
+
+
+@app.task
+async def outlast(ctx) -> str:
+    """Finishes only in a process that has RELEASED set."""
+    print("A task's output, which must not reach a client")
+    name = await ctx.ask("name", "Your name?")
+    await ctx.step("hold", hold)
+    return f"Hello, {name}"

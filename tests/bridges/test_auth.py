@@ -6,6 +6,8 @@ import time
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
+from mcp.server.auth.routes import build_resource_metadata_url
+from mcp.shared.auth import ProtectedResourceMetadata
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -174,3 +176,14 @@ async def test_open_requests_end_with_their_credentials(make_app, serve, gate, h
     assert "Your name?" in subscription.text
     assert blocking.status_code == 401
     await eventually(lambda: not site.gateway._streams)
+
+
+async def test_mcp_clients_are_told_where_to_get_a_token(make_app, serve, issuer):
+    site = await serve(make_app(auth=issuer.auth))
+    async with http_client(None) as http:
+        challenge = (await http.post(f"{site.url}/mcp", json={})).headers["WWW-Authenticate"]
+        url = challenge.removeprefix('Bearer resource_metadata="').removesuffix('"')
+        metadata = ProtectedResourceMetadata.model_validate((await http.get(url)).json())
+        assert url == str(build_resource_metadata_url(metadata.resource))
+    assert str(metadata.resource) == f"{site.url}/mcp"
+    assert [str(it).rstrip("/") for it in metadata.authorization_servers] == [ISSUER]

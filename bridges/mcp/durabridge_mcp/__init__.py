@@ -1,5 +1,6 @@
-"""The MCP bridge: each task is a tool, served through the official SDK with the Tasks extension."""
+"""The MCP bridge: each task is a tool, for clients with the Tasks extension, with 2025's tasks, or with neither."""
 
-from durabridge_mcp.server import MCPBridge
+from durabridge_mcp.extension import DurableTasks
+from durabridge_mcp.plugin import MCPBridge
 
-__all__ = ["MCPBridge"]
+__all__ = ["DurableTasks", "MCPBridge"]

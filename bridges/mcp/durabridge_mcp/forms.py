@@ -5,12 +5,14 @@ for as JSON in a string, which the gateway reads back.
 """
 
 import json
+from collections.abc import Mapping
 from typing import Any, Final
 
 from mcp_types import ElicitResult
 from pydantic import ValidationError
 
-from durabridge.contract import Answer, InvalidInput, Question, Schema, alternatives
+from durabridge.contract import PROMPT_KEYWORD, Answer, InvalidInput, Question, Schema, TaskSpec, alternatives
+from durabridge.gateway import TaskView
 
 _KEYWORDS: Final = {
     "string": ("minLength", "maxLength", "enum"),
@@ -39,6 +41,17 @@ def elicitation(question: Question) -> dict[str, Any]:
         "method": "elicitation/create",
         "params": {"mode": "form", "message": message, "requestedSchema": form},
     }
+
+
+def missing_arguments(spec: TaskSpec, arguments: Mapping[str, Any]) -> list[Question]:
+    """A form of one field for each parameter that the task wants its user asked for, if it was left out."""
+    schema = spec.input_schema
+    definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+    return [
+        Question(name, parameter[PROMPT_KEYWORD], {"properties": {name: parameter}, "required": [name], **definitions})
+        for name, parameter in schema.get("properties", {}).items()
+        if PROMPT_KEYWORD in parameter and name not in arguments
+    ]
 
 
 def read_response(question: Question, response: Any) -> Answer:
@@ -81,3 +94,8 @@ def _field(schema: Schema, root: Schema) -> Schema:
         **labels,
         "description": f"{labels.get('description', '')} JSON that fits: {shape}".strip(),
     }
+
+
+def read_responses(view: TaskView, responses: Mapping[str, Any]) -> dict[str, Answer]:
+    """Keys that are not open are passed over, whatever they hold."""
+    return {it.id: read_response(it, responses[it.id]) for it in view.status.questions if it.id in responses}

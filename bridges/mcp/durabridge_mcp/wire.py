@@ -3,9 +3,11 @@
 from typing import Any, Final, Literal, TypeAlias
 
 from mcp import Method
-from mcp_types import RequestParams, Result
+from mcp_types import NotificationParams, RequestParams, Result
 
 EXTENSION: Final = "io.modelcontextprotocol/tasks"
+IDEMPOTENCY_META: Final = "durabridge/idempotencyKey"
+RELATED_TASK_META: Final = "io.modelcontextprotocol/related-task"
 
 TaskStatus: TypeAlias = Literal["working", "input_required", "completed", "cancelled", "failed"]
 
@@ -41,3 +43,17 @@ class DetailedTask(_Task):
 GET: Final = Method("tasks/get", TaskParams, DetailedTask, name_param="taskId")
 UPDATE: Final = Method("tasks/update", UpdateParams, Result, name_param="taskId")
 CANCEL: Final = Method("tasks/cancel", TaskParams, Result, name_param="taskId")
+
+
+class TaskNotification(NotificationParams, extra="allow"):
+    """A `DetailedTask`'s fields."""
+
+    ttl_ms: int | None
+
+
+class Acknowledgement(NotificationParams):
+    notifications: dict[str, Any]
+
+
+NOTIFY: Final = Method("notifications/tasks", TaskNotification)
+ACKNOWLEDGE: Final = Method("notifications/subscriptions/acknowledged", Acknowledgement)

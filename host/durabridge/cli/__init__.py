@@ -1,9 +1,11 @@
 """The `durabridge` command."""
 
 import logging
+import os
 import sys
 from enum import StrEnum
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -64,6 +66,9 @@ def serve(
         list[str] | None,
         typer.Option(envvar="DURABRIDGE_BRIDGE", help="Serve this bridge; may be repeated. Default: all installed."),
     ] = None,
+    stdio: Annotated[
+        bool, typer.Option("--stdio", envvar="DURABRIDGE_STDIO", help="Serve MCP on standard input and output.")
+    ] = False,
     public_url: Annotated[
         str | None, typer.Option(envvar="DURABRIDGE_PUBLIC_URL", help="The URL that clients use, behind a proxy.")
     ] = None,
@@ -81,7 +86,14 @@ def serve(
     jwt_actor_claim: Annotated[str, _auth_option("JWT_ACTOR_CLAIM", "The claim that names the caller.")] = "sub",
 ) -> None:
     """Serve the app's tasks over every installed bridge, and run them."""
+    wire = processes.take_stdout() if stdio else None  # before the app's own code can print
     app = _prepare(target, store, log_level)
+    if wire:
+        app.bridges = [it for it in app.bridges or () if getattr(it, "name", None) == "mcp"] or ["mcp"]
+        # A client launches us in a folder of its own choice, which may differ from one launch to the next.
+        if (file := Path(target.rpartition(":")[0] or target)).is_file():
+            os.chdir(file.resolve().parent)
+        return processes.serve_stdio(app, wire, worker=worker)
     ways = [
         *auth.from_tokens(tokens, api_key_header),
         *auth.from_jwt(jwks_url, jwt_issuer, jwt_audience, jwt_tenant_claim, jwt_actor_claim),
@@ -91,7 +103,7 @@ def serve(
         configured = {it.name: it for it in app.bridges or () if not isinstance(it, str)}
         app.bridges = [configured.get(name, name) for name in bridge]
     app.public_url = public_url or app.public_url
-    processes.serve(app, host, port, worker=worker)
+    return processes.serve(app, host, port, worker=worker)
 
 
 @cli.command("worker")

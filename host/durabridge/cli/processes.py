@@ -2,12 +2,13 @@
 
 import asyncio
 import errno
+import os
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from types import FrameType
-from typing import Any, Final
+from typing import Any, Final, TextIO
 
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
@@ -54,6 +55,29 @@ def serve(app: App, host: str, port: int, *, worker: bool) -> None:
 
     with listener:
         _run(main)
+
+
+def take_stdout() -> TextIO:
+    """Returns the real standard output. From here on, whatever anyone prints goes to standard error."""
+    wire = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n")
+    os.dup2(2, 1)
+    return wire
+
+
+def serve_stdio(app: App, wire: TextIO, *, worker: bool) -> None:
+    async def main(stop: asyncio.Event) -> None:
+        async with _running(app, worker=worker, bridges=True) as running:
+            [bridge] = running.service.bridges.values()
+            assert bridge.stdio is not None
+            serving = asyncio.ensure_future(bridge.stdio(wire))
+            serving.add_done_callback(lambda _: stop.set())
+            _announce(f"Serving {app.name} on standard input and output", app, {})
+            await stop.wait()
+        if not serving.done():
+            os._exit(0)  # the tasks are handed back, and nothing else can stop a thread that reads standard input
+        await serving
+
+    _run(main)
 
 
 def work(app: App) -> None:

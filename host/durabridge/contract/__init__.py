@@ -15,13 +15,14 @@ from durabridge.contract.errors import (
 from durabridge.contract.events import Chunk, Delivery, Event, EventBody, fold, join
 from durabridge.contract.identity import Authenticator, Credentials, Identity
 from durabridge.contract.protocols import DurableProtocolHost, Supervisor
-from durabridge.contract.schemas import FILE_FORMAT, MESSAGE_FORMAT, Schema, alternatives
+from durabridge.contract.schemas import FILE_FORMAT, MESSAGE_FORMAT, PROMPT_KEYWORD, Ask, Schema, alternatives
 from durabridge.contract.tasks import (
     AUTH_REQUIRED,
     LISTED_STATES,
     Admission,
     Answer,
     ApprovalRequest,
+    Hints,
     Manifest,
     Operation,
     Page,
@@ -40,11 +41,13 @@ __all__ = [
     "FILE_FORMAT",
     "LISTED_STATES",
     "MESSAGE_FORMAT",
+    "PROMPT_KEYWORD",
     "REPLY",
     "Admission",
     "Answer",
     "ApprovalRequest",
     "Artifact",
+    "Ask",
     "Authenticator",
     "Chunk",
     "Content",
@@ -57,6 +60,7 @@ __all__ = [
     "EventBody",
     "Extra",
     "FilePart",
+    "Hints",
     "Identity",
     "InvalidInput",
     "Manifest",

@@ -1,5 +1,7 @@
 """The little that the gateway and the bridges need to read out of a JSON Schema."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Final, TypeAlias
 
 Schema: TypeAlias = dict[str, Any]
@@ -9,6 +11,18 @@ FILE_FORMAT: Final = "durabridge-file"
 
 MESSAGE_FORMAT: Final = "durabridge-message"
 """The `format` of a string that is the text of a message, all of which the task gets."""
+
+PROMPT_KEYWORD: Final = "x-prompt"
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """`Annotated[str, Ask("Your name?")]`: if a client leaves this out, its user is asked before a task is made."""
+
+    prompt: str
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Callable[[Any], Schema]) -> Schema:
+        return handler(schema) | {PROMPT_KEYWORD: self.prompt}
 
 
 def alternatives(schema: Schema | bool, root: Schema) -> list[Schema]:

@@ -102,14 +102,31 @@ class Manifest:
 
 
 @dataclass(frozen=True, slots=True)
+class Hints:
+    """What a client may tell its user or its model about a task. None says nothing either way."""
+
+    title: str | None = None
+    read_only: bool | None = None
+    destructive: bool | None = None
+    idempotent: bool | None = None
+    open_world: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class TaskSpec:
-    """One entry of the catalogue. `check` returns arguments in normal form or raises `InvalidInput`."""
+    """One entry of the catalogue. `check` returns arguments in normal form or raises `InvalidInput`.
+
+    `background` is True if only clients that can follow a task may start it, and False if it is so quick that
+    every client should just wait.
+    """
 
     name: str
     description: str
     input_schema: Schema
     output_schema: Schema
     check: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    hints: Hints = Hints()
+    background: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,16 +6,24 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, TypeAlias, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from durabridge.contract import MESSAGE_FORMAT, InvalidInput, Manifest, Message, SetupError, TaskSpec
+from durabridge.contract import MESSAGE_FORMAT, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
 from durabridge.engine.context import Context
 from durabridge.engine.files import OpenFile
 from durabridge.engine.values import codec_for, digest, explain
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
+
+
+class TaskOptions(TypedDict, total=False):
+    name: str | None
+    version: int | str
+    timeout: float | None
+    hints: Hints | None
+    background: bool | None
 
 
 class Definition:
@@ -26,6 +34,8 @@ class Definition:
         name: str | None = None,
         version: int | str = 1,
         timeout: float | None = None,
+        hints: Hints | None = None,
+        background: bool | None = None,
     ) -> None:
         if not inspect.iscoroutinefunction(fn):
             raise SetupError(f'A task is an `async def` function, not {fn!r}. To name it: task(name="...").')
@@ -39,27 +49,27 @@ class Definition:
         self.fn = fn
         self.timeout = timeout
         try:
-            hints = get_type_hints(fn, include_extras=True)
-            parameters = _parameters(fn, hints)
+            types = get_type_hints(fn, include_extras=True)
+            parameters = _parameters(fn, types)
             self._names = [parameter.name for parameter in parameters]
-            self.message_parameter = next((name for name in self._names if hints.get(name) is Message), None)
+            self.message_parameter = next((name for name in self._names if types.get(name) is Message), None)
             if self.message_parameter:
-                hints[self.message_parameter] = Annotated[str, Field(json_schema_extra={"format": MESSAGE_FORMAT})]
+                types[self.message_parameter] = Annotated[str, Field(json_schema_extra={"format": MESSAGE_FORMAT})]
             # Numbered fields under aliases, so that a parameter may be called `schema` or `model_config`.
             fields: dict[str, Any] = {
                 f"field{index}": (
-                    Annotated[hints.get(parameter.name, Any), Field(alias=parameter.name)],
+                    Annotated[types.get(parameter.name, Any), Field(alias=parameter.name)],
                     ... if parameter.default is parameter.empty else parameter.default,
                 )
                 for index, parameter in enumerate(parameters)
             }
             config = ConfigDict(extra="forbid", allow_inf_nan=False)
             self._arguments = create_model(name, __config__=config, **fields)
-            self.result = codec_for(hints.get("return", Any))
+            self.result = codec_for(types.get("return", Any))
             schemas = self._arguments.model_json_schema(), self.result.schema(output=True)
         except (NameError, TypeError, PydanticUserError) as error:
             raise SetupError(f"Task {name!r} cannot be served: {str(error).splitlines()[0]}") from error
-        self.spec = TaskSpec(name, inspect.getdoc(fn) or "", *schemas, self.check)
+        self.spec = TaskSpec(name, inspect.getdoc(fn) or "", *schemas, self.check, hints or Hints(), background)
         self.manifest = Manifest(name, str(version), digest(schemas))
 
     def check(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -84,9 +94,9 @@ class Definition:
             raise InvalidInput(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
 
 
-def _parameters(fn: TaskFunction, hints: Mapping[str, Any]) -> list[inspect.Parameter]:
+def _parameters(fn: TaskFunction, types: Mapping[str, Any]) -> list[inspect.Parameter]:
     parameters = list(inspect.signature(fn).parameters.values())
-    if not parameters or hints.get(parameters[0].name, Any) not in (Context, Any):
+    if not parameters or types.get(parameters[0].name, Any) not in (Context, Any):
         raise TypeError("its first parameter must be `ctx: Context`.")
     for parameter in parameters[1:]:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):

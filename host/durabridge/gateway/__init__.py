@@ -1,7 +1,18 @@
 """Ownership checks and projections, done once for every protocol."""
 
+from durabridge.gateway.answers import fit
 from durabridge.gateway.cursors import decode_cursor, encode_cursor
 from durabridge.gateway.gateway import Gateway, wake
 from durabridge.gateway.views import INTERNAL_ERROR, Notification, TaskView, Waiting
 
-__all__ = ["INTERNAL_ERROR", "Gateway", "Notification", "TaskView", "Waiting", "decode_cursor", "encode_cursor", "wake"]
+__all__ = [
+    "INTERNAL_ERROR",
+    "Gateway",
+    "Notification",
+    "TaskView",
+    "Waiting",
+    "decode_cursor",
+    "encode_cursor",
+    "fit",
+    "wake",
+]

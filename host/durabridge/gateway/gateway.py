@@ -56,12 +56,12 @@ class Gateway:
         self.settings = settings or Settings()
         self._host = host
         self._supervisor = host.supervisor
-        self._closed = False
+        self.closed = asyncio.Event()
         self._streams: Counter[tuple[str, str]] = Counter()
 
     def close(self) -> None:
         """End open streams and waits soon, so that the server can stop. Their tasks go on."""
-        self._closed = True
+        self.closed.set()
 
     def catalogue(self) -> Sequence[TaskSpec]:
         return self._supervisor.catalogue()
@@ -174,7 +174,7 @@ class Gateway:
         """The events after `after`, to the end of the task. The reader sets the pace, and holds nobody up."""
         task = await self._find(identity, key, "read")
         ended = task.status.state.is_terminal and after == task.revision
-        while not (self._closed or ended):
+        while not (self.closed.is_set() or ended):
             for event in await self._events(identity, task, after, self.settings.recheck_seconds):
                 after = event.id
                 ended = isinstance(event.body, Status) and event.body.state.is_terminal
@@ -188,7 +188,7 @@ class Gateway:
         while True:
             task = await self._find(identity, key, "read")
             left = deadline - time.monotonic()
-            if task.status.state.is_terminal or until(task.status) or left <= 0 or self._closed:
+            if task.status.state.is_terminal or until(task.status) or left <= 0 or self.closed.is_set():
                 return project_task(task, await self._supervisor.content(task))
             await self._supervisor.events(key, task.revision, wait=min(left, self.settings.recheck_seconds))
 

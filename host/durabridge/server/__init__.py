@@ -1,10 +1,10 @@
 """Authentication, request guards, plugin loading and ASGI assembly."""
 
 from durabridge.server import loopback
-from durabridge.server.auth import AnyOf, ApiKeys, StaticTokens, schemes_of
+from durabridge.server.auth import AnyOf, ApiKeys, Scheme, StaticTokens, schemes_of
 from durabridge.server.bridges import Bridge, Plugin, Sink, Site, find_plugins
 from durabridge.server.doorkeeper import Doorkeeper, credentials_in
-from durabridge.server.guard import identity_of, refusal
+from durabridge.server.guard import identity_of, is_guarded, refusal
 from durabridge.server.jwt_auth import JWTAuth
 from durabridge.server.service import Service, serving
 from durabridge.server.sinks import Sinks
@@ -16,6 +16,7 @@ __all__ = [
     "Doorkeeper",
     "JWTAuth",
     "Plugin",
+    "Scheme",
     "Service",
     "Sink",
     "Sinks",
@@ -24,6 +25,7 @@ __all__ = [
     "credentials_in",
     "find_plugins",
     "identity_of",
+    "is_guarded",
     "loopback",
     "refusal",
     "schemes_of",

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any, Final, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Final, Protocol, TextIO, TypeAlias, runtime_checkable
 from urllib.parse import quote
 
 from packaging.requirements import Requirement
@@ -29,6 +29,7 @@ class Site:
     auth: Authenticator | None
     gateway: Gateway
     public_url: str | None = None
+    paths: dict[str, str] = field(default_factory=dict)  # of all bridges, once they have started
 
     def base_url(self, scope: Scope) -> str:
         """Where clients reach the app's routes: as configured, or else as this request did."""
@@ -49,6 +50,8 @@ class Bridge:
     public_routes: Sequence[Route] = ()
     paths: Mapping[str, str] = field(default_factory=dict)
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
+    challenge: Callable[[Scope], str] | None = None  # more parameters for a 401's WWW-Authenticate
+    stdio: Callable[[TextIO], Awaitable[None]] | None = None  # serves one client on standard input, and this output
 
 
 class Plugin(Protocol):

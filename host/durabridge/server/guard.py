@@ -1,6 +1,6 @@
 """What every request passes before a bridge sees it: who is calling, and how much they may send."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Final
 
 from starlette.datastructures import Headers
@@ -21,22 +21,35 @@ def identity_of(scope: Scope) -> Identity:
     return identity
 
 
+def is_guarded(scope: Scope) -> bool:
+    return _IDENTITY in scope
+
+
 def refusal(status: int, reason: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"error": reason}, status, headers)
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, doorkeeper: Doorkeeper, settings: Settings, *, takes_files: bool) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        doorkeeper: Doorkeeper,
+        settings: Settings,
+        challenge: Callable[[Scope], str] | None,
+        *,
+        takes_files: bool,
+    ) -> None:
         self._app = app
         self._doorkeeper = doorkeeper
         self._settings = settings
+        self._challenge = challenge
         self._takes_files = takes_files
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         credentials = credentials_in(dict(Headers(scope=scope)))
         identity = await self._doorkeeper.identify(credentials)
         if identity is None:
-            return await _unauthorized(credentials)(scope, receive, send)
+            return await self._unauthorized(credentials, scope)(scope, receive, send)
         settings = self._settings
         limit = "max_file_bytes" if self._takes_files else "max_body_bytes"
         try:
@@ -50,8 +63,16 @@ class Guard:
         exchange = _Exchange(body, receive, send)
         served = self._app({**scope, _IDENTITY: identity}, exchange.receive, exchange.send)
         if not await self._doorkeeper.attend(served, identity, credentials, exchange.until_gone, exchange.is_over):
-            await exchange.cut_short(scope, _unauthorized(credentials))
+            await exchange.cut_short(scope, self._unauthorized(credentials, scope))
         return None
+
+    def _unauthorized(self, credentials: Credentials, scope: Scope) -> JSONResponse:
+        parameters = [
+            'error="invalid_token"' if credentials.token else "",
+            self._challenge(scope) if self._challenge else "",
+        ]
+        challenge = f"Bearer {', '.join(filter(None, parameters))}".strip()
+        return refusal(401, "The credentials are missing or not valid.", {"WWW-Authenticate": challenge})
 
 
 class _Exchange:
@@ -95,8 +116,3 @@ async def _read_body(request: Request, limit: int) -> bytes | None:
         if len(body) > limit:
             return None
     return bytes(body)
-
-
-def _unauthorized(credentials: Credentials) -> JSONResponse:
-    challenge = 'Bearer error="invalid_token"' if credentials.token else "Bearer"
-    return refusal(401, "The credentials are missing or not valid.", {"WWW-Authenticate": challenge})

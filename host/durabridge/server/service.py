@@ -19,7 +19,9 @@ class Service:
     def __init__(self, site: Site, bridges: Mapping[str, Bridge], missing: Mapping[str, str]) -> None:
         self.site = site
         self.missing = missing
-        self.paths = {label: path for bridge in bridges.values() for label, path in bridge.paths.items()}
+        self.bridges = bridges
+        self.paths = site.paths
+        self.paths.update(path for bridge in bridges.values() for path in bridge.paths.items())
         routes = [
             route
             for name, bridge in bridges.items()
@@ -39,9 +41,8 @@ class Service:
 
     def _guarded(self, route: Route, audience: str, *, takes_files: bool) -> Route:
         guarded = copy.copy(route)
-        guarded.app = Guard(
-            route.app, Doorkeeper(self.site, audience), self.site.gateway.settings, takes_files=takes_files
-        )
+        doorkeeper, challenge = Doorkeeper(self.site, audience), self.bridges[audience].challenge
+        guarded.app = Guard(route.app, doorkeeper, self.site.gateway.settings, challenge, takes_files=takes_files)
         return guarded
 
     async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,0 +1,168 @@
+"""Views, written as MCP tasks and tool results. Files and large results are links that only the owner can read."""
+
+import base64
+import json
+import re
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Final
+from urllib.parse import quote, unquote
+
+from mcp_types import INTERNAL_ERROR, BlobResourceContents, ReadResourceResult, TextResourceContents
+
+from durabridge.contract import REPLY, DataPart, FilePart, NotFound, Part, State, TextPart
+from durabridge.gateway import TaskView
+from durabridge_mcp.call import Call
+from durabridge_mcp.forms import elicitation
+from durabridge_mcp.wire import TaskStatus
+
+INLINE_BYTES: Final = 256 * 1024
+"""A result may say everything twice and be escaped again, and the Python client takes no event over 1 MiB."""
+
+PREVIEW_CHARACTERS: Final = 2000
+STAND_IN_KEY: Final = "durableTask"
+STAND_IN: Final = {
+    "type": "object",
+    "description": "In place of a result that is not ready yet, or is too large to send.",
+    "properties": {
+        STAND_IN_KEY: {
+            "type": "object",
+            "properties": {"taskId": {"type": "string"}, "status": {"type": "string"}, "next": {"type": "string"}},
+            "required": ["taskId", "status", "next"],
+        }
+    },
+    "required": [STAND_IN_KEY],
+}
+
+_STATUSES: Final[dict[State, TaskStatus]] = {
+    State.QUEUED: "working",
+    State.RUNNING: "working",
+    State.SLEEPING: "working",
+    State.BLOCKED: "working",
+    State.INPUT_REQUIRED: "input_required",
+    State.COMPLETED: "completed",
+    State.FAILED: "completed",  # a tool's own error is a result, with isError
+    State.REJECTED: "completed",
+    State.CANCELED: "cancelled",
+}
+
+
+def summary(view: TaskView) -> dict[str, Any]:
+    """A dict, because the SDK drops a model's `ttlMs: null` from a `tools/call` result."""
+    status = view.status
+    # A task that has been quiet for long is not about to change, so it can be asked about less often.
+    quiet_ms = (time.time() - view.updated_at) * 1000
+    return {
+        "taskId": view.key,
+        "status": "failed" if status.internal else _STATUSES[status.state],
+        **({"statusMessage": status.text} if status.text else {}),
+        "createdAt": _timestamp(view.created_at),
+        "lastUpdatedAt": _timestamp(view.updated_at),
+        "ttlMs": None,
+        "pollIntervalMs": round(min(max(250, quiet_ms / 10), 5000)),
+    }
+
+
+def detail(call: Call, view: TaskView) -> dict[str, Any]:
+    task, status = summary(view), view.status
+    if status.internal:
+        task["error"] = {"code": INTERNAL_ERROR, "message": status.text}
+    elif status.state == State.INPUT_REQUIRED:
+        task["inputRequests"] = {question.id: elicitation(question) for question in status.questions}
+    elif task["status"] == "completed":
+        task["result"] = tool_result(call, view)
+    return task
+
+
+def tool_result(call: Call, view: TaskView) -> dict[str, Any]:
+    """Of a task that has ended."""
+    if view.status.state != State.COMPLETED:
+        return text_result(call, view.status.text or f"The task was {view.status.state}.", is_error=True)
+    blocks: list[dict[str, Any]] = []
+    room, structured = INLINE_BYTES, {}
+    for artifact in sorted(view.content.artifacts, key=lambda artifact: artifact.name != REPLY):
+        for index, part in enumerate(artifact.parts):
+            uri = f"durabridge://tasks/{view.key}/{quote(artifact.name, safe='')}/{index}"
+            link = {"type": "resource_link", "uri": uri, "name": artifact.name, "mimeType": _media_type(part)}
+            if isinstance(part, FilePart):
+                blocks.append(link | ({"uri": part.url} if part.url else {"size": part.size}))
+                continue
+            text = _text(part)
+            fits = (size := len(json.dumps(text))) <= room
+            if not fits:
+                rest = f"This is only the beginning. Read the resource {uri} for all of it."
+                blocks += [{"type": "text", "text": f"{text[:PREVIEW_CHARACTERS]}\n\n{rest}"}] if room > 0 else []
+                blocks.append(link)
+            elif isinstance(part, TextPart) or artifact.name == REPLY:
+                blocks.append({"type": "text", "text": text})
+            else:
+                blocks.append(
+                    {"type": "resource", "resource": {"uri": uri, "mimeType": "application/json", "text": text}}
+                )
+            room -= size if fits else 6 * PREVIEW_CHARACTERS
+            # Before 2026, structured content had to be an object.
+            if (
+                artifact.name == REPLY
+                and isinstance(part, DataPart)
+                and (call.is_modern or isinstance(part.data, dict))
+            ):
+                structured = {"structuredContent": part.data if fits else stand_in(view, f"Read the resource {uri}.")}
+    if view.status.text and view.status.text not in [block.get("text") for block in blocks]:
+        blocks.append({"type": "text", "text": view.status.text})
+    return _result(call, {"content": blocks, "isError": False, **structured})
+
+
+def text_result(call: Call, text: str, data: Any = None, *, is_error: bool = False) -> dict[str, Any]:
+    structured = {} if data is None else {"structuredContent": data}
+    return _result(call, {"content": [{"type": "text", "text": text}], "isError": is_error, **structured})
+
+
+def stand_in(view: TaskView, next_step: str, **more: Any) -> dict[str, Any]:
+    return {STAND_IN_KEY: {"taskId": view.key, "status": _STATUSES[view.status.state], "next": next_step, **more}}
+
+
+def is_link(uri: str) -> bool:
+    return uri.startswith("durabridge://")
+
+
+async def read_link(call: Call, uri: str) -> ReadResourceResult:
+    if not (found := re.fullmatch(r"durabridge://tasks/([^/]+)/([^/]+)/([0-9]{1,9})", uri)):
+        raise NotFound("Resource not found")
+    key, name, index = found[1], unquote(found[2]), int(found[3])
+    artifacts = (await call.gateway.get(call.identity, key)).content.artifacts
+    part = next((part for it in artifacts if it.name == name for part in it.parts[index:]), None)
+    if part is None:
+        raise NotFound("Resource not found")
+    contents: TextResourceContents | BlobResourceContents
+    if isinstance(part, FilePart):
+        data = await call.gateway.download(call.identity, key, part)
+        contents = BlobResourceContents(uri=uri, mime_type=part.media_type, blob=base64.b64encode(data).decode())
+        if part.media_type.startswith("text/") or part.media_type == "application/json":  # so that a model can read it
+            with suppress(UnicodeDecodeError):
+                contents = TextResourceContents(uri=uri, mime_type=part.media_type, text=data.decode())
+    else:
+        contents = TextResourceContents(uri=uri, mime_type=_media_type(part), text=_text(part))
+    return ReadResourceResult(contents=[contents])
+
+
+def _result(call: Call, fields: dict[str, Any]) -> dict[str, Any]:
+    return {"resultType": "complete", **fields} if call.is_modern else fields
+
+
+def _text(part: TextPart | DataPart) -> str:
+    return part.text if isinstance(part, TextPart) else json.dumps(part.data, ensure_ascii=False)
+
+
+def _media_type(part: Part) -> str:
+    return (
+        part.media_type
+        if isinstance(part, FilePart)
+        else "text/plain"
+        if isinstance(part, TextPart)
+        else "application/json"
+    )
+
+
+def _timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

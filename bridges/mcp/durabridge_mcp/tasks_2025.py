@@ -1,0 +1,62 @@
+"""The tasks of protocol 2025-11-25. Only a `Server.middleware` can return these shapes, and it gets raw params."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Final
+
+from mcp import MCPError
+from mcp_types import INTERNAL_ERROR, METHOD_NOT_FOUND, CallToolRequestParams
+from pydantic import ValidationError
+
+from durabridge.contract import InvalidInput, Query, State, TaskSpec
+from durabridge.gateway import TaskView, decode_cursor, encode_cursor
+from durabridge_mcp import results, tools
+from durabridge_mcp.call import Call
+from durabridge_mcp.waiting import wait_inline
+from durabridge_mcp.wire import RELATED_TASK_META
+
+VERSION: Final = "2025-11-25"
+METHODS: Final = ("tasks/get", "tasks/result", "tasks/list", "tasks/cancel")
+CAPABILITY: Final[dict[str, Any]] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+SUPPORT: Final = {None: "optional", True: "required", False: "forbidden"}
+
+
+async def create(call: Call, spec: TaskSpec, params: Mapping[str, Any]) -> dict[str, Any]:
+    if SUPPORT[spec.background] == ("required" if params.get("task") is None else "forbidden"):
+        raise MCPError(
+            code=METHOD_NOT_FOUND, message=f"For {spec.name}, calling it as a task is {SUPPORT[spec.background]}."
+        )
+    try:
+        checked = CallToolRequestParams.model_validate(params)
+    except ValidationError:
+        raise InvalidInput("The params of tools/call are malformed.") from None
+    return {"task": _task(await tools.start(call, spec, checked))}
+
+
+async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
+    gateway, identity, method = call.gateway, call.identity, call.request.method
+    if method == "tasks/list":
+        page = await gateway.list(identity, Query(before=decode_cursor(str(params.get("cursor") or ""))))
+        cursor = encode_cursor(page.next)
+        return {"tasks": [_task(view) for view in page.items], **({"nextCursor": cursor} if cursor else {})}
+    if not isinstance(key := params.get("taskId"), str):
+        raise InvalidInput(f"{method} needs a taskId.")
+    if method == "tasks/get":
+        return _task(await gateway.get(identity, key, content=False))
+    if method == "tasks/cancel":
+        await gateway.cancel(identity, key)
+        return _task(await gateway.wait(identity, key, lambda _: False, gateway.settings.cancel_wait_seconds))
+    view = await wait_inline(call, key, math.inf)
+    if not view.status.state.is_terminal:
+        raise MCPError(code=INTERNAL_ERROR, message="The server is stopping. Ask again.", data={"retryable": True})
+    if view.status.internal:
+        raise MCPError(code=INTERNAL_ERROR, message=view.status.text)
+    return results.tool_result(call, view) | {"_meta": {RELATED_TASK_META: {"taskId": key}}}
+
+
+def _task(view: TaskView) -> dict[str, Any]:
+    task = results.summary(view)
+    task["ttl"], task["pollInterval"] = task.pop("ttlMs"), task.pop("pollIntervalMs")
+    if view.status.state in (State.FAILED, State.REJECTED):  # here a tool's own error fails its task
+        task["status"] = "failed"
+    return task

@@ -1,0 +1,1 @@
+"""Checks that a deployment keeps durabridge's promises."""
