@@ -1,4 +1,5 @@
 import os
+import uuid
 from contextlib import AsyncExitStack
 
 import pytest
@@ -7,8 +8,9 @@ from hypothesis import settings as hypothesis_settings
 from durabridge import App, Settings, StaticTokens
 from tests.clients import checking_schemas, http_client
 from tests.processes import Processes
+from tests.redises import Redises
 from tests.shop import add_tasks
-from tests.support import TOKENS, Caller, FakeClock, Gate, served
+from tests.support import TOKENS, Caller, FakeClock, Gate, Receiver, served
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -29,10 +31,32 @@ def no_stray_errors(caplog):
     assert not [it.getMessage() for it in records if it.name == "asyncio" or "engine failed" in it.getMessage()]
 
 
-@pytest.fixture(params=["sqlite"])
-def store_url(request, tmp_path):
-    """Whatever uses this runs on every store."""
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    with Redises(tmp_path_factory.mktemp("redis")) as redises:
+        yield redises.server()
+
+
+@pytest.fixture
+def redises(tmp_path):
+    with Redises(tmp_path) as redises:
+        yield redises
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'tasks.db'}"
+
+
+@pytest.fixture
+def redis_url(shared_redis):
+    return f"{shared_redis.url}?prefix={uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request):
+    """Whatever uses this runs on every store."""
+    return request.getfixturevalue(f"{request.param}_url")
 
 
 @pytest.fixture
@@ -106,3 +130,13 @@ async def site(make_app, serve, gate):
 @pytest.fixture
 async def http(stack):
     return await stack.enter_async_context(http_client())
+
+
+@pytest.fixture
+def receiver(stack):
+    async def make():
+        receiver = Receiver()
+        receiver.url = await stack.enter_async_context(served(receiver, lifespan="off")) + "/hook?a=1"
+        return receiver
+
+    return make

@@ -65,6 +65,7 @@ class Processes:
                 env=os.environ | env,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
+                process_group=0,  # so that a test can end a process together with its children
             )
         self._started.append(Process(process, log))
         return self._started[-1]

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 import uvicorn
+from starlette.requests import Request
+from starlette.responses import Response
 
 from durabridge import Admission, Identity, State, Unavailable
 from durabridge.contract import Answer, DataPart, Message, TextPart
@@ -149,3 +151,29 @@ async def served(asgi, lifespan="on"):
         finally:
             server.should_exit = True
             await serving
+
+
+class Receiver:
+    """Takes webhooks."""
+
+    def __init__(self):
+        self.tries, self.status, self.gate = [], 200, None
+
+    async def __call__(self, scope, receive, send):
+        request = Request(scope, receive)
+        self.tries.append((await request.json(), request.headers, status := self.status))
+        if self.gate:
+            await self.gate()
+        await Response(status_code=status, headers={"Location": "/elsewhere"})(scope, receive, send)
+
+    @property
+    def got(self):
+        return [body for body, _, status in self.tries if status == 200]
+
+    @property
+    def states(self):
+        statuses = [body.get("statusUpdate", body).get("status") for body in self.got]
+        return [it["state"].removeprefix("TASK_STATE_").lower() for it in statuses if it]
+
+    def until(self, state):
+        return eventually(lambda: state in self.states)

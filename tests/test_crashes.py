@@ -17,13 +17,14 @@ from tests.processes import APPS
 from tests.support import eventually
 
 APP = APPS / "crashing.py"
-AN_HOUR = "3600"
 
 
 @pytest.fixture
 async def observer(launch, store_url, monkeypatch):
     """This process's view of the store that the others use."""
     monkeypatch.setenv("DURABRIDGE_STORE", store_url)
+    # On SQLite a dead process is noticed at once, so finishing at all shows that no lease was waited out.
+    monkeypatch.setenv("DURABRIDGE_LEASE_SECONDS", "3600" if store_url.startswith("sqlite") else "2")
     monkeypatch.setattr(crashing.app, "store", store_url)
     caller = await launch(crashing.app, worker=False)
     caller.identity = LOCAL
@@ -32,8 +33,7 @@ async def observer(launch, store_url, monkeypatch):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 async def test_twenty_tasks_finish_after_a_restart_and_repeat_no_step(processes, observer, tmp_path, how):
-    # With leases of an hour, finishing at all shows that none was waited out.
-    server = await processes.serve(APP, DURABRIDGE_LEASE_SECONDS=AN_HOUR)
+    server = await processes.serve(APP)
     async with mcp_client(server.url) as over_mcp, a2a_client(server.url, polling=True) as over_a2a:
         keys = [await start_tool(over_mcp, "five_steps", label=str(n)) for n in range(10)]
         keys += [(await send(over_a2a, str(n))).id for n in range(10, 20)]
@@ -43,7 +43,7 @@ async def test_twenty_tasks_finish_after_a_restart_and_repeat_no_step(processes,
     assert await server.signal(how) == (0 if how == signal.SIGTERM else -how)
     assert len((tmp_path / "ran.log").read_text().splitlines()) == 40
 
-    server = await processes.serve(APP, DURABRIDGE_LEASE_SECONDS=AN_HOUR, RELEASED="1")
+    server = await processes.serve(APP, RELEASED="1")
     async with mcp_client(server.url) as client:
         for n, key in enumerate(keys):
             assert (await client.extension(Tasks).follow(key)).structured_content == [f"{n} {i}" for i in range(5)]

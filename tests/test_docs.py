@@ -47,7 +47,8 @@ def test_every_setting_is_listed_with_its_default():
         name: float(number.replace(",", "")) * (2**20 if unit else 1)
         for name, number, unit in re.findall(r"^\| `(\w+)` \| ([\d.,]+)( MiB)? \|", table, re.MULTILINE)
     }
-    assert listed == Settings().model_dump()
+    assert listed == Settings().model_dump(exclude_none=True)
+    assert all(f"| `{name}` |" in table for name in Settings.model_fields)
 
 
 def test_links_between_pages_lead_somewhere():

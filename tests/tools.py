@@ -1,10 +1,12 @@
 """Programs and environments that some tests need, installed under `.tools` on first use."""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -20,12 +22,21 @@ def unavailable(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
 
 
+@contextmanager
+def one_installer():
+    """Tests may run in several processes."""
+    TOOLS.mkdir(exist_ok=True)
+    with (TOOLS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@one_installer()
 def _install(name, *commands):
     folder, recipe = TOOLS / name, repr(commands)
     stamp = TOOLS / f"{name}.installed"
     if not (stamp.exists() and stamp.read_text() == recipe):
         shutil.rmtree(folder, ignore_errors=True)
-        TOOLS.mkdir(exist_ok=True)
         for command in commands:
             words = [str(word).format(folder=folder) for word in command]
             done = subprocess.run(words, capture_output=True, text=True)

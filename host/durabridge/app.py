@@ -2,11 +2,11 @@
 
 import os
 import re
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Final, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, Final, Literal, TypeVar, Unpack, overload
 from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -56,7 +56,7 @@ class App:
         bridges: Sequence[str | Plugin] | None = None,
         public_url: str | None = None,
         settings: Settings | None = None,
-        clock: Clock = time.time,
+        clock: Clock | None = None,
     ) -> None:
         if auth is not None and not callable(auth):
             raise SetupError("auth must be an authenticator, such as StaticTokens({...}).")
@@ -122,8 +122,11 @@ class App:
         await self._wake(key)
 
     @asynccontextmanager
-    async def running(self, *, worker: bool = True, bridges: bool = True) -> AsyncIterator[Running]:
-        """Open the store and serve. With `worker`, also run tasks, and hand them back on leaving."""
+    async def running(self, *, worker: bool | Literal["wake"] = True, bridges: bool = True) -> AsyncIterator[Running]:
+        """Open the store and serve. With `worker`, also run tasks, and hand them back on leaving.
+
+        With `worker="wake"`, call the host's `wake` for each task that comes due, and leave the running to its queue.
+        """
         if self._entered:
             raise SetupError(f"The app {self.name!r} is already running in this process.")
         if self.public_url and not re.fullmatch(r"https?://[^/?#\s]+[^?#\s]*", self.public_url):
@@ -139,7 +142,8 @@ class App:
             gateway = Gateway(host, self.settings)
             site = Site(self.name, self.description, self.version, self.auth, gateway, self.public_url)
             sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))
-            await stack.enter_async_context(supervisor.running(worker=worker, sinks=sinks.by_name))
+            wake_due = partial(wake, host) if worker == "wake" else None
+            await stack.enter_async_context(supervisor.running(worker=bool(worker), sinks=sinks.by_name, wake=wake_due))
             self._service = await stack.enter_async_context(serving(site, plugins if bridges else find_plugins(())))
             stack.callback(setattr, self, "_service", None)
             yield Running(supervisor, host, site.gateway, self._service)

@@ -22,7 +22,7 @@ class Settings(BaseSettings):
     step_threads: PositiveInt = 256
     lease_seconds: PositiveFloat = 10
     stall_seconds: PositiveFloat = 300
-    poll_seconds: PositiveFloat = 0.1
+    poll_seconds: PositiveFloat | None = None
     shutdown_seconds: NonNegativeFloat = 3
     max_crashes: int = Field(default=8, ge=5)
 

@@ -1,5 +1,6 @@
 """Existing `AgentExecutor`s, as tasks."""
 
+import asyncio
 import signal
 from functools import partial
 
@@ -189,3 +190,48 @@ async def test_a_turn_that_a_crash_cuts_off_runs_again_only_if_that_was_asked_fo
     assert again.status.state == TaskState.TASK_STATE_COMPLETED
     assert [[it.parts[0].text for it in task.artifacts] for task in (once, again)] == [[""], ["", "second try"]]
     assert (tmp_path / "ran.log").read_text() == "thought\n" * 2
+
+
+async def test_a_question_may_hold_a_file(host):
+    async def script(context, updater):
+        if context.current_task:
+            return await updater.complete(context.current_task.status.message)
+        return await updater.requires_input(updater.new_agent_message([a2a.Part(raw=b"\xff", filename="a.png")]))
+
+    async with a2a_client((await host(Scripted(script))).url) as client:
+        task = await send(client, "go")
+        assert task.status.message.parts[0].raw == b"\xff"
+        assert (await send(client, "fine", taskId=task.id)).status.message.parts[0].raw == b"\xff"
+
+
+async def test_an_executor_may_wait_for_a_sign_in_and_carry_on(host, gate):
+    async def script(context, updater):
+        await updater.requires_auth()
+        await gate()
+        await updater.add_artifact([a2a.Part(text="private")], "data")
+        await updater.complete()
+
+    site = await host(Scripted(script))
+    async with a2a_client(site.url) as client:
+        task = await send(client, "go")
+    assert task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED
+    gate.open()
+    assert (await site.reaches(task.id, "completed")).content.artifacts[0].name == "data"
+
+
+async def test_a_shutdown_lets_a_turn_finish_with_its_steps(make_app, launch, gate):
+    async def script(context, updater):
+        await gate()
+        await ctx_of(context).step("think", str)
+        await updater.complete()
+
+    app = make_app(shutdown_seconds=3600)
+    add_executor(app, Scripted(script))
+    caller = await launch(app)
+    key = await caller.start(message="go")
+    await gate.reached.wait()
+    stopping = asyncio.create_task(caller.stop())
+    await eventually(lambda: caller.supervisor._runner._closing)
+    gate.open()
+    await stopping
+    await (await launch(app)).reaches(key, "completed")

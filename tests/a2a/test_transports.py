@@ -165,6 +165,10 @@ async def test_each_task_has_rest_routes_of_its_own(site):
         (b'{"jsonrpc": "2.0", "id": {}, "method": "tasks/get"}', -32600),
         (b'{"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": 5}', -32600),
         (b'{"jsonrpc": "2.0", "id": 1, "method": "Nope"}', -32601),
+        (
+            b'{"jsonrpc": "2.0", "id": 1, "method": "tasks/get", "params": {"id": "x", "historyLength": 9999999999}}',
+            -32602,
+        ),
         (b'{"jsonrpc": "2.0", "id": 1, "method": "tasks/get", "params": {}}', -32602),
         (b'{"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": "x"}}', -32009),
     ],

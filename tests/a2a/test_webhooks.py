@@ -6,8 +6,6 @@ from contextlib import suppress
 
 import httpcore
 import pytest
-from starlette.requests import Request
-from starlette.responses import Response
 
 from durabridge import Host, StaticTokens
 from durabridge.contract import Query
@@ -16,41 +14,12 @@ from durabridge_a2a.network import GuardedNetwork
 from tests.clients import a2a_client, a2a_rpc, a2a_rpc_03, message, message_03, send, validate
 from tests.processes import APPS
 from tests.shop import add_tasks
-from tests.support import ANN, TOKENS, Gate, eventually, served
+from tests.support import ANN, TOKENS, Gate, eventually
 
 
-class Receiver:
-    def __init__(self):
-        self.tries, self.status, self.gate = [], 200, None
-
-    async def __call__(self, scope, receive, send):
-        request = Request(scope, receive)
-        self.tries.append((await request.json(), request.headers, status := self.status))
-        if self.gate:
-            await self.gate()
-        await Response(status_code=status, headers={"Location": "/elsewhere"})(scope, receive, send)
-
-    @property
-    def got(self):
-        return [body for body, _, status in self.tries if status == 200]
-
-    @property
-    def states(self):
-        statuses = [body.get("statusUpdate", body).get("status") for body in self.got]
-        return [it["state"].removeprefix("TASK_STATE_").lower() for it in statuses if it]
-
-    def until(self, state):
-        return eventually(lambda: state in self.states)
-
-
-@pytest.fixture
-def receiver(stack):
-    async def make():
-        receiver = Receiver()
-        receiver.url = await stack.enter_async_context(served(receiver, lifespan="off")) + "/hook?a=1"
-        return receiver
-
-    return make
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
 
 
 @pytest.fixture
@@ -127,12 +96,17 @@ async def test_a_failure_is_tried_again_with_backoff_and_holds_back_what_follows
 async def test_delivery_is_given_up_in_the_end(open_site, receiver, http, clock, caplog):
     site, hook = await open_site(delivery_life_seconds=100), await receiver()
     hook.status = 500
-    await site.result(await start(http, site, hook.url, token="MARKER"))
+    await site.result(key := await start(http, site, hook.url, token="MARKER"))
     await pause_is_set(site, clock)
     clock.advance(101)
     await eventually(lambda: "given up" in caplog.text and not site.supervisor._outbox._running)
     assert (len(hook.tries), await site.store.queues()) == (2, {})
     assert "MARKER" not in caplog.text
+    hook.status = 200
+    await a2a_rpc(
+        http, site.url, "CreateTaskPushNotificationConfig", {"taskId": key, "url": hook.url, "token": "MARKER"}
+    )
+    await hook.until("completed")
 
 
 async def test_a_dead_receiver_delays_no_other(open_site, receiver, http, monkeypatch):

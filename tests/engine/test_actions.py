@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -443,3 +444,74 @@ async def test_a_notifier_that_is_down_holds_up_no_decision(app, launch):
     await gate.reached.wait()
     await caller.answer(key, "pay", YES)
     assert await caller.result(key) == 5
+
+
+@pytest.mark.parametrize("before", ["steps", "a wait outside ctx"])
+async def test_an_error_in_one_branch_does_not_lose_the_action_of_another(app, launch, before):
+    gate = Gate()
+    bank = Bank(gate)
+
+    async def paying(ctx):
+        await (ctx.map("look", abs, range(3)) if before == "steps" else asyncio.sleep(0.05))
+        await ctx.action("pay", bank.pay, 5, undo=bank.take_back)
+
+    async def fail():
+        await gate.reached.wait()
+        raise ValueError
+
+    @app.task
+    async def job(ctx):
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(paying(ctx))
+                group.create_task(ctx.step("fail", fail))
+        gate.open()
+        await ctx.ask("q", "?")
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.asked(key, "q")
+    await caller.cancel(key)
+    await caller.reaches(key, State.CANCELED)
+    assert bank.log == [5, -5]
+
+
+async def test_arguments_that_change_while_the_approval_waits_are_not_dispatched(app, launch):
+    bank = Bank()
+
+    async def pay(order):
+        await bank.pay(order["cents"])
+
+    @app.task
+    async def job(ctx):
+        order = {"cents": 5}
+
+        async def tip():
+            order["cents"] += await ctx.ask("tip", "Tip?", int)
+
+        await asyncio.gather(ctx.action("pay", pay, order, approval=Approval("Pay?", dict(order))), tip())
+
+    caller = await launch(app, worker=False)
+    key = await caller.start()
+    for id, value in (("tip", 5000), ("pay", YES)):
+        await caller.supervisor.run(key)
+        await caller.answer(key, id, value)
+    await caller.supervisor.run(key)
+    await caller.reaches(key, State.FAILED)
+    assert bank.log == []
+
+
+@pytest.mark.parametrize("how", ["a limit", "a failed repeat"])
+async def test_what_does_not_prove_that_nothing_happened_is_not_a_failure(make_app, launch, how):
+    app, bank = make_app(max_file_bytes=1), Bank(*([TimeoutError(), ActionFailed("Busy")] if "repeat" in how else []))
+
+    @app.task
+    async def job(ctx):
+        async def pay():
+            await bank.pay(5)
+            await ctx.attach("receipt", "too long")
+
+        await ctx.action("pay", pay, idempotent="repeat" in how, retry=Retry(attempts=2, delay=0))
+
+    caller = await launch(app)
+    await caller.reaches(await caller.start(), State.BLOCKED)

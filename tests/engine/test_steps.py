@@ -259,6 +259,7 @@ def misuses():
     yield (lambda ctx: ctx.action("a", noop, approval=Approval("?", approvers=[]))), "one or more actor ids"
     yield (lambda ctx: ctx.action("a", noop, approval=Approval("?", approvers="bob"))), "one or more actor ids"
     yield (lambda ctx: ctx.action("a", noop, approval=Approval("?", approvers=["ann"]))), "may not approve"
+    yield (lambda ctx: ctx.attach("a", Ratio(value=math.inf))), "no NaN or infinity"
     yield twice, "add the index"
     yield attached_twice, "attached twice"
     yield (lambda ctx: ctx.step("s", noop())), "not a call"

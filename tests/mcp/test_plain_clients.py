@@ -78,6 +78,7 @@ async def test_the_model_can_pass_on_answers_and_cancel(site, connect):
 
         assert pending(await answer(name="Ann"))["questions"][0]["id"] == "age"
         assert (await answer(age="old")).is_error
+        assert "Open now: age" in (await answer(aeg=30)).content[0].text
         assert (await answer(age="30")).content[0].text == "Ann is 30"
         key = pending(await client.call_tool("interview"))["taskId"]
         assert (await client.call_tool("cancel_durable_task", {"task_id": key})).content[

@@ -1,15 +1,33 @@
 """What every `Store` must do. It uses the interface alone, and runs on each store in `store_url`."""
 
 import asyncio
+import uuid
 from dataclasses import replace
 
 import pytest
 
 from durabridge.contract import Query, State
 from durabridge.stores import Commit, ConversationTaken, Origin, OverQuota, StoredEvent, open_store
+from tests.redises import Redises
 from tests.support import eventually
 
 KEY = "aa-task"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Redises(tmp_path_factory.mktemp("cluster")) as redises:
+        yield redises.cluster()
+
+
+@pytest.fixture
+def cluster_url(cluster):
+    return f"redis+cluster://{cluster[0].address}?prefix={uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
+def store_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
 
 
 @pytest.fixture
@@ -272,3 +290,26 @@ async def test_a_commit_makes_its_outbox_rows_due_and_leaves_their_backoff_alone
     await store.commit(commit(3, updated_at=now, outbox={hook: "moved"}))
     assert await store.get(hook) == (b"cursor", now + 60, 5, "l")
     assert await listed(store) == [KEY]
+
+
+async def test_a_dump_makes_the_same_row_again(store):
+    origin, records = Origin("ann", "chat", "once"), {("about", "a"): b"1", ("files", "f"): b"\0"}
+    await store.create(commit(events=events(1) + events(2, lasting=True), records=records), origin)
+    await store.commit(commit(2, due_at=7, lease="l", events=events(3), inboxes=["bob"], outbox={f"{KEY}.hook": "out"}))
+    assert sorted(await store.all_keys()) == [KEY, f"{KEY}.hook"]
+    whole = commit(
+        2,
+        due_at=7,
+        lease="l",
+        events=[*events(1), *events(2, lasting=True), *events(3)],
+        records=records,
+        inboxes=["bob"],
+    )
+    assert await store.dump(KEY) == (whole, origin)
+    assert (await store.dump(f"{KEY}.hook"))[0] == Commit(
+        f"{KEY}.hook", 1, b"", "outbox", 1, "out", 1, events=[], inboxes=[]
+    )
+    copy = replace(whole, key="aa-copy"), replace(origin, idempotency_key="again")
+    await store.create(*copy)
+    assert await store.dump("aa-copy") == copy
+    assert len(await listed(store, "bob", inbox=True)) == 2

@@ -25,7 +25,7 @@ from google.protobuf.json_format import ParseDict
 from pydantic import BaseModel
 
 from durabridge import App, Context, Identity, Rejected, TaskError
-from durabridge.contract import REPLY, Artifact, Chunk, Content, Message, TextPart
+from durabridge.contract import REPLY, Artifact, Chunk, Content, Message, Question, TextPart
 from durabridge.logs import logger
 from durabridge_a2a import records
 
@@ -55,10 +55,11 @@ def add_executor(
             if end.state not in INTERRUPTED_TASK_STATES:
                 return await _finish(app, ctx, end)
             state = end.state
-            prompt = end.message or Message(f"{ctx.key}-{number}", "agent", (TextPart("More input is needed."),))
-            text = await ctx.ask(f"input-{number}", prompt, auth=state == States.TASK_STATE_AUTH_REQUIRED)
+            prompt = end.message
+            assert prompt is not None
+            text = await ctx.ask(turn.question_id, prompt, auth=state == States.TASK_STATE_AUTH_REQUIRED)
             said = (await ctx.journal.read()).messages
-            after = said[max(index for index, it in enumerate(said) if it.id == prompt.id) + 1 :]
+            after = said[[it.id for it in said].index(prompt.id) + 1 :]
             # An answer over another protocol comes with no message.
             reply = next((it for it in after[:1] if it.role == "user"), None)
             message = reply or Message(f"{ctx.key}-answer-{number}", "user", (TextPart(text),))
@@ -116,6 +117,7 @@ class _Turn(EventQueue):
         self, executor: AgentExecutor, ctx: Context, name: str, message: Message, state: int | None, rerun: bool
     ) -> None:
         self.name = name
+        self.question_id = f"{name}-input"
         self._executor = executor
         self._ctx = ctx
         self._message = message
@@ -139,7 +141,7 @@ class _Turn(EventQueue):
         return end
 
     async def enqueue_event(self, event: Event) -> None:
-        if self._end:
+        if self._end and self._end.state in TERMINAL_TASK_STATES:
             return
         match event:
             case a2a.Message():  # a reply with no task, in the SDK's terms
@@ -165,7 +167,8 @@ class _Turn(EventQueue):
         self._said = {message.id for message in (await journal.read()).messages}
         context = await self._request_context(before)
         try:
-            await self._executor.execute(context, self)
+            with journal.one_piece_of_work():
+                await self._executor.execute(context, self)
         except asyncio.CancelledError:
             if journal.cancel_requested:
                 await self._tell_of_cancel(context)
@@ -219,13 +222,19 @@ class _Turn(EventQueue):
             await self._ctx.journal.emit(Chunk(read, append, last))
 
     async def _status(self, status: a2a.TaskStatus) -> None:
-        if status.state in INTERRUPTED_TASK_STATES:  # `ask` puts this message in the history
-            message = records.read_message(status.message) if status.message.parts else None
-            self._end = _End(state=status.state, message=message and replace(message, id=self._fresh(message.id)))
-        elif status.state in TERMINAL_TASK_STATES:
-            self._end = _End(state=status.state, message=await self._say(status.message))
+        journal, message = self._ctx.journal, await self._say(status.message)
+        if self._end:  # it asked, and has gone on without the answer
+            journal.withdraw(self.question_id)
+            self._end = None
+        if status.state in INTERRUPTED_TASK_STATES:
+            message = message or await self._say(a2a.Message(parts=[a2a.Part(text="More input is needed.")]))
+            assert message is not None
+            if status.state == States.TASK_STATE_AUTH_REQUIRED:  # an executor may wait right there for the sign-in
+                journal.show(Question(self.question_id, message.text, {"type": "string"}, message=message, auth=True))
+        if status.state in INTERRUPTED_TASK_STATES | TERMINAL_TASK_STATES:
+            self._end = _End(state=status.state, message=message)
         else:
-            await self._ctx.journal.report(await self._say(status.message))
+            await journal.report(message)
 
     async def _say(self, message: a2a.Message) -> Message | None:
         if not message.parts:

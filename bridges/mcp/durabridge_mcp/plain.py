@@ -103,7 +103,8 @@ async def _answer(call: Call, asked: _Answers) -> dict[str, Any]:
             )
     # Only what was checked above: an approval may have opened since.
     answers = {id: Answer(value) for id, value in asked.answers.items() if id in questions}
-    await call.gateway.answer(call.identity, view.key, answers)
+    if not await call.gateway.answer(call.identity, view.key, answers):
+        raise InvalidInput(f"No question with such an id is open. Open now: {', '.join(questions) or 'none'}.")
     return await outcome(call, view.key)
 
 

@@ -13,6 +13,7 @@ import typer
 from durabridge.app import App
 from durabridge.cli import auth, processes
 from durabridge.cli.loading import load_app
+from durabridge.cli.migrate import migrate
 from durabridge.contract import SetupError
 from durabridge.logs import keep_text_inert
 from durabridge.server import AnyOf
@@ -34,6 +35,12 @@ Target = Annotated[
 StoreUrl = Annotated[
     str | None,
     typer.Option(envvar="DURABRIDGE_STORE", help="The store's URL. Default: the app's, else sqlite:///durabridge.db."),
+]
+WakeOnly = Annotated[
+    bool,
+    typer.Option(
+        "--wake-only", envvar="DURABRIDGE_WAKE_ONLY", help="Pass due tasks to the host's own queue, and run none."
+    ),
 ]
 Logging = Annotated[LogLevel, typer.Option(envvar="DURABRIDGE_LOG_LEVEL", case_sensitive=False)]
 
@@ -62,6 +69,7 @@ def serve(
     host: Annotated[str, typer.Option(envvar="DURABRIDGE_HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
     worker: Annotated[bool, typer.Option(envvar="DURABRIDGE_WORKER", help="Also run tasks here.")] = True,
+    wake_only: WakeOnly = False,
     bridge: Annotated[
         list[str] | None,
         typer.Option(envvar="DURABRIDGE_BRIDGE", help="Serve this bridge; may be repeated. Default: all installed."),
@@ -93,7 +101,7 @@ def serve(
         # A client launches us in a folder of its own choice, which may differ from one launch to the next.
         if (file := Path(target.rpartition(":")[0] or target)).is_file():
             os.chdir(file.resolve().parent)
-        return processes.serve_stdio(app, wire, worker=worker)
+        return processes.serve_stdio(app, wire, worker="wake" if worker and wake_only else worker)
     ways = [
         *auth.from_tokens(tokens, api_key_header),
         *auth.from_jwt(jwks_url, jwt_issuer, jwt_audience, jwt_tenant_claim, jwt_actor_claim),
@@ -103,13 +111,18 @@ def serve(
         configured = {it.name: it for it in app.bridges or () if not isinstance(it, str)}
         app.bridges = [configured.get(name, name) for name in bridge]
     app.public_url = public_url or app.public_url
-    return processes.serve(app, host, port, worker=worker)
+    return processes.serve(app, host, port, worker="wake" if worker and wake_only else worker)
 
 
 @cli.command("worker")
-def work(target: Target, store: StoreUrl = None, log_level: Logging = LogLevel.WARNING) -> None:
+def work(
+    target: Target, store: StoreUrl = None, wake_only: WakeOnly = False, log_level: Logging = LogLevel.WARNING
+) -> None:
     """Run the app's tasks, and serve nothing."""
-    processes.work(_prepare(target, store, log_level))
+    processes.work(_prepare(target, store, log_level), "wake" if wake_only else True)
+
+
+cli.command()(migrate)
 
 
 def _prepare(target: str, store: str | None, log_level: LogLevel) -> App:

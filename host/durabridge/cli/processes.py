@@ -8,7 +8,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from types import FrameType
-from typing import Any, Final, TextIO
+from typing import Any, Final, Literal, TextIO, TypeAlias
 
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
@@ -19,10 +19,12 @@ from durabridge.contract import SetupError
 from durabridge.server.loopback import is_loopback
 from durabridge.stores import describe_store
 
+WorkerMode: TypeAlias = bool | Literal["wake"]
+
 BACKLOG: Final = 2048
 
 
-def serve(app: App, host: str, port: int, *, worker: bool) -> None:
+def serve(app: App, host: str, port: int, *, worker: WorkerMode) -> None:
     config = uvicorn.Config(
         app.asgi(),
         lifespan="off",
@@ -64,7 +66,7 @@ def take_stdout() -> TextIO:
     return wire
 
 
-def serve_stdio(app: App, wire: TextIO, *, worker: bool) -> None:
+def serve_stdio(app: App, wire: TextIO, *, worker: WorkerMode) -> None:
     async def main(stop: asyncio.Event) -> None:
         async with _running(app, worker=worker, bridges=True) as running:
             [bridge] = running.service.bridges.values()
@@ -80,9 +82,9 @@ def serve_stdio(app: App, wire: TextIO, *, worker: bool) -> None:
     _run(main)
 
 
-def work(app: App) -> None:
+def work(app: App, worker: WorkerMode) -> None:
     async def main(stop: asyncio.Event) -> None:
-        async with _running(app, worker=True, bridges=False):
+        async with _running(app, worker=worker, bridges=False):
             _announce(f"Working for {app.name}", app, {})
             await stop.wait()
 
@@ -96,7 +98,7 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _running(app: App, *, worker: bool, bridges: bool) -> AsyncIterator[Running]:
+async def _running(app: App, *, worker: WorkerMode, bridges: bool) -> AsyncIterator[Running]:
     async with AsyncExitStack() as stack:
         try:
             running = await stack.enter_async_context(app.running(worker=worker, bridges=bridges))

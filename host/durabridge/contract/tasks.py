@@ -52,7 +52,8 @@ class Question:
     """An id is never used twice in a task, so a late answer cannot reach another question.
 
     It is for the task's owner, unless it names `approvers`: other actors of the owner's tenant. With a
-    `message`, that is shown as it is, and any reply answers it. `auth` asks the owner to sign in somewhere.
+    `message`, which is already in the history, that is shown as it is, and any reply answers it.
+    `auth` asks the owner to sign in somewhere.
     """
 
     id: str

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 from durabridge.contract import State, Status
 from durabridge.engine import approvals
 from durabridge.engine.approvals import Approval
-from durabridge.engine.errors import ActionFailed, StepFailed, TaskError, Unwinding
+from durabridge.engine.errors import ActionFailed, OverLimit, StepFailed, TaskError, Unwinding
 from durabridge.engine.ledger import Entry, Ledger
 from durabridge.engine.lifecycle import verdict_name
 from durabridge.engine.records import Call, Verdict
@@ -73,9 +73,8 @@ class Action:
         _check_call(self.undo, (None,), {}, f"undo must take one argument, the result of action {name!r}")
 
     async def result(self, reached: list["Action"]) -> Any:
-        run, name, fn = self.step.run, self.step.name, self.step.fn
-        what = getattr(fn.func, "__qualname__", type(fn.func).__qualname__)
-        blank = Call(kind="action", digest=digest((what, fn.args, fn.keywords), leave_out=run.resources.state))
+        run, name = self.step.run, self.step.name
+        blank = Call(kind="action", digest=self._digest())
         call = await run.recall(name, blank)
         reached.append(self)
         recorded = call
@@ -85,7 +84,7 @@ class Action:
             elif approvals.record_name(name) in run.ledger.calls:
                 await run.block(f"Action {name!r} was put up for approval, and now needs none. {RESTORE}")
             # If this is a recorded action under a new name, the old one stays unreached and the task blocks.
-            await run.wait(Wait(condition=lambda: not run.unreached))
+            await run.wait(Wait(condition=lambda: not run.replay.unreached))
             intent = blank.model_copy(update={"order": run.replay.next_number(), "undoable": self.undo is not None})
             call = await run.work(self._begin(intent), cancellable=False)
         elif decided := run.ledger.calls.get(approvals.record_name(name)):
@@ -115,7 +114,7 @@ class Action:
             # With no doubt on record, a crash cut the dispatch off. A stopping task asks before it acts again.
             may_repeat = self.idempotent and (call.until is not None or not call.doubt)
             if may_repeat and not (self.reconcile and run.function_is_over):
-                call = await run.work(self._try(call, self._dispatch), cancellable=False)
+                call = await run.work(self._try(call, self._dispatch_again), cancellable=False)
             elif self.reconcile and (call.until is not None or not asked_now):
                 asked_now = True
                 call = await run.work(self._try(call, self._ask), cancellable=False)
@@ -144,7 +143,13 @@ class Action:
         await run.draft.record(Entry(name, intent, unless=lambda: run.unwinding or run.ledger.header.cancel_requested))
         if name not in run.ledger.actions:
             raise Unwinding
-        return await self._try(intent, self._dispatch)
+
+        async def dispatch() -> Any:
+            if self.approval and self._digest() != intent.digest:
+                raise ActionFailed("Its arguments were changed while it waited, so it is not what was approved.")
+            return await self._dispatch()
+
+        return await self._try(intent, dispatch)
 
     async def _try(self, call: Call, means: Callable[[], Any]) -> Call:
         run, name, retry = self.step.run, self.step.name, self.step.retry
@@ -178,7 +183,16 @@ class Action:
         return entry.call
 
     async def _dispatch(self) -> Any:
-        return await self._invoke(self.step.fn, self.step.timeout)
+        try:
+            return await self._invoke(self.step.fn, self.step.timeout)
+        except OverLimit as error:  # the engine's word, and not the function's
+            raise RuntimeError("It passed a limit, perhaps after it had taken effect.") from error
+
+    async def _dispatch_again(self) -> Any:
+        try:
+            return await self._dispatch()
+        except (ActionFailed, TaskError) as error:
+            raise RuntimeError("This try failed, which does not show that the one before did.") from error
 
     async def _ask(self) -> Any:
         assert self.reconcile is not None
@@ -192,6 +206,11 @@ class Action:
         if not isinstance(answer, Done):
             raise LookupError(f"reconcile returned {answer!r}, and not Done(...) or ActionFailed(...).")
         return answer.result
+
+    def _digest(self) -> str:
+        fn = self.step.fn
+        what = getattr(fn.func, "__qualname__", type(fn.func).__qualname__)
+        return digest((what, fn.args, fn.keywords), leave_out=self.step.run.resources.state)
 
     async def _invoke(self, fn: Callable[[], Any], timeout: float | None = None) -> Any:
         source = json.dumps([self.step.run.ledger.key, self.step.name]).encode()

@@ -23,7 +23,7 @@ from durabridge.contract import (
 from durabridge.engine import waits
 from durabridge.engine.actions import Action
 from durabridge.engine.approvals import Approval
-from durabridge.engine.errors import TaskError
+from durabridge.engine.errors import OverLimit
 from durabridge.engine.journal import Journal
 from durabridge.engine.ledger import Entry
 from durabridge.engine.records import Call
@@ -254,7 +254,7 @@ class Context:
         draft, settings = self._run.draft, self._run.resources.settings
         text = _text(text)
         if draft.reply.size + len(text.encode()) > settings.max_result_bytes:
-            raise TaskError(settings.over("max_result_bytes", "The reply"))
+            raise OverLimit(settings.over("max_result_bytes", "The reply"))
         replay = self._run.replay
         passage = attempt.passage if attempt else Passage(closed=True)
         if not passage.pieces:
@@ -277,7 +277,7 @@ class Context:
         if isinstance(content, str | bytes | bytearray):
             data = _text(content).encode() if isinstance(content, str) else bytes(content)
             if len(data) > settings.max_file_bytes:
-                raise TaskError(settings.over("max_file_bytes", f"The file {name!r}"))
+                raise OverLimit(settings.over("max_file_bytes", f"The file {name!r}"))
             fallback = "text/plain" if isinstance(content, str) else "application/octet-stream"
             part: Part = FilePart.of(name, media_type or mimetypes.guess_type(name)[0] or fallback, data)
         else:

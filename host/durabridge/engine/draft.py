@@ -71,7 +71,9 @@ class Draft:
         self.commit_soon()
 
     def open(self, question: Question) -> None:
-        self._checkpoint = replace(self._checkpoint, opened_questions=(*self._checkpoint.opened_questions, question))
+        opened = (*self._checkpoint.opened_questions, question)
+        withdrawn = self._checkpoint.withdrawn_questions - {question.id}
+        self._checkpoint = replace(self._checkpoint, opened_questions=opened, withdrawn_questions=withdrawn)
         self.commit_soon(0)
 
     def withdraw(self, question_id: str) -> None:

@@ -11,6 +11,10 @@ class Rejected(TaskError):
     """Ends the task as `rejected`: it looked at the work and declined it."""
 
 
+class OverLimit(TaskError):
+    """The task passed one of the limits in `Settings`."""
+
+
 class Declined(TaskError):
     """The client declined to answer a question."""
 

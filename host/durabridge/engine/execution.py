@@ -40,7 +40,7 @@ async def execute(run: Run, definition: Definition) -> None:
     assert isinstance(outcome.ending, Finish)
     # From here the ending is fixed, however many runs it takes to get there.
     await _commit(run, outcome, closing=outcome.ending.status)
-    run.unreached.clear()
+    run.replay.unreached.clear()
     closed = await run.perform(partial(wind_down, run, actions, outcome.ending.status), lambda: None)
     if not isinstance(closed.ending, Finish):
         return await _conclude(run, closed)
@@ -98,7 +98,7 @@ def _lost_actions(run: Run, outcome: Outcome) -> set[str]:
     if isinstance(outcome.ending, Block | HandBack):
         return set()
     # A task that is being stopped from outside may leave behind an action that needs nothing more.
-    return run.unreached & _owed(run, outcome) if _interruption(run) else run.unreached
+    return run.replay.unreached & _owed(run, outcome) if _interruption(run) else run.replay.unreached
 
 
 async def _conclude(run: Run, outcome: Outcome) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Final
 
 from pydantic import Field, TypeAdapter
 
-from durabridge.contract import Chunk, Event, FilePart, Identity, Manifest, Message, Status, Subscription, Task, TaskKey
+from durabridge.contract import Chunk, Event, FilePart, Identity, Message, Status, Subscription, Task, TaskKey
 from durabridge.stores import Commit, Records, Row, Store, StoredEvent
 
 SUSPECT_AFTER: Final = 2
@@ -18,6 +18,7 @@ SUSPECT_AFTER: Final = 2
 class Subscribed:
     subscription: Subscription
     since: int  # it gets the events after this one
+    version: int = 0  # of the header that set it, so that setting it again is a fresh start
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +75,9 @@ class Queue:
         return cls(f"/{subscription.sink}", _short_hash(subscription.destination))
 
     @classmethod
-    def of(cls, manifest: Manifest, crashes: int) -> "Queue":
-        return cls(manifest.name, manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
+    def of_task(cls, header: Header) -> "Queue":
+        crashes = header.crashes + (header.lease is not None)  # a leased task only comes due if its run dies
+        return cls(header.task.manifest.name, header.task.manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
 
 
 _HEADER: Final = TypeAdapter(Header)
@@ -122,8 +124,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         header=_HEADER.dump_json(header),
         state=task.status.listed_state,
         updated_at=task.updated_at,
-        # A leased task only comes due if its run dies.
-        queue=str(Queue.of(task.manifest, header.crashes + (header.lease is not None))),
+        queue=str(Queue.of_task(header)),
         due_at=header.due_at,
         lease=header.lease,
         expected_lease=before.lease if before else None,

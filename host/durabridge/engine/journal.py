@@ -1,6 +1,9 @@
 """`ctx.journal`: direct access to what clients see, for adapters that bring events of their own."""
 
-from durabridge.contract import REPLY, Chunk, Content, Message
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from durabridge.contract import REPLY, Chunk, Content, Message, Question
 from durabridge.engine.run import Run
 
 
@@ -38,3 +41,19 @@ class Journal:
     def end_with(self, message: Message) -> None:
         """The message of the final status, if the function now returns or raises `TaskError`."""
         self._run.draft.last_word = message
+
+    def show(self, question: Question) -> None:
+        """Open a question and carry on. A later `ctx.ask` of the same id takes the answer."""
+        self._run.draft.open(question)
+
+    def withdraw(self, question_id: str) -> None:
+        self._run.draft.withdraw(question_id)
+
+    @contextmanager
+    def one_piece_of_work(self) -> Iterator[None]:
+        """Around a step that waits for other steps: a shutdown gives them its time, too."""
+        self._run.must_go_on = True
+        try:
+            yield
+        finally:
+            self._run.must_go_on = False

@@ -202,7 +202,9 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
     )
     status = header.task.status
-    status = replace(status, questions=status.questions + checkpoint.opened_questions)
+    status = replace(
+        status, questions=tuple({it.id: it for it in status.questions + checkpoint.opened_questions}.values())
+    )
     if checkpoint.closing:
         header = replace(header, closing=checkpoint.closing, deadline=None)
     if header.closing or header.cancel_requested:
@@ -216,9 +218,9 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         header, status = _end_run(replace(header, lease=None), status, checkpoint.ending, now)
     asked = {question.id for question in header.task.status.questions}
     prompts = [
-        question.message or Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
+        Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
         for question in status.questions
-        if question.id not in asked and not question.approvers
+        if question.id not in asked and not (question.approvers or question.message)
     ]
     return _change(header, status, now, (*checkpoint.output, *prompts), checkpoint.records)
 
@@ -286,7 +288,7 @@ def _resume(header: Header, resume: Resume, now: float) -> Change:
 def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
     others = {it.subscription.id: it for it in header.subscribed}
     earlier = others.pop(command.id, None)
-    if command.subscription == (earlier and earlier.subscription):
+    if not (command.subscription or earlier):
         return None
     if command.subscription:
         if len(others) >= command.most:
@@ -296,7 +298,7 @@ def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
         # A task at rest may have no more events, so its last status goes out too: nobody waits in vain.
         at_rest = header.lease is None and header.task.status.state in (State.INPUT_REQUIRED, *_ENDINGS)
         since = earlier.since if earlier else header.task.revision - at_rest
-        others[command.id] = Subscribed(command.subscription, since)
+        others[command.id] = Subscribed(command.subscription, since, header.version)
     return _journal(replace(header, subscribed=tuple(others.values())), [], now, {})
 
 

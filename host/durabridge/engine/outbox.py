@@ -104,7 +104,7 @@ class Outbox:
             return progress, None
         task, subscription = header.task, found.subscription
         cursor = max(progress.cursor, found.since, task.first_event - 1)
-        if progress.config != (config := digest(subscription)):
+        if progress.config != (config := digest(found)):
             progress = Progress(cursor=cursor, config=config)
         if progress.given_up:
             return progress, None

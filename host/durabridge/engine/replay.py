@@ -8,8 +8,11 @@ nothing new happens until the replay is over.
 import asyncio
 import itertools
 from collections.abc import Callable, Mapping
+from typing import Final
 
 from durabridge.engine.records import Call
+
+_END: Final = -1
 
 
 class Replay:
@@ -17,20 +20,16 @@ class Replay:
 
     def __init__(self, calls: Mapping[str, Call], stir: Callable[[], None], on_end: Callable[[], None]) -> None:
         self.position = 0  # the turn of the latest outcome that the function has been given
-        self.is_over = False
+        self.unreached = {name for name, call in calls.items() if call.order}  # actions that it has not come to
+        self.held: set[asyncio.Future[None]] = set()
         self._to_come = sorted((call.turn for call in calls.values() if call.turn), reverse=True)
-        self._waiting: dict[int, asyncio.Event] = {}
-        self._over = asyncio.Event()
-        self._newcomers = 0
-        self._error_in_flight = False
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._is_over = False
+        self._until_rest = False  # an error is spreading, or is about to
         self._numbers = itertools.count(max((max(it.turn, it.order) for it in calls.values()), default=0) + 1)
         self._stir = stir
         self._on_end = on_end
         self._advance()
-
-    @property
-    def is_holding_calls(self) -> bool:
-        return not self.is_over and bool(self._waiting or self._newcomers)
 
     def next_number(self) -> int:
         """Greater than any recorded before, in this run or another."""
@@ -39,34 +38,27 @@ class Replay:
     async def take_turn(self, call: Call, *, raises: bool) -> None:
         """Wait until this outcome is the next one."""
         turn = call.turn
-        if self._to_come and turn <= self._to_come[0] and turn >= self._to_come[-1]:
-            if turn != self._to_come[-1] or self._error_in_flight:
-                self._waiting[turn] = asyncio.Event()
-                self._stir()
-                try:
-                    await self._waiting[turn].wait()
-                finally:
-                    del self._waiting[turn]
+        if self._to_come and self._to_come[-1] <= turn <= self._to_come[0]:
+            if turn != self._to_come[-1] or self._until_rest:
+                await self._hold(turn)
+            if raises and self.unreached and not self._is_over:
+                # First let other branches get to their actions, which the error would cancel on their way.
+                self._until_rest = True
+                await self._hold(turn)
             if self._to_come and self._to_come[-1] == turn:
                 self._to_come.pop()
-            # An error must have time to cancel what it cancelled before.
-            self._error_in_flight = raises
+            self._until_rest = raises  # and then give it time to cancel what it cancelled before
         self.position = max(self.position, turn)
         self._advance()
 
     async def end(self) -> None:
         """Wait until something new may happen."""
-        if not self.is_over:
-            self._newcomers += 1
-            self._stir()
-            try:
-                await self._over.wait()
-            finally:
-                self._newcomers -= 1
+        if not self._is_over:
+            await self._hold(_END)
 
     def move_on(self) -> None:
         """The function has come to rest. Records that it has not asked for by now are passed over."""
-        self._error_in_flight = False
+        self._until_rest = False
         while self._to_come and self._to_come[-1] not in self._waiting:
             self._to_come.pop()
         self._advance()
@@ -74,17 +66,31 @@ class Replay:
 
     def abandon(self) -> None:
         """The function is over, so the order no longer matters. The reply stays as it was if it was not rebuilt."""
-        self.is_over = True
+        self._is_over = True
         self._to_come.clear()
-        for event in (self._over, *self._waiting.values()):
-            event.set()
+        for held in self.held:
+            _release(held)
+
+    async def _hold(self, turn: int) -> None:
+        held = self._waiting[turn] = asyncio.get_running_loop().create_future()
+        self.held.add(held)
+        self._stir()
+        try:
+            await held
+        finally:
+            self.held.remove(held)
+            self._waiting.pop(turn, None)
 
     def _advance(self) -> None:
-        if self._error_in_flight or self.is_over:
+        if self._until_rest or self._is_over:
             return
         if not self._to_come:
-            self.is_over = True
-            self._over.set()
+            self.abandon()
             self._on_end()
-        elif waiting := self._waiting.get(self._to_come[-1]):
-            waiting.set()
+        elif held := self._waiting.get(self._to_come[-1]):
+            _release(held)
+
+
+def _release(held: asyncio.Future[None]) -> None:
+    if not held.done():
+        held.set_result(None)

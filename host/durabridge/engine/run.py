@@ -18,7 +18,7 @@ from typing import Any, Final, NoReturn, TypeVar
 from durabridge.contract import Part, Question, State, Status
 from durabridge.engine.branches import only_waits_for
 from durabridge.engine.draft import Draft
-from durabridge.engine.errors import Rejected, TaskError, Unwinding
+from durabridge.engine.errors import OverLimit, Rejected, TaskError, Unwinding
 from durabridge.engine.ledger import Ledger
 from durabridge.engine.lifecycle import Block, Ending, Finish, HandBack, Park
 from durabridge.engine.records import Call, Input
@@ -35,6 +35,8 @@ QUIET_TURNS: Final = 32
 about two to pass through each level of `gather` or `TaskGroup`."""
 
 RECANCEL_SECONDS: Final = 5
+LINGER_SECONDS: Final = 0.1
+CATCH_UP_SECONDS: Final = 30
 RESTORE: Final = "Restore the code that it started with, then resume it."
 
 
@@ -77,10 +79,10 @@ class Run:
         self.ledger = ledger
         self.resources = resources
         self.input = Input(arguments="", fingerprint="")
-        self.unreached: set[str] = set()  # recorded actions that this replay has not come to yet
         self.outcome: Outcome | None = None
         self.unwinding = False
         self.function_is_over = False
+        self.must_go_on = False  # new steps start even during a shutdown, since a step in flight needs them
         self._poked = asyncio.Event()
         self.draft = Draft(ledger, self._poked.set)
         self.replay: Replay  # set by `load`
@@ -105,7 +107,6 @@ class Run:
 
     async def load(self) -> None:
         self.input = await self.ledger.load()
-        self.unreached = set(self.ledger.actions)
         if self.ledger.header.fence > 1:
             self.draft.continue_from(await self.ledger.content(self.ledger.key, self.ledger.header.task.revision))
         self.replay = Replay(self.ledger.calls, self._stir, self.draft.reply.end_replay)
@@ -144,7 +145,7 @@ class Run:
                 f"The name {name!r} is used twice in this task. In a loop, add the index: f'{name}-{{i}}'."
             )
         if len(self._names) >= settings.max_steps and not self.function_is_over:
-            raise TaskError(settings.over("max_steps", "The number of steps"))
+            raise OverLimit(settings.over("max_steps", "The number of steps"))
         self._names.add(name)
         if (recorded := self.ledger.calls.get(name)) is None:
             return None
@@ -155,8 +156,8 @@ class Run:
                 f"ctx.{call.kind}({name!r}) was recorded with other arguments than it has now: the code has changed, "
                 f"or they come from the time, from chance or from an object that a step changes. {RESTORE}"
             )
-        if name in self.unreached:
-            self.unreached.remove(name)
+        if name in self.replay.unreached:
+            self.replay.unreached.remove(name)
             self._stir()
         return recorded
 
@@ -168,7 +169,7 @@ class Run:
         """Start something new, which the run must not be parked in the middle of."""
         try:
             await self.replay.end()
-            if self._leave_by < math.inf or self.outcome or self.unwinding:
+            if (self._leave_by < math.inf and not self.must_go_on) or self.outcome or self.unwinding:
                 await self._forever()
         except BaseException:
             job.close()
@@ -205,7 +206,7 @@ class Run:
                 self._end(_failure(error))
 
     async def _drive(self, main: asyncio.Task[None], interruption: Callable[[], Outcome | None]) -> Outcome:
-        catch_up_by = time.monotonic() + self.resources.settings.stall_seconds
+        catch_up_by = time.monotonic() + CATCH_UP_SECONDS
         while True:
             self._poked.clear()
             if self._newest_version > self.ledger.header.version:
@@ -216,16 +217,19 @@ class Run:
                 if not over.done() and self._is_over(wait):
                     over.set_result(None)
             # A replay goes on to its last recorded action, because only the code knows how to undo them.
-            if self.outcome and not (self.unreached and isinstance(self.outcome.ending, Finish)):
+            if self.outcome and not (self.replay.unreached and isinstance(self.outcome.ending, Finish)):
                 return self.outcome
-            may_rest = self._waits or leaving or main.done() or self.replay.is_holding_calls
+            may_rest = self._waits or leaving or main.done() or self.replay.held
             lingering = False
             if may_rest and not self._jobs and await self._stays_quiet():
-                if self.replay.is_holding_calls:
+                at_rest = only_waits_for(main, self._waits.keys() | self.replay.held)
+                # A branch that waits for something else may be on its way to a recorded action.
+                caught_up = at_rest or not self.replay.unreached or time.monotonic() > catch_up_by
+                if self.replay.held and caught_up:
                     self.replay.move_on()
                 elif leaving:
                     return Outcome(HandBack())
-                elif only_waits_for(main, self._waits) or (self.outcome and time.monotonic() > catch_up_by):
+                elif at_rest or (self.outcome and caught_up):
                     return self.outcome or Outcome(self._park())
                 else:
                     lingering = True
@@ -233,7 +237,7 @@ class Run:
             if time.monotonic() >= self.draft.commit_by:
                 await self.draft.commit(self.draft.reply.changes())
             else:
-                await self._idle(self.resources.settings.poll_seconds if lingering else math.inf)
+                await self._idle(LINGER_SECONDS if lingering else math.inf)
 
     async def _stays_quiet(self) -> bool:
         before = self._activity
@@ -249,7 +253,7 @@ class Run:
         timers = [None if self.outcome else self.ledger.header.deadline, *(it.until for it in self._waits.values())]
         if (timer := _earliest(timers)) is not None:
             # The store's clock can jump, so do not sleep all the way.
-            seconds = min(seconds, timer - self.resources.now(), 10 * self.resources.settings.poll_seconds)
+            seconds = min(seconds, timer - self.resources.now(), self.resources.settings.poll_seconds or 1)
         with suppress(TimeoutError):
             async with asyncio.timeout(None if seconds == math.inf else seconds):
                 await self._poked.wait()

@@ -2,13 +2,14 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import Context as Variables
 from typing import Any
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.execution import execute
-from durabridge.engine.header import read_header
+from durabridge.engine.header import Header, Queue, read_header
 from durabridge.engine.leases import LeaseKeeper
 from durabridge.engine.ledger import Ledger, Outages
 from durabridge.engine.lifecycle import LeaseLost
@@ -21,7 +22,7 @@ from durabridge.stores import Store
 class Runner:
     def __init__(self, store: Store, registry: Registry, settings: Settings, state: Any) -> None:
         self.outages = Outages()
-        self.started: dict[TaskKey, asyncio.Task[bool]] = {}
+        self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}
         self._store = store
         self._registry = registry
@@ -32,11 +33,14 @@ class Runner:
         self._resources = Resources(settings, store.now, self._threads, state)
         self._keeper = LeaseKeeper(store, settings, self.outages, self._leases)
 
-    def start(self, key: TaskKey) -> asyncio.Task[bool]:
-        """The task's run in this process, which gives False if there was nothing to claim."""
+    def start(self, key: TaskKey, *, suspect: bool = True) -> asyncio.Task[Header | None]:
+        """The task's run in this process, which gives its last header, or None if there was nothing to claim.
+
+        A task that may be killing its workers is claimed only if `suspect` allows it.
+        """
         if key not in self.started:
             # Fresh context variables: a first run must see nothing of the request that a replay would not.
-            self.started[key] = asyncio.create_task(self._run(key), context=Variables())
+            self.started[key] = asyncio.create_task(self._run(key, suspect), context=Variables())
         return self.started[key]
 
     async def close(self) -> None:
@@ -44,14 +48,18 @@ class Runner:
         self._closing = True
         for run in self.runs.values():
             run.leave()
+        handed_back = bool(self.started)
         while self.started:
             await asyncio.wait(self.started.values())
+        if handed_back and not self.outages.within(self._settings.lease_seconds):
+            with suppress(Unavailable):
+                await self._store.wake("")
         await self._keeper.close()
         self._threads.shutdown()
 
-    async def _run(self, key: TaskKey) -> bool:
+    async def _run(self, key: TaskKey, suspect: bool) -> Header | None:
         try:
-            return await self._claim_and_run(key)
+            return await self._claim_and_run(key, suspect)
         except LeaseLost:
             logger.warning("This worker no longer holds task %s, and has stopped its run.", key)
         except Unavailable as error:
@@ -62,22 +70,22 @@ class Runner:
         finally:
             del self.started[key]
             self.runs.pop(key, None)
-        return False
+        return None
 
-    async def _claim_and_run(self, key: TaskKey) -> bool:
+    async def _claim_and_run(self, key: TaskKey, suspect: bool) -> Header | None:
         header = await read_header(self._store, key)
-        if header is None or self._closing:
-            return False
+        if header is None or self._closing or (not suspect and Queue.of_task(header).crashes):
+            return None
         definition = self._registry.find(header.task.manifest.name, header.task.manifest.version)
         # After an outage every lease looks dead. Their holders get the time to renew them.
         if definition is None or (header.lease and self.outages.within(self._settings.lease_seconds)):
-            return False
+            return None
         run = self.runs[key] = Run(Ledger(self._store, header, self.outages), self._resources)
         with self._store.watch(key, run.hint):
             if not await run.ledger.claim(self._settings.lease_seconds):
-                return False
+                return None
             await execute(run, definition)
-        return True
+        return run.ledger.header
 
     def _leases(self) -> list[tuple[TaskKey, str]]:
         return [(key, run.ledger.lease) for key, run in self.runs.copy().items()]

@@ -13,7 +13,7 @@ from typing import Any, Final
 from pydantic import ValidationError
 
 from durabridge.contract import Chunk
-from durabridge.engine.errors import Rejected, StepError, StepFailed, StepRejected, TaskError, Unwinding
+from durabridge.engine.errors import OverLimit, Rejected, StepError, StepFailed, StepRejected, TaskError, Unwinding
 from durabridge.engine.ledger import Entry
 from durabridge.engine.records import Call, Failure
 from durabridge.engine.reply import Passage
@@ -147,7 +147,7 @@ class Step:
         settings = self.run.resources.settings
         text = self.codec.record(value)
         if len(text.encode()) > settings.max_result_bytes:
-            raise TaskError(settings.over("max_result_bytes", "A step's result"))
+            raise OverLimit(settings.over("max_result_bytes", "A step's result"))
         return text
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import secrets
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any, Final
@@ -40,6 +40,7 @@ from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.records import INPUT, PROBLEM, Call, Input, Verdict
 from durabridge.engine.runner import Runner
 from durabridge.engine.values import codec_for, printable
+from durabridge.engine.waker import Waker
 from durabridge.engine.worker import Worker
 from durabridge.settings import Settings
 from durabridge.stores import ConversationTaken, Origin, OverQuota, Records, Row, Store
@@ -56,16 +57,30 @@ class StoreSupervisor:
         self._settings = settings
         self._runner = Runner(store, registry, settings, state)
         self._outbox = Outbox(store, settings)
-        self._worker = Worker(store, registry, self._runner, self._outbox, settings)
+        self._worker: Worker | None = None
 
     @asynccontextmanager
-    async def running(self, *, worker: bool, sinks: Mapping[str, Deliver] | None = None) -> AsyncIterator[None]:
-        """A worker delivers events to the `sinks` that it has. On leaving, all that runs here is handed back."""
+    async def running(
+        self,
+        *,
+        worker: bool,
+        sinks: Mapping[str, Deliver] | None = None,
+        wake: Callable[[TaskKey], Awaitable[object]] | None = None,
+    ) -> AsyncIterator[None]:
+        """On leaving, all that runs here is handed back.
+
+        A worker delivers events to the `sinks` that it has. Given `wake`, it calls that in place of running.
+        """
         self._outbox.sinks = sinks or {}
-        work = asyncio.create_task(self._worker.work()) if worker else None
+        work = None
+        if worker:
+            waker = Waker(self._store, self._settings, wake) if wake else None
+            self._worker = Worker(self._store, self._registry, self._runner, self._outbox, self._settings, waker)
+            work = asyncio.create_task(self._worker.work())
         try:
             yield
         finally:
+            self._worker = None
             if work:
                 work.cancel()
                 await asyncio.wait([work])
@@ -111,7 +126,7 @@ class StoreSupervisor:
             key=partition_of(owner) + secrets.token_hex(16),
             owner=replace(identity, expires_at=None),
             manifest=definition.manifest,
-            conversation_id=request.conversation_id or secrets.token_hex(16),
+            conversation_id=request.conversation_id or partition_of(owner) + secrets.token_hex(16),
             status=Status(State.QUEUED),
             revision=0,
             created_at=now,
@@ -180,12 +195,13 @@ class StoreSupervisor:
         await self._apply(key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
 
     async def wake(self, key: TaskKey) -> None:
-        """Have this process's worker look now. Workers elsewhere find the task in the due index."""
-        self._worker.nudge()
+        """Start the task here if there is room, and otherwise tell another worker."""
+        if not (self._worker and self._worker.offer(key)):
+            await self._store.wake(key)
 
     async def run(self, key: TaskKey) -> bool:
         """Claim the task if it is due, and run it until it waits or ends. False if it was not to be had."""
-        return await asyncio.shield(self._runner.start(key))
+        return await asyncio.shield(self._runner.start(key)) is not None
 
     async def send(self, key: TaskKey, name: str, value: Any) -> None:
         """Store a signal for `ctx.receive`. The same value may be sent again; another is refused."""

@@ -18,6 +18,7 @@ from types import GenericAlias, SimpleNamespace
 from typing import Any, Final, get_args, get_origin, get_type_hints
 from uuid import UUID
 
+from jsonschema import Draft202012Validator
 from pydantic import (
     AnyUrl,
     BaseModel,
@@ -31,7 +32,7 @@ from pydantic import (
 )
 
 from durabridge.contract import Schema
-from durabridge.engine.errors import TaskError
+from durabridge.engine.errors import OverLimit
 from durabridge.settings import Settings
 
 _CONFIG: Final = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
@@ -81,10 +82,21 @@ class Codec:
         checked = self._boxed.validate_python((value,), by_name=True)
         text = self._boxed.dump_json(checked, by_alias=True)[1:-1]
         if len(text) > settings.max_result_bytes:
-            raise TaskError(settings.over("max_result_bytes", "The size of a result"))
+            raise OverLimit(settings.over("max_result_bytes", "The size of a result"))
         if settings.is_too_deep(text):
-            raise TaskError(settings.over("max_json_depth", "The depth of a result"))
-        return json.loads(text, parse_constant=str)
+            raise OverLimit(settings.over("max_json_depth", "The depth of a result"))
+        spelled: list[str] = []
+
+        def spell(word: str) -> str:
+            spelled.append(word)
+            return word
+
+        data = json.loads(text, parse_constant=spell)
+        if b"null" in text or spelled:
+            lost = list(_fragile(self._boxed.dump_python(checked))).count("not finite") > len(spelled)
+            if lost or (spelled and not Draft202012Validator(self.schema(output=True)).is_valid(data)):
+                raise TypeError("JSON has no NaN or infinity, and the annotation has no room for them as text.")
+        return data
 
     def schema(self, *, output: bool = False) -> Schema:
         boxed = self._boxed.json_schema(mode="serialization" if output else "validation")

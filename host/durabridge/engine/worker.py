@@ -1,4 +1,7 @@
-"""Reads the due index and starts what has come due: new tasks, timers, retries, takeovers and webhooks alike."""
+"""Starts what has come due: new tasks, timers, retries, takeovers and webhooks alike.
+
+A wake names one task, and starts it at once. The due index is read as well, and catches whatever no wake came for.
+"""
 
 import asyncio
 import math
@@ -7,24 +10,32 @@ from typing import Final
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import SUSPECT_AFTER, Queue
+from durabridge.engine.header import SUSPECT_AFTER, Header, Queue
 from durabridge.engine.outbox import Outbox
 from durabridge.engine.runner import Runner
+from durabridge.engine.waker import Waker
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Store
 
 PROBATION_SECONDS: Final = 5
+BUSY_SECONDS: Final = 0.1
 
 
 class Worker:
-    def __init__(self, store: Store, registry: Registry, runner: Runner, outbox: Outbox, settings: Settings) -> None:
+    """With a `waker` it runs no tasks itself."""
+
+    def __init__(
+        self, store: Store, registry: Registry, runner: Runner, outbox: Outbox, settings: Settings, waker: Waker | None
+    ) -> None:
         self._store = store
         self._registry = registry
         self._runner = runner
         self._outbox = outbox
         self._settings = settings
+        self._waker = waker
         self._nudged = asyncio.Event()
+        self._is_behind = False  # there was more due than there was room for
         self._suspects: dict[TaskKey, tuple[int, float]] = {}  # crashes, and when the run began
         self._held_back_at = -math.inf
         self._reported: set[tuple[str, str]] = set()
@@ -32,12 +43,35 @@ class Worker:
     def nudge(self) -> None:
         self._nudged.set()
 
+    def offer(self, key: TaskKey) -> bool:
+        """False if there is no room for it here, or older tasks are waiting their turn."""
+        if self._waker or self._is_behind or self._room() <= 0:
+            self._is_behind = True
+            return False
+        if key in self._runner.started:  # it may be just about to park, and so not see what woke it
+            self._runner.started[key].add_done_callback(lambda _: self.nudge())
+        else:
+            self._start(key, crashes=0)
+        return True
+
     async def work(self) -> None:
+        await asyncio.gather(self._read_due_index(), self._take_wakes())
+
+    async def _take_wakes(self) -> None:
+        while True:
+            if self._room() <= 0:  # leave them to workers that have room
+                await asyncio.sleep(BUSY_SECONDS)
+                continue
+            for key in await self._store.wakes(min(self._room(), 32)):
+                if not (key and self.offer(key)):
+                    self.nudge()
+
+    async def _read_due_index(self) -> None:
         while True:
             self._nudged.clear()
-            pause = self._settings.poll_seconds
+            pause = self._settings.poll_seconds or self._store.poll_seconds
             try:
-                pause = await self._start_due()
+                pause = min(pause, await self._start_due())
             except Unavailable as error:
                 self._runner.outages.note(error)
             with suppress(TimeoutError):
@@ -45,39 +79,50 @@ class Worker:
                     await self._nudged.wait()
 
     async def _start_due(self) -> float:
-        """Returns how long to wait before the next look."""
-        pause = self._settings.poll_seconds
+        """Returns the time until more comes due."""
+        is_behind, pause = False, math.inf
         for name, due_at in sorted((await self._store.queues()).items(), key=lambda item: item[1]):
             queue, overdue = Queue.parse(name), self._store.now() - due_at
             if overdue < 0:
-                return min(pause, -overdue)
+                pause = min(pause, -overdue)
+                break
+            if overdue < 1:  # a timer may be hidden behind what has just come due
+                pause = BUSY_SECONDS
             if queue.sink:
                 await self._outbox.start_due(queue, self.nudge)
+            elif self._waker:
+                await self._waker.wake_due(queue)
             elif not self._registry.find(queue.name, queue.version):
                 self._report_stranded(queue, overdue)
             elif self._has_room(queue):
                 # Tasks whose claims are on their way are still listed, so ask for more than there is room for.
                 for key in await self._store.due(name, self._settings.concurrency):
                     if key not in self._runner.started and self._has_room(queue):
-                        self._start(key, queue)
+                        self._start(key, queue.crashes)
+            is_behind = is_behind or self._room() <= 0
+        self._is_behind = is_behind
         return pause
 
-    def _start(self, key: TaskKey, queue: Queue) -> None:
-        def done(run: asyncio.Task[bool]) -> None:
-            self._suspects.pop(key, None)
-            if not run.cancelled() and run.result():
+    def _start(self, key: TaskKey, crashes: int) -> None:
+        def done(run: asyncio.Task[Header | None]) -> None:
+            was_suspect = self._suspects.pop(key, None)
+            last = None if run.cancelled() else run.result()
+            if last and (self._is_behind or was_suspect or last.due_at is not None):
                 self.nudge()
 
-        if queue.crashes:
-            self._suspects[key] = (queue.crashes, self._store.now())
-        self._runner.start(key).add_done_callback(done)
+        if crashes:
+            self._suspects[key] = (crashes, self._store.now())
+        self._runner.start(key, suspect=bool(crashes)).add_done_callback(done)
+
+    def _room(self) -> int:
+        return self._settings.concurrency - len(self._runner.started)
 
     def _has_room(self, queue: Queue) -> bool:
         """Suspects run in groups that shrink with each crash, and alone for their last three tries.
 
         So the task that kills its worker is singled out before a bystander runs out of tries.
         """
-        if len(self._runner.started) >= self._settings.concurrency:
+        if self._room() <= 0:
             return False
         if not queue.crashes:
             return True

@@ -1,11 +1,14 @@
 """The `Store` interface, and the choice of a store by URL."""
 
+import os
 import time
 from contextlib import AbstractAsyncContextManager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
 from durabridge.contract import SetupError
+from durabridge.stores import redis_url
 from durabridge.stores.interface import (
     Clock,
     Commit,
@@ -39,27 +42,40 @@ __all__ = [
 ]
 
 DEFAULT_URL: Final = "sqlite:///durabridge.db"
-_FORMS: Final = "Use sqlite:///relative/path.db or sqlite:////absolute/path.db."
+_FORMS: Final = "Use sqlite:///relative/path.db, sqlite:////absolute/path.db or redis://host:6379."
 
 
-def open_store(url: str, clock: Clock = time.time) -> AbstractAsyncContextManager[Store]:
-    return open_sqlite(_sqlite_path(url), clock)
+def open_store(url: str, clock: Clock | None = None, *, create: bool = True) -> AbstractAsyncContextManager[Store]:
+    """`clock` stands in for the store's own, in tests. Raises `SetupError`."""
+    location = _locate(url)
+    if isinstance(location, Path):
+        if not create and not location.exists():
+            raise SetupError(f"There is no store at {location}.")
+        return open_sqlite(location, clock or time.time)
+    if not find_spec("redis"):
+        raise SetupError("A Redis store needs the extra [redis]. From the project's folder: pip install '.[redis]'")
+    from durabridge.stores.redis import open_redis
+
+    return open_redis(location, clock)
 
 
 def describe_store(url: str) -> str:
     """The URL as it is safe and useful to print."""
-    return f"sqlite:///{_sqlite_path(url)}"
+    location = _locate(url)
+    return f"sqlite:///{location}" if isinstance(location, Path) else location.shown
 
 
-def _sqlite_path(url: str) -> Path:
+def _locate(url: str) -> Path | redis_url.RedisUrl:
     """An error repeats no more of a URL than its scheme, since the rest may hold a password."""
     scheme, separator, rest = url.partition("://")
-    if not separator:
+    if not separator or not scheme.replace("+", "").isalnum():
         raise SetupError(f"The store must be given as a URL. {_FORMS}")
+    if redis_url.SCHEME.fullmatch(scheme.lower()):
+        return redis_url.parse(url)
     if scheme.lower() != "sqlite":
         raise SetupError(f"There is no store for {scheme}:// URLs. {_FORMS}")
     if rest in ("", "/", "/:memory:"):
         raise SetupError(f"The store URL names no file, and tasks in memory would not survive. {_FORMS}")
-    if not rest.startswith("/") or "?" in rest:
+    if not rest.startswith("/") or "?" in rest or "\0" in rest:
         raise SetupError(f"A SQLite store URL has three slashes, then a path, and no options. {_FORMS}")
-    return Path(rest[1:]).expanduser().resolve()
+    return Path(os.path.expanduser(rest[1:])).resolve()

@@ -95,11 +95,14 @@ class Store(Protocol):
     still have applied; repeating it is harmless.
     """
 
+    poll_seconds: float
+    """How often an idle worker should read the due index."""
+
     def now(self) -> float:
         """Unix time on the clock that every user of this store shares."""
 
     async def create(self, commit: Commit, origin: Origin) -> TaskKey:
-        """Write version 1 and return its key, or return the key that the owner's idempotency key has."""
+        """Write a new row, as the commit has it, and return its key, or the one that the idempotency key has."""
 
     async def commit(self, commit: Commit) -> bool:
         """False, with nothing written, if the task is not as the commit expects."""
@@ -133,3 +136,19 @@ class Store(Protocol):
 
         Hints may repeat or skip versions, but the latest one always arrives.
         """
+
+    async def wake(self, key: TaskKey) -> None:
+        """Hint to one worker that this task is due, or with an empty key that something is."""
+
+    async def wakes(self, limit: int) -> Sequence[TaskKey]:
+        """Wait a while for wakes. It never fails: in an outage there are none."""
+
+    # For moving a deployment.
+
+    async def other_processes(self) -> int:
+        """How many have this store open, beside this one."""
+
+    async def all_keys(self) -> Sequence[str]: ...
+
+    async def dump(self, key: str) -> tuple[Commit, Origin]:
+        """A whole row, as `create` takes it."""

@@ -7,6 +7,7 @@ more than the read.
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, TypeVar
@@ -14,7 +15,7 @@ from typing import Any, Final, TypeVar
 import apsw
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
-from durabridge.stores.interface import Clock, Commit, Listing, Origin, Row, Section, Store
+from durabridge.stores.interface import Clock, Commit, Listing, Origin, Row, Section, Store, StoredEvent
 from durabridge.stores.sqlite import listing, schema, writes
 from durabridge.stores.sqlite.presence import Presence
 from durabridge.stores.sqlite.writer import Writer
@@ -59,12 +60,15 @@ def _reason(path: Path, error: Exception) -> object:
 
 
 class SqliteStore:
+    poll_seconds = 0.1  # wakes do not cross processes, and a look at the index costs microseconds
+
     def __init__(self, reader: apsw.Connection, writer: Writer, presence: Presence, clock: Clock) -> None:
         self._reader = reader
         self._writer = writer
         self._presence = presence
         self._watchers = Watchers()
         self._data_version = None
+        self._woken = asyncio.Event()
         self.now = clock
         self.watch = self._watchers.watch
         self._chores = [
@@ -83,12 +87,16 @@ class SqliteStore:
         outcome = await self._write(partial(writes.create, commit, origin))
         if isinstance(outcome, Exception):
             raise outcome
+        if commit.outbox:
+            self._woken.set()
         return outcome
 
     async def commit(self, commit: Commit) -> bool:
         applied = await self._write(partial(writes.update, commit, self._presence.id))
         if applied:
             self._watchers.hint(commit.key, commit.version)
+        if commit.outbox:
+            self._woken.set()
         return applied
 
     async def get(self, key: TaskKey) -> Row | None:
@@ -142,6 +150,36 @@ class SqliteStore:
 
         with _unavailable_on_failure():
             self._writer.submit(write).result(WRITE_SECONDS)
+
+    async def wake(self, key: TaskKey) -> None:
+        self._woken.set()
+
+    async def wakes(self, limit: int) -> Sequence[TaskKey]:
+        await self._woken.wait()
+        self._woken.clear()
+        return [""]
+
+    async def other_processes(self) -> int:
+        await self._call_the_roll()
+        return int(self._read("SELECT count(*) - 1 FROM holders")[0][0])
+
+    async def all_keys(self) -> Sequence[str]:
+        return [key for (key,) in self._read("SELECT key FROM tasks")]
+
+    async def dump(self, key: str) -> tuple[Commit, Origin]:
+        sql = """SELECT id, owner, conversation, idempotency_key,
+                        version, header, state, updated_at, queue, due_at, lease
+                 FROM tasks WHERE key = ?"""
+        [(id, owner, conversation, idempotency_key, *row)] = self._read(sql, key)
+        events = self._read("SELECT id, data, lasting FROM events WHERE task = ? ORDER BY id", id)
+        records = self._read("SELECT section, name, data FROM records WHERE task = ?", id)
+        commit = replace(
+            Commit(key, *row),
+            events=[StoredEvent(number, data, bool(lasting)) for number, data, lasting in events],
+            records={(section, name): data for section, name, data in records},
+            inboxes=sorted(inbox for (inbox,) in self._read("SELECT owner FROM inboxes WHERE key = ?", key)),
+        )
+        return commit, Origin(owner, conversation, idempotency_key)
 
     async def _hint_at_changes(self) -> None:
         """SQLite cannot call us when another process writes, but it can say cheaply whether one has."""

@@ -26,9 +26,9 @@ def create(commit: Commit, origin: Origin, db: apsw.Connection) -> TaskKey | Exc
         return OverQuota()
     db.execute(
         """INSERT INTO tasks (key, version, header, state, updated_at, queue, due_at,
-                              owner, conversation, idempotency_key)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        (*_columns(commit), origin.owner, origin.conversation, origin.idempotency_key),
+                              lease, owner, conversation, idempotency_key)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (*_columns(commit), commit.lease, origin.owner, origin.conversation, origin.idempotency_key),
     )
     _write_parts(commit, db.last_insert_rowid(), db)
     return commit.key

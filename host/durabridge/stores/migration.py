@@ -1,0 +1,37 @@
+"""Copies a stopped deployment from one store to another."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from durabridge.contract import SetupError
+from durabridge.stores.interface import ConversationTaken, Row, Store
+
+AT_ONCE: Final = 16
+
+
+async def copy_all(source: Store, target: Store, report: Callable[[int, int], None]) -> int:
+    """Returns the number of rows. The source is only read, and a copy that was cut off can be run again."""
+    for store, which in ((source, "source"), (target, "target")):
+        if others := await store.other_processes():
+            raise SetupError(f"{others} other process(es) have the {which} open. Stop every server and worker first.")
+    keys = await source.all_keys()
+    if not keys:
+        raise SetupError("The source has no tasks. Check its URL, and its prefix.")
+
+    async def copy(key: str) -> None:
+        commit, origin = await source.dump(key)
+        try:
+            await target.create(commit, origin)
+        except ConversationTaken:
+            raise SetupError(f"The conversation of task {key} has another owner in the target.") from None
+        copied = await target.get(key)
+        if copied is None or copied._replace(due_at=None) != Row(commit.header, None, commit.version, commit.lease):
+            raise SetupError(f"The target already holds another state of {key}. Migrate into an empty store.")
+
+    for start in range(0, len(keys), AT_ONCE):
+        for outcome in await asyncio.gather(*map(copy, keys[start : start + AT_ONCE]), return_exceptions=True):
+            if outcome:
+                raise outcome
+        report(min(start + AT_ONCE, len(keys)), len(keys))
+    return len(keys)

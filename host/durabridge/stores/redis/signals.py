@@ -1,0 +1,94 @@
+"""The two things that Redis tells a process: that a task has changed, and that there is work. Both are hints."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, Final
+
+from redis.asyncio.connection import Connection
+from redis.exceptions import ResponseError
+
+from durabridge.contract import TaskKey
+from durabridge.stores.redis.layout import Layout
+from durabridge.stores.redis.node import ask, connect
+from durabridge.stores.redis.topology import FAILURES, Topology
+from durabridge.stores.redis_url import RedisUrl
+from durabridge.stores.watchers import Watchers
+
+GROUP: Final = "workers"
+QUIET_SECONDS: Final = 3
+RECONNECT_SECONDS: Final = 0.5
+
+
+async def hear_changes(
+    url: RedisUrl, layout: Layout, topology: Topology, watchers: Watchers, catch_up: Callable[[], Awaitable[None]]
+) -> None:
+    """One subscription for the whole process. Whatever it missed while it was away, `catch_up` reads."""
+    while True:
+        connection = None
+        try:
+            connection = connect(url, address := topology.primary_of(layout.home))
+            await ask(connection, "SUBSCRIBE", layout.changes)
+            await catch_up()
+            pinged = False
+            while address == topology.primary_of(layout.home):
+                message = await connection.read_response(timeout=QUIET_SECONDS)
+                if message is None:
+                    if pinged:
+                        break
+                    await connection.send_command("PING")
+                elif message[0] == b"message":
+                    key, _, version = message[2].decode().rpartition(" ")
+                    watchers.hint(key, int(version))
+                pinged = message is None
+        except FAILURES:
+            await asyncio.sleep(RECONNECT_SECONDS)
+        finally:
+            if connection:
+                await connection.disconnect(nowait=True)
+
+
+class Wakes:
+    """A stream with one consumer group, so that each wake goes to one worker."""
+
+    def __init__(self, url: RedisUrl, layout: Layout, topology: Topology) -> None:
+        self._url = url
+        self._layout = layout
+        self._topology = topology
+        self._consumer = secrets.token_hex(8)
+        self._connection: Connection | None = None
+
+    async def send(self, key: TaskKey) -> None:
+        await self._topology.call(self._layout.home, "XADD", self._layout.wakes, "MAXLEN", "~", 1000, "*", "key", key)
+
+    async def receive(self, limit: int) -> Sequence[TaskKey]:
+        try:
+            reply = await self._read(limit)
+        except FAILURES:
+            await self._disconnect()
+            await asyncio.sleep(RECONNECT_SECONDS)
+            return ()
+        return [fields[1].decode() for _, entries in reply or () for _, fields in entries]
+
+    async def close(self) -> None:
+        if self._connection:
+            with suppress(*FAILURES):
+                await ask(self._connection, "XGROUP", "DELCONSUMER", self._layout.wakes, GROUP, self._consumer)
+        await self._disconnect()
+
+    async def _read(self, limit: int) -> Any:
+        stream, address = self._layout.wakes, self._topology.primary_of(self._layout.home)
+        if self._connection is None or (self._connection.host, self._connection.port) != address:
+            await self._disconnect()
+            self._connection = connect(self._url, address)
+            with suppress(ResponseError):  # it is there already
+                await ask(self._connection, "XGROUP", "CREATE", stream, GROUP, "$", "MKSTREAM")
+        # Not acknowledged, because a wake that is lost with its worker is still in the due index.
+        options = ("COUNT", limit, "BLOCK", QUIET_SECONDS * 1000, "NOACK", "STREAMS", stream, ">")
+        return await ask(self._connection, "XREADGROUP", "GROUP", GROUP, self._consumer, *options)
+
+    async def _disconnect(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            await connection.disconnect(nowait=True)

@@ -1,0 +1,297 @@
+"""The `Store` operations as Redis commands. `layout.py` has the format."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Collection, Coroutine, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import astuple
+from typing import Any, Final, get_args
+
+from durabridge.contract import Query, SetupError, TaskKey, Unavailable
+from durabridge.stores.interface import (
+    UNFINISHED,
+    Clock,
+    Commit,
+    ConversationTaken,
+    Listing,
+    Origin,
+    OverQuota,
+    Row,
+    Section,
+    Store,
+    StoredEvent,
+)
+from durabridge.stores.redis import listing, scripts
+from durabridge.stores.redis.layout import CLUSTER_PARTITIONS, FORMAT, Layout, hashed, stamp, unstamp
+from durabridge.stores.redis.renewer import Renewer
+from durabridge.stores.redis.signals import Wakes, hear_changes
+from durabridge.stores.redis.topology import FAILURES, Topology
+from durabridge.stores.redis_url import RedisUrl
+from durabridge.stores.watchers import Watchers
+
+CHORE_SECONDS: Final = 5
+
+
+@asynccontextmanager
+async def open_redis(url: RedisUrl, clock: Clock | None) -> AsyncIterator[Store]:
+    async with AsyncExitStack() as stack:
+        store = RedisStore(url, clock)
+        stack.push_async_callback(store.close)
+        try:
+            await store.start()
+        except SetupError:
+            raise
+        except (*FAILURES, Unavailable) as error:
+            raise SetupError(f"Cannot open the store {url.shown}: {error.__cause__ or error}") from error
+        yield store
+
+
+class RedisStore:
+    poll_seconds = 1.0
+
+    def __init__(self, url: RedisUrl, clock: Clock | None) -> None:
+        self._url = url
+        self._layout = Layout(url.prefix, CLUSTER_PARTITIONS if url.mode == "cluster" else 1)
+        self._topology = Topology(url, self._layout)
+        self._renewer = Renewer(url, self._layout)
+        self._wakes = Wakes(url, self._layout, self._topology)
+        self._watchers = Watchers()
+        self._offset = 0.0
+        self._chores: set[asyncio.Task[None]] = set()
+        self.now = clock or (lambda: time.monotonic() + self._offset)
+        self.watch = self._watchers.watch
+        self.wake = self._wakes.send
+        self.wakes = self._wakes.receive
+
+    async def start(self) -> None:
+        await self._topology.start()
+        home = self._layout.home
+        found = await self._topology.call(home, "GET", home.key("format"))
+        if found is None:
+            await self._topology.call(home, "SET", home.key("format"), FORMAT, "NX")
+        elif int(found) > FORMAT:
+            raise SetupError(
+                f"{self._url.shown} is in store format {int(found)}, and this durabridge reads up to format {FORMAT}. "
+                "Upgrade durabridge."
+            )
+        await self._set_clock()
+        self._begin(hear_changes(self._url, self._layout, self._topology, self._watchers, self._catch_up))
+        self._begin(self._do_chores())
+
+    async def close(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        await self._wakes.close()
+        await asyncio.to_thread(self._renewer.close)
+        await self._topology.close()
+
+    async def create(self, commit: Commit, origin: Origin) -> TaskKey:
+        partition, owner, conversation = (
+            self._layout.of(commit.key),
+            listing.scope_of(origin.owner),
+            origin.conversation,
+        )
+        retry = (
+            None
+            if origin.idempotency_key is None
+            else partition.key("retry", hashed(origin.owner, origin.idempotency_key))
+        )
+        claim = None
+        if conversation is not None:
+            home = self._layout.of(conversation)
+            claim = home.key("conversation", hashed(conversation))
+            if home != partition:  # no script spans two, and a claim that no task follows does no harm
+                if await self._topology.call(home, "SET", claim, owner, "NX", "GET") not in (None, owner.encode()):
+                    raise ConversationTaken
+                claim = None
+        scopes = {owner, listing.scope_of(origin.owner, conversation)} if origin.owner else ()
+        creation = [
+            "create",
+            json.dumps(astuple(origin)[:3]),
+            owner,
+            "" if origin.quota is None else origin.quota,
+            " ".join(UNFINISHED),
+            " ".join(scopes),
+            retry or "",
+            claim or "",
+        ]
+        outcome = await self._write(scripts.CREATE, commit, creation, [key for key in (retry, claim) if key])
+        if isinstance(outcome, int):
+            raise ConversationTaken if outcome == -1 else OverQuota
+        return str(outcome.decode())
+
+    async def commit(self, commit: Commit) -> bool:
+        applied = bool(await self._write(scripts.COMMIT, commit, ["commit"], []))
+        if applied:
+            self._watchers.hint(commit.key, commit.version)
+        return applied
+
+    async def get(self, key: TaskKey) -> Row | None:
+        return (await self._get(key))[0]
+
+    async def records(self, key: TaskKey, section: Section, name: str | None = None) -> Mapping[str, bytes]:
+        if name is None:
+            return {found.decode(): data for found, data in (await self._hash(section, key)).items()}
+        data = await self._read("HGET", section, key, name)
+        return {} if data is None else {name: data}
+
+    async def events(self, key: TaskKey, after: int, limit: int) -> Sequence[bytes]:
+        partition = self._layout.of(key)
+        keys = [partition.key(kind, key) for kind in ("row", "events", "lasting")]
+        return list(await self._topology.call(partition, *scripts.EVENTS(keys, after + 1, after + limit)))
+
+    async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]:
+        events = sorted((int(id), data) for id, data in (await self._hash("lasting", key)).items())
+        return [data for id, data in events if id <= through]
+
+    async def list(self, owner: str, query: Query) -> Listing:
+        for _ in range(3):  # the index and the rows are two reads, and a task can move between them
+            entries = await listing.page(self._topology, self._layout, owner, query)
+            found = await asyncio.gather(*(self._get(key) for _, key in entries))
+            if [at for at, _ in entries] == [at for _, at in found]:
+                break
+        total = await listing.total(self._topology, self._layout, owner, query) if query.count else None
+        return Listing([row for row, _ in found if row], total)
+
+    async def queues(self) -> Mapping[str, float]:
+        reads = (self._topology.call(it, *scripts.QUEUES([it.key("due")])) for it in self._layout.partitions)
+        heads = sorted(
+            (head.split(b"|", 2) for head in _reachable(await asyncio.gather(*reads, return_exceptions=True))),
+            reverse=True,
+        )
+        return {queue.decode(): unstamp(at) for queue, at, _ in heads}
+
+    async def due(self, queue: str, limit: int) -> Sequence[TaskKey]:
+        span = (f"[{queue}|", f"({queue}|{stamp(self.now())}}}", "BYLEX", "LIMIT", 0, limit)
+        reads = (self._topology.call(it, "ZRANGE", it.key("due"), *span) for it in self._layout.partitions)
+        entries = sorted(_reachable(await asyncio.gather(*reads, return_exceptions=True)))
+        return [entry.split(b"|", 2)[2].decode() for entry in entries[:limit]]
+
+    def renew(self, leases: Collection[tuple[TaskKey, str]], seconds: float) -> None:
+        self._renewer.renew(leases, self.now() + seconds)
+
+    async def other_processes(self) -> int:
+        await asyncio.sleep(0.2)  # until our own subscription is there to be counted
+        return max(
+            0, int((await self._topology.call(self._layout.home, "PUBSUB", "NUMSUB", self._layout.changes))[1]) - 1
+        )
+
+    async def all_keys(self) -> Sequence[str]:
+        keys: set[str] = set()
+        for partition in self._layout.partitions:
+            start, cursor = partition.key("row", ""), b""
+            while cursor != b"0":
+                cursor, found = await self._topology.call(
+                    partition, "SCAN", cursor or 0, "MATCH", f"{start}*", "COUNT", 1000
+                )
+                keys.update(key.decode().removeprefix(start) for key in found)
+        return sorted(keys)
+
+    async def dump(self, key: str) -> tuple[Commit, Origin]:
+        row = {name.decode(): value for name, value in (await self._hash("row", key)).items()}
+        events = [
+            StoredEvent(int(id), data, kind == "lasting")
+            for kind in ("events", "lasting")
+            for id, data in (await self._hash(kind, key)).items()
+        ]
+        commit = Commit(
+            key,
+            int(row["version"]),
+            row.get("header", b""),
+            row.get("state", b"outbox").decode(),
+            unstamp(row.get("updated") or row["due"]),
+            row["queue"].decode(),
+            unstamp(row["due"]) if row["due"] else None,
+            row.get("lease", b"").decode() or None,
+            events=sorted(events),
+            records={
+                (it, name): data for it in get_args(Section) for name, data in (await self.records(key, it)).items()
+            },
+            inboxes=json.loads(row.get("inbox_owners", b"[]")),
+        )
+        return commit, Origin(*json.loads(row.get("origin", b'[""]')))
+
+    async def _write(
+        self, script: scripts.Script, commit: Commit, kind: Sequence[Any], more_keys: Sequence[str]
+    ) -> Any:
+        """The arguments are in the order in which `write.lua` reads them."""
+        key, partition, inboxes = commit.key, self._layout.of(commit.key), commit.inboxes
+        keys = [
+            *(partition.key(it, key) for it in ("row", "events", "lasting")),
+            partition.key("due"),
+            partition.key("listed"),
+            *more_keys,
+        ]
+        arguments: list[Any] = [key, commit.version, commit.expected_lease or "", self._layout.changes, commit.header]
+        arguments += [str(commit.state), stamp(commit.updated_at), commit.queue]
+        arguments += ["" if commit.due_at is None else stamp(commit.due_at), commit.lease or "", commit.first_event]
+        arguments += ["-" if inboxes is None else " ".join(map(listing.inbox_of, inboxes)), *kind]
+        arguments += [] if inboxes is None else [json.dumps(sorted(inboxes))]
+        arguments += [
+            len(commit.events),
+            *(it for event in commit.events for it in (int(event.lasting), event.id, event.data)),
+        ]
+        sections: dict[str, list[Any]] = {}
+        for (section, name), data in commit.records.items():
+            sections.setdefault(partition.key(section, key), []).extend((name, data))
+        arguments += [len(sections), *(it for fields in sections.values() for it in (len(fields) // 2, *fields))]
+        arguments += [len(commit.outbox), *(it for row in commit.outbox.items() for it in row)]
+        keys += [*sections, *(partition.key("row", row) for row in commit.outbox)]
+        outcome = await self._topology.call(partition, *script(keys, *arguments))
+        if commit.outbox:
+            self._begin(self._wake_for_deliveries())
+        return outcome
+
+    async def _wake_for_deliveries(self) -> None:
+        with suppress(Unavailable):
+            await self.wake("")
+
+    async def _get(self, key: TaskKey) -> tuple[Row | None, bytes | None]:
+        version, header, due, lease, updated = await self._read(
+            "HMGET", "row", key, "version", "header", "due", "lease", "updated"
+        )
+        row = version and Row(
+            header or b"", unstamp(due) if due else None, int(version), (lease or b"").decode() or None
+        )
+        return row, updated
+
+    async def _read(self, command: str, kind: str, key: TaskKey, *arguments: str) -> Any:
+        partition = self._layout.of(key)
+        return await self._topology.call(partition, command, partition.key(kind, key), *arguments)
+
+    async def _hash(self, kind: str, key: TaskKey) -> dict[bytes, bytes]:
+        flat = await self._read("HGETALL", kind, key)
+        return dict(zip(flat[::2], flat[1::2], strict=True))
+
+    async def _set_clock(self) -> None:
+        before = time.monotonic()
+        seconds, microseconds = await self._topology.call(self._layout.home, "TIME")
+        if (after := time.monotonic()) - before < 0.25 or not self._offset:  # a slow reply says little of the time
+            self._offset = int(seconds) + int(microseconds) / 1e6 - (before + after) / 2
+
+    async def _catch_up(self) -> None:
+        async def one(key: TaskKey) -> None:
+            with suppress(Unavailable):
+                self._watchers.hint(key, int(await self._read("HGET", "row", key, "version") or 0))
+
+        await asyncio.gather(*map(one, self._watchers.keys()))
+
+    async def _do_chores(self) -> None:
+        while True:
+            await asyncio.sleep(CHORE_SECONDS)
+            with suppress(Unavailable):
+                await self._set_clock()
+            await self._catch_up()  # a Cluster's bus can drop a message with no connection of ours breaking
+
+    def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
+        self._chores.add(task := asyncio.create_task(chore))
+        task.add_done_callback(self._chores.discard)
+
+
+def _reachable(outcomes: Sequence[Any]) -> list[bytes]:
+    """One shard that is down must not stop the work on the others."""
+    if all(isinstance(outcome, BaseException) for outcome in outcomes):
+        raise outcomes[0]
+    return [entry for outcome in outcomes if not isinstance(outcome, BaseException) for entry in outcome]

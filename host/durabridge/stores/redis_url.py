@@ -1,0 +1,78 @@
+"""Reads a Redis store URL. It needs no extra, and no message of it repeats a password."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Final, Literal
+from urllib.parse import parse_qsl, unquote
+
+from durabridge.contract import SetupError
+
+SCHEME: Final = re.compile(r"(rediss?)(?:\+(sentinel|cluster))?")
+_ADDRESS: Final = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+))(?::([0-9]{1,5}))?")
+_TLS_OPTIONS: Final = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_OPTIONS: Final = ("prefix", "durability", "min_replicas", "sentinel_username", "sentinel_password", *_TLS_OPTIONS)
+
+Address = tuple[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class RedisUrl:
+    shown: str
+    mode: Literal["single", "sentinel", "cluster"]
+    addresses: tuple[Address, ...]
+    service: str
+    db: int
+    prefix: str
+    checks_durability: bool
+    min_replicas: int | None
+    tls: dict[str, str] | None
+    login: dict[str, str | None] = field(repr=False)
+    sentinel_login: dict[str, str | None] = field(repr=False)
+
+
+def parse(url: str) -> RedisUrl:
+    scheme, _, rest = url.partition("://")
+    kind = SCHEME.fullmatch(scheme.lower())
+    assert kind is not None
+    # At the last @, so that a password may hold any character, escaped or not.
+    credentials, _, rest = rest.rpartition("@")
+    if "sentinel_password=" in credentials:
+        raise SetupError("In the store URL's options, write @ as %40.")
+    location, _, query = rest.partition("?")
+    hosts, *path = location.rstrip("/").split("/")
+    service = unquote(path.pop(0)) if kind[2] == "sentinel" and path else ""
+    found = [_ADDRESS.fullmatch(host) for host in hosts.split(",")]
+    ports = [int(it[3] or (26379 if kind[2] == "sentinel" else 6379)) for it in found if it]
+    if not all(found) or max(ports) > 65535 or (len(found) > 1 and not kind[2]):
+        raise SetupError(
+            "The store URL needs an address, as in redis://host:6379. Only Sentinel and Cluster take several."
+        )
+    if kind[2] == "sentinel" and not service:
+        raise SetupError("A Sentinel URL names the service: redis+sentinel://host1,host2/mymaster.")
+    if path and (len(path) > 1 or not re.fullmatch("0" if kind[2] == "cluster" else "[0-9]{1,4}", path[0])):
+        raise SetupError("The store URL's path must be a database number, which for a Cluster is 0.")
+    options = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
+    if options.keys() - set(_OPTIONS):
+        raise SetupError(f"The store URL has an option that is none of: {', '.join(_OPTIONS)}.")
+    for name, pattern in (("prefix", r"[\w.:-]{1,64}"), ("durability", "unchecked"), ("min_replicas", "[0-9]{1,2}")):
+        if name in options and not re.fullmatch(pattern, options[name], re.ASCII):
+            raise SetupError(f"The store URL's option {name} must match {pattern}.")
+    tls: dict[str, str] = {name: options[name] for name in _TLS_OPTIONS if name in options}
+    if tls and kind[1] != "rediss":
+        raise SetupError("The ssl_ options need a URL that starts with rediss.")
+    username, colon, password = credentials.partition(":")
+    if not colon:  # as redis-cli reads it
+        username, password = "", username
+    return RedisUrl(
+        shown=f"{scheme}://{location}" + (f"?prefix={options['prefix']}" if "prefix" in options else ""),
+        mode="sentinel" if kind[2] == "sentinel" else "cluster" if kind[2] else "single",
+        addresses=tuple((it[1] or it[2], port) for it, port in zip(found, ports, strict=True) if it),
+        service=service,
+        db=int(path[0]) if path else 0,
+        prefix=options.get("prefix", "durabridge"),
+        checks_durability="durability" not in options,
+        min_replicas=int(options["min_replicas"]) if "min_replicas" in options else None,
+        tls=tls if kind[1] == "rediss" else None,
+        login={"username": unquote(username) or None, "password": unquote(password) or None},
+        sentinel_login={name: options.get(f"sentinel_{name}") for name in ("username", "password")},
+    )
