@@ -94,6 +94,9 @@ class Redises:
     def replica(self, primary, *options):
         replica = self.server("--replicaof", "127.0.0.1", primary.port, *options)
         until(lambda: f"'port': {replica.port}, 'state': 'online'" in str(primary.client.info("replication")))
+        # A replica is listed as online up to a second before it is sent any write.
+        replicas = primary.client.info("replication")["connected_slaves"]
+        until(lambda: primary.client.pipeline(False).publish("probe", "").wait(replicas, 100).execute()[1] == replicas)
         return replica
 
     def sentinel(self, primary, replicas):
