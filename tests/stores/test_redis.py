@@ -216,3 +216,17 @@ async def test_wakes_and_hints_do_the_work_with_no_polling(redises, launch):
     assert await front.result(key) == "heard"
     [group] = server.client.xinfo_groups(server.client.keys("*wakes")[0])
     assert group["entries-read"] == 2
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_a_cancel_is_heard_at_every_point_of_a_command(redis_url, turns):
+    url = redis_url_of(redis_url)
+    connection = node.connect(url, url.addresses[0])
+    await connection.connect()
+    asking = asyncio.create_task(node.ask(connection, "BLPOP", f"{url.prefix}:nothing", 1))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    asking.cancel()
+    await asyncio.wait([asking])
+    await connection.disconnect()
+    assert asking.cancelled()

@@ -46,9 +46,20 @@ def connect(url: RedisUrl, address: Address) -> Connection:
     return Connection(**options) if url.tls is None else SSLConnection(**options)
 
 
+async def send(connection: Connection, commands: Sequence[Command]) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    cancels = task.cancelling()
+    await connection.send_packed_command(connection.pack_commands(commands))
+    # redis-py sends under `wait_for`, which on Python 3.11 swallows a cancel that comes as the send ends.
+    if task.cancelling() > cancels:
+        await connection.disconnect(nowait=True)  # or the next command would get this one's reply
+        raise asyncio.CancelledError
+
+
 async def exchange(connection: Connection, commands: Sequence[Command]) -> list[Any]:
     """The replies, with a refused command's error in its place."""
-    await connection.send_packed_command(connection.pack_commands(commands))
+    await send(connection, commands)
     replies: list[Any] = []
     for _ in commands:
         try:

@@ -11,7 +11,7 @@ from redis.exceptions import ResponseError
 
 from durabridge.contract import TaskKey
 from durabridge.stores.redis.layout import Layout
-from durabridge.stores.redis.node import ask, connect
+from durabridge.stores.redis.node import ask, connect, send
 from durabridge.stores.redis.topology import FAILURES, Topology
 from durabridge.stores.redis_url import RedisUrl
 from durabridge.stores.watchers import Watchers
@@ -37,7 +37,7 @@ async def hear_changes(
                 if message is None:
                     if pinged:
                         break
-                    await connection.send_command("PING")
+                    await send(connection, [("PING",)])
                 elif message[0] == b"message":
                     key, _, version = message[2].decode().rpartition(" ")
                     watchers.hint(key, int(version))
