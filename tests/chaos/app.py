@@ -1,0 +1,100 @@
+"""The app under test: one task that follows a script, and says in its reply what each operation gave."""
+
+import asyncio
+import os
+import secrets
+
+from durabridge import ActionFailed, App, Context, Done, Host, Identity, Retry, StaticTokens, StepFailed, TaskError
+from durabridge.engine.ledger import Ledger
+from tests.chaos import wire
+
+
+class ForgetfulHost(Host):
+    async def wake(self, key):
+        if os.path.exists("drop-wakes"):
+            await call_outside("/dropped-wake")
+        else:
+            await super().wake(key)
+
+
+app = App("chaos", auth=StaticTokens({"ann-token": Identity("acme", "ann")}), host=ForgetfulHost)
+
+
+@app.task
+async def perform(ctx: Context, number: int, script: list[str], seconds: float) -> None:
+    for index, operation in enumerate(script):
+        name, outcome = f"{operation}{index}", ""
+        match operation:
+            case "step":
+                await ctx.step(name, asyncio.sleep, seconds)
+            case "stream":
+                outcome = await ctx.step(name, stream, ctx, seconds)
+            case "fan":
+                await asyncio.gather(*(ctx.step(f"{name}-{it}", stream, ctx, seconds / it) for it in (1, 2)))
+            case "pay":
+                try:
+                    await ctx.action(name, pay, number, name, seconds, reconcile=find, undo=refund, retry=Retry())
+                    outcome = "paid"
+                except StepFailed:
+                    outcome = "unpaid"
+            case "ask":
+                outcome = await ctx.ask(name, "Well?")
+            case "sleep":
+                await ctx.sleep(name, 3 * seconds)
+            case "hold":
+                await ctx.sleep(name, 86_400)
+            case "fail":
+                raise TaskError("As planned.")
+        await ctx.write(f"{name}={outcome};")
+
+
+async def stream(ctx: Context, seconds: float) -> str:
+    """Each attempt writes a word of its own, so that text spliced from two attempts shows."""
+    word = secrets.token_hex(3)
+    await ctx.write(f"<{word} ")
+    await asyncio.sleep(seconds)
+    await ctx.write(f"{word}>")
+    return word
+
+
+async def pay(number: int, action: str, seconds: float) -> tuple[int, str]:
+    """It lingers, so that faults land both between intent and effect and between effect and record."""
+    await asyncio.sleep(seconds / 4)
+    paid = await call_outside("/pay", number, action)
+    await asyncio.sleep(seconds / 4)
+    if not paid:
+        raise ActionFailed("The bank has voided it.")
+    return number, action
+
+
+async def find(number, action, seconds):
+    return Done((number, action)) if await call_outside("/find", number, action) else ActionFailed("Not paid.")
+
+
+async def refund(payment):
+    await call_outside("/refund", *payment)
+
+
+async def call_outside(path, *arguments):
+    async with wire.request(int(os.environ["CHAOS_OUTSIDE_PORT"]), "POST", path, arguments) as response:
+        return await response.json()
+
+
+def remove_fence_check():
+    """A run's lease passes for any other, so a worker that has lost its task goes on committing."""
+
+    class AnyLease(str):
+        def __ne__(self, other):
+            return False
+
+    make_ledger = Ledger.__init__
+
+    def make_unfenced_ledger(ledger, *arguments, **options):
+        make_ledger(ledger, *arguments, **options)
+        ledger.lease = AnyLease(ledger.lease)
+
+    Ledger.__init__ = make_unfenced_ledger
+
+
+if os.environ.get("CHAOS_WITHOUT_FENCE"):
+    remove_fence_check()

@@ -1,0 +1,102 @@
+"""What goes wrong, to whom and in what order."""
+
+import asyncio
+import random
+import resource
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tests.chaos.fleet import COMMANDS, LEASE_SECONDS
+
+# A server takes the most CPU to start, and everything waits while Redis loads.
+KILLS = {"kill worker": 74, "kill server": 18, "kill redis": 8}
+OTHERS = {
+    "pause worker": 30,
+    "pause server": 14,
+    "pause redis": 10,
+    "drop wakes": 18,
+    "fill disk": 12,
+    "terminate worker": 10,
+    "terminate server": 6,
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """It comes after `lead` seconds of new tasks. `seconds` is how long it lasts, if it does."""
+
+    kind: str
+    target: str
+    lead: float
+    seconds: float
+
+
+def schedule(seed, store, kills, others, only=None):
+    """Each kind comes once before any is drawn by its weight, so that a short run has them all."""
+    chance = random.Random(f"faults {seed}")
+    kinds = []
+    for weights, count in ((KILLS, kills), (OTHERS, others)):
+        usable = [it for it in weights if (store == "redis" or "redis" not in it) and (not only or it in only)]
+        if usable:
+            kinds += (usable + chance.choices(usable, [weights[it] for it in usable], k=count))[:count]
+    chance.shuffle(kinds)
+    faults, last_struck = [], {}
+    for index, kind in enumerate(kinds):
+        role = kind.split()[1]
+        targets = [name for name in COMMANDS if name.startswith(role)] or [role]
+        if kind == "fill disk" and store == "redis":
+            targets = ["redis"]
+        # The one that has had the longest to recover, and to take up work that the fault can cut off.
+        target = min(targets, key=lambda name: last_struck.get(name, -1))
+        last_struck[target] = index
+        seconds = chance.uniform(1.2, 2.8) if role == "worker" else chance.uniform(0.3, 2.8)
+        faults.append(Fault(kind, target, round(chance.uniform(0.2, 0.7), 3), round(seconds * LEASE_SECONDS, 3)))
+    return faults
+
+
+async def inflict(fault, fleet):
+    """Returns when its target has recovered."""
+    match fault.kind.split()[0]:
+        case "kill":
+            await fleet[fault.target].restart()
+        case "terminate":
+            await fleet[fault.target].restart(signal.SIGTERM)
+        case "pause":
+            fleet[fault.target].send_signal(signal.SIGSTOP)
+            await asyncio.sleep(fault.seconds)
+            fleet[fault.target].send_signal(signal.SIGCONT)
+        case "drop":
+            (flag := fleet.folder / "drop-wakes").touch()
+            await asyncio.sleep(fault.seconds)
+            flag.unlink()
+        case "fill":
+            await (_fill_redis_disk if fleet.redis else _fill_sqlite_disk)(fault, fleet)
+
+
+async def _fill_sqlite_disk(fault, fleet):
+    """The limit is near the start of the write-ahead log, which is reused, so commits are cut off part-way."""
+    lives = [member.life.process for member in fleet.members.values()]
+    for size in (100_000, None):
+        for process in lives:
+            if process.returncode is None:
+                _limit_files(process.pid, size)
+        if size:
+            await asyncio.sleep(fault.seconds)
+
+
+async def _fill_redis_disk(fault, fleet):
+    """Redis exits at the write that does not fit. It is started again with room."""
+    sizes = [0]
+    for file in fleet.redis.redis.folder.glob("appendonlydir/*.incr.aof"):
+        with suppress(FileNotFoundError):  # a rewrite has just replaced it
+            sizes.append(file.stat().st_size)
+    _limit_files(fleet.redis.pid, max(sizes) + 1000)
+    await asyncio.sleep(fault.seconds)
+    await fleet.redis.restart()
+
+
+def _limit_files(pid, size):
+    _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with suppress(ProcessLookupError):
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (size or most, most))
