@@ -16,7 +16,7 @@ from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.run import Resources, Run
 from durabridge.logs import logger
 from durabridge.settings import Settings
-from durabridge.stores import Store
+from durabridge.stores import ANYTHING_DUE, Store
 
 
 class Runner:
@@ -53,7 +53,7 @@ class Runner:
             await asyncio.wait(self.started.values())
         if handed_back and not self.outages.within(self._settings.lease_seconds):
             with suppress(Unavailable):
-                await self._store.wake("")
+                await self._store.wake(ANYTHING_DUE)
         await self._keeper.close()
         self._threads.shutdown()
 

@@ -16,7 +16,7 @@ from durabridge.engine.runner import Runner
 from durabridge.engine.waker import Waker
 from durabridge.logs import logger
 from durabridge.settings import Settings
-from durabridge.stores import Store
+from durabridge.stores import ANYTHING_DUE, Store
 
 PROBATION_SECONDS: Final = 5
 BUSY_SECONDS: Final = 0.1
@@ -63,7 +63,7 @@ class Worker:
                 await asyncio.sleep(BUSY_SECONDS)
                 continue
             for key in await self._store.wakes(min(self._room(), 32)):
-                if not (key and self.offer(key)):
+                if key == ANYTHING_DUE or not self.offer(key):
                     self.nudge()
 
     async def _read_due_index(self) -> None:

@@ -10,6 +10,7 @@ from typing import Final
 from durabridge.contract import SetupError
 from durabridge.stores import redis_url
 from durabridge.stores.interface import (
+    ANYTHING_DUE,
     Clock,
     Commit,
     ConversationTaken,
@@ -25,6 +26,7 @@ from durabridge.stores.interface import (
 from durabridge.stores.sqlite import open_sqlite
 
 __all__ = [
+    "ANYTHING_DUE",
     "DEFAULT_URL",
     "Clock",
     "Commit",

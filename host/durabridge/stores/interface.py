@@ -14,6 +14,9 @@ from durabridge.contract import LISTED_STATES, Query, State, TaskKey
 UNFINISHED: Final = LISTED_STATES - {state for state in State if state.is_terminal}
 """The states that count against a quota."""
 
+ANYTHING_DUE: Final = ""
+"""A wake that names no task: the worker that gets it reads the due index."""
+
 Clock: TypeAlias = Callable[[], float]
 
 Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files"]
@@ -138,7 +141,7 @@ class Store(Protocol):
         """
 
     async def wake(self, key: TaskKey) -> None:
-        """Hint to one worker that this task is due, or with an empty key that something is."""
+        """Hint to one worker that this task is due, or with `ANYTHING_DUE` that something is."""
 
     async def wakes(self, limit: int) -> Sequence[TaskKey]:
         """Wait a while for wakes. It never fails: in an outage there are none."""

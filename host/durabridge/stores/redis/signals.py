@@ -9,9 +9,9 @@ from typing import Any, Final
 from redis.asyncio.connection import Connection
 from redis.exceptions import ResponseError
 
-from durabridge.contract import TaskKey
+from durabridge.contract import TaskKey, Unavailable
 from durabridge.stores.redis.layout import Layout
-from durabridge.stores.redis.node import ask, connect, send
+from durabridge.stores.redis.node import TIMEOUT_SECONDS, ask, connect, send
 from durabridge.stores.redis.topology import FAILURES, Topology
 from durabridge.stores.redis_url import RedisUrl
 from durabridge.stores.watchers import Watchers
@@ -21,18 +21,42 @@ QUIET_SECONDS: Final = 3
 RECONNECT_SECONDS: Final = 0.5
 
 
-async def hear_changes(
-    url: RedisUrl, layout: Layout, topology: Topology, watchers: Watchers, catch_up: Callable[[], Awaitable[None]]
-) -> None:
-    """One subscription for the whole process. Whatever it missed while it was away, `catch_up` reads."""
-    while True:
-        connection = None
+class Changes:
+    """One subscription for the whole process."""
+
+    def __init__(self, url: RedisUrl, layout: Layout, topology: Topology, watchers: Watchers) -> None:
+        self._url = url
+        self._layout = layout
+        self._topology = topology
+        self._watchers = watchers
+        self._subscribed = asyncio.Event()
+
+    async def hear(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """Whatever the subscription missed while it was away, `catch_up` reads."""
+        while True:
+            try:
+                await self._listen(catch_up)
+            except FAILURES:
+                await asyncio.sleep(RECONNECT_SECONDS)
+
+    async def other_listeners(self) -> int:
+        """Waits for our own subscription, so that it is not another's that is left out of the count."""
         try:
-            connection = connect(url, address := topology.primary_of(layout.home))
-            await ask(connection, "SUBSCRIBE", layout.changes)
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await self._subscribed.wait()
+        except TimeoutError as error:
+            raise Unavailable from error
+        _, count = await self._topology.call(self._layout.home, "PUBSUB", "NUMSUB", self._layout.changes)
+        return max(0, int(count) - 1)
+
+    async def _listen(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        connection = connect(self._url, address := self._topology.primary_of(self._layout.home))
+        try:
+            await ask(connection, "SUBSCRIBE", self._layout.changes)
+            self._subscribed.set()
             await catch_up()
             pinged = False
-            while address == topology.primary_of(layout.home):
+            while address == self._topology.primary_of(self._layout.home):
                 message = await connection.read_response(timeout=QUIET_SECONDS)
                 if message is None:
                     if pinged:
@@ -40,13 +64,11 @@ async def hear_changes(
                     await send(connection, [("PING",)])
                 elif message[0] == b"message":
                     key, _, version = message[2].decode().rpartition(" ")
-                    watchers.hint(key, int(version))
+                    self._watchers.hint(key, int(version))
                 pinged = message is None
-        except FAILURES:
-            await asyncio.sleep(RECONNECT_SECONDS)
         finally:
-            if connection:
-                await connection.disconnect(nowait=True)
+            self._subscribed.clear()
+            await connection.disconnect(nowait=True)
 
 
 class Wakes:

@@ -10,6 +10,7 @@ from typing import Any, Final, get_args
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
 from durabridge.stores.interface import (
+    ANYTHING_DUE,
     UNFINISHED,
     Clock,
     Commit,
@@ -25,7 +26,7 @@ from durabridge.stores.interface import (
 from durabridge.stores.redis import listing, scripts
 from durabridge.stores.redis.layout import CLUSTER_PARTITIONS, FORMAT, Layout, hashed, stamp, unstamp
 from durabridge.stores.redis.renewer import Renewer
-from durabridge.stores.redis.signals import Wakes, hear_changes
+from durabridge.stores.redis.signals import Changes, Wakes
 from durabridge.stores.redis.topology import FAILURES, Topology
 from durabridge.stores.redis_url import RedisUrl
 from durabridge.stores.watchers import Watchers
@@ -57,6 +58,7 @@ class RedisStore:
         self._renewer = Renewer(url, self._layout)
         self._wakes = Wakes(url, self._layout, self._topology)
         self._watchers = Watchers()
+        self._changes = Changes(url, self._layout, self._topology, self._watchers)
         self._offset = 0.0
         self._chores: set[asyncio.Task[None]] = set()
         self.now = clock or (lambda: time.monotonic() + self._offset)
@@ -76,7 +78,7 @@ class RedisStore:
                 "Upgrade durabridge."
             )
         await self._set_clock()
-        self._begin(hear_changes(self._url, self._layout, self._topology, self._watchers, self._catch_up))
+        self._begin(self._changes.hear(self._catch_up))
         self._begin(self._do_chores())
 
     async def close(self) -> None:
@@ -173,10 +175,7 @@ class RedisStore:
         self._renewer.renew(leases, self.now() + seconds)
 
     async def other_processes(self) -> int:
-        await asyncio.sleep(0.2)  # until our own subscription is there to be counted
-        return max(
-            0, int((await self._topology.call(self._layout.home, "PUBSUB", "NUMSUB", self._layout.changes))[1]) - 1
-        )
+        return await self._changes.other_listeners()
 
     async def all_keys(self) -> Sequence[str]:
         keys: set[str] = set()
@@ -246,7 +245,7 @@ class RedisStore:
 
     async def _wake_for_deliveries(self) -> None:
         with suppress(Unavailable):
-            await self.wake("")
+            await self.wake(ANYTHING_DUE)
 
     async def _get(self, key: TaskKey) -> tuple[Row | None, bytes | None]:
         version, header, due, lease, updated = await self._read(

@@ -15,7 +15,7 @@ from typing import Any, Final, TypeVar
 import apsw
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
-from durabridge.stores.interface import Clock, Commit, Listing, Origin, Row, Section, Store, StoredEvent
+from durabridge.stores.interface import ANYTHING_DUE, Clock, Commit, Listing, Origin, Row, Section, Store, StoredEvent
 from durabridge.stores.sqlite import listing, schema, writes
 from durabridge.stores.sqlite.presence import Presence
 from durabridge.stores.sqlite.writer import Writer
@@ -157,7 +157,7 @@ class SqliteStore:
     async def wakes(self, limit: int) -> Sequence[TaskKey]:
         await self._woken.wait()
         self._woken.clear()
-        return [""]
+        return [ANYTHING_DUE]
 
     async def other_processes(self) -> int:
         await self._call_the_roll()
