@@ -97,6 +97,7 @@ class StoreSupervisor:
             raise InvalidInput(f"There is no task named {request.name!r}.")
         if isinstance(grants, str):
             raise TypeError(f"grants is a list of strings. Pass [{grants!r}].")
+        _check_ids(request.conversation_id, request.idempotency_key, request.message.id if request.message else None)
         owner = owner_of(identity)
         file_ids: list[str] = []
 
@@ -164,6 +165,7 @@ class StoreSupervisor:
         return await files.save_upload(self._store, owner_of(owner), file)
 
     async def list(self, owner: Identity, query: Query) -> Page[Task]:
+        _check_ids(query.conversation_id)
         rows, total = await self._store.list(owner_of(owner), replace(query, limit=query.limit + 1))
         tasks = tuple(to_header(row).task for row in rows[: query.limit])
         return Page(tasks, (tasks[-1].updated_at, tasks[-1].key) if len(rows) > query.limit else None, total)
@@ -182,6 +184,7 @@ class StoreSupervisor:
         return [to_event(data) for data in batch]
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
+        _check_ids(message.id if message else None)
         encoded = {id: json.dumps(asdict(answer)).encode() for id, answer in answers.items()}
         return await self._apply(key, lifecycle.Reply(encoded, message))
 
@@ -263,6 +266,11 @@ class StoreSupervisor:
         if header is None:
             raise NotFound
         return header
+
+
+def _check_ids(*ids: str | None) -> None:
+    if any(id and id != printable(id) for id in ids):
+        raise InvalidInput("An id must be valid Unicode.")
 
 
 class _Conflict(Exception):

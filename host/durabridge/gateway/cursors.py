@@ -17,6 +17,6 @@ def decode_cursor(token: str | None) -> tuple[float, TaskKey] | None:
         text = base64.urlsafe_b64decode(token + "==").decode("ascii")
     except ValueError:
         text = ""
-    if not (found := re.fullmatch(r"(\d{1,12}(?:\.\d{1,20})?) ([!-~]{1,128})", text)):
+    if not (found := re.fullmatch(r"(\d{1,12}(?:\.\d{1,20})?(?:e-\d{1,3})?) ([!-~]{1,128})", text)):
         raise InvalidInput("The cursor is not one that this server gave out.")
     return float(found[1]), found[2]

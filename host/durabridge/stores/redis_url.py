@@ -36,7 +36,7 @@ def parse(url: str) -> RedisUrl:
     assert kind is not None
     # At the last @, so that a password may hold any character, escaped or not.
     credentials, _, rest = rest.rpartition("@")
-    if "sentinel_password=" in credentials:
+    if re.search(r"[?&]\w*password=", credentials, re.IGNORECASE):  # or the rest of it would be shown as the host
         raise SetupError("In the store URL's options, write @ as %40.")
     location, _, query = rest.partition("?")
     hosts, *path = location.rstrip("/").split("/")
