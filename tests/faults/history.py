@@ -1,0 +1,113 @@
+"""The model: what the store has accepted and what the outside world has seen, checked as each thing happens."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from durabridge import State
+from durabridge.engine.header import to_event, to_header
+from durabridge.engine.records import Call
+from durabridge.stores import Row
+from tests.faults.points import Fault
+
+
+@dataclass
+class Effect:
+    """An action, as the system that it acts on knows it."""
+
+    keys: list = field(default_factory=list)  # the idempotency key of each dispatch
+    state: str = "absent"  # or "done", "undone", or "void" once it was looked up in vain
+
+
+class TaskHistory:
+    def __init__(self):
+        self.header = None
+        self.holder = None
+        self.claimed_after_cancel = False
+        self.events = []
+        self.records = {}
+        self.effects = defaultdict(Effect)
+        self.steps_in_flight = Counter()  # by process
+        self.delivered = 0
+
+    def call(self, section, name):
+        data = self.records.get((section, name))
+        return data and Call.model_validate_json(data)
+
+    def actions_in_doubt(self):
+        return [name for section, name in self.records if section == "actions" and not self.is_settled(section, name)]
+
+    def is_settled(self, section, name):
+        return bool((call := self.call(section, name)) and call.is_settled)
+
+
+class History:
+    def __init__(self, clock):
+        self.tasks = defaultdict(TaskHistory)
+        self.faults = defaultdict(set)  # and the processes that each befell
+        self.trace = []
+        self._broken = []
+        self._clock = clock
+        self._began = clock.time
+
+    def require(self, condition, promise):
+        """Not an assert, which inside a step would only fail the step."""
+        if not condition:
+            self._broken.append(promise)
+
+    def raise_if_broken(self):
+        assert not self._broken, self._broken[0]
+
+    def note(self, process, text):
+        self.trace.append(f"{self._clock.time - self._began:7.3f} {process.name}: {text}")
+
+    def note_fault(self, process, fault):
+        self.faults[fault].add(process)
+        self.note(process, fault.value.upper())
+
+    def note_commit(self, process, commit):
+        if commit.state == "outbox":
+            return
+        task, header = self.tasks[commit.key], to_header(Row(commit.header, commit.due_at))
+        before = task.header or header
+        cancel = ", cancel requested" * header.cancel_requested
+        written = [name for _, name in commit.records]
+        self.note(process, f"{commit.key[-4:]} is {commit.state}{cancel}, fence {header.fence}, wrote {written}")
+
+        if task.header and before.task.status.state.is_terminal:
+            self.require(header.task == before.task and not commit.records, "Terminal states are final")
+        if header.lease and header.lease != before.lease:
+            self.require(header.fence > before.fence, "Each claim has a higher fence")
+            self.require(not before.lease or self._was_troubled(task.holder), "A worker that is well keeps its lease")
+            task.holder, task.claimed_after_cancel = process, header.cancel_requested
+        elif header.checkpoints != before.checkpoints or header.lease != before.lease:
+            self.require(task.holder is process and before.lease, "One writer")
+        self._note_records(task, commit.records, before)
+        task.events += [to_event(event.data) for event in commit.events]
+        self.require([it.id for it in task.events] == [*range(1, header.task.revision + 1)], "Events have no gaps")
+        if header.task.status.state.is_terminal:
+            self._check_ending(task, header, process if before.lease else None)
+        task.header = header
+        if not header.lease:
+            task.holder = None
+
+    def _was_troubled(self, process):
+        return Fault.OUTAGE in self.faults or any(process in victims for victims in self.faults.values())
+
+    def _note_records(self, task, records, before):
+        for (section, name), data in records.items():
+            if section == "mail" and not name.startswith("verdict"):
+                self.require((section, name) not in task.records, "An answer is given once")
+            elif section == "actions" and (section, name) not in task.records:
+                self.require(not before.cancel_requested, "No action begins after a cancel")
+            elif section in ("calls", "actions") and task.is_settled(section, name):
+                self.require(task.records[section, name] == data, "A recorded outcome never changes")
+        task.records |= records
+
+    def _check_ending(self, task, header, worker):
+        state = header.task.status.state
+        self.require(header.cancel_requested or state != State.CANCELED, "Only a cancel cancels")
+        self.require(not task.claimed_after_cancel or state != State.COMPLETED, "A stored cancel is not forgotten")
+        self.require(not task.steps_in_flight[worker], "A task ends only when its worker's steps have returned")
+        self.require(not task.actions_in_doubt(), "A task ends only when no outcome is unknown")
+        wrong = "undone" if state == State.COMPLETED else "done"
+        self.require(all(it.state != wrong for it in task.effects.values()), "Undos run unless the task completes")

@@ -1,0 +1,89 @@
+"""The promises hold for any tasks, any order of events and any faults.
+
+For a long run: `MODEL_EXAMPLES=5000 MODEL_SEED=7 pytest tests/faults/test_model.py`.
+"""
+
+import itertools
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, event, example, given, seed, settings
+from hypothesis import strategies as st
+
+from durabridge.engine import lifecycle
+from durabridge.engine.ledger import Ledger
+from tests.faults.points import Fault
+from tests.faults.workload import ACTIONS, STEPS, WAITS, Plan, simulate
+
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 20))
+CALLS = [*STEPS, *ACTIONS, *WAITS]
+
+plans = st.builds(
+    Plan,
+    stages=st.lists(st.lists(st.sampled_from(CALLS), min_size=1, max_size=3), min_size=1, max_size=4),
+    fails=st.sampled_from([False] * 5 + [True]),
+    timeout=st.sampled_from([None] * 12 + [0.3, 2, 8]),
+    cancel_at=st.sampled_from([None] * 18 + [*range(1, 13)]),
+    webhook=st.booleans(),
+)
+faults = st.lists(st.tuples(st.integers(0, 8), st.sampled_from(Fault)), min_size=3, max_size=12)
+
+# Whatever else is drawn, every call meets faults, and a task ends in each way.
+EVERY_CALL = [
+    Plan([CALLS[start::4] for start in range(4)], webhook=True),
+    Plan([[*ACTIONS], ["long step"]], cancel_at=9),
+    Plan([["action"], ["step"]], fails=True),
+]
+
+
+def schedule(faults):
+    return [it for spared, fault in faults for it in (*[None] * spared, fault)]
+
+
+@pytest.fixture
+def new_url(store_url):
+    """An empty store for each example: another file, or another prefix."""
+    return (f"{store_url}-{number}" for number in itertools.count()).__next__
+
+
+@pytest.mark.timeout(120 + 2 * EXAMPLES)
+@seed(int(os.environ.get("MODEL_SEED", 0)))
+@settings(max_examples=EXAMPLES, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@given(plans=st.lists(plans, min_size=1, max_size=3), faults=faults, order=st.integers(0, 2**32))
+@example(plans=EVERY_CALL, faults=[], order=0)
+@example(plans=EVERY_CALL, faults=[(3, fault) for fault in Fault] * 2, order=0)
+def test_no_faults_break_a_promise(new_url, plans, faults, order):
+    history = simulate(new_url(), plans, schedule(faults), order)
+    for fault in history.faults:  # for --hypothesis-show-statistics
+        event(fault.value)
+    for task in history.tasks.values():
+        event(f"a task is {task.header.task.status.state}")
+
+
+def try_each_commit(new_url, plan, fault):
+    for spared in range(10):
+        simulate(new_url(), [plan], schedule([(spared, fault)]), 0)
+
+
+@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+class TestABrokenEngineIsNoticed:
+    def test_without_the_fence(self, new_url, monkeypatch):
+        async def write_regardless(ledger):
+            ledger.header = await ledger._read_header()
+
+        def unfenced(header, checkpoint, now, fenced=lifecycle._checkpoint):
+            return fenced(header, replace(checkpoint, lease=header.lease), now)
+
+        monkeypatch.setattr(Ledger, "refresh", write_regardless)
+        monkeypatch.setattr(lifecycle, "_checkpoint", unfenced)
+        with pytest.raises(AssertionError, match=r"^One writer"):
+            try_each_commit(new_url, Plan([["long step"]] * 3), Fault.PAUSES_BEFORE)
+
+    def test_when_it_forgets_an_intent(self, new_url, monkeypatch):
+        async def only_settled(ledger, section, load=Ledger._load_calls):
+            return {name: call for name, call in (await load(ledger, section)).items() if call.is_settled}
+
+        monkeypatch.setattr(Ledger, "_load_calls", only_settled)
+        with pytest.raises(AssertionError, match=r"^An action is dispatched at most once"):
+            try_each_commit(new_url, Plan([["action"]]), Fault.DIES_BEFORE)
