@@ -33,6 +33,7 @@ def main():
     option("--only", action="append", choices=[*KILLS, *OTHERS], metavar="FAULT", help="such as 'pause worker'")
     option("--patience", type=float, default=120, help="the seconds that a task may take, and then its webhooks")
     option("--history", type=Path, help="write the history to this file, as JSON lines")
+    option("--fail-fast", action="store_true", help="stop at the first violation that shows before the audit")
     option("--without-fence", action="store_true", help="remove the fence check, to see the checker catch it")
     options = parser.parse_args()
     others = options.kills // 3 if options.others is None else options.others
@@ -62,7 +63,7 @@ def run(history, faults, folder, options):
     async def until_signalled(redis):
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop, asyncio.current_task())
-        chosen = {name: getattr(options, name) for name in ("seed", "patience", "without_fence")}
+        chosen = {name: getattr(options, name) for name in ("seed", "patience", "without_fence", "fail_fast")}
         await drive(history, faults, folder, redis, **chosen)
 
     def stop(task):

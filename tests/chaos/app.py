@@ -18,9 +18,11 @@ class ForgetfulHost(Host):
 
 
 app = App("chaos", auth=StaticTokens({"ann-token": Identity("acme", "ann")}), host=ForgetfulHost)
+without_webhooks = App("chaos", host=ForgetfulHost, bridges=[])
 
 
 @app.task
+@without_webhooks.task
 async def perform(ctx: Context, number: int, script: list[str], seconds: float) -> None:
     for index, operation in enumerate(script):
         name, outcome = f"{operation}{index}", ""

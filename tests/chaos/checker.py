@@ -18,16 +18,23 @@ def check(history):
     found = [Violation("nothing_unexpected", fact["what"]) for fact in history.fleet.of("surprise")]
     acknowledged = {fact["key"] for task in history.tasks for fact in task.of("acknowledged")}
     for listed in history.fleet.of("listed"):
-        # Every send is repeated until it is acknowledged, so any other task was made by a repeat.
-        for key in sorted(set(listed["keys"]) - acknowledged):
-            found.append(Violation("retries_give_one_task", f"{key} is stored, and no client was told of it"))
+        if all(task.key for task in history.tasks):  # then any other task was made by a repeat
+            for key in sorted(set(listed["keys"]) - acknowledged):
+                found.append(Violation("retries_give_one_task", f"{key} is stored, and no client was told of it"))
         for key in sorted(acknowledged - set(listed["keys"])):
             found.append(Violation("every_task_is_listed", f"{key} was acknowledged, and is not listed"))
+    was_cut_short = bool(history.fleet.of("cut short"))
     for task in history.tasks:
-        ended = task.audit and task.audit["state"] in TERMINAL
-        for rule in (*RULES, *(RULES_ONCE_ENDED if ended else ())):
-            found += [Violation(rule.__name__, problem, task) for problem in rule(task)]
+        found += judge(task, RULES_AT_ANY_TIME)
+        if not was_cut_short:
+            found += judge(task, [every_task_ends])
+        if task.audit and task.audit["state"] in TERMINAL:
+            found += judge(task, RULES_ONCE_ENDED)
     return found
+
+
+def judge(task, rules):
+    return [Violation(rule.__name__, problem, task) for rule in rules for problem in rule(task)]
 
 
 def every_task_ends(task):
@@ -120,7 +127,7 @@ def stopped_tasks_are_undone(task):
         yield f"{action} was undone for no reason"
 
 
-RULES = (every_task_ends, nothing_unexpected, retries_give_one_task, no_action_repeats, terminal_states_are_final)
+RULES_AT_ANY_TIME = (nothing_unexpected, retries_give_one_task, no_action_repeats, terminal_states_are_final)
 RULES_ONCE_ENDED = (streams_equal_reads, webhooks_arrive_in_order, tasks_end_as_planned, stopped_tasks_are_undone)
 
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 
 from tests.chaos import wire
+from tests.chaos.checker import RULES_AT_ANY_TIME, judge
 from tests.chaos.clients import Client, list_keys
 from tests.chaos.faults import inflict
 from tests.chaos.fleet import Fleet
@@ -16,22 +17,35 @@ MOST_IN_FLIGHT = 150
 AUDITORS = 8
 
 
-async def drive(history, faults, folder, redis, *, seed, patience, without_fence):
+async def drive(history, faults, folder, redis, *, seed, patience, without_fence, fail_fast):
     async with wire.listening(Outside(history, seed)) as port, Processes(folder) as processes:
         env = {"CHAOS_OUTSIDE_PORT": str(port), "CHAOS_WITHOUT_FENCE": "1" if without_fence else ""}
         fleet = Fleet(processes, redis, env, history.fleet)
         clients = [Client(task, fleet.ports, port) for task in history.tasks]
         async with asyncio.TaskGroup() as group:
-            keepers = [group.create_task(member.keep_running()) for member in fleet.members.values()]
-            await fleet.up()
-            await _storm(history, clients, faults, fleet, patience)
-            await _await_webhooks(history, patience)
-            await _restart_servers(fleet)
-            await _audit(history, clients, fleet, patience)
-            for keeper in keepers:
-                keeper.cancel()
+            jobs = [group.create_task(member.keep_running()) for member in fleet.members.values()]
+            jobs.append(group.create_task(_go_through(history, clients, faults, fleet, patience)))
+            if fail_fast:
+                jobs.append(group.create_task(_until_violation(history)))
+            await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
+            for job in jobs:
+                job.cancel()
     for name in fleet.tracebacks():
         history.fleet.note("surprise", what=f"a process logged a traceback: see {name}")
+
+
+async def _go_through(history, clients, faults, fleet, patience):
+    await fleet.up()
+    await _storm(history, clients, faults, fleet, patience)
+    await _await_webhooks(history, patience)
+    await _restart_servers(fleet)
+    await _audit(history, clients, fleet, patience)
+
+
+async def _until_violation(history):
+    while not any(judge(task, RULES_AT_ANY_TIME) for task in history.tasks if task.facts):
+        await asyncio.sleep(0.5 + len(history.tasks) / 2000)
+    history.fleet.note("cut short")
 
 
 async def _storm(history, clients, faults, fleet, patience):

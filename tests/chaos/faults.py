@@ -9,16 +9,18 @@ from dataclasses import dataclass
 
 from tests.chaos.fleet import COMMANDS, LEASE_SECONDS
 
-# A server takes the most CPU to start, and everything waits while Redis loads.
-KILLS = {"kill worker": 74, "kill server": 18, "kill redis": 8}
+# A server takes three times a worker's CPU to start and the courier twice, and everything waits while Redis loads.
+KILLS = {"kill worker": 68, "kill courier": 12, "kill server": 12, "kill redis": 8}
 OTHERS = {
-    "pause worker": 30,
-    "pause server": 14,
+    "pause worker": 28,
+    "pause courier": 8,
+    "pause server": 12,
     "pause redis": 10,
-    "drop wakes": 18,
+    "drop wakes": 16,
     "fill disk": 12,
-    "terminate worker": 10,
-    "terminate server": 6,
+    "terminate worker": 7,
+    "terminate courier": 3,
+    "terminate server": 4,
 }
 
 
@@ -50,7 +52,7 @@ def schedule(seed, store, kills, others, only=None):
         # The one that has had the longest to recover, and to take up work that the fault can cut off.
         target = min(targets, key=lambda name: last_struck.get(name, -1))
         last_struck[target] = index
-        seconds = chance.uniform(1.2, 2.8) if role == "worker" else chance.uniform(0.3, 2.8)
+        seconds = chance.uniform(1.2, 2.8) if role in ("worker", "courier") else chance.uniform(0.3, 2.8)
         faults.append(Fault(kind, target, round(chance.uniform(0.2, 0.7), 3), round(seconds * LEASE_SECONDS, 3)))
     return faults
 

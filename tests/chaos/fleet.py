@@ -8,12 +8,14 @@ from tests.processes import ROOT
 from tests.support import PATIENCE
 
 APP = ROOT / "tests" / "chaos" / "app.py"
+# Only the courier and the first server deliver webhooks. That takes the A2A SDK, which doubles the cost of a start.
 COMMANDS = {
     "server 1": ("serve", APP, "--port", 0),
     "server 2": ("serve", APP, "--port", 0, "--no-worker"),
-    "worker 1": ("worker", APP),
-    "worker 2": ("worker", APP),
-    "worker 3": ("worker", APP),
+    "courier": ("worker", APP),
+    "worker 1": ("worker", f"{APP}:without_webhooks"),
+    "worker 2": ("worker", f"{APP}:without_webhooks"),
+    "worker 3": ("worker", f"{APP}:without_webhooks"),
 }
 LEASE_SECONDS = 1
 SETTINGS = {
@@ -28,14 +30,14 @@ SETTINGS = {
 class Member:
     """A server or a worker, through all of its lives."""
 
-    def __init__(self, name, processes, env, log):
-        self.name, self._processes, self._env, self._log = name, processes, env, log
+    def __init__(self, name, spawn, log):
+        self.name, self._spawn, self._log = name, spawn, log
         self.life = None
         self.up = asyncio.Event()
 
     async def keep_running(self):
         while True:
-            self.life = await self._processes.spawn(*COMMANDS[self.name], **self._env)
+            self.life = await self._spawn(*COMMANDS[self.name])
             try:
                 await self.life.ready()
             except AssertionError as error:
@@ -49,10 +51,6 @@ class Member:
             if self.up.is_set() or code not in (0, -signal.SIGKILL):
                 self._log.note("surprise", what=f"{self.name} exited with {code}: see {self.life.log.name}")
             self.up.clear()
-
-    @property
-    def pid(self):
-        return self.life.process.pid
 
     def send_signal(self, number):
         with suppress(ProcessLookupError):
@@ -87,7 +85,13 @@ class Fleet:
         self.folder = processes.folder
         self.redis = redis and RedisMember(redis)
         env = SETTINGS | env | {"DURABRIDGE_STORE": redis.url if redis else "sqlite:///tasks.db"}
-        self.members = {name: Member(name, processes, env, log) for name in COMMANDS}
+        one_at_a_time = asyncio.Lock()  # or two would get the same log file
+
+        async def spawn(*command):
+            async with one_at_a_time:
+                return await processes.spawn(*command, **env)
+
+        self.members = {name: Member(name, spawn, log) for name in COMMANDS}
 
     def __getitem__(self, name):
         return self.redis if name == "redis" else self.members[name]

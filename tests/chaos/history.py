@@ -49,7 +49,7 @@ class TaskLog(Log):
 
 
 class History:
-    """The facts of the `fleet` are each `fault`, each `surprise` from a process, and the keys last `listed`."""
+    """The `fleet` has each `fault`, each `surprise` from a process, and at last the keys `listed`, or `cut short`."""
 
     def __init__(self, plans):
         self.tasks = [TaskLog(plan) for plan in plans]

@@ -19,7 +19,7 @@ def summary(history, violations):
     lines = {
         "Faults": _counts(fault["fault"] for fault in faults),
         "Kills": sum(fault["fault"].startswith("kill") for fault in faults),
-        "In flight": f"a median of {median(fault['in_flight'] for fault in faults):g} tasks at a fault",
+        "In flight": f"a median of {median([fault['in_flight'] for fault in faults] or [0]):g} tasks at a fault",
         "Tasks": f"{len(tasks)}: " + _counts(task.audit["state"] if task.audit else "unread" for task in tasks),
         "Reads": _counts(fact["via"] for fact in facts("read")),
         "Streams": _counts(fact["via"] for fact in facts("stream")),
