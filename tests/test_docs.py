@@ -6,6 +6,8 @@ import runpy
 import sys
 
 from durabridge import Settings
+from durabridge_conformance import checks, reports
+from tests import tools
 from tests.clients import a2a_client, send
 from tests.processes import ROOT
 from tests.support import served
@@ -39,6 +41,15 @@ async def test_the_embedding_example(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     async with served(runpy.run_path("main.py")["site"]) as url, a2a_client(f"{url}/agents") as client:
         assert (await send(client, "none")).status.message.parts[0].text == "Nothing to refund."
+
+
+async def test_the_example_of_a_host_passes_the_contract(tmp_path):
+    write_programs(tmp_path)
+    assert "18 passed" in await tools.run(sys.executable, "-m", "pytest", "test_quota.py", cwd=tmp_path)
+
+
+def test_the_checks_are_listed_as_the_code_has_them():
+    assert reports.as_markdown(checks.CHECKS) in (ROOT / "docs" / "conformance.md").read_text()
 
 
 def test_every_setting_is_listed_with_its_default():

@@ -1,66 +1,92 @@
 """Harmless tasks for conformance runs. Serve `app`, or call `add_fixtures` on an app of your own."""
 
 import asyncio
-from typing import Annotated
+import secrets
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Final
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from durabridge import App, Ask, Context, Hints, TaskError
+from durabridge import App, Approval, Context, Denied, Done, TaskError
+from durabridge_conformance import jobs
+from durabridge_conformance.mcp_runner import add_mcp_runner_tools
 
-
-class Confirmation(BaseModel):
-    confirm: bool
-
-
-class Name(BaseModel):
-    name: str
-
-
-def add_mcp_runner_tools(app: App) -> None:
-    """The tools that `@modelcontextprotocol/conformance` asks of a server for its task scenarios."""
-
-    @app.task(background=False, hints=Hints(read_only=True))
-    async def greet(ctx: Context, name: str) -> str:
-        """Greet someone."""
-        return f"Hello, {name}!"
-
-    @app.task
-    async def slow_compute(ctx: Context, seconds: Annotated[float, Field(ge=0, le=3600)] = 1, label: str = "") -> str:
-        """Take some time."""
-        await ctx.sleep("compute", seconds)
-        return f"Computed {label} in {seconds:g} s."
-
-    @app.task(background=True)
-    async def failing_job(ctx: Context) -> str:
-        """End with the tool's own error."""
-        raise TaskError("The job failed, as it always does.")
-
-    @app.task
-    async def protocol_error_job(ctx: Context) -> str:
-        """End with an internal error."""
-        raise RuntimeError("This job always breaks.")
-
-    @app.task
-    async def confirm_delete(ctx: Context, filename: str) -> str:
-        """Ask one question. Nothing is deleted."""
-        answer = await ctx.ask("confirm", f"Delete {filename}?", Confirmation)
-        return f"{'Deleted' if answer.confirm else 'Kept'} {filename}."
-
-    @app.task
-    async def multi_input(ctx: Context) -> str:
-        """Ask two questions at once."""
-        who, sure = await asyncio.gather(ctx.ask("name", "Your name?", Name), ctx.ask("confirm", "Sure?", Confirmation))
-        return f"{who.name} is {'sure' if sure.confirm else 'not sure'}."
-
-    @app.task
-    async def test_tool_with_task(ctx: Context, name: Annotated[str, Ask("Your name?")]) -> str:
-        """Ask for a name before the task exists."""
-        return f"Hello, {name}!"
+PROCESS: Final = secrets.token_hex(4)
 
 
 def add_fixtures(app: App) -> App:
-    add_mcp_runner_tools(app)
+    """Call this after your own tasks are registered, since the first task is an A2A agent's default."""
+    functions: list[Callable[..., Awaitable[object]]] = [echo, count, wait, ask, fail, act]
+    for name, fn in zip(jobs.FIXTURES, functions, strict=True):
+        app.task(name=name)(fn)
     return app
 
 
+async def echo(ctx: Context, text: str) -> str:
+    """Conformance fixture: returns its text."""
+    return text
+
+
+async def count(
+    ctx: Context,
+    to: Annotated[int, Field(ge=1, le=3000)],
+    pause: Annotated[float, Field(ge=0, le=1)] = 0,
+    until_restart: bool = False,
+) -> None:
+    """Conformance fixture: streams a line for each number."""
+
+    async def write(number: int) -> str:
+        await ctx.write(f"{number} {PROCESS}\n")
+        await asyncio.sleep(pause)
+        return PROCESS
+
+    first = await ctx.step("1", write, 1)
+    for number in range(2, to + 1):
+        if await ctx.step(str(number), write, number) != first and until_restart:
+            break
+
+
+async def wait(ctx: Context, seconds: Annotated[float, Field(ge=0, le=3600)]) -> str:
+    """Conformance fixture: waits for a timer."""
+    await ctx.sleep("timer", seconds)
+    return "done"
+
+
+async def ask(ctx: Context, questions: Annotated[int, Field(ge=1, le=5)] = 1, together: bool = False) -> str:
+    """Conformance fixture: asks for words, and returns them."""
+    asks = (ctx.ask(f"word-{number}", f"Word {number}?") for number in range(1, questions + 1))
+    return " ".join(await asyncio.gather(*asks) if together else [await it for it in asks])
+
+
+async def fail(ctx: Context, public: bool) -> None:
+    """Conformance fixture: fails, with an error for the client or with a private one."""
+    raise TaskError(jobs.PUBLIC_ERROR) if public else RuntimeError(jobs.PRIVATE_ERROR)
+
+
+async def act(ctx: Context, approval: bool = False, until_restart: bool = False) -> str:
+    """Conformance fixture: an action that adds a mark to a temporary file. Returns the number of marks."""
+    tally = Path(tempfile.gettempdir(), f"durabridge-conformance-{ctx.key}")
+
+    async def dispatch(private: str) -> None:
+        with tally.open("a") as file:
+            file.write("x")
+        if until_restart and tally.stat().st_size == 1:
+            await asyncio.sleep(60)
+
+    def marks() -> int:
+        return tally.stat().st_size if tally.exists() else 0
+
+    private = await ctx.step("look-up", lambda: jobs.PRIVATE_VALUE)
+    with suppress(Denied):
+        asking = Approval("Go ahead?") if approval else None
+        await ctx.action("mark", dispatch, private, approval=asking, reconcile=lambda _: Done())
+    dispatched = await ctx.step("count", marks)
+    await ctx.step("tidy", lambda: tally.unlink(missing_ok=True))
+    return f"dispatched {dispatched}"
+
+
 app = add_fixtures(App("conformance", description="Harmless tasks for conformance runs."))
+add_mcp_runner_tools(app)

@@ -33,7 +33,7 @@ from durabridge.engine.files import File
 from durabridge.engine.host import Host
 from durabridge.engine.steps import Retry
 from durabridge.gateway import Gateway, TaskView
-from durabridge.server import AnyOf, ApiKeys, JWTAuth, StaticTokens
+from durabridge.server import AnyOf, ApiKeys, HostApp, JWTAuth, StaticTokens
 from durabridge.settings import Settings
 
 __all__ = [
@@ -58,6 +58,7 @@ __all__ = [
     "Gateway",
     "Hints",
     "Host",
+    "HostApp",
     "Identity",
     "InvalidInput",
     "JWTAuth",

@@ -19,8 +19,8 @@ from durabridge import App, Settings, SetupError, State, Unavailable
 from durabridge.stores import describe_store, open_store
 from durabridge.stores.redis import node
 from durabridge.stores.redis_url import parse as redis_url_of
+from durabridge_conformance.contracts.store import KEY, commit, create
 from tests.redises import free_ports
-from tests.stores.test_contract import KEY, commit, create
 from tests.stores.test_sqlite import refusal
 from tests.support import eventually
 

@@ -12,7 +12,7 @@ from durabridge import SetupError, Unavailable
 from durabridge.contract import Query
 from durabridge.stores import open_store
 from durabridge.stores.sqlite import schema
-from tests.stores.test_contract import KEY, commit, create, events
+from durabridge_conformance.contracts.store import KEY, commit, create, events
 
 
 @pytest.fixture

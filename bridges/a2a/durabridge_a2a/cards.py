@@ -56,7 +56,9 @@ class Cards:
             icon_url=options.icon_url,
             supported_interfaces=self._interfaces(base_url or site.public_url, skill),
             capabilities=a2a.AgentCapabilities(
-                streaming=True, push_notifications=True, extended_agent_card=options.extended_card is not None
+                streaming=True,
+                push_notifications=site.gateway.takes_subscriptions,
+                extended_agent_card=options.extended_card is not None,
             ),
             default_input_modes=MODES,
             default_output_modes=MODES,

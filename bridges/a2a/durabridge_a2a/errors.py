@@ -8,11 +8,12 @@ from a2a.utils.errors import (
     A2AError,
     InternalError,
     InvalidParamsError,
+    PushNotificationNotSupportedError,
     TaskNotFoundError,
     UnsupportedOperationError,
 )
 
-from durabridge.contract import CursorOutOfRange, NotFound, RequestError, TooMany, Unavailable, WrongState
+from durabridge.contract import CursorOutOfRange, NotFound, RequestError, TooMany, Unavailable, Unsupported, WrongState
 from durabridge.logs import keep_text_inert, logger
 
 
@@ -24,6 +25,8 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
         raise
     except NotFound as error:
         raise TaskNotFoundError(str(error)) from None
+    except Unsupported as error:
+        raise PushNotificationNotSupportedError(str(error)) from None
     except WrongState as error:
         raise wrong_state(str(error)) from None
     except (Unavailable, TooMany, CursorOutOfRange) as error:

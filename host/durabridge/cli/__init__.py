@@ -16,7 +16,7 @@ from durabridge.cli.loading import load_app
 from durabridge.cli.migrate import migrate
 from durabridge.contract import SetupError
 from durabridge.logs import keep_text_inert
-from durabridge.server import AnyOf
+from durabridge.server import AnyOf, HostApp
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -96,6 +96,10 @@ def serve(
     """Serve the app's tasks over every installed bridge, and run them."""
     wire = processes.take_stdout() if stdio else None  # before the app's own code can print
     app = _prepare(target, store, log_level)
+    if isinstance(app, HostApp) and (store or wake_only or not worker):
+        raise SetupError(
+            f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply."
+        )
     if wire:
         app.bridges = [it for it in app.bridges or () if getattr(it, "name", None) == "mcp"] or ["mcp"]
         # A client launches us in a folder of its own choice, which may differ from one launch to the next.
@@ -119,20 +123,27 @@ def work(
     target: Target, store: StoreUrl = None, wake_only: WakeOnly = False, log_level: Logging = LogLevel.WARNING
 ) -> None:
     """Run the app's tasks, and serve nothing."""
-    processes.work(_prepare(target, store, log_level), "wake" if wake_only else True)
+    app = _prepare(target, store, log_level)
+    if isinstance(app, HostApp):
+        raise SetupError(f"{app.name} has a supervisor of its own, which durabridge's worker cannot run.")
+    processes.work(app, "wake" if wake_only else True)
 
 
 cli.command()(migrate)
+# Commands that speak a protocol come from other packages, since this one imports no protocol's SDK.
+for entry in metadata.entry_points(group="durabridge.commands"):
+    cli.command(entry.name)(entry.load())
 
 
-def _prepare(target: str, store: str | None, log_level: LogLevel) -> App:
+def _prepare(target: str, store: str | None, log_level: LogLevel) -> App | HostApp:
     app = load_app(target)
     # After the import, so that an app which sets up logging itself has the last word.
     handler = logging.StreamHandler()
     handler.addFilter(keep_text_inert)
     layout = "%(asctime)s %(levelname)s %(name)s: %(message)s"
     logging.basicConfig(level=log_level.upper(), format=layout, handlers=[handler])
-    app.store = store or app.store
+    if store and isinstance(app, App):
+        app.store = store
     return app
 
 

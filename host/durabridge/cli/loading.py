@@ -9,18 +9,19 @@ from types import ModuleType
 
 from durabridge.app import App
 from durabridge.contract import SetupError
+from durabridge.server import HostApp
 
 
-def load_app(target: str) -> App:
+def load_app(target: str) -> App | HostApp:
     source, _, name = target.rpartition(":")
     if not source or not name.isidentifier():  # no name was given, or the colon is a Windows drive's
         source, name = target.removesuffix(":"), "app"
     module = _import(source)
     if not hasattr(module, name):
-        apps = [f"{source}:{found}" for found, value in vars(module).items() if isinstance(value, App)]
+        apps = [f"{source}:{found}" for found, value in vars(module).items() if isinstance(value, App | HostApp)]
         raise SetupError(f"{source} has nothing named {name!r}." + (f" Try {apps[0]}." if apps else ""))
     app = getattr(module, name)
-    if not isinstance(app, App):
+    if not isinstance(app, App | HostApp):
         raise SetupError(f"{source}:{name} is a {type(app).__name__}, not a durabridge App.")
     return app
 

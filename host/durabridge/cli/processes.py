@@ -13,9 +13,10 @@ from typing import Any, Final, Literal, TextIO, TypeAlias
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
 
-from durabridge.app import App, Running
+from durabridge.app import App
 from durabridge.cli.loading import describe
 from durabridge.contract import SetupError
+from durabridge.server import HostApp, Service
 from durabridge.server.loopback import is_loopback
 from durabridge.stores import describe_store
 
@@ -24,7 +25,7 @@ WorkerMode: TypeAlias = bool | Literal["wake"]
 BACKLOG: Final = 2048
 
 
-def serve(app: App, host: str, port: int, *, worker: WorkerMode) -> None:
+def serve(app: App | HostApp, host: str, port: int, *, worker: WorkerMode) -> None:
     config = uvicorn.Config(
         app.asgi(),
         lifespan="off",
@@ -38,20 +39,18 @@ def serve(app: App, host: str, port: int, *, worker: WorkerMode) -> None:
     origin = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
     async def main(stop: asyncio.Event) -> None:
-        async with _running(app, worker=worker, bridges=True) as running:
+        async with _running(app, worker=worker, bridges=True) as service:
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             serving.add_done_callback(lambda _: stop.set())
-            lines = {
-                label: origin + path if path.startswith("/") else path for label, path in running.service.paths.items()
-            }
-            lines |= {name: f"off: the extra [{name}] is not installed" for name in running.service.missing}
+            lines = {label: origin + path if path.startswith("/") else path for label, path in service.paths.items()}
+            lines |= {name: f"off: the extra [{name}] is not installed" for name in service.missing}
             lines["Access"] = "by credentials" if app.auth else "programs on this machine only"
             if not worker:
                 lines["Worker"] = "none here: start `durabridge worker`"
-            _announce(f"Serving {app.name}", app, lines)
+            _announce(f"Serving {app.name}", app, service, lines)
             await stop.wait()
-            running.gateway.close()
+            service.site.gateway.close()
             server.should_exit = True
             await serving
 
@@ -66,14 +65,14 @@ def take_stdout() -> TextIO:
     return wire
 
 
-def serve_stdio(app: App, wire: TextIO, *, worker: WorkerMode) -> None:
+def serve_stdio(app: App | HostApp, wire: TextIO, *, worker: WorkerMode) -> None:
     async def main(stop: asyncio.Event) -> None:
-        async with _running(app, worker=worker, bridges=True) as running:
-            [bridge] = running.service.bridges.values()
+        async with _running(app, worker=worker, bridges=True) as service:
+            [bridge] = service.bridges.values()
             assert bridge.stdio is not None
             serving = asyncio.ensure_future(bridge.stdio(wire))
             serving.add_done_callback(lambda _: stop.set())
-            _announce(f"Serving {app.name} on standard input and output", app, {})
+            _announce(f"Serving {app.name} on standard input and output", app, service, {})
             await stop.wait()
         if not serving.done():
             os._exit(0)  # the tasks are handed back, and nothing else can stop a thread that reads standard input
@@ -84,8 +83,8 @@ def serve_stdio(app: App, wire: TextIO, *, worker: WorkerMode) -> None:
 
 def work(app: App, worker: WorkerMode) -> None:
     async def main(stop: asyncio.Event) -> None:
-        async with _running(app, worker=worker, bridges=False):
-            _announce(f"Working for {app.name}", app, {})
+        async with _running(app, worker=worker, bridges=False) as service:
+            _announce(f"Working for {app.name}", app, service, {})
             await stop.wait()
 
     _run(main)
@@ -98,15 +97,18 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _running(app: App, *, worker: WorkerMode, bridges: bool) -> AsyncIterator[Running]:
+async def _running(app: App | HostApp, *, worker: WorkerMode, bridges: bool) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
         try:
-            running = await stack.enter_async_context(app.running(worker=worker, bridges=bridges))
+            if isinstance(app, HostApp):
+                service = await stack.enter_async_context(app.running())
+            else:
+                service = (await stack.enter_async_context(app.running(worker=worker, bridges=bridges))).service
         except SetupError:
             raise
         except Exception as error:  # from the user's lifespan or host
             raise SetupError(f"{app.name} did not start: {describe(error)}") from error
-        yield running
+        yield service
 
 
 def _run(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
@@ -143,8 +145,9 @@ def _listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
         raise SetupError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
 
 
-def _announce(title: str, app: App, lines: Mapping[str, str]) -> None:
-    tasks = ", ".join(spec.name for spec in app.supervisor.catalogue()) or "none registered"
-    lines = {"Tasks": tasks, **lines, "Store": describe_store(app.store)}
+def _announce(title: str, app: App | HostApp, service: Service, lines: Mapping[str, str]) -> None:
+    tasks = ", ".join(spec.name for spec in service.site.gateway.catalogue()) or "none registered"
+    store = describe_store(app.store) if isinstance(app, App) and isinstance(app.store, str) else "the app's own"
+    lines = {"Tasks": tasks, **lines, "Store": store}
     width = max(map(len, lines))
     print("\n".join([title, *(f"  {label:{width}}  {text}" for label, text in lines.items())]), flush=True)

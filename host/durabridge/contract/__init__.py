@@ -10,11 +10,12 @@ from durabridge.contract.errors import (
     SetupError,
     TooMany,
     Unavailable,
+    Unsupported,
     WrongState,
 )
 from durabridge.contract.events import Chunk, Delivery, Event, EventBody, fold, join
 from durabridge.contract.identity import Authenticator, Credentials, Identity
-from durabridge.contract.protocols import DurableProtocolHost, Supervisor
+from durabridge.contract.protocols import DurableProtocolHost, KeepsFiles, KeepsSubscriptions, Supervisor
 from durabridge.contract.schemas import FILE_FORMAT, MESSAGE_FORMAT, PROMPT_KEYWORD, Ask, Schema, alternatives
 from durabridge.contract.tasks import (
     AUTH_REQUIRED,
@@ -63,6 +64,8 @@ __all__ = [
     "Hints",
     "Identity",
     "InvalidInput",
+    "KeepsFiles",
+    "KeepsSubscriptions",
     "Manifest",
     "Message",
     "NotFound",
@@ -85,6 +88,7 @@ __all__ = [
     "TextPart",
     "TooMany",
     "Unavailable",
+    "Unsupported",
     "WrongState",
     "alternatives",
     "fold",

@@ -20,6 +20,10 @@ class Refused(RequestError):
     """The host declined to admit the task."""
 
 
+class Unsupported(RequestError):
+    """The supervisor keeps no subscriptions."""
+
+
 class WrongState(RequestError):
     """The task is past the point, or not yet at the point, where the request makes sense."""
 

@@ -1,10 +1,10 @@
-"""The two interfaces behind the gateway. Implement a host to set policy, a supervisor to run tasks."""
+"""The interfaces behind the gateway. Implement a host to set policy, a supervisor to run tasks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from durabridge.contract.content import Content, FilePart, Message
-from durabridge.contract.events import Event
+from durabridge.contract.events import Event, fold
 from durabridge.contract.identity import Identity
 from durabridge.contract.tasks import Admission, Answer, Operation, Page, Query, Subscription, Task, TaskKey, TaskSpec
 
@@ -29,8 +29,28 @@ class Supervisor(Protocol):
 
     async def get(self, key: TaskKey) -> Task | None: ...
 
+    async def list(self, owner: Identity, query: Query) -> Page[Task]: ...
+
+    async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
+        """A bounded batch of the next events. If there are none yet, wait up to `wait` seconds."""
+
     async def content(self, task: Task) -> Content:
-        """The messages and artifacts as of `task.revision`: the `fold` of the events up to it."""
+        """The messages and artifacts as of `task.revision`. A subclass needs its own only to be quicker."""
+        events: list[Event] = []
+        while len(events) < task.revision and (batch := await self.events(task.key, len(events))):
+            events += batch
+        return fold(events[: task.revision])
+
+    async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
+        """Store the answers whose questions are still open, with `message`. False if there were none."""
+
+    async def cancel(self, key: TaskKey) -> None:
+        """Store the wish to stop. The task is `canceled` only once its work has stopped."""
+
+
+@runtime_checkable
+class KeepsFiles(Protocol):
+    """A supervisor may have these too. Without them, the gateway refuses files."""
 
     async def file(self, key: TaskKey, id: str) -> bytes | None:
         """The bytes of one of the task's `FilePart`s."""
@@ -38,16 +58,10 @@ class Supervisor(Protocol):
     async def upload(self, owner: Identity, file: FilePart) -> str:
         """Store a file, and return the id by which this owner, and no other, can pass it to a task."""
 
-    async def list(self, owner: Identity, query: Query) -> Page[Task]: ...
 
-    async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
-        """A bounded batch of the next events. If there are none yet, wait up to `wait` seconds."""
-
-    async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
-        """Store the answers whose questions are still open, with `message`. False if there were none."""
-
-    async def cancel(self, key: TaskKey) -> None:
-        """Store the wish to stop. The task is `canceled` only once its work has stopped."""
+@runtime_checkable
+class KeepsSubscriptions(Protocol):
+    """A supervisor that delivers webhooks has these too. Without them, the bridges offer none."""
 
     async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]: ...
 

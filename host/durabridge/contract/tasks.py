@@ -115,7 +115,8 @@ class Hints:
 
 @dataclass(frozen=True, slots=True)
 class TaskSpec:
-    """One entry of the catalogue. `check` returns arguments in normal form or raises `InvalidInput`.
+    """One entry of the catalogue. Arguments must fit `input_schema`, unless there is a `check`, which returns
+    them in normal form or raises `InvalidInput`.
 
     `background` is True if only clients that can follow a task may start it, and False if it is so quick that
     every client should just wait.
@@ -124,8 +125,8 @@ class TaskSpec:
     name: str
     description: str
     input_schema: Schema
-    output_schema: Schema
-    check: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    output_schema: Schema = field(default_factory=dict)
+    check: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     hints: Hints = Hints()
     background: bool | None = None
 

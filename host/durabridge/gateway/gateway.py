@@ -8,7 +8,10 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Final
+from typing import Any, Final
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
 
 from durabridge.contract import (
     Admission,
@@ -20,6 +23,8 @@ from durabridge.contract import (
     FilePart,
     Identity,
     InvalidInput,
+    KeepsFiles,
+    KeepsSubscriptions,
     Message,
     NotFound,
     Operation,
@@ -33,6 +38,7 @@ from durabridge.contract import (
     TaskKey,
     TaskSpec,
     TooMany,
+    Unsupported,
     WrongState,
 )
 from durabridge.gateway.answers import fit
@@ -56,6 +62,7 @@ class Gateway:
         self.settings = settings or Settings()
         self._host = host
         self._supervisor = host.supervisor
+        self.takes_subscriptions = isinstance(host.supervisor, KeepsSubscriptions)
         self.closed = asyncio.Event()
         self._streams: Counter[tuple[str, str]] = Counter()
 
@@ -80,7 +87,9 @@ class Gateway:
             request.conversation_id, request.idempotency_key, request.message.id if request.message else None
         )
         self._check_ids(*(subscription.id for subscription in request.subscriptions))
-        arguments = self.spec(request.name).check(request.arguments)
+        if request.subscriptions:
+            self._subscriptions()
+        arguments = _checked(self.spec(request.name), request.arguments)
         parts = request.message.parts if request.message else ()
         self._check_files(parts)
         sent = [request.name, request.arguments, request.conversation_id, [_identify(part) for part in parts]]
@@ -125,24 +134,24 @@ class Gateway:
 
     async def upload(self, identity: Identity, file: FilePart) -> str:
         self._check_files([file])
-        return await self._supervisor.upload(identity, file)
+        return await self._files().upload(identity, file)
 
     async def download(self, identity: Identity, key: TaskKey, file: FilePart) -> bytes:
         await self._find(identity, key, "read")
-        data = await self._supervisor.file(key, file.id)
+        data = await self._files().file(key, file.id)
         if data is None:
             raise NotFound("File not found")
         return data
 
     async def subscriptions(self, identity: Identity, key: TaskKey, sink: str) -> Sequence[Subscription]:
         await self._find(identity, key, "read")
-        return [it for it in await self._supervisor.subscriptions(key) if it.sink == sink]
+        return [it for it in await self._subscriptions().subscriptions(key) if it.sink == sink]
 
     async def subscribe(self, identity: Identity, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         """Set the subscription of that id, or with None remove it."""
         self._check_ids(id)
         await self._find(identity, key, "read")
-        await self._supervisor.subscribe(key, id, subscription)
+        await self._subscriptions().subscribe(key, id, subscription)
 
     async def notification(self, delivery: Delivery) -> Notification:
         """A delivery is a read by the task's owner, and is checked and projected as one."""
@@ -285,9 +294,20 @@ class Gateway:
     async def _wake(self, identity: Identity, task: Task) -> bool:
         return await self._allows(identity, task, "wake") and await wake(self._host, task.key)
 
+    def _files(self) -> KeepsFiles:
+        if not isinstance(self._supervisor, KeepsFiles):
+            raise InvalidInput("This server takes no files.")
+        return self._supervisor
+
+    def _subscriptions(self) -> KeepsSubscriptions:
+        if not isinstance(self._supervisor, KeepsSubscriptions):
+            raise Unsupported("This server sends no webhooks.")
+        return self._supervisor
+
     def _check_files(self, parts: Sequence[Part]) -> None:
         for part in parts:
             if isinstance(part, FilePart):
+                self._files()
                 self._check_ids(part.filename, part.media_type)
                 if part.size > self.settings.max_file_bytes:
                     raise InvalidInput(self.settings.over("max_file_bytes", "The file"))
@@ -306,6 +326,15 @@ async def wake(host: DurableProtocolHost, key: TaskKey) -> bool:
         logger.warning("wake failed for task %s: %r", key, error)
         return False
     return True
+
+
+def _checked(spec: TaskSpec, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    if spec.check:
+        return spec.check(arguments)
+    if error := best_match(Draft202012Validator(spec.input_schema).iter_errors(dict(arguments))):
+        where = "".join(f"{step}: " for step in error.path)
+        raise InvalidInput(f"Invalid arguments for {spec.name}: {where}{error.message[:300]}")
+    return arguments
 
 
 def _identify(part: Part) -> object:

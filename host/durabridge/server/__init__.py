@@ -1,6 +1,7 @@
 """Authentication, request guards, plugin loading and ASGI assembly."""
 
 from durabridge.server import loopback
+from durabridge.server.application import HostApp
 from durabridge.server.auth import AnyOf, ApiKeys, Scheme, StaticTokens, schemes_of
 from durabridge.server.bridges import Bridge, Plugin, Sink, Site, find_plugins
 from durabridge.server.doorkeeper import Doorkeeper, credentials_in
@@ -14,6 +15,7 @@ __all__ = [
     "ApiKeys",
     "Bridge",
     "Doorkeeper",
+    "HostApp",
     "JWTAuth",
     "Plugin",
     "Scheme",

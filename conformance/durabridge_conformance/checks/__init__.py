@@ -1,0 +1,21 @@
+"""Every check. An id is public: never rename one, or use one for something else."""
+
+# isort: off
+from durabridge_conformance.checks import lifecycle, questions, isolation, retries, streams, agreement, restarts
+from durabridge_conformance.checks import a2a_rules, mcp_rules, control_rules
+from durabridge_conformance.checks.registry import CHECKS, Check
+
+__all__ = [
+    "CHECKS",
+    "Check",
+    "a2a_rules",
+    "agreement",
+    "control_rules",
+    "isolation",
+    "lifecycle",
+    "mcp_rules",
+    "questions",
+    "restarts",
+    "retries",
+    "streams",
+]

@@ -1,0 +1,121 @@
+"""The task rules that only A2A has."""
+
+from a2a import types as a2a
+
+from durabridge_conformance.checks.registry import check, must
+from durabridge_conformance.drivers import A2A
+from durabridge_conformance.drivers.a2a import message_for, snapshot_of
+from durabridge_conformance.jobs import WAIT
+from durabridge_conformance.outcomes import Skipped, expect, expect_equal
+from durabridge_conformance.probe import Probe, unique
+from durabridge_conformance.traffic import request
+
+
+@check("send.blocks", a2a=must("3.2.2"))
+async def blocks(p: Probe[A2A]) -> None:
+    """A send waits until the task ends or asks."""
+    task = snapshot_of(await p.me.send(message_for(p.any_job(WAIT, seconds=0.3))))
+    expect(task.is_settled, "a task that has ended or asks", task.state)
+
+
+@check("send.returns-immediately", a2a=must("3.2.2"))
+async def returns_immediately(p: Probe[A2A]) -> None:
+    """With `returnImmediately` it does not."""
+    task = await p.me.send(message_for(p.fixture(WAIT, seconds=p.patience / 2)), returnImmediately=True)
+    expect_equal(snapshot_of(task).state, "working", "the state")
+
+
+@check("errors.finished", a2a=must("3.1.1, 3.1.6"))
+async def finished(p: Probe[A2A]) -> None:
+    """Sending to a finished task, or subscribing to it, gives -32004."""
+    task = await p.finished_task()
+    expect_equal((await p.me.attempt_answer(task.id, p.any_job())).code, -32004, "the error")
+    expect_equal((await p.me.rpc("SubscribeToTask", {"id": task.id})).code, -32004, "the error")
+
+
+@check("errors.json-rpc", a2a=must("9.5"))
+async def json_rpc(p: Probe[A2A]) -> None:
+    """Broken JSON gives -32700, an unknown method -32601 and wrong params -32602."""
+    headers = {"Content-Type": "application/json", "A2A-Version": "1.0"}
+    broken = await request(p.me.http, "POST", p.me.endpoint.url, content=b'{"jsonrpc":', headers=headers)
+    expect_equal(broken.code, -32700, "the error")
+    expect_equal((await p.me.rpc("NoSuchMethod", {})).code, -32601, "the error")
+    expect_equal((await p.me.rpc("GetTask", {"id": {"not": "text"}})).code, -32602, "the error")
+
+
+@check("errors.version", a2a=must("3.6.2"))
+async def version(p: Probe[A2A]) -> None:
+    """A version that the agent does not speak gives -32009."""
+    expect_equal((await p.me.attempt("read", unique(), **{"A2A-Version": "99.0"})).code, -32009, "the error")
+
+
+@check("context.kept", a2a=must("3.4.1"))
+async def context_kept(p: Probe[A2A]) -> None:
+    """A client's `contextId` is kept or refused, and never replaced."""
+    reply = await p.me.attempt_send(message_for(p.any_job(), contextId=(context := unique())))
+    if not reply.is_refusal:
+        expect_equal((reply.result.get("task") or reply.result["message"]).get("contextId"), context, "the contextId")
+
+
+@check("context.mismatch", a2a=must("3.4.3"))
+async def context_mismatch(p: Probe[A2A]) -> None:
+    """A message whose `contextId` is not its task's is refused."""
+    task = await p.waiting_task()
+    message = {**message_for(p.any_job(), taskId=task.id, contextId=unique()), "parts": [{"text": "red"}]}
+    expect((await p.me.attempt_send(message)).is_refusal, "a refusal")
+
+
+@check("history.length", a2a=must("3.2.4"))
+async def history_length(p: Probe[A2A]) -> None:
+    """`historyLength` gives at most that many of the latest messages."""
+    task = await p.settled_task()
+    whole = list((await p.me.client().get_task(a2a.GetTaskRequest(id=task.id))).history)
+    for length in (0, 1):
+        got = list((await p.me.client().get_task(a2a.GetTaskRequest(id=task.id, history_length=length))).history)
+        expect(got in ([], whole[len(whole) - length :]), f"the latest {length} of the messages", f"{len(got)}")
+
+
+@check("list.pages", a2a=must("3.1.4"))
+async def pages(p: Probe[A2A]) -> None:
+    """Pages list each task once, newest status first, with no artifacts, and the last has an empty token."""
+    first = await p.me.send(message_for(p.any_job()))
+    ids = [first.id] + [(await p.me.send(message_for(p.any_job(), contextId=first.context_id))).id for _ in range(2)]
+    query = {"contextId": first.context_id, "pageSize": 2}
+    one = (await p.me.rpc("ListTasks", query)).result
+    expect(one.get("nextPageToken"), "a token for the next page")
+    two = (await p.me.rpc("ListTasks", query | {"pageToken": one["nextPageToken"]})).result
+    tasks = one["tasks"] + two["tasks"]
+    expect_equal([task["id"] for task in tasks], ids[::-1], "the tasks")
+    expect_equal(two.get("nextPageToken"), "", "the last page's token")
+    expect(not any("artifacts" in task for task in tasks), "tasks with no artifacts field")
+
+
+@check("list.bad-input", a2a=must("3.3.2"))
+async def bad_input(p: Probe[A2A]) -> None:
+    """A made-up page token, or a negative page size, gives -32602."""
+    for params in ({"pageToken": "no such token!"}, {"pageSize": -1}):
+        expect_equal((await p.me.rpc("ListTasks", dict(params))).code, -32602, "the error")
+
+
+@check("push.declared", a2a=must("3.3.4, 3.1.10"))
+async def push_declared(p: Probe[A2A]) -> None:
+    """Webhooks can be listed and deleted if the card declares them, and otherwise give -32003."""
+    id = await p.me.start(p.any_job())
+    wanted = None if p.me.card.capabilities.push_notifications else -32003
+    expect_equal((await p.me.rpc("ListTaskPushNotificationConfigs", {"taskId": id})).code, wanted, "the error")
+    deleted = await p.me.rpc("DeleteTaskPushNotificationConfig", {"taskId": id, "id": unique()})
+    expect_equal(deleted.code, wanted, "the error")
+
+
+@check("bindings.agree", a2a=must("5.1"))
+async def bindings_agree(p: Probe[A2A]) -> None:
+    """REST and A2A 0.3, where the card lists them at the same URL, show the same task."""
+    others = [("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"), ("HTTP+JSON", "0.3")]
+    if not (others := [it for it in others if p.me.address_of(*it) == p.me.address_of("JSONRPC", "1.0")]):
+        raise Skipped("a card that lists REST or A2A 0.3 at the URL of JSON-RPC")
+    task = await p.finished_task()
+    for binding, version in others:
+        there = snapshot_of(await p.me.client(binding, version).get_task(a2a.GetTaskRequest(id=task.id)))
+        expect_equal(there.state, task.state, f"the state over {binding} {version}")
+        if not p.target.job:  # 0.3 wraps data that is not an object
+            expect_equal(there.output, task.output, f"the result over {binding} {version}")

@@ -1,0 +1,109 @@
+"""How a task begins and ends, and what its errors say."""
+
+import asyncio
+from dataclasses import replace
+from typing import Final
+
+from durabridge_conformance.checks.registry import check, must, promise, should
+from durabridge_conformance.discovery import discover_protocol
+from durabridge_conformance.drivers import Assembly, Driver, Endpoint
+from durabridge_conformance.jobs import COUNT, ECHO, FAIL, PRIVATE_ERROR, PUBLIC_ERROR, WAIT
+from durabridge_conformance.outcomes import Skipped, expect, expect_equal
+from durabridge_conformance.probe import Probe, unique, unknown_like
+
+AWKWARD_TEXT: Final = 'Grüße, 世界 🙂\n\ndata: "quoted" \\ <b>&amp;</b>\u2028\ttab'
+
+
+@check("discovery", a2a=must("8"), mcp=must("Capability Negotiation"), control=promise(8))
+async def discovery(p: Probe[Driver]) -> None:
+    """Every URL says what it offers, and takes requests."""
+    afresh = [Endpoint(it.given) for it in p.deployment.endpoints[p.protocol]]  # other checks are using those
+    await discover_protocol(replace(p.deployment, endpoints={p.protocol: afresh}), p.protocol)
+
+
+@check("lifecycle.readable", a2a=must("3.1.3"), mcp=must("Task Creation"), control=promise(1))
+async def readable(p: Probe[Driver]) -> None:
+    """A task can be read as soon as its id is given out."""
+    id = await p.me.start(p.any_job())
+    expect_equal((await p.me.get(id)).id, id, "the task")
+
+
+@check("lifecycle.settles", promise(2))
+async def settles(p: Probe[Driver]) -> None:
+    """A task ends or asks a question, with no client waiting on it."""
+    await p.settled(await p.me.start(p.any_job()))
+
+
+@check("lifecycle.result", a2a=must("3.1.3"), mcp=must("Task Polling"), control=promise(8))
+async def result(p: Probe[Driver]) -> None:
+    """A result comes back as it was, whatever characters it has."""
+    task = await p.completed(await p.me.start(p.fixture(ECHO, text=AWKWARD_TEXT)))
+    expect_equal(task.output, AWKWARD_TEXT, "the result")
+
+
+@check("lifecycle.own-error", promise(7), mcp=must("Task Execution Errors"))
+async def own_error(p: Probe[Driver]) -> None:
+    """A task's own error reaches the client, over MCP as a result with `isError`."""
+    task = await p.settled(await p.me.start(p.fixture(FAIL, public=True)))
+    expect(task.state == "failed" and PUBLIC_ERROR in task.reason, f"a task that fails with {PUBLIC_ERROR!r}", task)
+    if p.protocol == "mcp":
+        expect_equal((await p.me.attempt("read", task.id)).result["status"], "completed", "the status")
+
+
+@check("lifecycle.final", promise(3), a2a=must("3.1.1"), mcp=must("Task Status"))
+async def final(p: Probe[Driver]) -> None:
+    """Neither a cancel nor an answer changes a finished task."""
+    task = await p.finished_task()
+    await p.me.attempt("cancel", task.id)
+    await p.me.attempt_answer(task.id, p.any_job())
+    await p.expect_unchanged(task)
+
+
+@check("errors.read-unknown", a2a=must("3.1.3"), mcp=must("Protocol Errors"), control=promise(6))
+async def read_unknown(p: Probe[Driver]) -> None:
+    """Reading an unknown task gives -32001, -32602 or 404."""
+    expect_equal((await p.me.attempt("read", unique())).code, p.me.not_found, "the error")
+
+
+@check("errors.change-unknown", a2a=must("3.1.5, 3.4.2"), mcp=should("Protocol Errors"), control=promise(6))
+async def change_unknown(p: Probe[Driver]) -> None:
+    """So does cancelling or answering one."""
+    id = unknown_like(await p.me.start(p.any_job()))
+    expect_equal((await p.me.attempt("cancel", id)).code, p.me.not_found, "the error")
+    expect_equal((await p.me.attempt_answer(id, p.any_job())).code, p.me.not_found, "the error")
+
+
+@check("leaks.exception", promise(7))
+async def exception(p: Probe[Driver]) -> None:
+    """An unexpected exception fails the task, and its text reaches no client."""
+    task = await p.settled(await p.me.start(p.fixture(FAIL, public=False)))
+    expect_equal(task.state, "failed", "the state")
+    if p.protocol == "control":
+        await Assembly().read(p.me.follow(task.id))
+    p.expect_never_received(PRIVATE_ERROR)
+
+
+@check("cancel.running", promise(11))
+async def cancel_running(p: Probe[Driver]) -> None:
+    """A running task ends canceled, and has stopped by then."""
+    id = await p.me.start(p.fixture(COUNT, to=600, pause=0.1))
+    await asyncio.sleep(0.3)  # MCP shows no output that could be waited for
+    await p.me.cancel(id)
+    await p.expect_unchanged(await p.canceled(id))
+
+
+@check("cancel.waiting", promise(11))
+async def cancel_waiting(p: Probe[Driver]) -> None:
+    """A task that waits for a timer or an answer ends canceled."""
+    for id in (await p.me.start(p.fixture(WAIT, seconds=600)), (await p.waiting_task()).id):
+        await p.me.cancel(id)
+        await p.canceled(id)
+
+
+@check("cancel.finished", a2a=must("3.1.5"), control=promise(11))
+async def cancel_finished(p: Probe[Driver]) -> None:
+    """Cancelling a task that has ended otherwise gives -32002 or 409."""
+    task = await p.finished_task()
+    if task.state == "canceled":
+        raise Skipped("a task that ends with no question")
+    expect_equal((await p.me.attempt("cancel", task.id)).code, -32002 if p.protocol == "a2a" else 409, "the error")

@@ -1,0 +1,110 @@
+"""The task rules that only MCP has."""
+
+import json
+from datetime import datetime
+
+import httpx2
+
+from durabridge_conformance.checks.registry import check, must, promise, should
+from durabridge_conformance.drivers import MCP
+from durabridge_conformance.drivers.mcp import ACCEPT, EXTENSION
+from durabridge_conformance.jobs import WAIT
+from durabridge_conformance.outcomes import Skipped, expect, expect_equal
+from durabridge_conformance.probe import Probe
+from durabridge_conformance.traffic import request
+
+
+@check("extension.declared", mcp=must("Capability Negotiation"))
+async def declared(p: Probe[MCP]) -> None:
+    """The server declares the extension."""
+    extensions = (await p.me.rpc("server/discover", {})).result.get("capabilities", {}).get("extensions", {})
+    expect(EXTENSION in extensions, f"{EXTENSION} among the capabilities", extensions)
+
+
+@check("extension.required", mcp=must("Capability Negotiation, Protocol Errors"))
+async def required(p: Probe[MCP]) -> None:
+    """A client that does not declare it is given no task, and gets -32021 from `tasks/get`."""
+    id = await p.me.start(p.any_job())
+    read = await request(p.me.http, "POST", p.me.endpoint.url, **p.me.post("tasks/get", {"taskId": id}, declare=False))
+    expect_equal(read.code, -32021, "the error")
+    reply = await p.me.attempt_start(p.any_job(), declare=False)
+    expect(reply.code == -32021 or reply.result.get("resultType") != "task", "an ordinary result, or -32021")
+
+
+@check("wire.fields", mcp=must("Tasks"))
+async def fields(p: Probe[MCP]) -> None:
+    """A task has its status, two timestamps and `ttlMs`, and each reply its `resultType`."""
+    created = (await p.me.attempt_start(p.any_job())).result
+    if created.get("resultType") in ("complete", "input_required"):
+        raise Skipped("a tool that the server runs as a task")
+    expect_equal(created.get("resultType"), "task", "the resultType")
+    read = (await p.me.attempt("read", created["taskId"])).result
+    expect_equal(read.get("resultType"), "complete", "the resultType")
+    for task in (created, read):
+        missing = {"taskId", "status", "createdAt", "lastUpdatedAt", "ttlMs"} - task.keys()
+        expect(not missing, "every required field", f"no {', '.join(sorted(missing))}")
+        expect(type(task["ttlMs"]) in (int, type(None)), "a ttlMs that is an integer or null")
+        began, updated = (datetime.fromisoformat(task[name]) for name in ("createdAt", "lastUpdatedAt"))
+        expect(began <= updated, "a lastUpdatedAt that is not before createdAt")
+
+
+@check("wire.ids", mcp=must("Security Considerations"))
+async def ids(p: Probe[MCP]) -> None:
+    """Two ids differ in at least 12 places, which a counter or a clock would not."""
+    one, two = await p.me.start(p.any_job()), await p.me.start(p.any_job())
+    expect(sum(a != b for a, b in zip(one, two, strict=False)) >= 12, "ids that cannot be guessed", f"{one} and {two}")
+
+
+@check("input.unknown-key", mcp=should("Task Update Requests"))
+async def unknown_key(p: Probe[MCP]) -> None:
+    """An answer to a key that is not open is acknowledged and ignored."""
+    task = await p.waiting_task()
+    acknowledgement = (await p.me.attempt_answer(task.id, p.any_job(), "no-such-key")).result
+    expect_equal(acknowledgement.get("resultType"), "complete", "the resultType")
+    await p.expect_unchanged(task)
+
+
+@check("stream.equals-read", mcp=must("Task Status Notifications"))
+async def notifications(p: Probe[MCP]) -> None:
+    """What a client assembles from a stream is what a read returns."""
+    id = await p.me.start(p.any_job(WAIT, seconds=1.5))
+    if (await p.me.get(id)).is_settled:
+        raise Skipped("a task that is still working when a client starts to listen")
+    post = p.me.post("subscriptions/listen", {"notifications": {"taskIds": [id]}})
+    last, agreed = dict[str, object](), False
+    async with p.me.http.stream("POST", p.me.endpoint.url, **post) as response:
+        if response.headers.get("content-type", "").startswith("text/event-stream"):
+            async for event in httpx2.EventSource(response):
+                params = json.loads(event.data).get("params", {})
+                agreed = agreed or id in params.get("notifications", {}).get("taskIds", ())
+                last = params if "status" in params else last
+                if not agreed or last.get("status", "working") != "working":
+                    break
+    if not agreed:
+        raise Skipped("a server that sends task notifications, which is optional")
+    read = (await p.me.attempt("read", id)).result
+    for name in ("taskId", "status", "result", "error", "inputRequests"):
+        expect_equal(_without_meta(last.get(name)), _without_meta(read.get(name)), f"the last notification's {name}")
+
+
+@check("older-clients", mcp=promise(8))
+async def older_clients(p: Probe[MCP]) -> None:
+    """A client of 2025-11-25 finds the same task, in that version's shape."""
+    task, headers = await p.finished_task(), {"Accept": ACCEPT, "MCP-Protocol-Version": "2025-11-25"}
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "conformance", "version": "1"}}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+    greeting = await request(p.me.http, "POST", p.me.endpoint.url, json=body, headers=headers)
+    if greeting.code or "tasks" not in greeting.result["capabilities"]:
+        raise Skipped("a server that declares the tasks of 2025-11-25")
+    if session := greeting.headers.get("mcp-session-id"):
+        headers["Mcp-Session-Id"] = session
+    begun = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    await request(p.me.http, "POST", p.me.endpoint.url, json=begun, headers=headers)
+    body = {"jsonrpc": "2.0", "id": 2, "method": "tasks/get", "params": {"taskId": task.id}}
+    read = (await request(p.me.http, "POST", p.me.endpoint.url, json=body, headers=headers)).result
+    expect_equal(read.get("status"), task.state.replace("canceled", "cancelled"), "the status")
+    expect("ttl" in read, "a task with a ttl")
+
+
+def _without_meta(value: object) -> object:
+    return {name: it for name, it in value.items() if name != "_meta"} if isinstance(value, dict) else value

@@ -1,0 +1,130 @@
+"""`durabridge conform`. Every `durabridge` command loads this, so the SDKs are imported only when it runs."""
+
+import asyncio
+import json
+import logging
+import sys
+import time
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from durabridge_conformance.jobs import Job
+from durabridge_conformance.outcomes import CannotRun
+from durabridge_conformance.restart import run_command
+from durabridge_conformance.target import Target
+
+
+class Level(StrEnum):
+    MUST = "must"
+    SHOULD = "should"
+    PROMISE = "promise"
+
+
+def _option(metavar: str | None, help: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, **options)
+
+
+def conform(
+    a2a: Annotated[
+        list[str] | None, _option("URL", "The A2A agent. Repeat a URL option for replicas.", "--a2a")
+    ] = None,
+    mcp: Annotated[list[str] | None, _option("URL", "The MCP endpoint.")] = None,
+    control: Annotated[list[str] | None, _option("URL", "The control bridge.")] = None,
+    token: Annotated[
+        str | None, _option("TOKEN", "A user's bearer token.", "--token", envvar="DURABRIDGE_TOKEN")
+    ] = None,
+    other_token: Annotated[str | None, _option("TOKEN", "Another user's.", envvar="DURABRIDGE_OTHER_TOKEN")] = None,
+    task: Annotated[str | None, _option("NAME", "A harmless task of yours, to start in place of the fixtures.")] = None,
+    arguments: Annotated[str | None, _option("JSON", "Its arguments.")] = None,
+    text: Annotated[str | None, _option("WORDS", "Its text, for an A2A agent that takes no arguments.")] = None,
+    restart_cmd: Annotated[str | None, _option("CMD", "A shell command that restarts everything, and returns.")] = None,
+    only: Annotated[list[str] | None, _option("ID", "Run these: an id, a part of one, or a glob. May repeat.")] = None,
+    skip: Annotated[list[str] | None, _option("ID", "Leave these out.")] = None,
+    level: Annotated[list[Level] | None, _option(None, "Run the checks of this level.", case_sensitive=False)] = None,
+    timeout: Annotated[float, typer.Option(help="Seconds to wait for a reply, or for a task to get somewhere.")] = 10,
+    restart_timeout: Annotated[float, typer.Option(help="The same, for the command and all that follows it.")] = 60,
+    json_file: Annotated[Path | None, _option("FILE", "Write a JSON report.", "--json")] = None,
+    junit_file: Annotated[Path | None, _option("FILE", "Write a JUnit report.", "--junit")] = None,
+    list_checks: Annotated[bool, typer.Option("--list", help="List the checks, and run none.")] = False,
+) -> None:
+    """Check that a deployment keeps its tasks. Exits with 1 if a check failed, and 2 if it could not run."""
+    shown: Callable[[str], str] = str
+    try:
+        if not all(map(find_spec, ("a2a", "mcp"))):
+            raise CannotRun(
+                "This needs the extra [conformance]. From the project's folder: pip install '.[conformance]'"
+            )
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        from durabridge_conformance import reports, runner
+
+        only, skip = (
+            [it.strip() for each in given or () for it in each.split(",") if it.strip()] for given in (only, skip)
+        )
+        checks = runner.select(only, skip, level or ())
+        if list_checks:
+            return print("\n".join(f"{it.id:32} {it.rule.level:8} {it.source}: {it.title}" for it in checks))
+        target = Target(
+            {"a2a": a2a or (), "mcp": mcp or (), "control": control or ()},
+            (token or "").strip() or None,
+            (other_token or "").strip() or None,
+            _job(task, arguments, text),
+            partial(run_command, restart_cmd, restart_timeout) if restart_cmd else None,
+            timeout,
+            restart_timeout,
+        )
+        shown = target.shown
+        checks = [check for check in checks if target.urls[check.protocol]]
+        files = {file: write for file, write in ((json_file, reports.as_json), (junit_file, reports.as_junit)) if file}
+        for file in files:  # now, so that a wrong path costs no run and no old report passes for a new one
+            _write(file, "")
+        logging.getLogger().addHandler(logging.NullHandler())  # or the SDKs print what a server sent, unfiltered
+        console, began = Console(highlight=False), time.monotonic()
+        columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+            bar = progress.add_task("Checking", total=len(checks))
+
+            def report(result: runner.Result) -> None:
+                console.print(reports.line(result), soft_wrap=True)
+                progress.advance(bar)
+
+            results = asyncio.run(runner.run(target, checks, report))
+        reports.print_summary(console, results, time.monotonic() - began)
+        for file, write in files.items():
+            _write(file, write(results))
+        outcomes = {result.outcome for result in results}
+        if outcomes <= {"skipped"}:
+            raise CannotRun("No check ran.")
+    except CannotRun as error:
+        print(f"Error: {shown(str(error))}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    raise typer.Exit(1 if "failed" in outcomes else 0)
+
+
+def _job(name: str | None, arguments: str | None, text: str | None) -> Job | None:
+    if name is None:
+        if arguments is not None or text is not None:
+            raise CannotRun("--arguments and --text need --task, which names the task that they are for.")
+        return None
+    try:
+        parsed = json.loads(arguments or "{}")
+    except ValueError as error:
+        raise CannotRun(f"--arguments is not JSON: {error}.") from None
+    if not isinstance(parsed, dict):
+        raise CannotRun('--arguments must be an object that has them by name, such as {"order": "A-1"}.')
+    return Job(name, parsed, text)
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise CannotRun(f"Cannot write {file}: {error.strerror}.") from None

@@ -1,0 +1,164 @@
+"""A task as any client sees it, and what a client can do with one."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeAlias
+from urllib.parse import urljoin, urlsplit
+
+import httpx2
+
+from durabridge_conformance.jobs import Job
+from durabridge_conformance.traffic import Reply
+
+State: TypeAlias = Literal["working", "input_required", "completed", "failed", "canceled"]
+Operation: TypeAlias = Literal["read", "cancel", "stream"]
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """`output` is the text of all artifacts. `questions` has prompts by id. `reason` says why a task failed."""
+
+    id: str
+    state: State
+    output: str = ""
+    questions: Mapping[str, str] = field(default_factory=dict)
+    reason: str = field(default="", compare=False)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("completed", "failed", "canceled")
+
+    @property
+    def is_settled(self) -> bool:
+        return self.state != "working"
+
+    def asks(self, words: str) -> bool:
+        return self.state == "input_required" and any(words in prompt for prompt in self.questions.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """One event of a stream. `number` is its cursor, where the protocol has one."""
+
+    task_id: str
+    state: State | None = None
+    artifacts: Mapping[str, str] = field(default_factory=dict)
+    append: bool = False
+    number: int | None = None
+
+
+class Assembly:
+    """A task as a client puts it together from a stream."""
+
+    def __init__(self) -> None:
+        self.updates: list[Update] = []
+        self._state: State = "working"
+        self._artifacts: dict[str, str] = {}
+
+    @property
+    def task(self) -> Snapshot:
+        return Snapshot(self.updates[0].task_id if self.updates else "", self._state, "".join(self._artifacts.values()))
+
+    async def read(
+        self, stream: AsyncGenerator[Update], until: Callable[[Snapshot], object] = lambda task: task.is_settled
+    ) -> Snapshot:
+        """Hangs up once `until` holds."""
+        async with aclosing(stream):
+            async for update in stream:
+                self.updates.append(update)
+                self._state = update.state or self._state
+                for name, text in update.artifacts.items():
+                    self._artifacts[name] = (self._artifacts.get(name, "") if update.append else "") + text
+                if until(self.task):
+                    break
+        return self.task
+
+
+@dataclass(slots=True)
+class Endpoint:
+    """One URL of the deployment, as it was `given`. `discover` fills in the rest."""
+
+    given: str
+    url: str = ""
+    tasks: frozenset[str] = frozenset()
+    card: Any = None
+
+    def given_or(self, path: str) -> str:
+        """With the usual `path`, if the URL has none."""
+        return self.given if urlsplit(self.given).path.strip("/") else urljoin(self.given, path)
+
+
+class Driver(ABC):
+    """One caller at one endpoint. Each task that it starts is added to `started`, to be canceled in the end.
+
+    The ordinary methods use the official client, and any error fails the check. Those that return a `Reply`
+    are raw, for checks that expect an error or look at the wire.
+    """
+
+    not_found: ClassVar[int]
+
+    def __init__(self, endpoint: Endpoint, http: httpx2.AsyncClient, started: list[tuple["Driver", str]]) -> None:
+        self.endpoint = endpoint
+        self.http = http
+        self.starter: Driver | None = None  # for a protocol that cannot start tasks
+        self._started = started
+
+    @abstractmethod
+    async def discover(self) -> None: ...
+
+    @abstractmethod
+    async def start(self, job: Job, key: str | None = None) -> str:
+        """Returns the task's id without waiting. `key` is the idempotency key."""
+
+    @abstractmethod
+    async def get(self, id: str) -> Snapshot: ...
+
+    @abstractmethod
+    async def answer(self, task: Snapshot, value: str | bool) -> None:
+        """Answer the first question with text, or decide it if it is an approval. Calling it again is a retry."""
+
+    @abstractmethod
+    async def cancel(self, id: str) -> None: ...
+
+    @abstractmethod
+    async def attempt(self, operation: Operation, id: str, **headers: str) -> Reply: ...
+
+    @abstractmethod
+    async def attempt_answer(self, id: str, harmless: Job, question: str = "q") -> Reply:
+        """Over A2A the message is the `harmless` job's, in case the server takes it for a new task."""
+
+    async def attempt_start(self, job: Job, key: str) -> Reply:
+        raise NotImplementedError
+
+    async def listed(self) -> list[str]:
+        """The ids on the first page of the caller's tasks."""
+        raise NotImplementedError
+
+    def follow(self, id: str) -> AsyncGenerator[Update]:
+        """All that the task has put out, and then all that it puts out."""
+        raise NotImplementedError
+
+    async def stream(self, job: Job) -> AsyncGenerator[Update]:
+        async with aclosing(self.follow(await self.start(job))) as updates:
+            async for update in updates:
+                yield update
+
+    def _note(self, id: str) -> str:
+        if (self, id) not in self._started:
+            self._started.append((self, id))
+        return id
+
+
+def text_of(parts: Iterable[Mapping[str, Any]]) -> str:
+    """A2A and the control bridge name these fields alike. A2A has no integers, so all numbers become floats."""
+    return "".join(
+        part["text"]
+        if "text" in part
+        else json.dumps(json.loads(json.dumps(part["data"]), parse_int=float), sort_keys=True)
+        if "data" in part
+        else part.get("filename", "")
+        for part in parts
+    )

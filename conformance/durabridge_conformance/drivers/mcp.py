@@ -1,0 +1,170 @@
+"""MCP 2026-07-28 with the Tasks extension, through the official client.
+
+The SDK has no models for the extension. These are written from its specification, and not shared with the bridge.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Final, Literal, NoReturn
+
+from mcp import Client, Method
+from mcp.client.extension import ClientExtension, ResultClaim
+from mcp.client.streamable_http import streamable_http_client
+from mcp_types import CallToolResult, RequestParams, Result
+
+from durabridge_conformance.drivers.base import Driver, Operation, Snapshot
+from durabridge_conformance.jobs import Job
+from durabridge_conformance.outcomes import CannotRun, Failed, Skipped, expect
+from durabridge_conformance.traffic import Reply, request
+
+VERSION: Final = "2026-07-28"
+EXTENSION: Final = "io.modelcontextprotocol/tasks"
+IDEMPOTENCY_KEY: Final = "durabridge/idempotencyKey"
+ACCEPT: Final = "application/json, text/event-stream"
+
+
+class _Params(RequestParams):
+    task_id: str
+    input_responses: dict[str, Any] | None = None
+
+
+class _Created(Result):
+    result_type: Literal["task"] = "task"
+    task_id: str
+
+
+class _Task(Result):
+    task_id: str
+    status: Literal["working", "input_required", "completed", "cancelled", "failed"]
+    input_requests: dict[str, Any] = {}  # noqa: RUF012
+    result: CallToolResult | None = None
+    error: dict[str, Any] = {}  # noqa: RUF012
+
+
+_GET: Final = Method("tasks/get", _Params, _Task, name_param="taskId")
+_UPDATE: Final = Method("tasks/update", _Params, Result, name_param="taskId")
+_CANCEL: Final = Method("tasks/cancel", _Params, Result, name_param="taskId")
+
+
+async def _never(*arguments: object) -> NoReturn:
+    """The client declares only what it has a callback for. The driver does these things itself."""
+    raise NotImplementedError
+
+
+class _Tasks(ClientExtension):
+    identifier = EXTENSION
+
+    def claims(self) -> Sequence[ResultClaim[Any]]:
+        return [ResultClaim(result_type="task", model=_Created, resolve=_never)]
+
+
+class MCP(Driver):
+    not_found = -32602
+
+    async def discover(self) -> None:
+        self.endpoint.url = self.endpoint.given_or("/mcp")
+        greeting = await self.rpc("server/discover", {})
+        if greeting.code in (-32601, -32022):
+            raise CannotRun(f"{self.endpoint.url} does not speak MCP {VERSION}.")
+        expect("capabilities" in greeting.result, "the server's capabilities")
+        async with self._client() as client:
+            pages = [await client.list_tools()]
+            while cursor := pages[-1].next_cursor:
+                pages.append(await client.list_tools(cursor=cursor))
+        self.endpoint.tasks = frozenset(tool.name for page in pages for tool in page.tools)
+
+    async def start(self, job: Job, key: str | None = None) -> str:
+        meta: Any = {IDEMPOTENCY_KEY: key} if key else None
+        async with self._client() as client:
+            result = await client.session.call_tool(
+                job.name, job.arguments, meta=meta, allow_claimed=True, allow_input_required=True
+            )
+        if isinstance(result, _Created):
+            return self._note(result.task_id)
+        if isinstance(result, CallToolResult) and result.is_error:
+            raise Failed(f"a task for {job.name} and its arguments", "an error")
+        raise Skipped("a tool that the server runs as a task")
+
+    async def get(self, id: str) -> Snapshot:
+        return _snapshot(await self._get(id))
+
+    async def answer(self, task: Snapshot, value: str | bool) -> None:
+        """Fills in a form of one field, whatever the field is called."""
+        key, content = next(iter(task.questions)), {"approved": value}
+        if isinstance(value, str):
+            asked = (await self._get(task.id)).input_requests.get(key)
+            content = dict.fromkeys(asked["params"]["requestedSchema"]["properties"] if asked else ["value"], value)
+        async with self._client() as client:
+            responses = {key: {"action": "accept", "content": content}}
+            await client.request(_UPDATE, _Params(task_id=task.id, input_responses=responses))
+
+    async def cancel(self, id: str) -> None:
+        async with self._client() as client:
+            await client.request(_CANCEL, _Params(task_id=id))
+
+    async def attempt_answer(self, id: str, harmless: Job, question: str = "q") -> Reply:
+        responses = {question: {"action": "accept", "content": {"value": "x"}}}
+        return await self.rpc("tasks/update", {"taskId": id, "inputResponses": responses})
+
+    async def attempt(self, operation: Operation, id: str, **headers: str) -> Reply:
+        if operation == "stream":
+            return await self.rpc("subscriptions/listen", {"notifications": {"taskIds": [id]}})
+        return await self.rpc("tasks/get" if operation == "read" else "tasks/cancel", {"taskId": id}, **headers)
+
+    async def attempt_start(self, job: Job, key: str | None = None, *, declare: bool = True) -> Reply:
+        params = {"name": job.name, "arguments": job.arguments, "_meta": {IDEMPOTENCY_KEY: key} if key else {}}
+        reply = await request(self.http, "POST", self.endpoint.url, **self.post("tools/call", params, declare=declare))
+        match reply.document:
+            case {"result": {"taskId": str(id)}} | {
+                "result": {"structuredContent": {"durableTask": {"taskId": str(id)}}}
+            }:
+                self._note(id)
+        return reply
+
+    async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
+        post = self.post(method, params)
+        return await request(self.http, "POST", self.endpoint.url, json=post["json"], headers=post["headers"] | headers)
+
+    def post(self, method: str, params: dict[str, Any], *, declare: bool = True) -> dict[str, Any]:
+        """A request's body and headers. `declare` says whether the client has the extension."""
+        capabilities: dict[str, Any] = {"extensions": {EXTENSION: {}}, "elicitation": {"form": {}}} if declare else {}
+        meta = params.get("_meta", {}) | {
+            "io.modelcontextprotocol/protocolVersion": VERSION,
+            "io.modelcontextprotocol/clientCapabilities": capabilities,
+        }
+        headers = {"MCP-Protocol-Version": VERSION, "Mcp-Method": method, "Accept": ACCEPT}
+        if name := params.get("name") or params.get("taskId"):
+            headers["Mcp-Name"] = name
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
+        return {"json": body, "headers": headers}
+
+    async def _get(self, id: str) -> _Task:
+        async with self._client() as client:
+            return await client.request(_GET, _Params(task_id=id))
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[Client]:
+        """One for each request, which this version of the protocol allows, so that none has to outlive a restart."""
+        transport = streamable_http_client(self.endpoint.url, http_client=self.http)
+        options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "elicitation_callback": _never}
+        async with Client(transport, mode=VERSION, extensions=[_Tasks()], **options) as client:
+            yield client
+
+
+def _snapshot(task: _Task) -> Snapshot:
+    match task.status:
+        case "working":
+            return Snapshot(task.task_id, "working")
+        case "input_required":
+            prompts = {key: it["params"].get("message", "") for key, it in task.input_requests.items()}
+            return Snapshot(task.task_id, "input_required", questions=prompts)
+        case "cancelled":
+            return Snapshot(task.task_id, "canceled")
+        case "failed":
+            return Snapshot(task.task_id, "failed", reason=task.error.get("message", ""))
+    if task.result is None:
+        raise Failed("a completed task that has its result")
+    text = "".join(getattr(block, "text", "") for block in task.result.content)
+    if task.result.is_error:
+        return Snapshot(task.task_id, "failed", reason=text)
+    return Snapshot(task.task_id, "completed", text)

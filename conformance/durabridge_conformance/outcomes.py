@@ -1,0 +1,27 @@
+"""The ways in which a check, or a whole run, can end other than well."""
+
+
+class Failed(Exception):
+    """The deployment did not do what was `expected`."""
+
+    def __init__(self, expected: str, got: str = "") -> None:
+        super().__init__(expected, got)
+        self.expected = expected
+        self.got = got
+
+
+class Skipped(Exception):
+    """The text completes "This check needs …"."""
+
+
+class CannotRun(Exception):
+    """Nothing can be said about the deployment. The text says what to change."""
+
+
+def expect(condition: object, expected: str, got: object = "") -> None:
+    if not condition:
+        raise Failed(expected, got if isinstance(got, str) else repr(got))
+
+
+def expect_equal(got: object, wanted: object, what: str) -> None:
+    expect(got == wanted, f"{what}: {wanted!r}", repr(got))

@@ -1,0 +1,175 @@
+"""What a check is given: its drivers, the tasks that it may start, and ways to wait."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Final, Generic, TypeVar, cast
+
+import httpx2
+
+from durabridge_conformance.drivers import DRIVERS, Driver, Endpoint, Snapshot
+from durabridge_conformance.jobs import ASK, ECHO, Job
+from durabridge_conformance.outcomes import Failed, Skipped, expect_equal
+from durabridge_conformance.restart import Restart
+from durabridge_conformance.target import Target
+from durabridge_conformance.traffic import transcript
+
+D = TypeVar("D", bound=Driver, covariant=True)
+
+OWNER: Final = "the owner"
+OTHER: Final = "the other user"
+NOBODY: Final = "nobody"
+FORGER: Final = "someone with a made-up token"
+
+
+@dataclass(slots=True)
+class Deployment:
+    """`broken` names the protocols whose discovery failed."""
+
+    target: Target
+    endpoints: Mapping[str, Sequence[Endpoint]]
+    clients: Mapping[str, httpx2.AsyncClient]
+    broken: set[str] = field(default_factory=set)
+
+
+class Probe(Generic[D]):
+    def __init__(self, deployment: Deployment, protocol: str, restart: Restart | None = None) -> None:
+        self.protocol = protocol
+        self.target = deployment.target
+        self.patience = self.target.timeout
+        self.started: list[tuple[Driver, str]] = []
+        self.deployment = deployment
+        self._restart = restart
+        self._usable = [it for it, found in deployment.endpoints.items() if found and it not in deployment.broken]
+        self._starter = protocol if protocol != "control" else next((it for it in self._usable if it != protocol), None)
+
+    @property
+    def me(self) -> D:
+        return self.driver(OWNER)
+
+    @property
+    def other(self) -> D:
+        if not self.target.other_token:
+            raise Skipped("--token and --other-token, of two users")
+        return self.driver(OTHER)
+
+    @property
+    def replicas(self) -> list[D]:
+        count = len(self.deployment.endpoints[self.protocol])
+        if count < 2:
+            raise Skipped(f"--{self.protocol} twice, with the URLs of two replicas")
+        return [self.driver(OWNER, index) for index in range(count)]
+
+    @property
+    def other_protocols(self) -> list[Driver]:
+        if not (others := [self._driver(it, OWNER, 0) for it in self._usable if it != self.protocol]):
+            raise Skipped("the URL of a second protocol")
+        return others
+
+    def driver(self, caller: str, replica: int = 0) -> D:
+        return cast(D, self._driver(self.protocol, caller, replica))
+
+    def fixture(self, name: str, **arguments: Any) -> Job:
+        if self.target.job:
+            raise Skipped(f"the fixture task {name}, and a run without --task")
+        if self._starter is None:
+            raise Skipped("--a2a or --mcp, to start tasks with")
+        if name not in self.deployment.endpoints[self._starter][0].tasks:
+            raise Skipped(f"the fixture task {name}" + (", or --task" if name == ECHO else ""))
+        return Job(name, arguments)
+
+    def any_job(self, fixture: str = ECHO, **arguments: Any) -> Job:
+        """The user's task if there is one. It may be slow, ask a question or fail."""
+        return self.target.job or self.fixture(fixture, **arguments or {"text": "hello"})
+
+    async def until(
+        self, id: str, condition: Callable[[Snapshot], object], expected: str, driver: Driver | None = None
+    ) -> Snapshot:
+        driver, deadline, pause = driver or self.me, time.monotonic() + self.patience, 0.02
+        while not condition(task := await driver.get(id)):
+            if task.has_ended or time.monotonic() > deadline:
+                got = f"it is {task.state}" + ("" if task.has_ended else f" after {self.patience:g} s")
+                raise Failed(expected, got)
+            await asyncio.sleep(pause := min(pause * 1.5, 0.25))
+        return task
+
+    async def completed(self, id: str, driver: Driver | None = None) -> Snapshot:
+        return await self.until(id, lambda task: task.state == "completed", "a task that completes", driver)
+
+    async def canceled(self, id: str, driver: Driver | None = None) -> Snapshot:
+        return await self.until(id, lambda task: task.state == "canceled", "a task that ends canceled", driver)
+
+    async def settled(self, id: str, driver: Driver | None = None) -> Snapshot:
+        expected = "a task that ends or asks a question (a slow one needs a longer --timeout)"
+        return await self.until(id, lambda task: task.is_settled, expected, driver)
+
+    async def asked(self, id: str, words: str, driver: Driver | None = None) -> Snapshot:
+        return await self.until(id, lambda task: task.asks(words), f"a task that asks {words!r}", driver)
+
+    async def waiting_task(self, questions: int = 1) -> Snapshot:
+        return await self.asked(await self.me.start(self.fixture(ASK, questions=questions)), "Word 1?")
+
+    async def settled_task(self) -> Snapshot:
+        """One that has an open question if possible, since a stranger could do most to that."""
+        return await self.settled(await self.me.start(self.any_job(ASK, questions=1)))
+
+    async def finished_task(self) -> Snapshot:
+        task = await self.settled(await self.me.start(self.any_job()))
+        if not task.has_ended:
+            await self.me.cancel(task.id)
+        return await self.until(task.id, lambda task: task.has_ended, "a task that ends")
+
+    async def expect_unchanged(self, task: Snapshot) -> None:
+        await asyncio.sleep(0.3)  # an absence can only be waited for
+        expect_equal(await self.me.get(task.id), task, "the task as it was")
+
+    async def restart_is_imminent(self) -> None:
+        assert self._restart
+        self._restart.ready(self)
+        await self._restart.imminent.wait()
+
+    async def restart(self) -> None:
+        """Returns when the deployment is back. From then on it has more time, for leases to run out."""
+        assert self._restart
+        self._restart.ready(self)
+        await self._restart.over.wait()
+        self.patience = self.target.restart_timeout
+
+    def expect_never_received(self, secret: str) -> None:
+        exchanges = transcript.get()
+        if leak := next((it for it in exchanges if secret in it.reply), None):
+            exchanges[:] = [leak]  # the one to show
+            raise Failed(f"no reply that has {secret!r}")
+
+    async def clean_up(self) -> list[str]:
+        """Cancel what is unfinished. Returns the ids of the tasks for which that failed."""
+
+        async def is_left(driver: Driver, id: str) -> bool:
+            with suppress(Exception):
+                async with asyncio.timeout(self.target.timeout):
+                    code = (await driver.attempt("cancel", id)).code
+                    return code not in (None, driver.not_found) and not (await driver.get(id)).has_ended
+            return True
+
+        left = await asyncio.gather(*(is_left(*it) for it in self.started))
+        return [id for (_, id), is_left in zip(self.started, left, strict=True) if is_left]
+
+    def _driver(self, protocol: str, caller: str, replica: int) -> Driver:
+        endpoint = self.deployment.endpoints[protocol][replica]
+        driver = DRIVERS[protocol](endpoint, self.deployment.clients[caller], self.started)
+        if protocol == "control" and self._starter:
+            driver.starter = self._driver(self._starter, caller, 0)
+        return driver
+
+
+def unique() -> str:
+    return str(uuid.uuid4())
+
+
+def unknown_like(id: str) -> str:
+    """An id that no task has, in the form of one that does, since a server may tell a malformed id apart."""
+    changed = id[:-8] + id[-8:].translate(str.maketrans("0123456789abcdef", "1234567890bcdefa"))
+    return changed if changed != id else f"{id}0"

@@ -1,0 +1,152 @@
+"""Runs checks against a deployment. Whatever the deployment does, each check ends in a `Result`."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Final, Literal
+
+import httpx2
+
+from durabridge_conformance.checks import CHECKS, Check
+from durabridge_conformance.discovery import discover_all, until_back
+from durabridge_conformance.drivers import DRIVERS, Endpoint
+from durabridge_conformance.outcomes import CannotRun, Failed, Skipped
+from durabridge_conformance.probe import FORGER, NOBODY, OTHER, OWNER, Deployment, Probe, unique
+from durabridge_conformance.restart import Restart
+from durabridge_conformance.target import Target
+from durabridge_conformance.traffic import Exchange, open_client, root_cause, transcript
+
+AT_ONCE: Final = 8
+TIMEOUTS_A_CHECK: Final = 4
+SHOWN_EXCHANGES: Final = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """All of its text is safe to print. `left` has the tasks that could not be canceled."""
+
+    check: Check
+    outcome: Literal["passed", "failed", "skipped"]
+    seconds: float = 0
+    needs: str = ""
+    expected: str = ""
+    got: str = ""
+    exchanges: tuple[tuple[str, str], ...] = ()
+    left: tuple[str, ...] = ()
+
+
+def select(only: Sequence[str] = (), skip: Sequence[str] = (), levels: Sequence[str] = ()) -> list[Check]:
+    """A pattern is an id, a part of one between dots, or a glob."""
+
+    def matches(check: Check, pattern: str) -> bool:
+        return any(fnmatchcase(f".{check.id}.", it) for it in (f".{pattern}.", f"*.{pattern}.*"))
+
+    for pattern in (*only, *skip):
+        if not any(matches(check, pattern) for check in CHECKS):
+            raise CannotRun(f"No check matches {pattern!r}. See them all with --list.")
+    return [
+        check
+        for check in CHECKS
+        if any(matches(check, it) for it in only or ["*"])
+        and not any(matches(check, it) for it in skip)
+        and check.rule.level in (levels or [check.rule.level])
+    ]
+
+
+async def run(target: Target, checks: Sequence[Check], report: Callable[[Result], object] = id) -> list[Result]:
+    """`report` is told each result as it comes."""
+    tls = httpx2.create_ssl_context()
+    tokens = {OWNER: target.token, OTHER: target.other_token, NOBODY: None, FORGER: unique()}
+    results: dict[Check, Result] = {}
+    slots = asyncio.Semaphore(AT_ONCE)
+
+    async def attend(check: Check, restart: Restart | None = None) -> None:
+        probe: Probe[Any] = Probe(deployment, check.protocol, restart)
+        try:
+            async with AsyncExitStack() if restart else slots:
+                results[check] = await _run_check(check, probe, deployment)
+        finally:
+            if restart:
+                restart.ready(probe)
+        report(results[check])
+
+    async def restart_and_wait() -> None:
+        assert target.restart
+        if not all(check in results for check in restarting):
+            await target.restart()
+            await until_back(deployment)
+
+    async with AsyncExitStack() as stack:
+        clients = {
+            caller: await stack.enter_async_context(open_client(caller, token, target.timeout, tls))
+            for caller, token in tokens.items()
+        }
+        endpoints = {it: [Endpoint(url) for url in target.urls.get(it, ())] for it in DRIVERS}
+        deployment = Deployment(target, endpoints, clients)
+        await discover_all(deployment)
+        # Whatever was selected, a protocol that cannot be checked must not go by as nothing but skips.
+        failing = [it for it in CHECKS if it.name == "discovery" and it.protocol in deployment.broken]
+        checks = list(dict.fromkeys([*failing, *checks]))
+        restarting = [check for check in checks if check.needs_restart and target.restart]
+        try:
+            async with asyncio.TaskGroup() as group:
+                for check in checks:
+                    if check not in restarting:
+                        group.create_task(attend(check))
+            if restarting:
+                restart = Restart(len(restarting))
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(restart.perform(restart_and_wait))
+                    for check in restarting:
+                        group.create_task(attend(check, restart))
+        except* CannotRun as errors:
+            raise root_cause(errors) from None
+    return [results[check] for check in checks]
+
+
+async def _run_check(check: Check, probe: Probe[Any], deployment: Deployment) -> Result:
+    target, began = deployment.target, time.monotonic()
+    transcript.set(exchanges := list[Exchange]())
+    limit = TIMEOUTS_A_CHECK * (target.timeout + (target.restart_timeout if check.needs_restart else 0))
+    details: dict[str, Any] = {"outcome": "passed"}
+    try:
+        if check.needs_restart and not target.restart:
+            raise Skipped("--restart-cmd")
+        if check.protocol in deployment.broken and check.name != "discovery":
+            raise Skipped(f"{check.protocol}.discovery to pass")
+        async with asyncio.timeout(limit):
+            await check.body(probe)
+    except Exception as error:
+        match cause := root_cause(error):
+            case Skipped():
+                details = {"outcome": "skipped", "needs": str(cause)}
+            case _:
+                failure = _as_failure(cause, limit)
+                details = {
+                    "outcome": "failed",
+                    "expected": target.shown(failure.expected),
+                    "got": target.shown(failure.got),
+                    "exchanges": _last_exchanges(exchanges, target),
+                }
+    finally:
+        seconds = time.monotonic() - began
+        left = await probe.clean_up()
+    return Result(check, seconds=seconds, left=tuple(map(target.shown, left)), **details)
+
+
+def _as_failure(error: BaseException, limit: float) -> Failed:
+    match error:
+        case Failed():
+            return error
+        case httpx2.TimeoutException():
+            return Failed("a reply in time (see --timeout)", "silence")
+        case TimeoutError():
+            return Failed(f"an end to the check within {limit:g} s", "a server that keeps it waiting")
+    return Failed("a valid, successful reply", f"{type(error).__name__}: {error}")
+
+
+def _last_exchanges(exchanges: Sequence[Exchange], target: Target) -> tuple[tuple[str, str], ...]:
+    return tuple((target.shown(it.request), target.shown(it.reply)) for it in exchanges[-SHOWN_EXCHANGES:])

@@ -1,0 +1,46 @@
+"""What the user told the suite about a deployment."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from durabridge_conformance.jobs import Job
+from durabridge_conformance.outcomes import CannotRun
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """`urls` has the replicas of each protocol. With a `job`, that is started and the fixtures are not."""
+
+    urls: Mapping[str, Sequence[str]]
+    token: str | None = field(default=None, repr=False)
+    other_token: str | None = field(default=None, repr=False)
+    job: Job | None = None
+    restart: Callable[[], Awaitable[None]] | None = None
+    timeout: float = 10
+    restart_timeout: float = 60
+
+    def __post_init__(self) -> None:
+        if not any(self.urls.values()):
+            raise CannotRun("Say what to check: --a2a URL, --mcp URL or --control URL.")
+        for protocol, urls in self.urls.items():
+            # The URL is not quoted, since what is wrong with it may be that it holds a password.
+            if not all(re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url, re.IGNORECASE) for url in urls):
+                raise CannotRun(f"--{protocol} must look like http://127.0.0.1:8000, with no password and no query.")
+        for option, token in (("--token", self.token), ("--other-token", self.other_token)):
+            if token is not None and not re.fullmatch(r"[!-~]+", token):
+                raise CannotRun(f"{option} must be the token alone: ASCII text with no spaces.")
+        if self.other_token and self.token in (None, self.other_token):
+            raise CannotRun("--other-token is a second user's, so it needs a --token that differs.")
+        if not self.timeout > 0 < self.restart_timeout:
+            raise CannotRun("A timeout must be more than 0 seconds.")
+
+    def shown(self, text: str, limit: int = 1500) -> str:
+        """Any text as it is safe to print: with no token and nothing that a terminal or XML would act on."""
+        for token in sorted(filter(None, (self.token, self.other_token)), key=len, reverse=True):
+            # However a server that echoes it may have escaped its punctuation.
+            spelled = (it if it.isalnum() else rf"(?:\\*{re.escape(it)}|(?:%|\\+u00){ord(it):02x})" for it in token)
+            text = re.sub("".join(spelled), "<token>", text, flags=re.IGNORECASE)
+        if len(text) > limit:
+            text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+        return "".join(it if it.isprintable() else it.encode("unicode_escape").decode() for it in text)

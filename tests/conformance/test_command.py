@@ -1,0 +1,94 @@
+"""`durabridge conform`, as a process, against real server processes."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from collections import Counter
+from xml.etree import ElementTree
+
+import pytest
+from typer.testing import CliRunner
+
+from durabridge.cli import cli
+from durabridge_conformance.checks import CHECKS
+from tests.conformance.broken import Deployment, leaks_an_exception
+from tests.conformance.command import conform
+from tests.processes import ROOT
+from tests.redises import free_ports
+from tests.support import PATIENCE
+
+FIXTURES = "durabridge_conformance.fixtures:app"
+TOKENS = '[[callers]]\ntoken = "ann-token"\nactor = "ann"\n[[callers]]\ntoken = "bob-token"\nactor = "bob"\n'
+
+
+@pytest.mark.install
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("deployment", ["sqlite", "redis", "own host"])
+async def test_a_deployment_passes_with_restarts(processes, redis_url, deployment):
+    (processes.folder / "tokens.toml").write_text(TOKENS)
+    app = ROOT / "examples" / "own_host" / "app.py" if deployment == "own host" else FIXTURES
+    options = (app, "--tokens", "tokens.toml", *(("--store", redis_url) if deployment == "redis" else ()))
+    short_leases = {"DURABRIDGE_LEASE_SECONDS": "4"}
+    servers = [await processes.serve(*options, **short_leases) for _ in range(2 if deployment == "redis" else 1)]
+
+    def restart():
+        return asyncio.gather(*(processes.restart(it, *options, **short_leases) for it in servers))
+
+    urls = [word for it in servers for option in ("--a2a", "--mcp", "--control") for word in (option, it.url)]
+    status, output, checks = await conform(processes, *urls, "--timeout", PATIENCE, restart=restart)
+    assert status == 0, output
+    assert len(checks) == len(CHECKS)
+    unpassed = {it["id"] for it in checks if it["outcome"] != "passed"}
+    assert unpassed == {it.id for it in CHECKS if len(servers) == 1 and it.name.startswith("replicas.")}
+    assert not [it for it in checks if it["leftRunning"]]
+
+
+async def test_a_failure_is_explained_and_reported(processes, stack, tmp_path, monkeypatch):
+    leaks_an_exception(deployment := Deployment(tmp_path, monkeypatch))
+    url = (await deployment.start(stack, PATIENCE)).urls["a2a"][0]
+    options = ("--only", "leaks.exception,lifecycle.result", "--only", "a2a.restart.timer", "--junit", "out/junit.xml")
+    status, output, checks = await conform(processes, "--a2a", f"{url}/a2a", *options)
+    assert status == 1
+    assert Counter(it["outcome"] for it in checks) == {"passed": 1, "failed": 1, "skipped": 1}
+    for words in ("Promise 7", "Expected: no reply that has", '"method":"', "RuntimeError", "needs --restart-cmd"):
+        assert words in output
+    assert "1 passed, 1 failed, 1 skipped" in output
+    assert "ann-token" not in output + json.dumps(checks)
+    suite = ElementTree.parse(tmp_path / "out" / "junit.xml").find("testsuite")
+    assert [suite.get(it) for it in ("tests", "failures", "skipped")] == ["3", "1", "1"]
+    assert "Request:" in suite.find("testcase[@name='a2a.leaks.exception']/failure").text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "Say what to check"),
+        ("--a2a localhost:8000", "must look like"),
+        ("--mcp http://ann:hunter2@localhost", "no password"),
+        ("--mcp {closed}", "Cannot connect"),
+        ("--a2a {closed}", "Cannot connect"),
+        ("--a2a {url}", "wants a valid --token"),
+        ("--mcp {url} --token hunter2", "wants a valid --token"),
+        ("--control {url} --token ann-token --other-token hunter2", "wants a valid --other-token"),
+        ("--a2a {url} --token hunter2 --other-token hunter2", "differs"),
+        ("--a2a {url} --token ann-token --task nope", "It offers: conformance_act"),
+        ("--a2a {url} --task t --arguments [1]", "must be an object"),
+        ("--a2a {url} --task t --arguments nope", "not JSON"),
+        ("--a2a {url} --arguments 1", "need --task"),
+        ("--a2a {url} --only nope", "No check matches 'nope'"),
+        ("--a2a {url} --token ann-token --only restart", "No check ran"),
+        ("--a2a {url} --token ann-token --only restart.retry --restart-cmd false", "exited with 1"),
+        ("--a2a {url} --json /", "Cannot write"),
+    ],
+)
+async def test_what_keeps_it_from_running_is_named(stack, tmp_path, monkeypatch, options, message):
+    url = (await Deployment(tmp_path, monkeypatch).start(stack, PATIENCE)).urls["a2a"][0]
+    words = options.format(url=url, closed=f"http://127.0.0.1:{free_ports(1)[0]}").split()
+    result = await asyncio.to_thread(CliRunner().invoke, cli, ["conform", *words])
+    assert (result.exit_code, message in result.stderr, "hunter2" in result.output) == (2, True, False), result.output
+
+
+def test_the_checks_import_nothing_of_durabridge():
+    code = "import sys, durabridge_conformance.runner; sys.exit('durabridge' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
