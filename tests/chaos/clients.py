@@ -1,7 +1,7 @@
 """A task's client. It repeats each request until a server gives a definite reply, and notes what it is told."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from tests.chaos.history import TERMINAL
 from tests.chaos.protocols import A2A, MCP, Control, Retryable, Surprise, WrongState
@@ -9,7 +9,12 @@ from tests.chaos.wire import BROKEN
 from tests.chaos.workload import answer_to
 
 REQUEST_SECONDS = 2  # less than the longest pause, so that a server wakes to requests that were since made elsewhere
-POLL_SECONDS = 0.4
+CAUSES = {
+    Retryable: "a retryable error",
+    TimeoutError: "a timeout",
+    ConnectionRefusedError: "finding no server",
+    Exception: "a broken connection",
+}
 
 
 async def insist(log, request, *arguments, seconds=REQUEST_SECONDS):
@@ -19,7 +24,7 @@ async def insist(log, request, *arguments, seconds=REQUEST_SECONDS):
             async with asyncio.timeout(seconds):
                 return await request(*arguments)
         except BROKEN as error:
-            log.note("retry", after="a retryable error" if isinstance(error, Retryable) else "no reply")
+            log.note("retry", after=next(cause for kind, cause in CAUSES.items() if isinstance(error, kind)))
         await asyncio.sleep(pause)
         pause = min(2 * pause, 1)
         seconds = seconds and min(1.5 * seconds, 30)  # or an overloaded server would never be fast enough
@@ -55,16 +60,10 @@ class Client:
                 meanwhile.create_task(self._start())
             if self._plan.cancel:
                 meanwhile.create_task(self._cancel())
-            match self._plan.follow:
-                case "a2a stream":
-                    while not await insist(self._log, self._stream_a2a, seconds=None):
-                        await asyncio.sleep(POLL_SECONDS)
-                case "control stream":
-                    while not await insist(self._log, self._stream_control, seconds=None):
-                        await asyncio.sleep(POLL_SECONDS)
-                case via:
-                    while not await self._read(via):
-                        await asyncio.sleep(POLL_SECONDS)
+            pause = 0.3
+            while not await self._follow():
+                await asyncio.sleep(pause)
+                pause = min(1.4 * pause, 2)
 
     async def _start(self):
         via = self._plan.start.split()[0]
@@ -73,7 +72,12 @@ class Client:
         if view.state:
             self._log.note("read", via=via, state=view.state, text=view.text)
 
-    # Each way to follow a task says whether it has seen the end.
+    async def _follow(self):
+        """One read or one stream. Says whether it has seen the end."""
+        streams = {"a2a stream": self._stream_a2a, "control stream": self._stream_control}
+        if self._plan.follow in streams:
+            return await insist(self._log, streams[self._plan.follow], seconds=None)
+        return await self._read(self._plan.follow)
 
     async def _read(self, via):
         view = await insist(self._log, self._protocols[via].read, self._log.key)
@@ -82,18 +86,18 @@ class Client:
         return view.state in TERMINAL
 
     async def _stream_a2a(self):
-        stream, events = self._protocols["a2a"].stream(self._log.key), []
-        try:
-            view = await anext(stream, None)
-        except WrongState:  # an ended task has no stream
-            return await self._read("a2a")
-        if view is None:
-            return False
-        try:
-            await self._answer(view.questions)
-            return await self._drain(stream, events)
-        finally:
-            self._log.note("stream", via="a2a", start={"state": view.state, "text": view.text}, events=events)
+        async with aclosing(self._protocols["a2a"].stream(self._log.key)) as stream:
+            try:
+                view, events = await anext(stream, None), []
+            except WrongState:  # an ended task has no stream
+                return await self._read("a2a")
+            if view is None:
+                return False
+            try:
+                await self._answer(view.questions)
+                return await self._drain(stream, events)
+            finally:
+                self._log.note("stream", via="a2a", start={"state": view.state, "text": view.text}, events=events)
 
     async def _stream_control(self):
         seen, events = [event for fact in self._log.of("stream") for event in fact["events"]], []
@@ -103,6 +107,7 @@ class Client:
         try:
             return await self._drain(stream, events)
         finally:
+            await stream.aclose()
             if events:
                 self._log.note("stream", via="control", start=None, events=events)
 
@@ -137,6 +142,8 @@ class Client:
         view = await insist(self._log, control.read, self._log.key)
         events = await insist(self._log, control.journal, self._log.key)
         self._log.note("audit", state=view.state, text=view.text, events=events)
+        if view.state not in TERMINAL:  # blocked, asleep or held by a worker?
+            self._log.note("stuck", exactly=await insist(self._log, control.exact_state, self._log.key))
 
 
 async def list_keys(log, ports):

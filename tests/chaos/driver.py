@@ -13,7 +13,7 @@ from tests.chaos.history import TERMINAL
 from tests.chaos.outside import Outside
 from tests.processes import Processes
 
-MOST_IN_FLIGHT = 150
+MOST_IN_FLIGHT = 120
 AUDITORS = 8
 
 

@@ -10,6 +10,7 @@
 | undone | action | |
 | webhook | event | one that the receiver accepted |
 | surprise | what | a reply that is neither a success nor a retryable error |
+| retry, stuck | after; exactly | only for whoever reads the history |
 | gave up | | the client's patience ran out |
 | audit | state, text, events | the task and its journal, read after the last fault |
 

@@ -1,7 +1,7 @@
 """One try at each request over A2A, MCP and control, with the replies in the history's words."""
 
 import random
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import NamedTuple
 
 from tests.chaos import wire
@@ -66,11 +66,12 @@ class A2A(Protocol):
 
     async def stream(self, key):
         """The task as it stands, then each event with the questions that it asks."""
-        async for result in self._call("SubscribeToTask", {"id": key}):
-            if "task" in result:
-                yield _a2a_view(result["task"])
-            else:
-                yield a2a_event(result), _a2a_questions(result.get("statusUpdate", {}).get("status", {}))
+        async with aclosing(self._call("SubscribeToTask", {"id": key})) as results:
+            async for result in results:
+                if "task" in result:
+                    yield _a2a_view(result["task"])
+                else:
+                    yield a2a_event(result), _a2a_questions(result.get("statusUpdate", {}).get("status", {}))
 
     async def answer(self, key, question, value):
         """As text, which names no question: only the message's id keeps a repeat from answering the next one."""
@@ -134,6 +135,9 @@ class Control(Protocol):
                 raise Surprise(f"{path} after {after}: {response.status} {await response.json()}")
             async for id, data in response.frames():
                 yield {"id": int(id), **_control_event(data)}, [it["id"] for it in data.get("questions", ())]
+
+    async def exact_state(self, key):
+        return (await self._call("GET", f"/tasks/{key}"))["state"]
 
     async def journal(self, key):
         """One batch, which holds far more events than any script makes."""
