@@ -1,5 +1,6 @@
 """The model: what the store has accepted and what the outside world has seen, checked as each thing happens."""
 
+import asyncio
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -28,6 +29,7 @@ class TaskHistory:
         self.effects = defaultdict(Effect)
         self.steps_in_flight = Counter()  # by process
         self.delivered = 0
+        self.changed = asyncio.Event()
 
     def call(self, section, name):
         data = self.records.get((section, name))
@@ -87,11 +89,14 @@ class History:
         if header.task.status.state.is_terminal:
             self._check_ending(task, header, process if before.lease else None)
         task.header = header
+        task.changed.set()
+        task.changed.clear()
         if not header.lease:
             task.holder = None
 
     def _was_troubled(self, process):
-        return Fault.OUTAGE in self.faults or any(process in victims for victims in self.faults.values())
+        grave = self.faults.keys() - {Fault.FAILS_BEFORE, Fault.REPLY_LOST}  # these a run must ride out
+        return Fault.OUTAGE in grave or any(process in self.faults[fault] for fault in grave)
 
     def _note_records(self, task, records, before):
         for (section, name), data in records.items():

@@ -29,12 +29,13 @@ plans = st.builds(
 )
 faults = st.lists(st.tuples(st.integers(0, 8), st.sampled_from(Fault)), min_size=3, max_size=12)
 
-# Whatever else is drawn, every call meets faults, and a task ends in each way.
+# Whatever else is drawn, every call meets every fault, and a cancel follows every kind of commit.
 EVERY_CALL = [
     Plan([CALLS[start::4] for start in range(4)], webhook=True),
-    Plan([[*ACTIONS], ["long step"]], cancel_at=9),
+    Plan([["long step", "retried step"]]),
     Plan([["action"], ["step"]], fails=True),
 ]
+EVERY_CANCEL = [Plan([["step"], ["action"], ["sleep"], ["action"]], cancel_at=at) for at in range(1, 12)]
 
 
 def schedule(faults):
@@ -51,7 +52,8 @@ def new_url(store_url):
 @seed(int(os.environ.get("MODEL_SEED", 0)))
 @settings(max_examples=EXAMPLES, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(plans=st.lists(plans, min_size=1, max_size=3), faults=faults, order=st.integers(0, 2**32))
-@example(plans=EVERY_CALL, faults=[], order=0)
+@example(plans=EVERY_CANCEL, faults=[], order=0)
+@example(plans=EVERY_CALL, faults=[(1, Fault.REPLY_LOST)] * 40, order=0)
 @example(plans=EVERY_CALL, faults=[(3, fault) for fault in Fault] * 2, order=0)
 def test_no_faults_break_a_promise(new_url, plans, faults, order):
     history = simulate(new_url(), plans, schedule(faults), order)

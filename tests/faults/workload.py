@@ -231,7 +231,7 @@ class Client:
                     await self.request(lambda it: it.gateway.cancel(ANN, self.key))
                 assert self.task.header.cancel_requested or self.state.is_terminal, "Acknowledged means stored"
                 return
-            await asyncio.sleep(self.random.uniform(0, 0.3))
+            await self.task.changed.wait()
 
     async def operate(self):
         while not self.state.is_terminal:
@@ -247,15 +247,17 @@ class Client:
             await asyncio.sleep(1)
 
     async def pause(self):
-        await asyncio.sleep(self.random.uniform(0, 1))
+        """Often until just after a commit, so as to race with the next."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.task.changed.wait(), self.random.uniform(0, 1))
 
     def check(self, view):
         plan, status = self.plan, view.status
         assert (fold(self.stream), self.stream[-1].body) == (view.content, status), "A stream equals a read"
-        assert self.stream == self.task.events, "A stream is what was committed"
         planned = Status(State.FAILED, "As planned.") if plan.fails else Status(State.COMPLETED)
         is_late = plan.timeout and view.updated_at >= view.created_at + plan.timeout and "its limit" in status.text
         assert status in (planned, Status(State.CANCELED)) or is_late, "A fault never fails a task"
+        assert self.stream == self.task.events, "A stream is what was committed"
         if status.state == State.COMPLETED:
             self.check_results(view.content)
 
