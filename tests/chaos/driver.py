@@ -49,11 +49,8 @@ async def _until_violation(history):
 
 
 async def _storm(history, clients, faults, fleet, patience):
-    """Each fault follows its share of the tasks, so on a machine of any speed it finds work to cut off.
-
-    Faults overlap, except that a target recovers from one before it gets the next.
-    """
-    room, recovered, in_flight = asyncio.Semaphore(MOST_IN_FLIGHT), defaultdict(asyncio.Lock), set()
+    """Each fault follows its share of the tasks, so on a machine of any speed it finds work to cut off."""
+    room, lanes, in_flight = asyncio.Semaphore(MOST_IN_FLIGHT), defaultdict(asyncio.Lock), set()
 
     async def see_through(client):
         in_flight.add(client)
@@ -64,11 +61,11 @@ async def _storm(history, clients, faults, fleet, patience):
     async def strike(fault):
         history.fleet.note("fault", fault=fault.kind, target=fault.target, in_flight=len(in_flight))
         await inflict(fault, fleet)
-        recovered[fault.target].release()
+        lanes[fault.lane].release()
 
     async with asyncio.TaskGroup() as group:
         for index, fault in enumerate(faults):
-            await recovered[fault.target].acquire()
+            await lanes[fault.lane].acquire()
             share = clients[index * len(clients) // len(faults) : (index + 1) * len(clients) // len(faults)]
             for client in share:
                 await room.acquire()

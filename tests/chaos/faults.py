@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tests.chaos.fleet import COMMANDS, LEASE_SECONDS
 
 # A server takes three times a worker's CPU to start and the courier twice, and everything waits while Redis loads.
-KILLS = {"kill worker": 68, "kill courier": 12, "kill server": 12, "kill redis": 8}
+KILLS = {"kill worker": 76, "kill courier": 10, "kill server": 8, "kill redis": 6}
 OTHERS = {
     "pause worker": 28,
     "pause courier": 8,
@@ -32,6 +32,11 @@ class Fault:
     target: str
     lead: float
     seconds: float
+
+    @property
+    def lane(self):
+        """Faults in one lane do not overlap. The servers share one, since no client gets anywhere with both down."""
+        return "server" if self.target.startswith("server") else self.target
 
 
 def schedule(seed, store, kills, others, only=None):
@@ -88,7 +93,7 @@ async def _fill_sqlite_disk(fault, fleet):
 
 
 async def _fill_redis_disk(fault, fleet):
-    """Redis exits at the write that does not fit. It is started again with room."""
+    """Redis dies at the write that does not fit, and leaves half of it in its log. It is started again with room."""
     sizes = [0]
     for file in fleet.redis.redis.folder.glob("appendonlydir/*.incr.aof"):
         with suppress(FileNotFoundError):  # a rewrite has just replaced it
