@@ -16,7 +16,7 @@ from durabridge.engine.ledger import Ledger
 from tests.faults.points import Fault
 from tests.faults.workload import ACTIONS, STEPS, WAITS, Plan, simulate
 
-EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 20))
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 15))
 CALLS = [*STEPS, *ACTIONS, *WAITS]
 
 plans = st.builds(

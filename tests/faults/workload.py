@@ -154,6 +154,8 @@ class Client:
         assert self.task.header, "Acknowledged means stored"
         await asyncio.gather(self.follow(), self.answer(), self.signal(), self.cancel(), self.operate())
         assert await self.start() == self.key, "The same request gives the same task"
+        with suppress(WrongState):  # the history notices if this changes anything
+            await self.request(lambda it: it.supervisor.send(self.key, "too late", None))
         while self.plan.webhook and self.task.delivered < len(self.stream):
             await asyncio.sleep(1)
         self.check(await self.request(lambda it: it.gateway.get(ANN, self.key)))
