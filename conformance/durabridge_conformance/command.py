@@ -1,10 +1,7 @@
 """`durabridge conform`. Every `durabridge` command loads this, so the SDKs are imported only when it runs."""
 
-import asyncio
 import json
-import logging
 import sys
-import time
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
@@ -60,10 +57,7 @@ def conform(
             raise CannotRun(
                 "This needs the extra [conformance]. From the project's folder: pip install '.[conformance]'"
             )
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
-
-        from durabridge_conformance import reports, runner
+        from durabridge_conformance import reports, runner, terminal
 
         only, skip = (
             [it.strip() for each in given or () for it in each.split(",") if it.strip()] for given in (only, skip)
@@ -83,23 +77,7 @@ def conform(
         shown = target.shown
         checks = [check for check in checks if target.urls[check.protocol]]
         files = {file: write for file, write in ((json_file, reports.as_json), (junit_file, reports.as_junit)) if file}
-        for file in files:  # now, so that a wrong path costs no run and no old report passes for a new one
-            _write(file, "")
-        logging.getLogger().addHandler(logging.NullHandler())  # or the SDKs print what a server sent, unfiltered
-        console, began = Console(highlight=False), time.monotonic()
-        columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            bar = progress.add_task("Checking", total=len(checks))
-
-            def report(result: runner.Result) -> None:
-                console.print(reports.line(result), soft_wrap=True)
-                progress.advance(bar)
-
-            results = asyncio.run(runner.run(target, checks, report))
-        reports.print_summary(console, results, time.monotonic() - began)
-        for file, write in files.items():
-            _write(file, write(results))
-        outcomes = {result.outcome for result in results}
+        outcomes = {result.outcome for result in terminal.run(target, checks, files)}
         if outcomes <= {"skipped"}:
             raise CannotRun("No check ran.")
     except CannotRun as error:
@@ -120,11 +98,3 @@ def _job(name: str | None, arguments: str | None, text: str | None) -> Job | Non
     if not isinstance(parsed, dict):
         raise CannotRun('--arguments must be an object that has them by name, such as {"order": "A-1"}.')
     return Job(name, parsed, text)
-
-
-def _write(file: Path, text: str) -> None:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise CannotRun(f"Cannot write {file}: {error.strerror}.") from None

@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import httpx2
 
-from durabridge_conformance.drivers import DRIVERS
+from durabridge_conformance.drivers import DRIVERS, Driver
+from durabridge_conformance.drivers.started import Started
+from durabridge_conformance.jobs import Job
 from durabridge_conformance.outcomes import CannotRun, Failed
-from durabridge_conformance.probe import OTHER, OWNER, Deployment, unique
+from durabridge_conformance.probe import OTHER, OWNER, Deployment, Probe, unique
 from durabridge_conformance.traffic import Exchange, root_cause, transcript
 
 
@@ -38,6 +41,21 @@ async def discover_all(deployment: Deployment) -> None:
             if job and job.name not in endpoint.tasks:
                 offered = ", ".join(sorted(endpoint.tasks)) or "nothing"
                 raise CannotRun(f"{endpoint.url} has no task named {job.name!r}. It offers: {offered}.")
+        if job and deployment.endpoints[protocol]:
+            await _try_out(Probe(deployment, protocol), job)
+
+
+async def _try_out(probe: Probe[Driver], job: Job) -> None:
+    """Arguments that the task does not take are the user's mistake, and no breach by the server."""
+    transcript.set(exchanges := list[Exchange]())
+    is_refused = False
+    with suppress(Exception):  # a check will meet that too, and say more
+        reply = await asyncio.wait_for(probe.me.attempt_start(job, unique()), probe.patience)
+        is_refused = reply.is_refusal or bool(reply.result.get("isError"))
+    said = exchanges[0].reply if exchanges else ""
+    await probe.started.stop_all(probe.patience)
+    if is_refused:
+        raise CannotRun(f"Over {probe.protocol}, {job.name} does not start with these --arguments: {said}")
 
 
 async def discover_protocol(deployment: Deployment, protocol: str) -> None:
@@ -45,9 +63,11 @@ async def discover_protocol(deployment: Deployment, protocol: str) -> None:
     callers = [OWNER, OTHER] if deployment.target.other_token else [OWNER]
     for endpoint in deployment.endpoints[protocol]:
         async with asyncio.timeout(2 * deployment.target.timeout):
-            await DRIVERS[protocol](endpoint, deployment.clients[OWNER], []).discover()
+            await DRIVERS[protocol](endpoint, deployment.clients[OWNER], Started()).discover()
             for caller in callers:
-                reply = await DRIVERS[protocol](endpoint, deployment.clients[caller], []).attempt("read", unique())
+                reply = await DRIVERS[protocol](endpoint, deployment.clients[caller], Started()).attempt(
+                    "read", unique()
+                )
                 if reply.status in (401, 403) or reply.status >= 500:
                     raise Failed("a server that takes requests", f"the status {reply.status}")
 

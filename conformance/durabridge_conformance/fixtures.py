@@ -15,6 +15,7 @@ from durabridge_conformance import jobs
 from durabridge_conformance.mcp_runner import add_mcp_runner_tools
 
 PROCESS: Final = secrets.token_hex(4)
+HOLD_SECONDS: Final = 600  # an action cannot be canceled, so one that no restart cuts off must end by itself
 
 
 def add_fixtures(app: App) -> App:
@@ -44,6 +45,7 @@ async def count(
         return PROCESS
 
     first = await ctx.step("1", write, 1)
+    await ctx.progress(jobs.UNDER_WAY)
     for number in range(2, to + 1):
         if await ctx.step(str(number), write, number) != first and until_restart:
             break
@@ -74,7 +76,8 @@ async def act(ctx: Context, approval: bool = False, until_restart: bool = False)
         with tally.open("a") as file:
             file.write("x")
         if until_restart and tally.stat().st_size == 1:
-            await asyncio.sleep(60)
+            await ctx.progress(jobs.UNDER_WAY)
+            await asyncio.sleep(HOLD_SECONDS)
 
     def marks() -> int:
         return tally.stat().st_size if tally.exists() else 0

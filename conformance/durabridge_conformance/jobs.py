@@ -15,6 +15,7 @@ FIXTURES: Final = (ECHO, COUNT, WAIT, ASK, FAIL, ACT)
 PRIVATE_VALUE: Final = "conformance-private-value"
 PRIVATE_ERROR: Final = "conformance-private-error"
 
+UNDER_WAY: Final = "Under way."
 PUBLIC_ERROR: Final = "The task failed, as it was asked to."
 
 

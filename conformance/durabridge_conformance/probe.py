@@ -4,13 +4,13 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final, Generic, TypeVar, cast
 
 import httpx2
 
 from durabridge_conformance.drivers import DRIVERS, Driver, Endpoint, Snapshot
+from durabridge_conformance.drivers.started import Started
 from durabridge_conformance.jobs import ASK, ECHO, Job
 from durabridge_conformance.outcomes import Failed, Skipped, expect_equal
 from durabridge_conformance.restart import Restart
@@ -40,7 +40,7 @@ class Probe(Generic[D]):
         self.protocol = protocol
         self.target = deployment.target
         self.patience = self.target.timeout
-        self.started: list[tuple[Driver, str]] = []
+        self.started = Started()
         self.deployment = deployment
         self._restart = restart
         self._usable = [it for it, found in deployment.endpoints.items() if found and it not in deployment.broken]
@@ -122,6 +122,15 @@ class Probe(Generic[D]):
             await self.me.cancel(task.id)
         return await self.until(task.id, lambda task: task.has_ended, "a task that ends")
 
+    async def expect_quick(self, id: str) -> None:
+        """Before a request that waits for such a task. If that timed out, its task could not be found to cancel it."""
+        try:
+            await self.settled(id)
+        except Failed:
+            if not self.target.job:
+                raise
+            raise Skipped("a task that ends or asks within --timeout") from None
+
     async def expect_unchanged(self, task: Snapshot) -> None:
         await asyncio.sleep(0.3)  # an absence can only be waited for
         expect_equal(await self.me.get(task.id), task, "the task as it was")
@@ -143,19 +152,6 @@ class Probe(Generic[D]):
         if leak := next((it for it in exchanges if secret in it.reply), None):
             exchanges[:] = [leak]  # the one to show
             raise Failed(f"no reply that has {secret!r}")
-
-    async def clean_up(self) -> list[str]:
-        """Cancel what is unfinished. Returns the ids of the tasks for which that failed."""
-
-        async def is_left(driver: Driver, id: str) -> bool:
-            with suppress(Exception):
-                async with asyncio.timeout(self.target.timeout):
-                    code = (await driver.attempt("cancel", id)).code
-                    return code not in (None, driver.not_found) and not (await driver.get(id)).has_ended
-            return True
-
-        left = await asyncio.gather(*(is_left(*it) for it in self.started))
-        return [id for (_, id), is_left in zip(self.started, left, strict=True) if is_left]
 
     def _driver(self, protocol: str, caller: str, replica: int) -> Driver:
         endpoint = self.deployment.endpoints[protocol][replica]

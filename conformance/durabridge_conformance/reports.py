@@ -44,7 +44,7 @@ def print_summary(console: Console, results: Sequence[Result], seconds: float) -
     for needs, count in Counter(it.needs for it in results if it.needs).most_common():
         console.print(Text(f"{count} skipped for want of {needs}."), soft_wrap=True)
     if left := [id for result in results for id in result.left]:
-        console.print(Text(f"These tasks could not be canceled: {' '.join(dict.fromkeys(left))}"), soft_wrap=True)
+        console.print(Text(f"These tasks may still be running: {', '.join(dict.fromkeys(left))}"), soft_wrap=True)
     totals = Counter[str](result.outcome for result in results)
     console.print(Text(", ".join(f"{totals[it]} {it}" for it in _MARKS) + f" in {seconds:.1f} s"))
 

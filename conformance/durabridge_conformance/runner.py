@@ -67,11 +67,14 @@ async def run(target: Target, checks: Sequence[Check], report: Callable[[Result]
         probe: Probe[Any] = Probe(deployment, check.protocol, restart)
         try:
             async with AsyncExitStack() if restart else slots:
-                results[check] = await _run_check(check, probe, deployment)
+                await _run_check(check, probe, note)
         finally:
             if restart:
                 restart.ready(probe)
-        report(results[check])
+
+    def note(result: Result) -> None:
+        results[result.check] = result
+        report(result)
 
     async def restart_and_wait() -> None:
         assert target.restart
@@ -107,11 +110,12 @@ async def run(target: Target, checks: Sequence[Check], report: Callable[[Result]
     return [results[check] for check in checks]
 
 
-async def _run_check(check: Check, probe: Probe[Any], deployment: Deployment) -> Result:
-    target, began = deployment.target, time.monotonic()
+async def _run_check(check: Check, probe: Probe[Any], note: Callable[[Result], None]) -> None:
+    """Even a check that is cut short cleans up, and has a result."""
+    deployment, target, began = probe.deployment, probe.target, time.monotonic()
     transcript.set(exchanges := list[Exchange]())
     limit = TIMEOUTS_A_CHECK * (target.timeout + (target.restart_timeout if check.needs_restart else 0))
-    details: dict[str, Any] = {"outcome": "passed"}
+    details: dict[str, Any] = {"outcome": "skipped", "needs": "a run that is not cut short"}
     try:
         if check.needs_restart and not target.restart:
             raise Skipped("--restart-cmd")
@@ -119,6 +123,7 @@ async def _run_check(check: Check, probe: Probe[Any], deployment: Deployment) ->
             raise Skipped(f"{check.protocol}.discovery to pass")
         async with asyncio.timeout(limit):
             await check.body(probe)
+        details = {"outcome": "passed"}
     except Exception as error:
         match cause := root_cause(error):
             case Skipped():
@@ -133,8 +138,8 @@ async def _run_check(check: Check, probe: Probe[Any], deployment: Deployment) ->
                 }
     finally:
         seconds = time.monotonic() - began
-        left = await probe.clean_up()
-    return Result(check, seconds=seconds, left=tuple(map(target.shown, left)), **details)
+        left = await probe.started.stop_all(target.timeout)
+        note(Result(check, seconds=seconds, left=tuple(map(target.shown, left)), **details))
 
 
 def _as_failure(error: BaseException, limit: float) -> Failed:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from durabridge_conformance.jobs import Job
 from durabridge_conformance.outcomes import CannotRun
@@ -25,7 +26,7 @@ class Target:
             raise CannotRun("Say what to check: --a2a URL, --mcp URL or --control URL.")
         for protocol, urls in self.urls.items():
             # The URL is not quoted, since what is wrong with it may be that it holds a password.
-            if not all(re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url, re.IGNORECASE) for url in urls):
+            if not all(map(_is_plain_url, urls)):
                 raise CannotRun(f"--{protocol} must look like http://127.0.0.1:8000, with no password and no query.")
         for option, token in (("--token", self.token), ("--other-token", self.other_token)):
             if token is not None and not re.fullmatch(r"[!-~]+", token):
@@ -44,3 +45,10 @@ class Target:
         if len(text) > limit:
             text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
         return "".join(it if it.isprintable() else it.encode("unicode_escape").decode() for it in text)
+
+
+def _is_plain_url(url: str) -> bool:
+    try:
+        return bool(re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url, re.IGNORECASE)) and urlsplit(url).port != 0
+    except ValueError:
+        return False

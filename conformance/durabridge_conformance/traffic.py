@@ -30,7 +30,7 @@ transcript: Final[ContextVar[list[Exchange]]] = ContextVar("transcript")
 
 
 def open_client(caller: str, token: str | None, timeout: float, tls: SSLContext) -> httpx2.AsyncClient:
-    """It follows no redirect, so the token goes only where the user said."""
+    """It follows no redirect and uses no proxy, so the token goes only where the user said."""
 
     async def note_request(request: httpx2.Request) -> None:
         shown = ("last-event-id", "a2a-version", "origin", "x-forwarded-for")
@@ -49,6 +49,7 @@ def open_client(caller: str, token: str | None, timeout: float, tls: SSLContext)
         headers={"Accept-Encoding": "identity", **({"Authorization": f"Bearer {token}"} if token else {})},
         timeout=timeout,
         verify=tls,
+        trust_env=False,
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),  # so that none outlives a restart
         event_hooks={"request": [note_request], "response": [note_response]},
     )
@@ -89,8 +90,8 @@ class Reply:
 
     @property
     def is_refusal(self) -> bool:
-        """A server that breaks has not refused."""
-        return self.code is not None and self.code != -32603 and self.status < 500
+        """A server that breaks, or is busy, has not refused."""
+        return self.code is not None and self.code != -32603 and self.status < 500 and self.status != 429
 
     @property
     def result(self) -> dict[str, Any]:

@@ -37,6 +37,9 @@ class Job:
     def write(self, text: str, *, append: bool = False, **remember: Any) -> None:
         self.jobs.record(self.key, c.Chunk(c.Artifact(c.REPLY, (c.TextPart(text),)), append), remember=remember)
 
+    def report(self, text: str) -> None:
+        self.jobs.record(self.key, c.Status(c.State.RUNNING, text))
+
     async def ask(self, *questions: c.Question) -> list[Any]:
         names = {f"answer {it.id}": it for it in questions}
         while unanswered := tuple(it for name, it in names.items() if name not in self.memory):
@@ -54,6 +57,8 @@ async def count(job: Job, to: int, pause: float = 0, until_restart: bool = False
     first = job.memory.get("first", PROCESS)
     for number in range(job.memory.get("done", 0) + 1, to + 1):
         job.write(f"{number} {PROCESS}\n", append=number > 1, done=number, first=first)
+        if number == 1:
+            job.report(fixtures.UNDER_WAY)
         if until_restart and first != PROCESS:
             break
         await asyncio.sleep(pause)
@@ -83,7 +88,8 @@ async def act(job: Job, approval: bool = False, until_restart: bool = False) -> 
     if decision and decision["approved"] and "intent" not in job.memory:
         job.remember(intent=True)  # first, so that a restart never dispatches it again
         job.remember(marks=job.memory.get("marks", 0) + 1)
-        await asyncio.sleep(60 if until_restart and job.memory["marks"] == 1 else 0)
+        job.report(fixtures.UNDER_WAY)
+        await asyncio.sleep(600 if until_restart and job.memory["marks"] == 1 else 0)
     job.write(f"dispatched {job.memory.get('marks', 0)}")
 
 

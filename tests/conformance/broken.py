@@ -203,6 +203,12 @@ def leaks_an_exception(d):
     d.patch(views, "_project_status", lambda status: status)
 
 
+@caught_by(leaks__exception="private-error", leaks__steps="private-value")
+def leaks_in_streams_only(d):
+    private = f"{jobs.PRIVATE_ERROR} {jobs.PRIVATE_VALUE}"
+    d.rewrite(r"(?m)^data: (?=.*(?:\bstate\b|notifications/tasks))", f": {private}\ndata: ")
+
+
 @caught_by(leaks__steps="private-value")
 def shows_an_actions_arguments(d):
     d.patch(c, "ApprovalRequest", lambda tool, _: views.ApprovalRequest(tool, {"arguments": jobs.PRIVATE_VALUE}))

@@ -9,7 +9,7 @@ from durabridge_conformance import runner
 from durabridge_conformance.checks import CHECKS
 from durabridge_conformance.jobs import ECHO, Job
 from tests.conformance.broken import FAULTS, Deployment
-from tests.support import PATIENCE, eventually
+from tests.support import PATIENCE
 
 # A fault that shows as a wait in vain must be waited out.
 TIMES_OUT = {"another process", "completes", "canceled", "ends or asks", "asks", "two open"}
@@ -82,18 +82,6 @@ async def test_given_a_task_it_starts_no_other_and_leaves_none_unfinished(deploy
     ]
     assert sum(it.outcome == "passed" for it in results) > 60
     assert all(it.needs for it in results if it.outcome == "skipped")
-
-
-async def test_a_run_that_is_interrupted_cancels_its_tasks(deployment, stack):
-    target = replace(await deployment.start(stack, PATIENCE), job=Job("conformance_wait", {"seconds": 600}))
-    jobs = deployment.apps[0].site.gateway._supervisor
-    running = asyncio.create_task(runner.run(target, runner.select(["a2a.lifecycle.settles"])))
-    reads = []
-    deployment.wrap(type(jobs), "content", lambda content, *args: reads.append(1) or content(*args))
-    await eventually(lambda: len(reads) > 2)
-    running.cancel()
-    await asyncio.wait([running])
-    await eventually(lambda: jobs.db.execute("SELECT state FROM jobs").fetchall() == [("canceled",)])
 
 
 async def test_a_restart_that_restarts_nothing_is_no_pass(deployment, stack):

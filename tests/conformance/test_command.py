@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -10,13 +11,17 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
+from durabridge import App
 from durabridge.cli import cli
+from durabridge_conformance import runner
 from durabridge_conformance.checks import CHECKS
+from durabridge_conformance.fixtures import add_fixtures
+from durabridge_conformance.target import Target
 from tests.conformance.broken import Deployment, leaks_an_exception
 from tests.conformance.command import conform
 from tests.processes import ROOT
 from tests.redises import free_ports
-from tests.support import PATIENCE
+from tests.support import PATIENCE, eventually, served
 
 FIXTURES = "durabridge_conformance.fixtures:app"
 TOKENS = '[[callers]]\ntoken = "ann-token"\nactor = "ann"\n[[callers]]\ntoken = "bob-token"\nactor = "bob"\n'
@@ -79,6 +84,11 @@ async def test_a_failure_is_explained_and_reported(processes, stack, tmp_path, m
         ("--a2a {url} --only nope", "No check matches 'nope'"),
         ("--a2a {url} --token ann-token --only restart", "No check ran"),
         ("--a2a {url} --token ann-token --only restart.retry --restart-cmd false", "exited with 1"),
+        ("--a2a {url}/typo --token ann-token", "serves no A2A: it answers 404"),
+        ("--mcp {url}/typo --token ann-token", "serves no MCP"),
+        ("--a2a http://127.0.0.1:99999", "must look like"),
+        ("--a2a {url} --token ann-token --task conformance_echo", "'text' is a required property"),
+        ("--mcp {url} --token ann-token --task conformance_echo --text hi", "does not start with these --arguments"),
         ("--a2a {url} --json /", "Cannot write"),
     ],
 )
@@ -92,3 +102,34 @@ async def test_what_keeps_it_from_running_is_named(stack, tmp_path, monkeypatch,
 def test_the_checks_import_nothing_of_durabridge():
     code = "import sys, durabridge_conformance.runner; sys.exit('durabridge' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_sigterm_cancels_its_tasks_and_reports_what_there_is(processes, stack, tmp_path, monkeypatch):
+    url = (await (deployment := Deployment(tmp_path, monkeypatch)).start(stack, PATIENCE)).urls["a2a"][0]
+    db = deployment.apps[0].site.gateway._supervisor.db
+    options = ("--task", "conformance_wait", "--arguments", '{"seconds": 600}', "--only", "send.blocks,a2a.list.pages")
+    closed = f"http://127.0.0.1:{free_ports(1)[0]}"
+    run = await processes.spawn(
+        "conform",
+        "--a2a",
+        url,
+        *options,
+        "--json",
+        "r.json",
+        DURABRIDGE_TOKEN="ann-token",
+        HTTP_PROXY=closed,
+        NO_PROXY="",
+    )
+    await eventually(lambda: db.execute("SELECT count(*) FROM jobs WHERE state = 'running'").fetchall() == [(2,)])
+    assert await run.signal(signal.SIGTERM) == 130
+    assert db.execute("SELECT DISTINCT state FROM jobs").fetchall() == [("canceled",)]
+    assert json.loads((tmp_path / "r.json").read_text())["summary"] == {"passed": 0, "failed": 0, "skipped": 2}
+
+
+@pytest.mark.parametrize("public_url", [None, "https://agents.example/pub", "https://agents.example/other"])
+async def test_a_mounted_app_is_found_by_its_base_or_its_endpoints(sqlite_url, public_url):
+    app = add_fixtures(App("mounted", store=sqlite_url, public_url=public_url))
+    async with served(app.asgi("/pub")) as url:
+        paths = {"a2a": "a2a", "mcp": "mcp/", "control": "tasks/"}
+        target = Target({name: [f"{url}/pub", f"{url}/pub/{path}"] for name, path in paths.items()}, timeout=PATIENCE)
+        assert [it.outcome for it in await runner.run(target, runner.select(["replicas.read"]))] == ["passed"] * 3

@@ -1,7 +1,7 @@
 """Every check. An id is public: never rename one, or use one for something else."""
 
 # isort: off
-from durabridge_conformance.checks import lifecycle, questions, isolation, retries, streams, agreement, restarts
+from durabridge_conformance.checks import lifecycle, questions, isolation, leaks, retries, streams, agreement, restarts
 from durabridge_conformance.checks import a2a_rules, mcp_rules, control_rules
 from durabridge_conformance.checks.registry import CHECKS, Check
 
@@ -12,6 +12,7 @@ __all__ = [
     "agreement",
     "control_rules",
     "isolation",
+    "leaks",
     "lifecycle",
     "mcp_rules",
     "questions",

@@ -14,7 +14,9 @@ from durabridge_conformance.traffic import request
 @check("send.blocks", a2a=must("3.2.2"))
 async def blocks(p: Probe[A2A]) -> None:
     """A send waits until the task ends or asks."""
-    task = snapshot_of(await p.me.send(message_for(p.any_job(WAIT, seconds=0.3))))
+    job = p.any_job(WAIT, seconds=0.3)
+    await p.expect_quick(await p.me.start(job))
+    task = snapshot_of(await p.me.send(message_for(job)))
     expect(task.is_settled, "a task that has ended or asks", task.state)
 
 
@@ -78,9 +80,11 @@ async def history_length(p: Probe[A2A]) -> None:
 @check("list.pages", a2a=must("3.1.4"))
 async def pages(p: Probe[A2A]) -> None:
     """Pages list each task once, newest status first, with no artifacts, and the last has an empty token."""
-    first = await p.me.send(message_for(p.any_job()))
-    ids = [first.id] + [(await p.me.send(message_for(p.any_job(), contextId=first.context_id))).id for _ in range(2)]
-    query = {"contextId": first.context_id, "pageSize": 2}
+    ids, context = list[str](), ""
+    for _ in range(3):
+        task = await p.me.send(message_for(p.any_job(), contextId=context), returnImmediately=True)
+        ids, context = [*ids, (await p.settled(task.id)).id], task.context_id
+    query = {"contextId": context, "pageSize": 2}
     one = (await p.me.rpc("ListTasks", query)).result
     expect(one.get("nextPageToken"), "a token for the next page")
     two = (await p.me.rpc("ListTasks", query | {"pageToken": one["nextPageToken"]})).result

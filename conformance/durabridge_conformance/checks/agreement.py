@@ -2,7 +2,7 @@
 
 from durabridge_conformance.checks.registry import check, promise
 from durabridge_conformance.checks.retries import start_together
-from durabridge_conformance.checks.streams import expect_count
+from durabridge_conformance.checks.streams import expect_count, join
 from durabridge_conformance.drivers import Assembly, Driver
 from durabridge_conformance.jobs import COUNT, WAIT
 from durabridge_conformance.outcomes import expect_equal
@@ -65,4 +65,4 @@ async def replicas_stream(p: Probe[Driver]) -> None:
     """A reader who moves to another replica gets all the output, and nothing twice."""
     first, *_, last = p.replicas
     task = await Assembly().read(first.stream(p.fixture(COUNT, to=25, pause=0.12)), until=lambda task: task.output)
-    expect_count((await Assembly().read(last.follow(task.id))).output, 25)
+    expect_count((await join(last, task.id)).output, 25)

@@ -1,5 +1,7 @@
 """The cursors that only the control bridge has."""
 
+from datetime import datetime
+
 from durabridge_conformance.checks.registry import check, promise
 from durabridge_conformance.drivers import Assembly, Control
 from durabridge_conformance.jobs import COUNT
@@ -35,6 +37,8 @@ async def pages(p: Probe[Control]) -> None:
     query: dict[str, str | int] = {"limit": 2}
     while ids[0] not in listed:
         page = (await p.me.call("GET", params=query)).result
+        times = [datetime.fromisoformat(task["updatedAt"]) for task in page["tasks"]]
+        expect(times == sorted(times, reverse=True), "the tasks in the order of their newest status")
         listed += [task["taskId"] for task in page["tasks"] if task["taskId"] in ids]
         expect(ids[0] in listed or page["nextCursor"] not in (None, query.get("cursor")), f"a page with {ids[0]}")
         query["cursor"] = page["nextCursor"]

@@ -49,6 +49,8 @@ async def stream(p: Probe[Driver]) -> None:
     """Another user cannot follow it."""
     other, task = p.other, await p.settled_task()
     reply = await other.attempt("stream", task.id)
+    if reply.code == -32601:
+        raise Skipped("a server that has streams")
     left_out = p.protocol == "mcp" and reply.status == 200 and task.id not in json.dumps(reply.document)
     expect(reply.is_refusal or left_out, "a refusal")
 

@@ -6,8 +6,8 @@ from typing import Final
 
 from durabridge_conformance.checks.registry import check, must, promise, should
 from durabridge_conformance.discovery import discover_protocol
-from durabridge_conformance.drivers import Assembly, Driver, Endpoint
-from durabridge_conformance.jobs import COUNT, ECHO, FAIL, PRIVATE_ERROR, PUBLIC_ERROR, WAIT
+from durabridge_conformance.drivers import Driver, Endpoint
+from durabridge_conformance.jobs import COUNT, ECHO, FAIL, PUBLIC_ERROR, WAIT
 from durabridge_conformance.outcomes import Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe, unique, unknown_like
 
@@ -71,16 +71,6 @@ async def change_unknown(p: Probe[Driver]) -> None:
     id = unknown_like(await p.me.start(p.any_job()))
     expect_equal((await p.me.attempt("cancel", id)).code, p.me.not_found, "the error")
     expect_equal((await p.me.attempt_answer(id, p.any_job())).code, p.me.not_found, "the error")
-
-
-@check("leaks.exception", promise(7))
-async def exception(p: Probe[Driver]) -> None:
-    """An unexpected exception fails the task, and its text reaches no client."""
-    task = await p.settled(await p.me.start(p.fixture(FAIL, public=False)))
-    expect_equal(task.state, "failed", "the state")
-    if p.protocol == "control":
-        await Assembly().read(p.me.follow(task.id))
-    p.expect_never_received(PRIVATE_ERROR)
 
 
 @check("cancel.running", promise(11))

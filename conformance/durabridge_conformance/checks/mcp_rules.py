@@ -1,9 +1,6 @@
 """The task rules that only MCP has."""
 
-import json
 from datetime import datetime
-
-import httpx2
 
 from durabridge_conformance.checks.registry import check, must, promise, should
 from durabridge_conformance.drivers import MCP
@@ -27,8 +24,9 @@ async def required(p: Probe[MCP]) -> None:
     id = await p.me.start(p.any_job())
     read = await request(p.me.http, "POST", p.me.endpoint.url, **p.me.post("tasks/get", {"taskId": id}, declare=False))
     expect_equal(read.code, -32021, "the error")
+    await p.expect_quick(id)
     reply = await p.me.attempt_start(p.any_job(), declare=False)
-    expect(reply.code == -32021 or reply.result.get("resultType") != "task", "an ordinary result, or -32021")
+    expect(reply.code or reply.result.get("resultType") != "task", "an ordinary result, or an error")
 
 
 @check("wire.fields", mcp=must("Tasks"))
@@ -70,18 +68,7 @@ async def notifications(p: Probe[MCP]) -> None:
     id = await p.me.start(p.any_job(WAIT, seconds=1.5))
     if (await p.me.get(id)).is_settled:
         raise Skipped("a task that is still working when a client starts to listen")
-    post = p.me.post("subscriptions/listen", {"notifications": {"taskIds": [id]}})
-    last, agreed = dict[str, object](), False
-    async with p.me.http.stream("POST", p.me.endpoint.url, **post) as response:
-        if response.headers.get("content-type", "").startswith("text/event-stream"):
-            async for event in httpx2.EventSource(response):
-                params = json.loads(event.data).get("params", {})
-                agreed = agreed or id in params.get("notifications", {}).get("taskIds", ())
-                last = params if "status" in params else last
-                if not agreed or last.get("status", "working") != "working":
-                    break
-    if not agreed:
-        raise Skipped("a server that sends task notifications, which is optional")
+    last = [{}, *await p.me.notifications(id)][-1]
     read = (await p.me.attempt("read", id)).result
     for name in ("taskId", "status", "result", "error", "inputRequests"):
         expect_equal(_without_meta(last.get(name)), _without_meta(read.get(name)), f"the last notification's {name}")

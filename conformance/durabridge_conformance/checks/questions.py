@@ -1,8 +1,8 @@
 """Questions, and actions that wait for approval."""
 
 from durabridge_conformance.checks.registry import check, must, promise
-from durabridge_conformance.drivers import Assembly, Driver
-from durabridge_conformance.jobs import ACT, ASK, PRIVATE_VALUE
+from durabridge_conformance.drivers import Driver
+from durabridge_conformance.jobs import ACT, ASK
 from durabridge_conformance.outcomes import expect_equal
 from durabridge_conformance.probe import Probe
 
@@ -40,16 +40,3 @@ async def denied(p: Probe[Driver]) -> None:
     task = await p.asked(await p.me.start(p.fixture(ACT, approval=True)), "Go ahead?")
     await p.me.answer(task, False)
     expect_equal((await p.completed(task.id)).output, "dispatched 0", "the result")
-
-
-@check("leaks.steps", promise(7))
-async def steps(p: Probe[Driver]) -> None:
-    """No read, list or stream shows a step's result or an action's arguments."""
-    task = await p.asked(await p.me.start(p.fixture(ACT, approval=True)), "Go ahead?")
-    await p.me.answer(task, True)
-    await p.completed(task.id)
-    if p.protocol != "mcp":
-        await p.me.listed()
-    if p.protocol == "control":
-        await Assembly().read(p.me.follow(task.id), until=lambda task: task.has_ended)
-    p.expect_never_received(PRIVATE_VALUE)

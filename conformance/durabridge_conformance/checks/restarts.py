@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 
+import httpx2
+from a2a.client.errors import A2AClientTimeoutError
+
 from durabridge_conformance.checks.registry import check, promise
-from durabridge_conformance.checks.streams import expect_count, expect_equals_read
+from durabridge_conformance.checks.streams import expect_count, expect_equals_read, join
 from durabridge_conformance.drivers import Assembly, Control, Driver, Snapshot
-from durabridge_conformance.jobs import ACT, COUNT, WAIT, Job
-from durabridge_conformance.outcomes import expect, expect_equal
+from durabridge_conformance.jobs import ACT, COUNT, UNDER_WAY, WAIT, Job
+from durabridge_conformance.outcomes import Failed, Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe, unique
 
 
@@ -48,7 +51,7 @@ async def retry(p: Probe[Driver]) -> None:
 async def running(p: Probe[Driver]) -> None:
     """A running task finishes by itself, and no finished step runs again."""
     id = await p.me.start(_count_until_restart(p))
-    await asyncio.sleep(1)  # for some steps to finish: MCP shows no output that could be waited for
+    await _under_way(p, id)
     await p.restart()
     output = (await _moved(p, id)).output
     expect_count(output, len(lines := output.splitlines()))
@@ -61,11 +64,21 @@ async def stream(p: Probe[Driver]) -> None:
     assembly = Assembly()
     before = await assembly.read(p.me.stream(_count_until_restart(p)), until=lambda task: task.output.count("\n") > 2)
     await p.restart()
-    read = await _moved(p, before.id)
-    expect_count(read.output, read.output.count("\n"))
-    expect(read.output.startswith(before.output.partition("\n")[0]), "the output that was streamed before", read.output)
-    if isinstance(p.me, Control):
-        await expect_equals_read(p, await assembly.read(p.me.follow(before.id, assembly.updates[-1].number)))
+    # At once, since A2A streams no task that has ended. It may outwait --timeout, while a lease runs out.
+    rejoining = asyncio.create_task(
+        assembly.read(p.me.follow(before.id, assembly.updates[-1].number))
+        if isinstance(p.me, Control)
+        else join(p.me, before.id)
+    )
+    try:
+        read = await _moved(p, before.id)
+        expect_count(read.output, read.output.count("\n"))
+        expect(read.output.startswith(before.output.partition("\n")[0]), "the output streamed before", read.output)
+        with suppress(Skipped, A2AClientTimeoutError, httpx2.ReadTimeout):
+            await expect_equals_read(p, await rejoining)
+    finally:
+        rejoining.cancel()
+        await asyncio.gather(rejoining, return_exceptions=True)
 
 
 @check("restart.question", promise(5))
@@ -87,9 +100,14 @@ async def question(p: Probe[Driver]) -> None:
 @check("restart.timer", a2a=promise(5), mcp=promise(5))
 async def timer(p: Probe[Driver]) -> None:
     """A timer that was set before still fires."""
-    id = await p.me.start(p.fixture(WAIT, seconds=4))
+    job = p.fixture(WAIT, seconds=3)
+    ids = [await p.me.start(job)]  # which may fire before all the checks are ready
+    await p.restart_is_imminent()
+    with suppress(Exception):  # the server is going down
+        ids.append(await p.me.start(job))
     await p.restart()
-    await p.completed(id)
+    for id in ids:
+        await p.completed(id)
 
 
 @check("restart.cancel", promise(11))
@@ -108,7 +126,7 @@ async def cancel(p: Probe[Driver]) -> None:
 async def action(p: Probe[Driver]) -> None:
     """An action that the restart cuts off is not dispatched again."""
     id = await p.me.start(p.fixture(ACT, until_restart=True))
-    await asyncio.sleep(1)  # for it to be dispatched, which no client can see
+    await _under_way(p, id)
     await p.restart()
     output = (await _moved(p, id)).output
     expect(output in ("dispatched 0", "dispatched 1"), "at most one dispatch", output)  # 0 on another machine
@@ -116,6 +134,12 @@ async def action(p: Probe[Driver]) -> None:
 
 def _count_until_restart(p: Probe[Driver]) -> Job:
     return p.fixture(COUNT, to=3000, pause=0.2, until_restart=True)
+
+
+async def _under_way(p: Probe[Driver], id: str) -> None:
+    """These fixtures say so in their status text. One that does not is given all of --timeout."""
+    with suppress(Failed):
+        await p.until(id, lambda task: task.reason == UNDER_WAY, "")
 
 
 async def _moved(p: Probe[Driver], id: str) -> Snapshot:

@@ -2,10 +2,12 @@
 
 import asyncio
 
+from a2a.utils.errors import UnsupportedOperationError
+
 from durabridge_conformance.checks.registry import check, must, promise
 from durabridge_conformance.drivers import Assembly, Driver, Snapshot
 from durabridge_conformance.jobs import COUNT
-from durabridge_conformance.outcomes import expect, expect_equal
+from durabridge_conformance.outcomes import Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe
 
 
@@ -18,6 +20,16 @@ def expect_count(output: str, to: int) -> None:
 async def expect_equals_read(p: Probe[Driver], streamed: Snapshot) -> None:
     read = await p.me.get(streamed.id)
     expect_equal((streamed.state, streamed.output), (read.state, read.output), "a stream that adds up to the read")
+
+
+async def join(driver: Driver, id: str) -> Snapshot:
+    """Follow a task until its stream ends."""
+    try:
+        return await Assembly().read(driver.follow(id), until=lambda _: False)
+    except UnsupportedOperationError:
+        if (await driver.get(id)).has_ended:
+            raise Skipped("a task that is still running when a reader joins") from None
+        raise
 
 
 @check("stream.equals-read", a2a=promise(10), control=promise(10))
@@ -40,6 +52,6 @@ async def late(p: Probe[Driver]) -> None:
     """Two readers who join midway each get all the output, once and in order, and then the stream ends."""
     id = await p.me.start(p.fixture(COUNT, to=25, pause=0.12))
     await p.until(id, lambda task: task.output, "some output")
-    for task in await asyncio.gather(*(Assembly().read(p.me.follow(id), until=lambda _: False) for _ in range(2))):
+    for task in await asyncio.gather(*(join(p.me, id) for _ in range(2))):
         expect_equal(task.state, "completed", "the last state in the stream")
         expect_count(task.output, 25)

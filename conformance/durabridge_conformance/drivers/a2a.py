@@ -46,21 +46,22 @@ class A2A(Driver):
 
     async def discover(self) -> None:
         """The URL is the agent's, or the one that its card is under."""
-        given = self.endpoint.given
+        given, is_under_given = self.endpoint.given, True
         try:
             card = await A2ACardResolver(self.http, given).get_agent_card()
         except AgentCardResolutionError as error:
             if error.status_code not in (404, 405):
                 raise
-            card = await A2ACardResolver(self.http, urljoin(given, "/")).get_agent_card()
+            card, is_under_given = await A2ACardResolver(self.http, urljoin(given, "/")).get_agent_card(), False
         expect(card.name and card.supported_interfaces, "an agent card, with a name and an interface")
         self.endpoint.card, self.endpoint.tasks = card, frozenset(skill.id for skill in card.skills)
-        url = self.address_of("JSONRPC", "1.0")
-        if url is None:
+        if (listed := self.address_of("JSONRPC", "1.0")) is None:
             raise CannotRun(f"The card of {given} lists no JSON-RPC interface of A2A 1.0.")
-        if urlsplit(url)[:2] != urlsplit(given)[:2]:  # a replica that names its public URL: tokens go nowhere else
-            url = self.endpoint.given_or(f"/{urlsplit(url).path.lstrip('/')}")
-        self.endpoint.url = url
+        # Only the path is taken from the card: a replica lists its public host, and tokens stay with the given one.
+        path = f"/{urlsplit(listed).path.lstrip('/')}"
+        candidates = [urljoin(given, path), *self.endpoint.candidates("/" + path.rpartition("/")[2])]
+        reply = await self._locate(candidates if is_under_given else [given], lambda it: it.attempt("read", "none"))
+        expect("jsonrpc" in reply.document, "a JSON-RPC reply")
 
     def address_of(self, binding: str, version: str) -> str | None:
         offered = self.card.supported_interfaces
@@ -76,6 +77,9 @@ class A2A(Driver):
         return ClientFactory(config).create(card)
 
     async def send(self, message: dict[str, Any], **configuration: Any) -> a2a.Task:
+        return await self._started.by(self._send(message, configuration))
+
+    async def _send(self, message: dict[str, Any], configuration: dict[str, Any]) -> a2a.Task:
         sent = ParseDict({"message": message, "configuration": configuration}, a2a.SendMessageRequest())
         [response] = [it async for it in self.client().send_message(sent)]
         if response.HasField("message"):
@@ -127,6 +131,9 @@ class A2A(Driver):
         return await self.attempt_send(message_for(job, key))
 
     async def attempt_send(self, message: dict[str, Any]) -> Reply:
+        return await self._started.by(self._attempt_send(message))
+
+    async def _attempt_send(self, message: dict[str, Any]) -> Reply:
         reply = await self.rpc("SendMessage", {"message": message, "configuration": {"returnImmediately": True}})
         match reply.document:
             case {"result": {"task": {"id": str(id)}}}:

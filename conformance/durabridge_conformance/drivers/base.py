@@ -2,15 +2,17 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias
-from urllib.parse import urljoin, urlsplit
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+from urllib.parse import urlsplit
 
 import httpx2
 
+from durabridge_conformance.drivers.started import Started
 from durabridge_conformance.jobs import Job
+from durabridge_conformance.outcomes import CannotRun
 from durabridge_conformance.traffic import Reply
 
 State: TypeAlias = Literal["working", "input_required", "completed", "failed", "canceled"]
@@ -19,7 +21,7 @@ Operation: TypeAlias = Literal["read", "cancel", "stream"]
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """`output` is the text of all artifacts. `questions` has prompts by id. `reason` says why a task failed."""
+    """`output` is the text of all artifacts. `questions` has prompts by id. `reason` is the status text."""
 
     id: str
     state: State
@@ -86,9 +88,10 @@ class Endpoint:
     tasks: frozenset[str] = frozenset()
     card: Any = None
 
-    def given_or(self, path: str) -> str:
-        """With the usual `path`, if the URL has none."""
-        return self.given if urlsplit(self.given).path.strip("/") else urljoin(self.given, path)
+    def candidates(self, path: str) -> list[str]:
+        """The URL is the endpoint's own, or the base below which it has the usual `path`."""
+        base = self.given.rstrip("/")
+        return [self.given, base, base + path] if urlsplit(base).path else [base + path, base]
 
 
 class Driver(ABC):
@@ -100,7 +103,7 @@ class Driver(ABC):
 
     not_found: ClassVar[int]
 
-    def __init__(self, endpoint: Endpoint, http: httpx2.AsyncClient, started: list[tuple["Driver", str]]) -> None:
+    def __init__(self, endpoint: Endpoint, http: httpx2.AsyncClient, started: Started) -> None:
         self.endpoint = endpoint
         self.http = http
         self.starter: Driver | None = None  # for a protocol that cannot start tasks
@@ -147,9 +150,21 @@ class Driver(ABC):
                 yield update
 
     def _note(self, id: str) -> str:
-        if (self, id) not in self._started:
-            self._started.append((self, id))
+        self._started.stoppers.setdefault(id, self._stop)
         return id
+
+    async def _stop(self, id: str) -> bool:
+        return (await self.attempt("cancel", id)).code in (None, self.not_found) or (await self.get(id)).has_ended
+
+    async def _locate(self, candidates: Iterable[str], knock: Callable[[Self], Awaitable[Reply]]) -> Reply:
+        """Settle on the first URL at which there is something, and return its reply to `knock`."""
+        for url in dict.fromkeys(candidates):
+            reply = await knock(type(self)(replace(self.endpoint, url=url), self.http, self._started))
+            if "jsonrpc" in reply.document or not (300 <= reply.status < 400 or reply.status in (404, 405)):
+                self.endpoint.url = url
+                return reply
+        moved = f", and points to {reply.headers['location']}" if "location" in reply.headers else ""
+        raise CannotRun(f"{self.endpoint.given} serves no {type(self).__name__}: it answers {reply.status}{moved}.")
 
 
 def text_of(parts: Iterable[Mapping[str, Any]]) -> str:

@@ -26,7 +26,8 @@ class Control(Driver):
     not_found = 404
 
     async def discover(self) -> None:
-        self.endpoint.url = self.endpoint.given_or("/tasks").rstrip("/")
+        candidates = [url.rstrip("/") for url in self.endpoint.candidates("/tasks")]
+        await self._locate(candidates, lambda it: it.call("GET"))
         await self.listed()
 
     async def start(self, job: Job, key: str | None = None) -> str:

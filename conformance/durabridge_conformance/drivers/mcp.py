@@ -3,10 +3,12 @@
 The SDK has no models for the extension. These are written from its specification, and not shared with the bridge.
 """
 
+import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final, Literal, NoReturn
 
+import httpx2
 from mcp import Client, Method
 from mcp.client.extension import ClientExtension, ResultClaim
 from mcp.client.streamable_http import streamable_http_client
@@ -36,6 +38,7 @@ class _Created(Result):
 class _Task(Result):
     task_id: str
     status: Literal["working", "input_required", "completed", "cancelled", "failed"]
+    status_message: str | None = None
     input_requests: dict[str, Any] = {}  # noqa: RUF012
     result: CallToolResult | None = None
     error: dict[str, Any] = {}  # noqa: RUF012
@@ -62,8 +65,7 @@ class MCP(Driver):
     not_found = -32602
 
     async def discover(self) -> None:
-        self.endpoint.url = self.endpoint.given_or("/mcp")
-        greeting = await self.rpc("server/discover", {})
+        greeting = await self._locate(self.endpoint.candidates("/mcp"), lambda it: it.rpc("server/discover", {}))
         if greeting.code in (-32601, -32022):
             raise CannotRun(f"{self.endpoint.url} does not speak MCP {VERSION}.")
         expect("capabilities" in greeting.result, "the server's capabilities")
@@ -74,6 +76,9 @@ class MCP(Driver):
         self.endpoint.tasks = frozenset(tool.name for page in pages for tool in page.tools)
 
     async def start(self, job: Job, key: str | None = None) -> str:
+        return await self._started.by(self._start(job, key))
+
+    async def _start(self, job: Job, key: str | None) -> str:
         meta: Any = {IDEMPOTENCY_KEY: key} if key else None
         async with self._client() as client:
             result = await client.session.call_tool(
@@ -112,6 +117,9 @@ class MCP(Driver):
         return await self.rpc("tasks/get" if operation == "read" else "tasks/cancel", {"taskId": id}, **headers)
 
     async def attempt_start(self, job: Job, key: str | None = None, *, declare: bool = True) -> Reply:
+        return await self._started.by(self._attempt_start(job, key, declare))
+
+    async def _attempt_start(self, job: Job, key: str | None, declare: bool) -> Reply:
         params = {"name": job.name, "arguments": job.arguments, "_meta": {IDEMPOTENCY_KEY: key} if key else {}}
         reply = await request(self.http, "POST", self.endpoint.url, **self.post("tools/call", params, declare=declare))
         match reply.document:
@@ -120,6 +128,22 @@ class MCP(Driver):
             }:
                 self._note(id)
         return reply
+
+    async def notifications(self, id: str) -> list[dict[str, Any]]:
+        """Those of one task, until it has ended or asks."""
+        found: list[dict[str, Any]] = []
+        post, agreed = self.post("subscriptions/listen", {"notifications": {"taskIds": [id]}}), False
+        async with self.http.stream("POST", self.endpoint.url, **post) as response:
+            if response.headers.get("content-type", "").startswith("text/event-stream"):
+                async for event in httpx2.EventSource(response):
+                    params = json.loads(event.data).get("params", {})
+                    agreed = agreed or id in params.get("notifications", {}).get("taskIds", ())
+                    found += [params] if "status" in params else []
+                    if not agreed or params.get("status", "working") != "working":
+                        break
+        if not agreed:
+            raise Skipped("a server that sends task notifications, which is optional")
+        return found
 
     async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
         post = self.post(method, params)
@@ -154,7 +178,7 @@ class MCP(Driver):
 def _snapshot(task: _Task) -> Snapshot:
     match task.status:
         case "working":
-            return Snapshot(task.task_id, "working")
+            return Snapshot(task.task_id, "working", reason=task.status_message or "")
         case "input_required":
             prompts = {key: it["params"].get("message", "") for key, it in task.input_requests.items()}
             return Snapshot(task.task_id, "input_required", questions=prompts)
