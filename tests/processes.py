@@ -1,6 +1,7 @@
 """Real `durabridge` processes."""
 
 import asyncio
+import itertools
 import os
 import re
 import signal
@@ -45,6 +46,7 @@ class Processes:
         self.folder = folder
         self.command = [sys.executable, "-m", "durabridge"]
         self._started = []
+        self._numbers = itertools.count()
 
     async def __aenter__(self):
         return self
@@ -56,7 +58,7 @@ class Processes:
             await it.process.communicate()
 
     async def spawn(self, *arguments, **env):
-        log = self.folder / f"stderr-{len(self._started)}.log"
+        log = self.folder / f"stderr-{next(self._numbers)}.log"
         with log.open("w") as stderr:
             process = await asyncio.create_subprocess_exec(
                 *self.command,

@@ -41,6 +41,7 @@ class Settings(BaseSettings):
     max_steps: PositiveInt = 50_000
     max_events: PositiveInt = 100_000
     max_unfinished_tasks: PositiveInt = 100_000
+    max_admissions: PositiveInt = 500
     max_streams: PositiveInt = 2_000
     max_subscriptions: PositiveInt = 10
     max_history_turns: PositiveInt = 1_000

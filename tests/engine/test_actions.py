@@ -515,3 +515,16 @@ async def test_what_does_not_prove_that_nothing_happened_is_not_a_failure(make_a
 
     caller = await launch(app)
     await caller.reaches(await caller.start(), State.BLOCKED)
+
+
+async def test_a_cancel_that_lands_just_as_an_action_begins_ends_the_task(app, launch):
+    effects = []
+
+    @app.task
+    async def job(ctx):
+        await app.supervisor.cancel(ctx.key)
+        await ctx.action("pay", effects.append, "paid")
+
+    caller = await launch(app)
+    await caller.reaches(await caller.start(), State.CANCELED)
+    assert not effects

@@ -7,10 +7,10 @@ from collections import Counter
 
 import pytest
 
-from durabridge import State, Unavailable
+from durabridge import Admission, Message, State, TextPart, Unavailable
 from durabridge.contract import Chunk
 from durabridge.engine.header import read_header
-from tests.support import PATIENCE, Gate, Outage, eventually
+from tests.support import ANN, PATIENCE, Gate, Outage, eventually, said
 
 
 class ThreadGate:
@@ -469,3 +469,32 @@ async def test_suspects_that_last_make_room_for_the_next(make_app, launch, clock
         await entered.acquire()
         assert len(caller.supervisor._runner.runs) == running
         clock.advance(6)
+
+
+async def test_a_new_task_runs_once_although_the_reply_to_its_admission_is_lost(app, launch):
+    runs = []
+
+    @app.task
+    async def job(ctx):
+        runs.append(ctx.key)
+
+    async def lose_reply(*arguments):
+        await create(*arguments)
+        raise Unavailable
+
+    caller = await launch(app)
+    create, caller.store.create = caller.store.create, lose_reply
+    with pytest.raises(Unavailable):
+        await caller.start()
+    await caller.reaches((await eventually(lambda: runs))[0], State.COMPLETED)  # with no wait for a lease to end
+    assert len(runs) == 1
+
+
+async def test_a_message_whose_parts_are_a_list_is_stored_as_any_other(app, launch):
+    @app.task
+    async def job(ctx):
+        pass
+
+    caller = await launch(app)
+    view = await caller.gateway.start(ANN, Admission("job", {}, Message("m1", "user", [TextPart("hi")])))
+    assert view.content.messages == (said("hi"),)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from durabridge import State
 from durabridge.engine.header import to_event, to_header
@@ -70,7 +70,7 @@ class History:
         if commit.state == "outbox":
             return
         task, header = self.tasks[commit.key], to_header(Row(commit.header, commit.due_at))
-        before = task.header or header
+        before = task.header or replace(header, lease=None, fence=0)  # the first commit may also be a claim
         cancel = ", cancel requested" * header.cancel_requested
         written = [name for _, name in commit.records]
         self.note(process, f"{commit.key[-4:]} is {commit.state}{cancel}, fence {header.fence}, wrote {written}")

@@ -1,9 +1,11 @@
 """What is particular to SQLite."""
 
 import asyncio
+import math
 import stat
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import apsw
 import pytest
@@ -11,7 +13,7 @@ import pytest
 from durabridge import SetupError, Unavailable
 from durabridge.contract import Query
 from durabridge.stores import open_store
-from durabridge.stores.sqlite import schema
+from durabridge.stores.sqlite import schema, writer
 from durabridge_conformance.contracts.store import KEY, commit, create, events
 
 
@@ -32,7 +34,7 @@ async def refusal(url):
 
 
 async def in_writer(store, write):
-    return await asyncio.wrap_future(store._writer.submit(write))
+    return await store._writer.write(write)
 
 
 async def test_commits_are_synced_and_the_files_are_private(path):
@@ -98,7 +100,7 @@ async def test_many_can_open_a_new_file_at_once(tmp_path):
 async def as_one_batch(store, writes):
     """Holds the writer until all the writes have queued up behind it."""
     holding, release = threading.Event(), threading.Event()
-    store._writer.submit(lambda db: (holding.set(), release.wait()))
+    store._writer.write(lambda db: (holding.set(), release.wait()))
     await asyncio.to_thread(holding.wait)
     outcomes = asyncio.gather(*writes, return_exceptions=True)
     await asyncio.sleep(0)
@@ -179,9 +181,27 @@ async def test_work_does_not_grow_with_what_is_stored(path):
 
 async def test_a_write_that_succeeded_while_the_loop_was_blocked_is_not_reported_as_failed(path, monkeypatch):
     async with opened(path) as store:
-        monkeypatch.setattr("durabridge.stores.sqlite.store.WRITE_SECONDS", 0)
         writing = asyncio.create_task(create(store))
         await asyncio.sleep(0)
-        store._writer.submit(lambda db: None).result()  # blocks the loop until the write is done
-        assert await writing == KEY
+        store._writer.write_and_wait(lambda db: None)  # blocks the loop until the write is done
+        monkeypatch.setattr(writer, "time", SimpleNamespace(monotonic=lambda: math.inf))
+        await store._writer.fail_overdue()
         monkeypatch.undo()
+        assert await writing == KEY
+
+
+async def test_a_write_behind_a_disk_that_hangs_fails_in_time_and_is_not_made_later(path, monkeypatch):
+    async with opened(path) as store:
+        holding, release = threading.Event(), threading.Event()
+        stuck = store._writer.write(lambda db: (holding.set(), release.wait()))
+        holding.wait()
+        writing = asyncio.create_task(create(store))
+        await asyncio.sleep(0)
+        monkeypatch.setattr(writer, "time", SimpleNamespace(monotonic=lambda: math.inf))
+        with pytest.raises(Unavailable):
+            await writing
+        monkeypatch.undo()
+        release.set()
+        assert isinstance(stuck.exception(), TimeoutError)
+        await create(store, "aa-next")
+        assert await store.get(KEY) is None

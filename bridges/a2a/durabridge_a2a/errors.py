@@ -13,7 +13,16 @@ from a2a.utils.errors import (
     UnsupportedOperationError,
 )
 
-from durabridge.contract import CursorOutOfRange, NotFound, RequestError, TooMany, Unavailable, Unsupported, WrongState
+from durabridge.contract import (
+    RETRY_SECONDS,
+    CursorOutOfRange,
+    NotFound,
+    RequestError,
+    TooMany,
+    Unavailable,
+    Unsupported,
+    WrongState,
+)
 from durabridge.logs import keep_text_inert, logger
 
 
@@ -30,7 +39,7 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
     except WrongState as error:
         raise wrong_state(str(error)) from None
     except (Unavailable, TooMany, CursorOutOfRange) as error:
-        raise InternalError(str(error), data={"retryable": "true"}) from None
+        raise InternalError(str(error), data={"retryable": "true", "retryAfterSeconds": str(RETRY_SECONDS)}) from None
     except RequestError as error:
         raise InvalidParamsError(str(error)) from None
     except Exception:

@@ -10,6 +10,7 @@ from a2a.server.events import Event
 from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
 from a2a.utils import errors
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
+from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import HistoryLengthConfig, validate_history_length, validate_page_size
 
 from durabridge.contract import LISTED_STATES, InvalidInput, NotFound, Query, State, Status, Subscription, WrongState
@@ -31,17 +32,16 @@ class Handler(RequestHandler):
         self._cards = cards
         self._options = options
 
-    @validate_request_params
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
         caller = caller_of(context)
         with a2a_errors(), self._gateway.open_stream(caller.identity):
             history_length = _history_length(params.configuration)
-            view = await self._accept(params, caller)
-            if caller.wants_reply and not params.configuration.return_immediately:
-                view = await self._gateway.wait(caller.identity, view.key, _ends_turn)
+            blocks = caller.wants_reply and not params.configuration.return_immediately
+            view = await self._accept(params, caller, content=not blocks)
+            if blocks:
+                view = await self._gateway.wait(caller.identity, view.key, _ends_turn, seen=view)
             return await self._writer(view, caller).task(history_length)
 
-    @validate_request_params
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
@@ -66,8 +66,9 @@ class Handler(RequestHandler):
                 async for event in events:
                     yield event
 
-    @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
+        if not params.id:
+            validate_proto_required_fields(params)
         caller = caller_of(context)
         with a2a_errors():
             history_length = _history_length(params)
@@ -156,15 +157,19 @@ class Handler(RequestHandler):
         with a2a_errors():
             await self._gateway.subscribe(caller_of(context).identity, params.task_id, params.id, None)
 
-    async def _accept(self, params: a2a.SendMessageRequest, caller: Caller) -> TaskView:
+    async def _accept(self, params: a2a.SendMessageRequest, caller: Caller, *, content: bool = True) -> TaskView:
         """Store the message: as a new task, or as the answer to one that waits."""
         gateway, identity, key = self._gateway, caller.identity, params.message.task_id
-        pushed = []
-        if params.configuration.HasField("task_push_notification_config"):
+        pushed, sent = [], params.message
+        has_webhook = params.configuration.HasField("task_push_notification_config")
+        # Only where it can find something: it walks all of a message's data, at a tenth of a whole task's cost.
+        if has_webhook or not (sent.message_id and sent.role and sent.parts):
+            validate_proto_required_fields(params)
+        if has_webhook:
             pushed = [self._subscription(params.configuration.task_push_notification_config, caller)]
         if not key:
             spec = gateway.spec(caller.skill or skill_of(params))
-            return await gateway.start(identity, read_admission(params, spec, *pushed))
+            return await gateway.start(identity, read_admission(params, spec, *pushed), content=content)
         message = read_request(params)
         view = await gateway.get(identity, key, content=False)
         if params.message.context_id not in ("", view.conversation_id):
@@ -172,7 +177,7 @@ class Handler(RequestHandler):
         for subscription in pushed:  # first, so that it misses nothing that the answer sets off
             await gateway.subscribe(identity, key, subscription.id, subscription)
         await gateway.reply(identity, key, message, partial(read_answers, message))
-        return await gateway.get(identity, key)
+        return await gateway.get(identity, key, content=content)
 
     async def _stream(
         self, view: TaskView, caller: Caller, history_length: int | None, *, one_turn: bool

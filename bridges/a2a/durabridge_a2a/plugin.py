@@ -1,10 +1,12 @@
 """Puts the bridge together: one handler behind HTTP and gRPC, and a sink for webhooks."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
 from typing import ClassVar
 
+from a2a.utils import telemetry
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 
 from durabridge.contract import SetupError
@@ -21,6 +23,8 @@ class A2ABridge(Options):
 
     def __call__(self, site: Site) -> Bridge:
         log_bad_requests_briefly()
+        if telemetry.ENABLED_ENV_VAR not in os.environ:
+            telemetry.disable_tracing()  # the SDK's deprecated spans cost a tenth of a request, even with no exporter
         cards = Cards(site, self)
         handler = Handler(site.gateway, cards, self)
         paths = {"A2A": PATH, "A2A card": AGENT_CARD_WELL_KNOWN_PATH}

@@ -5,6 +5,7 @@ JSON-RPC is at `/a2a`, and REST below it. All of that is there again at `/a2a/<t
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, Final, TypeAlias
 
 import pydantic_core
@@ -12,7 +13,7 @@ from a2a.compat.v0_3.jsonrpc_adapter import JSONRPC03Adapter
 from a2a.compat.v0_3.rest_adapter import REST03Adapter
 from a2a.server.context import ServerCallContext
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
-from a2a.server.routes.common import DefaultServerCallContextBuilder
+from a2a.server.routes.common import ServerCallContextBuilder
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
@@ -20,11 +21,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from durabridge.contract import InvalidInput
-from durabridge.server import Site, identity_of, refusal
+from durabridge.server import Site, headers_of, identity_of, refusal
 from durabridge_a2a.caller import Caller
 from durabridge_a2a.cards import PATH, Cards
 from durabridge_a2a.compat import Handler03
 from durabridge_a2a.handler import Handler
+from durabridge_a2a.polls import Polls
 
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 
@@ -87,7 +89,7 @@ class _ParsedRequest(Request):
         return self.document
 
 
-class _ContextBuilder(DefaultServerCallContextBuilder):
+class _ContextBuilder(ServerCallContextBuilder):
     def __init__(self, site: Site, *, speaks_0_3: bool = False) -> None:
         self._site = site
         self._speaks_0_3 = speaks_0_3
@@ -103,15 +105,14 @@ class _ContextBuilder(DefaultServerCallContextBuilder):
             caller.wants_reply = "id" in request.document
         else:
             caller.status_filter = request.query_params.get("status")
-        context = super().build(request)
-        context.state["caller"] = caller
-        return context
+        return ServerCallContext(state={"headers": headers_of(request.scope), "caller": caller})
 
 
 class _JsonRpc:
     def __init__(self, site: Site, handler: Handler) -> None:
         [route] = create_jsonrpc_routes(handler, PATH, _ContextBuilder(site))
         self._dispatch: Endpoint = route.endpoint
+        self._polls = Polls(site.gateway)
         self._adapter03 = JSONRPC03Adapter(handler, _ContextBuilder(site, speaks_0_3=True))
         self._adapter03.handler = Handler03(handler)
 
@@ -131,6 +132,8 @@ class _JsonRpc:
             response = await self._adapter03.handle_request(document.get("id"), method, {"id": 0} | document, parsed)
             if isinstance(response, EventSourceResponse):
                 response = await _unless_refused(response)
+        elif method == "GetTask":
+            response = await self._polls.serve(request, document, partial(self._dispatch, parsed))
         else:
             response = await self._dispatch(parsed)
         return response if "id" in document else Response(status_code=204)

@@ -173,9 +173,7 @@ async def _call_tool(call: Call, spec: TaskSpec | None, params: CallToolRequestP
 
 async def _get(call: Call, params: wire.TaskParams) -> wire.DetailedTask:
     call.require_extension()
-    view = await call.gateway.get(call.identity, params.task_id, content=False)
-    if view.status.state.is_terminal:
-        view = await call.gateway.get(call.identity, params.task_id)
+    view = await call.gateway.get(call.identity, params.task_id, content="ended")
     return wire.DetailedTask.model_validate(results.detail(call, view))
 
 

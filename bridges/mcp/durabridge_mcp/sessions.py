@@ -16,9 +16,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from durabridge.contract import Identity, RequestError, Unavailable
+from durabridge.contract import RETRY_SECONDS, Identity, RequestError, Unavailable
 from durabridge.gateway import Gateway
 from durabridge.server import identity_of, refusal
+from durabridge_mcp import wire
 from durabridge_mcp.forms import read_responses
 
 CHANNEL: Final = "durabridge.mcp.channel"
@@ -70,8 +71,8 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        method = headers.get("mcp-method")
-        if method is None or "mcp-session-id" in headers:
+        method, document = headers.get("mcp-method"), {}
+        if method in (None, "tools/call") or "mcp-session-id" in headers:
             body = await Request(scope, receive).body()
             receive, document = _replaying(body, receive), _parse(body)
             method = document.get("method")
@@ -80,12 +81,25 @@ class Endpoint:
             match document:
                 case {"method": "initialize", "params": {"capabilities": {"elicitation": asks}}} if shows_forms(asks):
                     send = _with_session_id(send)
-        if method not in _MAY_WAIT or "text/event-stream" not in headers.get("accept", ""):
+        if (
+            method not in _MAY_WAIT
+            or ("mcp-method" in headers and self._gives_a_task(document))
+            or "text/event-stream" not in headers.get("accept", "")
+        ):
             return await self._plain(scope, receive, send)
         if can_elicit(scope):
             scope[CHANNEL] = channel = Channel(send, identity_of(scope), self._waiting)
             send = channel.send
         return await self._streaming(scope, receive, send)
+
+    def _gives_a_task(self, request: dict[str, Any]) -> bool:
+        match request:
+            case {
+                "method": "tools/call",
+                "params": {"name": name, "_meta": {wire.CAPABILITIES_META: {"extensions": {wire.EXTENSION: _}}}},
+            }:
+                return any(spec.name == name and spec.background is not False for spec in self._gateway.catalogue())
+        return False
 
     async def _take_response(self, identity: Identity, response: dict[str, Any]) -> Response:
         key, _, question_id = response["id"].partition(":")[2].partition(":")
@@ -96,7 +110,7 @@ class Endpoint:
                 await self._gateway.answer(identity, key, read_responses(view, {question_id: response["result"]}))
         except RequestError as error:
             if isinstance(error, Unavailable):
-                return refusal(503, str(error), {"Retry-After": "1"})
+                return refusal(503, str(error), {"Retry-After": str(RETRY_SECONDS)})
             if (identity, response["id"]) not in self._waiting:  # else the one who waits asks again
                 return refusal(400, str(error))
         if (waiter := self._waiting.get((identity, response["id"]))) and not waiter.done():

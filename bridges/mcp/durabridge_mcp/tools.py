@@ -60,7 +60,9 @@ async def start(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> Ta
         raise InvalidInput(f"{KEY_ARGUMENT} must be text.")
     if (questions := forms.missing_arguments(spec, arguments)) and elicit.is_possible(call):
         arguments |= await _ask_first(call, questions, params)
-    return await call.gateway.start(call.identity, Admission(spec.name, arguments, idempotency_key=key or None))
+    return await call.gateway.start(
+        call.identity, Admission(spec.name, arguments, idempotency_key=key or None), content=False
+    )
 
 
 async def _ask_first(call: Call, questions: list[Question], params: CallToolRequestParams) -> dict[str, Any]:

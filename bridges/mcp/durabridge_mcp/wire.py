@@ -6,6 +6,7 @@ from mcp import Method
 from mcp_types import NotificationParams, RequestParams, Result
 
 EXTENSION: Final = "io.modelcontextprotocol/tasks"
+CAPABILITIES_META: Final = "io.modelcontextprotocol/clientCapabilities"
 IDEMPOTENCY_META: Final = "durabridge/idempotencyKey"
 RELATED_TASK_META: Final = "io.modelcontextprotocol/related-task"
 

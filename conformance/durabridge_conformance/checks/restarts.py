@@ -1,6 +1,7 @@
 """Each of these sets a scene, lets the deployment be restarted, and looks at what is left."""
 
 import asyncio
+import time
 from collections.abc import Awaitable
 from contextlib import suppress
 
@@ -101,11 +102,14 @@ async def question(p: Probe[Driver]) -> None:
 async def timer(p: Probe[Driver]) -> None:
     """A timer that was set before still fires."""
     job = p.fixture(WAIT, seconds=3)
-    ids = [await p.me.start(job)]  # which may fire before all the checks are ready
+    fires_at, ids = time.monotonic() + 3, [await p.me.start(job)]
     await p.restart_is_imminent()
+    is_pending = time.monotonic() < fires_at - 1
     with suppress(Exception):  # the server is going down
         ids.append(await p.me.start(job))
     await p.restart()
+    if len(ids) == 1 and not is_pending:
+        raise Skipped("a timer that is set shortly before the restart command takes effect")
     for id in ids:
         await p.completed(id)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import os
 import signal
 import socket
@@ -23,6 +24,7 @@ from durabridge.stores import describe_store
 WorkerMode: TypeAlias = bool | Literal["wake"]
 
 BACKLOG: Final = 2048
+YOUNG_OBJECTS: Final = 20_000  # more than the requests in flight hold, so that most die uncollected
 
 
 def serve(app: App | HostApp, host: str, port: int, *, worker: WorkerMode) -> None:
@@ -108,6 +110,8 @@ async def _running(app: App | HostApp, *, worker: WorkerMode, bridges: bool) -> 
             raise
         except Exception as error:  # from the user's lifespan or host
             raise SetupError(f"{app.name} did not start: {describe(error)}") from error
+        gc.freeze()  # or every full collection walks all that the SDKs have loaded, for tens of milliseconds
+        gc.set_threshold(YOUNG_OBJECTS)
         yield service
 
 

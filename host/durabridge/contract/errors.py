@@ -1,5 +1,10 @@
 """Errors that cross the contract. A client may read the text of a `RequestError`, and of no other."""
 
+from typing import Final
+
+RETRY_SECONDS: Final = 1
+"""What a client is told to wait after `TooMany` or `Unavailable`."""
+
 
 class RequestError(Exception):
     """A request was not carried out, for the reason given."""

@@ -3,11 +3,13 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Annotated, Final
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from durabridge.contract import Chunk, Event, FilePart, Identity, Message, Status, Subscription, Task, TaskKey
+from durabridge.engine.recent import RecentJson
 from durabridge.stores import Commit, Records, Row, Store, StoredEvent
 
 SUSPECT_AFTER: Final = 2
@@ -80,10 +82,11 @@ class Queue:
         return cls(header.task.manifest.name, header.task.manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
 
 
-_HEADER: Final = TypeAdapter(Header)
-_EVENT: Final = TypeAdapter(Event)
+_HEADER: Final = RecentJson(Header)
+_EVENT: Final = RecentJson(Event)
 
 
+@lru_cache(1024)
 def owner_of(identity: Identity) -> str:
     """JSON, so that no separator inside an id can make two owners one."""
     return json.dumps([identity.tenant_id, identity.actor_id])
@@ -121,7 +124,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
     return Commit(
         key=task.key,
         version=header.version,
-        header=_HEADER.dump_json(header),
+        header=_HEADER.dump(header),
         state=task.status.listed_state,
         updated_at=task.updated_at,
         queue=str(Queue.of_task(header)),
@@ -129,7 +132,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         lease=header.lease,
         expected_lease=before.lease if before else None,
         events=[
-            StoredEvent(event.id, _EVENT.dump_json(event), lasting=not isinstance(event.body, Status))
+            StoredEvent(event.id, _EVENT.dump(event), lasting=not isinstance(event.body, Status))
             for event in change.events
         ],
         records={**change.records, **files} if files else change.records,
@@ -144,11 +147,18 @@ def to_commit(change: Change, before: Header | None) -> Commit:
 
 
 def to_header(row: Row) -> Header:
-    return replace(_HEADER.validate_json(row.header), due_at=row.due_at)
+    header = _HEADER.load(row.header)
+    return header if header.due_at == row.due_at else replace(header, due_at=row.due_at)
 
 
 def to_event(data: bytes) -> Event:
-    return _EVENT.validate_json(data)
+    return _EVENT.load(data)
+
+
+def parse_event(data: bytes) -> Event:
+    """A copy that nobody shares, for a task's function, which may change what it is given."""
+    event: Event = _EVENT.load_unshared(data)
+    return event
 
 
 async def read_header(store: Store, key: TaskKey) -> Header | None:

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from durabridge.contract import Content, EventBody, TaskKey, Unavailable, fold
 from durabridge.engine import lifecycle
-from durabridge.engine.header import Header, read_header, to_commit, to_event
+from durabridge.engine.header import Header, parse_event, read_header, to_commit
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
 from durabridge.engine.records import INPUT, Call, Input
 from durabridge.logs import logger
@@ -36,6 +36,19 @@ class Entry:
     unless: Callable[[], bool] = bool
 
 
+@dataclass(frozen=True, slots=True)
+class Newborn:
+    """A task that is claimed in the commit that creates it. `stored` says if that worked, or None if nobody knows."""
+
+    header: Header
+    input: Input
+    stored: asyncio.Future[bool | None]
+
+
+def new_lease() -> str:
+    return secrets.token_hex(12)
+
+
 class Outages:
     """Remembers when the store last failed, and logs an outage once and not once for every task."""
 
@@ -52,15 +65,16 @@ class Outages:
 
 
 class Ledger:
-    def __init__(self, store: Store, header: Header, outages: Outages) -> None:
+    def __init__(self, store: Store, header: Header, outages: Outages, lease: str | None = None) -> None:
         self.header = header
-        self.lease = secrets.token_hex(12)
+        self.lease = lease or new_lease()
         self.calls: dict[str, Call] = {}
         self.actions: dict[str, Call] = {}
         self.mail: Mapping[str, bytes] = {}
         self.give_up_at = math.inf
         self._store = store
         self._outages = outages
+        self._input: Input | None = None
 
     @property
     def key(self) -> TaskKey:
@@ -80,18 +94,29 @@ class Ledger:
         self.header = change.header
         return claimed
 
+    async def adopt(self, newborn: Newborn) -> bool:
+        """In place of `claim`."""
+        self._input = newborn.input
+        if (is_stored := await newborn.stored) is not None:
+            return is_stored
+        header = await self._patiently(partial(read_header, self._store, self.key))
+        self.header = header or self.header
+        return header is not None and header.lease == self.lease
+
     async def load(self) -> Input:
-        about = await self._patiently(partial(self._store.records, self.key, "about", INPUT))
+        if self._input is None:
+            about = await self._patiently(partial(self._store.records, self.key, "about", INPUT))
+            self._input = Input.model_validate_json(about[INPUT])
         if self.header.has_acted:
             self.actions = await self._load_calls("actions")
         if self.header.fence > 1:
             self.calls = await self._load_calls("calls") | self.actions
         if self.header.mail:
             await self._load_mail()
-        return Input.model_validate_json(about[INPUT])
+        return self._input
 
     async def content(self, key: TaskKey, revision: int) -> Content:
-        return fold(map(to_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
+        return fold(map(parse_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
 
     async def file(self, key: TaskKey, id: str) -> bytes | None:
         return (await self._patiently(partial(self._store.records, key, "files", id))).get(id)

@@ -8,7 +8,7 @@ is `running` with no lease, and one with a question for its owner is `input_requ
 it runs. `queued` means that it has never started.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, TypeAlias
 
@@ -160,6 +160,13 @@ def admit(task: Task, request: Admission, timeout: float | None, records: Record
     return _journal(header, [request.message, task.status] if request.message else [task.status], now, records)
 
 
+def claim_at_once(admitted: Change, claim: Claim) -> Change:
+    """An admission and its first claim as one change, which saves a commit."""
+    claimed = _claim(admitted.header, claim, admitted.header.task.created_at)
+    assert claimed is not None
+    return Change(claimed.header, admitted.events + claimed.events, admitted.records)
+
+
 def decide(header: Header, command: Command, now: float) -> Change | None:
     match command:
         case Claim():
@@ -201,15 +208,12 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         crashes=0 if checkpoint.advanced or isinstance(checkpoint.ending, Park) else header.crashes,
         has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
     )
-    status = header.task.status
-    status = replace(
-        status, questions=tuple({it.id: it for it in status.questions + checkpoint.opened_questions}.values())
-    )
     if checkpoint.closing:
         header = replace(header, closing=checkpoint.closing, deadline=None)
-    if header.closing or header.cancel_requested:
-        status = replace(status, questions=())
-    status = _without(status, checkpoint.withdrawn_questions)
+    status = header.task.status
+    questions = {it.id: it for it in status.questions + checkpoint.opened_questions}.values()
+    is_stopping = header.closing or header.cancel_requested
+    status = _active(status, [it for it in questions if not (is_stopping or it.id in checkpoint.withdrawn_questions)])
     if isinstance(checkpoint.progress, Message):
         status = replace(status, text=checkpoint.progress.text, message=checkpoint.progress)
     elif checkpoint.progress is not None:
@@ -235,7 +239,7 @@ def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tupl
         case Park() if not cancel_is_news and ending.mail == header.mail:
             due_at = min((at for at in (ending.until, header.deadline) if at is not None), default=None)
             parked = replace(header, due_at=due_at, awaited_signals=ending.signals)
-            return parked, _asking(replace(status, questions=ending.questions), State.SLEEPING)
+            return parked, _active(status, ending.questions, State.SLEEPING)
         case _:  # handed back, or about to wait when mail or a cancel came that the next run must see
             return replace(header, due_at=now), status
 
@@ -250,7 +254,7 @@ def _reply(header: Header, reply: Reply, now: float) -> Change | None:
         return None
     return _change(
         replace(header, mail=header.mail + 1, due_at=now),
-        _without(header.task.status, taken),
+        _active(status := header.task.status, [it for it in status.questions if it.id not in taken]),
         now,
         (reply.message,) if reply.message else (),
         {("mail", answer_name(id)): reply.answers[id] for id in taken},
@@ -273,7 +277,7 @@ def _cancel(header: Header, now: float) -> Change | None:
     header = replace(header, cancel_requested=True)
     if header.lease is None and not header.has_acted:
         return _change(replace(header, due_at=None), Status(State.CANCELED), now)
-    return _change(replace(header, due_at=now), _active(replace(status, questions=())), now)
+    return _change(replace(header, due_at=now), _active(status, ()), now)
 
 
 def _resume(header: Header, resume: Resume, now: float) -> Change:
@@ -302,18 +306,11 @@ def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
     return _journal(replace(header, subscribed=tuple(others.values())), [], now, {})
 
 
-def _active(status: Status) -> Status:
-    return _asking(replace(status, text="") if status.state == State.BLOCKED else status, State.RUNNING)
-
-
-def _asking(status: Status, otherwise: State) -> Status:
-    """A question for approvers is nothing that the owner could give input to."""
-    for_owner = any(not question.approvers for question in status.questions)
-    return replace(status, state=State.INPUT_REQUIRED if for_owner else otherwise)
-
-
-def _without(status: Status, question_ids: frozenset[str]) -> Status:
-    return _active(replace(status, questions=tuple(q for q in status.questions if q.id not in question_ids)))
+def _active(status: Status, questions: Iterable[Question] | None = None, otherwise: State = State.RUNNING) -> Status:
+    """With these questions open, or else those that are. One for approvers is no input that the owner could give."""
+    open = status.questions if questions is None else tuple(questions)
+    state = State.INPUT_REQUIRED if any(not question.approvers for question in open) else otherwise
+    return Status(state, "" if status.state == State.BLOCKED else status.text, open, status.internal, status.message)
 
 
 def _change(
@@ -326,15 +323,18 @@ def _change(
     before = header.task.status
     if status.state != before.state and status.state not in TRANSITIONS[before.state]:
         raise IllegalTransition(f"{before.state} to {status.state}")
-    if status == before:
-        return _journal(header, list(output), now, records or {})
-    task = replace(header.task, status=status, updated_at=max(now, header.task.updated_at))
-    return _journal(replace(header, task=task), [*output, status], now, records or {})
+    return _journal(header, list(output) if status == before else [*output, status], now, records or {})
 
 
 def _journal(header: Header, bodies: list[EventBody], now: float, records: Records) -> Change:
+    """A new status comes last among the `bodies`."""
     task = header.task
     events = tuple(Event(id, now, body) for id, body in enumerate(bodies, task.revision + 1))
     if events:
-        task = replace(task, revision=events[-1].id, first_event=max(1, events[-1].id - header.max_events + 1))
+        last = events[-1]
+        status, at = (last.body, now) if isinstance(last.body, Status) else (task.status, task.updated_at)
+        first_event = max(1, last.id - header.max_events + 1)
+        task = replace(
+            task, status=status, updated_at=max(at, task.updated_at), revision=last.id, first_event=first_event
+        )
     return Change(replace(header, task=task, version=header.version + 1), events, records)

@@ -174,7 +174,7 @@ class Run:
         except BaseException:
             job.close()
             raise
-        return await self.attend(job, cancellable=cancellable)
+        return await self.attend(job if cancellable else self._unless_unwinding(job), cancellable=cancellable)
 
     async def attend(self, job: Coroutine[Any, Any, T], *, cancellable: bool = True) -> T:
         """Like `work`, for what a replay needs even when the run may start nothing new."""
@@ -296,6 +296,13 @@ class Run:
         if outcome and not self.outcome and not self.unwinding:
             self.outcome = outcome
             self._stir()
+
+    async def _unless_unwinding(self, job: Coroutine[Any, Any, T]) -> T:
+        """The run can end before a job's first turn. One that no cancel can stop must then not begin."""
+        if self.unwinding:
+            job.close()
+            raise Unwinding
+        return await job
 
     async def _forever(self) -> NoReturn:
         """Hold a call back until the run unwinds."""

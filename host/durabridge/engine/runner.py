@@ -11,7 +11,7 @@ from durabridge.engine.definition import Registry
 from durabridge.engine.execution import execute
 from durabridge.engine.header import Header, Queue, read_header
 from durabridge.engine.leases import LeaseKeeper
-from durabridge.engine.ledger import Ledger, Outages
+from durabridge.engine.ledger import Ledger, Newborn, Outages
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.run import Resources, Run
 from durabridge.logs import logger
@@ -33,14 +33,16 @@ class Runner:
         self._resources = Resources(settings, store.now, self._threads, state)
         self._keeper = LeaseKeeper(store, settings, self.outages, self._leases)
 
-    def start(self, key: TaskKey, *, suspect: bool = True) -> asyncio.Task[Header | None]:
+    def start(
+        self, key: TaskKey, *, suspect: bool = True, newborn: Newborn | None = None
+    ) -> asyncio.Task[Header | None]:
         """The task's run in this process, which gives its last header, or None if there was nothing to claim.
 
         A task that may be killing its workers is claimed only if `suspect` allows it.
         """
         if key not in self.started:
             # Fresh context variables: a first run must see nothing of the request that a replay would not.
-            self.started[key] = asyncio.create_task(self._run(key, suspect), context=Variables())
+            self.started[key] = asyncio.create_task(self._run(key, suspect, newborn), context=Variables())
         return self.started[key]
 
     async def close(self) -> None:
@@ -57,9 +59,9 @@ class Runner:
         await self._keeper.close()
         self._threads.shutdown()
 
-    async def _run(self, key: TaskKey, suspect: bool) -> Header | None:
+    async def _run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
         try:
-            return await self._claim_and_run(key, suspect)
+            return await self._claim_and_run(key, suspect, newborn)
         except LeaseLost:
             logger.warning("This worker no longer holds task %s, and has stopped its run.", key)
         except Unavailable as error:
@@ -72,20 +74,28 @@ class Runner:
             self.runs.pop(key, None)
         return None
 
-    async def _claim_and_run(self, key: TaskKey, suspect: bool) -> Header | None:
-        header = await read_header(self._store, key)
-        if header is None or self._closing or (not suspect and Queue.of_task(header).crashes):
+    async def _claim_and_run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
+        header = newborn.header if newborn else await read_header(self._store, key)
+        if header is None or not (newborn or self._may_claim(header, suspect)):
             return None
         definition = self._registry.find(header.task.manifest.name, header.task.manifest.version)
-        # After an outage every lease looks dead. Their holders get the time to renew them.
-        if definition is None or (header.lease and self.outages.within(self._settings.lease_seconds)):
+        if definition is None:
             return None
-        run = self.runs[key] = Run(Ledger(self._store, header, self.outages), self._resources)
+        ledger = Ledger(self._store, header, self.outages, header.lease if newborn else None)
+        run = self.runs[key] = Run(ledger, self._resources)
+        if self._closing:
+            run.leave()
         with self._store.watch(key, run.hint):
-            if not await run.ledger.claim(self._settings.lease_seconds):
+            if not await (ledger.adopt(newborn) if newborn else ledger.claim(self._settings.lease_seconds)):
                 return None
             await execute(run, definition)
-        return run.ledger.header
+        return ledger.header
+
+    def _may_claim(self, header: Header, suspect: bool) -> bool:
+        if self._closing or (not suspect and Queue.of_task(header).crashes):
+            return False
+        # After an outage every lease looks dead. Their holders get the time to renew them.
+        return not (header.lease and self.outages.within(self._settings.lease_seconds))
 
     def _leases(self) -> list[tuple[TaskKey, str]]:
         return [(key, run.ledger.lease) for key, run in self.runs.copy().items()]

@@ -35,7 +35,8 @@ from durabridge.engine.actions import Done, undo_name
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.files import File
-from durabridge.engine.header import Header, owner_of, partition_of, read_header, to_commit, to_event, to_header
+from durabridge.engine.header import Change, Header, owner_of, partition_of, read_header, to_commit, to_event, to_header
+from durabridge.engine.ledger import Newborn, new_lease
 from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.records import INPUT, PROBLEM, Call, Input, Verdict
 from durabridge.engine.runner import Runner
@@ -43,7 +44,7 @@ from durabridge.engine.values import codec_for, printable
 from durabridge.engine.waker import Waker
 from durabridge.engine.worker import Worker
 from durabridge.settings import Settings
-from durabridge.stores import ConversationTaken, Origin, OverQuota, Records, Row, Store
+from durabridge.stores import ConversationTaken, Origin, OverQuota, Records, Store
 
 EVENT_BATCH: Final = 256
 
@@ -97,7 +98,6 @@ class StoreSupervisor:
             raise InvalidInput(f"There is no task named {request.name!r}.")
         if isinstance(grants, str):
             raise TypeError(f"grants is a list of strings. Pass [{grants!r}].")
-        _check_ids(request.conversation_id, request.idempotency_key, request.message.id if request.message else None)
         owner = owner_of(identity)
         file_ids: list[str] = []
 
@@ -125,7 +125,7 @@ class StoreSupervisor:
         now = self._store.now()
         task = Task(
             key=partition_of(owner) + secrets.token_hex(16),
-            owner=replace(identity, expires_at=None),
+            owner=Identity(identity.tenant_id, identity.actor_id, identity.scopes),
             manifest=definition.manifest,
             conversation_id=request.conversation_id or partition_of(owner) + secrets.token_hex(16),
             status=Status(State.QUEUED),
@@ -136,11 +136,9 @@ class StoreSupervisor:
             grants=tuple(grants),
         )
         change = lifecycle.admit(task, request, definition.timeout, records, self._settings.max_events)
-        commit = to_commit(change, before=None)
-        to_header(Row(commit.header, None))  # a host's value of the wrong type fails here, not at every read
+        origin = Origin(owner, task.conversation_id, request.idempotency_key, self._settings.max_unfinished_tasks)
         try:
-            origin = Origin(owner, task.conversation_id, request.idempotency_key, self._settings.max_unfinished_tasks)
-            key = await self._store.create(commit, origin)
+            key = await self._store_new(change, stored, origin)
         except OverQuota:
             raise TooMany(self._settings.over("max_unfinished_tasks", "The number of unfinished tasks")) from None
         except ConversationTaken:
@@ -165,7 +163,6 @@ class StoreSupervisor:
         return await files.save_upload(self._store, owner_of(owner), file)
 
     async def list(self, owner: Identity, query: Query) -> Page[Task]:
-        _check_ids(query.conversation_id)
         rows, total = await self._store.list(owner_of(owner), replace(query, limit=query.limit + 1))
         tasks = tuple(to_header(row).task for row in rows[: query.limit])
         return Page(tasks, (tasks[-1].updated_at, tasks[-1].key) if len(rows) > query.limit else None, total)
@@ -184,7 +181,6 @@ class StoreSupervisor:
         return [to_event(data) for data in batch]
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
-        _check_ids(message.id if message else None)
         encoded = {id: json.dumps(asdict(answer)).encode() for id, answer in answers.items()}
         return await self._apply(key, lifecycle.Reply(encoded, message))
 
@@ -244,6 +240,23 @@ class StoreSupervisor:
         records = await self._store.records(key, "about", PROBLEM)
         return records[PROBLEM].decode() if records else None
 
+    async def _store_new(self, change: Change, input: Input, origin: Origin) -> TaskKey:
+        """If this process's worker has room, the task is its own from the first commit."""
+        worker = self._worker if self._worker and self._worker.takes_more else None
+        if worker:
+            change = lifecycle.claim_at_once(change, lifecycle.Claim(new_lease(), self._settings.lease_seconds))
+        commit = to_commit(change, before=None)
+        if not worker:
+            return await self._store.create(commit, origin)
+        worker.adopt(newborn := Newborn(change.header, input, asyncio.get_running_loop().create_future()))
+        is_stored = None
+        try:
+            is_stored = (key := await self._store.create(commit, origin)) == commit.key
+        finally:
+            if not newborn.stored.cancelled():
+                newborn.stored.set_result(is_stored)
+        return key
+
     async def _turns(self, owner: Identity, conversation_id: str | None) -> tuple[tuple[TaskKey, int], ...]:
         if conversation_id is None:
             return ()
@@ -266,11 +279,6 @@ class StoreSupervisor:
         if header is None:
             raise NotFound
         return header
-
-
-def _check_ids(*ids: str | None) -> None:
-    if any(id and id != printable(id) for id in ids):
-        raise InvalidInput("An id must be valid Unicode.")
 
 
 class _Conflict(Exception):

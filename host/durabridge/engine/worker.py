@@ -11,6 +11,7 @@ from typing import Final
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.header import SUSPECT_AFTER, Header, Queue
+from durabridge.engine.ledger import Newborn
 from durabridge.engine.outbox import Outbox
 from durabridge.engine.runner import Runner
 from durabridge.engine.waker import Waker
@@ -43,15 +44,29 @@ class Worker:
     def nudge(self) -> None:
         self._nudged.set()
 
+    @property
+    def takes_more(self) -> bool:
+        """False if there is no room here, or older tasks are waiting their turn."""
+        return not (self._waker or self._is_behind or self._room() <= 0)
+
+    def adopt(self, newborn: Newborn) -> None:
+        self._start(newborn.header.task.key, crashes=0, newborn=newborn)
+
     def offer(self, key: TaskKey) -> bool:
-        """False if there is no room for it here, or older tasks are waiting their turn."""
-        if self._waker or self._is_behind or self._room() <= 0:
+        """False if another worker should have it."""
+
+        def look_again(run: asyncio.Task[Header | None]) -> None:
+            last = None if run.cancelled() else run.result()
+            if not (last and last.task.status.state.is_terminal):
+                self.nudge()
+
+        if key in self._runner.started:  # it may be just about to park, and so not see what woke it
+            self._runner.started[key].add_done_callback(look_again)
+        elif self.takes_more:
+            self._start(key, crashes=0)
+        else:
             self._is_behind = True
             return False
-        if key in self._runner.started:  # it may be just about to park, and so not see what woke it
-            self._runner.started[key].add_done_callback(lambda _: self.nudge())
-        else:
-            self._start(key, crashes=0)
         return True
 
     async def work(self) -> None:
@@ -103,16 +118,16 @@ class Worker:
         self._is_behind = is_behind
         return pause
 
-    def _start(self, key: TaskKey, crashes: int) -> None:
+    def _start(self, key: TaskKey, crashes: int, newborn: Newborn | None = None) -> None:
         def done(run: asyncio.Task[Header | None]) -> None:
             was_suspect = self._suspects.pop(key, None)
             last = None if run.cancelled() else run.result()
-            if last and (self._is_behind or was_suspect or last.due_at is not None):
+            if (last or newborn) and (self._is_behind or was_suspect or (last and last.due_at is not None)):
                 self.nudge()
 
         if crashes:
             self._suspects[key] = (crashes, self._store.now())
-        self._runner.start(key, suspect=bool(crashes)).add_done_callback(done)
+        self._runner.start(key, suspect=bool(crashes), newborn=newborn).add_done_callback(done)
 
     def _room(self) -> int:
         return self._settings.concurrency - len(self._runner.started)

@@ -1,4 +1,4 @@
-"""All that a bridge gets. Every operation starts with `_find`, the one ownership check."""
+"""All that a bridge gets. Every operation passes `_permitted`, the one ownership check."""
 
 import asyncio
 import hashlib
@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from typing import Any, Final
+from dataclasses import replace
+from typing import Any, Final, Literal
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
@@ -37,6 +37,7 @@ from durabridge.contract import (
     Task,
     TaskKey,
     TaskSpec,
+    TextPart,
     TooMany,
     Unsupported,
     WrongState,
@@ -65,6 +66,7 @@ class Gateway:
         self.takes_subscriptions = isinstance(host.supervisor, KeepsSubscriptions)
         self.closed = asyncio.Event()
         self._streams: Counter[tuple[str, str]] = Counter()
+        self._admitting = 0
 
     def close(self) -> None:
         """End open streams and waits soon, so that the server can stop. Their tasks go on."""
@@ -82,7 +84,7 @@ class Gateway:
         offered = ", ".join(spec.name for spec in catalogue) or "none"
         raise InvalidInput(f"There is no task named {str(name)[:128]!r}. This server has: {offered}.")
 
-    async def start(self, identity: Identity, request: Admission) -> TaskView:
+    async def start(self, identity: Identity, request: Admission, *, content: bool = True) -> TaskView:
         self._check_ids(
             request.conversation_id, request.idempotency_key, request.message.id if request.message else None
         )
@@ -95,13 +97,18 @@ class Gateway:
         sent = [request.name, request.arguments, request.conversation_id, [_identify(part) for part in parts]]
         fingerprint = hashlib.sha256(json.dumps(sent, sort_keys=True).encode()).hexdigest()
         request = replace(request, arguments=arguments, fingerprint=fingerprint)
+        if self._admitting >= self.settings.max_admissions:
+            raise TooMany(self.settings.over("max_admissions", "The number of tasks that are being started at once"))
+        self._admitting += 1
         # A client that hangs up must not cut the host off halfway through admitting.
-        key = await asyncio.shield(self._admit(identity, request))
-        return await self.get(identity, key)
-
-    async def get(self, identity: Identity, key: TaskKey, *, content: bool = True) -> TaskView:
-        task = await self._find(identity, key, "read")
+        task = await self._permitted(identity, await asyncio.shield(self._admit(identity, request)), "read")
         return project_task(task, await self._supervisor.content(task) if content else None)
+
+    async def get(self, identity: Identity, key: TaskKey, *, content: bool | Literal["ended"] = True) -> TaskView:
+        """With `content="ended"`, only a task that has ended comes with its content."""
+        task = await self._find(identity, key, "read")
+        wanted = task.status.state.is_terminal if content == "ended" else content
+        return project_task(task, await self._supervisor.content(task) if wanted else None)
 
     async def get_as_of(self, identity: Identity, key: TaskKey, event: Event) -> TaskView:
         """The task as it stood at one of its status events."""
@@ -190,10 +197,18 @@ class Gateway:
                 yield event
 
     async def wait(
-        self, identity: Identity, key: TaskKey, until: Callable[[Status], bool], seconds: float = float("inf")
+        self,
+        identity: Identity,
+        key: TaskKey,
+        until: Callable[[Status], bool],
+        seconds: float = float("inf"),
+        *,
+        seen: TaskView | None = None,
     ) -> TaskView:
-        """The task once it has ended or `until` holds, or else as it is when time is up."""
+        """The task once it has ended or `until` holds, or else as it is when time is up. `seen` saves a read."""
         deadline = time.monotonic() + seconds
+        if seen and not (seen.status.state.is_terminal or until(seen.status) or self.closed.is_set()):
+            await self._supervisor.events(key, seen.revision, wait=min(seconds, self.settings.recheck_seconds))
         while True:
             task = await self._find(identity, key, "read")
             left = deadline - time.monotonic()
@@ -251,11 +266,14 @@ class Gateway:
             raise CursorOutOfRange(task.first_event, task.revision)
         return [project_event(event) for event in events]
 
-    async def _admit(self, identity: Identity, request: Admission) -> TaskKey:
-        key = await self._host.admit(identity, request)
+    async def _admit(self, identity: Identity, request: Admission) -> Task | None:
+        try:
+            key = await self._host.admit(identity, request)
+        finally:
+            self._admitting -= 1
         if task := await self._supervisor.get(key):
             await self._wake(identity, task)
-        return key
+        return task
 
     async def _store_answers(
         self, identity: Identity, task: Task, answers: Mapping[str, Answer], message: Message | None
@@ -276,6 +294,11 @@ class Gateway:
         self, identity: Identity, key: TaskKey, operation: Operation, *, approvers_too: bool = False
     ) -> Task:
         task = await self._supervisor.get(key) if key.isascii() and len(key) <= 128 else None
+        return await self._permitted(identity, task, operation, approvers_too=approvers_too)
+
+    async def _permitted(
+        self, identity: Identity, task: Task | None, operation: Operation, *, approvers_too: bool = False
+    ) -> Task:
         if (
             task
             and (task.owner.is_same_actor(identity) or (approvers_too and questions_for(identity, task)))
@@ -315,6 +338,8 @@ class Gateway:
     def _check_ids(self, *ids: str | None) -> None:
         if any(id and len(id) > self.settings.max_id_length for id in ids):
             raise InvalidInput(self.settings.over("max_id_length", "The length of an id"))
+        if any(id and id.encode(errors="replace").decode() != id for id in ids):
+            raise InvalidInput("An id must be valid Unicode.")
 
 
 async def wake(host: DurableProtocolHost, key: TaskKey) -> bool:
@@ -338,4 +363,6 @@ def _checked(spec: TaskSpec, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _identify(part: Part) -> object:
-    return [part.id, part.url] if isinstance(part, FilePart) else asdict(part)
+    if isinstance(part, FilePart):
+        return [part.id, part.url]
+    return [part.kind, part.text if isinstance(part, TextPart) else part.data, part.extra]

@@ -5,7 +5,7 @@ from durabridge.server.application import HostApp
 from durabridge.server.auth import AnyOf, ApiKeys, Scheme, StaticTokens, schemes_of
 from durabridge.server.bridges import Bridge, Plugin, Sink, Site, find_plugins
 from durabridge.server.doorkeeper import Doorkeeper, credentials_in
-from durabridge.server.guard import identity_of, is_guarded, refusal
+from durabridge.server.guard import headers_of, identity_of, is_guarded, refusal
 from durabridge.server.jwt_auth import JWTAuth
 from durabridge.server.service import Service, serving
 from durabridge.server.sinks import Sinks
@@ -26,6 +26,7 @@ __all__ = [
     "StaticTokens",
     "credentials_in",
     "find_plugins",
+    "headers_of",
     "identity_of",
     "is_guarded",
     "loopback",

@@ -21,6 +21,11 @@ def identity_of(scope: Scope) -> Identity:
     return identity
 
 
+def headers_of(scope: Scope) -> dict[str, str]:
+    """Of a header that is repeated, the first."""
+    return dict(reversed(Headers(scope=scope).items()))
+
+
 def is_guarded(scope: Scope) -> bool:
     return _IDENTITY in scope
 
@@ -46,7 +51,7 @@ class Guard:
         self._takes_files = takes_files
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        credentials = credentials_in(dict(Headers(scope=scope)))
+        credentials = credentials_in(headers_of(scope))
         identity = await self._doorkeeper.identify(credentials)
         if identity is None:
             return await self._unauthorized(credentials, scope)(scope, receive, send)

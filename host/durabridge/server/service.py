@@ -31,6 +31,7 @@ class Service:
                 *(self._guarded(route, name, takes_files=False) for route in bridge.routes),
             )
         ]
+        routes.sort(key=lambda route: (len(route.param_convertors) > 0, route.path.count("/") > 1))  # the busiest first
         self._router = Router(routes, default=self._not_found)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -23,7 +23,6 @@ from durabridge.stores.watchers import Watchers
 
 T = TypeVar("T")
 
-WRITE_SECONDS: Final = 10
 HINT_SECONDS: Final = 0.025
 ROLL_CALL_SECONDS: Final = 0.5
 
@@ -41,9 +40,7 @@ async def open_sqlite(path: Path, clock: Clock) -> AsyncIterator[Store]:
             presence = Presence(path)
             stack.callback(presence.close)
             # Registered only once the lock is held, so that nobody takes a starting process for a dead one.
-            await asyncio.wrap_future(
-                writer.submit(lambda db: db.execute("INSERT INTO holders VALUES (?)", (presence.id,)).get)
-            )
+            await writer.write(lambda db: db.execute("INSERT INTO holders VALUES (?)", (presence.id,)).get)
         except (apsw.Error, OSError) as error:
             raise SetupError(f"Cannot open the store {path}: {_reason(path, error)}.") from error
         store = SqliteStore(reader, writer, presence, clock)
@@ -74,17 +71,18 @@ class SqliteStore:
         self._chores = [
             asyncio.create_task(_repeat(self._hint_at_changes, HINT_SECONDS)),
             asyncio.create_task(_repeat(self._call_the_roll, ROLL_CALL_SECONDS)),
+            asyncio.create_task(_repeat(writer.fail_overdue, 1)),
         ]
 
     async def close(self) -> None:
+        with suppress(Unavailable):  # then the next process to open the store does it
+            await self._retire(self._presence.id)
         for chore in self._chores:
             chore.cancel()
         await asyncio.wait(self._chores)
-        with suppress(Unavailable):  # then the next process to open the store does it
-            await self._retire(self._presence.id)
 
     async def create(self, commit: Commit, origin: Origin) -> TaskKey:
-        outcome = await self._write(partial(writes.create, commit, origin))
+        outcome = await self._write(partial(writes.create, commit, origin, self._presence.id))
         if isinstance(outcome, Exception):
             raise outcome
         if commit.outbox:
@@ -110,9 +108,9 @@ class SqliteStore:
         return dict(self._read(f"{whole} AND name = ?3", key, section, name))
 
     async def events(self, key: TaskKey, after: int, limit: int) -> Sequence[bytes]:
-        sql = f"""SELECT data FROM events WHERE {_TASK} AND lasting IN (0, 1) AND id > ?2 AND id <= ?3
-                  ORDER BY id"""
-        return [data for (data,) in self._read(sql, key, after, after + limit)]
+        # For IN or ORDER BY, SQLite would set up a temporary table, even for no rows.
+        sql = f"SELECT id, data FROM events WHERE {_TASK} AND id > ?2 AND id <= ?3 AND lasting ="
+        return [data for _, data in sorted(self._read(f"{sql} 0 UNION ALL {sql} 1", key, after, after + limit))]
 
     async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]:
         sql = f"SELECT data FROM events WHERE {_TASK} AND lasting = 1 AND id <= ?2 ORDER BY id"
@@ -149,7 +147,7 @@ class SqliteStore:
             db.executemany(sql, [(until, key, lease) for key, lease in leases])
 
         with _unavailable_on_failure():
-            self._writer.submit(write).result(WRITE_SECONDS)
+            self._writer.write_and_wait(write)
 
     async def wake(self, key: TaskKey) -> None:
         self._woken.set()
@@ -211,19 +209,14 @@ class SqliteStore:
             self._presence.forget(holder)
 
     def _read(self, sql: str, *parameters: Any) -> Sequence[Any]:
-        with _unavailable_on_failure():
+        try:
             return self._reader.execute(sql, parameters).fetchall()
+        except apsw.Error as error:
+            raise Unavailable from error
 
     async def _write(self, write: Callable[[apsw.Connection], T]) -> T:
-        future = self._writer.submit(write)
         with _unavailable_on_failure():
-            try:
-                async with asyncio.timeout(WRITE_SECONDS):
-                    return await asyncio.wrap_future(future)
-            except TimeoutError:
-                if future.cancel() or not future.done():
-                    raise
-                return future.result()  # it was the event loop that was stuck, not the store
+            return await self._writer.write(write)
 
 
 @contextmanager

@@ -7,15 +7,17 @@ import apsw
 from durabridge.contract import TaskKey
 from durabridge.stores.interface import UNFINISHED, Commit, ConversationTaken, Origin, OverQuota
 
-_UNFINISHED: Final = ", ".join(f"'{state}'" for state in UNFINISHED)
+# Not IN, for which SQLite would fill a temporary table each time.
+_UNFINISHED: Final = " OR ".join(f"+state = '{state}'" for state in UNFINISHED)
 
 
-def create(commit: Commit, origin: Origin, db: apsw.Connection) -> TaskKey | Exception:
+def create(commit: Commit, origin: Origin, holder: str, db: apsw.Connection) -> TaskKey | Exception:
     """A refusal is returned, since raising it would roll back the whole batch."""
     earlier, conversation_owner, unfinished = db.execute(
-        f"""SELECT (SELECT key FROM tasks WHERE key = ?1 OR (owner = ?2 AND idempotency_key = ?3)),
+        f"""SELECT (SELECT key FROM tasks WHERE key = ?1
+                    UNION ALL SELECT key FROM tasks WHERE owner = ?2 AND idempotency_key = ?3),
                    (SELECT owner FROM tasks WHERE conversation = ?4),
-                   (SELECT total(tasks) FROM counts WHERE owner = ?2 AND state IN ({_UNFINISHED}))""",
+                   (SELECT total(tasks) FROM counts WHERE owner = ?2 AND ({_UNFINISHED}))""",
         (commit.key, origin.owner, origin.idempotency_key, origin.conversation),
     ).get
     if earlier is not None:
@@ -26,9 +28,9 @@ def create(commit: Commit, origin: Origin, db: apsw.Connection) -> TaskKey | Exc
         return OverQuota()
     db.execute(
         """INSERT INTO tasks (key, version, header, state, updated_at, queue, due_at,
-                              lease, owner, conversation, idempotency_key)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        (*_columns(commit), commit.lease, origin.owner, origin.conversation, origin.idempotency_key),
+                              lease, owner, conversation, idempotency_key, holder)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, if(?8 IS NOT NULL, ?))""",
+        (*_columns(commit), commit.lease, origin.owner, origin.conversation, origin.idempotency_key, holder),
     )
     _write_parts(commit, db.last_insert_rowid(), db)
     return commit.key
