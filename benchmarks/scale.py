@@ -19,6 +19,7 @@ from benchmarks.servers import Server
 from benchmarks.steps import run
 from durabridge import Admission
 from durabridge.contract import Answer, Query
+from durabridge.engine.header import ENDED
 from durabridge.stores import open_store
 from tests.redises import Redises
 
@@ -62,7 +63,7 @@ async def fill(url, count):
         def copy():
             key, conversation = (model.key[:2] + secrets.token_hex(16) for _ in range(2))
             header = commit.header.replace(model.key.encode(), key.encode())
-            copied = replace(commit, key=key, header=header, updated_at=store.now())
+            copied = replace(commit, key=key, header=header, updated_at=store.now(), due_at=store.now())
             return store.create(copied, replace(origin, conversation=conversation, idempotency_key=key))
 
         return [key for _ in range(count // 500) for key in await asyncio.gather(*(copy() for _ in range(500)))]
@@ -85,7 +86,7 @@ async def stored(url_of, rounds):
         """Find the one task that is due, claim it and finish it."""
         await running.gateway.start(ANN, Admission("conformance_echo", {"text": "hi"}))
         began, store = time.perf_counter(), running.supervisor._store
-        [queue] = await store.queues()
+        [queue] = (await store.queues()).keys() - {ENDED}
         [key] = await store.due(queue, 10)
         assert await running.supervisor.run(key)
         return time.perf_counter() - began
@@ -119,13 +120,13 @@ async def stored_in_redis(folder, rounds):
 
 
 async def growth(folder, title, request):
-    """From a server that has already done 1,000, so that its start is not counted."""
+    """From a server, with its worker, that already has 1,000, so that its start is not counted."""
     async with Server.ours(folder) as server:
-        await repeat(server, 1_000, client.send_echo)
-        before, done = megabytes(server), 0
+        await repeat(server, done := 1_000, request)
+        before = megabytes(server)
         for size in (10_000, 100_000):
             await repeat(server, size - done, request)
-            await asyncio.sleep(2)
+            await asyncio.sleep(5)
             done = size
             print(f"{size:,} {title}: {megabytes(server) - before:+.1f} MB on {before:.0f}, {await idle_cpu(server)}")
 

@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     shutdown_seconds: NonNegativeFloat = 3
     max_crashes: int = Field(default=8, ge=5)
 
+    retention_seconds: PositiveFloat | None = None
+
     delivery_seconds: PositiveFloat = 10
     delivery_life_seconds: PositiveFloat = 86_400
 
@@ -41,7 +43,7 @@ class Settings(BaseSettings):
     max_steps: PositiveInt = 50_000
     max_events: PositiveInt = 100_000
     max_unfinished_tasks: PositiveInt = 100_000
-    max_admissions: PositiveInt = 500
+    max_admissions: PositiveInt = 1_000
     max_streams: PositiveInt = 2_000
     max_subscriptions: PositiveInt = 10
     max_history_turns: PositiveInt = 1_000

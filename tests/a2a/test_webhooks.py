@@ -9,6 +9,7 @@ import pytest
 
 from durabridge import Host, StaticTokens
 from durabridge.contract import Query
+from durabridge.engine.header import ENDED
 from durabridge_a2a import A2ABridge
 from durabridge_a2a.network import GuardedNetwork
 from tests.clients import a2a_client, a2a_rpc, a2a_rpc_03, message, message_03, send, validate
@@ -31,6 +32,10 @@ def open_site(make_app, serve, gate):
     return open_site
 
 
+async def due_times(site):
+    return [at for queue, at in (await site.store.queues()).items() if queue != ENDED]
+
+
 async def start(http, site, url, skill="echo", **config):
     configuration = {"returnImmediately": True, "taskPushNotificationConfig": {"url": url, **config}}
     response = await a2a_rpc(
@@ -41,7 +46,7 @@ async def start(http, site, url, skill="echo", **config):
 
 async def pause_is_set(site, clock):
     async def backing_off():
-        due = (await site.store.queues()).values()
+        due = await due_times(site)
         return not site.supervisor._outbox._running and any(at > clock.time for at in due)
 
     await eventually(backing_off)
@@ -84,7 +89,7 @@ async def test_a_failure_is_tried_again_with_backoff_and_holds_back_what_follows
     for tries, pause in ((1, 1), (2, 2), (3, 4)):
         await eventually(lambda tries=tries: len(hook.tries) == tries)
         await pause_is_set(site, clock)
-        [due] = (await site.store.queues()).values()
+        [due] = await due_times(site)
         assert due - clock.time == pytest.approx(pause, abs=0.1)
         hook.status = 200 if tries == 3 else status
         clock.advance(pause)
@@ -100,7 +105,7 @@ async def test_delivery_is_given_up_in_the_end(open_site, receiver, http, clock,
     await pause_is_set(site, clock)
     clock.advance(101)
     await eventually(lambda: "given up" in caplog.text and not site.supervisor._outbox._running)
-    assert (len(hook.tries), await site.store.queues()) == (2, {})
+    assert (len(hook.tries), await due_times(site)) == (2, [])
     assert "MARKER" not in caplog.text
     hook.status = 200
     await a2a_rpc(

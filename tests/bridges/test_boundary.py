@@ -189,7 +189,7 @@ async def test_an_owners_tasks_and_streams_are_limited_and_other_owners_go_on(ma
     follow = f"{site.url}/tasks/{keys[0]}/events?follow=true"
     async with http.stream("GET", follow), http_client("bob-token") as bob:
         second = await http.get(follow)
-        assert (second.status_code, second.headers["Retry-After"]) == (429, "1")
+        assert (second.status_code, second.headers["Retry-After"]) == (429, "5")
         assert "max_streams" in (await a2a_rpc(http, site.url, "SubscribeToTask", {"id": keys[0]})).text
         assert "result" in (await a2a_rpc(bob, site.url, "SendMessage", {"message": message("hi")})).json()
     await eventually(lambda: not site.gateway._streams)

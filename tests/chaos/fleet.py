@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from contextlib import suppress
+from functools import partial
 
 from tests.processes import ROOT
 from tests.support import PATIENCE
@@ -85,12 +86,7 @@ class Fleet:
         self.folder = processes.folder
         self.redis = redis and RedisMember(redis)
         env = SETTINGS | env | {"DURABRIDGE_STORE": redis.url if redis else "sqlite:///tasks.db"}
-        one_at_a_time = asyncio.Lock()  # or two would get the same log file
-
-        async def spawn(*command):
-            async with one_at_a_time:
-                return await processes.spawn(*command, **env)
-
+        spawn = partial(processes.spawn, **env)
         self.members = {name: Member(name, spawn, log) for name in COMMANDS}
 
     def __getitem__(self, name):

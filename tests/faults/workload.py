@@ -21,7 +21,7 @@ from durabridge import (
 )
 from durabridge.contract import REPLY, Answer, Status, Subscription, WrongState, fold
 from durabridge.engine.definition import Definition, Registry
-from durabridge.engine.header import to_event
+from durabridge.engine.header import ENDED, to_event
 from tests.faults.simulation import LEASE, Simulation
 from tests.support import ANN, said
 
@@ -302,8 +302,8 @@ def simulate(url, plans, faults, seed):
             assert len(history.tasks) == len(plans), "The same request gives the same task"
             for key, task in history.tasks.items():
                 row, _ = simulation.really(simulation.store.dump(key))
-                stored = [to_event(it.data) for it in row.events], row.records, row.due_at
-                assert stored == (task.events, task.records, None), "The store holds what it accepted"
+                stored = [to_event(it.data) for it in row.events], row.records, row.queue
+                assert stored == (task.events, task.records, ENDED), "The store holds what it accepted"
     except AssertionError as error:
         error.add_note("\n".join(history.trace))
         raise

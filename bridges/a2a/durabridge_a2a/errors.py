@@ -14,7 +14,6 @@ from a2a.utils.errors import (
 )
 
 from durabridge.contract import (
-    RETRY_SECONDS,
     CursorOutOfRange,
     NotFound,
     RequestError,
@@ -39,7 +38,9 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
     except WrongState as error:
         raise wrong_state(str(error)) from None
     except (Unavailable, TooMany, CursorOutOfRange) as error:
-        raise InternalError(str(error), data={"retryable": "true", "retryAfterSeconds": str(RETRY_SECONDS)}) from None
+        raise InternalError(
+            str(error), data={"retryable": "true", "retryAfterSeconds": str(error.retry_seconds or 0)}
+        ) from None
     except RequestError as error:
         raise InvalidParamsError(str(error)) from None
     except Exception:
@@ -51,8 +52,14 @@ def log_bad_requests_briefly() -> None:
     """The SDK logs a traceback for a client's malformed request, and then the same error in one line."""
     for name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter", "a2a.utils.error_handlers"):
         logging.getLogger(name).addFilter(_is_not_a_parse_traceback)
+        logging.getLogger(name).addFilter(_is_not_about_overload)
         logging.getLogger(name).addFilter(keep_text_inert)
 
 
 def _is_not_a_parse_traceback(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith(("Failed to validate base", "Failed to parse request"))
+
+
+def _is_not_about_overload(record: logging.LogRecord) -> bool:
+    """The gateway reports that, and not once for every request."""
+    return "(max_admissions)" not in record.getMessage()

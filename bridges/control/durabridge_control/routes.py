@@ -12,7 +12,6 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from durabridge.contract import (
-    RETRY_SECONDS,
     CursorOutOfRange,
     NotFound,
     RequestError,
@@ -93,7 +92,9 @@ class _Handler:
             return _json(models.Problem(error=str(error), first_event_id=error.first, last_event_id=error.last), 409)
         except RequestError as error:
             status = _STATUSES.get(type(error), 400)
-            return refusal(status, str(error), {"Retry-After": str(RETRY_SECONDS)} if status in (429, 503) else None)
+            return refusal(
+                status, str(error), {"Retry-After": str(error.retry_seconds)} if error.retry_seconds else None
+            )
         except Exception:
             return _internal_error()
         return _json(result, self.endpoint.status) if isinstance(result, models.Model) else result

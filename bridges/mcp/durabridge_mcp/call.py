@@ -11,7 +11,7 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser, authorizat
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, MISSING_REQUIRED_CLIENT_CAPABILITY
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from durabridge.contract import RETRY_SECONDS, Identity, RequestError, TooMany, Unavailable
+from durabridge.contract import Identity, RequestError, TooMany, Unavailable
 from durabridge.gateway import Gateway
 from durabridge.logs import logger
 from durabridge.server import Doorkeeper, Site, credentials_in, identity_of, is_guarded, loopback
@@ -90,7 +90,7 @@ def _mcp_errors() -> Iterator[None]:
         raise
     except (Unavailable, TooMany) as error:
         raise MCPError(
-            code=INTERNAL_ERROR, message=str(error), data={"retryable": True, "retryAfterSeconds": RETRY_SECONDS}
+            code=INTERNAL_ERROR, message=str(error), data={"retryable": True, "retryAfterSeconds": error.retry_seconds}
         ) from None
     except RequestError as error:
         raise MCPError(code=INVALID_PARAMS, message=str(error)) from None

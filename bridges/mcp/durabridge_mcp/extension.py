@@ -163,7 +163,7 @@ async def _call_tool(call: Call, spec: TaskSpec | None, params: CallToolRequestP
             return await plain.HELPERS[params.name].call(call, params.arguments or {})
         view = await tools.start(call, spec, params)
         if call.has_extension and spec.background is not False:
-            return {"resultType": "task", **results.summary(view)}
+            return {"resultType": "task", **results.summary(call, view)}
         return await plain.outcome(call, view.key)
     except tools.InputFirst as needed:
         return needed.result

@@ -125,7 +125,7 @@ async def _list(call: Call, asked: _Listing) -> dict[str, Any]:
     page = await call.gateway.list(call.identity, Query(before=decode_cursor(asked.cursor), limit=20))
     tasks = [
         {"taskId": it.key, "tool": it.name, "state": it.status.state.value, "statusMessage": it.status.text}
-        | {"createdAt": results.summary(it)["createdAt"]}
+        | {"createdAt": results.summary(call, it)["createdAt"]}
         for it in page.items
     ]
     listing = {"tasks": tasks, "cursor": encode_cursor(page.next)}

@@ -48,9 +48,9 @@ _STATUSES: Final[dict[State, TaskStatus]] = {
 }
 
 
-def summary(view: TaskView) -> dict[str, Any]:
+def summary(call: Call, view: TaskView) -> dict[str, Any]:
     """A dict, because the SDK drops a model's `ttlMs: null` from a `tools/call` result."""
-    status = view.status
+    status, kept = view.status, call.gateway.settings.retention_seconds
     # A task that has been quiet for long is not about to change, so it can be asked about less often.
     quiet_ms = (time.time() - view.updated_at) * 1000
     return {
@@ -59,13 +59,15 @@ def summary(view: TaskView) -> dict[str, Any]:
         **({"statusMessage": status.text} if status.text else {}),
         "createdAt": _timestamp(view.created_at),
         "lastUpdatedAt": _timestamp(view.updated_at),
-        "ttlMs": None,
+        "ttlMs": round((view.updated_at - view.created_at + kept) * 1000)
+        if kept and status.state.is_terminal
+        else None,
         "pollIntervalMs": round(min(max(250, quiet_ms / 10), 5000)),
     }
 
 
 def detail(call: Call, view: TaskView) -> dict[str, Any]:
-    task, status = summary(view), view.status
+    task, status = summary(call, view), view.status
     if status.internal:
         task["error"] = {"code": INTERNAL_ERROR, "message": status.text}
     elif status.state == State.INPUT_REQUIRED:

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from durabridge.contract import RETRY_SECONDS, Identity, RequestError, Unavailable
+from durabridge.contract import Identity, RequestError, Unavailable
 from durabridge.gateway import Gateway
 from durabridge.server import identity_of, refusal
 from durabridge_mcp import wire
@@ -110,7 +110,7 @@ class Endpoint:
                 await self._gateway.answer(identity, key, read_responses(view, {question_id: response["result"]}))
         except RequestError as error:
             if isinstance(error, Unavailable):
-                return refusal(503, str(error), {"Retry-After": str(RETRY_SECONDS)})
+                return refusal(503, str(error), {"Retry-After": str(error.retry_seconds)})
             if (identity, response["id"]) not in self._waiting:  # else the one who waits asks again
                 return refusal(400, str(error))
         if (waiter := self._waiting.get((identity, response["id"]))) and not waiter.done():

@@ -30,7 +30,7 @@ async def create(call: Call, spec: TaskSpec, params: Mapping[str, Any]) -> dict[
         checked = CallToolRequestParams.model_validate(params)
     except ValidationError:
         raise InvalidInput("The params of tools/call are malformed.") from None
-    return {"task": _task(await tools.start(call, spec, checked))}
+    return {"task": _task(call, await tools.start(call, spec, checked))}
 
 
 async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,14 +38,14 @@ async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
     if method == "tasks/list":
         page = await gateway.list(identity, Query(before=decode_cursor(str(params.get("cursor") or ""))))
         cursor = encode_cursor(page.next)
-        return {"tasks": [_task(view) for view in page.items], **({"nextCursor": cursor} if cursor else {})}
+        return {"tasks": [_task(call, view) for view in page.items], **({"nextCursor": cursor} if cursor else {})}
     if not isinstance(key := params.get("taskId"), str):
         raise InvalidInput(f"{method} needs a taskId.")
     if method == "tasks/get":
-        return _task(await gateway.get(identity, key, content=False))
+        return _task(call, await gateway.get(identity, key, content=False))
     if method == "tasks/cancel":
         await gateway.cancel(identity, key)
-        return _task(await gateway.wait(identity, key, lambda _: False, gateway.settings.cancel_wait_seconds))
+        return _task(call, await gateway.wait(identity, key, lambda _: False, gateway.settings.cancel_wait_seconds))
     view = await wait_inline(call, key, math.inf)
     if not view.status.state.is_terminal:
         raise MCPError(code=INTERNAL_ERROR, message="The server is stopping. Ask again.", data={"retryable": True})
@@ -54,8 +54,8 @@ async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
     return results.tool_result(call, view) | {"_meta": {RELATED_TASK_META: {"taskId": key}}}
 
 
-def _task(view: TaskView) -> dict[str, Any]:
-    task = results.summary(view)
+def _task(call: Call, view: TaskView) -> dict[str, Any]:
+    task = results.summary(call, view)
     task["ttl"], task["pollInterval"] = task.pop("ttlMs"), task.pop("pollIntervalMs")
     if view.status.state in (State.FAILED, State.REJECTED):  # here a tool's own error fails its task
         task["status"] = "failed"

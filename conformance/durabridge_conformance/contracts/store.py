@@ -340,3 +340,32 @@ class StoreContract:
         await store.create(*copy)
         assert await store.dump("aa-copy") == copy
         assert len(await listed(store, "bob", inbox=True)) == 2
+
+    async def test_removing_a_task_leaves_nothing_of_it(self, store: Store) -> None:
+        hook, records = f"{KEY}.hook", {("calls", "a"): b"1", ("files", "f"): b"2"}
+        content = {"events": events(1) + events(2, lasting=True), "records": records, "inboxes": ["ann"]}
+        await create(store, KEY, "ann", "chat", "once", state="completed", due_at=1, outbox={hook: "out"}, **content)
+        await store.commit(commit(2, hook, state="outbox"))
+        await create(store, f"{KEY}2", state="completed")
+        assert [await store.remove(KEY, version) for version in (2, 1, 1)] == [False, True, False]
+        assert list(await store.all_keys()) == [f"{KEY}2"]
+        assert (await store.queues(), await listed(store), await listed(store, inbox=True)) == ({}, [f"{KEY}2"], [])
+        assert (await store.list("ann", Query(count=True))).total == 1
+        assert await create(store, "aa-again", idempotency_key="once") == "aa-again"
+        await create(store, KEY, "bob", "chat")
+        assert not [
+            *await store.events(KEY, 0, 9),
+            *await store.records(KEY, "calls"),
+            *await store.records(KEY, "files"),
+        ]
+
+    async def test_a_task_is_kept_for_its_webhooks_and_for_an_unfinished_turn(self, store: Store) -> None:
+        await create(store, conversation="chat", state="completed", outbox={f"{KEY}.hook": "out"})
+        assert not await store.remove(KEY, 1)
+        await store.commit(commit(2, f"{KEY}.hook", state="outbox"))
+        await create(store, "aa-turn", conversation="chat")
+        assert not await store.remove(KEY, 1)
+        await store.commit(commit(2, "aa-turn", state="failed"))
+        assert await store.remove(KEY, 1)
+        with pytest.raises(ConversationTaken):
+            await create(store, "bb1", owner="bob", conversation="chat")

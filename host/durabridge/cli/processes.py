@@ -35,6 +35,7 @@ def serve(app: App | HostApp, host: str, port: int, *, worker: WorkerMode) -> No
         log_config=None,
         access_log=False,
         backlog=BACKLOG,
+        timeout_keep_alive=75,  # longer than a retry hint or a proxy's idle time, or their next request meets our close
         timeout_graceful_shutdown=int(app.settings.recheck_seconds) + 3,
     )
     listener = _listen(host, port, loopback_only=app.auth is None)

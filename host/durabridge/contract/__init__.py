@@ -2,7 +2,6 @@
 
 from durabridge.contract.content import REPLY, Artifact, Content, DataPart, Extra, FilePart, Message, Part, TextPart
 from durabridge.contract.errors import (
-    RETRY_SECONDS,
     CursorOutOfRange,
     InvalidInput,
     NotFound,
@@ -45,7 +44,6 @@ __all__ = [
     "MESSAGE_FORMAT",
     "PROMPT_KEYWORD",
     "REPLY",
-    "RETRY_SECONDS",
     "Admission",
     "Answer",
     "ApprovalRequest",

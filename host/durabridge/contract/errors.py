@@ -1,13 +1,11 @@
 """Errors that cross the contract. A client may read the text of a `RequestError`, and of no other."""
 
-from typing import Final
-
-RETRY_SECONDS: Final = 1
-"""What a client is told to wait after `TooMany` or `Unavailable`."""
-
 
 class RequestError(Exception):
     """A request was not carried out, for the reason given."""
+
+    retry_seconds: int | None = None
+    """How long a client is told to wait, if the same request may succeed later."""
 
 
 class NotFound(RequestError):
@@ -34,7 +32,9 @@ class WrongState(RequestError):
 
 
 class TooMany(RequestError):
-    """The caller is at one of its limits. The request may succeed later."""
+    """The caller, or the server, is at one of its limits."""
+
+    retry_seconds = 5
 
 
 class CursorOutOfRange(RequestError):
@@ -48,6 +48,8 @@ class CursorOutOfRange(RequestError):
 
 class Unavailable(RequestError):
     """The store failed. The request may or may not have been stored, and is safe to repeat."""
+
+    retry_seconds = 1
 
     def __init__(self, message: str = "The task store is unavailable. Try again.") -> None:
         super().__init__(message)

@@ -9,7 +9,7 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
 from pydantic_core import core_schema
 
 from durabridge.contract import FILE_FORMAT, FilePart, InvalidInput
-from durabridge.engine.header import partition_of
+from durabridge.engine.header import ENDED, partition_of
 from durabridge.stores import Commit, Origin, Records, Store
 
 _PART: Final = TypeAdapter(FilePart)
@@ -55,10 +55,14 @@ async def save_upload(store: Store, owner: str, file: FilePart) -> str:
     assert file.data is not None
     id = f"{partition_of(owner)}{hashlib.sha256((owner + file.id).encode()).hexdigest()[:32]}.file"
     records: Records = {("about", owner): _PART.dump_json(file), ("files", owner): file.data}
-    return await store.create(Commit(id, 1, b"", "upload", store.now(), "", None, records=records), Origin(owner))
+    commit = Commit(id, 1, b"", "upload", store.now(), ENDED, store.now())
+    if (row := await store.get(id)) and await store.commit(replace(commit, version=row.version + 1)):
+        return id  # and its retention period starts again
+    return await store.create(replace(commit, records=records), Origin(owner))
 
 
 async def load_upload(store: Store, owner: str, id: str) -> FilePart:
-    if not (id.isascii() and (about := await store.records(id, "about", owner))):
+    about = await store.records(id, "about", owner) if id.isascii() else {}
+    if not (about and (data := await store.records(id, "files", owner))):
         raise InvalidInput(f"You have uploaded no file with the id {id!r}.")
-    return replace(_PART.validate_json(about[owner]), data=(await store.records(id, "files", owner))[owner])
+    return replace(_PART.validate_json(about[owner]), data=data[owner])

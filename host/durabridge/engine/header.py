@@ -12,6 +12,9 @@ from durabridge.contract import Chunk, Event, FilePart, Identity, Message, Statu
 from durabridge.engine.recent import RecentJson
 from durabridge.stores import Commit, Records, Row, Store, StoredEvent
 
+ENDED: Final = "ended"
+"""The part of the due index that holds finished tasks and uploads, for retention."""
+
 SUSPECT_AFTER: Final = 2
 """One crash is an ordinary restart. A task that is cut off twice at the same point may be the cause."""
 
@@ -107,6 +110,7 @@ def _short_hash(text: str) -> str:
 
 def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
+    has_ended = task.status.state.is_terminal
     inboxes = {
         owner_of(Identity(task.owner.tenant_id, actor))
         for question in task.status.questions
@@ -127,8 +131,8 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         header=_HEADER.dump(header),
         state=task.status.listed_state,
         updated_at=task.updated_at,
-        queue=str(Queue.of_task(header)),
-        due_at=header.due_at,
+        queue=ENDED if has_ended else str(Queue.of_task(header)),
+        due_at=task.updated_at if has_ended else header.due_at,
         lease=header.lease,
         expected_lease=before.lease if before else None,
         events=[
@@ -148,7 +152,8 @@ def to_commit(change: Change, before: Header | None) -> Commit:
 
 def to_header(row: Row) -> Header:
     header = _HEADER.load(row.header)
-    return header if header.due_at == row.due_at else replace(header, due_at=row.due_at)
+    due_at = None if header.task.status.state.is_terminal else row.due_at
+    return header if header.due_at == due_at else replace(header, due_at=due_at)
 
 
 def to_event(data: bytes) -> Event:

@@ -27,6 +27,7 @@ from durabridge.contract import (
     TaskKey,
     TaskSpec,
     TooMany,
+    Unavailable,
     WrongState,
     fold,
 )
@@ -144,8 +145,9 @@ class StoreSupervisor:
         except ConversationTaken:
             raise InvalidInput("This conversation id cannot be used. Leave it out to begin a new one.") from None
         if key != task.key:
-            first = Input.model_validate_json((await self._store.records(key, "about", INPUT))[INPUT])
-            if first.fingerprint != request.fingerprint:
+            if not (first := await self._store.records(key, "about", INPUT)):  # retention removed it just now
+                raise Unavailable
+            if Input.model_validate_json(first[INPUT]).fingerprint != request.fingerprint:
                 raise InvalidInput(f"The id {request.idempotency_key!r} was already used for other content.")
         return key
 
@@ -154,7 +156,12 @@ class StoreSupervisor:
         return header.task if header else None
 
     async def content(self, task: Task) -> Content:
-        return fold(map(to_event, await self._store.lasting_events(task.key, task.revision)))
+        events = await self._store.lasting_events(task.key, task.revision)
+        if not events and task.status.state.is_terminal:
+            await self._header(
+                task.key
+            )  # so that a task that retention has just removed does not pass for an empty one
+        return fold(map(to_event, events))
 
     async def file(self, key: TaskKey, id: str) -> bytes | None:
         return (await self._store.records(key, "files", id)).get(id)

@@ -10,9 +10,10 @@ from typing import Final
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import SUSPECT_AFTER, Header, Queue
+from durabridge.engine.header import ENDED, SUSPECT_AFTER, Header, Queue
 from durabridge.engine.ledger import Newborn
 from durabridge.engine.outbox import Outbox
+from durabridge.engine.retention import prune
 from durabridge.engine.runner import Runner
 from durabridge.engine.waker import Waker
 from durabridge.logs import logger
@@ -21,6 +22,7 @@ from durabridge.stores import ANYTHING_DUE, Store
 
 PROBATION_SECONDS: Final = 5
 BUSY_SECONDS: Final = 0.1
+PRUNE_SECONDS: Final = 5
 
 
 class Worker:
@@ -70,7 +72,13 @@ class Worker:
         return True
 
     async def work(self) -> None:
-        await asyncio.gather(self._read_due_index(), self._take_wakes())
+        await asyncio.gather(self._read_due_index(), self._take_wakes(), self._prune())
+
+    async def _prune(self) -> None:
+        while (seconds := self._settings.retention_seconds) is not None:
+            with suppress(Unavailable):
+                await prune(self._store, seconds)
+            await asyncio.sleep(self._settings.poll_seconds or PRUNE_SECONDS)
 
     async def _take_wakes(self) -> None:
         while True:
@@ -97,6 +105,8 @@ class Worker:
         """Returns the time until more comes due."""
         is_behind, pause = False, math.inf
         for name, due_at in sorted((await self._store.queues()).items(), key=lambda item: item[1]):
+            if name == ENDED:
+                continue
             queue, overdue = Queue.parse(name), self._store.now() - due_at
             if overdue < 0:
                 pause = min(pause, -overdue)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final, Literal
 
 from jsonschema import Draft202012Validator
@@ -43,6 +44,7 @@ from durabridge.contract import (
     WrongState,
 )
 from durabridge.gateway.answers import fit
+from durabridge.gateway.pacing import Pacer
 from durabridge.gateway.views import (
     Notification,
     TaskView,
@@ -66,7 +68,7 @@ class Gateway:
         self.takes_subscriptions = isinstance(host.supervisor, KeepsSubscriptions)
         self.closed = asyncio.Event()
         self._streams: Counter[tuple[str, str]] = Counter()
-        self._admitting = 0
+        self._pacer = Pacer(self.settings)
 
     def close(self) -> None:
         """End open streams and waits soon, so that the server can stop. Their tasks go on."""
@@ -97,9 +99,6 @@ class Gateway:
         sent = [request.name, request.arguments, request.conversation_id, [_identify(part) for part in parts]]
         fingerprint = hashlib.sha256(json.dumps(sent, sort_keys=True).encode()).hexdigest()
         request = replace(request, arguments=arguments, fingerprint=fingerprint)
-        if self._admitting >= self.settings.max_admissions:
-            raise TooMany(self.settings.over("max_admissions", "The number of tasks that are being started at once"))
-        self._admitting += 1
         # A client that hangs up must not cut the host off halfway through admitting.
         task = await self._permitted(identity, await asyncio.shield(self._admit(identity, request)), "read")
         return project_task(task, await self._supervisor.content(task) if content else None)
@@ -267,10 +266,7 @@ class Gateway:
         return [project_event(event) for event in events]
 
     async def _admit(self, identity: Identity, request: Admission) -> Task | None:
-        try:
-            key = await self._host.admit(identity, request)
-        finally:
-            self._admitting -= 1
+        key = await self._pacer.admit(partial(self._host.admit, identity, request))
         if task := await self._supervisor.get(key):
             await self._wake(identity, task)
         return task

@@ -54,9 +54,9 @@ class Commit:
     Events before `first_event` are dropped, unless they are lasting. `inboxes` names everyone for whom
     the task now has a question; None says that it had none before either.
 
-    `outbox` maps the keys of other rows, which deliver this task's events, to their queues. Each gets a new
-    version and that queue, and becomes due unless it has a due time. One that is missing is made, with an
-    empty header.
+    `outbox` maps the keys of other rows (this key, a dot and a name), which deliver its events, to their queues.
+    Each gets a new version and that queue, and becomes due unless it has a due time. One that is missing is made,
+    with an empty header.
     """
 
     key: TaskKey
@@ -109,6 +109,13 @@ class Store(Protocol):
 
     async def commit(self, commit: Commit) -> bool:
         """False, with nothing written, if the task is not as the commit expects."""
+
+    async def remove(self, key: TaskKey, version: int) -> bool:
+        """Delete a row with all that is its: outbox rows, idempotency key, and conversation if it is the last in it.
+
+        False, with nothing deleted, if it is at another version, an outbox row of it has a due time, or its
+        conversation has an unfinished task.
+        """
 
     async def get(self, key: TaskKey) -> Row | None: ...
 

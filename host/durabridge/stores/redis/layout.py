@@ -8,7 +8,7 @@ tag. A single server has one partition, and a Cluster sixteen.
     lasting:KEY        hash    id -> message or chunk
     SECTION:KEY        hash    name -> record
     due                zset    "QUEUE|TIME|KEY"
-    listed             zset    "SCOPE|STATE|TIME|KEY" and "INBOX|TIME|KEY"
+    listed             zset    "SCOPE|STATE|TIME|KEY", "INBOX|TIME|KEY" and "outbox|KEY"
     retry:HASH         string  the task of an owner's idempotency key
     conversation:HASH  string  its owner
 

@@ -20,8 +20,9 @@ class Script:
 # A full Redis refuses a script that does not allow it. So new tasks are refused, and old ones still finish.
 CREATE: Final = Script("write", "#!lua\n")
 COMMIT: Final = Script("write", "#!lua flags=allow-oom\n")
+REMOVE: Final = Script("remove")
 RENEW: Final = Script("renew")
 EVENTS: Final = Script("events")
 QUEUES: Final = Script("queues")
 BARRIER: Final = Script("barrier")
-ALL: Final = (CREATE, COMMIT, RENEW, EVENTS, QUEUES, BARRIER)
+ALL: Final = (CREATE, COMMIT, REMOVE, RENEW, EVENTS, QUEUES, BARRIER)

@@ -5,26 +5,22 @@ import json
 import time
 from collections.abc import AsyncIterator, Collection, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import astuple
 from typing import Any, Final, get_args
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
 from durabridge.stores.interface import (
     ANYTHING_DUE,
-    UNFINISHED,
     Clock,
     Commit,
-    ConversationTaken,
     Listing,
     Origin,
-    OverQuota,
     Row,
     Section,
     Store,
     StoredEvent,
 )
-from durabridge.stores.redis import listing, scripts
-from durabridge.stores.redis.layout import CLUSTER_PARTITIONS, FORMAT, Layout, hashed, stamp, unstamp
+from durabridge.stores.redis import listing, scripts, writes
+from durabridge.stores.redis.layout import CLUSTER_PARTITIONS, FORMAT, Layout, stamp, unstamp
 from durabridge.stores.redis.renewer import Renewer
 from durabridge.stores.redis.signals import Changes, Wakes
 from durabridge.stores.redis.topology import FAILURES, Topology
@@ -60,7 +56,7 @@ class RedisStore:
         self._watchers = Watchers()
         self._changes = Changes(url, self._layout, self._topology, self._watchers)
         self._offset = 0.0
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self.now = clock or (lambda: time.monotonic() + self._offset)
         self.watch = self._watchers.watch
         self.wake = self._wakes.send
@@ -82,53 +78,27 @@ class RedisStore:
         self._begin(self._do_chores())
 
     async def close(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
         await self._wakes.close()
         await asyncio.to_thread(self._renewer.close)
         await self._topology.close()
 
     async def create(self, commit: Commit, origin: Origin) -> TaskKey:
-        partition, owner, conversation = (
-            self._layout.of(commit.key),
-            listing.scope_of(origin.owner),
-            origin.conversation,
-        )
-        retry = (
-            None
-            if origin.idempotency_key is None
-            else partition.key("retry", hashed(origin.owner, origin.idempotency_key))
-        )
-        claim = None
-        if conversation is not None:
-            home = self._layout.of(conversation)
-            claim = home.key("conversation", hashed(conversation))
-            if home != partition:  # no script spans two, and a claim that no task follows does no harm
-                if await self._topology.call(home, "SET", claim, owner, "NX", "GET") not in (None, owner.encode()):
-                    raise ConversationTaken
-                claim = None
-        scopes = {owner, listing.scope_of(origin.owner, conversation)} if origin.owner else ()
-        creation = [
-            "create",
-            json.dumps(astuple(origin)[:3]),
-            owner,
-            "" if origin.quota is None else origin.quota,
-            " ".join(UNFINISHED),
-            " ".join(scopes),
-            retry or "",
-            claim or "",
-        ]
-        outcome = await self._write(scripts.CREATE, commit, creation, [key for key in (retry, claim) if key])
-        if isinstance(outcome, int):
-            raise ConversationTaken if outcome == -1 else OverQuota
-        return str(outcome.decode())
+        key = await writes.create(self._topology, self._layout, commit, origin)
+        self._wake_for_deliveries(commit)
+        return key
 
     async def commit(self, commit: Commit) -> bool:
-        applied = bool(await self._write(scripts.COMMIT, commit, ["commit"], []))
+        applied = await writes.update(self._topology, self._layout, commit)
         if applied:
             self._watchers.hint(commit.key, commit.version)
+            self._wake_for_deliveries(commit)
         return applied
+
+    async def remove(self, key: TaskKey, version: int) -> bool:
+        return await writes.remove(self._topology, self._layout, key, version)
 
     async def get(self, key: TaskKey) -> Row | None:
         return (await self._get(key))[0]
@@ -212,40 +182,13 @@ class RedisStore:
         )
         return commit, Origin(*json.loads(row.get("origin", b'[""]')))
 
-    async def _write(
-        self, script: scripts.Script, commit: Commit, kind: Sequence[Any], more_keys: Sequence[str]
-    ) -> Any:
-        """The arguments are in the order in which `write.lua` reads them."""
-        key, partition, inboxes = commit.key, self._layout.of(commit.key), commit.inboxes
-        keys = [
-            *(partition.key(it, key) for it in ("row", "events", "lasting")),
-            partition.key("due"),
-            partition.key("listed"),
-            *more_keys,
-        ]
-        arguments: list[Any] = [key, commit.version, commit.expected_lease or "", self._layout.changes, commit.header]
-        arguments += [str(commit.state), stamp(commit.updated_at), commit.queue]
-        arguments += ["" if commit.due_at is None else stamp(commit.due_at), commit.lease or "", commit.first_event]
-        arguments += ["-" if inboxes is None else " ".join(map(listing.inbox_of, inboxes)), *kind]
-        arguments += [] if inboxes is None else [json.dumps(sorted(inboxes))]
-        arguments += [
-            len(commit.events),
-            *(it for event in commit.events for it in (int(event.lasting), event.id, event.data)),
-        ]
-        sections: dict[str, list[Any]] = {}
-        for (section, name), data in commit.records.items():
-            sections.setdefault(partition.key(section, key), []).extend((name, data))
-        arguments += [len(sections), *(it for fields in sections.values() for it in (len(fields) // 2, *fields))]
-        arguments += [len(commit.outbox), *(it for row in commit.outbox.items() for it in row)]
-        keys += [*sections, *(partition.key("row", row) for row in commit.outbox)]
-        outcome = await self._topology.call(partition, *script(keys, *arguments))
-        if commit.outbox:
-            self._begin(self._wake_for_deliveries())
-        return outcome
+    def _wake_for_deliveries(self, commit: Commit) -> None:
+        async def wake() -> None:
+            with suppress(Unavailable):
+                await self.wake(ANYTHING_DUE)
 
-    async def _wake_for_deliveries(self) -> None:
-        with suppress(Unavailable):
-            await self.wake(ANYTHING_DUE)
+        if commit.outbox:
+            self._begin(wake())
 
     async def _get(self, key: TaskKey) -> tuple[Row | None, bytes | None]:
         version, header, due, lease, updated = await self._read(
@@ -284,9 +227,9 @@ class RedisStore:
                 await self._set_clock()
             await self._catch_up()  # a Cluster's bus can drop a message with no connection of ours breaking
 
-    def _begin(self, chore: Coroutine[Any, Any, None]) -> None:
-        self._chores.add(task := asyncio.create_task(chore))
-        task.add_done_callback(self._chores.discard)
+    def _begin(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
 
 
 def _reachable(outcomes: Sequence[Any]) -> list[bytes]:

@@ -2,8 +2,9 @@
 
 A task is one small row that every commit rewrites. All that grows (events, records) is in rows of its
 own, so a commit costs the same however much the task holds. `tasks_due` is the due-time index: a queued
-task is due now, a sleeping one at its timer, and a leased one when the lease runs out. Uploads and
-the progress of webhooks are rows of `tasks` too, with states of their own that no listing asks for.
+task is due now, a sleeping one at its timer, a leased one when the lease runs out, and a finished one,
+for retention, when it ended. Uploads and the progress of webhooks are rows of `tasks` too, with states of their
+own that no listing asks for.
 """
 
 import time
@@ -78,6 +79,10 @@ MIGRATIONS: Final = (
     CREATE TRIGGER count_moved AFTER UPDATE OF state ON tasks WHEN new.state != old.state BEGIN
         UPDATE counts SET tasks = tasks - 1 WHERE owner = old.owner AND state = old.state;
         INSERT INTO counts VALUES (new.owner, new.state, 1) ON CONFLICT DO UPDATE SET tasks = tasks + 1;
+    END;
+    CREATE TRIGGER count_removed AFTER DELETE ON tasks BEGIN
+        UPDATE counts SET tasks = tasks - 1 WHERE owner = old.owner AND state = old.state;
+        DELETE FROM counts WHERE owner = old.owner AND tasks = 0;
     END;
 
     CREATE TABLE holders (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;

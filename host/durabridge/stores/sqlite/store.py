@@ -97,6 +97,9 @@ class SqliteStore:
             self._woken.set()
         return applied
 
+    async def remove(self, key: TaskKey, version: int) -> bool:
+        return await self._write(partial(writes.remove, key, version))
+
     async def get(self, key: TaskKey) -> Row | None:
         rows = self._read("SELECT header, due_at, version, lease FROM tasks WHERE key = ?", key)
         return Row(*rows[0]) if rows else None
@@ -181,6 +184,7 @@ class SqliteStore:
 
     async def _hint_at_changes(self) -> None:
         """SQLite cannot call us when another process writes, but it can say cheaply whether one has."""
+        await self._watchers.any.wait()
         if keys := self._watchers.keys():
             [(data_version,)] = self._read("PRAGMA data_version")
             if data_version != self._data_version:

@@ -51,6 +51,23 @@ def update(commit: Commit, holder: str, db: apsw.Connection) -> bool:
     return task is not None
 
 
+def remove(key: TaskKey, version: int, db: apsw.Connection) -> bool:
+    outbox = "key > ?1 || '.' AND key < ?1 || '/'"
+    task = db.execute(
+        f"""SELECT id FROM tasks AS it WHERE key = ?1 AND version = ?2
+            AND NOT EXISTS (SELECT * FROM tasks WHERE {outbox} AND due_at IS NOT NULL)
+            AND NOT EXISTS (SELECT * FROM tasks WHERE conversation = it.conversation AND ({_UNFINISHED}))""",
+        (key, version),
+    ).get
+    if task is None:
+        return False
+    db.execute(f"DELETE FROM tasks WHERE key = ?1 OR ({outbox})", (key,))
+    db.execute("DELETE FROM inboxes WHERE key = ?", (key,))
+    db.execute("DELETE FROM events WHERE task = ?", (task,))
+    db.execute("DELETE FROM records WHERE task = ?", (task,))
+    return True
+
+
 def _columns(commit: Commit) -> tuple[Any, ...]:
     return (commit.key, commit.version, commit.header, commit.state, commit.updated_at, commit.queue, commit.due_at)
 

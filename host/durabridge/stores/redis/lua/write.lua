@@ -30,6 +30,7 @@ if arg() == 'create' then
   if retry then redis.call('SET', retry, key) end
   if conversation then redis.call('SET', conversation, owner) end
   redis.call('HSET', row, 'origin', origin, 'scopes', scopes)
+  if state == 'outbox' then redis.call('ZADD', listed, 0, 'outbox|' .. key) end
 elseif tonumber(old_version) ~= tonumber(version) - 1 or (old_lease or '') ~= expected_lease then
   return 0
 end
@@ -79,6 +80,7 @@ for _ = 1, tonumber(arg()) do
   local from_queue, from = unpack(redis.call('HMGET', other, 'queue', 'due'))
   local to = from and from ~= '' and from or updated
   reschedule(id, from_queue, from, to_queue, to)
+  if not from_queue then redis.call('ZADD', listed, 0, 'outbox|' .. id) end
   redis.call('HINCRBY', other, 'version', 1)
   redis.call('HSET', other, 'queue', to_queue, 'due', to)
 end
