@@ -1,18 +1,15 @@
-"""How soon after a restart do tasks that were cut off by SIGKILL carry on? `python benchmarks/restart.py`"""
+"""How soon after a restart do tasks that were cut off by SIGKILL carry on?"""
 
 import asyncio
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from durabridge import Admission, App, Identity
 
 TASKS = 20
-ROUNDS = 5
 CALLER = Identity("bench", "bench")
 
 app = App("restart")
@@ -53,11 +50,10 @@ async def one_round():
     return max(view.content.reply.data for view in views) - restarted, serving - restarted
 
 
-if __name__ == "__main__":
+async def restart(folder, count):
     rounds = []
-    for _ in range(ROUNDS):
-        with tempfile.TemporaryDirectory() as folder:
-            app.store = f"sqlite:///{Path(folder) / 'tasks.db'}"
-            rounds.append(asyncio.run(one_round()))
+    for number in range(count):
+        app.store = f"sqlite:///{folder}/{number}.db"
+        rounds.append(await one_round())
     for label, times in zip((f"all {TASKS} tasks resumed", "serving requests"), zip(*rounds, strict=True), strict=True):
         print(f"{label}: median {statistics.median(times):.2f} s after the restart, worst {max(times):.2f} s")

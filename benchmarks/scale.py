@@ -119,6 +119,31 @@ async def stored_in_redis(folder, rounds):
         await stored(lambda size: redises.server().url, rounds)
 
 
+async def size_in_redis(folder, rounds):
+    """The mean of 500 finished tasks, whose argument and results are 100 bytes each."""
+
+    def in_use():
+        memory = redis.client.info("memory")
+        return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
+
+    async def copies(ctx, text: str, steps: int) -> str:
+        for index in range(steps):
+            await ctx.step(f"step-{index}", str, text)
+        return text
+
+    with Redises(folder) as redises:
+        (app := make_app((redis := redises.server()).url)).task(copies)
+        async with app.running(bridges=False) as running:
+            await run(running.gateway, "copies", text="", steps=1)  # connections and scripts are not a task's cost
+            for steps in (0, 10):
+                before = in_use()
+                for _ in range(10):
+                    await asyncio.gather(
+                        *(run(running.gateway, "copies", text="x" * 100, steps=steps) for _ in range(50))
+                    )
+                print(f"A task of {steps} steps in Redis: {(in_use() - before) / 500:,.0f} bytes")
+
+
 async def growth(folder, title, request):
     """From a server, with its worker, that already has 1,000, so that its start is not counted."""
     async with Server.ours(folder) as server:
@@ -197,6 +222,7 @@ async def overload(folder, rounds):
 BENCHMARKS = {
     "stored": stored_in_sqlite,
     "stored-redis": stored_in_redis,
+    "size": size_in_redis,
     "parked": parked,
     "finished": finished,
     "streams": streams,

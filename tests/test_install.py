@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from tests.clients import a2a_client, http_client, mcp_client, reply_of, send
 from tests.processes import ROOT
+from tests.support import PATIENCE
 from tests.test_cli import HELLO
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
@@ -32,10 +34,10 @@ def sources(tmp_path_factory):
     return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+file://localhost{repository}"}
 
 
-def install(processes, requirement):
+def install(processes, *requirements):
     venv = processes.folder / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-compile", requirement)
+    run(sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-compile", *requirements)
     (processes.folder / "hello.py").write_text(HELLO)
     processes.command = [venv / "bin" / "durabridge"]
 
@@ -63,4 +65,16 @@ async def test_with_no_extra_a_worker_runs_and_serve_says_what_to_install(proces
     assert "'.[a2a]'" in message
     assert "'.[mcp]'" in message
     assert not list(processes.folder.glob("*.db*"))
+    assert "'.[conformance]'" in await processes.refusal("conform", "--a2a", "http://127.0.0.1:1")
     assert "greet" in (await processes.worker("hello.py")).banner
+
+
+async def test_the_oldest_sdks_that_are_allowed_serve_and_pass_the_conformance_suite(processes, sources):
+    """The installs above get the newest."""
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    sdks = [extras[name][0].partition(",")[0].replace(">=", "==") for name in ("a2a", "mcp")]
+    install(processes, f"durabridge[a2a,mcp,control,conformance] @ {sources['wheel']}", *sdks)
+    url = (await processes.serve("durabridge_conformance.fixtures:app")).url
+    run = await processes.spawn("conform", "--a2a", url, "--mcp", url, "--control", url, "--timeout", PATIENCE)
+    output = (await run.process.communicate())[0].decode()
+    assert run.process.returncode == 0, output

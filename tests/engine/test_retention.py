@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from durabridge import Admission, File, FilePart, State, StaticTokens
-from durabridge.contract import Subscription
+from durabridge import Admission, File, FilePart, Host, State, StaticTokens
+from durabridge.contract import Query, Subscription
 from durabridge.engine.retention import prune
 from tests.clients import mcp_rpc
 from tests.support import ANN, TOKENS, eventually, said
@@ -119,3 +119,16 @@ async def test_mcp_says_how_long_a_finished_task_is_kept(make_app, serve, http):
         <= (await mcp_rpc(http, site.url, "tasks/get", {"taskId": key})).json()["result"]["ttlMs"]
         < DAY * 1001
     )
+
+
+async def test_a_page_leaves_out_a_task_that_goes_while_it_is_read(make_app, launch, clock):
+    class Pruning(Host):
+        async def authorize(self, identity, task, operation):
+            await prune(caller.store, DAY)
+            return True
+
+    caller = await launch(add_tasks(make_app(host=Pruning)))
+    await caller.run(text="old")
+    await caller.asked(asking := await caller.start("ask"), "word")
+    clock.advance(2 * DAY)
+    assert [it.key for it in (await caller.gateway.list(ANN, Query(), content=True)).items] == [asking]

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from durabridge import Admission, Message, State, TextPart, Unavailable
+from durabridge import Admission, DataPart, Message, State, TextPart, Unavailable
 from durabridge.contract import Chunk
 from durabridge.engine.header import read_header
 from tests.support import ANN, PATIENCE, Gate, Outage, eventually, said
@@ -498,3 +498,38 @@ async def test_a_message_whose_parts_are_a_list_is_stored_as_any_other(app, laun
     caller = await launch(app)
     view = await caller.gateway.start(ANN, Admission("job", {}, Message("m1", "user", [TextPart("hi")])))
     assert view.content.messages == (said("hi"),)
+
+
+async def test_a_task_whose_admission_is_cancelled_on_its_way_to_the_store_runs_at_once(app, launch, gate):
+    runs = []
+
+    @app.task
+    async def job(ctx):
+        runs.append(ctx.key)
+
+    async def slowly(*arguments):
+        await gate()
+        return await create(*arguments)
+
+    caller = await launch(app)
+    create, caller.store.create = caller.store.create, slowly
+    admitting = asyncio.create_task(caller.supervisor.create(ANN, Admission("job", {})))
+    await gate.reached.wait()
+    admitting.cancel()
+    await asyncio.wait([admitting])
+    gate.open()
+    await eventually(lambda: runs)
+
+
+async def test_a_read_shows_what_was_stored_although_its_maker_changes_it_later(app, launch):
+    form = {}
+
+    @app.task
+    async def job(ctx, card: str):
+        form["card"] = card
+        await ctx.ask("q", Message("m", "agent", (DataPart(form),)))
+
+    caller = await launch(app)
+    await caller.asked(first := await caller.start(card="one"), "q")
+    await caller.asked(await caller.start(card="two"), "q")
+    assert (await caller.get(first)).status.questions[0].message.parts == (DataPart({"card": "one"}),)

@@ -205,3 +205,10 @@ async def test_a_write_behind_a_disk_that_hangs_fails_in_time_and_is_not_made_la
         assert isinstance(stuck.exception(), TimeoutError)
         await create(store, "aa-next")
         assert await store.get(KEY) is None
+
+
+async def test_a_write_to_a_closed_store_fails_at_once(path):
+    async with opened(path) as store:
+        pass
+    with pytest.raises(Unavailable):
+        await create(store)

@@ -1,6 +1,7 @@
 """`File`: a parameter that takes a file which the client has sent."""
 
 import hashlib
+import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, TypeAlias
@@ -55,7 +56,8 @@ async def save_upload(store: Store, owner: str, file: FilePart) -> str:
     assert file.data is not None
     id = f"{partition_of(owner)}{hashlib.sha256((owner + file.id).encode()).hexdigest()[:32]}.file"
     records: Records = {("about", owner): _PART.dump_json(file), ("files", owner): file.data}
-    commit = Commit(id, 1, b"", "upload", store.now(), ENDED, store.now())
+    # Not version 1, or a removal that was meant for an earlier upload of this file would take this one.
+    commit = Commit(id, 1 + secrets.randbelow(2**40), b"", "upload", store.now(), ENDED, store.now())
     if (row := await store.get(id)) and await store.commit(replace(commit, version=row.version + 1)):
         return id  # and its retention period starts again
     return await store.create(replace(commit, records=records), Origin(owner))

@@ -8,7 +8,19 @@ from typing import Annotated, Final
 
 from pydantic import Field
 
-from durabridge.contract import Chunk, Event, FilePart, Identity, Message, Status, Subscription, Task, TaskKey
+from durabridge.contract import (
+    Chunk,
+    Event,
+    EventBody,
+    FilePart,
+    Identity,
+    Message,
+    Status,
+    Subscription,
+    Task,
+    TaskKey,
+    TextPart,
+)
 from durabridge.engine.recent import RecentJson
 from durabridge.stores import Commit, Records, Row, Store, StoredEvent
 
@@ -128,7 +140,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
     return Commit(
         key=task.key,
         version=header.version,
-        header=_HEADER.dump(header),
+        header=_HEADER.dump(header, is_immutable=_is_text(task.status) and not (header.subscribed or header.closing)),
         state=task.status.listed_state,
         updated_at=task.updated_at,
         queue=ENDED if has_ended else str(Queue.of_task(header)),
@@ -136,7 +148,11 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         lease=header.lease,
         expected_lease=before.lease if before else None,
         events=[
-            StoredEvent(event.id, _EVENT.dump(event), lasting=not isinstance(event.body, Status))
+            StoredEvent(
+                event.id,
+                _EVENT.dump(event, is_immutable=_is_text(event.body)),
+                lasting=not isinstance(event.body, Status),
+            )
             for event in change.events
         ],
         records={**change.records, **files} if files else change.records,
@@ -148,6 +164,13 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         first_event=task.first_event,
         inboxes=inboxes if inboxes or (before and before.task.status.questions) else None,
     )
+
+
+def _is_text(body: EventBody) -> bool:
+    if isinstance(body, Status):
+        return not (body.questions or body.message)
+    holder = body.artifact if isinstance(body, Chunk) else body
+    return holder.extra is None and all(isinstance(it, TextPart) and it.extra is None for it in holder.parts)
 
 
 def to_header(row: Row) -> Header:

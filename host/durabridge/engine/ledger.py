@@ -38,11 +38,11 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Newborn:
-    """A task that is claimed in the commit that creates it. `stored` says if that worked, or None if nobody knows."""
+    """A task that is claimed in the commit that creates it."""
 
     header: Header
     input: Input
-    stored: asyncio.Future[bool | None]
+    creating: asyncio.Future[TaskKey]
 
 
 def new_lease() -> str:
@@ -97,8 +97,12 @@ class Ledger:
     async def adopt(self, newborn: Newborn) -> bool:
         """In place of `claim`."""
         self._input = newborn.input
-        if (is_stored := await newborn.stored) is not None:
-            return is_stored
+        try:
+            return await newborn.creating == self.key
+        except Unavailable:  # it may have been stored all the same
+            pass
+        except Exception:  # refused, as whoever admits it is told
+            return False
         header = await self._patiently(partial(read_header, self._store, self.key))
         self.header = header or self.header
         return header is not None and header.lease == self.lease

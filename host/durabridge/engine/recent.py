@@ -22,14 +22,15 @@ class RecentJson(Generic[T]):
         self._dump = adapter.serializer.to_json
         self._values: OrderedDict[bytes, T] = OrderedDict()
 
-    def dump(self, value: T) -> bytes:
-        """Raises for what could not be read back, so that it is never stored."""
+    def dump(self, value: T, *, is_immutable: bool) -> bytes:
+        """Raises for what could not be read back. A value that its maker could still change is not remembered."""
         try:
             data = self._dump(value, warnings="error")
         except PydanticSerializationError:  # perhaps only a list in place of a tuple
-            value = self.load_unshared(data := self._dump(value, warnings=False))
-        if b'"kind":"file"' not in data:  # a file's part holds its bytes on the way in, and none on the way out
-            self._keep(data, value)
+            self.load(data := self._dump(value, warnings=False))
+        else:
+            if is_immutable:
+                self._keep(data, value)
         return data
 
     def load(self, data: bytes) -> T:

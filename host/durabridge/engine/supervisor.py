@@ -117,7 +117,7 @@ class StoreSupervisor:
             fingerprint=request.fingerprint,
             earlier=await self._turns(identity, request.conversation_id),
             accepts=request.message.accepts if request.message else (),
-            files=sent | uploads,
+            files={id: replace(part, data=None) for id, part in (sent | uploads).items()},
         )
         records: Records = {
             ("about", INPUT): stored.encode(),
@@ -255,14 +255,9 @@ class StoreSupervisor:
         commit = to_commit(change, before=None)
         if not worker:
             return await self._store.create(commit, origin)
-        worker.adopt(newborn := Newborn(change.header, input, asyncio.get_running_loop().create_future()))
-        is_stored = None
-        try:
-            is_stored = (key := await self._store.create(commit, origin)) == commit.key
-        finally:
-            if not newborn.stored.cancelled():
-                newborn.stored.set_result(is_stored)
-        return key
+        creating = asyncio.ensure_future(self._store.create(commit, origin))
+        worker.adopt(Newborn(change.header, input, creating))
+        return await asyncio.shield(creating)
 
     async def _turns(self, owner: Identity, conversation_id: str | None) -> tuple[tuple[TaskKey, int], ...]:
         if conversation_id is None:

@@ -76,8 +76,12 @@ class Worker:
 
     async def _prune(self) -> None:
         while (seconds := self._settings.retention_seconds) is not None:
-            with suppress(Unavailable):
+            try:
                 await prune(self._store, seconds)
+            except Unavailable as error:
+                self._runner.outages.note(error)
+            except Exception:
+                logger.exception("The engine failed while removing finished tasks.")
             await asyncio.sleep(self._settings.poll_seconds or PRUNE_SECONDS)
 
     async def _take_wakes(self) -> None:

@@ -6,7 +6,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final, Literal
@@ -120,11 +120,11 @@ class Gateway:
         """A page may be short, or empty, and still have a next: the host's policy is applied after paging."""
         self._check_ids(query.conversation_id)
         page = await self._supervisor.list(identity, replace(query, inbox=False))
-        views = [
-            project_task(task, await self._supervisor.content(task) if content else None)
-            for task in page.items
-            if task.owner.is_same_actor(identity) and await self._allows(identity, task, "read")
-        ]
+        views = []
+        for task in page.items:
+            if task.owner.is_same_actor(identity) and await self._allows(identity, task, "read"):
+                with suppress(NotFound):  # it was removed just now
+                    views.append(project_task(task, await self._supervisor.content(task) if content else None))
         return Page(tuple(views), page.next, page.total)
 
     async def inbox(self, identity: Identity, query: Query) -> Page[Waiting]:

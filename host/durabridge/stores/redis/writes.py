@@ -59,6 +59,8 @@ async def remove(topology: Topology, layout: Layout, key: TaskKey, version: int)
     outcome = await topology.call(partition, *scripts.REMOVE(keys, key, version, scope, _UNFINISHED, *outbox))
     if outcome == _WAS_THE_LAST and home != partition:
         await topology.call(home, "DEL", claim)
+        if await topology.call(partition, "ZLEXCOUNT", listed, f"[{scope}|", f"({scope}}}"):  # a turn came meanwhile
+            await topology.call(home, "SET", claim, listing.scope_of(origin.owner), "NX")
     return bool(outcome)
 
 

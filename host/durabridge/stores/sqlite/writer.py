@@ -39,6 +39,8 @@ class Writer:
         outcome: asyncio.Future[T] = self._loop.create_future()
         self._awaited[outcome] = give_up_at = time.monotonic() + WRITE_SECONDS
         self._jobs.put(_Job(write, outcome, give_up_at))
+        if not self._thread.is_alive():
+            self._fail([outcome], "The store is closed.")
         return outcome
 
     def write_and_wait(self, write: Callable[[apsw.Connection], T]) -> T:
@@ -50,14 +52,19 @@ class Writer:
     async def fail_overdue(self) -> None:
         """Call this now and then. It stands in for a timer on every write."""
         self._hand_over()  # in case it was the event loop that was stuck
-        for outcome in [it for it, give_up_at in self._awaited.items() if give_up_at < time.monotonic()]:
-            del self._awaited[outcome]
-            _settle(outcome, None, TimeoutError())
+        self._fail([it for it, at in self._awaited.items() if at < time.monotonic()], "The disk is too slow.")
 
     def close(self) -> None:
         self._jobs.put(None)
         self._thread.join()
         self._db.close()
+        self._hand_over()
+        self._fail(list(self._awaited), "The store is closed.")
+
+    def _fail(self, outcomes: list[asyncio.Future[Any]], reason: str) -> None:
+        for outcome in outcomes:
+            del self._awaited[outcome]
+            _settle(outcome, None, TimeoutError(reason))
 
     def _serve(self) -> None:
         while True:
