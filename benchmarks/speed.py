@@ -79,12 +79,9 @@ async def a2a(folder, rounds):
         memory = await stack.enter_async_context(Server.peer(folder, "a2a_stock", "memory"))
         sqlite = await stack.enter_async_context(Server.peer(folder, "a2a_stock", "sqlite"))
 
-        def on_all(title, unit, measure, **more):
-            peers = {
-                "a2a_sdk_in_memory": partial(measure, memory),
-                "a2a_sdk_on_SQLite": partial(measure, sqlite),
-            }
-            return compare(rounds, title, unit, partial(measure, ours), **peers | more)
+        def on_all(title, unit, measure):
+            peers = {"a2a_sdk_in_memory": partial(measure, memory), "a2a_sdk_on_SQLite": partial(measure, sqlite)}
+            return compare(rounds, title, unit, partial(measure, ours), **peers)
 
         await on_all("A2A send, 1 client", "ms", partial(latency, client.send_echo))
         await on_all("A2A send, 32 clients", "a second", partial(rate, client.send_echo))
