@@ -135,10 +135,16 @@ class Probe(Generic[D]):
         await asyncio.sleep(0.3)  # an absence can only be waited for
         expect_equal(await self.me.get(task.id), task, "the task as it was")
 
+    async def last_moment(self) -> None:
+        """Returns when the other checks are ready. The restart still waits for this one."""
+        assert self._restart
+        self._restart.scenes_set.reach(self)
+        await self._restart.scenes_set.open.wait()
+
     async def restart_is_imminent(self) -> None:
         assert self._restart
         self._restart.ready(self)
-        await self._restart.imminent.wait()
+        await self._restart.imminent.open.wait()
 
     async def restart(self) -> None:
         """Returns when the deployment is back. From then on it has more time, for leases to run out."""

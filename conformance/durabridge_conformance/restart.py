@@ -13,21 +13,35 @@ from durabridge_conformance.outcomes import CannotRun
 LAST_MOMENT_SECONDS: Final = 0.15
 
 
-class Restart:
+class Stage:
+    """Opens when every check has come to it, or gone past it."""
+
     def __init__(self, checks: int) -> None:
-        self.imminent = asyncio.Event()
-        self.over = asyncio.Event()
+        self.open = asyncio.Event()
         self._checks = checks
-        self._ready: set[object] = set()
+        self._come: set[object] = set()
+
+    def reach(self, check: object) -> None:
+        self._come.add(check)
+        if len(self._come) == self._checks:
+            self.open.set()
+
+
+class Restart:
+    """First all set their scenes, then some do what must be fresh, and then it is imminent."""
+
+    def __init__(self, checks: int) -> None:
+        self.scenes_set = Stage(checks)
+        self.imminent = Stage(checks)
+        self.over = asyncio.Event()
 
     def ready(self, check: object) -> None:
         """A check that has ended counts as ready."""
-        self._ready.add(check)
-        if len(self._ready) == self._checks:
-            self.imminent.set()
+        self.scenes_set.reach(check)
+        self.imminent.reach(check)
 
     async def perform(self, restart: Callable[[], Awaitable[None]]) -> None:
-        await self.imminent.wait()
+        await self.imminent.open.wait()
         await asyncio.sleep(LAST_MOMENT_SECONDS)  # for what must be acknowledged just before the process dies
         await restart()
         self.over.set()

@@ -124,8 +124,9 @@ def forgets_on_restart(d):
 
 @caught_by(restart__acknowledged="valid")
 def acknowledges_before_storing(d):
-    """What is acknowledged reaches the disk 100 ms later."""
-    d.after_stop = lambda: d.sql(f"DELETE FROM jobs WHERE task ->> 'created_at' > {host.time.time() - 0.1}")
+    """The last task of each protocol never reaches the disk. Only A2A's have a message."""
+    last = "SELECT max(rowid) FROM jobs GROUP BY (SELECT count(*) FROM events WHERE key = jobs.key AND instr(event, 'role'))"
+    d.after_stop = partial(d.sql, f"DELETE FROM jobs WHERE rowid IN ({last})")
 
 
 @caught_by(restart__running="another process", restart__timer="completes")

@@ -1,8 +1,6 @@
 """Each of these sets a scene, lets the deployment be restarted, and looks at what is left."""
 
 import asyncio
-import time
-from collections.abc import Awaitable
 from contextlib import suppress
 
 import httpx2
@@ -87,11 +85,9 @@ async def question(p: Probe[Driver]) -> None:
     """An open question is still open, and an answer that was given in the last moment is kept."""
     first = await p.waiting_task(questions=2)
     waiting = await p.waiting_task()
-    await p.restart_is_imminent()
-    was_taken = await _succeeds(p.me.answer(first, "red"))
+    await p.last_moment()
+    await p.me.answer(first, "red")
     await p.restart()
-    if not was_taken:
-        await p.me.answer(first, "red")
     await p.me.answer(await p.asked(first.id, "Word 2?"), "green")
     await p.me.answer(waiting, "blue")
     outputs = [(await p.completed(task.id)).output for task in (first, waiting)]
@@ -102,27 +98,19 @@ async def question(p: Probe[Driver]) -> None:
 async def timer(p: Probe[Driver]) -> None:
     """A timer that was set before still fires."""
     job = p.fixture(WAIT, seconds=3)
-    fires_at, ids = time.monotonic() + 3, [await p.me.start(job)]
-    await p.restart_is_imminent()
-    is_pending = time.monotonic() < fires_at - 1
-    with suppress(Exception):  # the server is going down
-        ids.append(await p.me.start(job))
+    await p.last_moment()
+    id = await p.me.start(job)
     await p.restart()
-    if len(ids) == 1 and not is_pending:
-        raise Skipped("a timer that is set shortly before the restart command takes effect")
-    for id in ids:
-        await p.completed(id)
+    await p.completed(id)
 
 
 @check("restart.cancel", promise(11))
 async def cancel(p: Probe[Driver]) -> None:
     """A cancel that was acknowledged in the last moment still ends the task."""
     id = await p.me.start(p.fixture(WAIT, seconds=600))
-    await p.restart_is_imminent()
-    was_taken = await _succeeds(p.me.cancel(id))
+    await p.last_moment()
+    await p.me.cancel(id)
     await p.restart()
-    if not was_taken:
-        await p.me.attempt("cancel", id)
     await p.canceled(id)
 
 
@@ -150,11 +138,3 @@ async def _moved(p: Probe[Driver], id: str) -> Snapshot:
     """These fixtures complete only once another process has taken them over."""
     expected = "a task that another process finishes (the restart command must restart the workers too)"
     return await p.until(id, lambda task: task.state == "completed", expected)
-
-
-async def _succeeds(request: Awaitable[None]) -> bool:
-    """A request in the last moment may find the server gone. Then nothing was promised, and it is sent again."""
-    with suppress(Exception):
-        await request
-        return True
-    return False

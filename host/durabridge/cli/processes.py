@@ -24,7 +24,8 @@ from durabridge.stores import describe_store
 WorkerMode: TypeAlias = bool | Literal["wake"]
 
 BACKLOG: Final = 2048
-YOUNG_OBJECTS: Final = 20_000  # more than the requests in flight hold, so that most die uncollected
+GC_THRESHOLDS: Final = (10_000, 2, 2)
+"""Most of a request's objects die before a collection, and those that outlive one are not kept for long."""
 
 
 def serve(app: App | HostApp, host: str, port: int, *, worker: WorkerMode) -> None:
@@ -112,7 +113,7 @@ async def _running(app: App | HostApp, *, worker: WorkerMode, bridges: bool) -> 
         except Exception as error:  # from the user's lifespan or host
             raise SetupError(f"{app.name} did not start: {describe(error)}") from error
         gc.freeze()  # or every full collection walks all that the SDKs have loaded, for tens of milliseconds
-        gc.set_threshold(YOUNG_OBJECTS)
+        gc.set_threshold(*GC_THRESHOLDS)
         yield service
 
 
