@@ -12,6 +12,8 @@ from contextlib import AsyncExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+import apsw
+
 from benchmarks import client
 from benchmarks.app import ANN, make_app
 from benchmarks.client import Connection, message
@@ -21,6 +23,7 @@ from durabridge import Admission
 from durabridge.contract import Answer, Query
 from durabridge.engine.header import ENDED
 from durabridge.stores import open_store
+from durabridge.stores.sqlite import writes
 from tests.redises import Redises
 
 
@@ -64,12 +67,19 @@ async def fill(url, count):
             key, conversation = (model.key[:2] + secrets.token_hex(16) for _ in range(2))
             header = commit.header.replace(model.key.encode(), key.encode())
             copied = replace(commit, key=key, header=header, updated_at=store.now(), due_at=store.now())
-            return store.create(copied, replace(origin, conversation=conversation, idempotency_key=key))
+            return copied, replace(origin, conversation=conversation, idempotency_key=key)
 
-        return [key for _ in range(count // 500) for key in await asyncio.gather(*(copy() for _ in range(500)))]
+        if url.startswith("redis"):
+            batches = ((store.create(*copy()) for _ in range(500)) for _ in range(count // 500))
+            return [key for batch in batches for key in await asyncio.gather(*batch)]
+    # The store's own statements, but in one transaction with no log: a million synced commits would take too long.
+    with closing(apsw.Connection(url.removeprefix("sqlite:///"))) as db:
+        db.execute("PRAGMA journal_mode = OFF; PRAGMA cache_size = -3000000").fetchall()
+        with db:
+            return [writes.create(*copy(), "", db) for _ in range(count)]
 
 
-async def stored(url_of, rounds):
+async def stored(url_of, sizes, rounds):
     """The three stores are measured in turn, so that all meet the same disk and the same neighbours."""
 
     async def get(running, keys):
@@ -91,7 +101,7 @@ async def stored(url_of, rounds):
         assert await running.supervisor.run(key)
         return time.perf_counter() - began
 
-    urls = {size: url_of(size) for size in (1_000, 100_000, 1_000_000)}
+    urls = {size: url_of(size) for size in sizes}
     keys = {size: await fill(url, size) for size, url in urls.items()}
     async with AsyncExitStack() as stack:
         apps = {
@@ -110,13 +120,13 @@ async def stored(url_of, rounds):
 
 async def stored_in_sqlite(folder, rounds):
     print("Stored tasks, SQLite")
-    await stored(lambda size: f"sqlite:///{folder}/{size}.db", rounds)
+    await stored(lambda size: f"sqlite:///{folder}/{size}.db", (1_000, 100_000, 1_000_000), rounds)
 
 
 async def stored_in_redis(folder, rounds):
     print("Stored tasks, Redis")
     with Redises(folder) as redises:
-        await stored(lambda size: redises.server().url, rounds)
+        await stored(lambda size: redises.server().url, (1_000, 10_000, 100_000), rounds)
 
 
 async def size_in_redis(folder, rounds):

@@ -125,8 +125,8 @@ def forgets_on_restart(d):
 @caught_by(restart__acknowledged="valid")
 def acknowledges_before_storing(d):
     """The last task of each protocol never reaches the disk. Only A2A's have a message."""
-    last = "SELECT max(rowid) FROM jobs GROUP BY (SELECT count(*) FROM events WHERE key = jobs.key AND instr(event, 'role'))"
-    d.after_stop = partial(d.sql, f"DELETE FROM jobs WHERE rowid IN ({last})")
+    protocol = "(SELECT count(*) FROM events WHERE key = jobs.key AND instr(event, 'role'))"
+    d.after_stop = partial(d.sql, f"DELETE FROM jobs WHERE rowid IN (SELECT max(rowid) FROM jobs GROUP BY {protocol})")
 
 
 @caught_by(restart__running="another process", restart__timer="completes")
