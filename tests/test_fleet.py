@@ -13,6 +13,7 @@ from redis.crc import key_slot
 
 from tests.clients import TaskState, a2a_client, a2a_rpc, assemble, message, send
 from tests.processes import APPS, ROOT
+from tests.redises import until
 from tests.support import eventually
 
 APP = APPS / "fleet.py"
@@ -162,7 +163,8 @@ async def test_a_sentinel_failover(processes, http, redises):
     replicas = [redises.replica(primary) for _ in range(2)]
     async with under_load(processes, http, redises.sentinel(primary, replicas=2).url):
         primary.kill()
-        await eventually(lambda: any(it.client.info("replication")["role"] == "master" for it in replicas))
+        # `until` rides out errors: Sentinel closes the connections of each replica that it reconfigures, ours too.
+        await asyncio.to_thread(until, lambda: any(it.client.role()[0] == "master" for it in replicas))
 
 
 async def test_resharding_a_cluster(processes, http, redises):
