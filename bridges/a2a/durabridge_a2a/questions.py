@@ -1,11 +1,22 @@
-"""Questions and approvals as the parts of a status message, and the messages that answer them."""
+"""Questions and approvals as the parts of a status message, and the messages that answer them: in both directions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from a2a.utils.errors import ContentTypeNotSupportedError
 
-from durabridge.contract import Answer, DataPart, FilePart, InvalidInput, Message, Part, Question, TextPart
+from durabridge.contract import (
+    DECISION,
+    Answer,
+    ApprovalRequest,
+    DataPart,
+    FilePart,
+    InvalidInput,
+    Message,
+    Part,
+    Question,
+    TextPart,
+)
 from durabridge.gateway import TaskView
 from durabridge_a2a.numbers import refuse_rounded
 
@@ -60,6 +71,48 @@ def read_answers(message: Message, view: TaskView) -> Mapping[str, Answer]:
     for id in values.keys() & questions.keys():
         refuse_rounded(values[id], questions[id].schema)
     return {id: Answer(value) for id, value in values.items()}
+
+
+def read_questions(message: Message | None) -> tuple[Question, ...]:
+    """What another agent's status message asks. If it lists nothing, it is one question that any text answers."""
+    message = message or Message("", "agent", ())
+    found: dict[str, Question] = {}
+    for data in (part.data for part in message.parts if isinstance(part, DataPart)):
+        match data:
+            case {"kind": kind, "approvals": list(approvals)} if kind == APPROVAL_REQUEST:
+                found |= {it.id: it for it in map(_read_approval, approvals) if it}
+            case {"kind": "questions", "questions": list(questions)}:
+                found |= {it.id: it for it in map(_read_question, questions) if it}
+    prompt = message.text or "The agent needs more input."
+    return tuple(found.values()) or (Question(message.id, prompt, {"type": "string"}, message=message),)
+
+
+def write_answers(questions: Sequence[Question], values: Mapping[str, Any]) -> tuple[Part, ...]:
+    """The parts that answer what `read_questions` gave, with a value for each question's id."""
+    if questions[0].message:
+        return (TextPart(values[questions[0].id]),)
+    parts: list[Part] = []
+    if decisions := {it.id: values[it.id] for it in questions if it.approval}:
+        parts.append(DataPart({"kind": APPROVAL_RESPONSE, "decisions": decisions}))
+    if answers := {it.id: values[it.id] for it in questions if not it.approval}:
+        parts.append(DataPart({"kind": "answers", "answers": answers}))
+    return tuple(parts)
+
+
+def _read_approval(data: Any) -> Question | None:
+    match data:
+        case {"toolCallId": str(id)}:
+            tool, details = str(data.get("toolName") or id), data.get("arguments") or {}
+            request = ApprovalRequest(tool, details if isinstance(details, dict) else {"arguments": details})
+            return Question(id, str(data.get("description") or f"Allow {tool}?"), DECISION, approval=request)
+    return None
+
+
+def _read_question(data: Any) -> Question | None:
+    match data:
+        case {"id": str(id), "prompt": str(prompt), "schema": dict(schema)}:
+            return Question(id, prompt, schema)
+    return None
 
 
 def _decisions(response: Mapping[str, Any], approvals: Sequence[str]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from durabridge.contract.protocols import DurableProtocolHost, KeepsFiles, Keeps
 from durabridge.contract.schemas import FILE_FORMAT, MESSAGE_FORMAT, PROMPT_KEYWORD, Ask, Schema, alternatives
 from durabridge.contract.tasks import (
     AUTH_REQUIRED,
+    DECISION,
     LISTED_STATES,
     Admission,
     Answer,
@@ -39,6 +40,7 @@ from durabridge.contract.tasks import (
 
 __all__ = [
     "AUTH_REQUIRED",
+    "DECISION",
     "FILE_FORMAT",
     "LISTED_STATES",
     "MESSAGE_FORMAT",

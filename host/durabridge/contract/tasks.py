@@ -39,9 +39,19 @@ AUTH_REQUIRED: Final = "auth_required"
 LISTED_STATES: Final = frozenset({*State, AUTH_REQUIRED})
 
 
+DECISION: Final[Schema] = {
+    "type": "object",
+    "properties": {
+        "approved": {"type": "boolean", "title": "Approve"},
+        "reason": {"type": "string", "title": "Reason"},
+    },
+    "required": ["approved"],
+}
+
+
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """What makes a question an approval. Its answer is `{"approved": bool, "reason": str}`."""
+    """What makes a question an approval. Its answer fits `DECISION`."""
 
     tool: str
     details: dict[str, Any]

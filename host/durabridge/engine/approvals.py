@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Final
 
-from durabridge.contract import ApprovalRequest, Question, TaskKey
+from durabridge.contract import DECISION, ApprovalRequest, Question, TaskKey
 from durabridge.engine import waits
 from durabridge.engine.errors import Denied, StepFailed
 from durabridge.engine.lifecycle import answer_name
@@ -16,14 +16,6 @@ from durabridge.engine.steps import Retry, Step, discarding
 from durabridge.engine.values import codec_for, digest, printable
 from durabridge.logs import logger
 
-DECISION: Final = {
-    "type": "object",
-    "properties": {
-        "approved": {"type": "boolean", "title": "Approve"},
-        "reason": {"type": "string", "title": "Reason"},
-    },
-    "required": ["approved"],
-}
 NOTIFY_RETRY: Final = Retry(attempts=20)
 
 
