@@ -316,6 +316,33 @@ class StoreContract:
         assert await store.get(hook) == (b"cursor", now + 60, 5, "l")
         assert await listed(store) == [KEY]
 
+    async def test_blocked_tasks_are_counted_across_owners(self, store: Store) -> None:
+        await create(store, "aa1", state="blocked")
+        await create(store, "bb1", owner="bob")
+        await create(store, "cc1", owner="cy")
+        for version in (2, 3):
+            await store.commit(commit(version, "bb1", state="blocked", updated_at=version))
+        assert await store.count_blocked() == 2
+        await store.commit(commit(4, "bb1", state="running"))
+        assert await store.count_blocked() == 1
+
+    async def test_a_scan_gives_each_row_in_the_states_once_whoever_owns_it(self, store: Store) -> None:
+        states = ["failed"] * 600 + ["queued"] * 600 + ["sleeping"] * 3
+        await asyncio.gather(
+            *(create(store, f"aa{i}", state=state, updated_at=i) for i, state in enumerate(states)),
+            create(store, "bb1", owner="bob", inboxes=["ann"], outbox={"bb1.hook": "out"}),
+            store.create(commit(key="cc1.file", state="upload"), Origin("cy")),
+        )
+        await store.commit(commit(2, "bb1", state="failed", updated_at=0.5, inboxes=["ann"]))
+
+        async def scanned(*states: str) -> list[tuple[float, str]]:
+            return sorted([it async for batch in store.scan(states) for it in batch])
+
+        assert await scanned("failed", "sleeping") == sorted(
+            [(0.5, "bb1"), *((i, f"aa{i}") for i, state in enumerate(states) if state != "queued")]
+        )
+        assert (await scanned("upload"), await scanned("running")) == ([(1, "cc1.file")], [])
+
     async def test_a_dump_makes_the_same_row_again(self, store: Store) -> None:
         origin = Origin("ann", "chat", "once")
         records: Records = {("about", "a"): b"1", ("files", "f"): b"\0"}

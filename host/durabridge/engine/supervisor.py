@@ -33,6 +33,7 @@ from durabridge.contract import (
 )
 from durabridge.engine import files, lifecycle
 from durabridge.engine.actions import Done, undo_name
+from durabridge.engine.census import Census, take_census
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.files import File
@@ -51,7 +52,7 @@ EVENT_BATCH: Final = 256
 
 
 class StoreSupervisor:
-    """Beyond the contract, it offers the server's own code `wake`, `run`, `send`, `resume`, `resolve` and `problem`."""
+    """Beyond the contract, the methods from `wake` on are for the server's own code."""
 
     def __init__(self, store: Store, registry: Registry, settings: Settings, state: Any = None) -> None:
         self._store = store
@@ -158,9 +159,8 @@ class StoreSupervisor:
     async def content(self, task: Task) -> Content:
         events = await self._store.lasting_events(task.key, task.revision)
         if not events and task.status.state.is_terminal:
-            await self._header(
-                task.key
-            )  # so that a task that retention has just removed does not pass for an empty one
+            # So that a task that retention has just removed does not pass for an empty one.
+            await self._header(task.key)
         return fold(map(to_event, events))
 
     async def file(self, key: TaskKey, id: str) -> bytes | None:
@@ -246,6 +246,10 @@ class StoreSupervisor:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
         records = await self._store.records(key, "about", PROBLEM)
         return records[PROBLEM].decode() if records else None
+
+    async def census(self) -> Census:
+        """Gauges of the whole store, cheap enough to ask for every few seconds."""
+        return await take_census(self._store)
 
     async def _store_new(self, change: Change, input: Input, origin: Origin) -> TaskKey:
         """If this process's worker has room, the task is its own from the first commit."""

@@ -4,7 +4,7 @@ Headers, events and records are opaque bytes. Everything a store sorts or compar
 field beside them.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple, Protocol, TypeAlias
@@ -38,6 +38,11 @@ class Row(NamedTuple):
     due_at: float | None
     version: int = 0
     lease: str | None = None
+
+
+class Listed(NamedTuple):
+    updated_at: float
+    key: TaskKey
 
 
 class Listing(NamedTuple):
@@ -152,6 +157,17 @@ class Store(Protocol):
 
     async def wakes(self, limit: int) -> Sequence[TaskKey]:
         """Wait a while for wakes. It never fails: in an outage there are none."""
+
+    # For operators, across all owners.
+
+    async def count_blocked(self) -> int:
+        """Asked every few seconds, so its cost must not grow with the tasks in other states."""
+
+    def scan(self, states: Collection[str]) -> AsyncIterator[Sequence[Listed]]:
+        """Every row in one of these states, in batches of a bounded size and in any order.
+
+        It is rare, and may be slow: no commit should pay for it. A row that changes meanwhile may come twice, or never.
+        """
 
     # For moving a deployment.
 

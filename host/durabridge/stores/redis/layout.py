@@ -8,9 +8,12 @@ tag. A single server has one partition, and a Cluster sixteen.
     lasting:KEY        hash    id -> message or chunk
     SECTION:KEY        hash    name -> record
     due                zset    "QUEUE|TIME|KEY"
-    listed             zset    "SCOPE|STATE|TIME|KEY", "INBOX|TIME|KEY" and "outbox|KEY"
+    listed             zset    "SCOPE|STATE|TIME|KEY", "INBOX|TIME|KEY", "outbox|KEY" and, if blocked, "stuck|KEY"
     retry:HASH         string  the task of an owner's idempotency key
     conversation:HASH  string  its owner
+
+A task is listed in two scopes: its owner's hash, and "in" with a hash of the owner and the conversation. So only
+owners' entries start with a hex digit, and one range holds every task once.
 
 The two sorted sets have no scores, and are read by ranges of text. That makes each one key, which a script can
 declare before it knows the old entry, and Cluster needs every key declared.

@@ -12,6 +12,7 @@ from durabridge.stores.interface import (
     ANYTHING_DUE,
     Clock,
     Commit,
+    Listed,
     Listing,
     Origin,
     Row,
@@ -143,6 +144,12 @@ class RedisStore:
 
     def renew(self, leases: Collection[tuple[TaskKey, str]], seconds: float) -> None:
         self._renewer.renew(leases, self.now() + seconds)
+
+    async def count_blocked(self) -> int:
+        return await listing.count_blocked(self._topology, self._layout)
+
+    def scan(self, states: Collection[str]) -> AsyncIterator[Sequence[Listed]]:
+        return listing.scan(self._topology, self._layout, states)
 
     async def other_processes(self) -> int:
         return await self._changes.other_listeners()

@@ -1,6 +1,7 @@
 """A `Query` as SQL. A page walks an index from its cursor, and a plain total is kept in `counts`."""
 
 import math
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from durabridge.contract import Query
@@ -21,6 +22,14 @@ def total(owner: str, query: Query) -> Statement:
         selection, parameters = _selection(owner, query)
         return f"SELECT count(*) {selection}", parameters
     return f"SELECT total(tasks) FROM counts WHERE owner = ? AND {_in_states(query)}", [owner, *query.states]
+
+
+def of_all_owners(states: Collection[str]) -> Statement:
+    """`counts` says which stretches of the index to read. Newest first within each, which needs no sorting."""
+    sql = f"""SELECT updated_at, key FROM counts CROSS JOIN tasks USING (owner, state)
+              WHERE +counts.state IN ({", ".join("?" * len(states))})
+              ORDER BY counts.owner DESC, counts.state DESC, updated_at DESC"""
+    return sql, list(states)
 
 
 def _selection(owner: str, query: Query) -> Statement:

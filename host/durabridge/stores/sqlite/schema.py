@@ -42,6 +42,7 @@ MIGRATIONS: Final = (
     CREATE INDEX tasks_in_conversation ON tasks (conversation) WHERE conversation IS NOT NULL;
     CREATE INDEX tasks_due ON tasks (queue, due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX tasks_held ON tasks (holder) WHERE holder IS NOT NULL;
+    CREATE INDEX tasks_blocked ON tasks (state) WHERE state = 'blocked';
 
     CREATE TABLE events (
         task INTEGER NOT NULL,

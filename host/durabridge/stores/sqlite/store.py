@@ -6,16 +6,28 @@ more than the read.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import apsw
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
-from durabridge.stores.interface import ANYTHING_DUE, Clock, Commit, Listing, Origin, Row, Section, Store, StoredEvent
+from durabridge.stores.interface import (
+    ANYTHING_DUE,
+    Clock,
+    Commit,
+    Listed,
+    Listing,
+    Origin,
+    Row,
+    Section,
+    Store,
+    StoredEvent,
+)
 from durabridge.stores.sqlite import listing, schema, writes
 from durabridge.stores.sqlite.presence import Presence
 from durabridge.stores.sqlite.writer import Writer
@@ -25,6 +37,7 @@ T = TypeVar("T")
 
 HINT_SECONDS: Final = 0.025
 ROLL_CALL_SECONDS: Final = 0.5
+SCAN_BATCH: Final = 500
 
 _TASK: Final = "task = (SELECT id FROM tasks WHERE key = ?1)"
 
@@ -159,6 +172,16 @@ class SqliteStore:
         await self._woken.wait()
         self._woken.clear()
         return [ANYTHING_DUE]
+
+    async def count_blocked(self) -> int:
+        return int(self._read("SELECT count(*) FROM tasks WHERE state = 'blocked'")[0][0])
+
+    async def scan(self, states: Collection[str]) -> AsyncIterator[Sequence[Listed]]:
+        # On a connection of its own, or every other read would see the file as it was when this one began.
+        with _unavailable_on_failure(), closing(schema.connect(Path(self._reader.filename))) as db:
+            rows = db.execute(*listing.of_all_owners(states))
+            while batch := [Listed(*row) for row in islice(rows, SCAN_BATCH)]:
+                yield batch
 
     async def other_processes(self) -> int:
         await self._call_the_roll()

@@ -19,6 +19,7 @@ end
 for index = 5, #ARGV do redis.call('ZREM', listed, 'outbox|' .. ARGV[index]) end
 for scope in words(scopes) do redis.call('ZREM', listed, scope .. '|' .. state .. '|' .. updated .. '|' .. key) end
 for inbox in words(inboxes) do redis.call('ZREM', listed, inbox .. '|' .. updated .. '|' .. key) end
+if state == 'blocked' then redis.call('ZREM', listed, 'stuck|' .. key) end
 redis.call('ZREM', due, queue .. '|' .. due_at .. '|' .. key)
 redis.call('UNLINK', row, unpack(KEYS, 5))
 if conversation == '' or has(conversation) then return 1 end

@@ -52,6 +52,11 @@ if state ~= old_state or updated ~= old_updated then
     redis.call('ZADD', listed, 0, scope .. '|' .. state .. '|' .. updated .. '|' .. key)
   end
 end
+if state == 'blocked' then
+  redis.call('ZADD', listed, 0, 'stuck|' .. key)
+elseif old_state == 'blocked' then
+  redis.call('ZREM', listed, 'stuck|' .. key)
+end
 if inboxes ~= '-' then
   for inbox in words(old_inboxes) do redis.call('ZREM', listed, inbox .. '|' .. old_updated .. '|' .. key) end
   for inbox in words(inboxes) do redis.call('ZADD', listed, 0, inbox .. '|' .. updated .. '|' .. key) end

@@ -1,0 +1,51 @@
+"""Gauges of the work that waits, across all owners.
+
+They come from the due index and the count of blocked tasks, so no task is read and finished ones cost nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from durabridge.engine.header import ENDED, Queue
+from durabridge.stores import Store
+
+MOST_COUNTED: Final = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """What is due and not taken. `due` stops at `MOST_COUNTED`; the oldest has been due for `oldest_seconds`."""
+
+    due: int = 0
+    oldest_seconds: float = 0
+
+    def __add__(self, other: "Backlog") -> "Backlog":
+        return Backlog(min(self.due + other.due, MOST_COUNTED), max(self.oldest_seconds, other.oldest_seconds))
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """`backlogs` is by task name, and lacks the names that have nothing due."""
+
+    backlogs: Mapping[str, Backlog]
+    blocked: int
+
+
+async def take_census(store: Store) -> Census:
+    """Raises `Unavailable`."""
+    by_name: dict[str, Backlog] = {}
+    for queue, backlog in (await backlogs(store, deliveries=False)).items():
+        by_name[queue.name] = by_name.get(queue.name, Backlog()) + backlog
+    return Census(by_name, await store.count_blocked())
+
+
+async def backlogs(store: Store, *, deliveries: bool) -> dict[Queue, Backlog]:
+    """Of the queues of tasks, or else those of webhook deliveries."""
+    found = {}
+    for name, due_at in (await store.queues()).items():
+        if name == ENDED or (age := store.now() - due_at) < 0 or bool(Queue.parse(name).sink) != deliveries:
+            continue
+        if keys := await store.due(name, MOST_COUNTED):
+            found[Queue.parse(name)] = Backlog(len(keys), age)
+    return found
