@@ -30,6 +30,8 @@ class Running:
     host: DurableProtocolHost
     gateway: Gateway
     service: Service
+    store: Store
+    state: Any
 
 
 class App(Application):
@@ -49,8 +51,8 @@ class App(Application):
         self.store = store or os.environ.get("DURABRIDGE_STORE") or DEFAULT_URL
         self._make_host = host
         self._lifespan = lifespan
-        self._clock = clock
-        self._registry = Registry()
+        self.clock = clock
+        self.registry = Registry()
         self._host: DurableProtocolHost | None = None
         self._supervisor: StoreSupervisor | None = None
 
@@ -67,7 +69,7 @@ class App(Application):
         """
 
         def register(fn: Function) -> Function:
-            self._registry.add(Definition(fn, **options))
+            self.registry.add(Definition(fn, **options))
             return fn
 
         return register if fn is None else register(fn)
@@ -101,17 +103,17 @@ class App(Application):
         """
         async with self._starting(bridges=bridges) as (stack, plugins):
             stack.callback(self._stopped)
-            opening = open_store(self.store, self._clock) if isinstance(self.store, str) else self.store()
+            opening = open_store(self.store, self.clock) if isinstance(self.store, str) else self.store()
             store = await stack.enter_async_context(opening)
             state = await stack.enter_async_context(self._lifespan())
-            self._supervisor = supervisor = StoreSupervisor(store, self._registry, self.settings, state)
+            self._supervisor = supervisor = StoreSupervisor(store, self.registry, self.settings, state)
             self._host = host = self._make_host(supervisor)
             site = self._site_of(host)
             sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))
             wake_due = partial(wake, host) if worker == "wake" else None
             await stack.enter_async_context(supervisor.running(worker=bool(worker), sinks=sinks.by_name, wake=wake_due))
             service = await self._serve(stack, site, plugins if bridges else find_plugins(()))
-            yield Running(supervisor, host, site.gateway, service)
+            yield Running(supervisor, host, site.gateway, service, store, state)
 
     async def _wake(self, key: TaskKey) -> None:
         if self._host:

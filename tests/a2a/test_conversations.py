@@ -142,7 +142,7 @@ async def test_artifacts_accumulate_across_turns_and_replicas(site, make_app, se
             await ctx.ask(f"q{n}", "More?", auth=n == 1)
 
     twin = make_app(auth=site.app.auth)
-    twin._registry = site.app._registry
+    twin.registry = site.app.registry
     async with a2a_client(site.url) as a, a2a_client((await serve(twin)).url) as b:
         task, states = await send(a, "go", skill="rounds"), []
         for client in (b, a, b):

@@ -26,7 +26,7 @@ class ThreadGate:
 def twin(make_app, app, **options):
     """Another process with the same code."""
     other = make_app(**options)
-    other._registry = app._registry
+    other.registry = app.registry
     return other
 
 

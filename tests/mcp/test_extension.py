@@ -252,7 +252,7 @@ async def test_a_large_result_is_a_link_that_only_its_owner_can_read(site, optio
 
 async def test_notifications_come_from_any_replica(site, make_app, serve, http):
     twin = make_app(auth=site.app.auth)
-    twin._registry = site.app._registry
+    twin.registry = site.app.registry
     other = await serve(twin, worker=False)
     await site.asked(key := await site.start("interview"), "name")
     foreign = (await site.gateway.start(BOB, Admission("echo", {"text": ""}))).key

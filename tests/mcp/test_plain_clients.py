@@ -116,7 +116,7 @@ async def test_an_old_client_is_asked_again_after_a_wrong_answer(site):
 
 async def test_an_old_clients_requests_may_each_go_to_another_replica(site, make_app, serve, stack):
     twin = make_app(auth=site.app.auth)
-    twin._registry = site.app._registry
+    twin.registry = site.app.registry
     await serve(twin)
     replicas = itertools.cycle([site.app.asgi(), twin.asgi()])
 

@@ -77,7 +77,7 @@ async def obtain(run: Run, action: str, action_digest: str, approval: Approval) 
             expires_at = None if approval.timeout is None else run.resources.now() + approval.timeout
             await run.work(_show(run, replace(question, expires_at=expires_at)))
         notice = Notice(run.ledger.key, action, question.prompt, request.details, approvers)
-        notifying = asyncio.create_task(_notify(run, partial(approval.notify, notice), action))
+        notifying = asyncio.create_task(_notify(run, approval.notify, notice))
     try:
         answer = await waits.put(run, name, call, question, approval.timeout)
     finally:
@@ -92,9 +92,11 @@ async def _show(run: Run, question: Question) -> None:
     await run.draft.flush()
 
 
-async def _notify(run: Run, notify: Callable[[], Any], action: str) -> None:
+async def _notify(run: Run, notify: Callable[[Notice], Any], notice: Notice) -> None:
     """Beside the wait, so that a notifier that is down holds up no decision."""
+    name = f"notify:{notice.id}"
+    fn = discarding(run, partial(run.function_for(name, notify), notice))
     try:
-        await Step(run, f"notify:{action}", discarding(run, notify), codec_for(None), NOTIFY_RETRY).result()
+        await Step(run, name, fn, codec_for(None), NOTIFY_RETRY).result()
     except StepFailed as error:
         logger.error("Task %s could not send the notice of its approval, which stays open. %s", run.ledger.key, error)

@@ -4,9 +4,9 @@ import asyncio
 import inspect
 import math
 import mimetypes
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Final, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from durabridge.contract import (
     REPLY,
@@ -18,33 +18,49 @@ from durabridge.contract import (
     Message,
     Part,
     Question,
+    Schema,
     TaskKey,
 )
-from durabridge.engine import waits
-from durabridge.engine.actions import Action
+from durabridge.engine import approvals, waits
+from durabridge.engine.actions import Action, undo_name
 from durabridge.engine.approvals import Approval
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.journal import Journal
 from durabridge.engine.ledger import Entry
+from durabridge.engine.polls import Poll
 from durabridge.engine.records import Call
 from durabridge.engine.reply import Passage
 from durabridge.engine.run import Run
 from durabridge.engine.steps import Attempt, Retry, Step, current_attempt
-from durabridge.engine.values import codec_for, digest, printable, return_type
+from durabridge.engine.values import Codec, codec_for, digest, printable, return_type
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-_ANNOTATED: Final[Any] = object()
+
+class StepOptions(TypedDict, total=False):
+    retry: Retry | None
+    timeout: float | None
+    returns: Any
 
 
-class ActionOptions(TypedDict, total=False):
+class ActionOptions(StepOptions, total=False):
     approval: Approval | None
     reconcile: Callable[..., Any] | None
     undo: Callable[[Any], Any] | None
     idempotent: bool
-    retry: Retry | None
+
+
+class MapOptions(StepOptions, total=False):
+    concurrency: int
+
+
+class PollOptions(TypedDict, total=False):
+    delay: float
+    backoff: float
+    max_delay: float
     timeout: float | None
+    tolerate: type[Exception] | tuple[type[Exception], ...]
     returns: Any
 
 
@@ -60,51 +76,27 @@ class Context:
         self.journal = Journal(run)
         self.grants: tuple[str, ...] = task.grants
         self.state: Any = run.resources.state
+        self.deadline: float | None = run.ledger.header.deadline
+
+    def now(self) -> float:
+        """Unix time on the store's clock, which timers go by. To decide anything by it, make it a step."""
+        return self._run.resources.now()
 
     @overload
     async def step(
-        self,
-        name: str,
-        fn: Callable[..., Awaitable[T]],
-        *args: Any,
-        retry: Retry | None = None,
-        timeout: float | None = None,
+        self, name: str, fn: Callable[..., Awaitable[T]], *args: Any, **options: Unpack[StepOptions]
     ) -> T: ...
     @overload
-    async def step(
-        self,
-        name: str,
-        fn: Callable[..., T],
-        *args: Any,
-        retry: Retry | None = None,
-        timeout: float | None = None,
-    ) -> T: ...
-    @overload
-    async def step(
-        self,
-        name: str,
-        fn: Callable[..., Any],
-        *args: Any,
-        retry: Retry | None = None,
-        timeout: float | None = None,
-        returns: Any,
-    ) -> Any: ...
-    async def step(
-        self,
-        name: str,
-        fn: Callable[..., Any],
-        *args: Any,
-        retry: Retry | None = None,
-        timeout: float | None = None,
-        returns: Any = _ANNOTATED,
-    ) -> Any:
+    async def step(self, name: str, fn: Callable[..., T], *args: Any, **options: Unpack[StepOptions]) -> T: ...
+    async def step(self, name: str, fn: Callable[..., Any], *args: Any, **options: Unpack[StepOptions]) -> Any:
         """Run `fn(*args)` and record the outcome. Once recorded it never runs again; cut off, it does.
 
         The result crosses as JSON, by `returns` or else `fn`'s return annotation. A failure is raised as
         `StepFailed`.
         """
         await self._enter_outside_steps("step")
-        return await self._step("step", name, fn, args, retry, timeout, returns).result()
+        _check_options("step", options, StepOptions)
+        return await self._step("step", name, fn, args, options).result()
 
     @overload
     async def action(
@@ -119,75 +111,65 @@ class Context:
         a crash, `reconcile(*args)` is asked, and without its answer the task waits for an operator.
         """
         await self._enter_outside_steps("action")
-        if unknown := options.keys() - ActionOptions.__optional_keys__:
-            raise TypeError(f"ctx.action has no option {min(unknown)!r}. Pass keyword arguments with a partial.")
-        returns = options.get("returns", _ANNOTATED)
-        step = self._step("action", name, fn, args, options.get("retry"), options.get("timeout"), returns)
+        _check_options("action", options, ActionOptions)
+        reconcile, undo = options.get("reconcile"), options.get("undo")
         action = Action(
-            step,
+            self._step("action", name, fn, args, options),
             options.get("approval"),
-            options.get("reconcile"),
-            options.get("undo"),
+            reconcile and self._run.function_for(f"reconcile:{name}", reconcile),
+            undo and self._run.function_for(undo_name(name), undo),
             options.get("idempotent", False),
         )
         return await action.result(self._actions)
 
+    async def approve(self, name: str, approval: Approval) -> None:
+        """Wait for an approval that guards no action of this task. Raises `Denied`."""
+        await self._enter_outside_steps("approve")
+        await approvals.obtain(self._run, name, "", approval)
+
+    @overload
+    async def poll(
+        self, name: str, fn: Callable[..., Awaitable[T | None]], *args: Any, **options: Unpack[PollOptions]
+    ) -> T: ...
+    @overload
+    async def poll(self, name: str, fn: Callable[..., T | None], *args: Any, **options: Unpack[PollOptions]) -> T: ...
+    async def poll(self, name: str, fn: Callable[..., Any], *args: Any, **options: Unpack[PollOptions]) -> Any:
+        """Call `fn(*args)` until it returns something other than None, parked in between.
+
+        An error of a type in `tolerate` counts as None. Raises `Expired` after `timeout`.
+        """
+        await self._enter_outside_steps("poll")
+        _check_options("poll", options, PollOptions)
+        delay = options.get("delay", 1)
+        pace = Retry(
+            1, delay, options.get("backoff", 1.5), options.get("max_delay", max(delay, 60)), options.get("tolerate", ())
+        )
+        bound, codec = self._bind("poll", name, fn, args, options)
+        return await Poll(self._run, name, bound, codec, pace=pace, patience=_seconds(options.get("timeout"))).result()
+
     @overload
     async def map(
-        self,
-        name: str,
-        fn: Callable[[Item], Awaitable[T]],
-        items: Iterable[Item],
-        *,
-        concurrency: int = 10,
-        retry: Retry | None = None,
-        timeout: float | None = None,
+        self, name: str, fn: Callable[[Item], Awaitable[T]], items: Iterable[Item], **options: Unpack[MapOptions]
     ) -> list[T]: ...
     @overload
     async def map(
-        self,
-        name: str,
-        fn: Callable[[Item], T],
-        items: Iterable[Item],
-        *,
-        concurrency: int = 10,
-        retry: Retry | None = None,
-        timeout: float | None = None,
+        self, name: str, fn: Callable[[Item], T], items: Iterable[Item], **options: Unpack[MapOptions]
     ) -> list[T]: ...
-    @overload
     async def map(
-        self,
-        name: str,
-        fn: Callable[[Item], Any],
-        items: Iterable[Item],
-        *,
-        concurrency: int = 10,
-        retry: Retry | None = None,
-        timeout: float | None = None,
-        returns: Any,
-    ) -> list[Any]: ...
-    async def map(
-        self,
-        name: str,
-        fn: Callable[[Item], Any],
-        items: Iterable[Item],
-        *,
-        concurrency: int = 10,
-        retry: Retry | None = None,
-        timeout: float | None = None,
-        returns: Any = _ANNOTATED,
+        self, name: str, fn: Callable[[Item], Any], items: Iterable[Item], **options: Unpack[MapOptions]
     ) -> list[Any]:
         """A step named `name[i]` for each item, with the results in the items' order.
 
         After a failure no more items start. Those in flight finish, and the earliest item's error is raised.
         """
         await self._enter_outside_steps("map")
-        if concurrency < 1:
+        _check_options("map", options, MapOptions)
+        if (concurrency := options.get("concurrency", 10)) < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
         if isinstance(items, set | frozenset):
             raise TypeError("A set's order differs from one process to the next. Pass sorted(items).")
         work = list(items)
-        returns = return_type(fn) if returns is _ANNOTATED else returns
+        each = StepOptions(retry=options.get("retry"), timeout=options.get("timeout"), returns=_returns(fn, options))
         results: list[Any] = [None] * len(work)
         errors: dict[int, Exception] = {}
         remaining = enumerate(work)
@@ -197,9 +179,7 @@ class Context:
                 if errors and f"{name}[{index}]" not in self._run.ledger.calls:
                     return
                 try:
-                    results[index] = await self.step(
-                        f"{name}[{index}]", fn, item, retry=retry, timeout=timeout, returns=returns
-                    )
+                    results[index] = await self.step(f"{name}[{index}]", fn, item, **each)
                 except Exception as error:
                     errors[index] = error
 
@@ -225,13 +205,14 @@ class Context:
     ) -> Any:
         """Wait for the client's answer, at no cost. Raises `Declined`, or `Expired` after `timeout`.
 
-        `auth` says that the user must sign in somewhere first, which A2A shows as `auth-required`.
+        `type` may be a JSON Schema. `auth` says that the user must sign in somewhere first: A2A's `auth-required`.
         """
         await self._enter_outside_steps("ask")
-        codec = codec_for(type)
+        codec = codec_for(Any if isinstance(type, dict) else type)
+        schema: Schema = type if isinstance(type, dict) else codec.schema()
         message = prompt if isinstance(prompt, Message) else None
         text = prompt.text if isinstance(prompt, Message) else _text(prompt)
-        question = Question(name, text, codec.schema(), message=message, auth=auth)
+        question = Question(name, text, schema, message=message, auth=auth)
         return await waits.ask(self._run, question, codec, _seconds(timeout))
 
     @overload
@@ -315,23 +296,21 @@ class Context:
         return messages
 
     def _step(
-        self,
-        method: str,
-        name: str,
-        fn: Callable[..., Any],
-        args: tuple[Any, ...],
-        retry: Retry | None,
-        timeout: float | None,
-        returns: Any,
+        self, method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...], options: StepOptions
     ) -> Step:
+        bound, codec = self._bind(method, name, fn, args, options)
+        if not isinstance(retry := options.get("retry"), Retry | None):
+            raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
+        return Step(self._run, name, bound, codec, retry, _seconds(options.get("timeout")))
+
+    def _bind(
+        self, method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...], options: Mapping[str, Any]
+    ) -> tuple[partial[Any], Codec]:
         if inspect.iscoroutine(fn):
             fn.close()
         if not callable(fn):
             raise TypeError(f"Pass the function and its arguments, not a call: ctx.{method}({name!r}, fn, *args).")
-        if not isinstance(retry, Retry | None):
-            raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
-        codec = codec_for(return_type(fn) if returns is _ANNOTATED else returns)
-        return Step(self._run, name, partial(fn, *args), codec, retry, _seconds(timeout))
+        return partial(self._run.function_for(name, fn), *args), codec_for(_returns(fn, options))
 
     async def _enter(self) -> Attempt | None:
         """The start of every call. Returns the attempt that the call is made in, if any."""
@@ -350,6 +329,15 @@ class Context:
                 f"ctx.{method} was called inside step {attempt.step!r}, where a replay would not reach it. "
                 "Call it from the task's function."
             )
+
+
+def _check_options(method: str, options: Mapping[str, Any], known: Any) -> None:
+    if unknown := options.keys() - known.__optional_keys__:
+        raise TypeError(f"ctx.{method} has no option {min(unknown)!r}. Pass keyword arguments with a partial.")
+
+
+def _returns(fn: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    return options["returns"] if "returns" in options else return_type(fn)
 
 
 def _text(text: str) -> str:

@@ -37,6 +37,7 @@ class Call(Record, frozen=True):
     """What a named `ctx` call has come to so far.
 
     A step has a `value` and the `text` that it wrote, or a `failure`, with `until` if it will be retried.
+    A poll is a step that has `until` for as long as it has found nothing, and is `expired` once its `deadline` passes.
     A wait has `until` if it has a timer, and is `expired` if the timer won.
     An action is first recorded with only its `order`: the intent to dispatch it. Its outcome is unknown
     for as long as it has neither a value nor a failure, and `doubt` is the last reason why.
@@ -50,6 +51,7 @@ class Call(Record, frozen=True):
     failure: Failure | None = None
     attempts: int = 0
     until: float | None = None
+    deadline: float | None = None
     expired: bool = False
     turn: int = 0
     place: tuple[int, int] = (0, 0)
@@ -59,7 +61,7 @@ class Call(Record, frozen=True):
 
     @property
     def is_settled(self) -> bool:
-        return self.value is not None or (self.failure is not None and self.until is None)
+        return self.value is not None or self.expired or (self.failure is not None and self.until is None)
 
 
 class Verdict(Record, frozen=True):

@@ -86,7 +86,7 @@ class Run:
         self._poked = asyncio.Event()
         self.draft = Draft(ledger, self._poked.set)
         self.replay: Replay  # set by `load`
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._jobs: dict[asyncio.Task[Any], bool] = {}  # and whether each may be cancelled
         self._waits: dict[asyncio.Future[None], Wait] = {}
         self._activity = 0
@@ -140,13 +140,13 @@ class Run:
         settings = self.resources.settings
         if not isinstance(name, str) or not name or name != printable(name):
             raise ValueError(f"The name of a ctx.{call.kind} call must be text, not {name!r}.")
-        if name in self._names:
+        if name in self.names:
             raise ValueError(
                 f"The name {name!r} is used twice in this task. In a loop, add the index: f'{name}-{{i}}'."
             )
-        if len(self._names) >= settings.max_steps and not self.function_is_over:
+        if len(self.names) >= settings.max_steps and not self.function_is_over:
             raise OverLimit(settings.over("max_steps", "The number of steps"))
-        self._names.add(name)
+        self.names.add(name)
         if (recorded := self.ledger.calls.get(name)) is None:
             return None
         if recorded.kind != call.kind:
@@ -160,6 +160,10 @@ class Run:
             self.replay.unreached.remove(name)
             self._stir()
         return recorded
+
+    def function_for(self, name: str, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """Where a test puts its stub."""
+        return fn
 
     async def block(self, problem: str) -> NoReturn:
         self._end(Outcome(Block(), problem))

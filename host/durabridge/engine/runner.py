@@ -1,6 +1,7 @@
 """Claims a task and runs it in this process. The worker and `supervisor.run` both come through here."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context as Variables
@@ -20,13 +21,21 @@ from durabridge.stores import ANYTHING_DUE, Store
 
 
 class Runner:
-    def __init__(self, store: Store, registry: Registry, settings: Settings, state: Any) -> None:
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        settings: Settings,
+        state: Any,
+        make_run: Callable[[Ledger, Resources], Run] = Run,
+    ) -> None:
         self.outages = Outages()
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}
         self._store = store
         self._registry = registry
         self._settings = settings
+        self._make_run = make_run
         self._closing = False
         # Not the loop's default executor, where long steps would starve name lookups.
         self._threads = ThreadPoolExecutor(settings.step_threads, "durabridge-step")
@@ -82,7 +91,7 @@ class Runner:
         if definition is None:
             return None
         ledger = Ledger(self._store, header, self.outages, header.lease if newborn else None)
-        run = self.runs[key] = Run(ledger, self._resources)
+        run = self.runs[key] = self._make_run(ledger, self._resources)
         if self._closing:
             run.leave()
         with self._store.watch(key, run.hint):

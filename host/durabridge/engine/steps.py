@@ -13,7 +13,16 @@ from typing import Any, Final
 from pydantic import ValidationError
 
 from durabridge.contract import Chunk
-from durabridge.engine.errors import OverLimit, Rejected, StepError, StepFailed, StepRejected, TaskError, Unwinding
+from durabridge.engine.errors import (
+    Expired,
+    OverLimit,
+    Rejected,
+    StepError,
+    StepFailed,
+    StepRejected,
+    TaskError,
+    Unwinding,
+)
 from durabridge.engine.ledger import Entry
 from durabridge.engine.records import Call, Failure
 from durabridge.engine.reply import Passage
@@ -43,6 +52,9 @@ class Retry:
     def pause_after(self, attempts: int, error: BaseException) -> float | None:
         if attempts >= self.attempts or isinstance(error, TaskError) or not isinstance(error, self.on):
             return None
+        return self.pause(attempts)
+
+    def pause(self, attempts: int) -> float:
         try:
             return min(self.delay * float(self.backoff) ** (attempts - 1), self.max_delay)
         except OverflowError:
@@ -88,8 +100,7 @@ class Step:
 
     async def result(self, *, afresh: bool = False) -> Any:
         """With `afresh`, a failure that an earlier run recorded does not stand."""
-        state = self.run.resources.state
-        blank = Call(kind="step", digest=digest((self.fn.args, self.fn.keywords), leave_out=state))
+        blank = self._blank()
         call = await self.run.recall(self.name, blank) or blank
         if afresh and call.is_settled and call.failure:
             call = blank
@@ -98,7 +109,7 @@ class Step:
         while not call.is_settled:
             if call.until is not None:
                 await self.run.wait(Wait(until=call.until))
-            call, cause = await self.run.work(self._attempt(blank, call.attempts + 1))
+            call, cause = await self.run.work(self._attempt(call))
         return await self.deliver(call, replayed=call is recorded, cause=cause)
 
     async def deliver(self, call: Call, *, replayed: bool, cause: BaseException | None = None) -> Any:
@@ -106,6 +117,8 @@ class Step:
         if replayed:
             self.run.draft.reply.write(call.text, Passage(closed=True, place=call.place))
         await self.run.replay.take_turn(call, raises=call.value is None)
+        if call.expired:
+            raise Expired("The task timed out while it waited.")
         if call.value is None:
             assert call.failure is not None
             error = _RAISED_AS[call.failure.visibility](self.name, call.failure.error_type, call.failure.message)
@@ -117,26 +130,32 @@ class Step:
         except ValidationError as error:
             await self.run.block(f"The result of {self.name!r} no longer fits: {explain(error, skip=1)}. {RESTORE}")
 
-    async def _attempt(self, blank: Call, number: int) -> tuple[Call, BaseException | None]:
+    def _blank(self) -> Call:
+        return Call(kind="step", digest=digest((self.fn.args, self.fn.keywords), leave_out=self.run.resources.state))
+
+    def _after_value(self, value: Any, call: Call) -> dict[str, Any]:
+        return {"value": self.encode(value)}
+
+    def _after_error(self, error: BaseException, call: Call) -> dict[str, Any]:
+        pause = self.retry.pause_after(call.attempts + 1, error) if self.retry else None
+        return {} if pause is None else {"until": self.run.resources.now() + pause}
+
+    async def _attempt(self, call: Call) -> tuple[Call, BaseException | None]:
         attempt = Attempt(self.run, self.name, self.run.function_is_over)
         current_attempt.set(attempt)
-        outcome: dict[str, Any] = {"attempts": number}
-        cause, retry = None, self.retry
+        outcome: dict[str, Any] = {"attempts": call.attempts + 1, "failure": None, "until": None}
+        cause, returned = None, False
         try:
             value = await invoke(self.run, self.fn, self.timeout)
-            retry = None  # the work is done, and doing it again would not make its result fit
-            outcome["value"] = self.encode(value)
+            returned = True  # the work is done, and doing it again would not make its result fit
+            outcome |= self._after_value(value, call)
         except BaseException as error:
             cause = error
             if _is_cancelled():  # cut off, not failed: it runs again next time
                 attempt.discard()
                 raise asyncio.CancelledError from None
-            pause = retry.pause_after(number, error) if retry else None
-            outcome |= {
-                "failure": failure_of(error),
-                "until": None if pause is None else self.run.resources.now() + pause,
-            }
-        entry = attempt.conclude(blank.model_copy(update=outcome))
+            outcome |= {"failure": failure_of(error), **({} if returned else self._after_error(error, call))}
+        entry = attempt.conclude(call.model_copy(update=outcome))
         if _is_cancelled():  # a thread that ran to its end regardless
             self.run.draft.stage(entry)
             raise asyncio.CancelledError

@@ -1,0 +1,7 @@
+"""Run tasks in a unit test, with no server. `docs/testing.md` is the manual."""
+
+from durabridge.testing.harness import Harness
+from durabridge.testing.rehearsal import NotReplaySafe
+from durabridge.testing.task import TaskUnderTest
+
+__all__ = ["Harness", "NotReplaySafe", "TaskUnderTest"]

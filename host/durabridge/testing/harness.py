@@ -1,0 +1,130 @@
+"""Runs an app on a store of its own and a clock that stands still. No worker runs: each call does the work."""
+
+import mimetypes
+import time
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Final, Self
+from unittest.mock import patch
+from uuid import uuid4
+
+from pydantic_core import to_jsonable_python
+
+from durabridge.app import App
+from durabridge.contract import Admission, FilePart, Identity, Message, TaskKey, TextPart
+from durabridge.engine.definition import Definition, TaskFunction
+from durabridge.engine.header import read_header
+from durabridge.engine.runner import Runner
+from durabridge.testing.rehearsal import NotReplaySafe, Rehearsal, Stage
+from durabridge.testing.stubs import StubKey, Stubs
+from durabridge.testing.task import TaskUnderTest
+
+TESTER: Final = Identity("test", "tester")
+TICK: Final = 1e-4
+"""Keeps admissions in order, and timers that add up to a move of the clock within it."""
+
+
+class Harness:
+    """`async with Harness(app) as harness:`. With `replay`, a task starts over after every recorded call."""
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        stubs: Mapping[StubKey, Any] | None = None,
+        replay: bool = True,
+        identity: Identity = TESTER,
+    ) -> None:
+        self.now = time.time()
+        self.identity = identity
+        self._app = app
+        self._stage = Stage(Stubs(stubs or {}), replay)
+        self._tasks: dict[TaskKey, TaskUnderTest] = {}
+
+    async def __aenter__(self) -> Self:
+        app = self._app
+        # Steps in flight must be left to finish when a replay is forced.
+        settings = app.settings.model_copy(update={"shutdown_seconds": 86_400})
+        async with AsyncExitStack() as stack:
+            store = f"sqlite:///{Path(stack.enter_context(TemporaryDirectory())) / 'tasks.db'}"
+            # The app itself and not a copy, since the code under test may call `app.send`.
+            stack.enter_context(patch.multiple(app, store=store, clock=lambda: self.now))
+            self._running = running = await stack.enter_async_context(app.running(worker=False, bridges=False))
+            self._runner = Runner(running.store, app.registry, settings, running.state, partial(Rehearsal, self._stage))
+            stack.push_async_callback(self._runner.close)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        await self._stack.aclose()
+        if error_type is None and (unused := self._stage.stubs.unused):
+            raise AssertionError(f"No step was met for the stub {next(iter(unused))!r}. Is it spelled right?")
+
+    async def start(self, task: str | TaskFunction, /, **arguments: Any) -> TaskUnderTest:
+        """Admit a task as a client would, and run it until it waits or ends. A `Path` is uploaded as a file."""
+        return await self._start(task, arguments)
+
+    async def run(self, task: str | TaskFunction, /, **arguments: Any) -> Any:
+        """The result of a task that needs nothing from outside."""
+        return (await self.start(task, **arguments)).result
+
+    async def say(self, task: str | TaskFunction, text: str, *, after: TaskUnderTest | None = None) -> TaskUnderTest:
+        """A turn of a chat. The text is the task's first argument, and joins the conversation of `after`."""
+        parameters = self._definition(task).spec.input_schema["properties"]
+        message = Message(uuid4().hex, "user", (TextPart(text),))
+        request = Admission("", {}, message, after.conversation_id if after else None)
+        return await self._start(task, dict.fromkeys(list(parameters)[:1], text), request)
+
+    async def advance(self, seconds: float | timedelta) -> None:
+        """Move the clock, stopping at each timer on the way."""
+        until = self.now + (seconds.total_seconds() if isinstance(seconds, timedelta) else seconds)
+        if not until >= self.now:
+            raise ValueError(f"The clock moves forward only, not by {seconds!r}.")
+        await self.settle()
+        while (due := await self._next_due()) and due[0] <= until + TICK:
+            self.now = max(self.now, due[0])
+            await self.settle()
+        self.now = max(self.now, until)
+
+    async def settle(self) -> None:
+        """Run all that is due. Needed only after the test has reached a task by other means, such as `app.send`."""
+        while (due := await self._next_due()) and due[0] <= self.now:
+            if await self._runner.start(due[1]) is None:
+                raise RuntimeError(f"The engine could not run task {due[1]}. Its log says why.")
+            if faults := self._stage.faults:
+                raise NotReplaySafe(f"{faults.pop(0)} Put I/O, the time and randomness in steps.")
+        for task in self._tasks.values():
+            await task.refresh()
+
+    async def _start(
+        self, task: str | TaskFunction, arguments: dict[str, Any], request: Admission | None = None
+    ) -> TaskUnderTest:
+        definition, gateway = self._definition(task), self._running.gateway
+        for name, value in arguments.items():
+            if isinstance(value, Path):
+                media_type = mimetypes.guess_type(value)[0] or "application/octet-stream"
+                file = FilePart.of(value.name, media_type, value.read_bytes())
+                arguments[name] = await gateway.upload(self.identity, file)
+        data = to_jsonable_python(arguments, by_alias=True)
+        self.now += TICK
+        request = replace(request or Admission("", {}), name=definition.spec.name, arguments=data)
+        key = (await gateway.start(self.identity, request)).key
+        self._tasks[key] = TaskUnderTest(self._running, self.identity, key, definition.result, self.settle)
+        await self.settle()
+        return self._tasks[key]
+
+    def _definition(self, task: str | TaskFunction) -> Definition:
+        latest = self._app.registry.latest
+        for name, definition in latest.items():
+            if task in (name, definition.fn):
+                return definition
+        raise LookupError(f"{task!r} is not the latest version of a task of this app, which has: {', '.join(latest)}.")
+
+    async def _next_due(self) -> tuple[float, TaskKey] | None:
+        headers = [await read_header(self._running.store, key) for key in self._tasks]
+        return min(((it.due_at, it.task.key) for it in headers if it and it.due_at is not None), default=None)

@@ -1,0 +1,113 @@
+"""A task in a test: what it has come to, and what the world can do to it."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from durabridge.app import Running
+from durabridge.contract import REPLY, Answer, DataPart, FilePart, Identity, Part, Question, State, TaskKey, TextPart
+from durabridge.engine.actions import Done
+from durabridge.engine.errors import ActionFailed
+from durabridge.engine.records import Call
+from durabridge.engine.values import Codec
+
+
+class TaskUnderTest:
+    """Each method returns once every task has run as far as it can, and the attributes are then up to date."""
+
+    state: State
+    status: str
+    """Its progress or the reason for its ending, as its client reads it."""
+    questions: dict[str, Question]
+    """The open questions and approvals by id, whoever they are for."""
+    reply: str
+    artifacts: dict[str, Any]
+    """By name: bytes for a file, and otherwise data."""
+    steps: dict[str, Any]
+    """The result of each step, action and undo that succeeded, as plain JSON data, in the order of their ending."""
+    problem: str | None
+    """The private reason why it is blocked, or failed."""
+    conversation_id: str
+
+    def __init__(
+        self, running: Running, identity: Identity, key: TaskKey, codec: Codec, settle: Callable[[], Awaitable[None]]
+    ) -> None:
+        self.key = key
+        self._running = running
+        self._identity = identity
+        self._codec = codec
+        self._settle = settle
+        self._returned: Any = None
+
+    def __repr__(self) -> str:
+        return f"<task {self.state}: {self.problem or ', '.join(self.questions) or self.status or self.reply}>"
+
+    @property
+    def result(self) -> Any:
+        """What it returned, as its annotation's type, or else what it wrote. Fails unless it has completed."""
+        if self.state != State.COMPLETED:
+            raise AssertionError(f"There is no result yet, or there will be none: {self!r}")
+        with suppress(ValidationError):  # text that it wrote need not fit the annotation
+            return self._codec.accept(self._returned)
+        return self._returned
+
+    async def answer(self, id: str, value: Any) -> None:
+        await self._answer(id, Answer(to_jsonable_python(value, by_alias=True)), None)
+
+    async def decline(self, id: str) -> None:
+        await self._answer(id, Answer(declined=True), None)
+
+    async def approve(self, id: str, *, by: str | None = None) -> None:
+        """As the actor `by`, or else as the owner."""
+        await self._answer(id, Answer({"approved": True}), by)
+
+    async def deny(self, id: str, reason: str = "", *, by: str | None = None) -> None:
+        await self._answer(id, Answer({"approved": False, "reason": reason}), by)
+
+    async def send(self, name: str, value: Any = None) -> None:
+        await self._running.supervisor.send(self.key, name, value)
+        await self._settle()
+
+    async def cancel(self) -> None:
+        await self._running.gateway.cancel(self._identity, self.key)
+        await self._settle()
+
+    async def resolve(self, action: str, outcome: Done | ActionFailed) -> None:
+        await self._running.supervisor.resolve(self.key, action, outcome, by="test")
+        await self._settle()
+
+    async def _answer(self, id: str, answer: Answer, by: str | None) -> None:
+        identity = replace(self._identity, actor_id=by or self._identity.actor_id)
+        if id not in self.questions:
+            raise AssertionError(f"The question {id!r} is not open: {self!r}")
+        if identity.actor_id not in (deciders := self.questions[id].approvers or (self._identity.actor_id,)):
+            raise AssertionError(f"{id!r} is for {', '.join(deciders)} to answer, and not {identity.actor_id}.")
+        await self._running.gateway.answer(identity, self.key, {id: answer})
+        await self._settle()
+
+    async def refresh(self) -> None:
+        running = self._running
+        view, task = await running.gateway.get(self._identity, self.key), await running.supervisor.get(self.key)
+        assert task is not None
+        self.state, self.status, self.conversation_id = view.status.state, view.status.text, view.conversation_id
+        self.questions = {question.id: question for question in task.status.questions}
+        self.artifacts = {it.name: await self._value(it.parts[0]) for it in view.content.artifacts if it.parts}
+        self._returned = self.artifacts.pop(REPLY, None)
+        self.reply = view.content.reply.text if isinstance(view.content.reply, TextPart) else ""
+        is_stuck = self.state == State.BLOCKED or view.status.internal
+        self.problem = await running.supervisor.problem(self.key) if is_stuck else None
+        records = {**await running.store.records(self.key, "calls"), **await running.store.records(self.key, "actions")}
+        calls = sorted(
+            ((Call.model_validate_json(it), name) for name, it in records.items()), key=lambda it: it[0].turn
+        )
+        self.steps = {name: json.loads(call.value) for call, name in calls if call.value is not None}
+
+    async def _value(self, part: Part) -> Any:
+        if isinstance(part, FilePart):
+            return await self._running.supervisor.file(self.key, part.id)
+        return part.data if isinstance(part, DataPart) else part.text
