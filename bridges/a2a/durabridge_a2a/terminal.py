@@ -1,0 +1,278 @@
+"""The A2A client of `durabridge call`, for any agent."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Final, cast
+
+import httpx
+from a2a import types as a2a
+from a2a.client import ClientCallContext
+from a2a.client.errors import A2AClientError, AgentCardResolutionError
+from a2a.utils.errors import A2AError
+from google.protobuf.json_format import ParseError
+
+from durabridge.contract import (
+    REPLY,
+    Answer,
+    Artifact,
+    Chunk,
+    DataPart,
+    FilePart,
+    InvalidInput,
+    Message,
+    Part,
+    Question,
+    SetupError,
+    State,
+    Status,
+    TaskSpec,
+    TextPart,
+)
+from durabridge.contract.clients import (
+    CallError,
+    Caveat,
+    Client,
+    Lost,
+    Objection,
+    Offer,
+    Opened,
+    Order,
+    Unauthorized,
+    Update,
+    Updates,
+)
+from durabridge_a2a import records
+from durabridge_a2a.cards import SCHEMAS_EXTENSION
+from durabridge_a2a.connection import REQUEST_SECONDS, Connection, Endpoint
+from durabridge_a2a.numbers import refuse_rounded
+from durabridge_a2a.questions import read_questions, write_answers
+
+_STATES: Final = {
+    a2a.TaskState.TASK_STATE_INPUT_REQUIRED: State.INPUT_REQUIRED,
+    a2a.TaskState.TASK_STATE_AUTH_REQUIRED: State.INPUT_REQUIRED,
+    a2a.TaskState.TASK_STATE_COMPLETED: State.COMPLETED,
+    a2a.TaskState.TASK_STATE_FAILED: State.FAILED,
+    a2a.TaskState.TASK_STATE_REJECTED: State.REJECTED,
+    a2a.TaskState.TASK_STATE_CANCELED: State.CANCELED,
+}
+_ROUNDED: Final = Caveat("The reply has a number of 2^53 or more. A2A's numbers are doubles, so it may be rounded.")
+
+
+@asynccontextmanager
+async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]:
+    async with AsyncExitStack() as stack:
+        with _call_errors(url):
+            connection = await stack.enter_async_context(Endpoint(url, headers).connect(streaming=True))
+            agent = _Agent(url, headers, connection)
+        yield agent
+
+
+class _Agent:
+    def __init__(self, url: str, headers: Mapping[str, str], connection: Connection) -> None:
+        self.offer = _read_card(connection.card)
+        self._url = url
+        self._headers = headers
+        self._client = connection.client
+        self._streams = connection.card.capabilities.streaming
+        self._conversation_id = ""
+        self._asked: a2a.TaskStatus | None = None
+        self._answered: a2a.TaskStatus | None = None
+        self._answer_id = ""
+
+    def start(self, order: Order) -> Updates:
+        arguments, task = dict(order.arguments), order.task
+        if task and order.text_parameter and order.text_parameter not in task.input_schema.get("required", ()):
+            arguments[order.text_parameter] = order.text  # the agent itself gives text only to what is required
+        parts: list[Part] = [] if order.text is None else [TextPart(order.text)]
+        if arguments or not (parts or order.files):
+            parts.append(DataPart(arguments))
+        extra = {"metadata": {"skillId": task.name}} if task else None
+        return self._send(Message(order.key, "user", (*parts, *order.files), extra=extra), "", order.conversation_id)
+
+    async def answer(
+        self, task_id: str, questions: Sequence[Question], answers: Mapping[str, Answer], key: str
+    ) -> Updates:
+        parts = write_answers(questions, {id: answer.value for id, answer in answers.items()})
+        self._answer_id = key
+        async with aclosing(self._send(Message(key, "user", parts), task_id, self._conversation_id)) as updates:
+            async for update in updates:
+                yield update
+
+    async def follow(self, task_id: str) -> Updates:
+        """A stream only bridges the time between reads, because in 0.3 it need not start where a read left off."""
+        pause = 0.02
+        while True:
+            with _call_errors(self._url):
+                task = await self._client.get_task(a2a.GetTaskRequest(id=task_id), context=_briefly())
+                updates = list(self._read_task(task))
+            for update in updates:
+                yield update
+            if self._streams:
+                with suppress(Objection):  # the task has just ended, or this agent cannot stream it again
+                    events = self._client.subscribe(a2a.SubscribeToTaskRequest(id=task_id), context=_briefly())
+                    async with aclosing(self._read_stream(events)) as stream:
+                        async for update in stream:
+                            if isinstance(update, Status) and update.state != State.RUNNING:
+                                break
+                            yield update
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 1)
+
+    async def cancel(self, task_id: str) -> None:
+        with _call_errors(self._url):
+            await self._client.cancel_task(a2a.CancelTaskRequest(id=task_id), context=_briefly())
+
+    async def download(self, file: FilePart) -> bytes:
+        with _call_errors(self._url):
+            if _origin(file.url) != _origin(self._url):
+                raise CallError("It is on another server, so it is not fetched.")
+            async with httpx.AsyncClient(headers=self._headers, timeout=REQUEST_SECONDS) as http:
+                return (await http.get(file.url)).raise_for_status().content
+
+    async def _send(self, message: Message, task_id: str, conversation_id: str) -> Updates:
+        with _call_errors(self._url):
+            written = await records.write_message(message, task_id, conversation_id, _bytes_of)
+        # Giving up on a silent agent is of use only if the message may be sent again.
+        context = _briefly() if self.offer.repeatable else None
+        asked = self._asked
+        events = self._client.send_message(a2a.SendMessageRequest(message=written), context=context)
+        async with aclosing(self._read_stream(events, answers=asked)) as updates:
+            async for update in updates:
+                yield update
+
+    async def _read_stream(
+        self, events: AsyncIterator[a2a.StreamResponse], answers: a2a.TaskStatus | None = None
+    ) -> Updates:
+        heard = False
+        try:
+            with _call_errors(self._url):
+                async with aclosing(cast(AsyncGenerator[a2a.StreamResponse, None], events)):
+                    async for event in events:
+                        heard, self._answered = True, answers or self._answered
+                        for update in self._read_event(event):
+                            yield update
+        except _Silent:
+            if not heard:  # otherwise it may only be the task that is quiet, and the next read will tell
+                raise
+
+    def _read_event(self, event: a2a.StreamResponse) -> Iterator[Update]:
+        match event.WhichOneof("payload"):
+            case "task":
+                yield from self._read_task(event.task)
+            case "message":
+                yield self._open(event.message.task_id, event.message.context_id)
+                yield from _chunks(_as_reply(records.read_message(event.message)))
+                yield Status(State.COMPLETED)
+            case "status_update":
+                self._answered = None
+                yield self._open(event.status_update.task_id, event.status_update.context_id)
+                yield self._read_status(event.status_update.status)
+            case "artifact_update":
+                update = event.artifact_update
+                yield self._open(update.task_id, update.context_id)
+                yield from _chunks(records.read_artifact(update.artifact), update.append)
+
+    def _read_task(self, task: a2a.Task) -> Iterator[Update]:
+        yield self._open(task.id, task.context_id)
+        for artifact in task.artifacts:
+            yield from _chunks(records.read_artifact(artifact))
+        if self._answer_id and any(it.message_id == self._answer_id for it in task.history):
+            self._answered, self._answer_id = self._asked, ""
+        # An agent may go on showing a question until it has something to say about the answer.
+        yield Status(State.RUNNING) if task.status == self._answered else self._read_status(task.status)
+
+    def _read_status(self, status: a2a.TaskStatus) -> Status:
+        state = _STATES.get(status.state, State.RUNNING)
+        message = records.read_message(status.message) if status.HasField("message") else None
+        if state != State.INPUT_REQUIRED:
+            return Status(state, message.text if message else "", message=message)
+        self._asked, self._answer_id = status, ""
+        auth = status.state == a2a.TaskState.TASK_STATE_AUTH_REQUIRED
+        return Status(state, questions=tuple(replace(it, auth=auth) for it in read_questions(message)))
+
+    def _open(self, task_id: str, conversation_id: str) -> Opened:
+        self._conversation_id = conversation_id or self._conversation_id
+        return Opened(task_id, conversation_id)
+
+
+def _read_card(card: a2a.AgentCard) -> Offer:
+    """Only a durabridge server has the schemas, and with them come routing by skill and safe retries."""
+    found = [records.plain(it.params) for it in card.capabilities.extensions if it.uri == SCHEMAS_EXTENSION]
+    schemas: dict[str, Any] = found[0] if found else {}
+    tasks = tuple(
+        TaskSpec(
+            it.id, it.description, schemas.get(it.id, {}).get("input", {}), schemas.get(it.id, {}).get("output", {})
+        )
+        for it in card.skills
+    )
+    return Offer(
+        card.name, card.description, tasks, bool(schemas), frozenset(schemas), frozenset({"file", "conversation"})
+    )
+
+
+def _as_reply(message: Message) -> Artifact:
+    others = tuple(part for part in message.parts if not isinstance(part, TextPart))
+    return Artifact(REPLY, (TextPart(message.text), *others) if message.text else others)
+
+
+def _chunks(artifact: Artifact, append: bool = False) -> Iterator[Update]:
+    try:
+        refuse_rounded([part.data for part in artifact.parts if isinstance(part, DataPart)], {})
+    except InvalidInput:
+        yield _ROUNDED
+    yield Chunk(artifact, append)
+
+
+async def _bytes_of(file: FilePart) -> bytes:
+    return file.data or b""
+
+
+def _briefly() -> ClientCallContext:
+    return ClientCallContext(timeout=REQUEST_SECONDS)
+
+
+def _origin(url: str | httpx.URL) -> tuple[str, bytes]:
+    return httpx.URL(url).scheme, httpx.URL(url).netloc
+
+
+class _Silent(Lost):
+    pass
+
+
+@contextmanager
+def _call_errors(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (A2AError, httpx.HTTPError) as error:
+        raise _explain(error, url) from None
+    except SetupError as error:
+        raise CallError(str(error)) from None
+    except (ValueError, ParseError, InvalidInput, httpx.InvalidURL) as error:
+        raise CallError(f"A message is not valid A2A: {error}") from None
+
+
+def _explain(error: A2AError | httpx.HTTPError, url: str) -> CallError:
+    cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
+    if isinstance(cause, httpx.ReadTimeout):
+        return _Silent(f"no reply in {REQUEST_SECONDS} s")
+    if isinstance(cause, httpx.TransportError):
+        unsent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+        return Lost(f"{cause.request.url.netloc.decode()}: {cause or type(cause).__name__}", unsent=unsent)
+    if isinstance(error, A2AError) and not isinstance(error, A2AClientError):
+        return Lost(str(error)) if (error.data or {}).get("retryable") else Objection(str(error))
+    if not isinstance(cause, httpx.HTTPStatusError):
+        unreadable = isinstance(error, AgentCardResolutionError) and cause is not None
+        return CallError("What it serves is not an agent card.") if unreadable else Objection(str(error))
+    code, asked = cause.response.status_code, cause.request.url
+    said = f"HTTP {code} {cause.response.reason_phrase} from {asked}"
+    if code in (401, 403) and _origin(asked) != _origin(url):
+        return CallError(f"{said}. The card names that server, and credentials go only to the one in the URL.")
+    if code in (401, 403):
+        return Unauthorized(f"{said}.")
+    if code in (429, 502, 503, 504):
+        return Lost(said, unsent=code == 429)
+    if cause.response.has_redirect_location:
+        return CallError(f"{said}, which points to {cause.response.headers['location']}.")
+    return CallError(f"{said}.") if code != 413 else Objection(f"{said}: {cause.response.text[:300]}")

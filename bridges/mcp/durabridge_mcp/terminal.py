@@ -1,0 +1,381 @@
+"""The MCP client of `durabridge call`, for any server over Streamable HTTP."""
+
+import asyncio
+import base64
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from importlib import metadata
+from typing import Any, Final
+
+import httpx2
+import mcp
+import mcp_types as types
+from mcp.client import ClientRequestContext
+from mcp.client.streamable_http import streamable_http_client
+
+from durabridge.contract import (
+    DECISION,
+    REPLY,
+    Answer,
+    ApprovalRequest,
+    Artifact,
+    Chunk,
+    DataPart,
+    FilePart,
+    Part,
+    Question,
+    State,
+    Status,
+    TaskSpec,
+    TextPart,
+)
+from durabridge.contract.clients import (
+    CallError,
+    Client,
+    Lost,
+    Objection,
+    Offer,
+    Opened,
+    Order,
+    Unauthorized,
+    Update,
+    Updates,
+)
+from durabridge_mcp import plain, results, wire
+from durabridge_mcp.client import TaskClient, Tasks
+from durabridge_mcp.tools import _KEY_SCHEMA, KEY_ARGUMENT
+
+REQUEST_SECONDS: Final = 60
+LINGER_SECONDS: Final = 5
+"""How long a server may go on listing a question that it has the answer to. After that it is asking again."""
+
+
+@asynccontextmanager
+async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]:
+    """At the URL, or else at `mcp` below it."""
+    given = httpx2.URL(url)
+    below = given.copy_with(path=given.path.rstrip("/") + "/mcp")
+    urls = [given] if given.path.rstrip("/").endswith("/mcp") else [given, below]
+    errors: list[CallError] = []
+    for candidate in urls:
+        server, stack = _Server(str(candidate)), AsyncExitStack()
+        try:
+            try:
+                await server.open(stack, headers)
+            except CallError as error:
+                errors.append(error)
+                continue
+            yield server
+            return
+        finally:  # not `async with`: the SDK's task groups would wrap the caller's exceptions
+            await stack.aclose()
+    raise next((it for it in reversed(errors) if isinstance(it, Unauthorized)), errors[-1])
+
+
+class _Server:
+    offer: Offer
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._http_status = 200
+        self._news = asyncio.Queue[Update | None]()  # of the call in flight; None once it has returned
+        self._call: asyncio.Task[Any] | None = None
+        self._request_state: str | None = None
+        self._forms: dict[str, asyncio.Future[types.ElicitResult]] = {}
+        self._answered_at: dict[str, float] = {}
+
+    async def open(self, stack: AsyncExitStack, headers: Mapping[str, str]) -> None:
+        timeout = httpx2.Timeout(REQUEST_SECONDS, connect=10, read=None)  # a tool may be silent for long
+        http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [self._note_status]})
+        # The transport follows redirects only within the origin, so the headers stay there.
+        transport = streamable_http_client(
+            self._url,
+            http_client=await stack.enter_async_context(http),
+            max_sse_event_size=None,
+            keep_open_on_network_error=True,
+        )
+        client = mcp.Client(
+            transport,
+            client_info=types.Implementation(name="durabridge", version=metadata.version("durabridge")),
+            elicitation_callback=self._elicit,
+            extensions=[Tasks()],
+            validate_tool_results=False,
+        )
+        with self._call_errors():
+            async with asyncio.timeout(REQUEST_SECONDS):
+                self._client = await stack.enter_async_context(client)
+                tools = await self._list_tools()
+        stack.callback(lambda: self._call and self._call.cancel())
+        self._tasks = TaskClient(client.session, patience=0)
+        self._has_quick_tools = any(tool.name == plain.WAIT for tool in tools)
+        self.offer = _read_offer(client, tools)
+
+    def start(self, order: Order) -> Updates:
+        self._order = order
+        return self._call_tool(None)
+
+    async def answer(
+        self, task_id: str, questions: Sequence[Question], answers: Mapping[str, Answer], key: str
+    ) -> Updates:
+        responses = {it.id: _write_answer(it, answers[it.id]) for it in questions}
+        if task_id:
+            dumped = {id: it.model_dump(mode="json", by_alias=True, exclude_none=True) for id, it in responses.items()}
+            with self._call_errors():
+                async with asyncio.timeout(REQUEST_SECONDS):
+                    await self._tasks.update(task_id, dumped)
+            self._answered_at |= dict.fromkeys(responses, time.monotonic())
+            return
+        if form := self._forms.pop(questions[0].id, None):
+            if not form.done():  # the server may have stopped waiting
+                form.set_result(responses[questions[0].id])
+            rest = self._hear_call(under_way=True)
+        else:
+            rest = self._call_tool(dict(responses))
+        async with aclosing(rest):
+            async for update in rest:
+                yield update
+
+    async def follow(self, task_id: str) -> Updates:
+        if wire.EXTENSION not in (self._client.server_capabilities.extensions or ()):
+            raise CallError("This MCP server does not have the Tasks extension, so it has no task to attach to.")
+        pause = 0.02
+        while True:
+            with self._call_errors():
+                async with asyncio.timeout(REQUEST_SECONDS):
+                    task = await self._tasks.get(task_id)
+                updates = [Opened(task_id), *await self._read_task(task)]
+            for update in updates:
+                yield update
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, max(task.poll_interval_ms or 1000, 20) / 1000)
+
+    async def cancel(self, task_id: str) -> None:
+        with self._call_errors():
+            async with asyncio.timeout(REQUEST_SECONDS):
+                await self._tasks.cancel(task_id)
+
+    async def download(self, file: FilePart) -> bytes:
+        with self._call_errors():
+            return b"".join(map(_bytes_of, (await self._client.read_resource(file.url)).contents))
+
+    async def _list_tools(self) -> list[types.Tool]:
+        if self._client.server_capabilities.tools is None:
+            return []
+        page = await self._client.list_tools()
+        tools = list(page.tools)
+        while page.next_cursor:
+            page = await self._client.list_tools(cursor=page.next_cursor)
+            tools += page.tools
+        return tools
+
+    def _call_tool(self, responses: types.InputResponses | None) -> Updates:
+        """The call runs apart, because its progress and an older server's questions come while it is in flight."""
+        order = self._order
+        assert order.task
+        arguments = {**order.arguments, **({order.text_parameter: order.text} if order.text_parameter else {})}
+        meta: Any = {wire.IDEMPOTENCY_META: order.key}
+        self._call = asyncio.create_task(
+            self._client.session.call_tool(
+                order.task.name,
+                arguments,
+                progress_callback=self._progress,
+                input_responses=responses,
+                request_state=self._request_state,
+                meta=meta,
+                allow_input_required=True,
+                allow_claimed=True,
+            )
+        )
+        self._call.add_done_callback(lambda _: self._news.put_nowait(None))
+        return self._hear_call()
+
+    async def _hear_call(self, *, under_way: bool = False) -> Updates:
+        """An error in a call that is `under_way` refuses no answer: asking again would start the tool afresh."""
+        while news := await self._news.get():
+            yield news
+        assert self._call
+        result = None
+        try:
+            with self._call_errors():
+                result = self._call.result()
+                updates = await self._read_outcome(result)
+        except Objection as objection:
+            error = self._call.exception()
+            is_refusal = not isinstance(error, mcp.MCPError) or error.code != types.INTERNAL_ERROR
+            if is_refusal and not under_way:
+                raise
+            updates = [Status(State.FAILED, str(objection))]
+        for update in updates:
+            yield update
+        if isinstance(result, types.InputRequiredResult) and not result.input_requests:  # "call again with this state"
+            await asyncio.sleep(0.25)
+            async with aclosing(self._call_tool(None)) as rest:
+                async for update in rest:
+                    yield update
+
+    async def _read_outcome(self, result: Any) -> list[Update]:
+        durable = self._order.task is not None and self._order.task.name in self.offer.repeatable
+        match result:
+            case wire.CreatedTask():
+                return [Opened(result.task_id)]
+            case types.InputRequiredResult(request_state=str(task_id)) if durable:  # a quick task that has a question
+                return [Opened(task_id)]
+            case types.InputRequiredResult():
+                self._request_state = result.request_state
+                requests = (result.input_requests or {}).items()
+                return [_asking({id: it.model_dump(by_alias=True, exclude_none=True) for id, it in requests})]
+            case types.CallToolResult(structured_content={results.STAND_IN_KEY: {"taskId": str(task_id)}}) if durable:
+                return [Opened(task_id)]  # a quick task that turned out slow
+            case types.CallToolResult(is_error=True) if durable and not self._has_quick_tools:
+                raise Objection(_said(result))  # no task was made
+        return await self._read_result(result)
+
+    async def _read_task(self, task: wire.DetailedTask) -> list[Update]:
+        match task.status:
+            case "completed":
+                return await self._read_result(types.CallToolResult.model_validate(task.result))
+            case "failed":
+                return [Status(State.FAILED, str((task.error or {}).get("message") or task.status_message or ""))]
+            case "cancelled":
+                return [Status(State.CANCELED, task.status_message or "")]
+        recent = {id for id, at in self._answered_at.items() if time.monotonic() - at < LINGER_SECONDS}
+        requests = {id: it for id, it in (task.input_requests or {}).items() if id not in recent}
+        return [_asking(requests) if requests else Status(State.RUNNING, task.status_message or "")]
+
+    async def _read_result(self, result: types.CallToolResult) -> list[Update]:
+        if result.is_error:
+            return [Status(State.FAILED, _said(result))]
+        parts: list[Part] = []
+        for block in result.content:
+            if isinstance(block, types.ResourceLink) and results.is_link(block.uri) and block.size is None:
+                # Too large to be sent whole. It takes the place of its preview.
+                parts = [it for it in parts if not (isinstance(it, TextPart) and block.uri in it.text)]
+                text = (await self.download(FilePart("", "", url=block.uri))).decode()
+                parts.append(DataPart(json.loads(text)) if block.mime_type == "application/json" else TextPart(text))
+            else:
+                parts.append(_read_block(block))
+        if (data := result.structured_content) is not None:
+            texts = [it for it in parts if isinstance(it, TextPart)]
+            if same := [it for it in texts if _is_json_of(it.text, data)]:
+                parts[parts.index(same[0])] = DataPart(data)
+            elif not texts and not any(isinstance(it, DataPart) for it in parts):
+                parts.insert(0, DataPart(data))
+        chunks = [Chunk(Artifact(f"part-{index}" if index else REPLY, (it,))) for index, it in enumerate(parts)]
+        return [*chunks, Status(State.COMPLETED)]
+
+    async def _elicit(self, context: ClientRequestContext, params: types.ElicitRequestParams) -> types.ElicitResult:
+        id = uuid.uuid4().hex
+        self._forms[id] = form = asyncio.Future[types.ElicitResult]()
+        question = _read_form(id, params.model_dump(by_alias=True, exclude_none=True))
+        self._news.put_nowait(Status(State.INPUT_REQUIRED, questions=(question,)))
+        return await form
+
+    async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
+        count = f"{progress:g}/{total:g}" if total else "" if message else f"{progress:g}"
+        self._news.put_nowait(Status(State.RUNNING, f"{count} {message or ''}".strip()))
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's errors do not tell one HTTP status from another."""
+        if response.request.method == "POST":
+            self._http_status = response.status_code
+
+    @contextmanager
+    def _call_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (mcp.MCPError, ValueError, RuntimeError, TimeoutError, ExceptionGroup) as error:
+            raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> CallError:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        code, cause, url = self._http_status, error.__cause__, httpx2.URL(self._url)
+        said = f"HTTP {code} {httpx2.codes.get_reason_phrase(code)} from {url.copy_with(query=None)}"
+        if isinstance(error, TimeoutError):
+            return Lost(f"no reply in {REQUEST_SECONDS} s")
+        if not isinstance(error, mcp.MCPError):
+            return CallError(f"A message is not valid MCP: {error}")
+        if isinstance(error, mcp.ConnectionClosedError):
+            # A failure to connect is also the cause when a stream that had begun cannot be resumed.
+            unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
+            return Lost(f"{url.netloc.decode()}: {str(cause or '') or error.message}", unsent=unsent)
+        if isinstance(error.data, dict) and error.data.get("retryable"):
+            return Lost(error.message)
+        if code in (401, 403):
+            return Unauthorized(f"{said}.")
+        if code in (429, 502, 503, 504):
+            return Lost(said, unsent=code == 429)
+        return Objection(error.message) if code <= 400 else CallError(f"{said}.")
+
+
+def _read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
+    """A durabridge task is known by its key argument. We send the key ourselves, and need none of the helpers."""
+    durable = {it.name for it in tools if it.input_schema.get("properties", {}).get(KEY_ARGUMENT) == _KEY_SCHEMA}
+    tasks = []
+    for tool in tools:
+        schema = tool.input_schema
+        if tool.name in durable:
+            schema = schema | {"properties": {k: v for k, v in schema["properties"].items() if k != KEY_ARGUMENT}}
+        elif durable and tool.name in plain.HELPERS:
+            continue
+        tasks.append(TaskSpec(tool.name, tool.description or "", schema, tool.output_schema or {}))
+    name = client.server_info.name if client.server_info else ""
+    return Offer(name, client.instructions or "", tuple(tasks), True, frozenset(durable), frozenset({"decline"}))
+
+
+def _asking(requests: Mapping[str, Any]) -> Status:
+    for request in requests.values():
+        if request.get("method") != "elicitation/create":
+            raise CallError(f"The server needs {request.get('method')} of its client, which a terminal cannot give.")
+    questions = tuple(_read_form(id, request.get("params") or {}) for id, request in requests.items())
+    return Status(State.INPUT_REQUIRED if questions else State.RUNNING, questions=questions)
+
+
+def _read_form(id: str, params: Mapping[str, Any]) -> Question:
+    """A form with no fields, and a page to visit, ask for consent as an approval does."""
+    prompt, schema = str(params.get("message", "")), params.get("requestedSchema") or {}
+    if params.get("mode") == "url":
+        prompt += f"\nOpen {params.get('url')} if you agree."
+    fields = schema.get("properties")
+    is_consent = not fields or fields == DECISION["properties"]
+    return Question(id, prompt, schema, approval=ApprovalRequest("", {}) if is_consent else None)
+
+
+def _write_answer(question: Question, answer: Answer) -> types.ElicitResult:
+    if question.schema.get("properties") and not answer.declined:
+        return types.ElicitResult(action="accept", content=answer.value)
+    if answer.declined or not answer.value["approved"]:
+        return types.ElicitResult(action="decline")
+    return types.ElicitResult(action="accept", content={} if question.schema else None)
+
+
+def _read_block(block: types.ContentBlock) -> Part:
+    match block:
+        case types.TextContent():
+            return TextPart(block.text)
+        case types.ResourceLink():
+            return FilePart(block.name, block.mime_type or "", block.size or 0, url=block.uri)
+        case types.EmbeddedResource(resource=resource):
+            steps = httpx2.URL(resource.uri).path.split("/")
+            name = steps[-2] if results.is_link(resource.uri) else steps[-1]
+            return FilePart.of(name, resource.mime_type or "", _bytes_of(resource))
+    return FilePart.of(block.type, block.mime_type, base64.b64decode(block.data))
+
+
+def _bytes_of(resource: types.TextResourceContents | types.BlobResourceContents) -> bytes:
+    return (
+        resource.text.encode() if isinstance(resource, types.TextResourceContents) else base64.b64decode(resource.blob)
+    )
+
+
+def _said(result: types.CallToolResult) -> str:
+    return "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
+
+
+def _is_json_of(text: str, data: Any) -> bool:
+    with suppress(ValueError, RecursionError):
+        return bool(json.loads(text) == data)
+    return False

@@ -1,0 +1,167 @@
+"""The command's options, and one call from start to end."""
+
+import asyncio
+import logging
+import uuid
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from durabridge.cli.call import inputs, listing, orders, outcome
+from durabridge.cli.call.discovery import reach
+from durabridge.cli.call.follower import Follower, Unfinished
+from durabridge.cli.call.outcome import Exit
+from durabridge.cli.call.prompts import Prompter
+from durabridge.cli.call.reply import Reply
+from durabridge.cli.call.terminal import Terminal
+from durabridge.contract.clients import CallError, Client, Offer, Order, Unauthorized
+
+
+def call(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The server, its A2A or MCP endpoint, or an agent card.")],
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task, skill or tool.")] = None,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Its one string parameter, or -.")] = None,
+    arguments: Annotated[
+        str | None, typer.Option("--arguments", "-a", metavar="JSON", help="An object, @file, or - for standard input.")
+    ] = None,
+    file: Annotated[list[Path] | None, typer.Option(help="Send a file (A2A). Repeatable.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the reply's files here.")] = None,
+    attach: Annotated[str | None, typer.Option(metavar="ID", help="Follow a task that has been started.")] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel the task of --attach.")] = False,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Continue a conversation (A2A).")] = None,
+    key: Annotated[str | None, typer.Option(help="An idempotency key: the same again gives the same task.")] = None,
+    protocol: Annotated[str | None, typer.Option(metavar="a2a|mcp", help="Found out if not given.")] = None,
+    token: Annotated[str | None, typer.Option(envvar="DURABRIDGE_TOKEN", help="A bearer token.")] = None,
+    header: Annotated[list[str] | None, typer.Option("--header", "-H", help="'Name: value'. Repeatable.")] = None,
+    patience: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For a server that goes away.")] = 60,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")] = False,
+) -> None:
+    """Call any A2A or MCP server. With only a URL, list what it offers.
+
+    Exit codes: 0 completed, 1 failed, 2 could not run, 3 canceled, 4 left unfinished, 130 interrupted.
+    """
+    for sdk in ("a2a", "mcp", "client"):  # they would log a server's text as it came, and errors that we report
+        logging.getLogger(sdk).addHandler(logging.NullHandler())
+    run = _Run(url, protocol, attach, cancel, output, patience, as_json)
+    try:
+        inputs.check_url(url)
+        run.headers = inputs.read_headers(header or (), token)
+        sends = any(it is not None for it in (task, arguments, file, conversation, key))
+        if cancel and not attach:
+            raise CallError("--cancel needs the task's id: --attach ID --cancel.")
+        if attach is not None and (sends or not attach):
+            raise CallError("--attach takes the id of a task that has been started, and nothing to send.")
+        if arguments == "-" and "-" in (task, text):
+            raise CallError("Standard input can hold TEXT or --arguments, and not both.")
+        order = Order(
+            key or str(uuid.uuid4()),
+            None,
+            {} if arguments is None else inputs.read_arguments(arguments),
+            files=tuple(map(inputs.read_file, file or ())),
+            conversation_id=conversation or "",
+        )
+        code = asyncio.run(run.main(_Words(task, text, order, has_key=bool(key)) if sends else None))
+    except CallError as error:
+        code = run.report(error)
+    if as_json and run.summary:
+        run.terminal.write_json(run.summary)
+    raise typer.Exit(code)
+
+
+@dataclass(frozen=True, slots=True)
+class _Words:
+    """What to send, as far as it is known before the server has said what it offers."""
+
+    first: str | None
+    second: str | None
+    order: Order
+    has_key: bool
+
+
+@dataclass(slots=True)
+class _Run:
+    url: str
+    protocol: str | None
+    attach: str | None
+    cancel: bool
+    output: Path | None
+    patience: float
+    as_json: bool
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    summary: dict[str, Any] = field(default_factory=dict)
+    terminal: Terminal = field(default_factory=Terminal)
+
+    async def main(self, words: _Words | None) -> Exit:
+        async with AsyncExitStack() as stack:
+            protocol, client = await reach(stack, self.url, self.headers, self.protocol)
+            if words or self.attach:
+                order = await self._order(client.offer, protocol, words) if words else None
+                return await self._see_through(client, order)
+        if self.as_json:
+            self.summary = listing.as_json(client.offer, protocol)
+        else:
+            self.terminal.write(listing.as_text(client.offer, protocol))
+        return Exit.DONE
+
+    def report(self, error: CallError) -> Exit:
+        text = str(error)
+        if isinstance(error, Unauthorized):
+            text += " Check the credentials." if self.headers else " Give credentials with --token or --header."
+        self.terminal.say(f"Error: {text}")
+        self.summary["error"] = text
+        return Exit.ERROR
+
+    async def _order(self, offer: Offer, protocol: str, words: _Words) -> Order:
+        for feature, given in (("file", words.order.files), ("conversation", words.order.conversation_id)):
+            if given and feature not in offer.features:
+                raise CallError(
+                    f"{protocol.upper()} cannot carry --{feature}. Use the server's A2A URL, if it has one."
+                )
+        task, text = orders.choose(offer, words.first, words.second)
+        if words.has_key and not (task and task.name in offer.repeatable):
+            raise CallError("This server does not promise to recognise a repeat, so --key would protect nothing.")
+        order, questions = orders.complete(replace(words.order, task=task, text=text and inputs.read_text(text)))
+        try:
+            asked = {it.id: (await Prompter(self.terminal).ask(it)).value for it in questions}
+        except EOFError:
+            raise CallError("The input ended, so nothing was started. Give the answer in --arguments.") from None
+        return replace(order, arguments={**order.arguments, **asked})
+
+    async def _see_through(self, client: Client, order: Order | None) -> Exit:
+        terminal, saved = self.terminal, {}
+        try:
+            if self.output:  # first, so that no work is done for nothing
+                self.output.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise CallError(f"Cannot make the folder {self.output}: {error.strerror}.") from None
+        prints = not (self.as_json or self.cancel)
+        reply = Reply(terminal, live=prints and terminal.is_live)
+        follower = Follower(client, terminal, reply, self.patience)
+        try:
+            if order:
+                await follower.start(order)
+            else:
+                await (follower.cancel if self.cancel else follower.attach)(self.attach or "")
+        except CallError as error:
+            code = self.report(error)
+        except (Unfinished, asyncio.CancelledError) as stop:  # Ctrl-C cancels
+            terminal.say(str(stop) or "Interrupted.")
+            self.summary["error"] = str(stop) or "Interrupted."
+            command = ["durabridge", "call", self.url, *(("--protocol", self.protocol) if self.protocol else ())]
+            is_repeatable = order and order.task and order.task.name in client.offer.repeatable
+            outcome.tell_next(terminal, follower, command, order.key if order and is_repeatable else None)
+            code = Exit.UNFINISHED if isinstance(stop, Unfinished) else Exit.INTERRUPTED
+        else:
+            if prints:
+                reply.finish()
+            follower.list_files()
+            code = outcome.tell_ending(terminal, follower, canceling=self.cancel)
+            if self.output:
+                saved = await outcome.save_files(terminal, client, reply, self.output)
+                if len(saved) < len(reply.attachments()):
+                    code = max(self.report(CallError("Not every file was saved.")), code)
+        self.summary = outcome.as_json(follower, reply, saved) | {"error": self.summary.get("error")}
+        return code

@@ -1,0 +1,40 @@
+"""Finds out which protocol a URL speaks. A client is imported only when its turn comes."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from importlib import metadata
+from typing import Final
+from urllib.parse import urlsplit
+
+from durabridge.contract.clients import CallError, Client, Connect, Lost, Unauthorized
+from durabridge.server.bridges import find_plugins
+
+GROUP: Final = "durabridge.clients"
+
+
+async def reach(
+    stack: AsyncExitStack, url: str, headers: Mapping[str, str], protocol: str | None
+) -> tuple[str, Client]:
+    """The first protocol that answers, starting with one that the URL's path ends in."""
+    entries = {entry.name: entry for entry in metadata.entry_points(group=GROUP)}
+    if protocol and protocol.lower() not in entries:
+        raise CallError(f"There is no protocol {protocol!r}. There are: {', '.join(sorted(entries))}.")
+    last_step = urlsplit(url).path.rstrip("/").rpartition("/")[2]
+    names = [protocol.lower()] if protocol else sorted(entries, key=lambda name: (name != last_step, name))
+    missing = find_plugins(None, to_serve=False).missing  # a client needs the extra of its bridge
+    errors: dict[str, CallError] = {}
+    for name in names:
+        if name in missing:
+            errors[name] = CallError(missing[name])
+            continue
+        connect: Connect = entries[name].load()
+        try:
+            return name, await stack.enter_async_context(connect(url, headers))
+        except Lost as error:
+            raise CallError(f"Cannot reach the server ({error}).") from None
+        except CallError as error:
+            errors[name] = error
+    if refused := [it for it in errors.values() if isinstance(it, Unauthorized)]:
+        raise refused[-1]
+    reasons = [f"{name.upper()}: {error}" for name, error in errors.items()]
+    raise CallError("\n".join(["Found nothing to call at this URL.", *reasons]))
