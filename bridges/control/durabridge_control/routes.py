@@ -23,7 +23,7 @@ from durabridge.contract import (
 from durabridge.gateway import INTERNAL_ERROR
 from durabridge.logs import logger
 from durabridge.server import Bridge, Site, refusal
-from durabridge_control import models, openapi
+from durabridge_control import console, models, openapi
 from durabridge_control.endpoints import ENDPOINTS, Call, Endpoint
 
 _STATUSES: Final = {NotFound: 404, WrongState: 409, TooMany: 429, Unavailable: 503}
@@ -39,12 +39,15 @@ register_url_convertor("any_text", _AnyText())
 @dataclass(frozen=True, slots=True)
 class ControlBridge:
     prefix: str = "/tasks"
+    console: bool = True
     name: ClassVar[str] = "control"
 
     def __call__(self, site: Site) -> Bridge:
         prefix = self.prefix.rstrip("/")
         if prefix and not prefix.startswith("/"):
             raise SetupError(f"The control bridge's prefix must start with a slash: {self.prefix!r}.")
+        if self.console and prefix == console.PATH:
+            raise SetupError(f"The console is at {prefix}. Give the control bridge another prefix, or console=False.")
 
         async def document(request: Request) -> Response:
             return JSONResponse(openapi.document(site, request.scope.get("root_path", "") + prefix))
@@ -57,12 +60,11 @@ class ControlBridge:
                 for path in ([prefix + endpoint.path] if endpoint.path else {prefix or "/", f"{prefix}/"})
             ]
 
-        return Bridge(
-            routes(files=False),
-            file_routes=routes(files=True),
-            public_routes=[Route(f"{prefix}/openapi.json", document)],
-            paths={"Control": prefix or "/"},
-        )
+        public, paths = [Route(f"{prefix}/openapi.json", document)], {"Control": prefix or "/"}
+        if self.console:
+            public += console.routes(site, prefix)
+            paths["Console"] = console.PATH
+        return Bridge(routes(files=False), file_routes=routes(files=True), public_routes=public, paths=paths)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,83 @@
+// The control API. Every request that the console makes is made here.
+
+import { apiUrl, config } from "./config.js";
+import { credentials } from "./credentials.js";
+import { parse } from "./json.js";
+
+const PATIENCE_MS = 20_000;
+const LIST = config.prefix ? "" : "/";
+
+// Tells of `unauthorized` requests, and of `contact`, whose detail is what is wrong with the server, if anything.
+export const news = new EventTarget();
+
+export class ApiError extends Error {
+  constructor(status, message, body = {}) {
+    super(message);
+    this.status = status;
+    this.body = body;
+  }
+
+  get isPassing() {
+    return this.status === 0 || this.status === 429 || this.status >= 500;
+  }
+}
+
+const tell = (type, detail) => news.dispatchEvent(new CustomEvent(type, { detail }));
+
+// Awaits something that fails only if the connection does.
+export async function overNetwork(promise) {
+  try {
+    return await promise;
+  } catch (error) {
+    if (error.name === "AbortError") throw error;
+    const unreachable = new ApiError(0, "The server cannot be reached.");
+    tell("contact", unreachable.message);
+    throw unreachable;
+  }
+}
+
+async function request(path, { headers, as = credentials(), ...options }) {
+  // A redirect would carry an API key to wherever it led.
+  const sent = fetch(apiUrl + path, { ...options, headers: { ...as, ...headers }, redirect: "error" });
+  const response = await overNetwork(sent);
+  if (response.ok) {
+    tell("contact", "");
+    return response;
+  }
+  const body = await response.json().catch(() => null); // a proxy's refusal is not JSON
+  const error = new ApiError(response.status, body?.error ?? `The server answered ${response.status}.`, body ?? {});
+  tell("contact", error.status >= 500 ? error.message : "");
+  if (error.status === 401 && as === credentials()) tell("unauthorized");
+  throw error;
+}
+
+const inTime = (signal) => AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean));
+
+async function get(path, query, signal, as) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  const response = await request(given.size ? `${path}?${given}` : path, { signal: inTime(signal), as });
+  const text = await overNetwork(response.text());
+  signal?.throwIfAborted();
+  return parse(text);
+}
+
+const post = (path, body) =>
+  request(path, { method: "POST", headers: { "Content-Type": "application/json" }, body, signal: inTime() });
+
+const at = (...segments) => segments.map((it) => `/${encodeURIComponent(it)}`).join("");
+
+export const check = (as) => get(LIST, { limit: 1 }, undefined, as);
+export const listTasks = (query, signal) => get(LIST, query, signal);
+export const listQuestions = (query, signal) => get("/questions", query, signal);
+export const getSummary = (taskId, signal) => get(at(taskId), {}, signal);
+export const getView = (taskId, signal) => get(at(taskId, "view"), {}, signal);
+export const cancel = (taskId) => post(at(taskId, "cancel"));
+export const answer = ({ taskId, id }, reply) => post(at(taskId, "questions", id), JSON.stringify(reply));
+
+export const openEvents = (taskId, after, follow, signal) =>
+  request(`${at(taskId, "events")}?follow=${follow}`, { headers: { "Last-Event-ID": after }, signal });
+
+export async function getFile(taskId, artifact, fileId) {
+  const response = await request(`${at(taskId, "artifacts", artifact)}?file=${encodeURIComponent(fileId)}`, {});
+  return overNetwork(response.blob());
+}

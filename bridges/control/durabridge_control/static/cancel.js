@@ -1,0 +1,39 @@
+// The button that cancels a task, once the user has confirmed it.
+
+import { ApiError, cancel } from "./api.js";
+import { button, el, newId, problem } from "./dom.js";
+
+export function cancelControl(taskId) {
+  const refusal = problem();
+  const opener = button("Cancel task", open, "danger");
+  const title = el("h2", { id: newId() }, "Cancel this task?");
+  const dialog = el(
+    "dialog",
+    { class: "card", "aria-labelledby": title.id },
+    title,
+    el("p", { class: "muted" }, "It stops once its work in hand is settled, and cannot be resumed."),
+    el("div", { class: "actions" }, button("Keep it", () => dialog.close()), button("Cancel it", confirm, "danger")),
+    refusal,
+  );
+
+  function open() {
+    refusal.textContent = "";
+    dialog.showModal();
+  }
+
+  async function confirm() {
+    try {
+      await cancel(taskId);
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      refusal.textContent = error.message;
+      return;
+    }
+    dialog.close();
+    // The cancel is only stored. The task's state says when the work has stopped.
+    opener.textContent = "Canceling…";
+    opener.disabled = true;
+  }
+
+  return { element: el("div", {}, opener, dialog), setEnded: (ended) => (opener.hidden = ended) };
+}

@@ -1,0 +1,31 @@
+// Builds elements. A string only ever becomes a text node, which is why users' text stays text.
+
+export function el(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.filter(Boolean));
+  return element;
+}
+
+export const button = (label, onclick, kind) => el("button", { type: "button", class: kind, onclick }, label);
+
+// The heading takes the focus when its page opens.
+export const heading = (text) => el("h1", { tabindex: -1 }, text);
+
+export const problem = () => el("p", { class: "problem", role: "alert" });
+
+export const emptyState = (title, ...more) => el("div", { class: "empty" }, el("h2", {}, title), el("p", {}, ...more));
+
+export const panel = (title, ...children) =>
+  el("section", { class: "card panel", "aria-label": title }, el("h2", {}, title), ...children);
+
+// Writing the same text again would drop the user's selection, and make a screen reader repeat it.
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+let ids = 0;
+export const newId = () => `id-${++ids}`;

@@ -1,0 +1,66 @@
+// The questions that wait for the user, kept fresh for as long as they are signed in.
+
+import { listQuestions } from "./api.js";
+import { poll } from "./pace.js";
+
+const PAGE_TASKS = 50;
+
+// Reads pages until `isEnough(questions, pages)`. A page may be empty and still have a next.
+export async function readQuestions(signal, isEnough) {
+  const questions = [];
+  let cursor = null;
+  let pages = 0;
+  do {
+    const page = await listQuestions({ cursor, limit: PAGE_TASKS }, signal);
+    questions.push(...page.questions);
+    cursor = page.nextCursor;
+  } while (cursor && !isEnough(questions, ++pages));
+  return { questions, hasMore: Boolean(cursor) };
+}
+
+export class Inbox extends EventTarget {
+  questions = null; // until the first read
+  hasMore = false;
+  refusal = "";
+  #pages = 1;
+  #reads = 0;
+  #shown = 0;
+  #signal;
+
+  constructor(signal) {
+    super();
+    this.#signal = signal;
+    poll(signal, () => this.#read(), (error) => this.#change({ refusal: error.message }));
+  }
+
+  get count() {
+    return this.questions?.length ? `${this.questions.length}${this.hasMore ? "+" : ""}` : "";
+  }
+
+  watch(signal, listener) {
+    this.addEventListener("change", listener, { signal });
+  }
+
+  // Reads out of turn. If that fails, the next turn meets the same failure and deals with it.
+  refresh() {
+    this.#read().catch(() => {});
+  }
+
+  showMore() {
+    this.#pages++;
+    this.refresh();
+  }
+
+  async #read() {
+    const read = ++this.#reads;
+    const found = await readQuestions(this.#signal, (questions, pages) => pages >= this.#pages && questions.length);
+    if (read < this.#shown) return; // a later read overtook this one
+    this.#shown = read;
+    this.#change({ ...found, refusal: "" });
+  }
+
+  #change(fields) {
+    Object.assign(this, fields);
+    this.dispatchEvent(new Event("change"));
+  }
+}

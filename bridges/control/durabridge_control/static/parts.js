@@ -1,0 +1,54 @@
+// Shows the parts of a message or an artifact: text and data as text, and a file only ever as a download.
+
+import { ApiError, getFile } from "./api.js";
+import { button, el, problem } from "./dom.js";
+import { pretty } from "./json.js";
+
+const REVOKE_MS = 60_000;
+
+// `source` is the task and the artifact that hold the parts. A message has none, and its files cannot be fetched.
+export function appendParts(container, parts, source) {
+  for (const part of parts) {
+    const last = container.lastElementChild;
+    if (part.kind === "file") container.append(file(part, source));
+    else if (part.kind === "data") container.append(el("pre", { tabindex: 0 }, pretty(part.data)));
+    else if (source && last?.matches(".text")) last.firstChild.appendData(part.text);
+    else container.append(el("p", { class: "text" }, new Text(part.text)));
+  }
+  return container;
+}
+
+function file({ filename, mediaType, size, url }, source) {
+  // A task may name a file by any URL. Only the id is taken from it, so credentials go to the API alone.
+  const fileId = source && url?.match(/^\/[^/].*\/artifacts\/[^/?]+\?file=([^&]+)$/)?.[1];
+  const name = filename || source?.artifact || "file";
+  const refusal = problem();
+
+  async function download() {
+    refusal.textContent = "";
+    try {
+      save(await getFile(source.taskId, source.artifact, fileId), name);
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      refusal.textContent = error.message;
+    }
+  }
+
+  const facts = [mediaType, url && !fileId ? url : sizeOf(size)].filter(Boolean).join(" · ");
+  const about = el("div", {}, el("b", {}, name), el("p", { class: "muted" }, facts), refusal);
+  const action = fileId && button("Download", download);
+  if (action) action.ariaLabel = `Download ${name}`;
+  return el("div", { class: "file" }, about, action);
+}
+
+function save(content, name) {
+  // A blob's URL has this page's origin, so the blob must never have a type that a browser would render.
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), REVOKE_MS);
+}
+
+function sizeOf(bytes) {
+  if (bytes < 1024) return bytes === 1 ? "1 byte" : `${bytes} bytes`;
+  return bytes < 1024 ** 2 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 1024 ** 2).toFixed(1)} MiB`;
+}
