@@ -119,7 +119,9 @@ class Signal:
 
 @dataclass(frozen=True, slots=True)
 class Cancel:
-    pass
+    """`note` is an operator's record of it."""
+
+    note: Records = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +136,7 @@ class Resume:
     """An operator lets a blocked task try again, perhaps with `verdicts` on its actions, by name."""
 
     verdicts: Mapping[str, bytes] = field(default_factory=dict)
+    note: Records = field(default_factory=dict)
 
 
 Command: TypeAlias = Claim | Checkpoint | Reply | Signal | Cancel | Subscribe | Resume
@@ -178,7 +181,7 @@ def decide(header: Header, command: Command, now: float) -> Change | None:
         case Signal():
             return _signal(header, command, now)
         case Cancel():
-            return _cancel(header, now)
+            return _cancel(header, command, now)
         case Subscribe():
             return _subscribe(header, command, now)
         case Resume():
@@ -270,14 +273,14 @@ def _signal(header: Header, signal: Signal, now: float) -> Change:
     return _change(replace(header, mail=header.mail + 1, due_at=due_at), status, now, records=records)
 
 
-def _cancel(header: Header, now: float) -> Change | None:
+def _cancel(header: Header, cancel: Cancel, now: float) -> Change | None:
     status = header.task.status
     if status.state.is_terminal or header.cancel_requested:
         return None
     header = replace(header, cancel_requested=True)
     if header.lease is None and not header.has_acted:
-        return _change(replace(header, due_at=None), Status(State.CANCELED), now)
-    return _change(replace(header, due_at=now), _active(status, ()), now)
+        return _change(replace(header, due_at=None), Status(State.CANCELED), now, records=cancel.note)
+    return _change(replace(header, due_at=now), _active(status, ()), now, records=cancel.note)
 
 
 def _resume(header: Header, resume: Resume, now: float) -> Change:
@@ -286,7 +289,7 @@ def _resume(header: Header, resume: Resume, now: float) -> Change:
         raise WrongState(f"The task is {status.state}, not blocked.")
     header = replace(header, due_at=now, crashes=0, mail=header.mail + 1)
     records: Records = {("mail", verdict_name(name)): verdict for name, verdict in resume.verdicts.items()}
-    return _change(header, _active(status), now, records=records)
+    return _change(header, _active(status), now, records={**records, **resume.note})
 
 
 def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:

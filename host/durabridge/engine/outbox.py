@@ -5,16 +5,16 @@ that adds an event makes that row due. A row is leased like a task, so one proce
 """
 
 import asyncio
-import secrets
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
-from durabridge.contract import Delivery, Unavailable
-from durabridge.engine.header import Queue, outbox_key, read_header, to_event
+from durabridge.contract import Delivery, Subscription, Task, Unavailable
+from durabridge.engine.header import Queue, Subscribed, outbox_key, read_header, to_event
+from durabridge.engine.ledger import new_lease
 from durabridge.engine.records import Record
-from durabridge.engine.values import digest
+from durabridge.engine.values import digest, printable
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Commit, Row, Store
@@ -25,10 +25,14 @@ AT_ONCE: Final = 512
 AT_ONCE_FOR_A_DESTINATION: Final = 16
 BATCH: Final = 32
 MAX_PAUSE: Final = 600
+SHORTEST_SECRET: Final = 4
 
 
 class Progress(Record, frozen=True):
-    """`config` is the digest of the subscription that the failures were with."""
+    """`failures` are those in a row, and `config` is the digest of the subscription that they were with.
+
+    The last `error` stays after a success. `dropped` counts events that were no longer kept when their turn came.
+    """
 
     cursor: int = 0
     config: str = ""
@@ -36,6 +40,28 @@ class Progress(Record, frozen=True):
     failing_since: float = 0
     error: str = ""
     given_up: bool = False
+    failed_at: float | None = None
+    tries: int = 0
+    delivered: int = 0
+    delivered_at: float | None = None
+    dropped: int = 0
+
+    @classmethod
+    def of(cls, row: Row | None) -> "Progress":
+        return cls.model_validate_json((row and row.header) or b"{}")
+
+    def caught_up(self, task: Task, subscribed: Subscribed) -> "Progress":
+        """With what has happened to the task since: old events dropped, or the subscription set again."""
+        cursor = max(self.cursor, subscribed.since)
+        dropped = max(0, task.first_event - 1 - cursor)
+        update: dict[str, Any] = {"cursor": cursor + dropped, "dropped": self.dropped + dropped}
+        if self.config != (config := digest(subscribed)):
+            update |= {"config": config, "failures": 0, "given_up": False}
+        return self.model_copy(update=update)
+
+    def after_delivery(self, event_id: int, now: float) -> "Progress":
+        counts = {"failures": 0, "tries": self.tries + 1, "delivered": self.delivered + 1}
+        return self.model_copy(update={"cursor": event_id, "delivered_at": now, **counts})
 
 
 class Outbox:
@@ -79,8 +105,8 @@ class Outbox:
         row = await self._store.get(key)
         if row is None or row.due_at is None or row.due_at > self._store.now():
             return False
-        progress = Progress.model_validate_json(row.header or b"{}")
-        lease = secrets.token_hex(12)
+        progress = Progress.of(row)
+        lease = new_lease()
         # Long enough for a batch that stops starting deliveries after one timeout, and then for one more.
         if not await self._write(
             key, queue, row, progress, self._store.now() + 3 * self._settings.delivery_seconds, lease
@@ -103,33 +129,30 @@ class Outbox:
         if header is None or found is None:
             return progress, None
         task, subscription = header.task, found.subscription
-        cursor = max(progress.cursor, found.since, task.first_event - 1)
-        if progress.config != (config := digest(found)):
-            progress = Progress(cursor=cursor, config=config)
+        progress = progress.caught_up(task, found)
         if progress.given_up:
             return progress, None
         began = self._store.now()
-        for event in map(to_event, await self._store.events(task.key, cursor, BATCH)):
+        for event in map(to_event, await self._store.events(task.key, progress.cursor, BATCH)):
             try:
                 async with asyncio.timeout(self._settings.delivery_seconds):
                     await self.sinks[subscription.sink](Delivery(subscription, task, event))
             except Exception as error:
-                return self._after_failure(task.key, progress, error)
-            cursor = event.id
-            progress = Progress(cursor=cursor, config=config)
+                return self._after_failure(task.key, progress, _reason(error, subscription))
+            progress = progress.after_delivery(event.id, self._store.now())
             if self._store.now() - began > self._settings.delivery_seconds:
                 break
-        return progress, self._store.now() if cursor < task.revision else None
+        return progress, self._store.now() if progress.cursor < task.revision else None
 
-    def _after_failure(self, key: str, progress: Progress, error: Exception) -> tuple[Progress, float | None]:
+    def _after_failure(self, key: str, progress: Progress, reason: str) -> tuple[Progress, float | None]:
         now = self._store.now()
         since = progress.failing_since if progress.failures else now
         given_up = now - since >= self._settings.delivery_life_seconds
-        reason = f"{type(error).__name__}: {error}"
         if given_up or not progress.failures:
             outlook = "and is given up" if given_up else "and will be tried again"
             logger.warning("A webhook of task %s failed, %s. %s", key, outlook, reason)
         update = {"failures": progress.failures + 1, "failing_since": since, "error": reason, "given_up": given_up}
+        update |= {"failed_at": now, "tries": progress.tries + 1}
         return progress.model_copy(update=update), None if given_up else now + min(2**progress.failures, MAX_PAUSE)
 
     async def _write(
@@ -138,3 +161,19 @@ class Outbox:
         now = self._store.now()
         commit = Commit(key, row.version + 1, progress.encode(), "outbox", now, str(queue), due_at, lease, row.lease)
         return await self._store.commit(commit)
+
+
+def _reason(error: Exception, subscription: Subscription) -> str:
+    """For the log and the operator. Any text of the config may be a credential, even the URL."""
+    text = str(error)
+    for secret in sorted(_texts(subscription.config), key=len, reverse=True):
+        text = text.replace(secret, "***") if len(secret) >= SHORTEST_SECRET else text
+    return printable(f"{type(error).__name__}: {text}".removesuffix(": "))[:1000]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

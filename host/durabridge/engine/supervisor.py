@@ -31,8 +31,8 @@ from durabridge.contract import (
     WrongState,
     fold,
 )
-from durabridge.engine import files, lifecycle
-from durabridge.engine.actions import Done, undo_name
+from durabridge.engine import files, interventions, lifecycle
+from durabridge.engine.actions import Done
 from durabridge.engine.census import Census, take_census
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
@@ -40,9 +40,9 @@ from durabridge.engine.files import File
 from durabridge.engine.header import Change, Header, owner_of, partition_of, read_header, to_commit, to_event, to_header
 from durabridge.engine.ledger import Newborn, new_lease
 from durabridge.engine.outbox import Deliver, Outbox
-from durabridge.engine.records import INPUT, PROBLEM, Call, Input, Verdict
+from durabridge.engine.records import INPUT, PROBLEM, Input
 from durabridge.engine.runner import Runner
-from durabridge.engine.values import codec_for, printable
+from durabridge.engine.values import codec_for
 from durabridge.engine.waker import Waker
 from durabridge.engine.worker import Worker
 from durabridge.settings import Settings
@@ -223,24 +223,13 @@ class StoreSupervisor:
                 await self._commit(header, lifecycle.Signal(name, data))
                 return
 
-    async def resume(self, key: TaskKey) -> None:
+    async def resume(self, key: TaskKey, *, by: str = "the app") -> None:
         """Let a blocked task run again, once its code is put right."""
-        await self._apply(key, lifecycle.Resume())
+        await interventions.resume(self._store, key, by=by)
 
     async def resolve(self, key: TaskKey, action: str, outcome: Done | ActionFailed, *, by: str) -> None:
         """Say what became of an action whose outcome is unknown, or that `undo:<action>` was done by hand."""
-        if not isinstance(outcome, Done | ActionFailed):
-            raise TypeError(f"The outcome is Done(result) or ActionFailed(reason), not {outcome!r}.")
-        await self._header(key)
-        calls = {name: Call.model_validate_json(it) for name, it in (await self._store.records(key, "actions")).items()}
-        unknown = [name for name, call in calls.items() if not call.is_settled]
-        undos = [undo_name(name) for name, call in calls.items() if call.undoable and call.value is not None]
-        if action not in unknown and not (action in undos and isinstance(outcome, Done)):
-            raise WrongState(f"{action!r} is not an action in doubt. Those are: {', '.join(unknown) or 'none'}.")
-        verdict = Verdict(by=by, at=self._store.now(), reason=printable(str(outcome)))
-        if isinstance(outcome, Done):
-            verdict = Verdict(by=by, at=verdict.at, value=codec_for(Any).record(outcome.result))
-        await self._apply(key, lifecycle.Resume({action: verdict.encode()}))
+        await interventions.resolve(self._store, key, action, outcome, by=by)
 
     async def problem(self, key: TaskKey) -> str | None:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""

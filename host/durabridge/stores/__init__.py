@@ -11,6 +11,8 @@ from durabridge.contract import SetupError
 from durabridge.stores import redis_url
 from durabridge.stores.interface import (
     ANYTHING_DUE,
+    UNFINISHED,
+    Access,
     Clock,
     Commit,
     ConversationTaken,
@@ -29,6 +31,7 @@ from durabridge.stores.sqlite import open_sqlite
 __all__ = [
     "ANYTHING_DUE",
     "DEFAULT_URL",
+    "UNFINISHED",
     "Clock",
     "Commit",
     "ConversationTaken",
@@ -42,6 +45,8 @@ __all__ = [
     "Store",
     "StoredEvent",
     "describe_store",
+    "locate_store",
+    "observe_store",
     "open_store",
 ]
 
@@ -51,25 +56,32 @@ _FORMS: Final = "Use sqlite:///relative/path.db, sqlite:////absolute/path.db or 
 
 def open_store(url: str, clock: Clock | None = None, *, create: bool = True) -> AbstractAsyncContextManager[Store]:
     """`clock` stands in for the store's own, in tests. Raises `SetupError`."""
-    location = _locate(url)
+    return _open(url, clock, "create" if create else "write")
+
+
+def observe_store(url: str, clock: Clock | None = None) -> AbstractAsyncContextManager[Store]:
+    """Only to read, and not to `watch`. It works while the store can take no write, and counts as no process."""
+    return _open(url, clock, "read")
+
+
+def _open(url: str, clock: Clock | None, access: Access) -> AbstractAsyncContextManager[Store]:
+    location = locate_store(url)
     if isinstance(location, Path):
-        if not create and not location.exists():
-            raise SetupError(f"There is no store at {location}.")
-        return open_sqlite(location, clock or time.time)
+        return open_sqlite(location, clock or time.time, access)
     if not find_spec("redis"):
         raise SetupError("A Redis store needs the extra [redis]. From the project's folder: pip install '.[redis]'")
     from durabridge.stores.redis import open_redis
 
-    return open_redis(location, clock)
+    return open_redis(location, clock, access)
 
 
 def describe_store(url: str) -> str:
     """The URL as it is safe and useful to print."""
-    location = _locate(url)
+    location = locate_store(url)
     return f"sqlite:///{location}" if isinstance(location, Path) else location.shown
 
 
-def _locate(url: str) -> Path | redis_url.RedisUrl:
+def locate_store(url: str) -> Path | redis_url.RedisUrl:
     """An error repeats no more of a URL than its scheme, since the rest may hold a password."""
     scheme, separator, rest = url.partition("://")
     if not separator or not scheme.replace("+", "").isalnum():

@@ -19,6 +19,9 @@ ANYTHING_DUE: Final = ""
 
 Clock: TypeAlias = Callable[[], float]
 
+Access: TypeAlias = Literal["create", "write", "read"]
+"""What a store is opened for. Only the first makes one where there is none."""
+
 Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files"]
 """A task's named records fall into sections, so that each reader loads only what it needs."""
 

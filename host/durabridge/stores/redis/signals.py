@@ -46,8 +46,11 @@ class Changes:
                 await self._subscribed.wait()
         except TimeoutError as error:
             raise Unavailable from error
+        return max(0, await self.listeners() - 1)
+
+    async def listeners(self) -> int:
         _, count = await self._topology.call(self._layout.home, "PUBSUB", "NUMSUB", self._layout.changes)
-        return max(0, int(count) - 1)
+        return int(count)
 
     async def _listen(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         connection = connect(self._url, address := self._topology.primary_of(self._layout.home))

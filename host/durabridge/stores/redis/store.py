@@ -5,11 +5,13 @@ import json
 import time
 from collections.abc import AsyncIterator, Collection, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any, Final, get_args
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
 from durabridge.stores.interface import (
     ANYTHING_DUE,
+    Access,
     Clock,
     Commit,
     Listed,
@@ -32,12 +34,14 @@ CHORE_SECONDS: Final = 5
 
 
 @asynccontextmanager
-async def open_redis(url: RedisUrl, clock: Clock | None) -> AsyncIterator[Store]:
+async def open_redis(url: RedisUrl, clock: Clock | None, access: Access) -> AsyncIterator[Store]:
+    if access == "read":  # an operator must be able to look at a Redis that has lost its settings or its replicas
+        url = replace(url, checks_durability=False, min_replicas=None)
     async with AsyncExitStack() as stack:
         store = RedisStore(url, clock)
         stack.push_async_callback(store.close)
         try:
-            await store.start()
+            await store.start(access)
         except SetupError:
             raise
         except (*FAILURES, Unavailable) as error:
@@ -57,16 +61,22 @@ class RedisStore:
         self._watchers = Watchers()
         self._changes = Changes(url, self._layout, self._topology, self._watchers)
         self._offset = 0.0
+        self._listens = False
         self._background: set[asyncio.Task[None]] = set()
         self.now = clock or (lambda: time.monotonic() + self._offset)
         self.watch = self._watchers.watch
         self.wake = self._wakes.send
         self.wakes = self._wakes.receive
 
-    async def start(self) -> None:
+    async def start(self, access: Access) -> None:
         await self._topology.start()
         home = self._layout.home
         found = await self._topology.call(home, "GET", home.key("format"))
+        if found is None and access != "create":
+            raise SetupError(
+                f"There is no store at {self._url.shown}: no tasks were ever kept there. "
+                "Check the database number and the prefix."
+            )
         if found is None:
             await self._topology.call(home, "SET", home.key("format"), FORMAT, "NX")
         elif int(found) > FORMAT:
@@ -75,7 +85,9 @@ class RedisStore:
                 "Upgrade durabridge."
             )
         await self._set_clock()
-        self._begin(self._changes.hear(self._catch_up))
+        if access != "read":
+            self._begin(self._changes.hear(self._catch_up))
+            self._listens = True
         self._begin(self._do_chores())
 
     async def close(self) -> None:
@@ -152,7 +164,7 @@ class RedisStore:
         return listing.scan(self._topology, self._layout, states)
 
     async def other_processes(self) -> int:
-        return await self._changes.other_listeners()
+        return await (self._changes.other_listeners() if self._listens else self._changes.listeners())
 
     async def all_keys(self) -> Sequence[str]:
         keys: set[str] = set()

@@ -44,7 +44,7 @@ class Topology:
     def __init__(self, url: RedisUrl, layout: Layout) -> None:
         self._url = url
         self._layout = layout
-        self._shards: list[Shard] = []
+        self.shards: list[Shard] = []
         self._nodes: dict[Address, Node] = {}
         self._connections: dict[Address, Any] = {}
         self._floor = url.min_replicas
@@ -58,7 +58,7 @@ class Topology:
     async def start(self) -> None:
         """Check every server now, and not at the failover that would need it."""
         await self._refresh()
-        for shard in self._shards:
+        for shard in self.shards:
             await check(self._connection(shard.primary), self._url)
             for replica in shard.replicas if self._url.mode != "single" else ():
                 with suppress(RedisError, OSError):
@@ -76,7 +76,7 @@ class Topology:
             await client.aclose()
 
     def primary_of(self, partition: Partition) -> Address:
-        for shard in self._shards:
+        for shard in self.shards:
             if partition.slot in shard.slots:
                 return shard.primary
         raise ClusterDownError("No node serves this partition.")
@@ -134,7 +134,7 @@ class Topology:
             promotable = len(shard.replicas) if self._url.checks_durability else 0
             floor = self._floor if self._url.checks_durability else self._url.min_replicas or 0
             self._nodes[shard.primary].replicas = max(promotable, floor)
-        self._shards, self._fresh_until = shards, time.monotonic() + FRESH_SECONDS
+        self.shards, self._fresh_until = shards, time.monotonic() + FRESH_SECONDS
 
     async def _ask_server(self) -> list[Shard]:
         [address] = self._url.addresses
@@ -160,7 +160,7 @@ class Topology:
             ]
 
         failure: Exception = ClusterDownError("The Cluster has no slots assigned.")
-        known = dict.fromkeys([*(shard.primary for shard in self._shards), *self._url.addresses])
+        known = dict.fromkeys([*(shard.primary for shard in self.shards), *self._url.addresses])
         asking = [asyncio.create_task(slots(address)) for address in known]
         try:
             for answer in asyncio.as_completed(asking):

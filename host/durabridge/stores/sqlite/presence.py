@@ -15,6 +15,9 @@ class Presence:
     def __init__(self, store_path: Path) -> None:
         self.id = secrets.token_hex(8)
         self._folder = store_path.with_name(f"{store_path.name}-locks")
+        self._lock: apsw.Connection | None = None
+
+    def take_lock(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._lock = apsw.Connection(str(self._folder / self.id))
         self._lock.pragma("journal_mode", "OFF")
@@ -33,4 +36,5 @@ class Presence:
         (self._folder / holder).unlink(missing_ok=True)
 
     def close(self) -> None:
-        self._lock.close()
+        if self._lock:
+            self._lock.close()

@@ -97,6 +97,20 @@ def connect(path: Path) -> apsw.Connection:
     return db
 
 
+def connect_to_existing(path: Path) -> apsw.Connection:
+    """It needs no write lock, and leaves a file that is not yet a store as it is."""
+    if not path.exists():
+        raise SetupError(f"There is no store at {path}.")
+    db = connect(path)
+    try:
+        if not _format_of(db, path):
+            raise SetupError(f"There is no store at {path}: the file is empty.")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
 def prepare(path: Path) -> apsw.Connection:
     """Create or upgrade the file, and return a connection whose commits are synced to disk."""
     # Only a new file is opened here: closing a descriptor of one in use would drop SQLite's locks on it.

@@ -5,6 +5,7 @@ more than the read.
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ import apsw
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
 from durabridge.stores.interface import (
     ANYTHING_DUE,
+    Access,
     Clock,
     Commit,
     Listed,
@@ -43,29 +45,44 @@ _TASK: Final = "task = (SELECT id FROM tasks WHERE key = ?1)"
 
 
 @asynccontextmanager
-async def open_sqlite(path: Path, clock: Clock) -> AsyncIterator[Store]:
+async def open_sqlite(path: Path, clock: Clock, access: Access) -> AsyncIterator[Store]:
     async with AsyncExitStack() as stack:
-        try:
-            writer = Writer(await asyncio.to_thread(schema.prepare, path))
-            stack.callback(writer.close)
-            reader = schema.connect(path)
-            stack.callback(reader.close)
-            presence = Presence(path)
-            stack.callback(presence.close)
-            # Registered only once the lock is held, so that nobody takes a starting process for a dead one.
-            await writer.write(lambda db: db.execute("INSERT INTO holders VALUES (?)", (presence.id,)).get)
-        except (apsw.Error, OSError) as error:
-            raise SetupError(f"Cannot open the store {path}: {_reason(path, error)}.") from error
+        with explaining(path):
+            if access != "create":
+                schema.connect_to_existing(path).close()
+            if access == "read":
+                db = schema.connect(path)
+                db.pragma("query_only", True)
+            else:
+                db = await asyncio.to_thread(schema.prepare, path)
+            writer = stack.enter_context(closing(Writer(db)))
+            reader = stack.enter_context(closing(schema.connect(path)))
+            presence = stack.enter_context(closing(Presence(path)))
+            if access != "read":
+                presence.take_lock()
+                # Registered only once the lock is held, so that nobody takes a starting process for a dead one.
+                await writer.write(lambda db: db.execute("INSERT INTO holders VALUES (?)", (presence.id,)).get)
         store = SqliteStore(reader, writer, presence, clock)
-        stack.push_async_callback(store.close)
+        if access != "read":
+            await stack.enter_async_context(store.taking_part())
         yield store
 
 
+@contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (apsw.Error, OSError) as error:
+        raise SetupError(f"Cannot open the store {path}: {_reason(path, error)}.") from error
+
+
 def _reason(path: Path, error: Exception) -> object:
-    if path.is_dir():
+    if os.path.isdir(path):
         return "it is a folder"
     if isinstance(error, FileNotFoundError):
         return f"the folder {path.parent} does not exist"
+    if isinstance(error, apsw.BusyError):
+        return "another process holds its write lock, and may be stopped or hung"
     return error.strerror if isinstance(error, OSError) else error
 
 
@@ -81,18 +98,22 @@ class SqliteStore:
         self._woken = asyncio.Event()
         self.now = clock
         self.watch = self._watchers.watch
-        self._chores = [
+
+    @asynccontextmanager
+    async def taking_part(self) -> AsyncIterator[None]:
+        chores = [
             asyncio.create_task(_repeat(self._hint_at_changes, HINT_SECONDS)),
             asyncio.create_task(_repeat(self._call_the_roll, ROLL_CALL_SECONDS)),
-            asyncio.create_task(_repeat(writer.fail_overdue, 1)),
+            asyncio.create_task(_repeat(self._writer.fail_overdue, 1)),
         ]
-
-    async def close(self) -> None:
-        with suppress(Unavailable):  # then the next process to open the store does it
-            await self._retire(self._presence.id)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.wait(self._chores)
+        try:
+            yield
+        finally:
+            with suppress(Unavailable):  # then the next process to open the store does it
+                await self._retire(self._presence.id)
+            for chore in chores:
+                chore.cancel()
+            await asyncio.wait(chores)
 
     async def create(self, commit: Commit, origin: Origin) -> TaskKey:
         outcome = await self._write(partial(writes.create, commit, origin, self._presence.id))
@@ -184,8 +205,7 @@ class SqliteStore:
                 yield batch
 
     async def other_processes(self) -> int:
-        await self._call_the_roll()
-        return int(self._read("SELECT count(*) - 1 FROM holders")[0][0])
+        return sum(not dead for dead in self._roll().values())
 
     async def all_keys(self) -> Sequence[str]:
         return [key for (key,) in self._read("SELECT key FROM tasks")]
@@ -216,10 +236,14 @@ class SqliteStore:
                     self._watchers.hint(key, version)
                 self._data_version = data_version
 
+    def _roll(self) -> Mapping[str, bool]:
+        """The other processes, and whether each has died."""
+        holders = self._read("SELECT id FROM holders WHERE id != ?", self._presence.id)
+        with _unavailable_on_failure():
+            return {holder: self._presence.has_died(holder) for (holder,) in holders}
+
     async def _call_the_roll(self) -> None:
-        for (holder,) in self._read("SELECT id FROM holders WHERE id != ?", self._presence.id):
-            with _unavailable_on_failure():
-                dead = self._presence.has_died(holder)
+        for holder, dead in self._roll().items():
             if dead:
                 await self._retire(holder)
 

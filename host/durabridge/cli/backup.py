@@ -1,0 +1,31 @@
+"""`durabridge backup`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from durabridge.cli.operating import AsJson, StoreUrl, refusals
+from durabridge.cli.plain import counted, say, say_json
+from durabridge.contract import SetupError
+from durabridge.stores import DEFAULT_URL, locate_store
+from durabridge.stores.sqlite.backup import back_up
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a SQLite store to one file, checked and synced, while it is in use."""
+    with refusals():
+        source = locate_store(store)
+        if not isinstance(source, Path):
+            raise SetupError("This backs up SQLite only. For Redis, use redis-cli --rdb FILE: see docs/deploy.md.")
+        tasks = back_up(source, file.absolute(), overwrite=force)
+    size = file.stat().st_size
+    if as_json:
+        say_json({"file": file.absolute(), "tasks": tasks, "bytes": size})
+    else:
+        say([f"Backed up {counted(tasks, 'task')} to {file} ({size / 1e6:,.1f} MB), and checked the copy."])

@@ -1,0 +1,154 @@
+"""`durabridge doctor`."""
+
+import asyncio
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import redirect_stdout
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Final
+
+import typer
+
+from durabridge.app import App
+from durabridge.cli.loading import load_app
+from durabridge.cli.operating import AsJson, duration, refusals
+from durabridge.cli.plain import counted, say, say_json, span
+from durabridge.contract import Manifest, SetupError, State, Unavailable
+from durabridge.engine import census, survey
+from durabridge.engine.definition import Registry
+from durabridge.server import find_plugins
+from durabridge.stores import DEFAULT_URL, Store, describe_store, locate_store, observe_store
+from durabridge.stores.findings import Finding
+from durabridge.stores.sqlite import health
+
+EXAMPLES: Final = 3
+
+
+def doctor(
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[APP]", envvar="DURABRIDGE_APP", help="The app, to compare unfinished tasks with."),
+    ] = None,
+    store: Annotated[
+        str | None,
+        typer.Option(envvar="DURABRIDGE_STORE", help=f"The store's URL. Default: the app's, else {DEFAULT_URL}."),
+    ] = None,
+    overdue: Annotated[
+        float, typer.Option(parser=duration, metavar="AGE", help="Work that has been due for longer is a fault.")
+    ] = "30s",  # type: ignore[assignment]  # it goes through the parser
+    as_json: AsJson = False,
+) -> None:
+    """Check the store, its durability, the extras, and for tasks that are stuck. Exits with 1 on a fault."""
+    with refusals(), redirect_stdout(sys.stderr):  # what the app prints must not get into the JSON
+        app = load_app(target) if target else None
+        if not isinstance(app, App | None):
+            raise SetupError(f"{app.name} has a supervisor of its own, and so no store that this could check.")
+        url = store or (app.store if app else DEFAULT_URL)
+        if not isinstance(url, str):
+            raise SetupError("The app has a store of its own. This checks a SQLite or Redis URL.")
+    findings = [*asyncio.run(_examine(url, app, overdue)), *_extras(app)]
+    levels = Counter(it.level for it in findings)
+    if as_json:
+        say_json({"ok": not levels["fault"], "findings": findings})
+    else:
+        say(line for it in findings for line in _lines(it))
+        say(["", f"{counted(levels['fault'], 'fault')}, {counted(levels['warning'], 'warning')}."])
+    raise typer.Exit(1 if levels["fault"] else 0)
+
+
+def _lines(finding: Finding) -> list[str]:
+    first, *rest = finding.text.split("\n")
+    level = "FAULT" if finding.level == "fault" else finding.level
+    return [f"{level:8} {finding.check:11} {first}", *(f"{'':21}{line}" for line in rest)]
+
+
+async def _examine(url: str, app: App | None, overdue: float) -> list[Finding]:
+    findings = []
+    try:
+        async with observe_store(url) as store:
+            findings.append(Finding("ok", "store", f"{describe_store(url)} opens."))
+            findings += await _health(url)
+            async for finding in _work(store, overdue):
+                findings.append(finding)
+            if app:
+                findings += await _code(store, app.registry)
+    except SetupError as error:
+        findings.append(Finding("fault", "store", str(error)))
+    except Unavailable as error:
+        findings.append(Finding("fault", "store", f"The store failed: {error.__cause__ or error}"))
+    return findings
+
+
+async def _health(url: str) -> list[Finding]:
+    location = locate_store(url)
+    if isinstance(location, Path):
+        return list(health.examine(location))
+    from durabridge.stores.redis.health import examine
+
+    return await examine(location)
+
+
+async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
+    """A store knows which processes have it open, and not what they can run. Work that nobody takes shows that."""
+    processes = await store.other_processes()
+    if processes:
+        yield Finding("ok", "processes", f"Servers and workers that have the store open: {processes}.")
+    else:
+        yield Finding("warning", "processes", "No server or worker has the store open.")
+
+    late: dict[str, census.Backlog] = {}
+    for deliveries in (False, True):
+        for queue, backlog in (await census.backlogs(store, deliveries=deliveries)).items():
+            if backlog.oldest_seconds > overdue or not processes:
+                what = f"Webhooks of the {queue.sink} bridge" if queue.sink else f"Tasks {queue.name}@{queue.version}"
+                late[what] = late.get(what, census.Backlog()) + backlog
+    cause = "No running worker has what they need, or none has room." if processes else "Start a worker."
+    for what, backlog in late.items():
+        number = f"{backlog.due:,}{' or more' if backlog.due == census.MOST_COUNTED else ''}"
+        yield Finding(
+            "fault", "overdue", f"{what}: {number} due, the oldest for {span(backlog.oldest_seconds)}. {cause}"
+        )
+    if not late:
+        yield Finding("ok", "overdue", f"Nothing has been due for longer than {span(overdue)}.")
+
+    if blocked := await store.count_blocked():
+        examples = await survey.newest(store, survey.Filter([State.BLOCKED]), EXAMPLES)
+        lines = [f"  {it.task.key}  {it.task.manifest.name}" for it in examples]
+        text = f"Tasks that wait for an operator: {blocked:,}. See: durabridge tasks list --state blocked"
+        yield Finding("fault", "blocked", "\n".join([text, *lines]))
+    else:
+        yield Finding("ok", "blocked", "No task waits for an operator.")
+
+
+async def _code(store: Store, registry: Registry) -> list[Finding]:
+    """Of sleeping tasks too, which nothing else would show until they came due."""
+    counts, examples = Counter[Manifest](), dict[Manifest, str]()
+    async for header in survey.unfinished(store):
+        counts[header.task.manifest] += 1
+        examples.setdefault(header.task.manifest, header.task.key)
+    findings = []
+    for manifest, count in counts.most_common():
+        which = f"{manifest.name}@{manifest.version} ({count:,} unfinished, such as {examples[manifest]})"
+        if (definition := registry.find(manifest.name, manifest.version)) is None:
+            text = f"The app lacks {which}. Run a worker that has it, or cancel them."
+            findings.append(Finding("fault", "code", text))
+        elif definition.manifest != manifest:
+            text = f"The parameters or the result of {which} have changed, and its version has not. They may block."
+            findings.append(Finding("warning", "code", text))
+    return findings or [Finding("ok", "code", f"The app can run every unfinished task ({counts.total():,}).")]
+
+
+def _extras(app: App | None) -> Iterator[Finding]:
+    """One that is missing is a fault only if the app asks for it by name."""
+    wanted = app.bridges if app else None
+    try:
+        plugins = find_plugins(wanted, to_serve=False)
+    except SetupError as error:
+        yield Finding("fault", "extras", str(error))
+        return
+    if installed := [*plugins.usable, *(["redis"] if find_spec("redis") else [])]:
+        yield Finding("ok", "extras", f"Installed: {', '.join(installed)}.")
+    for reason in plugins.missing.values():
+        yield Finding("fault" if wanted else "warning", "extras", reason)

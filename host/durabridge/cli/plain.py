@@ -1,0 +1,64 @@
+"""Plain text for operators. Nothing here reads markup, and stored text is made inert on its way out."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import typer
+from pydantic_core import to_jsonable_python
+from rich.cells import cell_len
+
+from durabridge.logs import inert
+
+
+def say(lines: Iterable[str]) -> None:
+    typer.echo("\n".join(map(inert, lines)))
+
+
+def say_json(value: Any, *, indent: int | None = 2) -> None:
+    """In ASCII, so that no control character is left as it is."""
+    typer.echo(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), indent=indent))
+
+
+def brief(text: str, longest: int = 100) -> str:
+    """On one line."""
+    line = inert(" ".join(text[: 4 * longest].split()))
+    return line if len(line) <= longest else f"{line[: longest - 1]}…"
+
+
+def quoted(text: str, indent: str = "  ") -> list[str]:
+    """Marked line by line, so that it cannot pass for our own words."""
+    return [f"{indent}| {line}" for line in text.rstrip().split("\n")]
+
+
+def table(rows: Sequence[Sequence[str] | str], indent: str = "") -> Iterator[str]:
+    """Never wrapped or cut, so that ids can be copied and lines searched. A plain string spans all columns."""
+    cells = [row for row in rows if not isinstance(row, str)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in rows:
+        if not isinstance(row, str):
+            row = "  ".join(it + " " * (width - cell_len(it)) for it, width in zip(row, widths, strict=True))
+        yield (indent + row).rstrip()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    for unit, size, least in (("d", 86_400, 2), ("h", 3600, 2), ("min", 60, 2)):
+        if seconds >= least * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(0, seconds):.0f} s"
+
+
+def stamp(time: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}Z"
+    except (OverflowError, OSError, ValueError):
+        return "the far future"
+
+
+def when(time: float, now: float) -> str:
+    return f"{stamp(time)} ({f'in {span(time - now)}' if time > now else f'{span(now - time)} ago'})"

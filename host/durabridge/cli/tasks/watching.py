@@ -1,0 +1,75 @@
+"""Follows a task until it ends."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Final
+
+import typer
+
+from durabridge.cli.plain import quoted, say, say_json, table
+from durabridge.cli.tasks.page import LAST, timeline_row, waiting
+from durabridge.contract import NotFound, State, Status, TaskKey, Unavailable
+from durabridge.engine.header import Header, read_header
+from durabridge.engine.inspection import Summary, moment_of, read_events, read_waits
+from durabridge.engine.records import PROBLEM
+from durabridge.stores import Store
+
+POLL_SECONDS: Final = 0.2
+OVERDUE_SECONDS: Final = 2
+"""A task that is due for less than this is simply on its way to a worker."""
+
+
+class Watch:
+    def __init__(self, store: Store, key: TaskKey, store_option: str, as_json: bool) -> None:
+        self._store = store
+        self._key = key
+        self._store_option = store_option
+        self._as_json = as_json
+        self._cursor: int | None = None
+        self._status: Status | None = None
+        self._explained: tuple[int, bool] | None = None
+
+    async def to_the_end(self) -> None:
+        was_away = False
+        while True:
+            try:
+                if await self._look():
+                    return
+                was_away = False
+            except Unavailable:
+                if not was_away:
+                    typer.echo("The store is unavailable. Waiting for it.", err=True)
+                was_away = True
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _look(self) -> bool:
+        header = await read_header(self._store, self._key)
+        if header is None:
+            raise NotFound
+        after = header.task.revision - LAST if self._cursor is None else self._cursor
+        async for event in read_events(self._store, header.task, after):
+            moment = moment_of(event, self._status)
+            if self._as_json:
+                say_json(asdict(moment), indent=None)
+            else:
+                say(table([timeline_row(moment)]))
+            self._cursor = event.id
+            self._status = event.body if isinstance(event.body, Status) else self._status
+        overdue = -1 if header.due_at is None else self._store.now() - header.due_at
+        is_at_rest = header.lease is None and overdue < 0
+        if (is_at_rest or overdue > OVERDUE_SECONDS) and self._explained != (header.version, is_at_rest):
+            await self._explain(header)
+            self._explained = header.version, is_at_rest
+        return header.task.status.state.is_terminal
+
+    async def _explain(self, header: Header) -> None:
+        status, problem = header.task.status, None
+        if status.state == State.BLOCKED or status.internal:
+            problem = (await self._store.records(self._key, "about", PROBLEM)).get(PROBLEM, b"").decode()
+        waits = [] if status.state.is_terminal else await read_waits(self._store, header)
+        if not (waits or problem):
+            return None
+        if self._as_json:
+            return say_json({"waits": waits, "problem": problem}, indent=None)
+        lines = waiting(waits, Summary.of(header), self._store.now(), self._store_option)
+        return say([*(["Waits for", *lines] if waits else ()), *(quoted(problem) if problem else ())])

@@ -1,0 +1,95 @@
+"""What each of a task's `ctx` calls has come to."""
+
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final, Literal, TypeAlias
+
+from durabridge.contract import Answer
+from durabridge.engine import approvals
+from durabridge.engine.header import Header
+from durabridge.engine.interventions import read_calls
+from durabridge.engine.lifecycle import answer_name, verdict_name
+from durabridge.engine.records import Call, Verdict
+from durabridge.stores import Store
+
+Outcome: TypeAlias = Literal[
+    "done", "failed", "retrying", "in doubt", "in flight", "waiting", "timed out", "approved", "denied", "abandoned"
+]
+_APPROVAL: Final = approvals.record_name("")
+
+
+@dataclass(frozen=True, slots=True)
+class CallReport:
+    """`until` is its timer or next try, and `by` whoever answered or resolved it. `value` is JSON text."""
+
+    name: str
+    kind: str
+    outcome: Outcome
+    attempts: int
+    until: float | None
+    by: str | None
+    error: str | None
+    traceback: str | None
+    idempotency_key: str | None
+    value: str | None
+
+
+async def read_reports(store: Store, header: Header, *, values: bool) -> list[CallReport]:
+    """In the order in which they ended, and then those that have not."""
+    key = header.task.key
+    calls = await read_calls(store, key, "calls") | await read_calls(store, key, "actions")
+    mail = await store.records(key, "mail")
+    names = sorted(calls, key=lambda name: (not calls[name].turn, calls[name].turn, name))
+    return [_report(header, name, calls[name], mail, values) for name in names]
+
+
+def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], values: bool) -> CallReport:
+    kind = "approval" if call.kind == "action" and not call.order else call.kind
+    outcome, by, value = _outcome(header, call), None, call.value
+    if kind in ("ask", "approval") and (
+        data := mail.get(answer_name(name.removeprefix(_APPROVAL) if kind == "approval" else name))
+    ):
+        answer = Answer(**json.loads(data))
+        by, value = answer.by, json.dumps(answer.value)
+        if answer.declined:
+            outcome = "denied"
+        elif kind == "approval":
+            outcome = "approved" if answer.value["approved"] is True else "denied"
+    elif data := mail.get(verdict_name(name)):
+        by = Verdict.model_validate_json(data).by
+        outcome = outcome if call.order else "done"  # an undo that was done by hand keeps its last failure
+    error = traceback = None
+    if call.failure:
+        error, traceback = f"{call.failure.error_type}: {call.failure.message}", call.failure.traceback
+    elif call.doubt and call.value is None:
+        error, traceback = _last_error(call.doubt), call.doubt
+    until = call.until if outcome in ("waiting", "retrying") else None
+    reference = _idempotency_key(header.task.key, name) if call.order else None
+    return CallReport(
+        name, kind, outcome, call.attempts, until, by, error, traceback, reference, value if values else None
+    )
+
+
+def _outcome(header: Header, call: Call) -> Outcome:
+    if call.expired:
+        return "timed out"
+    if call.is_settled or call.turn:
+        return "failed" if call.failure else "done"
+    if header.task.status.state.is_terminal:
+        return "abandoned"
+    if call.order and call.until is None:
+        return "in flight" if header.lease and not call.doubt else "in doubt"
+    return "retrying" if call.order or call.kind == "step" else "waiting"
+
+
+def _last_error(traceback: str) -> str:
+    """The line that follows the last frame."""
+    return re.split(r"(?m)(?:^ .*\n)+", traceback.strip())[-1].partition("\n")[0]
+
+
+def _idempotency_key(key: str, action: str) -> str:
+    return str(uuid.UUID(bytes=hashlib.sha256(json.dumps([key, action]).encode()).digest()[:16], version=4))

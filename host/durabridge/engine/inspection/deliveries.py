@@ -1,0 +1,53 @@
+"""How far a task's webhooks have got. Of a subscription it takes only the id and the host, never the config."""
+
+from dataclasses import dataclass
+
+from durabridge.engine.header import Header, Subscribed, outbox_key
+from durabridge.engine.outbox import Progress
+from durabridge.stores import Store
+
+
+@dataclass(frozen=True, slots=True)
+class WebhookReport:
+    """The counts are of events, but for `tries`, and `failures`, which are the tries that have failed in a row."""
+
+    id: str
+    sink: str
+    destination: str
+    delivered: int
+    pending: int
+    given_up: int
+    dropped: int
+    next_event: int | None
+    tries: int
+    failures: int
+    delivered_at: float | None
+    failed_at: float | None
+    last_error: str | None
+    due_at: float | None
+    in_flight: bool
+
+
+async def read_webhook(store: Store, header: Header, subscribed: Subscribed) -> WebhookReport:
+    task, subscription = header.task, subscribed.subscription
+    row = await store.get(outbox_key(task.key, subscription))
+    progress = Progress.of(row).caught_up(task, subscribed)
+    left = max(0, task.revision - progress.cursor)  # the row was read later, and may be ahead
+    due_at = row.due_at if row and left and not progress.given_up else None
+    return WebhookReport(
+        id=subscription.id,
+        sink=subscription.sink,
+        destination=subscription.destination,
+        delivered=progress.delivered,
+        pending=0 if progress.given_up else left,
+        given_up=left if progress.given_up else 0,
+        dropped=progress.dropped,
+        next_event=progress.cursor + 1 if left else None,
+        tries=progress.tries,
+        failures=progress.failures,
+        delivered_at=progress.delivered_at,
+        failed_at=progress.failed_at,
+        last_error=progress.error or None,
+        due_at=due_at,
+        in_flight=bool(row and row.lease and due_at and due_at > store.now()),
+    )

@@ -1,0 +1,106 @@
+"""Reads all that the store has on a task."""
+
+from dataclasses import dataclass
+
+from durabridge.contract import NotFound, State, TaskKey
+from durabridge.engine import interventions
+from durabridge.engine.header import Header, read_header
+from durabridge.engine.inspection.calls import CallReport, read_reports
+from durabridge.engine.inspection.deliveries import WebhookReport, read_webhook
+from durabridge.engine.inspection.timeline import Moment, read_timeline
+from durabridge.engine.inspection.waiting import Waiting, waits_of
+from durabridge.engine.interventions import Intervention
+from durabridge.engine.records import INPUT, PROBLEM, Input
+from durabridge.stores import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """What the header alone says. `ending_as` is the state that it will have once its actions are in order."""
+
+    id: TaskKey
+    name: str
+    version: str
+    state: State
+    text: str
+    tenant: str
+    actor: str
+    conversation: str
+    created_at: float
+    updated_at: float
+    due_at: float | None
+    deadline: float | None
+    leased: bool
+    runs: int
+    crashes: int
+    cancel_requested: bool
+    ending_as: State | None
+
+    @classmethod
+    def of(cls, header: Header) -> "Summary":
+        task = header.task
+        ending = header.closing.state if header.closing else State.CANCELED if header.cancel_requested else None
+        return cls(
+            id=task.key,
+            name=task.manifest.name,
+            version=task.manifest.version,
+            state=task.status.state,
+            text=task.status.text,
+            tenant=task.owner.tenant_id,
+            actor=task.owner.actor_id,
+            conversation=task.conversation_id,
+            created_at=task.created_at,
+            updated_at=task.updated_at,
+            due_at=header.due_at,
+            deadline=header.deadline,
+            leased=header.lease is not None,
+            runs=header.fence,
+            crashes=header.crashes,
+            cancel_requested=header.cancel_requested,
+            ending_as=None if task.status.state.is_terminal else ending,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """`problem` is why it is blocked, or failed with an internal error. `arguments` is JSON text."""
+
+    now: float
+    task: Summary
+    waits: list[Waiting]
+    problem: str | None
+    arguments: str | None
+    steps: list[CallReport]
+    timeline: list[Moment]
+    webhooks: list[WebhookReport]
+    interventions: list[Intervention]
+
+
+async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> Report:
+    """Arguments, results and answers may hold secrets, and are left out unless `values` asks for them."""
+    header = await read_header(store, key)
+    if header is None:
+        raise NotFound
+    now, status = store.now(), header.task.status
+    steps = await read_reports(store, header, values=values)
+    about = await store.records(key, "about")
+    if INPUT not in about:  # retention removed it just now
+        raise NotFound
+    # The record outlives a block that has been resolved.
+    has_problem = status.state == State.BLOCKED or (header.closing or status).internal
+    return Report(
+        now=now,
+        task=Summary.of(header),
+        waits=list(waits_of(header, steps, now)),
+        problem=about[PROBLEM].decode() if has_problem and PROBLEM in about else None,
+        arguments=Input.model_validate_json(about[INPUT]).arguments if values else None,
+        steps=steps,
+        timeline=await read_timeline(store, header.task),
+        webhooks=[await read_webhook(store, header, it) for it in header.subscribed],
+        interventions=interventions.history(about),
+    )
+
+
+async def read_waits(store: Store, header: Header) -> list[Waiting]:
+    now = store.now()
+    return list(waits_of(header, await read_reports(store, header, values=False), now))

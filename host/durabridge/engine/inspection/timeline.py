@@ -1,0 +1,69 @@
+"""A task's journal as short lines."""
+
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, replace
+from typing import Final
+
+from durabridge.contract import REPLY, Chunk, Event, FilePart, Message, Part, Status, Task, TextPart
+from durabridge.engine.header import to_event
+from durabridge.stores import Store
+
+BATCH: Final = 256
+LONGEST_TEXT: Final = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """`what` is a state, `message`, `progress` or `output`. It is the last of `events` in a row that said little."""
+
+    event: int
+    at: float
+    what: str
+    text: str
+    events: int = 1
+
+
+async def read_timeline(store: Store, task: Task) -> list[Moment]:
+    """A stretch of progress and output is one moment, however long."""
+    moments: list[Moment] = []
+    status = None
+    async for event in read_events(store, task, after=0):
+        moment = moment_of(event, status)
+        if moments and {moments[-1].what, moment.what} <= {"progress", "output"}:
+            moment = replace(moment, events=moments.pop().events + 1)
+        moments.append(moment)
+        status = event.body if isinstance(event.body, Status) else status
+    return moments
+
+
+async def read_events(store: Store, task: Task, after: int) -> AsyncIterator[Event]:
+    """Those that are still kept, up to the task's revision."""
+    for start in range(max(after, task.first_event - 1), task.revision, BATCH):
+        for data in await store.events(task.key, start, min(BATCH, task.revision - start)):
+            yield to_event(data)
+
+
+def moment_of(event: Event, before: Status | None) -> Moment:
+    match event.body:
+        case Message(role=role, parts=parts):
+            what, text = "message", f"{role}: {_describe(parts)}"
+        case Chunk(artifact):
+            what, text = "output", ("" if artifact.name == REPLY else f"{artifact.name}: ") + _describe(artifact.parts)
+        case Status(state, text, questions) if before and (before.state, before.questions) == (state, questions):
+            what = "progress"
+        case Status(state, text, questions, internal):
+            what = state.value
+            if questions:
+                text = f"asks {', '.join(question.id for question in questions)}"
+            elif internal:
+                text = text or "Internal error"
+            elif before and text == before.text and not state.is_terminal:  # old progress
+                text = ""
+    return Moment(event.id, event.at, what, text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…")
+
+
+def _describe(parts: Iterable[Part]) -> str:
+    return " ".join(
+        it.text if isinstance(it, TextPart) else f"(file {it.filename})" if isinstance(it, FilePart) else "(data)"
+        for it in parts
+    )

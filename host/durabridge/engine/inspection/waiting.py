@@ -1,0 +1,62 @@
+"""Why an unfinished task is not finished."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final, Literal, TypeAlias
+
+from durabridge.contract import State
+from durabridge.engine.actions import undo_name
+from durabridge.engine.header import Header
+from durabridge.engine.inspection.calls import CallReport
+
+Kind: TypeAlias = Literal[
+    "operator", "question", "sign-in", "approval", "signal", "timer", "retry", "poll", "run", "takeover", "worker"
+]
+_TIMERS: Final[dict[str, Kind]] = {"sleep": "timer", "poll": "poll", "step": "retry", "action": "retry"}
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """`name` is the call's. `at` is when the wait ends by itself or, for a worker or a takeover, when it began.
+
+    `run` is a worker that holds the lease, and `takeover` one that has stopped renewing it. `who` can answer.
+    """
+
+    kind: Kind
+    name: str | None = None
+    at: float | None = None
+    who: tuple[str, ...] = ()
+    text: str | None = None
+
+
+def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterator[Waiting]:
+    task, due_at = header.task, header.due_at
+    if task.status.state.is_terminal:
+        return
+    is_due = due_at is not None and due_at <= now
+    if header.lease:
+        yield Waiting("takeover" if is_due else "run", at=due_at)
+    elif is_due:
+        yield Waiting("worker", at=due_at)
+    if task.status.state == State.BLOCKED:
+        yield from [Waiting("operator", name) for name in to_resolve(calls)] or [Waiting("operator")]
+        return
+    for question in task.status.questions:
+        kind: Kind = "approval" if question.approval else "sign-in" if question.auth else "question"
+        yield Waiting(
+            kind, question.id, question.expires_at, question.approvers or (task.owner.actor_id,), question.prompt
+        )
+    if is_due or (header.cancel_requested and not header.closing):  # the next run will see what is still to wait for
+        return
+    timeouts = {call.name: call.until for call in calls if call.kind == "receive"}
+    for name in header.awaited_signals:
+        yield Waiting("signal", name, timeouts.get(name))
+    timers = [call for call in calls if call.kind in _TIMERS and call.until is not None and call.until > now]
+    for call in sorted(timers, key=lambda call: call.until or 0):
+        yield Waiting(_TIMERS[call.kind], call.name, call.until, text=call.error)
+
+
+def to_resolve(calls: Sequence[CallReport]) -> list[str]:
+    """The actions in doubt, and the undos that failed."""
+    undos = {undo_name(call.name) for call in calls if call.kind == "action"}
+    return [it.name for it in calls if it.outcome == "in doubt" or (it.outcome == "failed" and it.name in undos)]

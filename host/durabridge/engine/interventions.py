@@ -1,0 +1,95 @@
+"""What an operator does to a task. None of it needs the task's code, and each leaves a record of its own."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Final, Literal
+
+from durabridge.contract import NotFound, State, TaskKey, WrongState
+from durabridge.engine import lifecycle
+from durabridge.engine.actions import Done, undo_name
+from durabridge.engine.errors import ActionFailed
+from durabridge.engine.header import Header, read_header, to_commit
+from durabridge.engine.records import PROBLEM, Call, Record, Verdict
+from durabridge.engine.values import codec_for, printable
+from durabridge.stores import Records, Section, Store
+
+PREFIX: Final = "intervention "
+"""Starts the names of these records. The header's version follows, so none replaces another."""
+
+
+class Intervention(Record, frozen=True):
+    """`problem` is why the task was blocked then. `value` is the result that was given, as JSON."""
+
+    kind: Literal["cancel", "resume", "done", "failed"]
+    by: str
+    at: float
+    action: str | None = None
+    value: str | None = None
+    reason: str | None = None
+    problem: str | None = None
+
+
+async def cancel(store: Store, key: TaskKey, *, by: str) -> Header:
+    """Asking again changes nothing, and records nothing."""
+
+    async def command(header: Header) -> lifecycle.Command:
+        state = header.task.status.state
+        if state.is_terminal and state != State.CANCELED:
+            raise WrongState(f"The task is already {state}.")
+        return lifecycle.Cancel(await _note(store, header, kind="cancel", by=printable(by), at=store.now()))
+
+    return await _apply(store, key, command)
+
+
+async def resume(store: Store, key: TaskKey, *, by: str) -> Header:
+    async def command(header: Header) -> lifecycle.Command:
+        return lifecycle.Resume(note=await _note(store, header, kind="resume", by=printable(by), at=store.now()))
+
+    return await _apply(store, key, command)
+
+
+async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | ActionFailed, *, by: str) -> Header:
+    if not isinstance(outcome, Done | ActionFailed):
+        raise TypeError(f"The outcome is Done(result) or ActionFailed(reason), not {outcome!r}.")
+
+    async def command(header: Header) -> lifecycle.Command:
+        actions = await read_calls(store, key, "actions")
+        unknown = [name for name, call in actions.items() if not call.is_settled]
+        undos = [undo_name(name) for name, call in actions.items() if call.undoable and call.value is not None]
+        if action not in unknown + undos:
+            raise WrongState(f"{action!r} is not an action in doubt. Those are: {', '.join(unknown) or 'none'}.")
+        said: dict[str, Any] = {"by": printable(by), "at": store.now()}
+        if isinstance(outcome, Done):
+            kind, said["value"] = "done", codec_for(Any).record(outcome.result)
+        elif action in unknown:
+            kind, said["reason"] = "failed", printable(str(outcome))
+        else:
+            raise WrongState(f"{action!r} is an undo, which cannot be left failed. Resume to try it again.")
+        note = await _note(store, header, kind=kind, action=action, **said)
+        return lifecycle.Resume({action: Verdict(**said).encode()}, note)
+
+    return await _apply(store, key, command)
+
+
+async def read_calls(store: Store, key: TaskKey, section: Section) -> dict[str, Call]:
+    return {name: Call.model_validate_json(data) for name, data in (await store.records(key, section)).items()}
+
+
+def history(about: Mapping[str, bytes]) -> list[Intervention]:
+    """Oldest first, from a task's section `about`."""
+    names = sorted((name for name in about if name.startswith(PREFIX)), key=lambda it: int(it.removeprefix(PREFIX)))
+    return [Intervention.model_validate_json(about[name]) for name in names]
+
+
+async def _note(store: Store, header: Header, **fields: Any) -> Records:
+    if header.task.status.state == State.BLOCKED:  # the next problem will replace this one
+        fields["problem"] = (await store.records(header.task.key, "about", PROBLEM)).get(PROBLEM, b"").decode()
+    return {("about", f"{PREFIX}{header.version}"): Intervention(**fields).encode()}
+
+
+async def _apply(store: Store, key: TaskKey, command: Callable[[Header], Awaitable[lifecycle.Command]]) -> Header:
+    """A conflict starts it over, so what `command` has checked still holds at the commit."""
+    while header := await read_header(store, key):
+        change = lifecycle.decide(header, await command(header), store.now())
+        if change is None or await store.commit(to_commit(change, header)):
+            return change.header if change else header
+    raise NotFound

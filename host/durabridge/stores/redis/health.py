@@ -1,0 +1,83 @@
+"""Checks each primary's settings, memory and replicas. It writes nothing."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Final
+
+from redis.asyncio.connection import Connection
+
+from durabridge.contract import SetupError
+from durabridge.stores.findings import Finding
+from durabridge.stores.redis.layout import Layout
+from durabridge.stores.redis.node import ask, check, connect, read_info
+from durabridge.stores.redis.topology import FAILURES, Shard, Topology
+from durabridge.stores.redis_url import RedisUrl
+
+NEARLY_FULL: Final = 0.9
+
+
+async def examine(url: RedisUrl) -> list[Finding]:
+    topology = Topology(url, Layout(url.prefix, 1))
+    try:
+        await topology.refresh()
+    finally:
+        await topology.close()
+    if not topology.shards:
+        return [Finding("fault", "store", "No primary answers.")]
+    findings = []
+    for shard in topology.shards:
+        connection, where = connect(url, shard.primary), "{}:{}".format(*shard.primary)
+        try:
+            findings += [it async for it in _of_primary(connection, url, where)]
+            findings += [it async for it in _of_replicas(shard, url, where)]
+        except FAILURES as error:
+            findings.append(Finding("fault", "store", f"Redis at {where} does not answer: {error}"))
+        finally:
+            await connection.disconnect(nowait=True)
+    return findings
+
+
+async def _of_primary(connection: Connection, url: RedisUrl, where: str) -> AsyncIterator[Finding]:
+    yield await _settings(connection, url) or Finding(
+        "ok", "durability", f"Redis at {where} syncs every write, and evicts nothing."
+    )
+    info = read_info(await ask(connection, "INFO"))
+    if info.get("role") != "master":
+        yield Finding("fault", "writes", f"Redis at {where} is a replica, and takes no writes. Name its primary.")
+    if info.get("aof_last_write_status", "ok") != "ok" or info.get("aof_last_bgrewrite_status", "ok") != "ok":
+        yield Finding("fault", "writes", f"Redis at {where} cannot write its append-only file. Look at its disk.")
+    used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    text = f"Redis at {where} uses {used / 1e6:,.1f} MB" + (f" of {most / 1e6:,.1f} MB." if most else ".")
+    if most and used > NEARLY_FULL * most:
+        advice = "When full, it refuses new tasks. Raise maxmemory, or prune."
+        yield Finding("fault" if used >= most else "warning", "space", f"{text} {advice}")
+    else:
+        yield Finding("ok", "space", text)
+
+
+async def _of_replicas(shard: Shard, url: RedisUrl, where: str) -> AsyncIterator[Finding]:
+    count = len(shard.replicas)
+    needed = int(url.mode == "sentinel" and url.checks_durability) if url.min_replicas is None else url.min_replicas
+    if count < needed:
+        yield Finding("fault", "replicas", f"Redis at {where} has {count} of the {needed} replicas that a write needs.")
+    elif count == 1 and url.mode != "single" and url.checks_durability:
+        yield Finding("warning", "replicas", f"Redis at {where} has one replica. After a failover, writes would stop.")
+    for address in shard.replicas if url.mode != "single" else ():
+        replica = connect(url, address)
+        with suppress(*FAILURES):  # one that is away cannot be promoted
+            if finding := await _settings(replica, url):
+                yield finding
+        await replica.disconnect(nowait=True)
+
+
+async def _settings(connection: Connection, url: RedisUrl) -> Finding | None:
+    """Checked even if the URL accepts them as they are."""
+    try:
+        await check(connection, replace(url, checks_durability=True))
+    except SetupError as error:
+        if url.checks_durability:
+            return Finding("fault", "durability", str(error))
+        problem = str(error).rpartition("\n")[0]
+        return Finding("warning", "durability", f"{problem}\nThe store URL accepts that, with durability=unchecked.")
+    return None
