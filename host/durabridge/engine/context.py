@@ -4,7 +4,8 @@ import asyncio
 import inspect
 import math
 import mimetypes
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
@@ -81,6 +82,18 @@ class Context:
     def now(self) -> float:
         """Unix time on the store's clock, which timers go by. To decide anything by it, make it a step."""
         return self._run.resources.now()
+
+    @contextmanager
+    def parkable(self) -> Iterator[None]:
+        """Around a framework that calls `ctx` from tasks of its own, and does all its I/O that way.
+
+        Without this the engine cannot tell that the task only waits, and it keeps its worker.
+        """
+        self._run.parkable += 1
+        try:
+            yield
+        finally:
+            self._run.parkable -= 1
 
     @overload
     async def step(
@@ -277,6 +290,16 @@ class Context:
         """The conversation's earlier turns, oldest first, as they stood when this task was admitted."""
         await self._enter()
         return await self._run.attend(self._read_history())
+
+    async def earlier(self, name: str, type: Any = Any) -> list[Any]:
+        """What the step `name` returned in this task's earlier turns, oldest first: a memory that clients never see.
+
+        Only turns that had ended when this one was admitted count.
+        """
+        await self._enter()
+        run = self._run
+        results = [await run.attend(run.ledger.result_in(key, revision, name)) for key, revision in run.input.earlier]
+        return [codec_for(type).restore(result) for result in results if result is not None]
 
     async def read(self, file: FilePart) -> bytes:
         """The bytes of a file in one of this task's messages, or in its `history`."""

@@ -122,6 +122,20 @@ class Ledger:
     async def content(self, key: TaskKey, revision: int) -> Content:
         return fold(map(parse_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
 
+    async def result_in(self, key: TaskKey, revision: int, name: str) -> str | None:
+        """The result of a step in another task of this name, if that task had ended by this revision."""
+        header = await self._patiently(partial(read_header, self._store, key))
+        task = header and header.task
+        if not (
+            task
+            and task.status.state.is_terminal
+            and task.revision == revision
+            and task.manifest.name == self.header.task.manifest.name
+        ):
+            return None
+        records = await self._patiently(partial(self._store.records, key, "calls", name))
+        return Call.model_validate_json(records[name]).value if records else None
+
     async def file(self, key: TaskKey, id: str) -> bytes | None:
         return (await self._patiently(partial(self._store.records, key, "files", id))).get(id)
 

@@ -83,6 +83,7 @@ class Run:
         self.unwinding = False
         self.function_is_over = False
         self.must_go_on = False  # new steps start even during a shutdown, since a step in flight needs them
+        self.parkable = 0  # blocks in which the function vouches that it waits for nothing but `ctx`
         self._poked = asyncio.Event()
         self.draft = Draft(ledger, self._poked.set)
         self.replay: Replay  # set by `load`
@@ -211,6 +212,7 @@ class Run:
 
     async def _drive(self, main: asyncio.Task[None], interruption: Callable[[], Outcome | None]) -> Outcome:
         catch_up_by = time.monotonic() + CATCH_UP_SECONDS
+        still = (-1, 0.0)  # the count of activity, and since when it has been that
         while True:
             self._poked.clear()
             if self._newest_version > self.ledger.header.version:
@@ -227,6 +229,10 @@ class Run:
             lingering = False
             if may_rest and not self._jobs and await self._stays_quiet():
                 at_rest = only_waits_for(main, self._waits.keys() | self.replay.held)
+                if self.parkable and not self.replay.unreached:
+                    # A framework's own waits cannot be read, so give it a moment to make its next call.
+                    still = still if still[0] == self._activity else (self._activity, time.monotonic())
+                    at_rest = at_rest or time.monotonic() - still[1] >= LINGER_SECONDS
                 # A branch that waits for something else may be on its way to a recorded action.
                 caught_up = at_rest or not self.replay.unreached or time.monotonic() > catch_up_by
                 if self.replay.held and caught_up:
