@@ -6,11 +6,12 @@ import runpy
 import sys
 
 from durabridge import Settings
+from durabridge.testing import Harness
 from durabridge_conformance import checks, reports
 from tests import tools
 from tests.clients import a2a_client, send
 from tests.processes import ROOT
-from tests.support import served
+from tests.support import eventually, served
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -34,6 +35,18 @@ async def test_the_first_example_serves_both_of_the_manuals_clients(processes, t
     outputs = await asyncio.gather(output_of(tmp_path / "call.py"), output_of(tmp_path / "call_a2a.py"))
     assert outputs == ["Refund 40?\nRefunded 40.\n"] * 2
 
+    async with Harness(runpy.run_path(tmp_path / "front.py")["app"]) as harness:
+
+        async def has_moved():
+            await harness.advance(1)
+            return task.state != "sleeping"
+
+        task = await harness.start("complain", order="A-2")
+        await eventually(has_moved)
+        await task.answer("refund:confirm", True)
+        await eventually(has_moved)
+    assert task.result == "We are sorry. Refunded 15."
+
 
 async def test_the_embedding_example(tmp_path, monkeypatch):
     write_programs(tmp_path)
@@ -43,9 +56,9 @@ async def test_the_embedding_example(tmp_path, monkeypatch):
         assert (await send(client, "none")).status.message.parts[0].text == "Nothing to refund."
 
 
-async def test_the_example_of_a_host_passes_the_contract(tmp_path):
+async def test_the_manuals_own_tests_pass(tmp_path):
     write_programs(tmp_path)
-    assert "18 passed" in await tools.run(sys.executable, "-m", "pytest", "test_quota.py", cwd=tmp_path)
+    assert "19 passed" in await tools.run(sys.executable, "-m", "pytest", "test_quota.py", "test_shop.py", cwd=tmp_path)
 
 
 def test_the_checks_are_listed_as_the_code_has_them():

@@ -51,6 +51,10 @@ def python_with(name, *requirements):
     return _install(name, make, install) / "bin" / "python"
 
 
+def a2a_0_3():
+    return python_with("a2a-0.3", "a2a-sdk[grpc,http-server]==0.3.26", "uvicorn")
+
+
 def from_conda_forge(name, package):
     if not shutil.which("micromamba"):
         unavailable(f"{package} is not installed, and there is no micromamba to install it with")

@@ -11,7 +11,7 @@ EXPECTED = "turns: Ann is 30\nstream: Hello, world\nsubscribe and cancel: cancel
 
 
 async def test_a2a_sdk_0_3(processes):
-    python = tools.python_with("a2a-0.3", "a2a-sdk[grpc]==0.3.26")
+    python = tools.a2a_0_3()
     server = await processes.serve(APPS / "demo.py", DURABRIDGE_A2A_GRPC_PORT="0")
     for transport in ("JSONRPC", "HTTP+JSON", "GRPC"):
         assert await tools.run(python, ROOT / "tests/interop/a2a_03_client.py", server.url, transport) == EXPECTED

@@ -16,6 +16,7 @@ from durabridge_a2a.options import Options
 PATH: Final = "/a2a"
 MODES: Final = ("text/plain", "application/json")
 SCHEMAS_EXTENSION: Final = "urn:durabridge:a2a:skill-schemas:1"
+IDEMPOTENT_EXTENSION: Final = "urn:durabridge:a2a:idempotent-send:1"
 
 
 class Cards:
@@ -80,6 +81,7 @@ class Cards:
         schemas.params.update(
             {spec.name: to_wire({"input": spec.input_schema, "output": spec.output_schema}) for spec in specs}
         )
+        card.capabilities.extensions.add(uri=IDEMPOTENT_EXTENSION, description="A repeated messageId does nothing new.")
         for scheme in schemes_of(site.auth):
             described = card.security_schemes[scheme.name]
             if scheme.header:

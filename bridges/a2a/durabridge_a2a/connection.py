@@ -46,6 +46,8 @@ class Endpoint:
             raise SetupError("An agent's URL must look like https://agents.example/a2a.")
         if url.userinfo or url.query:
             raise SetupError("An agent's URL is logged and stored, so it takes no password or query. Use a header.")
+        if not callable(self.headers):
+            _checked(self.headers)
 
     @asynccontextmanager
     async def connect(self, card: a2a.AgentCard | None = None, *, streaming: bool = False) -> AsyncIterator[Connection]:
@@ -61,8 +63,11 @@ class Endpoint:
     async def _sign(self, request: httpx.Request) -> None:
         """A card can name any host, and that host must not get our credentials."""
         if _origin(request.url) == _origin(httpx.URL(self.url)):
-            headers = self.headers() if callable(self.headers) else self.headers
-            request.headers.update(await headers if inspect.isawaitable(headers) else headers)
+            try:
+                given = self.headers() if callable(self.headers) else self.headers
+                request.headers.update(_checked(await given if inspect.isawaitable(given) else given))
+            except Exception as error:  # as an error that proves that nothing was sent
+                raise httpx.ConnectError(f"There are no credentials to send: {type(error).__name__}") from error
 
     async def _find_card(self, http: httpx.AsyncClient) -> a2a.AgentCard:
         """Below the URL. Failing that at the site's root, if that card is of the agent at this URL."""
@@ -81,6 +86,14 @@ class Endpoint:
             if not any(httpx.URL(it.url).path.strip("/") == url.path.strip("/") for it in card.supported_interfaces):
                 raise
             return card
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    """Before the HTTP library, whose error would quote the value."""
+    for name, value in headers.items():
+        if not (value.isascii() and value.strip().isprintable()):
+            raise SetupError(f"The header {name} must be one line of ASCII.")
+    return {name: value.strip() for name, value in headers.items()}
 
 
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:

@@ -1,9 +1,11 @@
-"""Finds the user's `App` from `file.py:name` or `package.module:name`."""
+"""Finds the user's `App` from `file.py:name` or `package.module:name`, and adds the agents that it serves."""
 
 import importlib
+import re
 import sys
 import sysconfig
 import traceback
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 
@@ -24,6 +26,20 @@ def load_app(target: str) -> App | HostApp:
     if not isinstance(app, App | HostApp):
         raise SetupError(f"{source}:{name} is a {type(app).__name__}, not a durabridge App.")
     return app
+
+
+def add_agents(app: App | HostApp, agents: list[str], token: str | None) -> None:
+    if isinstance(app, HostApp):
+        raise SetupError(f"{app.name} has a supervisor of its own, so --agent does not apply.")
+    if token and len(agents) > 1:
+        raise SetupError("--agent-token would go to every agent. Register them in code, each with its own token.")
+    try:
+        add_agent = metadata.entry_points(group="durabridge.agents")["a2a"].load()
+    except ModuleNotFoundError:
+        raise SetupError("--agent needs the extra [a2a]. From the project's folder: pip install '.[a2a]'") from None
+    for agent in agents:
+        named = re.match(r"([^=:/]+)=(.*)", agent)
+        add_agent(app, named[2] if named else agent, named[1] if named else None, token)
 
 
 def _import(source: str) -> ModuleType:

@@ -1,0 +1,165 @@
+"""Single requests to another agent, and what each kind of failure proves."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Final
+
+import httpx
+from a2a import types as a2a
+from a2a.client import Client
+from a2a.utils import errors
+from a2a.utils.signing import SignatureVerificationError
+
+from durabridge import ActionFailed, Done
+from durabridge.contract import FilePart, Message, Part
+from durabridge_a2a.cards import IDEMPOTENT_EXTENSION
+from durabridge_a2a.connection import Endpoint
+from durabridge_a2a.records import write_message
+from durabridge_a2a.remote.results import RemoteResult, of_message, of_task
+
+CARD_SECONDS: Final = 300
+PAGES_SEARCHED: Final = 20
+
+_NEVER_CONNECTED: Final = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_REFUSALS: Final = (
+    errors.ContentTypeNotSupportedError,
+    errors.ExtensionSupportRequiredError,
+    errors.InvalidParamsError,
+    errors.InvalidRequestError,
+    errors.JSONParseError,
+    errors.MethodNotFoundError,
+    errors.TaskNotCancelableError,
+    errors.TaskNotFoundError,
+    errors.UnsupportedOperationError,
+    errors.VersionNotSupportedError,
+    SignatureVerificationError,
+)
+
+
+class Unreachable(ActionFailed):
+    """The request did not arrive, and may later."""
+
+
+class Refusal(ActionFailed):
+    """The agent will not take this request. The text is its own reason, and names no address."""
+
+
+class BadCard(ActionFailed):
+    """There is no agent to be used at this URL."""
+
+
+class InDoubt(Exception):
+    """The request may have been carried out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    """A message. It names its `url`, so that a replay notices if the agent is no longer the same."""
+
+    url: str
+    id: str
+    parts: tuple[Part, ...]
+    skill: str | None = None
+    conversation_id: str | None = None
+    task_id: str | None = None
+    timeout: float | None = None
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.url = endpoint.url
+        self._endpoint = endpoint
+        self._card: a2a.AgentCard | None = None
+        self._card_expires = 0.0
+
+    async def card(self) -> a2a.AgentCard:
+        if not self._card or time.monotonic() > self._card_expires:
+            try:
+                async with self._endpoint.connect() as connection:
+                    self._card, self._card_expires = connection.card, time.monotonic() + CARD_SECONDS
+            except Exception as error:
+                # With no cause, or one in its content, the card was read and is no good.
+                is_final = _is_refusal(error) or not isinstance(error.__cause__, httpx.HTTPError)
+                raise (BadCard if is_final else Unreachable)(f"No card from {self.url}: {error}") from error
+        return self._card
+
+    async def deduplicates(self) -> bool:
+        return any(it.uri == IDEMPOTENT_EXTENSION for it in (await self.card()).capabilities.extensions)
+
+    async def send(self, outgoing: Outgoing) -> RemoteResult:
+        async def bytes_of(file: FilePart) -> bytes:
+            return file.data or b""
+
+        said = Message(outgoing.id, "user", outgoing.parts)
+        message = await write_message(said, outgoing.task_id or "", outgoing.conversation_id or "", bytes_of)
+        if outgoing.skill:
+            message.metadata["skillId"] = outgoing.skill
+        if outgoing.timeout is not None:
+            message.metadata["timeoutMs"] = max(1, round(outgoing.timeout * 1000))
+        async with self._client() as client:
+            [reply] = [it async for it in client.send_message(a2a.SendMessageRequest(message=message))]
+        return of_task(reply.task) if reply.HasField("task") else of_message(reply.message)
+
+    async def find(self, outgoing: Outgoing) -> Done | None:
+        """The task whose history has this message. Not finding one proves nothing: it may still be on its way."""
+        try:
+            async with self._client() as client:
+                async for task in _candidates(client, outgoing):
+                    if any(it.message_id == outgoing.id for it in task.history):
+                        return Done(of_task(await client.get_task(a2a.GetTaskRequest(id=task.id))))
+        except ActionFailed as error:  # the search failed, and not the send
+            raise InDoubt(str(error)) from error
+        return None
+
+    async def get(self, task_id: str) -> RemoteResult:
+        async with self._client() as client:
+            return of_task(await client.get_task(a2a.GetTaskRequest(id=task_id)))
+
+    async def cancel(self, task_id: str) -> None:
+        """A task that has ended, is gone or cannot be stopped leaves nothing to do."""
+        async with self._client() as client:
+            with suppress(errors.TaskNotCancelableError, errors.TaskNotFoundError, errors.UnsupportedOperationError):
+                await client.cancel_task(a2a.CancelTaskRequest(id=task_id))
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[Client]:
+        card = await self.card()
+        try:
+            async with self._endpoint.connect(card) as connection:
+                yield connection.client
+        except errors.A2AError as error:
+            self._card = None  # the agent may have moved
+            if _is_refusal(error):
+                raise Refusal(error.message if isinstance(error, _REFUSALS) else _denied(error)) from error
+            if isinstance(error.__cause__, _NEVER_CONNECTED) or _http_status(error) == 429:
+                raise Unreachable(f"{self.url} cannot be reached: {error}") from error
+            raise InDoubt(f"{self.url} gave no usable reply: {error}") from error
+
+
+async def _candidates(client: Client, outgoing: Outgoing) -> AsyncIterator[a2a.Task]:
+    if outgoing.task_id:
+        yield await client.get_task(a2a.GetTaskRequest(id=outgoing.task_id))
+        return
+    request = a2a.ListTasksRequest(context_id=outgoing.conversation_id, page_size=100, history_length=1000)
+    for _ in range(PAGES_SEARCHED):
+        page = await client.list_tasks(request)
+        for task in page.tasks:
+            yield task
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
+
+
+def _http_status(error: Exception) -> int:
+    return error.__cause__.response.status_code if isinstance(error.__cause__, httpx.HTTPStatusError) else 0
+
+
+def _denied(error: Exception) -> str:
+    return f"The agent refused the request with HTTP {_http_status(error)}."
+
+
+def _is_refusal(error: Exception) -> bool:
+    status = _http_status(error)
+    return isinstance(error, _REFUSALS) or (400 <= status < 500 and status not in (408, 429))

@@ -1,0 +1,36 @@
+"""A call to another agent from anywhere but a task. Nothing is recorded, and nothing is sent twice."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from durabridge import ActionFailed
+from durabridge_a2a.remote.durable import BACKOFF, FIRST_PAUSE
+from durabridge_a2a.remote.link import InDoubt, Link, Outgoing, Unreachable
+from durabridge_a2a.remote.results import RemoteFailed, RemoteResult
+
+
+async def exchange(link: Link, outgoing: Outgoing, wait: float, poll_seconds: float) -> RemoteResult:
+    """The task once it ends or asks something new, or else as it is after `wait`."""
+    answered = ""
+    try:
+        if outgoing.task_id:
+            result = await link.get(outgoing.task_id)
+            if outgoing.parts:
+                answered, result = result.turn, await link.send(outgoing)
+        else:
+            result = await link.send(outgoing)
+    except ActionFailed as error:
+        raise RemoteFailed(str(error)) from error
+    except InDoubt as error:
+        raise RemoteFailed(f"{error} It may have received the message, so do not simply send it again.") from error
+    deadline, pause = time.monotonic() + wait, FIRST_PAUSE
+    while not result.has_ended and result.turn in ("", answered) and (left := deadline - time.monotonic()) > 0:
+        await asyncio.sleep(min(pause, left))
+        pause = min(pause * BACKOFF, poll_seconds)
+        try:
+            with suppress(Unreachable, InDoubt):
+                result = await link.get(result.task_id or "")
+        except ActionFailed as error:
+            raise RemoteFailed(str(error), result) from error
+    return result

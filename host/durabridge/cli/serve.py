@@ -1,0 +1,141 @@
+"""`durabridge serve` and `durabridge worker`."""
+
+import logging
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from durabridge.app import App
+from durabridge.cli import auth, processes
+from durabridge.cli.loading import add_agents, load_app
+from durabridge.contract import SetupError
+from durabridge.logs import keep_text_inert
+from durabridge.server import AnyOf, HostApp
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+Target = Annotated[
+    str | None,
+    typer.Argument(metavar="APP", envvar="DURABRIDGE_APP", help="The app: shop.py:app or package.module:app."),
+]
+StoreUrl = Annotated[
+    str | None,
+    typer.Option(envvar="DURABRIDGE_STORE", help="The store's URL. Default: the app's, else sqlite:///durabridge.db."),
+]
+WakeOnly = Annotated[
+    bool,
+    typer.Option(
+        "--wake-only", envvar="DURABRIDGE_WAKE_ONLY", help="Pass due tasks to the host's own queue, and run none."
+    ),
+]
+Agents = Annotated[
+    list[str] | None,
+    typer.Option(
+        envvar="DURABRIDGE_AGENT", metavar="[NAME=]URL", help="Serve this A2A agent as a task; may be repeated."
+    ),
+]
+AgentToken = Annotated[str | None, typer.Option(envvar="DURABRIDGE_AGENT_TOKEN", help="The one agent's bearer token.")]
+Logging = Annotated[LogLevel, typer.Option(envvar="DURABRIDGE_LOG_LEVEL", case_sensitive=False)]
+
+
+def _auth_option(variable: str, help: str) -> object:
+    return typer.Option(envvar=f"DURABRIDGE_{variable}", help=help, rich_help_panel="Authentication")
+
+
+def serve(
+    target: Target = None,
+    agent: Agents = None,
+    agent_token: AgentToken = None,
+    store: StoreUrl = None,
+    host: Annotated[str, typer.Option(envvar="DURABRIDGE_HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    worker: Annotated[bool, typer.Option(envvar="DURABRIDGE_WORKER", help="Also run tasks here.")] = True,
+    wake_only: WakeOnly = False,
+    bridge: Annotated[
+        list[str] | None,
+        typer.Option(envvar="DURABRIDGE_BRIDGE", help="Serve this bridge; may be repeated. Default: all installed."),
+    ] = None,
+    stdio: Annotated[
+        bool, typer.Option("--stdio", envvar="DURABRIDGE_STDIO", help="Serve MCP on standard input and output.")
+    ] = False,
+    public_url: Annotated[
+        str | None, typer.Option(envvar="DURABRIDGE_PUBLIC_URL", help="The URL that clients use, behind a proxy.")
+    ] = None,
+    log_level: Logging = LogLevel.WARNING,
+    tokens: Annotated[str | None, _auth_option("TOKENS", "A TOML file of tokens, and whose they are.")] = None,
+    api_key_header: Annotated[
+        str | None, _auth_option("API_KEY_HEADER", "Also take those tokens in this header.")
+    ] = None,
+    jwks_url: Annotated[str | None, _auth_option("JWKS_URL", "Take JWTs signed with the keys at this URL.")] = None,
+    jwt_issuer: Annotated[str | None, _auth_option("JWT_ISSUER", "The issuer that a JWT must name.")] = None,
+    jwt_audience: Annotated[str | None, _auth_option("JWT_AUDIENCE", "The audience that a JWT must name.")] = None,
+    jwt_tenant_claim: Annotated[
+        str | None, _auth_option("JWT_TENANT_CLAIM", "Default: one tenant, the issuer.")
+    ] = None,
+    jwt_actor_claim: Annotated[str, _auth_option("JWT_ACTOR_CLAIM", "The claim that names the caller.")] = "sub",
+) -> None:
+    """Serve the app's tasks over every installed bridge, and run them."""
+    wire = processes.take_stdout() if stdio else None  # before the app's own code can print
+    app = _prepare(target, agent or [], agent_token, store, log_level)
+    if isinstance(app, HostApp) and (store or wake_only or not worker):
+        raise SetupError(
+            f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply."
+        )
+    if wire:
+        app.bridges = [it for it in app.bridges or () if getattr(it, "name", None) == "mcp"] or ["mcp"]
+        # A client launches us in a folder of its own choice, which may differ from one launch to the next.
+        if target and (file := Path(target.rpartition(":")[0] or target)).is_file():
+            os.chdir(file.resolve().parent)
+        return processes.serve_stdio(app, wire, worker="wake" if worker and wake_only else worker)
+    ways = [
+        *auth.from_tokens(tokens, api_key_header),
+        *auth.from_jwt(jwks_url, jwt_issuer, jwt_audience, jwt_tenant_claim, jwt_actor_claim),
+    ]
+    app.auth = AnyOf(*ways) if ways else app.auth
+    if bridge:  # with the options that the app gave them
+        configured = {it.name: it for it in app.bridges or () if not isinstance(it, str)}
+        app.bridges = [configured.get(name, name) for name in bridge]
+    app.public_url = public_url or app.public_url
+    return processes.serve(app, host, port, worker="wake" if worker and wake_only else worker)
+
+
+def work(
+    target: Target = None,
+    agent: Agents = None,
+    agent_token: AgentToken = None,
+    store: StoreUrl = None,
+    wake_only: WakeOnly = False,
+    log_level: Logging = LogLevel.WARNING,
+) -> None:
+    """Run the app's tasks, and serve nothing."""
+    app = _prepare(target, agent or [], agent_token, store, log_level)
+    if isinstance(app, HostApp):
+        raise SetupError(f"{app.name} has a supervisor of its own, which durabridge's worker cannot run.")
+    processes.work(app, "wake" if wake_only else True)
+
+
+def _prepare(
+    target: str | None, agents: list[str], agent_token: str | None, store: str | None, log_level: LogLevel
+) -> App | HostApp:
+    if not (target or agents):
+        raise SetupError("Name the app, such as shop.py:app, or an agent to serve with --agent URL.")
+    app = load_app(target) if target else App("agents")
+    # After the import, so that an app which sets up logging itself has the last word.
+    handler = logging.StreamHandler()
+    handler.addFilter(keep_text_inert)
+    layout = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+    logging.basicConfig(level=log_level.upper(), format=layout, handlers=[handler])
+    if store and isinstance(app, App):
+        app.store = store
+    if agents:
+        add_agents(app, agents, agent_token)
+    return app
