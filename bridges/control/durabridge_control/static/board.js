@@ -11,6 +11,7 @@ const keyOf = ({ taskId, id }) => JSON.stringify([taskId, id]);
 export class Board {
   element = el("div", { class: "board" });
   #cards = new Map();
+  #answered = new Set(); // a list that was read before an answer still has its question
   #isShown = false;
   #options;
 
@@ -34,7 +35,7 @@ export class Board {
       if (open.has(key) || isComplete) card.setListed(open.has(key));
     }
     for (const [key, question] of open) {
-      if (this.#cards.has(key)) continue;
+      if (this.#cards.has(key) || this.#answered.has(key)) continue;
       const card = new Card(question, { ...this.#options, isSudden: this.#isShown });
       this.#cards.set(key, card);
       this.element.append(card.element);
@@ -45,6 +46,7 @@ export class Board {
   clearClosed() {
     for (const [key, card] of this.#cards) {
       if (card.isOpen) continue;
+      if (card.isAnswered) this.#answered.add(key);
       card.element.remove();
       this.#cards.delete(key);
     }

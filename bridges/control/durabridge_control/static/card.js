@@ -49,6 +49,10 @@ export class Card {
     return this.#isListed && !this.#answered;
   }
 
+  get isAnswered() {
+    return Boolean(this.#answered);
+  }
+
   setListed(isListed) {
     this.#isListed = isListed;
     this.#update();
@@ -71,7 +75,7 @@ export class Card {
       } catch (error) {
         if (!(error instanceof Invalid)) throw error;
         setText(this.#refusal, error.message);
-        error.control.focus();
+        error.point();
       }
     });
     this.element.addEventListener("keydown", (event) => {

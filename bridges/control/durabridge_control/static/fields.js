@@ -7,9 +7,23 @@ import { simplify } from "./schema.js";
 const MAX_DEPTH = 6;
 
 export class Invalid extends Error {
-  constructor(message, control) {
+  #input;
+
+  constructor(message, input) {
     super(message);
-    this.control = control;
+    this.#input = input;
+  }
+
+  // Marks the field until it is edited, and has the browser take the user there.
+  point() {
+    const control = this.#input.querySelector("input") ?? this.#input;
+    const mark = (message) => {
+      control.setCustomValidity(message);
+      this.#input.ariaInvalid = message ? "true" : null;
+    };
+    mark(this.message);
+    control.reportValidity();
+    this.#input.addEventListener("input", () => mark(""), { once: true });
   }
 }
 
@@ -25,6 +39,7 @@ export function fieldFor(given, root, { name, isRequired = true, initial, depth 
     blank,
   };
   if (Object.keys(schema.properties ?? {}).length && depth < MAX_DEPTH) return group(schema, root, about, start, depth);
+  // An emptied text that may not be null is the empty text.
   if (schema.type === "string" && !schema.choices && !schema.nullable && start) about.blank = "";
   const control = controlFor(schema, start, { ...about, isAlone: !depth });
   return { ...labelled(control, about), isJson: control.input.matches(".json") };
@@ -45,11 +60,9 @@ function labelled({ input, hint, read }, about) {
   const label = el("label", { id: newId(), for: input.id }, ...caption(about));
   input.setAttribute("aria-labelledby", label.id);
   if (note) input.setAttribute("aria-describedby", note.id);
-  input.addEventListener("input", () => (input.ariaInvalid = null));
 
   function refuse(complaint) {
-    input.ariaInvalid = "true";
-    throw new Invalid(`${about.label} ${complaint}`, input.querySelector("input") ?? input);
+    throw new Invalid(`${about.label} ${complaint}`, input);
   }
 
   return {

@@ -64,7 +64,7 @@ function newRow({ taskId, name }) {
   const state = badge();
   const text = el("span", { class: "status" });
   const when = el("span", { class: "when" });
-  const title = el("span", { class: "name" }, el("b", {}, name), " ", el("code", {}, taskId.slice(0, 8)));
+  const title = el("span", { class: "name" }, el("b", {}, name), " ", el("code", {}, taskId.slice(-8)));
   return {
     element: el("li", {}, el("a", { href: taskLink(taskId) }, title, state, text, when)),
     update(task) {

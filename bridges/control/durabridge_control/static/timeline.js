@@ -12,14 +12,14 @@ export class Timeline {
   #cut = el("p", { class: "hint" }, "Earlier events are not shown.");
   #asked = new Set();
   #attached = new Set();
-  #last = "";
+  #last = {};
   element = panel("Timeline", this.#cut, this.#list);
 
   reset(isCut) {
     this.#list.replaceChildren();
     this.#asked.clear();
     this.#attached.clear();
-    this.#last = "";
+    this.#last = {};
     this.#cut.hidden = !isCut;
   }
 
@@ -30,11 +30,12 @@ export class Timeline {
 
   #addStatus({ state, statusText, questions, at }) {
     const prompts = questions.filter((it) => !this.#asked.has(it.id)).map((it) => it.prompt);
-    const status = `${state} ${statusText}`;
-    if (status === this.#last && !prompts.length) return;
-    this.#last = status;
+    const last = this.#last;
+    this.#last = { state, statusText };
     questions.forEach((it) => this.#asked.add(it.id));
-    this.#append(state, STATES[state], moment(at), prompts.length ? prompts : [statusText]);
+    if (prompts.length) this.#append(state, STATES[state], moment(at), prompts);
+    else if (state !== last.state) this.#append(state, STATES[state], moment(at), [statusText]);
+    else if (statusText && statusText !== last.statusText) this.#append(null, "Progress", moment(at), [statusText]);
   }
 
   #addArtifact(name) {

@@ -1,0 +1,86 @@
+"""Chromium, and pages in it that are watched for anything the console must never do."""
+
+import shutil
+from contextlib import asynccontextmanager
+
+from playwright.async_api import async_playwright, expect
+
+from tests.support import PATIENCE
+from tests.tools import unavailable
+
+# The address bar's pop-ups cost more to start than the console does. Naming any feature replaces Playwright's own
+# list, so the ones that would call out to the network are named again.
+UNUSED = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,AimEnabled,LensOverlay,PaintHolding,Translate,"
+    "HttpsUpgrades,MediaRouter,OptimizationHints,NetworkTimeServiceQuerying,PreconnectToSearch,"
+    "AutofillServerCommunication,DestroyProfileOnBrowserClose,SpareRendererForSitePerProcess"
+)
+FLAGS = ["--disable-gpu", "--disable-quic", f"--disable-features={UNUSED}"]
+REPORT_VIOLATIONS = """
+addEventListener("securitypolicyviolation", (it) => console.error(`Violated ${it.violatedDirective}: ${it.sample}`))
+"""
+
+
+@asynccontextmanager
+async def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        unavailable("chromium is not on PATH")
+    expect.set_options(timeout=PATIENCE * 1000)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=FLAGS)
+        yield browser
+        await browser.close()
+
+
+@asynccontextmanager
+async def watched(browser, origin, **options):
+    """A browser profile of its own. Fails on a page error, a policy violation or a request to another origin."""
+    context = await browser.new_context(**options)
+    faults = []
+
+    def on_message(message):
+        # Chromium logs every refused or broken request, and tests cause those on purpose.
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
+
+    def on_request(request):
+        if not request.url.removeprefix("blob:").startswith(f"{origin}/"):
+            faults.append(f"Requested {request.url}")
+
+    context.on("console", on_message)
+    context.on("request", on_request)
+    context.on("weberror", lambda it: faults.append(it.error.stack or it.error.message))
+    await context.add_init_script(REPORT_VIOLATIONS)
+    try:
+        yield context
+    finally:
+        await context.close()
+    assert not faults
+
+
+async def sign_in(page, secret):
+    await page.locator("input[type=password]").fill(secret)
+    await page.keyboard.press("Enter")
+
+
+async def shows(page, locator):
+    """Waits for something that comes by polling. The console reads at once when its tab is shown, which saves time."""
+    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    await expect(locator).to_be_visible()
+
+
+def card(page, prompt):
+    return page.get_by_role("form", name=prompt, exact=True)
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def link(within, name):
+    return within.get_by_role("link", name=name, exact=True)
+
+
+def panel(page, name):
+    return page.get_by_role("region", name=name)
