@@ -21,10 +21,9 @@ async def reach(
         raise CallError(f"There is no protocol {protocol!r}. There are: {', '.join(sorted(entries))}.")
     last_step = urlsplit(url).path.rstrip("/").rpartition("/")[2]
     names = [protocol.lower()] if protocol else sorted(entries, key=lambda name: (name != last_step, name))
-    missing = find_plugins(None, to_serve=False).missing  # a client needs the extra of its bridge
     errors: dict[str, CallError] = {}
     for name in names:
-        if name in missing:
+        if missing := find_plugins([name], to_serve=False).missing:  # a client needs the extra of its bridge
             errors[name] = CallError(missing[name])
             continue
         connect: Connect = entries[name].load()

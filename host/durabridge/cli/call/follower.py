@@ -100,7 +100,7 @@ class Follower:
             self.may_have_started = True
             try:
                 await self._read(request(), _ends_turn)
-                return
+                return None
             except Objection as objection:
                 if not (self._heard and self.task_id):
                     raise
@@ -115,7 +115,7 @@ class Follower:
                     ) from None
                 await self._wait_out(lost)
                 if self.task_id and (self._heard or not is_safe):
-                    return
+                    return None
 
     async def _follow(self, until: Callable[[Status], bool]) -> None:
         while True:

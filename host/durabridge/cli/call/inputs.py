@@ -91,7 +91,8 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
-    return number
+    whole, _, fraction = text.partition(".")
+    return int(whole) if abs(number) >= 2**53 and set(fraction) == {"0"} else number  # which a float would round
 
 
 def _read_bytes(path: Path) -> bytes:
