@@ -64,6 +64,12 @@ async def sign_in(page, secret):
     await page.keyboard.press("Enter")
 
 
+async def set_hidden(page, hidden):
+    """A headless browser takes every tab to be visible."""
+    await page.evaluate("value => { Object.defineProperty(document, 'hidden', {value, configurable: true}) }", hidden)
+    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
 async def shows(page, locator):
     """Waits for something that comes by polling. The console reads at once when its tab is shown, which saves time."""
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from durabridge import Approval, TaskError
 from durabridge.server.loopback import LOCAL
 from tests.console import speaker
-from tests.console.browsing import button, card, link, panel, shows
+from tests.console.browsing import button, card, link, panel, set_hidden, shows
 from tests.shop import transfer
 from tests.support import Caller, Gate
 
@@ -125,15 +125,20 @@ async def test_a_page_that_missed_events_that_are_no_longer_kept_catches_up(shop
     await expect(page.get_by_text("Earlier events are not shown.")).to_be_visible()
 
 
-async def test_more_tabs_than_the_browser_has_connections_all_stay_live(shop, visit, gate):
+async def test_streams_leave_connections_free_and_a_hidden_tab_gives_up_its_own(shop, visit, gate):
     site = await shop()
     pages = [await visit(f"{site.url}/console#/tasks/{await site.start('slow')}")]
-    for _ in range(6):
+    for _ in range(3):
+        await expect(panel(pages[-1], "Timeline")).to_contain_text("Thinking")
         async with pages[0].expect_popup() as opened:
             await pages[0].evaluate("void open(location.href)")
         pages.append(await opened.value)
-        await expect(panel(pages[-1], "Timeline")).to_contain_text("Thinking")
+    await pages[3].wait_for_event("request", lambda request: request.url.endswith("follow=false"))
+    await expect(panel(pages[3], "Timeline")).to_contain_text("Thinking")
+    async with pages[3].expect_request("**/events?follow=true"):
+        await set_hidden(pages[0], True)
     gate.open()
+    await set_hidden(pages[0], False)
     for page in pages:
         await expect(panel(page, "Output").locator(".text")).to_have_text(["Hello, world"])
 
@@ -166,3 +171,16 @@ async def test_text_stays_text_and_files_are_only_saved(shop, visit):
     assert download.suggested_filename.endswith(".html")
     await page.set_viewport_size({"width": 320, "height": 640})
     assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    # An A2A executor may name a file by a URL of its own, which must never be sent the user's credentials.
+    async def with_a_foreign_file(route):
+        view = await (await route.fetch()).json()
+        view["artifacts"][0]["parts"][0]["url"] = foreign
+        await route.fulfill(json=view)
+
+    foreign = "//127.0.0.1:9/tasks/x/artifacts/y?file=z"
+    await site.result(key := await site.start("order", count=1))
+    await page.route("**/view", with_a_foreign_file)
+    await page.goto(f"{site.url}/console#/tasks/{key}")
+    await expect(panel(page, "Artifacts")).to_contain_text(foreign)
+    await expect(panel(page, "Artifacts").locator("a, button")).to_have_count(0)
