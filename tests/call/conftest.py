@@ -6,6 +6,8 @@ import sys
 import tty
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
 from unittest.mock import patch
 
 import pytest
@@ -35,9 +37,13 @@ class Done:
         return json.loads(self.out)
 
 
+entry_points = cache(metadata.entry_points)
+
+
 @pytest.fixture
-def call(tmp_path):
+def call(tmp_path, monkeypatch):
     """The whole command, in a thread, on real files and sockets: a process would spend seconds on imports."""
+    monkeypatch.setattr(metadata, "entry_points", entry_points)
 
     def run(words, typed, screen):
         (tmp_path / "stdin").write_bytes(typed if isinstance(typed, bytes) else typed.encode())

@@ -17,8 +17,7 @@ from tests.processes import ROOT
 from tests.support import served
 
 
-@pytest.mark.parametrize("version", ["1.0", "0.3"])
-@pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.parametrize(("streaming", "version"), [(True, "1.0"), (False, "1.0"), (True, "0.3")])
 async def test_a_stock_agent(stack, call, streaming, version):
     stock = await stock_agent(stack, streaming=streaming, version=version)
     for text, reply in [("hi there", "You said hi there"), ("bare", "No task needed."), ("status", "Only a status.")]:

@@ -9,10 +9,10 @@ import subprocess
 
 import pytest
 
-from tests.processes import APPS
-from tests.support import PATIENCE
+from tests.processes import ROOT
+from tests.support import PATIENCE, eventually
 
-APP = APPS / "crashing.py"
+APP = ROOT / "tests" / "call" / "app.py"
 
 
 @pytest.fixture
@@ -34,35 +34,37 @@ async def until(stream, text):
     return (await asyncio.wait_for(stream.readuntil(text.encode()), PATIENCE)).decode()
 
 
-async def test_a_killed_server_and_ctrl_c(processes, start, stack):
-    server = await processes.serve(APP, DURABRIDGE_LEASE_SECONDS="1")
+async def open_screen(stack):
     master, slave = pty.openpty()
-    screen = asyncio.StreamReader()
-    pipe = stack.enter_context(os.fdopen(master, "rb", 0))
     stack.callback(os.close, slave)
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(screen), pipe
+    screen, loop = asyncio.StreamReader(), asyncio.get_running_loop()
+    transport, _ = await loop.connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(screen), os.fdopen(master, "rb", 0)
     )
     stack.callback(transport.close)
-    live = await start(server.url, "speak", "--key", "one", stdout=slave)
-    piped = await start(server.url, "speak", "--key", "one")
-    polling = await start(f"{server.url}/mcp", "five_steps", "x")
+    return screen, slave
+
+
+async def test_a_killed_server_and_ctrl_c(processes, start, stack, call):
+    """A2A on a screen and into a pipe, and MCP, which is then interrupted at a question."""
+    server = await processes.serve(APP, DURABRIDGE_LEASE_SECONDS="1")
+    screen, stdout = await open_screen(stack)
+    live = await start(server.url, "speak", "--key", "one", stdout=stdout)
+    polling = await start(f"{server.url}/mcp", "speak", "-a", '{"ask": true}')
     await until(screen, "Said: first try")
-    await until(piped.stderr, "Task ")
-    await until(polling.stderr, "halfway")
+    piped = asyncio.create_task(call(server.url, "speak", "--key", "one"))
+    await eventually(lambda: "Speaking" in call.said())
+    key = re.search(r"Task (\w+)", await until(polling.stderr, "Speaking"))[1]
 
-    server = await processes.restart(server, APP, RELEASED="1")
-    asking = await start(f"{server.url}/mcp", "pay")
+    await processes.restart(server, APP, RELEASED="1")
     await until(screen, "Said: second try")
-    out, err = await piped.communicate()
-    assert out == b"Said: second try"
-    assert re.search(rb"The server is away.*\nReconnected\.", err)
-    assert b'"x 4"' in (await polling.communicate())[0]
-    assert [await it.wait() for it in (live, piped, polling)] == [0, 0, 0]
+    assert await live.wait() == 0
+    done = await piped
+    assert (done.code, done.out) == (0, "Said: second try")
+    assert re.search(r"The server is away.*\nReconnected\.", done.err)
 
-    key = re.search(r"Task (\w+)", await until(asking.stderr, "Approve?"))[1]
-    asking.send_signal(signal.SIGINT)
-    assert await asyncio.wait_for(asking.wait(), PATIENCE) == 130
-    assert (await asking.stderr.read()).decode().endswith(f"--attach {key} --cancel\n")
-    attached = await start(server.url, "--attach", key)
-    assert (await attached.communicate(b"yes\n"))[0] == b"receipt"
+    assert "Reconnected." in await until(polling.stderr, "Anything else?\n> ")
+    polling.send_signal(signal.SIGINT)
+    assert await asyncio.wait_for(polling.wait(), PATIENCE) == 130
+    assert (await polling.stderr.read()).decode().endswith(f"--attach {key} --cancel\n")
+    assert (await call(server.url, "--attach", key, typed="!\n")).out == "Said: second try!"

@@ -110,7 +110,7 @@ class _Agent:
             for update in updates:
                 yield update
             if self._streams:
-                with suppress(Objection):  # the task has just ended, or this agent cannot stream it again
+                with suppress(Objection, Lost):  # the next read tells whether the task has ended or the agent is away
                     events = self._client.subscribe(a2a.SubscribeToTaskRequest(id=task_id), context=_briefly())
                     async with aclosing(self._read_stream(events)) as stream:
                         async for update in stream:
@@ -136,26 +136,20 @@ class _Agent:
             written = await records.write_message(message, task_id, conversation_id, _bytes_of)
         # Giving up on a silent agent is of use only if the message may be sent again.
         context = _briefly() if self.offer.repeatable else None
-        asked = self._asked
         events = self._client.send_message(a2a.SendMessageRequest(message=written), context=context)
-        async with aclosing(self._read_stream(events, answers=asked)) as updates:
+        async with aclosing(self._read_stream(events, answers=self._asked)) as updates:
             async for update in updates:
                 yield update
 
     async def _read_stream(
         self, events: AsyncIterator[a2a.StreamResponse], answers: a2a.TaskStatus | None = None
     ) -> Updates:
-        heard = False
-        try:
-            with _call_errors(self._url):
-                async with aclosing(cast(AsyncGenerator[a2a.StreamResponse, None], events)):
-                    async for event in events:
-                        heard, self._answered = True, answers or self._answered
-                        for update in self._read_event(event):
-                            yield update
-        except _Silent:
-            if not heard:  # otherwise it may only be the task that is quiet, and the next read will tell
-                raise
+        with _call_errors(self._url):
+            async with aclosing(cast(AsyncGenerator[a2a.StreamResponse, None], events)):
+                async for event in events:
+                    self._answered = answers or self._answered
+                    for update in self._read_event(event):
+                        yield update
 
     def _read_event(self, event: a2a.StreamResponse) -> Iterator[Update]:
         match event.WhichOneof("payload"):
@@ -237,10 +231,6 @@ def _origin(url: str | httpx.URL) -> tuple[str, bytes]:
     return httpx.URL(url).scheme, httpx.URL(url).netloc
 
 
-class _Silent(Lost):
-    pass
-
-
 @contextmanager
 def _call_errors(url: str) -> Iterator[None]:
     try:
@@ -256,7 +246,7 @@ def _call_errors(url: str) -> Iterator[None]:
 def _explain(error: A2AError | httpx.HTTPError, url: str) -> CallError:
     cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
     if isinstance(cause, httpx.ReadTimeout):
-        return _Silent(f"no reply in {REQUEST_SECONDS} s")
+        return Lost(f"no reply in {REQUEST_SECONDS} s")
     if isinstance(cause, httpx.TransportError):
         unsent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
         return Lost(f"{cause.request.url.netloc.decode()}: {cause or type(cause).__name__}", unsent=unsent)

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from typing import Any, Final
 
@@ -52,6 +53,8 @@ REQUEST_SECONDS: Final = 60
 LINGER_SECONDS: Final = 5
 """How long a server may go on listing a question that it has the answer to. After that it is asking again."""
 
+_tls: Final = cache(httpx2.create_ssl_context)  # loading the certificates takes longer than a request
+
 
 @asynccontextmanager
 async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]:
@@ -89,7 +92,8 @@ class _Server:
 
     async def open(self, stack: AsyncExitStack, headers: Mapping[str, str]) -> None:
         timeout = httpx2.Timeout(REQUEST_SECONDS, connect=10, read=None)  # a tool may be silent for long
-        http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [self._note_status]})
+        hooks = {"response": [self._note_status]}
+        http = httpx2.AsyncClient(headers=headers, timeout=timeout, verify=_tls(), event_hooks=hooks)
         # The transport follows redirects only within the origin, so the headers stay there.
         transport = streamable_http_client(
             self._url,

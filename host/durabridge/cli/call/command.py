@@ -22,12 +22,14 @@ from durabridge.contract.clients import CallError, Client, Offer, Order, Unautho
 
 def call(
     url: Annotated[str, typer.Argument(metavar="URL", help="The server, its A2A or MCP endpoint, or an agent card.")],
-    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task, skill or tool.")] = None,
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Its one string parameter, or -.")] = None,
+    task: Annotated[str | None, typer.Argument(metavar="TASK", help="A task, skill or tool.")] = None,
+    text: Annotated[
+        str | None, typer.Argument(metavar="TEXT", help="Its one string parameter. - reads standard input.")
+    ] = None,
     arguments: Annotated[
         str | None, typer.Option("--arguments", "-a", metavar="JSON", help="An object, @file, or - for standard input.")
     ] = None,
-    file: Annotated[list[Path] | None, typer.Option(help="Send a file (A2A). Repeatable.")] = None,
+    file: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Send a file (A2A). Repeatable.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the reply's files here.")] = None,
     attach: Annotated[str | None, typer.Option(metavar="ID", help="Follow a task that has been started.")] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Cancel the task of --attach.")] = False,

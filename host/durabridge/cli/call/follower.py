@@ -33,6 +33,7 @@ class Follower:
         self._repeatable = bool(client.offer.repeatable)
         self._lost_at: float | None = None
         self._heard = False
+        self._input_ended = False
         self._told: set[Caveat | FilePart] = set()
 
     async def start(self, order: Order) -> None:
@@ -79,11 +80,12 @@ class Follower:
             draft = schemas.spell(self._reply.value).rstrip()
             self._tell_once(Caveat(draft), f"So far: {draft}")
         try:
-            for question in asking.questions:
+            for question in () if self._input_ended else asking.questions:
                 answers[question.id] = await self._prompter.ask(question)
         except EOFError:
-            if not (answers and self.task_id):  # what has been answered is sent first
-                raise Unfinished("The input ended before the question was answered.") from None
+            self._input_ended = True
+        if self._input_ended and not (answers and self.task_id):  # what has been answered is sent first
+            raise Unfinished("The input ended before the question was answered.")
         answered = [it for it in asking.questions if it.id in answers]
         self.status = Status(State.RUNNING)
         try:
@@ -161,7 +163,8 @@ class Follower:
     async def _wait_out(self, lost: Lost) -> None:
         if self._lost_at is None:
             self._lost_at = time.monotonic()
-            self._terminal.say(f"The server is away ({lost}). Trying again for {self._patience:g} s.")
+            if self._patience:
+                self._terminal.say(f"The server is away ({lost}). Trying again for {self._patience:g} s.")
         away = time.monotonic() - self._lost_at
         if away >= self._patience:
             raise Unfinished(f"The server did not come back ({lost}).")
