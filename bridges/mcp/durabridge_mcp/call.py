@@ -14,7 +14,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from durabridge.contract import Identity, RequestError, TooMany, Unavailable
 from durabridge.gateway import Gateway
 from durabridge.logs import logger
-from durabridge.server import Doorkeeper, Site, credentials_in, identity_of, is_guarded, loopback
+from durabridge.server import Doorkeeper, Site, credentials_in, headers_of, identity_of, is_guarded, loopback
+from durabridge_mcp.auth import Verified
 from durabridge_mcp.wire import EXTENSION
 
 T = TypeVar("T")
@@ -42,6 +43,14 @@ class Call:
         capabilities = self.request.session.client_capabilities
         return self.is_modern and capabilities is not None and EXTENSION in (capabilities.extensions or ())
 
+    @property
+    def control_url(self) -> str | None:
+        """Where the control bridge is. A request to someone's own server says nothing of where the app is mounted."""
+        http, path = self.request.request, self.site.paths.get("Control")
+        if http is None or path is None or not (self.site.public_url or is_guarded(http.scope)):
+            return None
+        return self.site.base_url(http.scope) + path.rstrip("/")
+
     def require_extension(self) -> None:
         if not self.has_extension:
             raise MCPError(
@@ -63,7 +72,7 @@ async def attend(request: Request, site: Site, inline_seconds: float, serve: Cal
     if is_guarded(http.scope):
         return await serve_as(identity_of(http.scope))
     if site.auth:
-        doorkeeper, credentials, results = Doorkeeper(site, "mcp"), credentials_in(dict(http.headers)), list[T]()
+        doorkeeper, credentials, results = Doorkeeper(site, "mcp"), credentials_in(headers_of(http.scope)), list[T]()
 
         async def keep_result(identity: Identity) -> None:
             results.append(await serve_as(identity))
@@ -73,6 +82,8 @@ async def attend(request: Request, site: Site, inline_seconds: float, serve: Cal
             return results[0]
         raise MCPError(code=INVALID_REQUEST, message="The credentials are missing or not valid.")
     if isinstance(user := http.scope.get("user"), AuthenticatedUser):
+        if isinstance(user.access_token, Verified):
+            return await serve_as(user.access_token.identity)
         known = authorization_context(user)
         # A client's id names a program, and is the caller only where the token is for no user.
         actor = known["subject"] or f"client:{known['client_id']}"

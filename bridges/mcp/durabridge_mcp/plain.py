@@ -67,10 +67,8 @@ def _not_yet(call: Call, view: TaskView) -> dict[str, Any]:
 
 
 def _where_to_decide(call: Call, key: str, id: str) -> str:
-    http, paths = call.request.request, call.site.paths
-    base = call.site.base_url(http.scope) if http else None
-    if base and "Control" in paths:
-        url = f"{base}{paths['Control'].rstrip('/')}/{key}/questions/{quote(id, safe='')}"
+    if control := call.control_url:
+        url = f"{control}/{key}/questions/{quote(id, safe='')}"
         return f'by posting {{"approved": true}} or {{"approved": false}} to {url}'
     return "in a client that can show forms (MCP elicitation), or over the control bridge of a server on the same store"
 

@@ -1,10 +1,11 @@
 """Tasks as tools: how they are listed, and how a call becomes a task."""
 
+import json
 from typing import Any, Final
 
 from mcp_types import CallToolRequestParams
 
-from durabridge.contract import PROMPT_KEYWORD, Admission, InvalidInput, Question, Schema, TaskSpec
+from durabridge.contract import FILE_FORMAT, PROMPT_KEYWORD, Admission, InvalidInput, Question, Schema, TaskSpec
 from durabridge.gateway import TaskView, fit
 from durabridge_mcp import elicit, forms
 from durabridge_mcp.call import Call
@@ -43,7 +44,7 @@ def describe(call: Call, spec: TaskSpec) -> dict[str, Any]:
     tool = {
         "name": spec.name,
         "title": hints.title,
-        "description": spec.description,
+        "description": _description(call, spec),
         "inputSchema": schema,
         "outputSchema": _output_schema(spec.output_schema, call.is_modern),
         "annotations": {name: hint for name, hint in annotations.items() if hint is not None},
@@ -63,6 +64,14 @@ async def start(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> Ta
     return await call.gateway.start(
         call.identity, Admission(spec.name, arguments, idempotency_key=key or None), content=False
     )
+
+
+def _description(call: Call, spec: TaskSpec) -> str:
+    """MCP has no uploads, so a tool that takes a file says how to send one."""
+    if not (call.control_url and f'"format": "{FILE_FORMAT}"' in json.dumps(spec.input_schema)):
+        return spec.description
+    how = f"To upload a file, POST its bytes to {call.control_url}/files?name=NAME. The response has its id."
+    return f"{spec.description}\n\n{how}".strip()
 
 
 async def _ask_first(call: Call, questions: list[Question], params: CallToolRequestParams) -> dict[str, Any]:

@@ -19,6 +19,7 @@ ASYMMETRIC: Final = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES25
 REFRESH_SECONDS: Final = 300
 STALE_SECONDS: Final = 3600
 COOLDOWN_SECONDS: Final = 1.0
+SECRET_BYTES: Final = 32
 
 
 class JWTAuth:
@@ -46,6 +47,8 @@ class JWTAuth:
             raise SetupError("JWTAuth needs either jwks_url or key.")
         if "none" in algorithms or isinstance(algorithms, str):
             raise SetupError(f"algorithms must be a list of signature algorithms, not {algorithms!r}.")
+        if key:
+            _check_key(key.encode() if isinstance(key, str) else key, algorithms)
         self.schemes = (Scheme(issuer=issuer),)
         self._issuer = issuer
         self._audience = audience
@@ -84,6 +87,17 @@ class JWTAuth:
         except (jwt.PyJWTError, ValueError) as error:
             logger.info("A JWT was refused: %s.", error)
             return None
+
+
+def _check_key(key: object, algorithms: Sequence[str]) -> None:
+    """At start-up, since a key that does not suit its algorithm shows later only as a 401 for everyone."""
+    if not isinstance(key, bytes):  # a key object, which PyJWT takes too
+        return
+    is_public = b"-----BEGIN " in key or key.startswith((b"ssh-", b"ecdsa-"))
+    if is_public == all(name.startswith("HS") for name in algorithms):
+        raise SetupError('A shared secret as key needs algorithms=["HS256"], and a public key an algorithm of its own.')
+    if not is_public and len(key) < SECRET_BYTES:
+        raise SetupError(f"A shared secret needs at least {SECRET_BYTES} bytes, or any token lets its holder guess it.")
 
 
 def _id_claim(claims: Mapping[str, Any], name: str) -> str:
