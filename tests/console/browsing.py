@@ -73,7 +73,7 @@ async def set_hidden(page, hidden):
 async def shows(page, locator):
     """Waits for something that comes by polling. The console reads at once when its tab is shown, which saves time."""
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-    await expect(locator).to_be_visible()
+    await locator.wait_for()
 
 
 def card(page, prompt):

@@ -121,9 +121,9 @@ async def test_single_values_json_declining_and_expiry(shop, visit):
 
     await page.goto(f"{site.url}/console#/tasks/{(key := await site.start('hurry'))}")
     await expect(page.locator(".timeline")).to_contain_text("Sleeping")
-    await site.app.send(key, "seconds", 0.3)
+    await site.app.send(key, "seconds", 0.05)
+    await card(page, "Now?").get_by_text("Expired").wait_for()
     await expect(card(page, "Now?")).to_contain_text("No longer open")
-    await expect(card(page, "Now?").get_by_text("Expired")).to_be_visible()
 
 
 async def test_a_refresh_wipes_nothing_and_moves_no_button(shop, visit):

@@ -29,9 +29,10 @@ async def test_the_list_is_live_and_has_a_filter_and_pages(shop, visit, gate):
     await expect(row).to_contain_text("RunningThinking")
     await row.focus()
     gate.open()
-    await expect(row).to_contain_text("Completed")  # by the page's own timer
+    await site.result(key)
     await site.asked(await site.start("interview"), "name")
     await shows(page, page.get_by_role("link", name="interview"))
+    await expect(row).to_contain_text("Completed")
     await expect(row).to_be_focused()
     await expect(page).to_have_title("(1) shop")
 
@@ -128,13 +129,15 @@ async def test_a_page_that_missed_events_that_are_no_longer_kept_catches_up(shop
 async def test_streams_leave_connections_free_and_a_hidden_tab_gives_up_its_own(shop, visit, gate):
     site = await shop()
     pages = [await visit(f"{site.url}/console#/tasks/{await site.start('slow')}")]
+    requests = []
+    pages[0].context.on("request", lambda request: requests.append(request))
     for _ in range(3):
         await expect(panel(pages[-1], "Timeline")).to_contain_text("Thinking")
         async with pages[0].expect_popup() as opened:
             await pages[0].evaluate("void open(location.href)")
         pages.append(await opened.value)
-    await pages[3].wait_for_event("request", lambda request: request.url.endswith("follow=false"))
     await expect(panel(pages[3], "Timeline")).to_contain_text("Thinking")
+    assert {it.frame.page for it in requests if it.url.endswith("follow=false")} == {pages[3]}
     async with pages[3].expect_request("**/events?follow=true"):
         await set_hidden(pages[0], True)
     gate.open()
