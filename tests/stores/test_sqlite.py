@@ -162,6 +162,7 @@ async def test_work_does_not_grow_with_what_is_stored(path):
         await in_writer(store, lambda db: db.set_progress_handler(lambda: ticks.append(1) or False, 1))
         assert await store.commit(commit(version, events=events(10**6 + version), records={("calls", "z"): b""}))
         await store.queues()
+        await store.count_blocked()
         await store.due("q", 5)
         await store.list("ann", Query(limit=5))
         await store.events(KEY, 10, 5)

@@ -27,6 +27,7 @@ from durabridge.contract import (
     WrongState,
 )
 from durabridge.engine.header import Change, Header, Subscribed
+from durabridge.engine.records import PROBLEM
 from durabridge.stores import Records
 
 _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED}
@@ -40,6 +41,9 @@ TRANSITIONS: Final[Mapping[State, set[State]]] = {
 }
 
 BLOCKED_TEXT: Final = "Waiting for an operator."
+
+FAILURE: Final = "failure"
+"""A copy of the problem that a task is failing with, since an undo that blocks it has a problem of its own."""
 
 
 class LeaseLost(Exception):
@@ -211,8 +215,11 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         crashes=0 if checkpoint.advanced or isinstance(checkpoint.ending, Park) else header.crashes,
         has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
     )
+    records = checkpoint.records
     if checkpoint.closing:
         header = replace(header, closing=checkpoint.closing, deadline=None)
+        if problem := records.get(("about", PROBLEM)):
+            records = {**records, ("about", FAILURE): problem}
     status = header.task.status
     questions = {it.id: it for it in status.questions + checkpoint.opened_questions}.values()
     is_stopping = header.closing or header.cancel_requested
@@ -229,7 +236,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         for question in status.questions
         if question.id not in asked and not (question.approvers or question.message)
     ]
-    return _change(header, status, now, (*checkpoint.output, *prompts), checkpoint.records)
+    return _change(header, status, now, (*checkpoint.output, *prompts), records)
 
 
 def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tuple[Header, Status]:

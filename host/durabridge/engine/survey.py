@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import json
 from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
 
@@ -24,6 +25,12 @@ class Filter:
         also = [AUTH_REQUIRED] if State.INPUT_REQUIRED in self.states else []
         return frozenset([*self.states, *also]) or LISTED_STATES
 
+    @property
+    def words(self) -> list[bytes]:
+        """What a matching header must hold. Text that JSON may spell in another way is left out."""
+        texts = (self.name, self.tenant, self.actor)
+        return [it.encode() for it in texts if it and it.isascii() and json.dumps(it) == f'"{it}"']
+
     def matches(self, task: Task) -> bool:
         return (
             task.status.listed_state in self.listed_states
@@ -42,7 +49,7 @@ async def newest(store: Store, wanted: Filter, limit: int) -> list[Header]:
         if len(best) == limit:  # a task is read only if it could be among them
             batch = [it for it in batch if it > best[-1]]
         if wanted != Filter(wanted.states):
-            headers = await _read(store, (it.key for it in batch), wanted.name)
+            headers = await _read(store, (it.key for it in batch), wanted.words)
             batch = [Listed(it.task.updated_at, it.task.key) for it in headers if wanted.matches(it.task)]
         best = heapq.nlargest(limit, [*best, *batch])
     found = [it for it in await _read(store, {it.key for it in best}) if wanted.matches(it.task)]
@@ -69,7 +76,7 @@ async def _newest_of(owner: Identity, store: Store, wanted: Filter, limit: int) 
     return found[:limit]
 
 
-async def _read(store: Store, keys: Iterable[TaskKey], name: str | None = None) -> list[Header]:
-    """Parsing is most of the cost, so a header that nowhere has the `name` is passed over."""
-    rows, needle = await asyncio.gather(*map(store.get, keys)), (name or "").encode(errors="replace")
-    return [to_header(row) for row in rows if row and needle in row.header]
+async def _read(store: Store, keys: Iterable[TaskKey], words: Collection[bytes] = ()) -> list[Header]:
+    """Parsing is most of the cost, so a header that lacks one of the `words` is passed over."""
+    rows = await asyncio.gather(*map(store.get, keys))
+    return [to_header(row) for row in rows if row and all(word in row.header for word in words)]

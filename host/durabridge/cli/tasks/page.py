@@ -1,5 +1,6 @@
 """A task's report as text: what matters to someone on call comes first, and long lists are cut."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, TypeVar
@@ -16,6 +17,11 @@ LAST: Final = 15
 MOST_WAITS: Final = 5
 MOST_TRACEBACKS: Final = 3
 _UNEVENTFUL: Final = ("done", "approved")
+_ENGINE_FRAMES: Final = re.compile(
+    # Its own, and those of the thread pool that follow them for a sync step.
+    r'(?m)(?:^  File ".*[/\\]durabridge[/\\]engine[/\\].*\n(?:    .*\n)*'
+    r'(?:  File ".*concurrent.futures.*\n(?:    .*\n)*)*)+'
+)
 
 
 def page(report: Report, store_option: str, *, whole: bool) -> Iterator[str]:
@@ -23,7 +29,8 @@ def page(report: Report, store_option: str, *, whole: bool) -> Iterator[str]:
     yield from _heading(report)
     sections = {
         "Waits for": waiting(report.waits, task, now, store_option, whole=whole),
-        "Problem (clients never see this)": quoted(report.problem) if report.problem else (),
+        "Problem (clients never see this)": traceback_lines(report.problem, whole),
+        'Failure (clients see only "Internal error")': traceback_lines(report.failure, whole),
         "Operators": (line for it in report.interventions for line in _intervention(it, whole)),
         _steps_title(report.steps): _steps(report, whole),
         "Errors of steps": _tracebacks(report, whole),
@@ -49,6 +56,11 @@ def waiting(
 def timeline_row(moment: Moment) -> list[str]:
     more = f" (the last of {moment.events:,} updates)" if moment.events > 1 else ""
     return [stamp(moment.at), f"{moment.what:14}", brief(moment.text) + more]
+
+
+def traceback_lines(text: str | None, whole: bool = False) -> list[str]:
+    """The engine's own frames are the same every time, and would bury the app's."""
+    return quoted(text if whole else _ENGINE_FRAMES.sub("  … in durabridge\n", text)) if text else []
 
 
 def _heading(report: Report) -> Iterator[str]:
@@ -111,11 +123,11 @@ def _tracebacks(report: Report, whole: bool) -> Iterator[str]:
     """Each text once, and none that the problem has already shown."""
     names: dict[str, list[str]] = {}
     for it in reversed(report.steps):
-        if it.traceback and it.traceback.strip() not in (report.problem or ""):
+        if it.traceback and it.traceback.strip() not in f"{report.problem}{report.failure}":
             names.setdefault(it.traceback, []).append(it.name)
     for traceback, [name, *others] in list(names.items())[: None if whole else MOST_TRACEBACKS]:
         yield f"  {brief(name)}" + (f", and {len(others):,} more like it" if others else "")
-        yield from quoted(traceback)
+        yield from traceback_lines(traceback, whole)
     if not whole and len(names) > MOST_TRACEBACKS:
         yield f"  … and {len(names) - MOST_TRACEBACKS:,} more (--all)"
 

@@ -6,12 +6,11 @@ from typing import Final
 
 import typer
 
-from durabridge.cli.plain import quoted, say, say_json, table
-from durabridge.cli.tasks.page import LAST, timeline_row, waiting
-from durabridge.contract import NotFound, State, Status, TaskKey, Unavailable
+from durabridge.cli.plain import say, say_json, table
+from durabridge.cli.tasks.page import LAST, timeline_row, traceback_lines, waiting
+from durabridge.contract import NotFound, Status, TaskKey, Unavailable
 from durabridge.engine.header import Header, read_header
-from durabridge.engine.inspection import Summary, moment_of, read_events, read_waits
-from durabridge.engine.records import PROBLEM
+from durabridge.engine.inspection import Summary, moment_of, read_events, read_trouble, read_waits
 from durabridge.stores import Store
 
 POLL_SECONDS: Final = 0.2
@@ -63,13 +62,11 @@ class Watch:
         return header.task.status.state.is_terminal
 
     async def _explain(self, header: Header) -> None:
-        status, problem = header.task.status, None
-        if status.state == State.BLOCKED or status.internal:
-            problem = (await self._store.records(self._key, "about", PROBLEM)).get(PROBLEM, b"").decode()
-        waits = [] if status.state.is_terminal else await read_waits(self._store, header)
-        if not (waits or problem):
+        problem, failure = await read_trouble(self._store, header)
+        waits = [] if header.task.status.state.is_terminal else await read_waits(self._store, header)
+        if not (waits or failure):
             return None
         if self._as_json:
-            return say_json({"waits": waits, "problem": problem}, indent=None)
+            return say_json({"waits": waits, "problem": problem, "failure": failure}, indent=None)
         lines = waiting(waits, Summary.of(header), self._store.now(), self._store_option)
-        return say([*(["Waits for", *lines] if waits else ()), *(quoted(problem) if problem else ())])
+        return say([*(["Waits for", *lines] if waits else ()), *traceback_lines(problem or failure)])

@@ -2,7 +2,7 @@
 
 from durabridge.engine.inspection.calls import CallReport
 from durabridge.engine.inspection.deliveries import WebhookReport
-from durabridge.engine.inspection.report import Report, Summary, inspect_task, read_waits
+from durabridge.engine.inspection.report import Report, Summary, inspect_task, read_trouble, read_waits
 from durabridge.engine.inspection.timeline import Moment, moment_of, read_events
 from durabridge.engine.inspection.waiting import Waiting
 
@@ -16,5 +16,6 @@ __all__ = [
     "inspect_task",
     "moment_of",
     "read_events",
+    "read_trouble",
     "read_waits",
 ]

@@ -77,7 +77,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
 def _outcome(header: Header, call: Call) -> Outcome:
     if call.expired:
         return "timed out"
-    if call.is_settled or call.turn:
+    if call.is_settled or call.turn or call.kind == "attach":
         return "failed" if call.failure else "done"
     if header.task.status.state.is_terminal:
         return "abandoned"

@@ -10,6 +10,7 @@ from durabridge.engine.inspection.deliveries import WebhookReport, read_webhook
 from durabridge.engine.inspection.timeline import Moment, read_timeline
 from durabridge.engine.inspection.waiting import Waiting, waits_of
 from durabridge.engine.interventions import Intervention
+from durabridge.engine.lifecycle import FAILURE
 from durabridge.engine.records import INPUT, PROBLEM, Input
 from durabridge.stores import Store
 
@@ -30,6 +31,8 @@ class Summary:
     updated_at: float
     due_at: float | None
     deadline: float | None
+    questions: tuple[str, ...]
+    signals: tuple[str, ...]
     leased: bool
     runs: int
     crashes: int
@@ -53,6 +56,8 @@ class Summary:
             updated_at=task.updated_at,
             due_at=header.due_at,
             deadline=header.deadline,
+            questions=tuple(it.id for it in task.status.questions),
+            signals=() if task.status.state.is_terminal else header.awaited_signals,
             leased=header.lease is not None,
             runs=header.fence,
             crashes=header.crashes,
@@ -63,12 +68,13 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`problem` is why it is blocked, or failed with an internal error. `arguments` is JSON text."""
+    """`problem` is why it is blocked, and `failure` its internal error. `arguments` is JSON text."""
 
     now: float
     task: Summary
     waits: list[Waiting]
     problem: str | None
+    failure: str | None
     arguments: str | None
     steps: list[CallReport]
     timeline: list[Moment]
@@ -81,24 +87,37 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
     header = await read_header(store, key)
     if header is None:
         raise NotFound
-    now, status = store.now(), header.task.status
+    now = store.now()
     steps = await read_reports(store, header, values=values)
     about = await store.records(key, "about")
     if INPUT not in about:  # retention removed it just now
         raise NotFound
-    # The record outlives a block that has been resolved.
-    has_problem = status.state == State.BLOCKED or (header.closing or status).internal
+    problem, failure = await read_trouble(store, header)
     return Report(
         now=now,
         task=Summary.of(header),
         waits=list(waits_of(header, steps, now)),
-        problem=about[PROBLEM].decode() if has_problem and PROBLEM in about else None,
+        problem=problem,
+        failure=failure,
         arguments=Input.model_validate_json(about[INPUT]).arguments if values else None,
         steps=steps,
         timeline=await read_timeline(store, header.task),
         webhooks=[await read_webhook(store, header, it) for it in header.subscribed],
         interventions=interventions.history(about),
     )
+
+
+async def read_trouble(store: Store, header: Header) -> tuple[str | None, str | None]:
+    """Its problem and its failure, as far as they hold now: the records outlive a block."""
+
+    async def text(name: str) -> str | None:
+        return (await store.records(header.task.key, "about", name)).get(name, b"").decode() or None
+
+    status = header.task.status
+    problem = await text(PROBLEM) if status.state == State.BLOCKED else None
+    if not (header.closing or status).internal:
+        return problem, None
+    return problem, await text(FAILURE if header.closing else PROBLEM)
 
 
 async def read_waits(store: Store, header: Header) -> list[Waiting]:

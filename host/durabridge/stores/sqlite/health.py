@@ -64,7 +64,7 @@ def _durability(path: Path) -> Finding:
         return Finding("fault", "durability", f"The file is on {kind}, where SQLite's locks fail. Use a local disk.")
     if kind in _IN_MEMORY:
         return Finding("warning", "durability", f"The file is on {kind}, in memory: a reboot loses every task.")
-    return Finding("ok", "durability", f"Every commit is synced to {f'a {kind} file system' if kind else 'disk'}.")
+    return Finding("ok", "durability", f"Every commit is synced to disk{f' ({kind})' if kind else ''}.")
 
 
 def _file_system(path: Path) -> str | None:
