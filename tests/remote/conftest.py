@@ -1,6 +1,7 @@
 import pytest
 
-from tests.remote.stock import Stock
+from tests.remote.stock import Scripted, Stock
+from tests.support import served
 
 
 @pytest.fixture
@@ -16,3 +17,10 @@ def clock():
 @pytest.fixture
 async def stock(stack):
     return await Stock().start(stack)
+
+
+@pytest.fixture
+async def scripted(stack):
+    agent = Scripted()
+    agent.url = await stack.enter_async_context(served(agent, lifespan="off"))
+    return agent

@@ -1,5 +1,6 @@
 """a2a-sdk's stock server, which deduplicates nothing, behind a network that a test can spoil."""
 
+import itertools
 import json
 
 from a2a import helpers, types
@@ -9,7 +10,7 @@ from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from tests.support import Gate, served
 
@@ -90,3 +91,32 @@ class Stock(AgentExecutor):
     async def cancel(self, context, event_queue):
         self.canceled.append(context.task_id)
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+class Scripted:
+    """An agent with one task, which is whatever the test says. With `stamps`, each read has a new time and id."""
+
+    def __init__(self):
+        self.messages, self.reply, self._reads = [], None, itertools.count(1)
+        self.stamps, self.on_message = True, bool
+
+    def says(self, state, *parts, **fields):
+        self._state, self._parts, self._fields = state, parts, fields
+
+    def _task(self):
+        read = next(self._reads) if self.stamps else 0
+        status = {"state": f"TASK_STATE_{self._state}", "timestamp": f"2030-01-01T00:00:00.{read:06}Z"}
+        if self._parts:
+            status["message"] = {"messageId": str(read), "role": "ROLE_AGENT", "parts": self._parts}
+        return {"id": "t", "contextId": "c", "status": status, **self._fields}
+
+    async def __call__(self, scope, receive, send):
+        body = {"supportedInterfaces": [{"url": self.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]}
+        if scope["method"] == "POST":
+            request, result = await Request(scope, receive).json(), self._task()
+            if request["method"] == "SendMessage":
+                self.messages.append(request["params"]["message"])
+                self.on_message()
+                result = self.reply or {"task": result}
+            body = {"jsonrpc": "2.0", "id": request["id"], "result": result}
+        await JSONResponse(body)(scope, receive, send)

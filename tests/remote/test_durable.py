@@ -81,6 +81,62 @@ async def test_plain_questions_go_up_and_each_answer_goes_down_once(call, stock)
     assert len(stock.messages) == 3
 
 
+@pytest.mark.parametrize("keeps_message", [True, False])
+async def test_an_agent_that_is_slow_to_act_on_an_answer_is_not_at_once_taken_to_ask_again(
+    call, scripted, keeps_message
+):
+    scripted.stamps = False
+    scripted.says("INPUT_REQUIRED", {"text": "City?"})
+    task = await call(RemoteAgent(scripted.url), "work")
+    scripted.on_message = lambda: keeps_message or scripted.says("INPUT_REQUIRED")
+    await task.answer("job:question", "Paris")
+    await task.harness.advance(59)
+    assert not task.questions
+    await task.harness.advance(2)
+    assert list(task.questions) == ["job:question~2"]
+
+
+async def test_an_answer_outlasts_an_outage(call, stock):
+    task = await (await call(RemoteAgent(stock.url, retry=Retry(2)), "ask")).until("job:question")
+    stock.faults = {"GetTask": [503] * 3, "card": [401] * 2, "SendMessage": [429] * 3}
+    await task.answer("job:question", "one")
+    await task.until("job:question~2")
+    assert list(stock.tasks.values()) == [["ask", "one"]]
+
+
+async def test_consent_never_goes_to_an_approval_that_has_changed(call, scripted):
+    def pay(amount):
+        approval = {"toolCallId": "pay", "description": f"Pay {amount}?"}
+        return scripted.says("INPUT_REQUIRED", {"data": {"kind": "tool-approval-request", "approvals": [approval]}})
+
+    pay(5)
+    task = await (await call(RemoteAgent(scripted.url), "work")).until("job:pay")
+    pay(5000)
+    await task.approve("job:pay")
+    assert ([it.prompt for it in task.questions.values()], len(scripted.messages)) == (["Pay 5000?"], 1)
+
+
+async def test_a_status_that_is_stamped_at_each_read_is_one_question_and_a_message_can_reply_to_it(call, scripted):
+    scripted.says("INPUT_REQUIRED", {"text": "City?"})
+    task = await call(RemoteAgent(scripted.url), "work")
+    await task.harness.advance(30)
+    scripted.reply = {"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "Which Paris?"}]}}
+    await task.answer("job:question", "Paris")
+    assert task.questions["job:question~2"].prompt == "City?\nWhich Paris?"
+
+
+async def test_the_answer_is_the_last_word_and_never_an_old_question(scripted):
+    agent, file = RemoteAgent(scripted.url), {"artifactId": "a", "parts": [{"raw": "AA==", "filename": "a.bin"}]}
+    scripted.says("COMPLETED", {"text": "Here it is."}, artifacts=[file])
+    assert (await agent.as_tool()("work"))["output"] == "Here it is.\n[File: a.bin]"
+    history = [{"messageId": it, "role": f"ROLE_{it}", "parts": [{"text": it}]} for it in ("AGENT", "USER")]
+    for turns, text in ((history, ""), (history[::-1], "AGENT")):
+        scripted.says("COMPLETED", history=turns)
+        assert (await agent.send("work")).text == text
+    scripted.reply = {"task": "nonsense"}
+    assert "no usable reply" in (await agent.as_tool()("work"))["error"]
+
+
 async def test_a_sign_in_that_is_done_elsewhere_withdraws_the_question(call, stock):
     task = await (await call(RemoteAgent(stock.url), "sign-in")).until("job:question")
     assert task.questions["job:question"].auth
@@ -134,7 +190,7 @@ async def test_a_stop_is_passed_down(call, stock, how):
     await (task.cancel() if how == "cancel" else task.harness.advance(30))
     assert task.state == {"cancel": "canceled", "call's timeout": "completed", "task's timeout": "failed"}[how]
     assert stock.canceled == list(stock.tasks)
-    assert dict(stock.messages[0].metadata) == ({"timeoutMs": 35_000} if limits else {})
+    assert dict(stock.messages[0].metadata) == ({"timeoutMs": pytest.approx(35_000, abs=10)} if limits else {})
 
 
 async def test_a_cancel_after_the_call_is_over_needs_no_agent(call, stock):

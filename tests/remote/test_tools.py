@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from types import SimpleNamespace
 
 import pytest
 from mcp import Client
@@ -9,14 +10,14 @@ from mcp_types import ElicitResult
 from pydantic_ai import Agent
 from pydantic_ai.models.test import TestModel as Model
 
-from durabridge import App, Context
+from durabridge import App, Context, InvalidInput
 from durabridge.testing import Harness
 from durabridge_a2a import RemoteAgent
 from durabridge_mcp.client import Tasks
 from tests import tools
 from tests.clients import a2a_client, send
 from tests.processes import ROOT
-from tests.support import Gate, eventually
+from tests.support import ANN, OTHER_ANN, Gate, eventually
 
 
 async def test_a_framework_takes_the_tool_as_it_is(site):
@@ -96,6 +97,21 @@ async def test_one_line_makes_an_agent_an_mcp_tool(site, make_app, serve, tmp_pa
         ):
             assert result.is_error
             assert says in result.content[0].text
+
+
+async def test_the_tools_callers_share_no_conversation_and_cannot_leave_its_skill(scripted):
+    scripted.says("COMPLETED", artifacts=[{"artifactId": "a", "parts": [{"raw": "AA==", "filename": "agent"}] * 2}])
+    app = App("test")
+    RemoteAgent(scripted.url, skill="look-up").register(app, "tool")
+    for identity in (ANN, ANN, OTHER_ANN):
+        async with Harness(app, identity=identity) as harness:  # a new store, as if retention had freed the id
+            task = await harness.say("tool", "hi", after=SimpleNamespace(conversation_id="chat-1"))
+            assert task.artifacts == {"agent": b"\0", "2-agent": b"\0"}
+            with pytest.raises(InvalidInput, match="skill"):
+                await harness.start("tool", message="hi", skill="refund")
+    first, second, other = (it["contextId"] for it in scripted.messages)
+    assert first == second != other
+    assert scripted.messages[0]["metadata"] == {"skillId": "look-up"}
 
 
 @pytest.mark.parametrize("killed", ["before the reply to the send", "while it waits"])

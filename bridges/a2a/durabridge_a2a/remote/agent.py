@@ -39,16 +39,17 @@ class RemoteAgent:
         idempotent: bool | None = None,
         retry: Retry = RETRY,
         poll_seconds: float = 10,
+        send_seconds: float = 300,
     ) -> None:
         if token is not None and callable(headers):
             raise SetupError("Give the token in the headers that the function returns, and not as well as them.")
-        if not 0 < poll_seconds < math.inf:
-            raise SetupError(f"poll_seconds must be a positive number, not {poll_seconds!r}.")
+        if not (0 < poll_seconds < math.inf and 0 < send_seconds < math.inf):
+            raise SetupError("poll_seconds and send_seconds must be positive numbers.")
         if token is not None and not callable(headers):
             headers = {**(headers or {}), "Authorization": f"Bearer {token.strip()}"}
         self.url = url.strip().rstrip("/")
-        self._skill = skill
-        self._link = Link(Endpoint(self.url, headers or {}, verify))
+        self.skill = skill
+        self._link = Link(Endpoint(self.url, headers or {}, verify), send_seconds)
         self._policy = Policy(retry, poll_seconds, idempotent)
 
     async def card(self) -> a2a.AgentCard:
@@ -69,7 +70,7 @@ class RemoteAgent:
         progress: bool = False,
     ) -> RemoteResult:
         """Have the agent do something, durably, and return its completed task. Raises `RemoteFailed` or `Expired`."""
-        first = Outgoing(self.url, stable_id(ctx.key, name), _parts(message), skill or self._skill, conversation_id)
+        first = Outgoing(self.url, stable_id(ctx.key, name), _parts(message), skill or self.skill, conversation_id)
         return await Call(ctx, name, self._link, self._policy, timeout, progress).result(first)
 
     async def send(
@@ -83,7 +84,7 @@ class RemoteAgent:
     ) -> RemoteResult:
         """Outside a task. With `task_id` the message answers that task's question, and None just waits for it."""
         parts = () if message is None and task_id else _parts(message)
-        outgoing = Outgoing(self.url, str(uuid.uuid4()), parts, skill or self._skill, conversation_id, task_id)
+        outgoing = Outgoing(self.url, str(uuid.uuid4()), parts, skill or self.skill, conversation_id, task_id)
         return await exchange(self._link, outgoing, wait, self._policy.poll_seconds)
 
     async def decide(self, task_id: str, decisions: Mapping[str, bool], *, wait: float = 300) -> RemoteResult:

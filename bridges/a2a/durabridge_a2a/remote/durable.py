@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Final
@@ -15,10 +16,12 @@ from durabridge.logs import logger
 from durabridge_a2a.questions import write_answers
 from durabridge_a2a.remote.link import InDoubt, Link, Outgoing, Refusal, Unreachable
 from durabridge_a2a.remote.relay import Relay, stop
-from durabridge_a2a.remote.results import RemoteFailed, RemoteResult
+from durabridge_a2a.remote.results import RemoteFailed, RemoteResult, gist
 
 FIRST_PAUSE: Final = 0.05
 BACKOFF: Final = 1.4
+STALE_SECONDS: Final = 60
+"""How long an agent may still show a question after its answer, before that counts as asking again."""
 GRACE_SECONDS: Final = 5
 """Added to the agent's time limit, so that ours is the one that ends the call."""
 
@@ -35,7 +38,8 @@ class Terms:
     """Fixed once, so that a message which is sent again is the same message."""
 
     idempotent: bool
-    at: float
+    deadline: float | None
+    limit: float | None  # in seconds, for the agent
 
 
 class Refused(RemoteFailed):
@@ -58,15 +62,14 @@ class Call:
         self._shows_progress = progress
         self._relay = Relay(ctx, name)
         self._is_over = False
+        self._task_id = ""
 
     async def result(self, first: Outgoing) -> RemoteResult:
         ctx = self._ctx
         try:
             retry = replace(self._policy.retry, on=Unreachable)
             self._terms = terms = await ctx.step(f"{self._name}/card", self._agree, retry=retry)
-            limits = [it for it in (self._timeout, ctx.deadline and ctx.deadline - terms.at) if it is not None]
-            first = replace(first, timeout=min(limits) + GRACE_SECONDS if limits else None)
-            result = await self._send(self._name, first)
+            result = await self._send(self._name, replace(first, timeout=terms.limit))
             if not result.has_ended:
                 result = await self._follow_or_cancel(result)
         except TaskError:
@@ -79,7 +82,10 @@ class Call:
 
     async def _agree(self) -> Terms:
         declared = await self._link.deduplicates()
-        return Terms(declared if self._policy.idempotent is None else self._policy.idempotent, self._ctx.now())
+        now = self._ctx.now()
+        deadline = None if self._timeout is None else now + self._timeout
+        limit = min((it - now + GRACE_SECONDS for it in (deadline, self._ctx.deadline) if it is not None), default=None)
+        return Terms(declared if self._policy.idempotent is None else self._policy.idempotent, deadline, limit)
 
     async def _send(self, name: str, outgoing: Outgoing) -> RemoteResult:
         """Again, as a new action, for as long as it is certain that the message did not arrive."""
@@ -99,7 +105,7 @@ class Call:
                 if error.error_type not in (Unreachable.__name__, ActionFailed.__name__) or number >= retry.attempts:
                     raise
             await self._ctx.sleep(f"{name}/pause-{number}", retry.pause(number))
-            if self._timeout is not None and await self._ctx.step(f"{name}/late-{number}", self._is_late):
+            if self._terms.deadline is not None and await self._ctx.step(f"{name}/late-{number}", self._is_late):
                 break
         raise Expired("The task timed out while it waited.")
 
@@ -123,34 +129,52 @@ class Call:
         await self._ctx.action(f"{self._name}/over", _nothing, idempotent=True)
 
     async def _follow(self, result: RemoteResult) -> RemoteResult:
-        task_id, note = result.task_id or "", ""
-        numbers = itertools.count(1)
-        while not result.has_ended:
-            name = f"{self._name}/{next(numbers)}"
+        self._task_id, note = result.task_id or "", ""
+        for number in itertools.count(1):
+            if result.has_ended:
+                break
+            name = f"{self._name}/{number}"
             await self._relay.show(result.questions, auth=result.state == "auth-required", note=note)
-            note = ""
             if not result.questions:
-                result = await self._change(f"{name}/wait", task_id, "")
-            elif moved := await self._moves_on_unanswered(name, task_id, result.asks):
-                result = moved
+                result, note = await self._await(f"{name}/wait", lambda it: bool(it.questions)), ""
+            elif moved := await self._moves_on_unanswered(name, result):
+                result, note = moved, ""
             else:
-                parts = write_answers(result.questions, self._relay.answers())
-                await self._relay.show()
-                id = stable_id(self._ctx.key, name)
-                answer = Outgoing(self._link.url, id, parts, None, result.conversation_id, task_id)
-                try:
-                    await self._send(f"{name}/answer", answer)
-                except StepFailed as error:
-                    if error.error_type != Refusal.__name__:
-                        raise
-                    # Either it has moved on, which the next look shows, or it wants another answer.
-                    note = f"({error.message})"
-                result = await self._change(f"{name}/next", task_id, None if note else result.turn)
+                result, note = await self._answer(name)
         return result
 
-    async def _moves_on_unanswered(self, name: str, task_id: str, turn: str) -> RemoteResult | None:
+    async def _answer(self, name: str) -> tuple[RemoteResult, str]:
+        """Returns where the task then stands, and what to add if it still asks."""
+        # A fresh look, so that no consent goes to what the agent has since changed. It also waits out an outage.
+        asked = await self._await(f"{name}/check", lambda _: True)
+        if (answers := self._relay.answers(asked.questions)) is None:
+            return asked, ""
+        parts, id = write_answers(asked.questions, answers), stable_id(self._ctx.key, name)
+        try:
+            reply = await self._send(
+                f"{name}/answer", Outgoing(self._link.url, id, parts, None, asked.conversation_id, self._task_id)
+            )
+            note = reply.output if reply.is_message else ""
+        except StepFailed as error:
+            if error.error_type != Refusal.__name__:  # it did not arrive, so the answers stand for another round
+                await self._ctx.sleep(f"{name}/rest", self._policy.poll_seconds)
+                return asked, ""
+            note = f"({error.message})"
+        await self._relay.show()
+        if not note:
+            with suppress(Expired):
+                return await self._await(
+                    f"{name}/next", lambda it: not it.is_stale_after(asked), most=STALE_SECONDS
+                ), ""
+        return await self._await(f"{name}/again", lambda _: True), note
+
+    async def _moves_on_unanswered(self, name: str, asked: RemoteResult) -> RemoteResult | None:
         """A question can expire, and a sign-in be done elsewhere. None once our client has answered."""
-        watching = asyncio.create_task(self._change(f"{name}/watch", task_id, turn, delay=1))
+
+        def asks_otherwise(result: RemoteResult) -> bool:
+            return set(map(gist, result.questions)) != set(map(gist, asked.questions))
+
+        watching = asyncio.create_task(self._await(f"{name}/watch", asks_otherwise, delay=1))
         asking = asyncio.create_task(self._relay.answered())
         try:
             await asyncio.wait([watching, asking], return_when=asyncio.FIRST_COMPLETED)
@@ -162,22 +186,24 @@ class Call:
         finally:
             await stop(watching, asking)
 
-    async def _change(self, name: str, task_id: str, turn: str | None, delay: float = FIRST_PAUSE) -> RemoteResult:
-        """The task once it has ended, or its turn is another. A task at work has the empty turn."""
+    async def _await(
+        self, name: str, until: Callable[[RemoteResult], bool], delay: float = FIRST_PAUSE, most: float | None = None
+    ) -> RemoteResult:
+        """The agent's task, once it has ended or `until` holds."""
         return await self._ctx.poll(
             name,
             self._look,
             self._link.url,
-            task_id,
-            turn,
+            self._task_id,
+            until,
             delay=min(delay, self._policy.poll_seconds),
             backoff=BACKOFF,
             max_delay=self._policy.poll_seconds,
-            timeout=self._time_left(),
+            timeout=min((it for it in (self._time_left(), most) if it is not None), default=None),
             tolerate=InDoubt,
         )
 
-    async def _look(self, url: str, task_id: str, turn: str | None) -> RemoteResult | None:
+    async def _look(self, url: str, task_id: str, until: Callable[[RemoteResult], bool]) -> RemoteResult | None:
         try:
             result = await self._link.get(task_id)
         except (ActionFailed, InDoubt) as error:
@@ -188,14 +214,14 @@ class Call:
             raise InDoubt(str(error)) from error
         if self._shows_progress and result.status and not (result.has_ended or result.questions):
             await self._ctx.progress(result.status)
-        return result if result.has_ended or turn not in (result.turn, result.asks) else None
+        return result if result.has_ended or until(result) else None
 
     async def _cancel(self, started: RemoteResult) -> None:
         if started.task_id and not (started.has_ended or self._is_over):
             await self._link.cancel(started.task_id)
 
     def _time_left(self) -> float | None:
-        return None if self._timeout is None else self._terms.at + self._timeout - self._ctx.now()
+        return None if self._terms.deadline is None else self._terms.deadline - self._ctx.now()
 
     async def _is_late(self) -> bool:
         return (self._time_left() or 0) <= 0

@@ -8,7 +8,7 @@ from typing import Final
 
 import httpx
 from a2a import types as a2a
-from a2a.client import Client
+from a2a.client import Client, ClientCallContext
 from a2a.utils import errors
 from a2a.utils.signing import SignatureVerificationError
 
@@ -68,9 +68,10 @@ class Outgoing:
 
 
 class Link:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, send_seconds: float) -> None:
         self.url = endpoint.url
         self._endpoint = endpoint
+        self._sending = ClientCallContext(timeout=send_seconds)  # an agent that makes no task replies when it is done
         self._card: a2a.AgentCard | None = None
         self._card_expires = 0.0
 
@@ -99,8 +100,10 @@ class Link:
         if outgoing.timeout is not None:
             message.metadata["timeoutMs"] = max(1, round(outgoing.timeout * 1000))
         async with self._client() as client:
-            [reply] = [it async for it in client.send_message(a2a.SendMessageRequest(message=message))]
-        return of_task(reply.task) if reply.HasField("task") else of_message(reply.message)
+            [reply] = [
+                it async for it in client.send_message(a2a.SendMessageRequest(message=message), context=self._sending)
+            ]
+            return of_task(reply.task) if reply.HasField("task") else of_message(reply.message)
 
     async def find(self, outgoing: Outgoing) -> Done | None:
         """The task whose history has this message. Not finding one proves nothing: it may still be on its way."""
@@ -129,10 +132,10 @@ class Link:
         try:
             async with self._endpoint.connect(card) as connection:
                 yield connection.client
-        except errors.A2AError as error:
+        except Exception as error:
             self._card = None  # the agent may have moved
             if _is_refusal(error):
-                raise Refusal(error.message if isinstance(error, _REFUSALS) else _denied(error)) from error
+                raise Refusal(str(error) if isinstance(error, _REFUSALS) else _denied(error)) from error
             if isinstance(error.__cause__, _NEVER_CONNECTED) or _http_status(error) == 429:
                 raise Unreachable(f"{self.url} cannot be reached: {error}") from error
             raise InDoubt(f"{self.url} gave no usable reply: {error}") from error
@@ -157,7 +160,10 @@ def _http_status(error: Exception) -> int:
 
 
 def _denied(error: Exception) -> str:
-    return f"The agent refused the request with HTTP {_http_status(error)}."
+    hint = " Credentials go only to the origin that you gave, so its card must name that one." * (
+        _http_status(error) == 401
+    )
+    return f"The agent refused the request with HTTP {_http_status(error)}.{hint}"
 
 
 def _is_refusal(error: Exception) -> bool:

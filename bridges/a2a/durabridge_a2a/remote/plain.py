@@ -12,12 +12,12 @@ from durabridge_a2a.remote.results import RemoteFailed, RemoteResult
 
 async def exchange(link: Link, outgoing: Outgoing, wait: float, poll_seconds: float) -> RemoteResult:
     """The task once it ends or asks something new, or else as it is after `wait`."""
-    answered = ""
+    answered = None
     try:
         if outgoing.task_id:
             result = await link.get(outgoing.task_id)
             if outgoing.parts:
-                answered, result = result.turn, await link.send(outgoing)
+                answered, result = result, await link.send(outgoing)
         else:
             result = await link.send(outgoing)
     except ActionFailed as error:
@@ -25,7 +25,9 @@ async def exchange(link: Link, outgoing: Outgoing, wait: float, poll_seconds: fl
     except InDoubt as error:
         raise RemoteFailed(f"{error} It may have received the message, so do not simply send it again.") from error
     deadline, pause = time.monotonic() + wait, FIRST_PAUSE
-    while not result.has_ended and result.turn in ("", answered) and (left := deadline - time.monotonic()) > 0:
+    while not result.has_ended and (left := deadline - time.monotonic()) > 0:
+        if result.questions and not (answered and result.is_stale_after(answered)):
+            break
         await asyncio.sleep(min(pause, left))
         pause = min(pause * BACKOFF, poll_seconds)
         try:

@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 
 from durabridge import Approval, Context, Declined, Denied
 from durabridge.contract import DataPart, Question, Schema
+from durabridge_a2a.remote.results import gist
 
 _PLAIN: Final = (
     *("type", "title", "description", "default", "enum", "const", "format", "required"),
@@ -30,20 +31,23 @@ class Relay:
 
     async def show(self, questions: Sequence[Question] = (), *, auth: bool = False, note: str = "") -> None:
         """Withdraw all but these, and ask those that are new."""
-        gone = [self._asks.pop(id) for id in self._asks.keys() - {it.id for it in questions}]
+        gone = [self._asks.pop(id) for id in self._asks.keys() - set(map(gist, questions))]
         await stop(*gone)
         for question in questions:
-            if question.id not in self._asks:
+            if gist(question) not in self._asks:
                 name = f"{self._name}:{'question' if question.message else question.id}"
                 self._times[name] += 1
                 name += f"~{self._times[name]}" if self._times[name] > 1 else ""
-                self._asks[question.id] = asyncio.create_task(self._ask(name, question, auth, note))
+                self._asks[gist(question)] = asyncio.create_task(self._ask(name, question, auth, note))
 
     async def answered(self) -> None:
         await asyncio.wait(self._asks.values())
 
-    def answers(self) -> dict[str, Any]:
-        answers = {id: ask.result() for id, ask in self._asks.items()}
+    def answers(self, questions: Sequence[Question]) -> dict[str, Any] | None:
+        """None unless these are the very questions that our client has answered."""
+        if not questions or set(map(gist, questions)) != self._asks.keys():
+            return None
+        answers = {it.id: self._asks[gist(it)].result() for it in questions}
         for answer in answers.values():
             if isinstance(answer, Declined):
                 raise answer

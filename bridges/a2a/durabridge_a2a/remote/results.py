@@ -4,9 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, TypedDict
+from typing import Any, Final
 
 from a2a import types as a2a
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypedDict  # the one that pydantic takes on Python 3.11
 
 from durabridge.contract import DataPart, FilePart, Part, Question, TextPart
 from durabridge_a2a.questions import read_questions
@@ -47,14 +49,13 @@ class RemoteResult:
     data: tuple[Any, ...] = ()
     files: tuple[RemoteFile, ...] = ()
     questions: tuple[Question, ...] = ()
-    turn: str = ""
-    """Tells one time of asking from the next."""
+    is_message: bool = False
+    said: str = ""  # a digest of the status's message, if it has one
+    said_at: int = 0
 
-    @property
-    def asks(self) -> str:
-        """Like `turn`, but the same while only the status around the listed questions changes."""
-        listed = [it.id for it in self.questions if not it.message]
-        return json.dumps(listed) if listed else self.turn
+    def is_stale_after(self, answered: "RemoteResult") -> bool:
+        """Whether it still shows the asking that was just answered. Servers keep the message then, or the time."""
+        return bool(self.questions) and (self.said == answered.said if self.said else self.said_at == answered.said_at)
 
     @property
     def has_ended(self) -> bool:
@@ -97,16 +98,19 @@ class RemoteFailed(Exception):
 
 def of_message(message: a2a.Message) -> RemoteResult:
     content = _content([read_message(message).parts])
-    return RemoteResult(message.task_id or None, message.context_id or None, "completed", **content)
+    return RemoteResult(message.task_id or None, message.context_id or None, "completed", is_message=True, **content)
 
 
 def of_task(task: a2a.Task) -> RemoteResult:
+    if not task.id:
+        raise ValueError("Its task has no id.")
     state = a2a.TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower().replace("_", "-")
     said = read_message(task.status.message) if task.status.HasField("message") else None
     groups: list[Sequence[Part]] = [[read_part(part) for part in it.parts] for it in task.artifacts]
-    if state == "completed" and not groups:  # many agents answer in a message, and make no artifact
-        replies = [it for it in task.history if it.role == a2a.Role.ROLE_AGENT]
-        groups = [it.parts for it in ([said] if said else map(read_message, replies[-1:]))]
+    if state == "completed" and not any(isinstance(it, TextPart | DataPart) for parts in groups for it in parts):
+        # Many agents answer in a message. One from before the user's last is a question, and not the answer.
+        last = [read_message(it) for it in task.history[-1:] if it.role == a2a.Role.ROLE_AGENT]
+        groups += [it.parts for it in ([said] if said else last)]
     questions = read_questions(said) if state in ASKING else ()
     return RemoteResult(
         task.id,
@@ -114,10 +118,20 @@ def of_task(task: a2a.Task) -> RemoteResult:
         state,
         said.text if said else "",
         questions=questions,
-        turn=hashlib.sha256(str(task.status).encode()).hexdigest()[:16] if questions else "",
+        said=_digest(said) if said else "",
+        said_at=task.status.timestamp.ToNanoseconds(),
         # Only the end's content is worth a record.
         **(_content(groups) if state in ENDED else {}),
     )
+
+
+def gist(question: Question) -> str:
+    """The same for as long as an answer to it means the same."""
+    return _digest(question.message.parts if question.message else question)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(value), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _content(groups: Iterable[Sequence[Part]]) -> dict[str, Any]:

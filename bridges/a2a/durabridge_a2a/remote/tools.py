@@ -1,18 +1,24 @@
 """Another agent as a function: for a model to call, or for an app to serve. Their docstrings are read by models."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from pydantic import Field
 
 from durabridge import Context, Declined, Rejected, TaskError
+from durabridge.contract import REPLY
 from durabridge.logs import logger
 from durabridge_a2a.remote.durable import Refused, stable_id
-from durabridge_a2a.remote.results import RemoteFailed, RemoteResult, ToolResult
+from durabridge_a2a.remote.results import RemoteFailed, RemoteFile, RemoteResult, ToolResult
 
 if TYPE_CHECKING:
     from durabridge_a2a.remote.agent import RemoteAgent
+
+Text: TypeAlias = Annotated[str, Field(description="What the agent should do.")]
+Data: TypeAlias = Annotated[dict[str, Any] | None, Field(description="Arguments, for a skill that takes them.")]
+Skill: TypeAlias = Annotated[str | None, Field(description="A skill's id, if the agent has several.")]
 
 
 def plain(agent: "RemoteAgent", wait: float) -> Callable[..., Awaitable[ToolResult]]:
@@ -35,8 +41,9 @@ def durable(agent: "RemoteAgent", ctx: Context, name: str) -> Callable[..., Awai
     async def tool(message: str) -> ToolResult:
         # By content, since a framework may start parallel calls in any order.
         times[message] += 1
+        id = stable_id(agent.url, agent.skill or "", message, str(times[message]))
         try:
-            result = await agent.call(ctx, f"{name}-{stable_id(message, str(times[message]))[:13]}", message)
+            result = await agent.call(ctx, f"{name}-{id[:13]}", message)
         except (RemoteFailed, Declined) as error:
             return _failure(error, None)
         return result.for_tool()
@@ -46,44 +53,47 @@ def durable(agent: "RemoteAgent", ctx: Context, name: str) -> Callable[..., Awai
 
 
 def task(agent: "RemoteAgent") -> Callable[..., Awaitable[Any]]:
-    async def forward(
-        ctx: Context,
-        message: Annotated[str, Field(description="What the agent should do.")],
-        data: Annotated[dict[str, Any] | None, Field(description="Arguments, for a skill that takes them.")] = None,
-        skill: Annotated[str | None, Field(description="A skill's id, if the agent has several.")] = None,
-    ) -> Any:
-        parts = [it for it in (message, data) if it] or [message]
+    async def any_skill(ctx: Context, message: Text, data: Data = None, skill: Skill = None) -> Any:
+        return await _forward(agent, ctx, message, data, skill)
+
+    async def one_skill(ctx: Context, message: Text, data: Data = None) -> Any:
+        return await _forward(agent, ctx, message, data, agent.skill)
+
+    return one_skill if agent.skill else any_skill
+
+
+async def _forward(agent: "RemoteAgent", ctx: Context, message: str, data: Data, skill: Skill) -> Any:
+    call = partial(agent.call, ctx, message=[it for it in (message, data) if it] or message, skill=skill, progress=True)
+    # Keeps the turns of a conversation together there. With the owner, since retention frees an id for anyone.
+    conversation_id = stable_id(ctx.identity.tenant_id, ctx.identity.actor_id, ctx.conversation_id)
+    try:
         try:
-            try:
-                # An id of our making keeps the turns of one conversation together there.
-                conversation_id = stable_id(ctx.conversation_id)
-                result = await agent.call(
-                    ctx, "agent", parts, skill=skill, conversation_id=conversation_id, progress=True
-                )
-            except Refused:  # as an agent may, that makes its own ids
-                result = await agent.call(ctx, "agent-2", parts, skill=skill, progress=True)
-        except RemoteFailed as error:
-            if error.result:
-                raise (Rejected if error.result.state == "rejected" else TaskError)(str(error)) from error
-            logger.warning(
-                "Task %s could not use its agent. %s", ctx.key, "It refused." if isinstance(error, Refused) else error
-            )
-            raise TaskError(str(error) if isinstance(error, Refused) else "The agent is not available.") from error
-        return await _hand_on(ctx, result)
-
-    return forward
+            result = await call("agent", conversation_id=conversation_id)
+        except Refused as refusal:
+            if "context" not in str(refusal).lower():
+                raise
+            result = await call("agent-2")  # for an agent that makes its own ids
+    except Refused as refusal:
+        raise TaskError(str(refusal)) from refusal
+    except RemoteFailed as error:
+        if error.result:
+            raise (Rejected if error.result.state == "rejected" else TaskError)(str(error)) from error
+        logger.warning("Task %s could not use its agent. %s", ctx.key, error)
+        raise TaskError("The agent is not available.") from error
+    if result.files:
+        await ctx.step("files", _attach, ctx, result.files)
+    return result.data[0] if len(result.data) == 1 and not result.text else result.output
 
 
-async def _hand_on(ctx: Context, result: RemoteResult) -> Any:
-    names = {"", "reply"}
-    for number, file in enumerate(result.files, 1):
+async def _attach(ctx: Context, files: Sequence[RemoteFile]) -> None:
+    names = {"", REPLY}
+    for number, file in enumerate(files, 1):
         name = file.name
         while name in names:
             name = f"{number}-{name or 'file'}"
         names.add(name)
         content = {"url": file.url, "media_type": file.media_type} if file.url else file.data
         await ctx.attach(name, content, media_type=file.media_type)
-    return result.data[0] if len(result.data) == 1 and not result.text else result.output
 
 
 def _failure(error: Exception, task_id: str | None) -> ToolResult:
