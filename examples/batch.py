@@ -8,10 +8,8 @@ The file is JSON Lines in UTF-8, with one {"id": ..., "text": ...} on each line.
 again: no finished document is analysed twice.
 """
 
-import asyncio
 import csv
 import io
-import logging
 import re
 from typing import NamedTuple
 
@@ -20,8 +18,6 @@ from pydantic import BaseModel, StrictInt, ValidationError
 from durabridge import App, Context, File, StepFailed, TaskError
 
 app = App("batch", description="Analyses documents in bulk.")
-logger = logging.getLogger("batch")
-AT_ONCE = 100
 
 
 class Document(BaseModel):
@@ -54,24 +50,25 @@ async def analyse(text: str) -> Analysis:
     return Analysis(title=text.strip().splitlines()[0][:80], words=len(text.split()))
 
 
-async def row_for(ctx: Context, number: int, line: str) -> Row:
-    """Whatever is wrong with a document goes in its own row, and the batch carries on."""
+def parse(line: str) -> Document | str:
+    """The document, or what is wrong with it."""
     try:
-        document = Document.model_validate_json(line)
+        return Document.model_validate_json(line)
     except ValidationError as error:
         problem = error.errors()[0]
-        if problem["type"] == "string_unicode":
-            return Row(number, error="It is not UTF-8. Save the file as UTF-8.")
-        where = f"{problem['loc'][0]}: " if problem["loc"] else ""
-        return Row(number, error=f"It is not a JSON object with an id and a text ({where}{problem['msg']}).")
-    try:
-        found = await ctx.step(f"line-{number}", analyse, document.text or "", timeout=60)
-    except TaskError as error:
-        return Row(number, str(document.id), error=str(error))
-    except StepFailed as error:  # its text is not for the client
-        logger.warning("Task %s: %s", ctx.key, error)
-        return Row(number, str(document.id), error="The analysis failed.")
-    return Row(number, str(document.id), found.title, found.words)
+    if problem["type"] == "string_unicode":
+        return "It is not UTF-8. Save the file as UTF-8."
+    where = f"{problem['loc'][0]}: " if problem["loc"] else ""
+    return f"It is not a JSON object with an id and a text ({where}{problem['msg']})."
+
+
+def row_for(number: int, document: Document | str, found: Analysis | StepFailed | None) -> Row:
+    """Whatever is wrong with a document goes in its own row. Only a TaskError's text is for the client."""
+    if isinstance(document, str):
+        return Row(number, error=document)
+    if isinstance(found, Analysis):
+        return Row(number, str(document.id), found.title, found.words)
+    return Row(number, str(document.id), error=str(found) if isinstance(found, TaskError) else "The analysis failed.")
 
 
 def as_text(cell: str) -> str:
@@ -97,15 +94,18 @@ def as_csv(rows: list[Row]) -> bytes:
 async def analyse_all(ctx: Context, documents: File) -> Totals:
     """Analyse a JSON Lines file that has an id and a text on each line. Gives report.csv, with a row for each."""
     text = (await documents.read()).decode("utf-8-sig", "surrogateescape")  # so a bad byte fails only its own line
-    lines = [(number, line.strip()) for number, line in enumerate(io.StringIO(text, None), 1) if line.strip()]
+    lines = {number: parse(line.strip()) for number, line in enumerate(io.StringIO(text, None), 1) if line.strip()}
     if not lines:
         raise TaskError("The file has no documents.")
     if len(lines) >= app.settings.max_steps:  # now, and not after most of the work
         raise TaskError(f"The file has {len(lines):,} documents. Send fewer than {app.settings.max_steps:,} at a time.")
-    rows: list[Row] = []
-    for start in range(0, len(lines), AT_ONCE):
-        rows += await asyncio.gather(*(row_for(ctx, *it) for it in lines[start : start + AT_ONCE]))
-        await ctx.progress(f"{len(rows):,} of {len(lines):,} documents")
+    texts = {number: it.text or "" for number, it in lines.items() if isinstance(it, Document)}
+    progress = "{done:,} of {total:,} documents"
+    results = await ctx.map(
+        "analyse", analyse, texts.values(), concurrency=100, timeout=60, progress=progress, return_exceptions=True
+    )
+    found = dict(zip(texts, results, strict=True))
+    rows = [row_for(number, document, found.get(number)) for number, document in lines.items()]
     failed = sum(bool(row.error) for row in rows)
     if failed == len(rows):
         raise TaskError(f"No document could be analysed. Line {rows[0].line}: {rows[0].error}")

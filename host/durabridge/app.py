@@ -1,5 +1,6 @@
 """`App` ties the parts together: tasks, a store, a host, an authenticator and the bridges."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
@@ -11,6 +12,7 @@ from durabridge.contract import DurableProtocolHost, TaskKey
 from durabridge.engine.actions import Done
 from durabridge.engine.definition import Definition, Registry, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
+from durabridge.engine.gauges import keep_gauges
 from durabridge.engine.host import Host
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway, wake
@@ -85,9 +87,9 @@ class App(Application):
         await self.supervisor.send(key, name, value)
         await self._wake(key)
 
-    async def resume(self, key: TaskKey) -> None:
-        """Let a blocked task try again."""
-        await self.supervisor.resume(key)
+    async def resume(self, key: TaskKey, *, by: str = "the app") -> None:
+        """Let a blocked task try again. `by` is recorded."""
+        await self.supervisor.resume(key, by=by)
         await self._wake(key)
 
     async def resolve(self, key: TaskKey, action: str, outcome: Done | ActionFailed, *, by: str) -> None:
@@ -112,6 +114,7 @@ class App(Application):
             sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))
             wake_due = partial(wake, host) if worker == "wake" else None
             await stack.enter_async_context(supervisor.running(worker=bool(worker), sinks=sinks.by_name, wake=wake_due))
+            stack.callback(asyncio.create_task(keep_gauges(store, self.registry, self.settings)).cancel)
             service = await self._serve(stack, site, plugins if bridges else find_plugins(()))
             yield Running(supervisor, host, site.gateway, service, store, state)
 

@@ -2,10 +2,13 @@
 
 import logging
 import re
+from contextvars import ContextVar
 from typing import Final
 
 _CONTROL: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _INDENT: Final = "  | "
+
+current_task_id: Final[ContextVar[str | None]] = ContextVar("task_id", default=None)
 
 
 def inert(text: str) -> str:
@@ -22,5 +25,12 @@ def keep_text_inert(record: logging.LogRecord) -> bool:
     return True
 
 
+def add_task_id(record: logging.LogRecord) -> bool:
+    """A filter that sets `task_id` on a record: the task in whose run it was made, or else None."""
+    record.task_id = current_task_id.get()
+    return True
+
+
 logger: Final = logging.getLogger("durabridge")
 logger.addFilter(keep_text_inert)
+logger.addFilter(add_task_id)

@@ -228,7 +228,7 @@ async def test_users_text_stays_text_in_frames_and_logs(site, http, caplog):
         await ctx.progress(text)
         await ctx.write(text)
         await ctx.sleep("nap", 0)
-        raise ValueError(text)
+        await ctx.step(text, int, text)
 
     key = (await site.gateway.start(ANN, Admission("shout", {"text": text}))).key
     await site.reaches(key, State.FAILED)

@@ -89,3 +89,17 @@ async def test_an_approval_by_itself_and_a_question_by_schema():
             await task.answer("size", 0)
         await task.answer("size", "3")
     assert (denied.result, task.result) == ("No", 3)
+
+
+async def test_an_answer_to_a_question_never_passes_for_an_approval_of_the_same_name():
+    app = App("test")
+
+    @app.task
+    async def refund(ctx: Context):
+        await ctx.ask("refund", "Details?", dict)
+        await ctx.approve("refund", Approval("Refund?", approvers=["maria"]))
+
+    async with Harness(app) as harness:
+        task = await harness.start(refund)
+        await task.answer("refund", {"approved": True})
+    assert "used twice" in task.problem

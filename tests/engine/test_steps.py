@@ -425,3 +425,22 @@ async def test_a_task_group_inside_a_step_fails_like_any_other_code(app, launch)
         return await ctx.step("s", fan_out, retry=Retry(delay=0))
 
     assert await (await launch(app)).run() == 3
+
+
+async def test_a_map_can_go_on_past_failures_and_report_its_progress(app, launch):
+    def invert(number: int) -> float:
+        return 1 / number
+
+    @app.task
+    async def batch(ctx):
+        results = await ctx.map(
+            "invert", invert, [1, 0, 2], concurrency=1, progress="{done}/{total}", return_exceptions=True
+        )
+        await ctx.ask("more", "More?")
+        return [getattr(it, "error_type", it) for it in results]
+
+    caller = await launch(app)
+    key = await caller.start()
+    assert (await caller.asked(key, "more")).status.text == "3/3"
+    await caller.answer(key, "more", "no")
+    assert await caller.result(key) == [1, "ZeroDivisionError", 0.5]

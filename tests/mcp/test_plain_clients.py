@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import re
 
 import pytest
 from mcp import MCPError
@@ -95,8 +94,11 @@ async def test_no_tool_decides_an_approval_and_the_reply_says_where_a_person_can
         )
         assert tried.is_error
         assert len((await site.get(key)).status.questions) == 2
-        for url in re.findall(r"http://\S+\w", result.content[0].text):
-            assert (await http.post(url, json={"approved": True})).status_code == 204
+        assert f"{site.url}/console#/tasks/{key}" in result.content[0].text
+        for id in ("small", "large"):
+            assert (
+                await http.post(f"{site.url}/tasks/{key}/questions/{id}", json={"approved": True})
+            ).status_code == 204
         assert "paid 500" in (await client.call_tool("wait_for_durable_task", {"task_id": key})).content[0].text
 
 

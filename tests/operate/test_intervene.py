@@ -188,10 +188,10 @@ async def test_the_census_counts_what_is_due_by_name_and_what_is_blocked(app, ma
     for caller, name in ((ann, "job"), (Caller(ann.running, BOB), "job"), (ann, "nap")):
         await caller.supervisor.run(await caller.start(name))
     await ann.cancel(await ann.start("nap"))
-    assert await ann.supervisor.census() == census.Census({}, blocked=2)
+    assert await census.take_census(ann.store) == census.Census({}, blocked=2)
     await ann.start("job")
     clock.advance(60)
     await second.start("job"), await second.start("job")
-    assert (await ann.supervisor.census()).backlogs == {"job": Backlog(3, pytest.approx(60, abs=0.1))}
+    assert (await census.take_census(ann.store)).backlogs == {"job": Backlog(3, pytest.approx(60, abs=0.1))}
     monkeypatch.setattr(census, "MOST_COUNTED", 2)
-    assert (await ann.supervisor.census()).backlogs["job"].due == 2
+    assert (await census.take_census(ann.store)).backlogs["job"].due == 2

@@ -15,6 +15,7 @@ from a2a.client.errors import AgentCardResolutionError
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
 
 from durabridge.contract import SetupError
+from durabridge.telemetry import traceparent
 
 Headers: TypeAlias = Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 Verifier: TypeAlias = Callable[[a2a.AgentCard], None]
@@ -63,6 +64,8 @@ class Endpoint:
     async def _sign(self, request: httpx.Request) -> None:
         """A card can name any host, and that host must not get our credentials."""
         if _origin(request.url) == _origin(httpx.URL(self.url)):
+            if parent := traceparent():
+                request.headers["traceparent"] = parent
             try:
                 given = self.headers() if callable(self.headers) else self.headers
                 request.headers.update(_checked(await given if inspect.isawaitable(given) else given))

@@ -212,7 +212,7 @@ class _Turn(EventQueue):
         try:
             await self._executor.cancel(context, self)
         except Exception as error:  # many executors refuse to cancel, and the turn has been stopped anyway
-            logger.info("The executor's cancel raised for task %s: %r", self._ctx.key, error)
+            logger.info("The executor's cancel raised for task %s: %s", self._ctx.key, type(error).__name__)
 
     async def _chunk(self, artifact: a2a.Artifact, *, append: bool, last: bool) -> None:
         read = records.read_artifact(artifact)

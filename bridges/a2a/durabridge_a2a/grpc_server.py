@@ -17,6 +17,7 @@ from starlette.datastructures import Headers
 
 from durabridge.contract import Identity, SetupError
 from durabridge.server import Doorkeeper, Site, credentials_in, loopback
+from durabridge.telemetry import joining
 from durabridge_a2a.caller import Caller
 from durabridge_a2a.compat import Handler03
 from durabridge_a2a.handler import Handler
@@ -114,8 +115,9 @@ class _Guard(grpc.aio.ServerInterceptor):
         credentials = credentials_in(metadata)
         if identity := await self._doorkeeper.identify(credentials):
             _identity.set(identity)
-            if await self._doorkeeper.attend(call(), identity, credentials):
-                return
+            with joining(metadata):
+                if await self._doorkeeper.attend(call(), identity, credentials):
+                    return
         await context.abort(grpc.StatusCode.UNAUTHENTICATED, "The credentials are missing or not valid.")
 
 

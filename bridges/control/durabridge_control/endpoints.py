@@ -40,7 +40,7 @@ M = TypeVar("M", bound=models.Model)
 class Call:
     gateway: Gateway
     request: Request
-    prefix: str
+    prefix: str  # as clients see it
 
     @property
     def identity(self) -> Identity:
@@ -54,7 +54,7 @@ class Call:
         return model.model_validate(dict(self.request.query_params))
 
     def link(self, artifact: str, part: Part) -> str:
-        path = f"{self.request.scope.get('root_path', '')}{self.prefix}/{self.key}/artifacts/{quote(artifact, safe='')}"
+        path = f"{self.prefix}/{self.key}/artifacts/{quote(artifact, safe='')}"
         return f"{path}?file={part.id}" if isinstance(part, FilePart) else path
 
 

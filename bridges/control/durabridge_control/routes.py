@@ -50,7 +50,7 @@ class ControlBridge:
             raise SetupError(f"The console is at {prefix}. Give the control bridge another prefix, or console=False.")
 
         async def document(request: Request) -> Response:
-            return JSONResponse(openapi.document(site, request.scope.get("root_path", "") + prefix))
+            return JSONResponse(openapi.document(site, site.base_path(request.scope) + prefix))
 
         def routes(*, files: bool) -> list[Route]:
             return [
@@ -84,7 +84,9 @@ class _Handler:
 
     async def _respond(self, request: Request) -> ASGIApp:
         try:
-            result: models.Model | ASGIApp = await self.endpoint.handle(Call(self.site.gateway, request, self.prefix))
+            result: models.Model | ASGIApp = await self.endpoint.handle(
+                Call(self.site.gateway, request, self.site.base_path(request.scope) + self.prefix)
+            )
         except ValidationError as error:
             if error.title not in [getattr(it, "__name__", "") for it in (self.endpoint.query, self.endpoint.takes)]:
                 return _internal_error()

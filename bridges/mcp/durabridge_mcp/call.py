@@ -43,10 +43,9 @@ class Call:
         capabilities = self.request.session.client_capabilities
         return self.is_modern and capabilities is not None and EXTENSION in (capabilities.extensions or ())
 
-    @property
-    def control_url(self) -> str | None:
-        """Where the control bridge is. A request to someone's own server says nothing of where the app is mounted."""
-        http, path = self.request.request, self.site.paths.get("Control")
+    def url_of(self, label: str) -> str | None:
+        """Where "Control" or "Console" is. A request to someone's own server does not say where the app is."""
+        http, path = self.request.request, self.site.paths.get(label)
         if http is None or path is None or not (self.site.public_url or is_guarded(http.scope)):
             return None
         return self.site.base_url(http.scope) + path.rstrip("/")

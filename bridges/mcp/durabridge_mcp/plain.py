@@ -67,7 +67,9 @@ def _not_yet(call: Call, view: TaskView) -> dict[str, Any]:
 
 
 def _where_to_decide(call: Call, key: str, id: str) -> str:
-    if control := call.control_url:
+    if console := call.url_of("Console"):
+        return f"in a browser, at {console}#/tasks/{key}"
+    if control := call.url_of("Control"):
         url = f"{control}/{key}/questions/{quote(id, safe='')}"
         return f'by posting {{"approved": true}} or {{"approved": false}} to {url}'
     return "in a client that can show forms (MCP elicitation), or over the control bridge of a server on the same store"

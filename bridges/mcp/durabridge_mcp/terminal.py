@@ -47,7 +47,7 @@ from durabridge.contract.clients import (
 )
 from durabridge_mcp import plain, results, wire
 from durabridge_mcp.client import TaskClient, Tasks
-from durabridge_mcp.tools import _KEY_SCHEMA, KEY_ARGUMENT
+from durabridge_mcp.tools import KEY_ARGUMENT, KEY_SCHEMA
 
 REQUEST_SECONDS: Final = 60
 LINGER_SECONDS: Final = 5
@@ -317,7 +317,7 @@ class _Server:
 
 def _read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
     """A durabridge task is known by its key argument. We send the key ourselves, and need none of the helpers."""
-    durable = {it.name for it in tools if it.input_schema.get("properties", {}).get(KEY_ARGUMENT) == _KEY_SCHEMA}
+    durable = {it.name for it in tools if it.input_schema.get("properties", {}).get(KEY_ARGUMENT) == KEY_SCHEMA}
     tasks = []
     for tool in tools:
         schema = tool.input_schema

@@ -13,7 +13,7 @@ from durabridge_mcp.results import STAND_IN
 from durabridge_mcp.wire import IDEMPOTENCY_META
 
 KEY_ARGUMENT: Final = "idempotency_key"
-_KEY_SCHEMA: Final = {
+KEY_SCHEMA: Final = {
     "type": "string",
     "description": "Optional. Any unique text. A retry with the same key gives the same job, and starts no other.",
 }
@@ -32,7 +32,7 @@ class InputFirst(Exception):
 def describe(call: Call, spec: TaskSpec) -> dict[str, Any]:
     schema, hints = spec.input_schema, spec.hints
     parameters = schema.get("properties", {})
-    schema = schema | {"properties": parameters | {KEY_ARGUMENT: parameters.get(KEY_ARGUMENT, _KEY_SCHEMA)}}
+    schema = schema | {"properties": parameters | {KEY_ARGUMENT: parameters.get(KEY_ARGUMENT, KEY_SCHEMA)}}
     if "required" in schema and elicit.is_possible(call):
         schema["required"] = [name for name in schema["required"] if PROMPT_KEYWORD not in parameters[name]]
     annotations = {
@@ -68,9 +68,9 @@ async def start(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> Ta
 
 def _description(call: Call, spec: TaskSpec) -> str:
     """MCP has no uploads, so a tool that takes a file says how to send one."""
-    if not (call.control_url and f'"format": "{FILE_FORMAT}"' in json.dumps(spec.input_schema)):
+    if not (call.url_of("Control") and f'"format": "{FILE_FORMAT}"' in json.dumps(spec.input_schema)):
         return spec.description
-    how = f"To upload a file, POST its bytes to {call.control_url}/files?name=NAME. The response has its id."
+    how = f"To upload a file, POST its bytes to {call.url_of('Control')}/files?name=NAME. The response has its id."
     return f"{spec.description}\n\n{how}".strip()
 
 

@@ -17,7 +17,7 @@ from uvicorn.loops.auto import auto_loop_factory
 from durabridge.app import App
 from durabridge.cli.loading import describe
 from durabridge.contract import SetupError
-from durabridge.server import HostApp, Service
+from durabridge.server import HostApp, Service, health
 from durabridge.server.loopback import is_loopback
 from durabridge.stores import describe_store
 
@@ -29,34 +29,18 @@ GC_THRESHOLDS: Final = (10_000, 2, 2)
 
 
 def serve(app: App | HostApp, host: str, port: int, *, worker: WorkerMode) -> None:
-    config = uvicorn.Config(
-        app.asgi(),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        backlog=BACKLOG,
-        timeout_keep_alive=75,  # longer than a retry hint or a proxy's idle time, or their next request meets our close
-        timeout_graceful_shutdown=int(app.settings.recheck_seconds) + 3,
-    )
     listener = _listen(host, port, loopback_only=app.auth is None)
-    origin = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    origin = _origin(host, listener)
 
     async def main(stop: asyncio.Event) -> None:
         async with _running(app, worker=worker, bridges=True) as service:
-            server = _Server(config)
-            serving = asyncio.create_task(server.serve([listener]))
-            serving.add_done_callback(lambda _: stop.set())
             lines = {label: origin + path if path.startswith("/") else path for label, path in service.paths.items()}
             lines |= {name: f"off: the extra [{name}] is not installed" for name in service.missing}
             lines["Access"] = "by credentials" if app.auth else "programs on this machine only"
             if not worker:
                 lines["Worker"] = "none here: start `durabridge worker`"
             _announce(f"Serving {app.name}", app, service, lines)
-            await stop.wait()
-            service.site.gateway.close()
-            server.should_exit = True
-            await serving
+            await _serve_until(stop, app, service, listener)
 
     with listener:
         _run(main)
@@ -85,13 +69,41 @@ def serve_stdio(app: App | HostApp, wire: TextIO, *, worker: WorkerMode) -> None
     _run(main)
 
 
-def work(app: App, worker: WorkerMode) -> None:
+def work(app: App, worker: WorkerMode, host: str, health_port: int | None) -> None:
+    listener = None if health_port is None else _listen(host, health_port, loopback_only=False, option="--health-port")
+
     async def main(stop: asyncio.Event) -> None:
         async with _running(app, worker=worker, bridges=False) as service:
-            _announce(f"Working for {app.name}", app, service, {})
-            await stop.wait()
+            lines = {"Health": _origin(host, listener) + health.READY} if listener else {}
+            _announce(f"Working for {app.name}", app, service, lines)
+            await (_serve_until(stop, app, service, listener) if listener else stop.wait())
 
-    _run(main)
+    with listener or nullcontext():
+        _run(main)
+
+
+async def _serve_until(stop: asyncio.Event, app: App | HostApp, service: Service, listener: socket.socket) -> None:
+    config = uvicorn.Config(
+        app.asgi(),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=75,  # longer than a retry hint or a proxy's idle time, or their next request meets our close
+        timeout_graceful_shutdown=int(app.settings.recheck_seconds) + 3,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    serving.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    service.site.gateway.close()
+    server.should_exit = True
+    await serving
+
+
+def _origin(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
 class _Server(uvicorn.Server):
@@ -135,7 +147,7 @@ def _run(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
         runner.run(until_signalled())
 
 
-def _listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
+def _listen(host: str, port: int, *, loopback_only: bool, option: str = "--port") -> socket.socket:
     """Before anything else, so that a port in use leaves no trace."""
     if loopback_only and not is_loopback(host):
         raise SetupError(
@@ -147,7 +159,7 @@ def _listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise SetupError(f"Port {port} is already in use on {host}. Choose another with --port.") from error
+            raise SetupError(f"Port {port} is already in use on {host}. Choose another with {option}.") from error
         raise SetupError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
 
 

@@ -44,6 +44,7 @@ Agents = Annotated[
     ),
 ]
 AgentToken = Annotated[str | None, typer.Option(envvar="DURABRIDGE_AGENT_TOKEN", help="The one agent's bearer token.")]
+Address = Annotated[str, typer.Option(envvar="DURABRIDGE_HOST", help="The address to listen on.")]
 Logging = Annotated[LogLevel, typer.Option(envvar="DURABRIDGE_LOG_LEVEL", case_sensitive=False)]
 
 
@@ -56,7 +57,7 @@ def serve(
     agent: Agents = None,
     agent_token: AgentToken = None,
     store: StoreUrl = None,
-    host: Annotated[str, typer.Option(envvar="DURABRIDGE_HOST", help="The address to listen on.")] = "127.0.0.1",
+    host: Address = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
     worker: Annotated[bool, typer.Option(envvar="DURABRIDGE_WORKER", help="Also run tasks here.")] = True,
     wake_only: WakeOnly = False,
@@ -114,13 +115,18 @@ def work(
     agent_token: AgentToken = None,
     store: StoreUrl = None,
     wake_only: WakeOnly = False,
+    health_port: Annotated[
+        int | None,
+        typer.Option(envvar="DURABRIDGE_HEALTH_PORT", min=0, max=65535, help="Serve /livez and /readyz here."),
+    ] = None,
+    host: Address = "127.0.0.1",
     log_level: Logging = LogLevel.WARNING,
 ) -> None:
-    """Run the app's tasks, and serve nothing."""
+    """Run the app's tasks, and serve no bridge."""
     app = _prepare(target, agent or [], agent_token, store, log_level)
     if isinstance(app, HostApp):
         raise SetupError(f"{app.name} has a supervisor of its own, which durabridge's worker cannot run.")
-    processes.work(app, "wake" if wake_only else True)
+    processes.work(app, "wake" if wake_only else True, host, health_port)
 
 
 def _prepare(

@@ -16,7 +16,7 @@ from typing import Any, Final
 
 from pydantic import ValidationError
 
-from durabridge.contract import State, Status
+from durabridge.contract import State, Status, TaskKey
 from durabridge.engine import approvals
 from durabridge.engine.approvals import Approval
 from durabridge.engine.errors import ActionFailed, OverLimit, StepFailed, TaskError, Unwinding
@@ -43,6 +43,10 @@ def idempotency_key() -> str:
         return _idempotency_key.get()
     except LookupError:
         raise RuntimeError("idempotency_key() works inside an action, its reconcile or its undo.") from None
+
+
+def key_of_action(task: TaskKey, action: str) -> str:
+    return str(uuid.UUID(bytes=hashlib.sha256(json.dumps([task, action]).encode()).digest()[:16], version=4))
 
 
 def undo_name(action: str) -> str:
@@ -157,7 +161,8 @@ class Action:
         current_attempt.set(attempt)
         update: dict[str, Any] = {"attempts": call.attempts + 1, "until": None}
         try:
-            done = await means()
+            with self.step.observed(call):
+                done = await means()
         except (ActionFailed, TaskError) as error:
             update["failure"] = failure_of(error)
         except BaseException as error:
@@ -213,8 +218,7 @@ class Action:
         return digest((what, fn.args, fn.keywords), leave_out=self.step.run.resources.state)
 
     async def _invoke(self, fn: Callable[[], Any], timeout: float | None = None) -> Any:
-        source = json.dumps([self.step.run.ledger.key, self.step.name]).encode()
-        _idempotency_key.set(str(uuid.UUID(bytes=hashlib.sha256(source).digest()[:16], version=4)))
+        _idempotency_key.set(key_of_action(self.step.run.ledger.key, self.step.name))
         return await invoke(self.step.run, fn, timeout)
 
 

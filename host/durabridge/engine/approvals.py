@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from durabridge.contract import DECISION, ApprovalRequest, Question, TaskKey
 from durabridge.engine import waits
-from durabridge.engine.errors import Denied, StepFailed
+from durabridge.engine.errors import Denied, StepFailed, headline
 from durabridge.engine.lifecycle import answer_name
 from durabridge.engine.records import Call
 from durabridge.engine.run import Run
@@ -99,4 +99,6 @@ async def _notify(run: Run, notify: Callable[[Notice], Any], notice: Notice) -> 
     try:
         await Step(run, name, fn, codec_for(None), NOTIFY_RETRY).result()
     except StepFailed as error:
-        logger.error("Task %s could not send the notice of its approval, which stays open. %s", run.ledger.key, error)
+        logger.error(
+            "Task %s could not send the notice of its approval, which stays open. %s", run.ledger.key, headline(error)
+        )

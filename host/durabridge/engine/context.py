@@ -1,13 +1,11 @@
 """`ctx`: all that a task's function can do durably. `docs/tasks.md` has the rules of replay."""
 
-import asyncio
 import inspect
-import math
 import mimetypes
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from durabridge.contract import (
     REPLY,
@@ -22,47 +20,31 @@ from durabridge.contract import (
     Schema,
     TaskKey,
 )
-from durabridge.engine import approvals, waits
+from durabridge.engine import approvals, maps, waits
 from durabridge.engine.actions import Action, undo_name
 from durabridge.engine.approvals import Approval
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.journal import Journal
 from durabridge.engine.ledger import Entry
+from durabridge.engine.options import (
+    ActionOptions,
+    MapOptions,
+    PollOptions,
+    StepOptions,
+    as_seconds,
+    as_text,
+    check_options,
+    result_type,
+)
 from durabridge.engine.polls import Poll
 from durabridge.engine.records import Call
 from durabridge.engine.reply import Passage
 from durabridge.engine.run import Run
 from durabridge.engine.steps import Attempt, Retry, Step, current_attempt
-from durabridge.engine.values import Codec, codec_for, digest, printable, return_type
+from durabridge.engine.values import Codec, codec_for, digest
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-
-
-class StepOptions(TypedDict, total=False):
-    retry: Retry | None
-    timeout: float | None
-    returns: Any
-
-
-class ActionOptions(StepOptions, total=False):
-    approval: Approval | None
-    reconcile: Callable[..., Any] | None
-    undo: Callable[[Any], Any] | None
-    idempotent: bool
-
-
-class MapOptions(StepOptions, total=False):
-    concurrency: int
-
-
-class PollOptions(TypedDict, total=False):
-    delay: float
-    backoff: float
-    max_delay: float
-    timeout: float | None
-    tolerate: type[Exception] | tuple[type[Exception], ...]
-    returns: Any
 
 
 class Context:
@@ -108,7 +90,7 @@ class Context:
         `StepFailed`.
         """
         await self._enter_outside_steps("step")
-        _check_options("step", options, StepOptions)
+        check_options("step", options, StepOptions)
         return await self._step("step", name, fn, args, options).result()
 
     @overload
@@ -124,7 +106,7 @@ class Context:
         a crash, `reconcile(*args)` is asked, and without its answer the task waits for an operator.
         """
         await self._enter_outside_steps("action")
-        _check_options("action", options, ActionOptions)
+        check_options("action", options, ActionOptions)
         reconcile, undo = options.get("reconcile"), options.get("undo")
         action = Action(
             self._step("action", name, fn, args, options),
@@ -138,6 +120,7 @@ class Context:
     async def approve(self, name: str, approval: Approval) -> None:
         """Wait for an approval that guards no action of this task. Raises `Denied`."""
         await self._enter_outside_steps("approve")
+        self._run.take_name(name, "approve")  # or the answer to another question of this name would pass for consent
         await approvals.obtain(self._run, name, "", approval)
 
     @overload
@@ -152,13 +135,16 @@ class Context:
         An error of a type in `tolerate` counts as None. Raises `Expired` after `timeout`.
         """
         await self._enter_outside_steps("poll")
-        _check_options("poll", options, PollOptions)
-        delay = options.get("delay", 1)
+        check_options("poll", options, PollOptions)
+        if not min(delay := options.get("delay", 1), options.get("max_delay", 1)) > 0:
+            raise ValueError("A poll's delay and max_delay must be more than 0.")
         pace = Retry(
             1, delay, options.get("backoff", 1.5), options.get("max_delay", max(delay, 60)), options.get("tolerate", ())
         )
         bound, codec = self._bind("poll", name, fn, args, options)
-        return await Poll(self._run, name, bound, codec, pace=pace, patience=_seconds(options.get("timeout"))).result()
+        return await Poll(
+            self._run, name, bound, codec, pace=pace, patience=as_seconds(options.get("timeout"))
+        ).result()
 
     @overload
     async def map(
@@ -168,38 +154,44 @@ class Context:
     async def map(
         self, name: str, fn: Callable[[Item], T], items: Iterable[Item], **options: Unpack[MapOptions]
     ) -> list[T]: ...
+    @overload
     async def map(
-        self, name: str, fn: Callable[[Item], Any], items: Iterable[Item], **options: Unpack[MapOptions]
+        self,
+        name: str,
+        fn: Callable[[Item], Any],
+        items: Iterable[Item],
+        *,
+        return_exceptions: bool,
+        **options: Unpack[MapOptions],
+    ) -> list[Any]: ...
+    async def map(
+        self,
+        name: str,
+        fn: Callable[[Item], Any],
+        items: Iterable[Item],
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[MapOptions],
     ) -> list[Any]:
         """A step named `name[i]` for each item, with the results in the items' order.
 
         After a failure no more items start. Those in flight finish, and the earliest item's error is raised.
+        With `return_exceptions`, a failed item's result is its `StepFailed`. `progress` is like "{done} of {total}".
         """
         await self._enter_outside_steps("map")
-        _check_options("map", options, MapOptions)
-        if (concurrency := options.get("concurrency", 10)) < 1:
-            raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
+        check_options("map", options, MapOptions)
         if isinstance(items, set | frozenset):
             raise TypeError("A set's order differs from one process to the next. Pass sorted(items).")
-        work = list(items)
-        each = StepOptions(retry=options.get("retry"), timeout=options.get("timeout"), returns=_returns(fn, options))
-        results: list[Any] = [None] * len(work)
-        errors: dict[int, Exception] = {}
-        remaining = enumerate(work)
-
-        async def lane() -> None:
-            for index, item in remaining:
-                if errors and f"{name}[{index}]" not in self._run.ledger.calls:
-                    return
-                try:
-                    results[index] = await self.step(f"{name}[{index}]", fn, item, **each)
-                except Exception as error:
-                    errors[index] = error
-
-        await asyncio.gather(*(lane() for _ in range(min(concurrency, len(work)))))
-        if errors:
-            raise errors[min(errors)]
-        return results
+        each = StepOptions(retry=options.get("retry"), timeout=options.get("timeout"), returns=result_type(fn, options))
+        return await maps.each(
+            self._run,
+            name,
+            lambda name, item: self.step(name, fn, item, **each),
+            list(items),
+            concurrency=options.get("concurrency", 10),
+            progress=options.get("progress"),
+            return_exceptions=return_exceptions,
+        )
 
     @overload
     async def ask(
@@ -224,9 +216,9 @@ class Context:
         codec = codec_for(Any if isinstance(type, dict) else type)
         schema: Schema = type if isinstance(type, dict) else codec.schema()
         message = prompt if isinstance(prompt, Message) else None
-        text = prompt.text if isinstance(prompt, Message) else _text(prompt)
+        text = prompt.text if isinstance(prompt, Message) else as_text(prompt)
         question = Question(name, text, schema, message=message, auth=auth)
-        return await waits.ask(self._run, question, codec, _seconds(timeout))
+        return await waits.ask(self._run, question, codec, as_seconds(timeout))
 
     @overload
     async def receive(self, name: str, type: type[T], *, timeout: float | None = None) -> T: ...
@@ -235,18 +227,18 @@ class Context:
     async def receive(self, name: str, type: Any = Any, *, timeout: float | None = None) -> Any:
         """Wait for `app.send(ctx.key, name, value)`, which may come first. Raises `Expired` after `timeout`."""
         await self._enter_outside_steps("receive")
-        return await waits.receive(self._run, name, codec_for(type), _seconds(timeout))
+        return await waits.receive(self._run, name, codec_for(type), as_seconds(timeout))
 
     async def sleep(self, name: str, seconds: float) -> None:
         """A timer that outlives the process. It is set once: a replay does not start it again."""
         await self._enter_outside_steps("sleep")
-        await waits.sleep(self._run, name, _seconds(seconds))
+        await waits.sleep(self._run, name, as_seconds(seconds))
 
     async def write(self, text: str) -> None:
         """Stream a piece of the reply. Text from a step that fails or is cut off is taken back."""
         attempt = await self._enter()
         draft, settings = self._run.draft, self._run.resources.settings
-        text = _text(text)
+        text = as_text(text)
         if draft.reply.size + len(text.encode()) > settings.max_result_bytes:
             raise OverLimit(settings.over("max_result_bytes", "The reply"))
         replay = self._run.replay
@@ -259,17 +251,17 @@ class Context:
     async def progress(self, message: str) -> None:
         """Set the status text. Of several calls in quick succession, clients see the last."""
         await self._enter()
-        self._run.draft.report(_text(message))
+        self._run.draft.report(as_text(message))
 
     async def attach(self, name: str, content: Any, *, media_type: str | None = None) -> None:
         """Add an artifact: a file for `bytes` or `str`, otherwise data. In a step, it lands with the result."""
         attempt = await self._enter()
-        name, media_type = _text(name), _text(media_type or "")
+        name, media_type = as_text(name), as_text(media_type or "")
         if name in (REPLY, ""):
             raise ValueError(f"An artifact cannot be named {name!r}.")
         settings = self._run.resources.settings
         if isinstance(content, str | bytes | bytearray):
-            data = _text(content).encode() if isinstance(content, str) else bytes(content)
+            data = as_text(content).encode() if isinstance(content, str) else bytes(content)
             if len(data) > settings.max_file_bytes:
                 raise OverLimit(settings.over("max_file_bytes", f"The file {name!r}"))
             fallback = "text/plain" if isinstance(content, str) else "application/octet-stream"
@@ -324,7 +316,7 @@ class Context:
         bound, codec = self._bind(method, name, fn, args, options)
         if not isinstance(retry := options.get("retry"), Retry | None):
             raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
-        return Step(self._run, name, bound, codec, retry, _seconds(options.get("timeout")))
+        return Step(self._run, name, bound, codec, retry, as_seconds(options.get("timeout")))
 
     def _bind(
         self, method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...], options: Mapping[str, Any]
@@ -333,7 +325,7 @@ class Context:
             fn.close()
         if not callable(fn):
             raise TypeError(f"Pass the function and its arguments, not a call: ctx.{method}({name!r}, fn, *args).")
-        return partial(self._run.function_for(name, fn), *args), codec_for(_returns(fn, options))
+        return partial(self._run.function_for(name, fn), *args), codec_for(result_type(fn, options))
 
     async def _enter(self) -> Attempt | None:
         """The start of every call. Returns the attempt that the call is made in, if any."""
@@ -352,27 +344,3 @@ class Context:
                 f"ctx.{method} was called inside step {attempt.step!r}, where a replay would not reach it. "
                 "Call it from the task's function."
             )
-
-
-def _check_options(method: str, options: Mapping[str, Any], known: Any) -> None:
-    if unknown := options.keys() - known.__optional_keys__:
-        raise TypeError(f"ctx.{method} has no option {min(unknown)!r}. Pass keyword arguments with a partial.")
-
-
-def _returns(fn: Callable[..., Any], options: Mapping[str, Any]) -> Any:
-    return options["returns"] if "returns" in options else return_type(fn)
-
-
-def _text(text: str) -> str:
-    if not isinstance(text, str):
-        raise TypeError(f"Expected text, not {type(text).__name__}.")
-    return printable(text)
-
-
-Seconds = TypeVar("Seconds", float, float | None)
-
-
-def _seconds(seconds: Seconds) -> Seconds:
-    if seconds is not None and not (isinstance(seconds, int | float) and math.isfinite(seconds)):
-        raise ValueError(f"Expected a number of seconds, not {seconds!r}.")
-    return seconds

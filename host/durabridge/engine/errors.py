@@ -1,6 +1,7 @@
 """Exceptions that a task's function raises or catches."""
 
 import asyncio
+import traceback
 
 
 class TaskError(Exception):
@@ -68,3 +69,12 @@ class StepRejected(StepError, Rejected):
 
 class Unwinding(asyncio.CancelledError):
     """Raised by every `ctx` call once the run is over. `except Exception` does not catch it."""
+
+
+def headline(error: BaseException) -> str:
+    """What was raised and where, for the log. An exception's text may quote a payload, so it is left out."""
+    if isinstance(error, StepFailed):
+        where = f": {headline(error.__cause__)}" if error.__cause__ else f" with {error.error_type}"
+        return f"Step {error.step!r} failed{where}"
+    frames = traceback.extract_tb(error.__traceback__)
+    return type(error).__name__ + "".join(f" at {it.filename}:{it.lineno}, in {it.name}" for it in frames[-1:])

@@ -4,6 +4,9 @@ import json
 from dataclasses import replace
 from functools import partial
 
+from opentelemetry.trace import SpanKind
+
+from durabridge import telemetry
 from durabridge.contract import DataPart, InvalidInput, Message, Part, State, Status, TextPart
 from durabridge.engine.actions import Action, is_owed, wind_down
 from durabridge.engine.context import Context
@@ -15,8 +18,32 @@ from durabridge.engine.values import printable
 from durabridge.logs import logger
 
 
-async def execute(run: Run, definition: Definition) -> None:
+async def execute(run: Run, definition: Definition, *, is_takeover: bool) -> None:
     await run.load()
+    key, name, attempt = run.ledger.key, definition.manifest.name, run.ledger.header.fence
+    if is_takeover:
+        telemetry.takeovers.add(1, {telemetry.TASK_NAME: name})
+    logger.info(
+        "Task %s (%s) begins run %d%s.", key, name, attempt, ", taken from a dead worker" if is_takeover else ""
+    )
+    attributes: dict[str, str | int] = {
+        telemetry.TASK_ID: key,
+        telemetry.TASK_NAME: name,
+        "durabridge.task.version": definition.manifest.version,
+        "durabridge.run.number": attempt,
+        "durabridge.run.takeover": is_takeover,
+    }
+    with telemetry.span(f"run {name}", attributes, parent=run.input.trace, kind=SpanKind.CONSUMER) as span:
+        await _execute(run, definition)
+        state = run.ledger.header.task.status.state
+        span.set_attribute(telemetry.STATE, state.value)
+        if state in (State.FAILED, State.BLOCKED):
+            telemetry.fail(span, state.value)
+    telemetry.note_change(run.ledger.header.task)
+    logger.info("Task %s (%s) is %s.", key, name, state)
+
+
+async def _execute(run: Run, definition: Definition) -> None:
     ledger, actions = run.ledger, list[Action]()
     outcome = _interruption(run)
     if outcome is None or _owed(run, outcome):
@@ -56,7 +83,7 @@ async def _call(run: Run, definition: Definition, actions: list[Action]) -> Part
     try:
         arguments = definition.bind(json.loads(run.input.arguments), open_file)
     except InvalidInput as error:
-        await run.block(f"The task's parameters have changed, and its version has not. {error}. {RESTORE}")
+        await run.block(f"The task's parameters have changed, and its version has not. {RESTORE}\n{error}")
     if name := definition.message_parameter:
         arguments[name] = await _first_message(run) or Message(run.ledger.key, "user", (TextPart(arguments[name]),))
     value = await definition.fn(ctx, **arguments)
@@ -124,4 +151,7 @@ async def _commit(run: Run, outcome: Outcome, closing: Status | None = None) -> 
     await run.draft.commit(output, ending=None if closing else ending, closing=closing, problem=problem)
     if problem:
         task = run.ledger.header.task
-        logger.error("Task %s (%s) is %s: %s", task.key, task.manifest.name, (closing or task.status).state, problem)
+        logger.error(
+            "Task %s (%s) is %s: %s\nThe details: durabridge tasks show %s",
+            *(task.key, task.manifest.name, (closing or task.status).state, problem.partition("\n")[0], task.key),
+        )

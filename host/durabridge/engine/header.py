@@ -183,8 +183,8 @@ def to_event(data: bytes) -> Event:
     return _EVENT.load(data)
 
 
-def parse_event(data: bytes) -> Event:
-    """A copy that nobody shares, for a task's function, which may change what it is given."""
+def to_unshared_event(data: bytes) -> Event:
+    """For a task's function, which may change what it is given."""
     event: Event = _EVENT.load_unshared(data)
     return event
 

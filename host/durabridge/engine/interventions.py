@@ -1,13 +1,14 @@
 """What an operator does to a task. None of it needs the task's code, and each leaves a record of its own."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Final, Literal
 
-from durabridge.contract import NotFound, State, TaskKey, WrongState
+from durabridge.contract import State, TaskKey, WrongState
 from durabridge.engine import lifecycle
 from durabridge.engine.actions import Done, undo_name
+from durabridge.engine.commands import apply
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.header import Header, read_header, to_commit
+from durabridge.engine.header import Header
 from durabridge.engine.records import PROBLEM, Call, Record, Verdict
 from durabridge.engine.values import codec_for, printable
 from durabridge.stores import Records, Section, Store
@@ -37,14 +38,14 @@ async def cancel(store: Store, key: TaskKey, *, by: str) -> Header:
             raise WrongState(f"The task is already {state}.")
         return lifecycle.Cancel(await _note(store, header, kind="cancel", by=printable(by), at=store.now()))
 
-    return await _apply(store, key, command)
+    return (await apply(store, key, command)).header
 
 
 async def resume(store: Store, key: TaskKey, *, by: str) -> Header:
     async def command(header: Header) -> lifecycle.Command:
         return lifecycle.Resume(note=await _note(store, header, kind="resume", by=printable(by), at=store.now()))
 
-    return await _apply(store, key, command)
+    return (await apply(store, key, command)).header
 
 
 async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | ActionFailed, *, by: str) -> Header:
@@ -67,7 +68,7 @@ async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | Actio
         note = await _note(store, header, kind=kind, action=action, **said)
         return lifecycle.Resume({action: Verdict(**said).encode()}, note)
 
-    return await _apply(store, key, command)
+    return (await apply(store, key, command)).header
 
 
 async def read_calls(store: Store, key: TaskKey, section: Section) -> dict[str, Call]:
@@ -84,12 +85,3 @@ async def _note(store: Store, header: Header, **fields: Any) -> Records:
     if header.task.status.state == State.BLOCKED:  # the next problem will replace this one
         fields["problem"] = (await store.records(header.task.key, "about", PROBLEM)).get(PROBLEM, b"").decode()
     return {("about", f"{PREFIX}{header.version}"): Intervention(**fields).encode()}
-
-
-async def _apply(store: Store, key: TaskKey, command: Callable[[Header], Awaitable[lifecycle.Command]]) -> Header:
-    """A conflict starts it over, so what `command` has checked still holds at the commit."""
-    while header := await read_header(store, key):
-        change = lifecycle.decide(header, await command(header), store.now())
-        if change is None or await store.commit(to_commit(change, header)):
-            return change.header if change else header
-    raise NotFound

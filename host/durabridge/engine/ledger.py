@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from durabridge.contract import Content, EventBody, TaskKey, Unavailable, fold
 from durabridge.engine import lifecycle
-from durabridge.engine.header import Header, parse_event, read_header, to_commit
+from durabridge.engine.header import Header, read_header, to_commit, to_unshared_event
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
 from durabridge.engine.records import INPUT, Call, Input
 from durabridge.logs import logger
@@ -120,7 +120,7 @@ class Ledger:
         return self._input
 
     async def content(self, key: TaskKey, revision: int) -> Content:
-        return fold(map(parse_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
+        return fold(map(to_unshared_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
 
     async def result_in(self, key: TaskKey, revision: int, name: str) -> str | None:
         """The result of a step in another task of this name, if that task had ended by this revision."""

@@ -27,7 +27,7 @@ from durabridge.contract import (
     WrongState,
 )
 from durabridge.engine.header import Change, Header, Subscribed
-from durabridge.engine.records import PROBLEM
+from durabridge.engine.records import FAILURE, PROBLEM
 from durabridge.stores import Records
 
 _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED}
@@ -41,9 +41,6 @@ TRANSITIONS: Final[Mapping[State, set[State]]] = {
 }
 
 BLOCKED_TEXT: Final = "Waiting for an operator."
-
-FAILURE: Final = "failure"
-"""A copy of the problem that a task is failing with, since an undo that blocks it has a problem of its own."""
 
 
 class LeaseLost(Exception):

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Final, TypeAlias
 
+from durabridge import telemetry
 from durabridge.contract import Delivery, Subscription, Task, Unavailable
 from durabridge.engine.header import Queue, Subscribed, outbox_key, read_header, to_event
 from durabridge.engine.ledger import new_lease
@@ -148,6 +149,7 @@ class Outbox:
         now = self._store.now()
         since = progress.failing_since if progress.failures else now
         given_up = now - since >= self._settings.delivery_life_seconds
+        telemetry.webhook_failures.add(1, {"durabridge.webhook.given_up": given_up})
         if given_up or not progress.failures:
             outlook = "and is given up" if given_up else "and will be tried again"
             logger.warning("A webhook of task %s failed, %s. %s", key, outlook, reason)

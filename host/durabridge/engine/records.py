@@ -8,7 +8,9 @@ from durabridge.contract import FilePart, TaskKey
 
 INPUT: Final = "input"
 PROBLEM: Final = "problem"
-"""Why the task is blocked or failed, with the traceback: for the operator."""
+"""Why the task is blocked or failed, for the operator. The first line holds no data, and is logged."""
+FAILURE: Final = "failure"
+"""A copy of the problem that a task is failing with, since an undo that blocks it has a problem of its own."""
 
 
 class Record(BaseModel, frozen=True):
@@ -17,13 +19,17 @@ class Record(BaseModel, frozen=True):
 
 
 class Input(Record, frozen=True):
-    """`earlier` is each previous turn of the conversation, with its revision at admission."""
+    """`earlier` is each previous turn of the conversation, with its revision at admission.
+
+    `trace` is the `traceparent` of the admission, which every run continues.
+    """
 
     arguments: str
     fingerprint: str
     earlier: tuple[tuple[TaskKey, int], ...] = ()
     accepts: tuple[str, ...] = ()
     files: dict[str, FilePart] = {}
+    trace: str = ""
 
 
 class Failure(Record, frozen=True):

@@ -18,7 +18,7 @@ from typing import Any, Final, NoReturn, TypeVar
 from durabridge.contract import Part, Question, State, Status
 from durabridge.engine.branches import only_waits_for
 from durabridge.engine.draft import Draft
-from durabridge.engine.errors import OverLimit, Rejected, TaskError, Unwinding
+from durabridge.engine.errors import OverLimit, Rejected, TaskError, Unwinding, headline
 from durabridge.engine.ledger import Ledger
 from durabridge.engine.lifecycle import Block, Ending, Finish, HandBack, Park
 from durabridge.engine.records import Call, Input
@@ -136,11 +136,10 @@ class Run:
         if self.function_is_over:
             raise Unwinding
 
-    async def recall(self, name: str, call: Call) -> Call | None:
-        """Take a name for this call, and return its record if an earlier run made one."""
+    def take_name(self, name: str, kind: str) -> None:
         settings = self.resources.settings
         if not isinstance(name, str) or not name or name != printable(name):
-            raise ValueError(f"The name of a ctx.{call.kind} call must be text, not {name!r}.")
+            raise ValueError(f"The name of a ctx.{kind} call must be text, not {name!r}.")
         if name in self.names:
             raise ValueError(
                 f"The name {name!r} is used twice in this task. In a loop, add the index: f'{name}-{{i}}'."
@@ -148,6 +147,10 @@ class Run:
         if len(self.names) >= settings.max_steps and not self.function_is_over:
             raise OverLimit(settings.over("max_steps", "The number of steps"))
         self.names.add(name)
+
+    async def recall(self, name: str, call: Call) -> Call | None:
+        """Take a name for this call, and return its record if an earlier run made one."""
+        self.take_name(name, call.kind)
         if (recorded := self.ledger.calls.get(name)) is None:
             return None
         if recorded.kind != call.kind:
@@ -344,4 +347,5 @@ def _failure(error: BaseException) -> Outcome:
     if isinstance(cause, TaskError):
         state = State.REJECTED if isinstance(cause, Rejected) else State.FAILED
         return Outcome(Finish(Status(state, printable(str(cause)))))
-    return Outcome(Finish(Status(State.FAILED, internal=True)), "".join(traceback.format_exception(error)).rstrip())
+    problem = f"{headline(cause)}\n{''.join(traceback.format_exception(error)).rstrip()}"
+    return Outcome(Finish(Status(State.FAILED, internal=True)), problem)

@@ -15,7 +15,7 @@ from durabridge.engine.leases import LeaseKeeper
 from durabridge.engine.ledger import Ledger, Newborn, Outages
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.run import Resources, Run
-from durabridge.logs import logger
+from durabridge.logs import current_task_id, logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Store
 
@@ -69,6 +69,7 @@ class Runner:
         self._threads.shutdown()
 
     async def _run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
+        current_task_id.set(key)
         try:
             return await self._claim_and_run(key, suspect, newborn)
         except LeaseLost:
@@ -97,7 +98,7 @@ class Runner:
         with self._store.watch(key, run.hint):
             if not await (ledger.adopt(newborn) if newborn else ledger.claim(self._settings.lease_seconds)):
                 return None
-            await execute(run, definition)
+            await execute(run, definition, is_takeover=not newborn and header.lease is not None)
         return ledger.header
 
     def _may_claim(self, header: Header, suspect: bool) -> bool:

@@ -4,14 +4,17 @@ import asyncio
 import contextvars
 import inspect
 import math
+import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Final
 
 from pydantic import ValidationError
 
+from durabridge import telemetry
 from durabridge.contract import Chunk
 from durabridge.engine.errors import (
     Expired,
@@ -146,7 +149,8 @@ class Step:
         outcome: dict[str, Any] = {"attempts": call.attempts + 1, "failure": None, "until": None}
         cause, returned = None, False
         try:
-            value = await invoke(self.run, self.fn, self.timeout)
+            with self.observed(call):
+                value = await invoke(self.run, self.fn, self.timeout)
             returned = True  # the work is done, and doing it again would not make its result fit
             outcome |= self._after_value(value, call)
         except BaseException as error:
@@ -161,6 +165,21 @@ class Step:
             raise asyncio.CancelledError
         await self.run.draft.record(entry)
         return entry.call, cause
+
+    @contextmanager
+    def observed(self, call: Call) -> Iterator[None]:
+        """Around one try."""
+        task, began = self.run.ledger.header.task, time.monotonic()
+        labels = {telemetry.TASK_NAME: task.manifest.name, "durabridge.step.kind": call.kind}
+        attributes: dict[str, str | int] = {telemetry.TASK_ID: task.key, "durabridge.step.try": call.attempts + 1}
+        try:
+            with telemetry.span(f"{call.kind} {self.name}", attributes | labels):
+                yield
+        except BaseException as error:
+            labels["error.type"] = type(error).__name__
+            raise
+        finally:
+            telemetry.step_duration.record(time.monotonic() - began, labels)
 
     def encode(self, value: Any) -> str:
         settings = self.run.resources.settings

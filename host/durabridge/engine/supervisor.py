@@ -4,10 +4,11 @@ import asyncio
 import json
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from typing import Any, Final
 
+from durabridge import telemetry
 from durabridge.contract import (
     Admission,
     Answer,
@@ -33,7 +34,7 @@ from durabridge.contract import (
 )
 from durabridge.engine import files, interventions, lifecycle
 from durabridge.engine.actions import Done
-from durabridge.engine.census import Census, take_census
+from durabridge.engine.commands import apply
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.files import File
@@ -119,6 +120,7 @@ class StoreSupervisor:
             earlier=await self._turns(identity, request.conversation_id),
             accepts=request.message.accepts if request.message else (),
             files={id: replace(part, data=None) for id, part in (sent | uploads).items()},
+            trace=telemetry.traceparent(),
         )
         records: Records = {
             ("about", INPUT): stored.encode(),
@@ -189,16 +191,16 @@ class StoreSupervisor:
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
         encoded = {id: json.dumps(asdict(answer)).encode() for id, answer in answers.items()}
-        return await self._apply(key, lifecycle.Reply(encoded, message))
+        return (await apply(self._store, key, lifecycle.Reply(encoded, message))).changed
 
     async def cancel(self, key: TaskKey) -> None:
-        await self._apply(key, lifecycle.Cancel())
+        await apply(self._store, key, lifecycle.Cancel())
 
     async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]:
         return [it.subscription for it in (await self._header(key)).subscribed]
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
-        await self._apply(key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
+        await apply(self._store, key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
 
     async def wake(self, key: TaskKey) -> None:
         """Start the task here if there is room, and otherwise tell another worker."""
@@ -213,15 +215,14 @@ class StoreSupervisor:
         """Store a signal for `ctx.receive`. The same value may be sent again; another is refused."""
         data = json.dumps(json.loads(codec_for(Any).record(value)), sort_keys=True).encode()
         address = lifecycle.signal_name(name)
-        while True:
-            header = await self._header(key)
-            if sent := await self._store.records(key, "mail", address):
-                if sent[address] != data:
-                    raise WrongState(f"The signal {name!r} was already sent with another value.")
-                return
-            with suppress(_Conflict):
-                await self._commit(header, lifecycle.Signal(name, data))
-                return
+
+        async def unless_sent(header: Header) -> lifecycle.Signal | None:
+            sent = await self._store.records(key, "mail", address)
+            if sent and sent[address] != data:
+                raise WrongState(f"The signal {name!r} was already sent with another value.")
+            return None if sent else lifecycle.Signal(name, data)
+
+        await apply(self._store, key, unless_sent)
 
     async def resume(self, key: TaskKey, *, by: str = "the app") -> None:
         """Let a blocked task run again, once its code is put right."""
@@ -235,10 +236,6 @@ class StoreSupervisor:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
         records = await self._store.records(key, "about", PROBLEM)
         return records[PROBLEM].decode() if records else None
-
-    async def census(self) -> Census:
-        """Gauges of the whole store, cheap enough to ask for every few seconds."""
-        return await take_census(self._store)
 
     async def _store_new(self, change: Change, input: Input, origin: Origin) -> TaskKey:
         """If this process's worker has room, the task is its own from the first commit."""
@@ -258,23 +255,8 @@ class StoreSupervisor:
         page = await self.list(owner, Query(conversation_id=conversation_id, limit=self._settings.max_history_turns))
         return tuple((task.key, task.revision) for task in sorted(page.items, key=lambda task: task.created_at))
 
-    async def _apply(self, key: TaskKey, command: lifecycle.Command) -> bool:
-        while True:
-            with suppress(_Conflict):
-                return await self._commit(await self._header(key), command)
-
-    async def _commit(self, header: Header, command: lifecycle.Command) -> bool:
-        change = lifecycle.decide(header, command, self._store.now())
-        if change and not await self._store.commit(to_commit(change, header)):
-            raise _Conflict
-        return change is not None
-
     async def _header(self, key: TaskKey) -> Header:
         header = await read_header(self._store, key)
         if header is None:
             raise NotFound
         return header
-
-
-class _Conflict(Exception):
-    """The task changed between the read and the commit."""

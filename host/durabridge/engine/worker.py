@@ -22,7 +22,7 @@ from durabridge.stores import ANYTHING_DUE, Store
 
 PROBATION_SECONDS: Final = 5
 BUSY_SECONDS: Final = 0.1
-PRUNE_SECONDS: Final = 5
+CHORE_SECONDS: Final = 5
 
 
 class Worker:
@@ -82,7 +82,7 @@ class Worker:
                 self._runner.outages.note(error)
             except Exception:
                 logger.exception("The engine failed while removing finished tasks.")
-            await asyncio.sleep(self._settings.poll_seconds or PRUNE_SECONDS)
+            await asyncio.sleep(self._settings.poll_seconds or CHORE_SECONDS)
 
     async def _take_wakes(self) -> None:
         while True:
@@ -101,6 +101,9 @@ class Worker:
                 pause = min(pause, await self._start_due())
             except Unavailable as error:
                 self._runner.outages.note(error)
+            except Exception:  # or the process would look alive, and run nothing
+                logger.exception("The engine failed while looking for due tasks.")
+                pause = CHORE_SECONDS
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._nudged.wait()

@@ -13,7 +13,9 @@ from typing import Any, Final, Literal
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
+from opentelemetry.trace import SpanKind
 
+from durabridge import telemetry
 from durabridge.contract import (
     Admission,
     Answer,
@@ -58,6 +60,7 @@ from durabridge.logs import logger
 from durabridge.settings import Settings
 
 WAKE_SECONDS: Final = 2
+PROBE_SECONDS: Final = 2
 
 
 class Gateway:
@@ -73,6 +76,16 @@ class Gateway:
     def close(self) -> None:
         """End open streams and waits soon, so that the server can stop. Their tasks go on."""
         self.closed.set()
+
+    async def why_not_ready(self) -> str | None:
+        if self.closed.is_set():
+            return "The server is stopping."
+        try:
+            async with asyncio.timeout(PROBE_SECONDS):
+                await self._supervisor.get("0" * 34)
+        except Exception:
+            return "The task store is unavailable."
+        return None
 
     def catalogue(self) -> Sequence[TaskSpec]:
         return self._supervisor.catalogue()
@@ -266,7 +279,11 @@ class Gateway:
         return [project_event(event) for event in events]
 
     async def _admit(self, identity: Identity, request: Admission) -> Task | None:
-        key = await self._pacer.admit(partial(self._host.admit, identity, request))
+        with telemetry.span(
+            f"admit {request.name}", {telemetry.TASK_NAME: request.name}, kind=SpanKind.PRODUCER
+        ) as span:
+            key = await self._pacer.admit(partial(self._host.admit, identity, request))
+            span.set_attribute(telemetry.TASK_ID, key)
         if task := await self._supervisor.get(key):
             await self._wake(identity, task)
         return task

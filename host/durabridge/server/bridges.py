@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any, Final, Protocol, TextIO, TypeAlias, runtime_checkable
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from packaging.requirements import Requirement
 from pydantic import ValidationError
@@ -36,6 +36,9 @@ class Site:
         if self.public_url:
             return self.public_url.rstrip("/")
         return str(URL(scope=scope).replace(path=quote(scope.get("root_path", "").rstrip("/")), query=""))
+
+    def base_path(self, scope: Scope) -> str:
+        return urlsplit(self.base_url(scope)).path
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from durabridge import telemetry
 from durabridge.contract import Credentials, Identity
 from durabridge.server.doorkeeper import Doorkeeper, credentials_in
 from durabridge.settings import Settings
@@ -51,7 +52,7 @@ class Guard:
         self._takes_files = takes_files
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        credentials = credentials_in(headers_of(scope))
+        credentials = credentials_in(headers := headers_of(scope))
         identity = await self._doorkeeper.identify(credentials)
         if identity is None:
             return await self._unauthorized(credentials, scope)(scope, receive, send)
@@ -67,7 +68,9 @@ class Guard:
             return await refusal(400, settings.over("max_json_depth", "The depth of the JSON"))(scope, receive, send)
         exchange = _Exchange(body, receive, send)
         served = self._app({**scope, _IDENTITY: identity}, exchange.receive, exchange.send)
-        if not await self._doorkeeper.attend(served, identity, credentials, exchange.until_gone, exchange.is_over):
+        with telemetry.joining(headers):
+            ended = await self._doorkeeper.attend(served, identity, credentials, exchange.until_gone, exchange.is_over)
+        if not ended:
             await exchange.cut_short(scope, self._unauthorized(credentials, scope))
         return None
 

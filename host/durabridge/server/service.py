@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from durabridge.server import loopback
+from durabridge.server import health, loopback
 from durabridge.server.bridges import Bridge, Plugins, Site, load
 from durabridge.server.doorkeeper import Doorkeeper
 from durabridge.server.guard import Guard, refusal
@@ -32,12 +32,13 @@ class Service:
             )
         ]
         routes.sort(key=lambda route: (len(route.param_convertors) > 0, route.path.count("/") > 1))  # the busiest first
-        self._router = Router(routes, default=self._not_found)
+        self._probes = health.routes(site.gateway)
+        self._router = Router([*routes, *self._probes], default=self._not_found)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = scope.get("client") or (None,)
         if self.site.auth is None and (objection := loopback.objection(client[0], Headers(scope=scope))):
-            return await refusal(403, objection)(scope, receive, send)
+            return await Router(self._probes, False, refusal(403, objection))(scope, receive, send)
         return await self._router(scope, receive, send)
 
     def _guarded(self, route: Route, audience: str, *, takes_files: bool) -> Route:

@@ -1,15 +1,14 @@
 """What each of a task's `ctx` calls has come to."""
 
-import hashlib
 import json
 import re
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import Answer
 from durabridge.engine import approvals
+from durabridge.engine.actions import key_of_action
 from durabridge.engine.header import Header
 from durabridge.engine.interventions import read_calls
 from durabridge.engine.lifecycle import answer_name, verdict_name
@@ -68,7 +67,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
     elif call.doubt and call.value is None:
         error, traceback = _last_error(call.doubt), call.doubt
     until = call.until if outcome in ("waiting", "retrying") else None
-    reference = _idempotency_key(header.task.key, name) if call.order else None
+    reference = key_of_action(header.task.key, name) if call.order else None
     return CallReport(
         name, kind, outcome, call.attempts, until, by, error, traceback, reference, value if values else None
     )
@@ -89,7 +88,3 @@ def _outcome(header: Header, call: Call) -> Outcome:
 def _last_error(traceback: str) -> str:
     """The line that follows the last frame."""
     return re.split(r"(?m)(?:^ .*\n)+", traceback.strip())[-1].partition("\n")[0]
-
-
-def _idempotency_key(key: str, action: str) -> str:
-    return str(uuid.UUID(bytes=hashlib.sha256(json.dumps([key, action]).encode()).digest()[:16], version=4))

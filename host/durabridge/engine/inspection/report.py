@@ -10,8 +10,7 @@ from durabridge.engine.inspection.deliveries import WebhookReport, read_webhook
 from durabridge.engine.inspection.timeline import Moment, read_timeline
 from durabridge.engine.inspection.waiting import Waiting, waits_of
 from durabridge.engine.interventions import Intervention
-from durabridge.engine.lifecycle import FAILURE
-from durabridge.engine.records import INPUT, PROBLEM, Input
+from durabridge.engine.records import FAILURE, INPUT, PROBLEM, Input
 from durabridge.stores import Store
 
 
