@@ -1,5 +1,7 @@
 """The project as users get it: installed outside the checkout, with one extra or none."""
 
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -7,9 +9,10 @@ import tomllib
 
 import pytest
 
-from tests.clients import a2a_client, http_client, mcp_client, reply_of, send
-from tests.processes import ROOT
-from tests.support import PATIENCE
+from tests import tools
+from tests.clients import a2a_client, http_client, reply_of, send
+from tests.processes import ROOT, Processes
+from tests.support import PATIENCE, Caller
 from tests.test_cli import HELLO
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
@@ -30,33 +33,67 @@ def sources(tmp_path_factory):
     run("git", "init", cwd=repository)
     run("git", "add", ".", cwd=repository)
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Snapshot", cwd=repository)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, repository)
+    run(sys.executable, "-m", "uv", "build", "--out-dir", folder, repository)  # the wheel, by way of the sdist
     return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+file://localhost{repository}"}
 
 
 def install(processes, *requirements):
-    venv = processes.folder / "venv"
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install", "--no-compile", *requirements)
+    """With uv, which is quick enough to try every extra. The scripts install with pip."""
+    venv, uv = processes.folder / "venv", (sys.executable, "-m", "uv")
+    run(*uv, "venv", "--python", sys.executable, venv)
+    run(*uv, "pip", "install", "--python", venv, *requirements)
     (processes.folder / "hello.py").write_text(HELLO)
     processes.command = [venv / "bin" / "durabridge"]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-@pytest.mark.parametrize(("extra", "absent"), [("a2a", "mcp"), ("mcp", "a2a")])
+@pytest.mark.parametrize(
+    ("extra", "absent", "source"), [("a2a", "mcp", "wheel"), ("mcp", "a2a", "wheel"), ("mcp", "a2a", "git")]
+)
 async def test_one_extra_is_enough_to_serve_a_task(processes, sources, source, extra, absent):
     install(processes, f"durabridge[{extra}] @ {sources[source]}")
     server = await processes.serve("hello.py:app")
-    if extra == "a2a":
-        async with a2a_client(server.url) as client:
-            assert reply_of(await send(client, "Ann")) == "Hello, Ann!"
-    else:
-        async with mcp_client(server.url) as client:
-            assert (await client.call_tool("greet", {"name": "Ann"})).content[0].text == "Hello, Ann!"
+    assert await tools.run(*processes.command, "call", server.url, "greet", "Ann") == "Hello, Ann!"
     assert f"[{absent}] is not installed" in server.banner
     async with http_client() as http:
         assert f"[{absent}] is not installed" in (await http.post(f"{server.url}/{absent}")).text
     assert f"pip install '.[{absent}]'" in await processes.refusal("serve", "hello.py", "--port", 0, "--bridge", absent)
+
+
+async def test_grpc_alone(processes, sources):
+    install(processes, f"durabridge[grpc] @ {sources['wheel']}")
+    server = await processes.serve("hello.py", DURABRIDGE_A2A_GRPC_PORT="0")
+    async with a2a_client(server.url, binding="GRPC") as client:
+        assert reply_of(await send(client, "Ann")) == "Hello, Ann!"
+
+
+async def test_control_alone_has_the_consoles_files(processes, sources):
+    install(processes, f"durabridge[control] @ {sources['wheel']}")
+    url = (await processes.serve("hello.py")).url
+    async with http_client() as http:
+        assert (await http.get(f"{url}/tasks")).json()["tasks"] == []
+        page = await http.get(f"{url}/console", follow_redirects=True)
+        assert (files := re.findall(r'(?:src|href)="([^"#]+)"', page.text))
+        assert {(await http.get(page.url.join(it))).status_code for it in files} == {200}
+
+
+async def test_redis_alone_runs_a_worker(processes, sources, redis_url):
+    install(processes, f"durabridge[redis] @ {sources['wheel']}")
+    await processes.worker("hello.py", "--store", redis_url)
+    app = runpy.run_path(processes.folder / "hello.py")["app"]
+    app.store = redis_url
+    async with app.running(worker=False, bridges=False) as running:
+        assert await Caller(running).run(name="Ann") == "Hello, Ann!"
+
+
+async def test_conformance_alone_checks_a_server_on_the_oldest_sdks_that_are_allowed(processes, sources, tmp_path):
+    """The other installs get the newest."""
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    sdks = [extras[name][0].partition(",")[0].replace(">=", "==") for name in ("a2a", "mcp")]
+    install(processes, f"durabridge[a2a,mcp,control] @ {sources['wheel']}", *sdks)
+    url = (await processes.serve("durabridge_conformance.fixtures:app")).url
+    (elsewhere := tmp_path / "checker").mkdir()
+    install(checker := Processes(elsewhere), f"durabridge[conformance] @ {sources['wheel']}")
+    await tools.run(*checker.command, "conform", "--a2a", url, "--mcp", url, "--control", url, "--timeout", PATIENCE)
 
 
 async def test_with_no_extra_a_worker_runs_and_serve_says_what_to_install(processes, sources):
@@ -66,15 +103,5 @@ async def test_with_no_extra_a_worker_runs_and_serve_says_what_to_install(proces
     assert "'.[mcp]'" in message
     assert not list(processes.folder.glob("*.db*"))
     assert "'.[conformance]'" in await processes.refusal("conform", "--a2a", "http://127.0.0.1:1")
+    assert "'.[a2a]'" in await processes.refusal("serve", "--agent", "http://127.0.0.1:1")
     assert "greet" in (await processes.worker("hello.py")).banner
-
-
-async def test_the_oldest_sdks_that_are_allowed_serve_and_pass_the_conformance_suite(processes, sources):
-    """The installs above get the newest."""
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    sdks = [extras[name][0].partition(",")[0].replace(">=", "==") for name in ("a2a", "mcp")]
-    install(processes, f"durabridge[a2a,mcp,control,conformance] @ {sources['wheel']}", *sdks)
-    url = (await processes.serve("durabridge_conformance.fixtures:app")).url
-    run = await processes.spawn("conform", "--a2a", url, "--mcp", url, "--control", url, "--timeout", PATIENCE)
-    output = (await run.process.communicate())[0].decode()
-    assert run.process.returncode == 0, output
