@@ -8,9 +8,9 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import restart, scale, speed
+from benchmarks import operate, restart, scale, speed
 
-BENCHMARKS = speed.BENCHMARKS | {"restart": restart.restart} | scale.BENCHMARKS
+BENCHMARKS = speed.BENCHMARKS | {"restart": restart.restart} | scale.BENCHMARKS | {"operate": operate.operate}
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"Default: all of {', '.join(BENCHMARKS)}.")

@@ -1,19 +1,23 @@
 """The manual's programs run, and its tables agree with the code."""
 
 import asyncio
+import importlib
 import re
 import runpy
 import sys
 
+import pytest
+
 from durabridge import Settings
 from durabridge.testing import Harness
 from durabridge_conformance import checks, reports
+from scripts.state_diagram import diagram
 from tests import tools
 from tests.clients import a2a_client, send
 from tests.processes import ROOT
 from tests.support import eventually, served
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def write_programs(folder, url="http://127.0.0.1:8000"):
@@ -63,6 +67,28 @@ async def test_the_manuals_own_tests_pass(tmp_path):
 
 def test_the_checks_are_listed_as_the_code_has_them():
     assert reports.as_markdown(checks.CHECKS) in (ROOT / "docs" / "conformance.md").read_text()
+
+
+def test_the_state_diagram_is_the_lifecycles_table():
+    assert diagram() in (ROOT / "docs" / "architecture.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "module", ["durabridge", "durabridge.testing", "durabridge_a2a", "durabridge_mcp", "durabridge_control"]
+)
+def test_every_public_name_is_on_the_api_page(module):
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert not [name for name in importlib.import_module(module).__all__ if f"`{name}`" not in page]
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert not [it.name for it in PAGES[2:] if f"(docs/{it.name})" not in readme]
+
+
+async def test_starting_a_task_from_ones_own_code(tmp_path):
+    write_programs(tmp_path)
+    assert await tools.run(sys.executable, "own_code.py", cwd=tmp_path) == "failed Nothing to refund.\n"
 
 
 def test_every_setting_is_listed_with_its_default():
