@@ -7,8 +7,10 @@ import asyncio
 import gzip
 import json
 import tempfile
+import traceback
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from unittest.mock import patch
 
 import apsw
 import redis
@@ -133,6 +135,14 @@ async def main(folder):
         await save(f"redis-{FORMAT}.json.gz", f"{server.url}?prefix=stored", lambda: dump_redis(server.port))
 
 
+class NamelessFrame(traceback.FrameSummary):
+    """Stored tracebacks should not show where their maker keeps the project."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.filename = Path(self.filename).name
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, patch.object(traceback, "FrameSummary", NamelessFrame):
         asyncio.run(main(Path(folder)))
