@@ -8,13 +8,13 @@ import threading
 import uuid
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 from durabridge import Context, InvalidInput, SetupError, State
-from durabridge.engine.values import digest
+from durabridge.engine.values import codec_for, digest
 from tests.support import ANN
 
 
@@ -135,6 +135,21 @@ def test_a_name_and_version_are_registered_once(app):
     app.task(job)
     with pytest.raises(SetupError, match="twice"):
         app.task(job)
+
+
+def test_annotations_that_differ_only_in_order_each_keep_their_own():
+    """Or what a replay returns would depend on which of them its process had met first."""
+
+    class Paid(BaseModel):
+        id: int
+
+    class Refunded(BaseModel):
+        id: int
+
+    assert codec_for(Paid | Refunded).restore('{"id": 1}') == Paid(id=1)
+    assert codec_for(Refunded | Paid).restore('{"id": 1}') == Refunded(id=1)
+    assert codec_for(Literal["keep", "drop"]).schema()["enum"] == ["keep", "drop"]
+    assert codec_for(Literal["drop", "keep"]).schema()["enum"] == ["drop", "keep"]
 
 
 def test_a_digest_is_the_same_in_every_process():

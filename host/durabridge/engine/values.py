@@ -8,7 +8,7 @@ import json
 import math
 import sys
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator, Set
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Set
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -110,7 +110,10 @@ class Codec:
         return schema | {"$defs": definitions} if definitions else schema
 
 
-_cached_codec: Final = lru_cache(maxsize=1024)(Codec)
+@lru_cache(maxsize=1024)
+def _cached_codec(annotation: Any, spelling: str) -> Codec:
+    """By its spelling too: `A | B` equals `B | A`, and pydantic prefers the first member that fits."""
+    return Codec(annotation)
 
 
 def codec_for(annotation: Any) -> Codec:
@@ -118,8 +121,7 @@ def codec_for(annotation: Any) -> Codec:
         hash(annotation)
     except TypeError:
         return Codec(annotation)
-    key: Hashable = annotation
-    return _cached_codec(key)
+    return _cached_codec(annotation, repr(annotation))
 
 
 def return_type(fn: Callable[..., Any]) -> Any:
