@@ -14,7 +14,8 @@ import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 from durabridge import Context, InvalidInput, SetupError, State
-from durabridge.engine.values import codec_for, digest
+from durabridge.engine.digests import digest
+from durabridge.engine.values import codec_for
 from tests.support import ANN
 
 
@@ -153,7 +154,7 @@ def test_annotations_that_differ_only_in_order_each_keep_their_own():
 
 
 def test_a_digest_is_the_same_in_every_process():
-    code = "from durabridge.engine.values import digest; print(digest([{'a', 'b', 'c', 'd'}, {'x': 1}, object()]))"
+    code = "from durabridge.engine.digests import digest; print(digest([{'a', 'b', 'c', 'd'}, {'x': 1}, object()]))"
     for seed in "12":
         printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
         assert printed.decode().strip() == digest([{"d", "c", "b", "a"}, {"x": 1}, threading.Lock()])

@@ -21,7 +21,7 @@ ENDINGS = st.one_of(
 COMMANDS = st.one_of(
     st.builds(life.Claim, LEASES, st.just(10)),
     st.builds(life.Checkpoint, LEASES, progress=st.sampled_from([None, "busy"]), ending=ENDINGS),
-    st.sampled_from([life.Reply({"x": b"1"}), life.Reply({"y": b"2"}), life.Signal("s", b"3")]),
+    st.sampled_from([life.Answers({"x": b"1"}), life.Answers({"y": b"2"}), life.Signal("s", b"3")]),
     st.sampled_from([life.Cancel(), life.Resume()]),
 )
 
@@ -94,5 +94,5 @@ def test_only_an_awaited_signal_wakes_a_task():
 def test_an_answer_after_the_expiry_is_not_taken():
     park = life.Park(0, 50, (Question("q", "?", {}, expires_at=50),))
     header = after(life.Claim("a", 10), life.Checkpoint("a", ending=park))
-    assert life.decide(header, life.Reply({"q": b"1"}), 49).records == {("mail", "answer q"): b"1"}
-    assert life.decide(header, life.Reply({"q": b"1"}), 50) is None
+    assert life.decide(header, life.Answers({"q": b"1"}), 49).records == {("mail", "answer q"): b"1"}
+    assert life.decide(header, life.Answers({"q": b"1"}), 50) is None

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from durabridge.cli.operating import AsJson, StoreUrl, refusals
+from durabridge.cli.operating import refusals
+from durabridge.cli.options import AsJson, StoreUrl
 from durabridge.cli.plain import counted, say, say_json
 from durabridge.contract import SetupError
 from durabridge.stores import DEFAULT_URL, locate_store

@@ -13,7 +13,8 @@ import typer
 
 from durabridge.app import App
 from durabridge.cli.loading import load_app
-from durabridge.cli.operating import AsJson, duration, refusals
+from durabridge.cli.operating import refusals
+from durabridge.cli.options import AppStoreUrl, AsJson, duration
 from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
 from durabridge.engine import census, survey
@@ -31,10 +32,7 @@ def doctor(
         str | None,
         typer.Argument(metavar="[APP]", envvar="DURABRIDGE_APP", help="The app, to compare unfinished tasks with."),
     ] = None,
-    store: Annotated[
-        str | None,
-        typer.Option(envvar="DURABRIDGE_STORE", help=f"The store's URL. Default: the app's, else {DEFAULT_URL}."),
-    ] = None,
+    store: AppStoreUrl = None,
     overdue: Annotated[
         float, typer.Option(parser=duration, metavar="AGE", help="Work that has been due for longer is a fault.")
     ] = "30s",  # type: ignore[assignment]  # it goes through the parser

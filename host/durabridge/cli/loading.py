@@ -11,6 +11,7 @@ from types import ModuleType
 
 from durabridge.app import App
 from durabridge.contract import SetupError
+from durabridge.extras import needs_extra
 from durabridge.server import HostApp
 
 
@@ -36,7 +37,7 @@ def add_agents(app: App | HostApp, agents: list[str], token: str | None) -> None
     try:
         add_agent = metadata.entry_points(group="durabridge.agents")["a2a"].load()
     except ModuleNotFoundError:
-        raise SetupError("--agent needs the extra [a2a]. From the project's folder: pip install '.[a2a]'") from None
+        raise SetupError(needs_extra("--agent", "a2a")) from None
     for agent in agents:
         named = re.match(r"([^=:/]+)=(.*)", agent)
         add_agent(app, named[2] if named else agent, named[1] if named else None, token)

@@ -11,6 +11,7 @@ import typer
 from durabridge.app import App
 from durabridge.cli import auth, processes
 from durabridge.cli.loading import add_agents, load_app
+from durabridge.cli.options import AppStoreUrl
 from durabridge.contract import SetupError
 from durabridge.logs import keep_text_inert
 from durabridge.server import AnyOf, HostApp
@@ -26,10 +27,6 @@ class LogLevel(StrEnum):
 Target = Annotated[
     str | None,
     typer.Argument(metavar="APP", envvar="DURABRIDGE_APP", help="The app: shop.py:app or package.module:app."),
-]
-StoreUrl = Annotated[
-    str | None,
-    typer.Option(envvar="DURABRIDGE_STORE", help="The store's URL. Default: the app's, else sqlite:///durabridge.db."),
 ]
 WakeOnly = Annotated[
     bool,
@@ -56,7 +53,7 @@ def serve(
     target: Target = None,
     agent: Agents = None,
     agent_token: AgentToken = None,
-    store: StoreUrl = None,
+    store: AppStoreUrl = None,
     host: Address = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
     worker: Annotated[bool, typer.Option(envvar="DURABRIDGE_WORKER", help="Also run tasks here.")] = True,
@@ -91,12 +88,13 @@ def serve(
         raise SetupError(
             f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply."
         )
+    mode: processes.WorkerMode = "wake" if worker and wake_only else worker
     if wire:
         app.bridges = [it for it in app.bridges or () if getattr(it, "name", None) == "mcp"] or ["mcp"]
         # A client launches us in a folder of its own choice, which may differ from one launch to the next.
         if target and (file := Path(target.rpartition(":")[0] or target)).is_file():
             os.chdir(file.resolve().parent)
-        return processes.serve_stdio(app, wire, worker="wake" if worker and wake_only else worker)
+        return processes.serve_stdio(app, wire, worker=mode)
     ways = [
         *auth.from_tokens(tokens, api_key_header),
         *auth.from_jwt(jwks_url, jwt_issuer, jwt_audience, jwt_tenant_claim, jwt_actor_claim),
@@ -106,14 +104,14 @@ def serve(
         configured = {it.name: it for it in app.bridges or () if not isinstance(it, str)}
         app.bridges = [configured.get(name, name) for name in bridge]
     app.public_url = public_url or app.public_url
-    return processes.serve(app, host, port, worker="wake" if worker and wake_only else worker)
+    return processes.serve(app, host, port, worker=mode)
 
 
 def work(
     target: Target = None,
     agent: Agents = None,
     agent_token: AgentToken = None,
-    store: StoreUrl = None,
+    store: AppStoreUrl = None,
     wake_only: WakeOnly = False,
     health_port: Annotated[
         int | None,

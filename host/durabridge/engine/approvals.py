@@ -8,12 +8,13 @@ from typing import Any, Final
 
 from durabridge.contract import DECISION, ApprovalRequest, Question, TaskKey
 from durabridge.engine import waits
+from durabridge.engine.digests import digest
 from durabridge.engine.errors import Denied, StepFailed, headline
 from durabridge.engine.lifecycle import answer_name
 from durabridge.engine.records import Call
 from durabridge.engine.run import Run
 from durabridge.engine.steps import Retry, Step, discarding
-from durabridge.engine.values import codec_for, digest, printable
+from durabridge.engine.values import codec_for, printable
 from durabridge.logs import logger
 
 NOTIFY_RETRY: Final = Retry(attempts=20)

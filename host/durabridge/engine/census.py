@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from durabridge.engine.header import ENDED, Queue
+from durabridge.engine.header import Queue, queues_in
 from durabridge.stores import Store
 
 MOST_COUNTED: Final = 1000
@@ -43,9 +43,9 @@ async def take_census(store: Store) -> Census:
 async def backlogs(store: Store, *, deliveries: bool) -> dict[Queue, Backlog]:
     """Of the queues of tasks, or else those of webhook deliveries."""
     found = {}
-    for name, due_at in (await store.queues()).items():
-        if name == ENDED or (age := store.now() - due_at) < 0 or bool(Queue.parse(name).sink) != deliveries:
+    for queue, due_at in queues_in(await store.queues()):
+        if (age := store.now() - due_at) < 0 or bool(queue.sink) != deliveries:
             continue
-        if keys := await store.due(name, MOST_COUNTED):
-            found[Queue.parse(name)] = Backlog(len(keys), age)
+        if keys := await store.due(str(queue), MOST_COUNTED):
+            found[queue] = Backlog(len(keys), age)
     return found

@@ -23,6 +23,7 @@ from durabridge.contract import (
 from durabridge.engine import approvals, maps, waits
 from durabridge.engine.actions import Action, undo_name
 from durabridge.engine.approvals import Approval
+from durabridge.engine.digests import digest
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.journal import Journal
 from durabridge.engine.ledger import Entry
@@ -41,7 +42,7 @@ from durabridge.engine.records import Call
 from durabridge.engine.reply import Passage
 from durabridge.engine.run import Run
 from durabridge.engine.steps import Attempt, Retry, Step, current_attempt
-from durabridge.engine.values import Codec, codec_for, digest
+from durabridge.engine.values import Codec, codec_for
 
 T = TypeVar("T")
 Item = TypeVar("Item")

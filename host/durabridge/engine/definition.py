@@ -12,8 +12,9 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 
 from durabridge.contract import MESSAGE_FORMAT, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
 from durabridge.engine.context import Context
+from durabridge.engine.digests import digest
 from durabridge.engine.files import OpenFile
-from durabridge.engine.values import codec_for, digest, explain
+from durabridge.engine.values import codec_for, explain
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
 

@@ -20,17 +20,15 @@ from durabridge.logs import logger
 
 async def execute(run: Run, definition: Definition, *, is_takeover: bool) -> None:
     await run.load()
-    key, name, attempt = run.ledger.key, definition.manifest.name, run.ledger.header.fence
+    key, name, number = run.ledger.key, definition.manifest.name, run.ledger.header.fence
     if is_takeover:
         telemetry.takeovers.add(1, {telemetry.TASK_NAME: name})
-    logger.info(
-        "Task %s (%s) begins run %d%s.", key, name, attempt, ", taken from a dead worker" if is_takeover else ""
-    )
+    logger.info("Task %s (%s) begins run %d%s.", key, name, number, ", taken from a dead worker" if is_takeover else "")
     attributes: dict[str, str | int] = {
         telemetry.TASK_ID: key,
         telemetry.TASK_NAME: name,
         "durabridge.task.version": definition.manifest.version,
-        "durabridge.run.number": attempt,
+        "durabridge.run.number": number,
         "durabridge.run.takeover": is_takeover,
     }
     with telemetry.span(f"run {name}", attributes, parent=run.input.trace, kind=SpanKind.CONSUMER) as span:

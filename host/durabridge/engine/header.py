@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import secrets
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, Final
@@ -15,6 +17,7 @@ from durabridge.contract import (
     FilePart,
     Identity,
     Message,
+    NotFound,
     Status,
     Subscription,
     Task,
@@ -97,6 +100,13 @@ class Queue:
         return cls(header.task.manifest.name, header.task.manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
 
 
+def queues_in(earliest: Mapping[str, float]) -> Iterator[tuple[Queue, float]]:
+    """The queues of work among `Store.queues()`, with when each is due, earliest first."""
+    for name, due_at in sorted(earliest.items(), key=lambda item: item[1]):
+        if name != ENDED:
+            yield Queue.parse(name), due_at
+
+
 _HEADER: Final = RecentJson(Header)
 _EVENT: Final = RecentJson(Event)
 
@@ -110,6 +120,10 @@ def owner_of(identity: Identity) -> str:
 def partition_of(owner: str) -> str:
     """The first two digits of an id, by which a sharded store can keep an owner's tasks together."""
     return hashlib.sha256(owner.encode()).hexdigest()[:2]
+
+
+def new_lease() -> str:
+    return secrets.token_hex(12)
 
 
 def outbox_key(key: TaskKey, subscription: Subscription) -> str:
@@ -192,3 +206,10 @@ def to_unshared_event(data: bytes) -> Event:
 async def read_header(store: Store, key: TaskKey) -> Header | None:
     row = None if "." in key else await store.get(key)  # keys with a dot are uploads and outbox rows
     return row and to_header(row)
+
+
+async def require_header(store: Store, key: TaskKey) -> Header:
+    header = await read_header(store, key)
+    if header is None:
+        raise NotFound
+    return header

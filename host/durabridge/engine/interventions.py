@@ -9,9 +9,9 @@ from durabridge.engine.actions import Done, undo_name
 from durabridge.engine.commands import apply
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.header import Header
-from durabridge.engine.records import PROBLEM, Call, Record, Verdict
+from durabridge.engine.records import Record, Verdict, read_calls, read_problem
 from durabridge.engine.values import codec_for, printable
-from durabridge.stores import Records, Section, Store
+from durabridge.stores import Records, Store
 
 PREFIX: Final = "intervention "
 """Starts the names of these records. The header's version follows, so none replaces another."""
@@ -71,10 +71,6 @@ async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | Actio
     return (await apply(store, key, command)).header
 
 
-async def read_calls(store: Store, key: TaskKey, section: Section) -> dict[str, Call]:
-    return {name: Call.model_validate_json(data) for name, data in (await store.records(key, section)).items()}
-
-
 def history(about: Mapping[str, bytes]) -> list[Intervention]:
     """Oldest first, from a task's section `about`."""
     names = sorted((name for name in about if name.startswith(PREFIX)), key=lambda it: int(it.removeprefix(PREFIX)))
@@ -83,5 +79,5 @@ def history(about: Mapping[str, bytes]) -> list[Intervention]:
 
 async def _note(store: Store, header: Header, **fields: Any) -> Records:
     if header.task.status.state == State.BLOCKED:  # the next problem will replace this one
-        fields["problem"] = (await store.records(header.task.key, "about", PROBLEM)).get(PROBLEM, b"").decode()
+        fields["problem"] = await read_problem(store, header.task.key)
     return {("about", f"{PREFIX}{header.version}"): Intervention(**fields).encode()}

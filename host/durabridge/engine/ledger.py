@@ -5,7 +5,6 @@ Store errors stop here. They are retried until the store is back, so the task's 
 
 import asyncio
 import math
-import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
@@ -14,10 +13,10 @@ from typing import TypeVar
 
 from durabridge.contract import Content, EventBody, TaskKey, Unavailable, fold
 from durabridge.engine import lifecycle
-from durabridge.engine.header import Header, read_header, to_commit, to_unshared_event
+from durabridge.engine.header import Header, new_lease, read_header, to_commit, to_unshared_event
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
-from durabridge.engine.records import INPUT, Call, Input
-from durabridge.logs import logger
+from durabridge.engine.outages import Outages
+from durabridge.engine.records import INPUT, Call, Input, read_calls
 from durabridge.stores import Section, Store
 
 T = TypeVar("T")
@@ -43,25 +42,6 @@ class Newborn:
     header: Header
     input: Input
     creating: asyncio.Future[TaskKey]
-
-
-def new_lease() -> str:
-    return secrets.token_hex(12)
-
-
-class Outages:
-    """Remembers when the store last failed, and logs an outage once and not once for every task."""
-
-    def __init__(self) -> None:
-        self._last = -math.inf
-
-    def note(self, error: Unavailable) -> None:
-        if not self.within(10):
-            logger.error("The store is failing, and tasks wait until it is back: %r", error.__cause__)
-        self._last = time.monotonic()
-
-    def within(self, seconds: float) -> bool:
-        return time.monotonic() - self._last < seconds
 
 
 class Ledger:
@@ -177,8 +157,7 @@ class Ledger:
         return header
 
     async def _load_calls(self, section: Section) -> dict[str, Call]:
-        records = await self._patiently(partial(self._store.records, self.key, section))
-        return {name: Call.model_validate_json(data) for name, data in records.items()}
+        return await self._patiently(partial(read_calls, self._store, self.key, section))
 
     async def _load_mail(self) -> None:
         self.mail = await self._patiently(partial(self._store.records, self.key, "mail"))

@@ -107,8 +107,8 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
-    answers: Mapping[str, bytes]
+class Answers:
+    by_question: Mapping[str, bytes]
     message: Message | None = None
 
 
@@ -140,7 +140,7 @@ class Resume:
     note: Records = field(default_factory=dict)
 
 
-Command: TypeAlias = Claim | Checkpoint | Reply | Signal | Cancel | Subscribe | Resume
+Command: TypeAlias = Claim | Checkpoint | Answers | Signal | Cancel | Subscribe | Resume
 
 
 def answer_name(question_id: str) -> str:
@@ -177,8 +177,8 @@ def decide(header: Header, command: Command, now: float) -> Change | None:
             return _claim(header, command, now)
         case Checkpoint():
             return _checkpoint(header, command, now)
-        case Reply():
-            return _reply(header, command, now)
+        case Answers():
+            return _answer(header, command, now)
         case Signal():
             return _signal(header, command, now)
         case Cancel():
@@ -251,11 +251,11 @@ def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tupl
             return replace(header, due_at=now), status
 
 
-def _reply(header: Header, reply: Reply, now: float) -> Change | None:
+def _answer(header: Header, answers: Answers, now: float) -> Change | None:
     taken = frozenset(
         question.id
         for question in header.task.status.questions
-        if question.id in reply.answers and (question.expires_at is None or now < question.expires_at)
+        if question.id in answers.by_question and (question.expires_at is None or now < question.expires_at)
     )
     if not taken:
         return None
@@ -263,8 +263,8 @@ def _reply(header: Header, reply: Reply, now: float) -> Change | None:
         replace(header, mail=header.mail + 1, due_at=now),
         _active(status := header.task.status, [it for it in status.questions if it.id not in taken]),
         now,
-        (reply.message,) if reply.message else (),
-        {("mail", answer_name(id)): reply.answers[id] for id in taken},
+        (answers.message,) if answers.message else (),
+        {("mail", answer_name(id)): answers.by_question[id] for id in taken},
     )
 
 

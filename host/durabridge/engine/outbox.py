@@ -12,10 +12,10 @@ from typing import Any, Final, TypeAlias
 
 from durabridge import telemetry
 from durabridge.contract import Delivery, Subscription, Task, Unavailable
-from durabridge.engine.header import Queue, Subscribed, outbox_key, read_header, to_event
-from durabridge.engine.ledger import new_lease
+from durabridge.engine.digests import digest
+from durabridge.engine.header import Queue, Subscribed, new_lease, outbox_key, read_header, to_event
 from durabridge.engine.records import Record
-from durabridge.engine.values import digest, printable
+from durabridge.engine.values import printable
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Commit, Row, Store
@@ -124,9 +124,10 @@ class Outbox:
 
     async def _deliver_some(self, key: str, progress: Progress) -> tuple[Progress, float | None]:
         """Returns the new progress, and when to go on."""
-        header = await read_header(self._store, key.partition(".")[0])
+        task_key = key.partition(".")[0]
+        header = await read_header(self._store, task_key)
         subscribed = header.subscribed if header else ()
-        found = next((it for it in subscribed if outbox_key(key.partition(".")[0], it.subscription) == key), None)
+        found = next((it for it in subscribed if outbox_key(task_key, it.subscription) == key), None)
         if header is None or found is None:
             return progress, None
         task, subscription = header.task, found.subscription

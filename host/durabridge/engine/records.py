@@ -1,16 +1,20 @@
 """The private records that a task keeps beside its header. No client ever sees one."""
 
-from typing import Final, Literal
+from typing import Final, Literal, TypeAlias
 
 from pydantic import BaseModel
 
 from durabridge.contract import FilePart, TaskKey
+from durabridge.stores import Section, Store
 
 INPUT: Final = "input"
 PROBLEM: Final = "problem"
 """Why the task is blocked or failed, for the operator. The first line holds no data, and is logged."""
 FAILURE: Final = "failure"
 """A copy of the problem that a task is failing with, since an undo that blocks it has a problem of its own."""
+
+
+Visibility: TypeAlias = Literal["private", "public", "rejection"]
 
 
 class Record(BaseModel, frozen=True):
@@ -36,7 +40,7 @@ class Failure(Record, frozen=True):
     error_type: str
     message: str
     traceback: str
-    visibility: Literal["private", "public", "rejection"]
+    visibility: Visibility
 
 
 class Call(Record, frozen=True):
@@ -77,3 +81,15 @@ class Verdict(Record, frozen=True):
     at: float
     value: str | None = None
     reason: str = ""
+
+
+async def read_calls(store: Store, key: TaskKey, section: Section) -> dict[str, Call]:
+    return {name: Call.model_validate_json(data) for name, data in (await store.records(key, section)).items()}
+
+
+async def read_all_calls(store: Store, key: TaskKey) -> dict[str, Call]:
+    return await read_calls(store, key, "calls") | await read_calls(store, key, "actions")
+
+
+async def read_problem(store: Store, key: TaskKey, name: str = PROBLEM) -> str | None:
+    return (await store.records(key, "about", name)).get(name, b"").decode() or None

@@ -12,8 +12,9 @@ from durabridge.engine.definition import Registry
 from durabridge.engine.execution import execute
 from durabridge.engine.header import Header, Queue, read_header
 from durabridge.engine.leases import LeaseKeeper
-from durabridge.engine.ledger import Ledger, Newborn, Outages
+from durabridge.engine.ledger import Ledger, Newborn
 from durabridge.engine.lifecycle import LeaseLost
+from durabridge.engine.outages import Outages
 from durabridge.engine.run import Resources, Run
 from durabridge.logs import current_task_id, logger
 from durabridge.settings import Settings

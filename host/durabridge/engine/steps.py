@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from durabridge import telemetry
 from durabridge.contract import Chunk
+from durabridge.engine.digests import digest
 from durabridge.engine.errors import (
     Expired,
     OverLimit,
@@ -27,10 +28,10 @@ from durabridge.engine.errors import (
     Unwinding,
 )
 from durabridge.engine.ledger import Entry
-from durabridge.engine.records import Call, Failure
+from durabridge.engine.records import Call, Failure, Visibility
 from durabridge.engine.reply import Passage
 from durabridge.engine.run import RESTORE, Run, Wait
-from durabridge.engine.values import Codec, digest, explain, printable
+from durabridge.engine.values import Codec, explain, printable
 
 _RAISED_AS: Final = {"private": StepFailed, "public": StepError, "rejection": StepRejected}
 
@@ -260,9 +261,11 @@ def failure_of(error: BaseException) -> Failure:
         error_type=type(error).__name__,
         message=printable(str(error)),
         traceback=printable("".join(traceback.format_exception(error))),
-        visibility="rejection"
-        if isinstance(error, Rejected)
-        else "public"
-        if isinstance(error, TaskError)
-        else "private",
+        visibility=_visibility(error),
     )
+
+
+def _visibility(error: BaseException) -> Visibility:
+    if isinstance(error, Rejected):
+        return "rejection"
+    return "public" if isinstance(error, TaskError) else "private"

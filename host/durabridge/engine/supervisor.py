@@ -18,7 +18,6 @@ from durabridge.contract import (
     Identity,
     InvalidInput,
     Message,
-    NotFound,
     Page,
     Query,
     State,
@@ -38,10 +37,21 @@ from durabridge.engine.commands import apply
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.files import File
-from durabridge.engine.header import Change, Header, owner_of, partition_of, read_header, to_commit, to_event, to_header
-from durabridge.engine.ledger import Newborn, new_lease
+from durabridge.engine.header import (
+    Change,
+    Header,
+    new_lease,
+    owner_of,
+    partition_of,
+    read_header,
+    require_header,
+    to_commit,
+    to_event,
+    to_header,
+)
+from durabridge.engine.ledger import Newborn
 from durabridge.engine.outbox import Deliver, Outbox
-from durabridge.engine.records import INPUT, PROBLEM, Input
+from durabridge.engine.records import INPUT, Input, read_problem
 from durabridge.engine.runner import Runner
 from durabridge.engine.values import codec_for
 from durabridge.engine.waker import Waker
@@ -162,7 +172,7 @@ class StoreSupervisor:
         events = await self._store.lasting_events(task.key, task.revision)
         if not events and task.status.state.is_terminal:
             # So that a task that retention has just removed does not pass for an empty one.
-            await self._header(task.key)
+            await require_header(self._store, task.key)
         return fold(map(to_event, events))
 
     async def file(self, key: TaskKey, id: str) -> bytes | None:
@@ -191,13 +201,13 @@ class StoreSupervisor:
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
         encoded = {id: json.dumps(asdict(answer)).encode() for id, answer in answers.items()}
-        return (await apply(self._store, key, lifecycle.Reply(encoded, message))).changed
+        return (await apply(self._store, key, lifecycle.Answers(encoded, message))).changed
 
     async def cancel(self, key: TaskKey) -> None:
         await apply(self._store, key, lifecycle.Cancel())
 
     async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]:
-        return [it.subscription for it in (await self._header(key)).subscribed]
+        return [it.subscription for it in (await require_header(self._store, key)).subscribed]
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         await apply(self._store, key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
@@ -234,8 +244,7 @@ class StoreSupervisor:
 
     async def problem(self, key: TaskKey) -> str | None:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
-        records = await self._store.records(key, "about", PROBLEM)
-        return records[PROBLEM].decode() if records else None
+        return await read_problem(self._store, key)
 
     async def _store_new(self, change: Change, input: Input, origin: Origin) -> TaskKey:
         """If this process's worker has room, the task is its own from the first commit."""
@@ -254,9 +263,3 @@ class StoreSupervisor:
             return ()
         page = await self.list(owner, Query(conversation_id=conversation_id, limit=self._settings.max_history_turns))
         return tuple((task.key, task.revision) for task in sorted(page.items, key=lambda task: task.created_at))
-
-    async def _header(self, key: TaskKey) -> Header:
-        header = await read_header(self._store, key)
-        if header is None:
-            raise NotFound
-        return header

@@ -1,27 +1,17 @@
-"""How users' values cross a crash: as JSON, by their annotation. And how two calls are told apart."""
+"""How users' values cross a crash: as JSON, by their annotation."""
 
-import dataclasses
-import datetime
-import hashlib
 import inspect
 import json
 import math
 import sys
-from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Set
-from decimal import Decimal
-from enum import Enum
-from fractions import Fraction
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import lru_cache, partial
-from pathlib import PurePath
 from types import GenericAlias, SimpleNamespace
 from typing import Any, Final, get_args, get_origin, get_type_hints
-from uuid import UUID
 
 from jsonschema import Draft202012Validator
 from pydantic import (
-    AnyUrl,
-    BaseModel,
     ConfigDict,
     PydanticUserError,
     Secret,
@@ -42,7 +32,6 @@ _ADVICE: Final = {
     "not finite": "NaN or infinity would be lost. Give the model ConfigDict(ser_json_inf_nan='constants').",
     "secret": "A pydantic secret would be recorded as asterisks. Keep secrets in ctx.state.",
 }
-_SCALARS: Final = (Decimal, Fraction, UUID, PurePath, AnyUrl, range, datetime.date, datetime.time, datetime.timedelta)
 
 
 class Codec:
@@ -145,36 +134,6 @@ def explain(error: ValidationError, *, skip: int = 0) -> str:
     """Where and what, without the offending value, which may be private."""
     problems = [(".".join(map(str, problem["loc"][skip:])), problem["msg"]) for problem in error.errors()[:10]]
     return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
-
-
-def digest(value: Any, *, leave_out: object = None) -> str:
-    """The same in every process for the same data. What is not data (a pool, a client) is left out."""
-    return hashlib.sha256(json.dumps(_canonical(value, (id(leave_out),))).encode()).hexdigest()[:32]
-
-
-def _canonical(value: Any, seen: tuple[int, ...]) -> Any:
-    if isinstance(value, Enum):
-        value = value.value
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, bytes | bytearray):
-        return {"bytes": hashlib.sha256(value).hexdigest()}
-    if isinstance(value, _SCALARS):
-        return {"scalar": str(value)}
-    if id(value) in seen:
-        return {}
-    seen += (id(value),)
-    if isinstance(value, BaseModel):
-        value = {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare}
-    if isinstance(value, dict):
-        value = value.items()
-    if isinstance(value, Set):
-        return {"unordered": sorted((_canonical(item, seen) for item in value), key=json.dumps)}
-    if isinstance(value, list | tuple | deque):
-        return [_canonical(item, seen) for item in value]
-    return {}
 
 
 def _fragile(value: Any) -> Iterator[str]:

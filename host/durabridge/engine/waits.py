@@ -7,12 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from durabridge.contract import Answer, Question
+from durabridge.engine.digests import digest
 from durabridge.engine.errors import Declined, Expired
 from durabridge.engine.ledger import Entry
 from durabridge.engine.lifecycle import answer_name, signal_name
 from durabridge.engine.records import Call
 from durabridge.engine.run import Run, Wait
-from durabridge.engine.values import Codec, digest, explain
+from durabridge.engine.values import Codec, explain
 
 
 async def sleep(run: Run, name: str, seconds: float) -> None:

@@ -10,17 +10,17 @@ from typing import Final
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import ENDED, SUSPECT_AFTER, Header, Queue
+from durabridge.engine.header import Header, Queue, queues_in
 from durabridge.engine.ledger import Newborn
 from durabridge.engine.outbox import Outbox
 from durabridge.engine.retention import prune
 from durabridge.engine.runner import Runner
+from durabridge.engine.suspects import Suspects
 from durabridge.engine.waker import Waker
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Store
 
-PROBATION_SECONDS: Final = 5
 BUSY_SECONDS: Final = 0.1
 CHORE_SECONDS: Final = 5
 
@@ -39,8 +39,7 @@ class Worker:
         self._waker = waker
         self._nudged = asyncio.Event()
         self._is_behind = False  # there was more due than there was room for
-        self._suspects: dict[TaskKey, tuple[int, float]] = {}  # crashes, and when the run began
-        self._held_back_at = -math.inf
+        self._suspects = Suspects(runner.runs, settings, store.now)
         self._reported: set[tuple[str, str]] = set()
 
     def nudge(self) -> None:
@@ -58,7 +57,7 @@ class Worker:
         """False if another worker should have it."""
 
         def look_again(run: asyncio.Task[Header | None]) -> None:
-            last = None if run.cancelled() else run.result()
+            last = _last_header(run)
             if not (last and last.task.status.state.is_terminal):
                 self.nudge()
 
@@ -111,10 +110,8 @@ class Worker:
     async def _start_due(self) -> float:
         """Returns the time until more comes due."""
         is_behind, pause = False, math.inf
-        for name, due_at in sorted((await self._store.queues()).items(), key=lambda item: item[1]):
-            if name == ENDED:
-                continue
-            queue, overdue = Queue.parse(name), self._store.now() - due_at
+        for queue, due_at in queues_in(await self._store.queues()):
+            overdue = self._store.now() - due_at
             if overdue < 0:
                 pause = min(pause, -overdue)
                 break
@@ -128,7 +125,7 @@ class Worker:
                 self._report_stranded(queue, overdue)
             elif self._has_room(queue):
                 # Tasks whose claims are on their way are still listed, so ask for more than there is room for.
-                for key in await self._store.due(name, self._settings.concurrency):
+                for key in await self._store.due(str(queue), self._settings.concurrency):
                     if key not in self._runner.started and self._has_room(queue):
                         self._start(key, queue.crashes)
             is_behind = is_behind or self._room() <= 0
@@ -137,45 +134,20 @@ class Worker:
 
     def _start(self, key: TaskKey, crashes: int, newborn: Newborn | None = None) -> None:
         def done(run: asyncio.Task[Header | None]) -> None:
-            was_suspect = self._suspects.pop(key, None)
-            last = None if run.cancelled() else run.result()
+            was_suspect = self._suspects.remove(key)
+            last = _last_header(run)
             if (last or newborn) and (self._is_behind or was_suspect or (last and last.due_at is not None)):
                 self.nudge()
 
         if crashes:
-            self._suspects[key] = (crashes, self._store.now())
+            self._suspects.add(key, crashes)
         self._runner.start(key, suspect=bool(crashes), newborn=newborn).add_done_callback(done)
 
     def _room(self) -> int:
         return self._settings.concurrency - len(self._runner.started)
 
     def _has_room(self, queue: Queue) -> bool:
-        """Suspects run in groups that shrink with each crash, and alone for their last three tries.
-
-        So the task that kills its worker is singled out before a bystander runs out of tries.
-        """
-        if self._room() <= 0:
-            return False
-        if not queue.crashes:
-            return True
-        company = [crashes for key, (crashes, _) in self._suspects.items() if self._is_still_suspect(key)]
-        tries_left = self._settings.max_crashes - max([queue.crashes, *company])
-        if len(company) < 4 ** max(0, tries_left - 3):
-            return True
-        if self._store.now() > self._held_back_at + 60:
-            self._held_back_at = self._store.now()
-            logger.warning("Tasks that were cut off by %d crashes in a row resume a few at a time.", queue.crashes)
-        return False
-
-    def _is_still_suspect(self, key: TaskKey) -> bool:
-        """Finishing a step clears a suspect, and so does lasting: for four times as long after each crash."""
-        crashes, began = self._suspects[key]
-        if self._store.now() - began > PROBATION_SECONDS * 4 ** (crashes - SUSPECT_AFTER):
-            return False
-        run = self._runner.runs.get(key)
-        if run is None or run.ledger.header.lease != run.ledger.lease:
-            return True
-        return run.ledger.header.crashes >= SUSPECT_AFTER
+        return self._room() > 0 and (not queue.crashes or self._suspects.have_room(queue.crashes))
 
     def _report_stranded(self, queue: Queue, overdue: float) -> None:
         if overdue > self._settings.lease_seconds and (queue.name, queue.version) not in self._reported:
@@ -186,3 +158,7 @@ class Worker:
                 queue.version,
                 queue.name,
             )
+
+
+def _last_header(run: asyncio.Task[Header | None]) -> Header | None:
+    return None if run.cancelled() else run.result()

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from starlette.types import Scope
 
 from durabridge.contract import Authenticator, SetupError
+from durabridge.extras import needs_extra
 from durabridge.gateway import Gateway, Notification
 
 GROUP: Final = "durabridge.bridges"
@@ -122,8 +123,6 @@ def _missing_extra(entry: metadata.EntryPoint) -> str | None:
         except metadata.PackageNotFoundError:
             installed = None
         if installed is None or not requirement.specifier.contains(installed, prereleases=True):
-            return (
-                f"The {entry.name} bridge needs the extra [{entry.name}]: {requirement.name}{requirement.specifier} "
-                f"({installed or 'none'} is installed). From the project's folder: pip install '.[{entry.name}]'"
-            )
+            lacking = f"{requirement.name}{requirement.specifier} ({installed or 'none'} is installed)"
+            return needs_extra(f"The {entry.name} bridge", entry.name, lacking)
     return None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from durabridge.contract import SetupError
+from durabridge.extras import needs_extra
 from durabridge.stores import redis_url
 from durabridge.stores.interface import (
     ANYTHING_DUE,
@@ -69,7 +70,7 @@ def _open(url: str, clock: Clock | None, access: Access) -> AbstractAsyncContext
     if isinstance(location, Path):
         return open_sqlite(location, clock or time.time, access)
     if not find_spec("redis"):
-        raise SetupError("A Redis store needs the extra [redis]. From the project's folder: pip install '.[redis]'")
+        raise SetupError(needs_extra("A Redis store", "redis"))
     from durabridge.stores.redis import open_redis
 
     return open_redis(location, clock, access)

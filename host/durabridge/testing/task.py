@@ -13,7 +13,7 @@ from durabridge.app import Running
 from durabridge.contract import REPLY, Answer, DataPart, FilePart, Identity, Part, Question, State, TaskKey, TextPart
 from durabridge.engine.actions import Done
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.records import Call
+from durabridge.engine.records import read_all_calls
 from durabridge.engine.values import Codec
 
 
@@ -101,11 +101,8 @@ class TaskUnderTest:
         self.reply = view.content.reply.text if isinstance(view.content.reply, TextPart) else ""
         is_stuck = self.state == State.BLOCKED or view.status.internal
         self.problem = await running.supervisor.problem(self.key) if is_stuck else None
-        records = {**await running.store.records(self.key, "calls"), **await running.store.records(self.key, "actions")}
-        calls = sorted(
-            ((Call.model_validate_json(it), name) for name, it in records.items()), key=lambda it: it[0].turn
-        )
-        self.steps = {name: json.loads(call.value) for call, name in calls if call.value is not None}
+        calls = sorted((await read_all_calls(running.store, self.key)).items(), key=lambda it: it[1].turn)
+        self.steps = {name: json.loads(call.value) for name, call in calls if call.value is not None}
 
     async def _value(self, part: Part) -> Any:
         if isinstance(part, FilePart):

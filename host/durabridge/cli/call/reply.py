@@ -38,12 +38,12 @@ class Reply:
     @property
     def value(self) -> Any:
         """Text, data, a list if there are several pieces of data, or None."""
-        data = [part.data for _, part in self._data()]
+        data = [part.data for part in self._data()]
         return self.text or (data[0] if len(data) == 1 else data or None)
 
     def attachments(self) -> list[FilePart]:
         """The files, and as JSON files the data that is not the reply."""
-        files, own = [], [part for _, part in self._data()]
+        files, own = [], self._data()
         for artifact, part in self._parts():
             name = (artifact.extra or {}).get("name") or artifact.name
             if isinstance(part, FilePart):
@@ -56,16 +56,16 @@ class Reply:
         """Write whatever of the reply has not been written."""
         if not self.live:
             self._terminal.write(self.text)
-        for _, part in self._data():
+        for part in self._data():
             self._terminal.write(json.dumps(part.data, indent=2, ensure_ascii=False) + "\n")
         self._terminal.end_line()
 
     def _parts(self) -> Iterator[tuple[Artifact, TextPart | DataPart | FilePart]]:
         return ((chunks[0], part) for chunks in self._artifacts.values() for it in chunks for part in it.parts)
 
-    def _data(self) -> list[tuple[Artifact, DataPart]]:
+    def _data(self) -> list[DataPart]:
         found = [] if self.text else [(it, part) for it, part in self._parts() if isinstance(part, DataPart)]
-        return [(it, part) for it, part in found if it.name == REPLY] or found
+        return [part for it, part in found if it.name == REPLY] or [part for _, part in found]
 
     def _catch_up(self) -> None:
         text, shown = self.text, "".join(self._shown)

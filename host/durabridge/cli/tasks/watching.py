@@ -8,8 +8,8 @@ import typer
 
 from durabridge.cli.plain import say, say_json, table
 from durabridge.cli.tasks.page import LAST, timeline_row, traceback_lines, waiting
-from durabridge.contract import NotFound, Status, TaskKey, Unavailable
-from durabridge.engine.header import Header, read_header
+from durabridge.contract import Status, TaskKey, Unavailable
+from durabridge.engine.header import Header, require_header
 from durabridge.engine.inspection import Summary, moment_of, read_events, read_trouble, read_waits
 from durabridge.stores import Store
 
@@ -42,9 +42,7 @@ class Watch:
             await asyncio.sleep(POLL_SECONDS)
 
     async def _look(self) -> bool:
-        header = await read_header(self._store, self._key)
-        if header is None:
-            raise NotFound
+        header = await require_header(self._store, self._key)
         after = header.task.revision - LAST if self._cursor is None else self._cursor
         async for event in read_events(self._store, header.task, after):
             moment = moment_of(event, self._status)

@@ -10,9 +10,8 @@ from durabridge.contract import Answer
 from durabridge.engine import approvals
 from durabridge.engine.actions import key_of_action
 from durabridge.engine.header import Header
-from durabridge.engine.interventions import read_calls
 from durabridge.engine.lifecycle import answer_name, verdict_name
-from durabridge.engine.records import Call, Verdict
+from durabridge.engine.records import Call, Verdict, read_all_calls
 from durabridge.stores import Store
 
 Outcome: TypeAlias = Literal[
@@ -40,7 +39,7 @@ class CallReport:
 async def read_reports(store: Store, header: Header, *, values: bool) -> list[CallReport]:
     """In the order in which they ended, and then those that have not."""
     key = header.task.key
-    calls = await read_calls(store, key, "calls") | await read_calls(store, key, "actions")
+    calls = await read_all_calls(store, key)
     mail = await store.records(key, "mail")
     names = sorted(calls, key=lambda name: (not calls[name].turn, calls[name].turn, name))
     return [_report(header, name, calls[name], mail, values) for name in names]

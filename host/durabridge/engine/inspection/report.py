@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from durabridge.contract import NotFound, State, TaskKey
 from durabridge.engine import interventions
-from durabridge.engine.header import Header, read_header
+from durabridge.engine.header import Header, require_header
 from durabridge.engine.inspection.calls import CallReport, read_reports
 from durabridge.engine.inspection.deliveries import WebhookReport, read_webhook
 from durabridge.engine.inspection.timeline import Moment, read_timeline
 from durabridge.engine.inspection.waiting import Waiting, waits_of
 from durabridge.engine.interventions import Intervention
-from durabridge.engine.records import FAILURE, INPUT, PROBLEM, Input
+from durabridge.engine.records import FAILURE, INPUT, PROBLEM, Input, read_problem
 from durabridge.stores import Store
 
 
@@ -83,9 +83,7 @@ class Report:
 
 async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> Report:
     """Arguments, results and answers may hold secrets, and are left out unless `values` asks for them."""
-    header = await read_header(store, key)
-    if header is None:
-        raise NotFound
+    header = await require_header(store, key)
     now = store.now()
     steps = await read_reports(store, header, values=values)
     about = await store.records(key, "about")
@@ -108,15 +106,11 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
 
 async def read_trouble(store: Store, header: Header) -> tuple[str | None, str | None]:
     """Its problem and its failure, as far as they hold now: the records outlive a block."""
-
-    async def text(name: str) -> str | None:
-        return (await store.records(header.task.key, "about", name)).get(name, b"").decode() or None
-
-    status = header.task.status
-    problem = await text(PROBLEM) if status.state == State.BLOCKED else None
+    key, status = header.task.key, header.task.status
+    problem = await read_problem(store, key) if status.state == State.BLOCKED else None
     if not (header.closing or status).internal:
         return problem, None
-    return problem, await text(FAILURE if header.closing else PROBLEM)
+    return problem, await read_problem(store, key, FAILURE if header.closing else PROBLEM)
 
 
 async def read_waits(store: Store, header: Header) -> list[Waiting]:

@@ -145,9 +145,8 @@ class Node:
 
     async def _run(self, partition: Partition, commands: list[Command]) -> list[Any]:
         if self._connection.is_connected and time.monotonic() > self._last_used + IDLE_SECONDS:
-            with suppress(
-                redis.ConnectionError
-            ):  # a connection that the server closed meanwhile should fail no command
+            # A connection that the server closed meanwhile should fail no command.
+            with suppress(redis.ConnectionError):
                 await ask(self._connection, "PING")
         self._last_used = time.monotonic()
         if not self._connection.is_connected:  # it may be a new primary, or have restarted with other settings

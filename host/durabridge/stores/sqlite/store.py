@@ -249,7 +249,7 @@ class SqliteStore:
 
     async def _retire(self, holder: str) -> None:
         """Make the tasks that a process held due at once."""
-        sql = """UPDATE tasks SET due_at = min(due_at, ?1) WHERE holder = ?2"""
+        sql = "UPDATE tasks SET due_at = min(due_at, ?1) WHERE holder = ?2"
 
         def write(db: apsw.Connection) -> None:
             db.execute(sql, (self.now(), holder))

@@ -1,0 +1,240 @@
+"""Each command's options, and what it does with them."""
+
+import getpass
+import json
+import os
+import re
+import shlex
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated, TypeVar
+
+import typer
+from pydantic_core import from_json, to_jsonable_python
+
+from durabridge.cli.operating import on_store
+from durabridge.cli.options import AsJson, StoreUrl, duration
+from durabridge.cli.plain import counted, say, say_json
+from durabridge.cli.tasks.advice import advise
+from durabridge.cli.tasks.listing import listing
+from durabridge.cli.tasks.page import page
+from durabridge.cli.tasks.watching import Watch
+from durabridge.contract import NotFound, State, Unavailable, WrongState
+from durabridge.engine import interventions, retention, survey
+from durabridge.engine.actions import Done
+from durabridge.engine.errors import ActionFailed
+from durabridge.engine.forecast import forecast
+from durabridge.engine.header import Header, require_header
+from durabridge.engine.inspection import Summary, inspect_task, read_waits
+from durabridge.stores import DEFAULT_URL, Store, describe_store
+
+T = TypeVar("T")
+
+tasks = typer.Typer(
+    no_args_is_help=True, help="See why a task is stuck, and put it right. None of these needs the app."
+)
+
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+By = Annotated[str | None, typer.Option(help="Who is doing this, for the record. Default: your login name.")]
+
+
+@tasks.command("list")
+def list_tasks(
+    state: Annotated[
+        list[State] | None,
+        typer.Option(metavar="STATE", case_sensitive=False, help=f"May be repeated: {', '.join(State)}."),
+    ] = None,
+    unfinished: Annotated[bool, typer.Option("--unfinished", help="In any state that is not final.")] = False,
+    name: Annotated[str | None, typer.Option(help="The task's name.")] = None,
+    owner: Annotated[
+        str | None, typer.Option(metavar="[TENANT/]ACTOR", help="The owner, or TENANT/ for a whole tenant.")
+    ] = None,
+    tenant: Annotated[str | None, typer.Option(help="The tenant. Then --owner is only the actor, / and all.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most tasks to list.")] = 50,
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """List the tasks of all owners, newest status first."""
+    if owner and not tenant:
+        tenant, _, owner = owner.rpartition("/")  # at the last, since a tenant is often an issuer's URL
+    states = [*(state or ()), *(it for it in State if unfinished and not it.is_terminal)]
+    wanted = survey.Filter(states, name or None, tenant or None, owner or None)
+
+    async def find(opened: Store) -> tuple[list[Summary], float]:
+        return [Summary.of(it) for it in await survey.newest(opened, wanted, limit + 1)], opened.now()
+
+    found, now = on_store(store, find)
+    if as_json:
+        say_json(found[:limit])
+    elif found:
+        say(listing(found[:limit], now))
+    else:
+        say(["No task matches."])
+    if len(found) > limit:
+        typer.echo(f"These are the newest {limit:,}. Raise --limit for more.", err=True)
+
+
+@tasks.command()
+def show(
+    id: TaskId,
+    whole: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
+    values: Annotated[
+        bool, typer.Option("--values", help="Add its arguments, results and answers, which may hold secrets.")
+    ] = False,
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a task waits for and what would help, with its steps, errors, webhooks and timeline."""
+    report = _on_task(store, id, lambda opened: inspect_task(opened, id, values=values))
+    option = _store_option(store)
+    if not as_json:
+        return say(page(report, option, whole=whole))
+    waits = [asdict(it) | asdict(advise(it, report.task, report.now, option)) for it in report.waits]
+    return say_json(to_jsonable_python(report) | {"waits": waits})
+
+
+@tasks.command()
+def watch(id: TaskId, store: StoreUrl = DEFAULT_URL, as_json: AsJson = False) -> None:
+    """Print a task's latest events, and then each new one until it ends."""
+    _on_task(store, id, lambda opened: Watch(opened, id, _store_option(store), as_json).to_the_end())
+
+
+@tasks.command()
+def cancel(id: TaskId, by: By = None, store: StoreUrl = DEFAULT_URL, as_json: AsJson = False) -> None:
+    """Cancel a task. It ends once its steps have returned, and its actions are settled and undone."""
+    who = _operator(by)
+    task = _intervene(store, id, lambda opened: interventions.cancel(opened, id, by=who))
+    if as_json:
+        say_json(task)
+    elif task.state == State.CANCELED:
+        say([f"Task {id} is canceled."])
+    else:
+        said = f"The cancel is stored. Task {id} will end {task.ending_as} once a worker has stopped it and put its"
+        say([f"{said} actions in order. An action in doubt must still be resolved.", _follow(id, store)])
+
+
+@tasks.command()
+def resolve(
+    id: TaskId,
+    done: Annotated[bool, typer.Option("--done", help="The action took effect, or was undone by hand.")] = False,
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="With --done: what it would have returned. Default: null.")
+    ] = None,
+    failed: Annotated[
+        str | None, typer.Option(metavar="REASON", help="The action took no effect, and no longer can.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Only try again, as after restoring its code.")] = False,
+    action: Annotated[str | None, typer.Option(help="Which action, if several are in doubt.")] = None,
+    by: By = None,
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Settle a blocked task, and record who did."""
+    if done + (failed is not None) + resume != 1:
+        raise typer.BadParameter("Give exactly one of --done, --failed REASON and --resume.")
+    if (result is not None and not done) or (action is not None and resume):
+        raise typer.BadParameter("--result goes with --done, and --action with --done or --failed.")
+    if failed is not None and not failed.strip():
+        raise typer.BadParameter("Say why it failed.", param_hint="--failed")
+    outcome = Done(_json("null" if result is None else result)) if done else ActionFailed(failed or "")
+    who = _operator(by)
+
+    async def settle(opened: Store) -> Header:
+        nonlocal action
+        if resume:
+            return await interventions.resume(opened, id, by=who)
+        action = await _only_action(opened, id) if action is None else action
+        return await interventions.resolve(opened, id, action, outcome, by=who)
+
+    task = _intervene(store, id, settle)
+    if as_json:
+        return say_json(task)
+    did = "resumed it" if resume else f"resolved {action!r} as {'done' if done else 'failed'}"
+    return say([f"Recorded that {who} {did}. Task {id} goes on when a worker takes it.", _follow(id, store)])
+
+
+@tasks.command()
+def prune(
+    older_than: Annotated[
+        float, typer.Option(parser=duration, metavar="AGE", help="How long ago they ended, such as 12h or 30d.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Delete finished tasks and uploads for good. An unfinished task is never deleted."""
+    if dry_run:
+        fates = on_store(store, lambda opened: forecast(opened, older_than))
+    else:
+        fates = on_store(store, lambda opened: retention.prune(opened, older_than, batch=256), writes=True)
+    if as_json:
+        return say_json({"dry_run": dry_run, **{fate: fates[fate] for fate in ("tasks", "uploads", "kept")}})
+    removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
+    say([f"{removed} {counted(fates['tasks'], 'finished task')} and {counted(fates['uploads'], 'upload')}."])
+    if fates["kept"]:
+        say([f"{kept} {fates['kept']:,} that an undelivered webhook or an unfinished turn of a conversation needs."])
+    return None
+
+
+def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes: bool = False) -> T:
+    async def find(store: Store) -> T:
+        with suppress(NotFound):
+            if re.fullmatch("[0-9a-f]+", id):
+                return await work(store)
+        raise NotFound(f"There is no task {id!r} in {describe_store(url)}. Retention may have removed it.")
+
+    return on_store(url, find, writes=writes)
+
+
+def _intervene(url: str, id: str, act: Callable[[Store], Awaitable[Header]]) -> Summary:
+    async def act_and_wake(store: Store) -> Summary:
+        header = await act(store)
+        with suppress(Unavailable):  # it is stored, and workers also read the due index
+            await store.wake(id)
+        return Summary.of(header)
+
+    return _on_task(url, id, act_and_wake, writes=True)
+
+
+async def _only_action(store: Store, id: str) -> str:
+    header = await require_header(store, id)
+    if (state := header.task.status.state) != State.BLOCKED:
+        raise WrongState(f"The task is {state}, not blocked.")
+    match [it.name for it in await read_waits(store, header) if it.kind == "operator" and it.name]:
+        case [name]:
+            return name
+        case []:
+            raise WrongState(
+                "No action of this task is in doubt. Put its problem right and use --resume, or cancel it."
+            )
+        case names:
+            raise WrongState(f"Say which with --action: {', '.join(map(repr, names))}.")
+
+
+def _json(text: str) -> object:
+    try:
+        return from_json(text.encode(), allow_inf_nan=False)
+    except ValueError as error:
+        hint = f"It is not JSON: {error}. Text needs quotes: --result {shlex.quote(json.dumps(text))}"
+        raise typer.BadParameter(hint, param_hint="--result") from None
+
+
+def _operator(by: str | None) -> str:
+    if by is None:
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            by = os.environ.get("SUDO_USER") or getpass.getuser()
+    if not (by and by.strip()):
+        raise typer.BadParameter("Give your name, for the record.", param_hint="--by")
+    return by
+
+
+def _store_option(url: str) -> str:
+    """For the commands that are suggested. A URL with more in it than is safe to print is left for the user."""
+    if url == (os.environ.get("DURABRIDGE_STORE") or DEFAULT_URL):
+        return ""
+    return f" --store {shlex.quote(url) if url.startswith('sqlite:') or url == describe_store(url) else 'URL'}"
+
+
+def _follow(id: str, url: str) -> str:
+    return f"  durabridge tasks watch {id}{_store_option(url)}"

@@ -1,0 +1,22 @@
+"""What the workers of one process know of their store's failures."""
+
+import math
+import time
+
+from durabridge.contract import Unavailable
+from durabridge.logs import logger
+
+
+class Outages:
+    """Remembers when the store last failed, and logs an outage once and not once for every task."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    def note(self, error: Unavailable) -> None:
+        if not self.within(10):
+            logger.error("The store is failing, and tasks wait until it is back: %r", error.__cause__)
+        self._last = time.monotonic()
+
+    def within(self, seconds: float) -> bool:
+        return time.monotonic() - self._last < seconds
