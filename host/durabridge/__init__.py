@@ -25,13 +25,13 @@ from durabridge.contract import (
     Unavailable,
     WrongState,
 )
-from durabridge.engine.actions import Done, idempotency_key
-from durabridge.engine.approvals import Approval, Notice
-from durabridge.engine.context import Context
+from durabridge.engine.ctx.actions import Done, idempotency_key
+from durabridge.engine.ctx.approvals import Approval, Notice
+from durabridge.engine.ctx.context import Context
+from durabridge.engine.ctx.steps import Retry
 from durabridge.engine.errors import ActionFailed, Declined, Denied, Expired, Rejected, StepFailed, TaskError
 from durabridge.engine.files import File
 from durabridge.engine.host import Host
-from durabridge.engine.steps import Retry
 from durabridge.gateway import Gateway, TaskView
 from durabridge.server import AnyOf, ApiKeys, HostApp, JWTAuth, StaticTokens
 from durabridge.settings import Settings

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from durabridge.contract import DurableProtocolHost, TaskKey
-from durabridge.engine.actions import Done
+from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Definition, Registry, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.gauges import keep_gauges
 from durabridge.engine.host import Host
+from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway, wake
 from durabridge.server import Service, Sinks, find_plugins

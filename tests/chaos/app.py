@@ -5,7 +5,7 @@ import os
 import secrets
 
 from durabridge import ActionFailed, App, Context, Done, Host, Identity, Retry, StaticTokens, StepFailed, TaskError
-from durabridge.engine.ledger import Ledger
+from durabridge.engine.runs.ledger import Ledger
 from tests.chaos import wire
 
 

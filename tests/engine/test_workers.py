@@ -127,7 +127,7 @@ async def test_a_blocked_loop_keeps_its_lease_up_to_the_stall_limit(
     @app.task
     async def job(ctx):
         monkeypatch.setattr(caller.store, "renew", lambda *_: note("renewed"))
-        monkeypatch.setattr("durabridge.engine.leases.logger.error", lambda *_: note("gave up"))
+        monkeypatch.setattr("durabridge.engine.workers.leases.logger.error", lambda *_: note("gave up"))
         for _ in range(4):  # blocks the event loop
             assert ticks.acquire(timeout=PATIENCE)
         return seen[3]
@@ -151,7 +151,7 @@ async def test_a_worker_that_lost_its_lease_commits_nothing(make_app, app, launc
 
     first = await launch(app, worker=False)
     monkeypatch.setattr(first.store, "renew", lambda *_: None)
-    monkeypatch.setattr("durabridge.engine.run.Run.hint", lambda *_: None)  # so it finds out only by writing
+    monkeypatch.setattr("durabridge.engine.runs.run.Run.hint", lambda *_: None)  # so it finds out only by writing
     key = await first.start()
     zombie = asyncio.create_task(first.supervisor.run(key))
     await gates[0].reached.wait()

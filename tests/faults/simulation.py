@@ -146,7 +146,7 @@ class Simulation:
     def running(self, registry, sinks):
         self._make_process = partial(Process, clock=self.clock, registry=registry, sinks=sinks)
         with ExitStack() as stack:
-            stack.enter_context(patch("durabridge.engine.runner.LeaseKeeper", Renewals))
+            stack.enter_context(patch("durabridge.engine.workers.runner.LeaseKeeper", Renewals))
             for name, module in list(sys.modules.items()):
                 if name.startswith(("durabridge.engine.", "durabridge.gateway.")) and hasattr(module, "time"):
                     stack.enter_context(patch.object(module, "time", SimpleNamespace(monotonic=self.clock)))

@@ -12,7 +12,7 @@ from durabridge.contract import Event
 from durabridge.engine.header import read_header
 from durabridge.engine.supervisor import EVENT_BATCH
 from durabridge.stores import open_store
-from durabridge.stores.redis import signals
+from durabridge.stores.redis import hints
 from tests.a2a import test_conversations, test_tasks
 from tests.a2a.test_tasks import client  # noqa: F401
 from tests.bridges import test_boundary
@@ -255,17 +255,17 @@ class TestOnRedisToo:
 
 
 async def test_other_processes_are_counted_however_late_our_own_subscription_is(redis_url, monkeypatch, gate):
-    async def subscribe_late(connection, *command, ask=signals.ask):
+    async def subscribe_late(connection, *command, ask=hints.ask):
         await gate()
         return await ask(connection, *command)
 
     async with open_store(redis_url) as first:
         assert await first.other_processes() == 0
-        monkeypatch.setattr(signals, "ask", subscribe_late)
+        monkeypatch.setattr(hints, "ask", subscribe_late)
         async with open_store(redis_url) as second:
             await gate.reached.wait()
             with monkeypatch.context() as patch:
-                patch.setattr(signals, "TIMEOUT_SECONDS", 0)
+                patch.setattr(hints, "TIMEOUT_SECONDS", 0)
                 with pytest.raises(Unavailable):  # and not "none", which would let a migration start
                     await second.other_processes()
             gate.open()

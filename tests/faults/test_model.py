@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, event, example, given, seed, settings
 from hypothesis import strategies as st
 
 from durabridge.engine import lifecycle
-from durabridge.engine.ledger import Ledger
+from durabridge.engine.runs.ledger import Ledger
 from tests.faults.points import Fault
 from tests.faults.workload import ACTIONS, STEPS, WAITS, Plan, simulate
 

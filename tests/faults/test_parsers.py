@@ -31,7 +31,7 @@ from durabridge.contract import (
     Status,
     TextPart,
 )
-from durabridge.engine.approvals import DECISION
+from durabridge.engine.ctx.approvals import DECISION
 from durabridge.engine.header import owner_of
 from durabridge.engine.values import codec_for
 from durabridge.gateway import decode_cursor, encode_cursor, fit

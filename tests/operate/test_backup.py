@@ -14,7 +14,7 @@ import pytest
 
 from durabridge import App, State
 from durabridge.contract import Answer, Query
-from durabridge.engine.survey import Filter, newest
+from durabridge.engine.operating.survey import Filter, newest
 from durabridge.stores import observe_store
 from durabridge.stores.sqlite import backup
 from tests import redises as redis_tools

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from durabridge import Admission, Done, Retry, State, WrongState
-from durabridge.engine import census, interventions
-from durabridge.engine.census import Backlog
+from durabridge.engine.operating import census, interventions
+from durabridge.engine.operating.census import Backlog
 from durabridge.stores import open_store
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app

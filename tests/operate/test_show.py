@@ -8,8 +8,8 @@ from durabridge import Admission, Identity, Retry, State
 from durabridge.cli.tasks import watching
 from durabridge.contract import Subscription
 from durabridge.engine.header import read_header, to_commit
-from durabridge.engine.inspection import inspect_task
 from durabridge.engine.lifecycle import Checkpoint, decide
+from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.records import Call
 from durabridge.stores.redis import listing
 from durabridge.stores.sqlite import store as sqlite_store

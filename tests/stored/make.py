@@ -17,7 +17,7 @@ import redis
 
 from durabridge import Admission, FilePart, State
 from durabridge.contract import Subscription
-from durabridge.engine.inspection import inspect_task
+from durabridge.engine.operating.inspection import inspect_task
 from durabridge.stores.redis.layout import FORMAT
 from durabridge.stores.sqlite.schema import MIGRATIONS
 from tests.redises import Redises

@@ -8,10 +8,10 @@ import pytest
 
 from durabridge import Done, State
 from durabridge.contract import LISTED_STATES, Answer, Query
-from durabridge.engine.census import take_census
-from durabridge.engine.inspection import inspect_task
+from durabridge.engine.operating.census import take_census
+from durabridge.engine.operating.inspection import inspect_task
+from durabridge.engine.operating.survey import Filter, newest
 from durabridge.engine.retention import prune
-from durabridge.engine.survey import Filter, newest
 from durabridge.stores import open_store
 from durabridge.stores.redis.layout import FORMAT
 from durabridge.stores.sqlite import schema

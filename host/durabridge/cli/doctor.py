@@ -17,8 +17,8 @@ from durabridge.cli.operating import refusals
 from durabridge.cli.options import AppStoreUrl, AsJson, duration
 from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
-from durabridge.engine import census, survey
 from durabridge.engine.definition import Registry
+from durabridge.engine.operating import census, survey
 from durabridge.server import find_plugins
 from durabridge.stores import DEFAULT_URL, Store, describe_store, locate_store, observe_store
 from durabridge.stores.findings import Finding

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from durabridge.contract import MESSAGE_FORMAT, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
-from durabridge.engine.context import Context
+from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
 from durabridge.engine.files import OpenFile
 from durabridge.engine.values import codec_for, explain

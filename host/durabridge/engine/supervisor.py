@@ -31,9 +31,9 @@ from durabridge.contract import (
     WrongState,
     fold,
 )
-from durabridge.engine import files, interventions, lifecycle
-from durabridge.engine.actions import Done
+from durabridge.engine import files, lifecycle
 from durabridge.engine.commands import apply
+from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.files import File
@@ -49,13 +49,14 @@ from durabridge.engine.header import (
     to_event,
     to_header,
 )
-from durabridge.engine.ledger import Newborn
+from durabridge.engine.operating import interventions
 from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.records import INPUT, Input, read_problem
-from durabridge.engine.runner import Runner
+from durabridge.engine.runs.ledger import Newborn
 from durabridge.engine.values import codec_for
-from durabridge.engine.waker import Waker
-from durabridge.engine.worker import Worker
+from durabridge.engine.workers.runner import Runner
+from durabridge.engine.workers.waker import Waker
+from durabridge.engine.workers.worker import Worker
 from durabridge.settings import Settings
 from durabridge.stores import ConversationTaken, Origin, OverQuota, Records, Store
 

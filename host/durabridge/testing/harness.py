@@ -19,7 +19,7 @@ from durabridge.app import App
 from durabridge.contract import Admission, FilePart, Identity, Message, TaskKey, TextPart
 from durabridge.engine.definition import Definition, TaskFunction
 from durabridge.engine.header import read_header
-from durabridge.engine.runner import Runner
+from durabridge.engine.workers.runner import Runner
 from durabridge.testing.rehearsal import NotReplaySafe, Rehearsal, Stage
 from durabridge.testing.stubs import StubKey, Stubs
 from durabridge.testing.task import TaskUnderTest

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NoReturn, TypeVar
 
 from durabridge.contract import Part, TaskKey
-from durabridge.engine.ledger import Ledger
 from durabridge.engine.lifecycle import Block, Finish, HandBack
-from durabridge.engine.run import RESTORE, Outcome, Resources, Run
+from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.runs.run import RESTORE, Outcome, Resources, Run
 from durabridge.testing.stubs import Stubs
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from durabridge.app import Running
 from durabridge.contract import REPLY, Answer, DataPart, FilePart, Identity, Part, Question, State, TaskKey, TextPart
-from durabridge.engine.actions import Done
+from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.records import read_all_calls
 from durabridge.engine.values import Codec

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from durabridge.cli.plain import brief, counted, when
-from durabridge.engine.actions import undo_name
-from durabridge.engine.inspection import Summary, Waiting
+from durabridge.engine.ctx.actions import undo_name
+from durabridge.engine.operating.inspection import Summary, Waiting
 
 
 @dataclass(frozen=True, slots=True)

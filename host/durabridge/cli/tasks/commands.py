@@ -21,12 +21,13 @@ from durabridge.cli.tasks.listing import listing
 from durabridge.cli.tasks.page import page
 from durabridge.cli.tasks.watching import Watch
 from durabridge.contract import NotFound, State, Unavailable, WrongState
-from durabridge.engine import interventions, retention, survey
-from durabridge.engine.actions import Done
+from durabridge.engine import retention
+from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.forecast import forecast
 from durabridge.engine.header import Header, require_header
-from durabridge.engine.inspection import Summary, inspect_task, read_waits
+from durabridge.engine.operating import interventions, survey
+from durabridge.engine.operating.forecast import forecast
+from durabridge.engine.operating.inspection import Summary, inspect_task, read_waits
 from durabridge.stores import DEFAULT_URL, Store, describe_store
 
 T = TypeVar("T")

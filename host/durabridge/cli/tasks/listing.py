@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from durabridge.cli.plain import brief, counted, span, table
 from durabridge.contract import State
-from durabridge.engine.inspection import Summary
+from durabridge.engine.operating.inspection import Summary
 
 
 def listing(tasks: Iterable[Summary], now: float) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Final, TypeVar
 
 from durabridge.cli.plain import brief, counted, quoted, stamp, table, when
 from durabridge.cli.tasks.advice import advise
-from durabridge.engine.inspection import CallReport, Moment, Report, Summary, Waiting, WebhookReport
-from durabridge.engine.interventions import Intervention
+from durabridge.engine.operating.inspection import CallReport, Moment, Report, Summary, Waiting, WebhookReport
+from durabridge.engine.operating.interventions import Intervention
 
 T = TypeVar("T")
 

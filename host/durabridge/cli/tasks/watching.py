@@ -10,7 +10,7 @@ from durabridge.cli.plain import say, say_json, table
 from durabridge.cli.tasks.page import LAST, timeline_row, traceback_lines, waiting
 from durabridge.contract import Status, TaskKey, Unavailable
 from durabridge.engine.header import Header, require_header
-from durabridge.engine.inspection import Summary, moment_of, read_events, read_trouble, read_waits
+from durabridge.engine.operating.inspection import Summary, moment_of, read_events, read_trouble, read_waits
 from durabridge.stores import Store
 
 POLL_SECONDS: Final = 0.2

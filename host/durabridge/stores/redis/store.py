@@ -23,9 +23,9 @@ from durabridge.stores.interface import (
     StoredEvent,
 )
 from durabridge.stores.redis import listing, scripts, writes
+from durabridge.stores.redis.hints import Changes, Wakes
 from durabridge.stores.redis.layout import CLUSTER_PARTITIONS, FORMAT, Layout, stamp, unstamp
 from durabridge.stores.redis.renewer import Renewer
-from durabridge.stores.redis.signals import Changes, Wakes
 from durabridge.stores.redis.topology import FAILURES, Topology
 from durabridge.stores.redis_url import RedisUrl
 from durabridge.stores.watchers import Watchers

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, Final
 
 from durabridge.contract import DECISION, ApprovalRequest, Question, TaskKey
-from durabridge.engine import waits
+from durabridge.engine.ctx import waits
+from durabridge.engine.ctx.steps import Retry, Step, discarding
 from durabridge.engine.digests import digest
 from durabridge.engine.errors import Denied, StepFailed, headline
 from durabridge.engine.lifecycle import answer_name
 from durabridge.engine.records import Call
-from durabridge.engine.run import Run
-from durabridge.engine.steps import Retry, Step, discarding
+from durabridge.engine.runs.run import Run
 from durabridge.engine.values import codec_for, printable
 from durabridge.logs import logger
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import Chunk, Content, EventBody, Message, Question, Status, TextPart, join
-from durabridge.engine.ledger import Entry, Ledger
 from durabridge.engine.lifecycle import Checkpoint, Ending
 from durabridge.engine.records import PROBLEM
-from durabridge.engine.reply import ReplyText
+from durabridge.engine.runs.ledger import Entry, Ledger
+from durabridge.engine.runs.reply import ReplyText
 
 BATCH_SECONDS: Final = 0.025
 """How long text and progress wait for company before they get a commit of their own."""

@@ -8,12 +8,12 @@ from opentelemetry.trace import SpanKind
 
 from durabridge import telemetry
 from durabridge.contract import DataPart, InvalidInput, Message, Part, State, Status, TextPart
-from durabridge.engine.actions import Action, is_owed, wind_down
-from durabridge.engine.context import Context
+from durabridge.engine.ctx.actions import Action, is_owed, wind_down
+from durabridge.engine.ctx.context import Context
 from durabridge.engine.definition import Definition
 from durabridge.engine.files import File
 from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
-from durabridge.engine.run import RESTORE, Outcome, Run
+from durabridge.engine.runs.run import RESTORE, Outcome, Run
 from durabridge.engine.values import printable
 from durabridge.logs import logger
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import Answer
-from durabridge.engine import approvals
-from durabridge.engine.actions import key_of_action
+from durabridge.engine.ctx import approvals
+from durabridge.engine.ctx.actions import key_of_action
 from durabridge.engine.header import Header
 from durabridge.engine.lifecycle import answer_name, verdict_name
 from durabridge.engine.records import Call, Verdict, read_all_calls

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 from durabridge.contract import Answer, Question
 from durabridge.engine.digests import digest
 from durabridge.engine.errors import Declined, Expired
-from durabridge.engine.ledger import Entry
 from durabridge.engine.lifecycle import answer_name, signal_name
 from durabridge.engine.records import Call
-from durabridge.engine.run import Run, Wait
+from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.run import Run, Wait
 from durabridge.engine.values import Codec, explain
 
 

@@ -17,15 +17,15 @@ from typing import Any, Final
 from pydantic import ValidationError
 
 from durabridge.contract import State, Status, TaskKey
-from durabridge.engine import approvals
-from durabridge.engine.approvals import Approval
+from durabridge.engine.ctx import approvals
+from durabridge.engine.ctx.approvals import Approval
+from durabridge.engine.ctx.steps import Attempt, Retry, Step, current_attempt, discarding, failure_of, invoke
 from durabridge.engine.digests import digest
 from durabridge.engine.errors import ActionFailed, OverLimit, StepFailed, TaskError, Unwinding
-from durabridge.engine.ledger import Entry, Ledger
 from durabridge.engine.lifecycle import verdict_name
 from durabridge.engine.records import Call, Verdict
-from durabridge.engine.run import RESTORE, Run, Wait
-from durabridge.engine.steps import Attempt, Retry, Step, current_attempt, discarding, failure_of, invoke
+from durabridge.engine.runs.ledger import Entry, Ledger
+from durabridge.engine.runs.run import RESTORE, Run, Wait
 from durabridge.engine.values import codec_for, explain
 
 _idempotency_key: Final[contextvars.ContextVar[str]] = contextvars.ContextVar("idempotency_key")

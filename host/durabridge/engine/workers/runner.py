@@ -9,13 +9,13 @@ from typing import Any
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.execution import execute
 from durabridge.engine.header import Header, Queue, read_header
-from durabridge.engine.leases import LeaseKeeper
-from durabridge.engine.ledger import Ledger, Newborn
 from durabridge.engine.lifecycle import LeaseLost
-from durabridge.engine.outages import Outages
-from durabridge.engine.run import Resources, Run
+from durabridge.engine.runs.ledger import Ledger, Newborn
+from durabridge.engine.runs.outages import Outages
+from durabridge.engine.runs.run import Resources, Run
+from durabridge.engine.workers.execution import execute
+from durabridge.engine.workers.leases import LeaseKeeper
 from durabridge.logs import current_task_id, logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Store

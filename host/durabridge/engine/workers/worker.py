@@ -11,12 +11,12 @@ from typing import Final
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.header import Header, Queue, queues_in
-from durabridge.engine.ledger import Newborn
 from durabridge.engine.outbox import Outbox
 from durabridge.engine.retention import prune
-from durabridge.engine.runner import Runner
-from durabridge.engine.suspects import Suspects
-from durabridge.engine.waker import Waker
+from durabridge.engine.runs.ledger import Newborn
+from durabridge.engine.workers.runner import Runner
+from durabridge.engine.workers.suspects import Suspects
+from durabridge.engine.workers.waker import Waker
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Store

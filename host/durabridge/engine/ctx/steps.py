@@ -27,10 +27,10 @@ from durabridge.engine.errors import (
     TaskError,
     Unwinding,
 )
-from durabridge.engine.ledger import Entry
 from durabridge.engine.records import Call, Failure, Visibility
-from durabridge.engine.reply import Passage
-from durabridge.engine.run import RESTORE, Run, Wait
+from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.reply import Passage
+from durabridge.engine.runs.run import RESTORE, Run, Wait
 from durabridge.engine.values import Codec, explain, printable
 
 _RAISED_AS: Final = {"private": StepFailed, "public": StepError, "rejection": StepRejected}

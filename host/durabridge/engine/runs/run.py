@@ -2,7 +2,7 @@
 
 The function and its steps only stage what they want written. `Run.perform` is the one writer: it commits
 what is staged, wakes waits that are over, and decides when to stop. Then it cancels whatever is still going,
-and waits for all of it to return. `execution.py` commits the ending.
+and waits for all of it to return. `workers/execution.py` commits the ending.
 """
 
 import asyncio
@@ -16,13 +16,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, NoReturn, TypeVar
 
 from durabridge.contract import Part, Question, State, Status
-from durabridge.engine.branches import only_waits_for
-from durabridge.engine.draft import Draft
 from durabridge.engine.errors import OverLimit, Rejected, TaskError, Unwinding, headline
-from durabridge.engine.ledger import Ledger
 from durabridge.engine.lifecycle import Block, Ending, Finish, HandBack, Park
 from durabridge.engine.records import Call, Input
-from durabridge.engine.replay import Replay
+from durabridge.engine.runs.branches import only_waits_for
+from durabridge.engine.runs.draft import Draft
+from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.runs.replay import Replay
 from durabridge.engine.values import printable
 from durabridge.logs import logger
 from durabridge.settings import Settings

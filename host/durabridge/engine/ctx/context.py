@@ -20,14 +20,11 @@ from durabridge.contract import (
     Schema,
     TaskKey,
 )
-from durabridge.engine import approvals, maps, waits
-from durabridge.engine.actions import Action, undo_name
-from durabridge.engine.approvals import Approval
-from durabridge.engine.digests import digest
-from durabridge.engine.errors import OverLimit
-from durabridge.engine.journal import Journal
-from durabridge.engine.ledger import Entry
-from durabridge.engine.options import (
+from durabridge.engine.ctx import approvals, maps, waits
+from durabridge.engine.ctx.actions import Action, undo_name
+from durabridge.engine.ctx.approvals import Approval
+from durabridge.engine.ctx.journal import Journal
+from durabridge.engine.ctx.options import (
     ActionOptions,
     MapOptions,
     PollOptions,
@@ -37,11 +34,14 @@ from durabridge.engine.options import (
     check_options,
     result_type,
 )
-from durabridge.engine.polls import Poll
+from durabridge.engine.ctx.polls import Poll
+from durabridge.engine.ctx.steps import Attempt, Retry, Step, current_attempt
+from durabridge.engine.digests import digest
+from durabridge.engine.errors import OverLimit
 from durabridge.engine.records import Call
-from durabridge.engine.reply import Passage
-from durabridge.engine.run import Run
-from durabridge.engine.steps import Attempt, Retry, Step, current_attempt
+from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.reply import Passage
+from durabridge.engine.runs.run import Run
 from durabridge.engine.values import Codec, codec_for
 
 T = TypeVar("T")

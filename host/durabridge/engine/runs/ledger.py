@@ -15,8 +15,8 @@ from durabridge.contract import Content, EventBody, TaskKey, Unavailable, fold
 from durabridge.engine import lifecycle
 from durabridge.engine.header import Header, new_lease, read_header, to_commit, to_unshared_event
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
-from durabridge.engine.outages import Outages
 from durabridge.engine.records import INPUT, Call, Input, read_calls
+from durabridge.engine.runs.outages import Outages
 from durabridge.stores import Section, Store
 
 T = TypeVar("T")

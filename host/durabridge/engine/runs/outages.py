@@ -1,4 +1,4 @@
-"""What the workers of one process know of their store's failures."""
+"""What the runs of one process know of their store's failures."""
 
 import math
 import time

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from durabridge.contract import REPLY, Chunk, Content, Message, Question
-from durabridge.engine.run import Run
+from durabridge.engine.runs.run import Run
 
 
 class Journal:

@@ -5,8 +5,8 @@ from typing import Any, Final, Literal
 
 from durabridge.contract import State, TaskKey, WrongState
 from durabridge.engine import lifecycle
-from durabridge.engine.actions import Done, undo_name
 from durabridge.engine.commands import apply
+from durabridge.engine.ctx.actions import Done, undo_name
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.header import Header
 from durabridge.engine.records import Record, Verdict, read_calls, read_problem

@@ -5,8 +5,8 @@ from collections import Counter
 
 from durabridge.contract import LISTED_STATES, TaskKey
 from durabridge.engine.header import outbox_key, to_header
+from durabridge.engine.operating.survey import unfinished
 from durabridge.engine.retention import Fate
-from durabridge.engine.survey import unfinished
 from durabridge.stores import UNFINISHED, Store
 
 

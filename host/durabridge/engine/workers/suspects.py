@@ -9,7 +9,7 @@ from typing import Final
 
 from durabridge.contract import TaskKey
 from durabridge.engine.header import SUSPECT_AFTER
-from durabridge.engine.run import Run
+from durabridge.engine.runs.run import Run
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Clock

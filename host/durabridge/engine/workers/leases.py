@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 
 from durabridge.contract import TaskKey, Unavailable
-from durabridge.engine.outages import Outages
+from durabridge.engine.runs.outages import Outages
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Store

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import State
-from durabridge.engine.actions import undo_name
+from durabridge.engine.ctx.actions import undo_name
 from durabridge.engine.header import Header
-from durabridge.engine.inspection.calls import CallReport
+from durabridge.engine.operating.inspection.calls import CallReport
 
 Kind: TypeAlias = Literal[
     "operator", "question", "sign-in", "approval", "signal", "timer", "retry", "poll", "run", "takeover", "worker"

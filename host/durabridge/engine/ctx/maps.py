@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from durabridge.engine.errors import StepFailed
-from durabridge.engine.run import Run
+from durabridge.engine.runs.run import Run
 from durabridge.engine.values import printable
 
 

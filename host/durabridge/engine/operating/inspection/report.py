@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from durabridge.contract import NotFound, State, TaskKey
-from durabridge.engine import interventions
 from durabridge.engine.header import Header, require_header
-from durabridge.engine.inspection.calls import CallReport, read_reports
-from durabridge.engine.inspection.deliveries import WebhookReport, read_webhook
-from durabridge.engine.inspection.timeline import Moment, read_timeline
-from durabridge.engine.inspection.waiting import Waiting, waits_of
-from durabridge.engine.interventions import Intervention
+from durabridge.engine.operating import interventions
+from durabridge.engine.operating.inspection.calls import CallReport, read_reports
+from durabridge.engine.operating.inspection.timeline import Moment, read_timeline
+from durabridge.engine.operating.inspection.waiting import Waiting, waits_of
+from durabridge.engine.operating.inspection.webhooks import WebhookReport, read_webhook
+from durabridge.engine.operating.interventions import Intervention
 from durabridge.engine.records import FAILURE, INPUT, PROBLEM, Input, read_problem
 from durabridge.stores import Store
 

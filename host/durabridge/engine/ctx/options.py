@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, TypeVar
 
-from durabridge.engine.approvals import Approval
-from durabridge.engine.steps import Retry
+from durabridge.engine.ctx.approvals import Approval
+from durabridge.engine.ctx.steps import Retry
 from durabridge.engine.values import printable, return_type
 
 

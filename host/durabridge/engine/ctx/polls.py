@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from durabridge.engine.ctx.steps import Retry, Step
 from durabridge.engine.records import Call
-from durabridge.engine.steps import Retry, Step
 
 
 @dataclass(frozen=True)
