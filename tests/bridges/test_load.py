@@ -34,6 +34,19 @@ async def test_admissions_over_the_limit_are_refused_with_a_retry_hint_and_reads
     assert await first != await site.start()
 
 
+async def test_a_refusal_at_a_limit_is_not_logged_and_no_other_can_pass_for_one(make_app, serve, http, caplog):
+    site = await serve(add_interview(make_app(max_unfinished_tasks=1)))
+    await a2a_rpc(http, site.url, "SendMessage", {"message": message({})})
+    for method in ("SendMessage", "SendStreamingMessage"):
+        assert "max_unfinished_tasks" in (await a2a_rpc(http, site.url, method, {"message": message({})})).text
+    for method in ("message:send", "message:stream"):
+        url, body = f"{site.url}/a2a/{method}", {"message": message({})}
+        assert "max_unfinished_tasks" in (await http.post(url, json=body, headers={"A2A-Version": "1.0"})).text
+    assert "max_unfinished_tasks" not in caplog.text
+    await a2a_rpc(http, site.url, "SendStreamingMessage", {"message": message({}, skill="(max_admissions)")})
+    assert "There is no task named" in caplog.text
+
+
 async def test_repeated_polls_show_each_change_and_are_authorized_each_time(make_app, serve, http):
     class Revocable(Host):
         allows = True

@@ -43,6 +43,8 @@ class Agent(AgentExecutor):
                 await write("Oslo")
             case ["status"]:
                 return await updater.complete(saying("Only a status."))
+            case ["history"]:
+                await updater.start_work(saying("Only in the history."))
             case ["crash"]:
                 await updater.start_work()
                 raise RuntimeError("The agent broke.")
@@ -102,7 +104,7 @@ class Wire:
 async def stock_agent(stack, *, streaming=True, version="1.0", elsewhere=None):
     wire = Wire()
     wire.url, wire.agent = await stack.enter_async_context(served(wire, lifespan="off")), Agent()
-    card = types.AgentCard(name="stock", description="Talks.", version="1")
+    card = wire.card = types.AgentCard(name="stock", description="Talks.", version="1")
     card.capabilities.streaming = streaming
     card.supported_interfaces.add(
         url=f"{elsewhere or wire.url}/rpc", protocol_binding="JSONRPC", protocol_version=version

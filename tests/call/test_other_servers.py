@@ -1,8 +1,5 @@
 """Against the SDKs' stock servers."""
 
-import asyncio
-import subprocess
-
 import pytest
 from mcp import MCPError
 from mcp.server import MCPServer
@@ -11,6 +8,7 @@ from mcp_types import InputRequiredResult
 from pydantic import BaseModel
 from starlette.responses import JSONResponse
 
+from durabridge_a2a import extensions
 from tests import tools
 from tests.call.peers import Wire, stock_agent
 from tests.processes import ROOT
@@ -20,7 +18,12 @@ from tests.support import served
 @pytest.mark.parametrize(("streaming", "version"), [(True, "1.0"), (False, "1.0"), (True, "0.3")])
 async def test_a_stock_agent(stack, call, streaming, version):
     stock = await stock_agent(stack, streaming=streaming, version=version)
-    for text, reply in [("hi there", "You said hi there"), ("bare", "No task needed."), ("status", "Only a status.")]:
+    for text, reply in [
+        ("hi there", "You said hi there"),
+        ("bare", "No task needed."),
+        ("status", "Only a status."),
+        ("history", "Only in the history."),
+    ]:
         done = await call(stock.url, text)
         assert (done.code, done.out) == (0, reply)
     asked = await call(f"{stock.url}/rpc", "travel", "ask", typed="Oslo\nBergen\n")
@@ -53,6 +56,14 @@ async def test_a_mistyped_skill_and_a_lost_reply_order_nothing_twice(stack, call
     stock.lose = b"Oslo"
     assert (await call(stock.url, "ask", typed="Oslo\nOslo\n")).code == 0
     assert stock.agent.heard == ["oolong", "ask", "Oslo"]
+
+
+async def test_only_the_cards_promise_makes_a_repeat_safe(stack, call):
+    with_schemas, promising = await stock_agent(stack), await stock_agent(stack)
+    with_schemas.card.capabilities.extensions.add(uri=extensions.SCHEMAS).params.update({"weather": {}, "travel": {}})
+    promising.card.capabilities.extensions.add(uri=extensions.IDEMPOTENT)
+    assert "protect nothing" in (await call(with_schemas.url, "travel", "tea", "--key", "k")).err
+    assert (await call(promising.url, "travel", "tea", "--key", "k")).out == "You said tea"
 
 
 async def test_credentials_and_files_stay_where_they_belong(stack, call, tmp_path):
@@ -150,14 +161,9 @@ async def test_an_mcp_server_that_asks_in_the_middle_of_a_call(stack, call):
 
 @pytest.mark.install
 @pytest.mark.timeout(600)
-async def test_a_server_of_a2a_sdk_0_3(call):
-    python = tools.python_with("a2a-0.3-server", "a2a-sdk[http-server]==0.3.26", "uvicorn")
-    server = await asyncio.create_subprocess_exec(python, ROOT / "tests/call/a2a_03_server.py", stdout=subprocess.PIPE)
-    try:
-        url = (await server.stdout.readline()).decode().strip()
-        assert (await call(url, "a trip", typed="Oslo\n")).out == "Booked Oslo"
-        key = (await call(url, "a trip", "--json")).json["taskId"]
-        assert (await call(url, "--attach", key, typed="Rome\n")).out == "Booked Rome"
-    finally:
-        server.kill()
-        await server.wait()
+async def test_a_server_of_a2a_sdk_0_3(call, processes):
+    processes.command = [tools.a2a_0_3(), ROOT / "tests/interop/a2a_03_server.py"]
+    url = (await (await processes.spawn()).process.stdout.readline()).decode().strip()
+    assert (await call(url, "a trip", typed="Oslo\n")).out == "Booked Oslo"
+    key = (await call(url, "a trip", "--json")).json["taskId"]
+    assert (await call(url, "--attach", key, typed="Rome\n")).out == "Booked Rome"

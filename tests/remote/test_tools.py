@@ -157,8 +157,8 @@ async def test_a_stock_0_3_server(processes):
 
         task, unwanted = await harness.start("old", message="hi"), await harness.start("old", message="hi")
         await eventually(lambda: asked(task))
-        await task.answer("agent:question", "Ann")
+        await task.answer("agent:question", "Oslo")
         await eventually(lambda: asked(task))
         await unwanted.cancel()
-    assert (task.result, unwanted.state) == ("Hello, Ann", "canceled")
+    assert (task.result, unwanted.state) == ("Booked Oslo", "canceled")
     assert (await RemoteAgent(url).send(None, task_id=unwanted.steps["agent"]["task_id"])).state == "canceled"

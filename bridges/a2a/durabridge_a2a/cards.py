@@ -9,14 +9,12 @@ from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, Tran
 
 from durabridge.contract import Identity, SetupError, TaskSpec
 from durabridge.server import Site, schemes_of
+from durabridge_a2a import extensions
 from durabridge_a2a.inbound import takes_files
-from durabridge_a2a.numbers import to_wire
 from durabridge_a2a.options import Options
 
 PATH: Final = "/a2a"
 MODES: Final = ("text/plain", "application/json")
-SCHEMAS_EXTENSION: Final = "urn:durabridge:a2a:skill-schemas:1"
-IDEMPOTENT_EXTENSION: Final = "urn:durabridge:a2a:idempotent-send:1"
 
 
 class Cards:
@@ -39,7 +37,7 @@ class Cards:
         return self._sign(await extend(self._build(base_url, skill), identity)) if extend else None
 
     def grpc_address(self, host: str) -> str:
-        return self._options.grpc_address or f"{f'[{host}]' if ':' in host else host}:{self.grpc_port}"
+        return self._options.grpc_address or with_port(host, self.grpc_port)
 
     def _sign(self, card: a2a.AgentCard) -> a2a.AgentCard:
         return self._options.signer(card) if self._options.signer else card
@@ -76,12 +74,7 @@ class Cards:
         )
         if options.provider:
             card.provider.CopyFrom(a2a.AgentProvider(organization=options.provider, url=options.provider_url))
-        # A skill has no field for a schema.
-        schemas = card.capabilities.extensions.add(uri=SCHEMAS_EXTENSION, description="JSON Schemas, by skill id.")
-        schemas.params.update(
-            {spec.name: to_wire({"input": spec.input_schema, "output": spec.output_schema}) for spec in specs}
-        )
-        card.capabilities.extensions.add(uri=IDEMPOTENT_EXTENSION, description="A repeated messageId does nothing new.")
+        extensions.declare(card, specs)
         for scheme in schemes_of(site.auth):
             described = card.security_schemes[scheme.name]
             if scheme.header:
@@ -107,6 +100,10 @@ class Cards:
             for version in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
             for binding, url in urls.items()
         ]
+
+
+def with_port(host: str, port: int | None) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _describe(spec: TaskSpec) -> str:

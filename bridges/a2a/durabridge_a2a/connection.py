@@ -28,6 +28,7 @@ REQUEST_SECONDS: Final = 60
 class Connection:
     card: a2a.AgentCard
     client: Client
+    http: httpx.AsyncClient
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +60,15 @@ class Endpoint:
             config = ClientConfig(streaming, True, http, supported_protocol_bindings=BINDINGS)
             if not any(it.protocol_binding in BINDINGS for it in card.supported_interfaces):
                 raise AgentCardResolutionError(f"The card at {self.url} offers neither JSON-RPC nor HTTP+JSON.", 200)
-            yield Connection(card, ClientFactory(config).create(card))
+            yield Connection(card, ClientFactory(config).create(card), http)
+
+    def shares_origin(self, url: str | httpx.URL) -> bool:
+        ours, theirs = httpx.URL(self.url), httpx.URL(url)
+        return (ours.scheme, ours.host, ours.port) == (theirs.scheme, theirs.host, theirs.port)
 
     async def _sign(self, request: httpx.Request) -> None:
         """A card can name any host, and that host must not get our credentials."""
-        if _origin(request.url) == _origin(httpx.URL(self.url)):
+        if self.shares_origin(request.url):
             if parent := traceparent():
                 request.headers["traceparent"] = parent
             try:
@@ -91,16 +96,22 @@ class Endpoint:
             return card
 
 
+def http_status(error: BaseException | None) -> int:
+    """Of the HTTP library's error, which is the cause of the SDK's. 0 if there is none."""
+    return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
+
+
+def is_unsent(error: BaseException | None) -> bool:
+    """Whether the HTTP library's error proves that the agent did not act on the request."""
+    return isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout) or http_status(error) == 429
+
+
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:
     """Before the HTTP library, whose error would quote the value."""
     for name, value in headers.items():
         if not (value.isascii() and value.strip().isprintable()):
             raise SetupError(f"The header {name} must be one line of ASCII.")
     return {name: value.strip() for name, value in headers.items()}
-
-
-def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
-    return url.scheme, url.host, url.port
 
 
 @cache

@@ -1,6 +1,7 @@
 """The one place where errors become A2A errors. The SDK would send any exception's text to the client."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,7 +41,7 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
     except (Unavailable, TooMany, CursorOutOfRange) as error:
         raise InternalError(
             str(error), data={"retryable": "true", "retryAfterSeconds": str(error.retry_seconds or 0)}
-        ) from None
+        ) from error
     except RequestError as error:
         raise InvalidParamsError(str(error)) from None
     except Exception:
@@ -52,7 +53,7 @@ def log_bad_requests_briefly() -> None:
     """The SDK logs a traceback for a client's malformed request, and then the same error in one line."""
     for name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter", "a2a.utils.error_handlers"):
         logging.getLogger(name).addFilter(_is_not_a_parse_traceback)
-        logging.getLogger(name).addFilter(_is_not_about_overload)
+        logging.getLogger(name).addFilter(_is_not_about_a_limit)
         logging.getLogger(name).addFilter(keep_text_inert)
 
 
@@ -60,6 +61,7 @@ def _is_not_a_parse_traceback(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith(("Failed to validate base", "Failed to parse request"))
 
 
-def _is_not_about_overload(record: logging.LogRecord) -> bool:
-    """The gateway reports that, and not once for every request."""
-    return "(max_admissions)" not in record.getMessage()
+def _is_not_about_a_limit(record: logging.LogRecord) -> bool:
+    """Those refusals come in floods, and are no error of the server's. The SDK logs while it handles the exception."""
+    error = sys.exception()
+    return not (error and isinstance(error.__cause__, TooMany))

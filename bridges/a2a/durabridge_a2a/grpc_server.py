@@ -19,6 +19,7 @@ from durabridge.contract import Identity, SetupError
 from durabridge.server import Doorkeeper, Site, credentials_in, loopback
 from durabridge.telemetry import joining
 from durabridge_a2a.caller import Caller
+from durabridge_a2a.cards import with_port
 from durabridge_a2a.compat import Handler03
 from durabridge_a2a.handler import Handler
 from durabridge_a2a.options import Options
@@ -46,7 +47,7 @@ async def serving(site: Site, handler: Handler, options: Options) -> AsyncIterat
     register_old: Any = a2a_v0_3_pb2_grpc.add_A2AServiceServicer_to_server
     register(GrpcHandler(handler, _ContextBuilder(speaks_0_3=False)), server)
     register_old(old, server)
-    address = f"{f'[{host}]' if ':' in host else host}:{options.grpc_port}"
+    address = with_port(host, options.grpc_port)
     try:
         credentials = options.grpc_credentials
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)

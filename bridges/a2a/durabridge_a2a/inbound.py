@@ -118,10 +118,8 @@ def _text_parameter(schema: Schema, given: Mapping[str, Any]) -> str | None:
     """The one string that the task still needs, or else its only parameter apart from files."""
     files = _file_parameters(schema)
     parameters = {name: it for name, it in schema.get("properties", {}).items() if name not in files}
-    wanted = [name for name in schema.get("required", ()) if name in parameters] or list(parameters)[
-        : len(parameters) == 1
-    ]
-    wanted = [name for name in wanted if name not in given]
+    required = [name for name in schema.get("required", ()) if name in parameters]
+    wanted = [name for name in (parameters if len(parameters) == 1 else required) if name not in given]
     if len(wanted) != 1:
         return None
     takes_text = any(it.get("type", "string") == "string" for it in alternatives(parameters[wanted[0]], schema))

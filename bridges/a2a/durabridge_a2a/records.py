@@ -26,7 +26,7 @@ def read_part(part: a2a.Part) -> Part:
         case "text":
             return TextPart(part.text, _extra(part, "metadata", "media_type", "filename"))
         case "data":
-            return DataPart(plain(part.data), _extra(part, "metadata", "media_type", "filename"))
+            return DataPart(read_data(part.data), _extra(part, "metadata", "media_type", "filename"))
         case "raw":
             media_type = part.media_type or "application/octet-stream"
             return FilePart.of(part.filename, media_type, part.raw, _extra(part, "metadata"))
@@ -58,7 +58,27 @@ def read_artifact(artifact: a2a.Artifact) -> Artifact:
     return Artifact(artifact.artifact_id, tuple(map(read_part, artifact.parts)), extra)
 
 
-async def write_message(message: Message, task_id: str, context_id: str, download: Download) -> a2a.Message:
+def holds_reply(artifact: a2a.Artifact) -> bool:
+    return any(part.WhichOneof("content") in ("text", "data") for part in artifact.parts)
+
+
+def read_closing_message(task: a2a.Task) -> Message | None:
+    """The reply of a completed task that has none in its artifacts. Many agents answer in a message."""
+    if task.status.state != a2a.TaskState.TASK_STATE_COMPLETED or any(map(holds_reply, task.artifacts)):
+        return None
+    if task.status.HasField("message"):
+        return read_message(task.status.message)
+    # One from before the user's last is a question, and not the reply.
+    return next((read_message(it) for it in task.history[-1:] if it.role == a2a.Role.ROLE_AGENT), None)
+
+
+async def _own_bytes(file: FilePart) -> bytes:
+    return file.data or b""
+
+
+async def write_message(
+    message: Message, task_id: str, context_id: str, download: Download = _own_bytes
+) -> a2a.Message:
     written = a2a.Message(
         message_id=message.id,
         task_id=task_id,
@@ -78,7 +98,7 @@ def as_json_text(part: DataPart) -> TextPart:
     return TextPart(json.dumps(part.data, ensure_ascii=False), part.extra)
 
 
-def plain(value: Proto) -> Any:
+def read_data(value: Proto) -> Any:
     try:
         return from_wire(MessageToDict(value))
     except ValueError:
@@ -115,7 +135,7 @@ def _extra(source: Proto, *names: str) -> Extra:
 
 
 def _shallow(metadata: Proto) -> Any:
-    if _depth(value := plain(metadata)) > MAX_STRUCT_DEPTH:
+    if _depth(value := read_data(metadata)) > MAX_STRUCT_DEPTH:
         raise InvalidInput(f"Metadata may nest {MAX_STRUCT_DEPTH} deep at most.")
     return value
 

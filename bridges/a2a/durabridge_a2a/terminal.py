@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Final, cast
+from typing import Final, cast
 
 import httpx
 from a2a import types as a2a
@@ -43,9 +43,8 @@ from durabridge.contract.clients import (
     Update,
     Updates,
 )
-from durabridge_a2a import records
-from durabridge_a2a.cards import SCHEMAS_EXTENSION
-from durabridge_a2a.connection import REQUEST_SECONDS, Connection, Endpoint
+from durabridge_a2a import extensions, records
+from durabridge_a2a.connection import REQUEST_SECONDS, Connection, Endpoint, is_unsent
 from durabridge_a2a.numbers import refuse_rounded
 from durabridge_a2a.questions import read_questions, write_answers
 
@@ -62,24 +61,28 @@ _ROUNDED: Final = Caveat("The reply has a number of 2^53 or more. A2A's numbers 
 
 @asynccontextmanager
 async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]:
+    try:
+        endpoint = Endpoint(url, headers)
+    except SetupError as error:
+        raise CallError(str(error)) from None
     async with AsyncExitStack() as stack:
-        with _call_errors(url):
-            connection = await stack.enter_async_context(Endpoint(url, headers).connect(streaming=True))
-            agent = _Agent(url, headers, connection)
+        with _call_errors(endpoint):
+            agent = _Agent(endpoint, await stack.enter_async_context(endpoint.connect(streaming=True)))
         yield agent
 
 
 class _Agent:
-    def __init__(self, url: str, headers: Mapping[str, str], connection: Connection) -> None:
+    def __init__(self, endpoint: Endpoint, connection: Connection) -> None:
         self.offer = _read_card(connection.card)
-        self._url = url
-        self._headers = headers
+        self._endpoint = endpoint
+        self._http = connection.http
         self._client = connection.client
         self._streams = connection.card.capabilities.streaming
         self._conversation_id = ""
         self._asked: a2a.TaskStatus | None = None
         self._answered: a2a.TaskStatus | None = None
         self._answer_id = ""
+        self._has_reply = False
 
     def start(self, order: Order) -> Updates:
         arguments, task = dict(order.arguments), order.task
@@ -104,7 +107,7 @@ class _Agent:
         """A stream only bridges the time between reads, because in 0.3 it need not start where a read left off."""
         pause = 0.02
         while True:
-            with _call_errors(self._url):
+            with _call_errors(self._endpoint):
                 task = await self._client.get_task(a2a.GetTaskRequest(id=task_id), context=_briefly())
                 updates = list(self._read_task(task))
             for update in updates:
@@ -121,19 +124,18 @@ class _Agent:
             pause = min(pause * 1.5, 1)
 
     async def cancel(self, task_id: str) -> None:
-        with _call_errors(self._url):
+        with _call_errors(self._endpoint):
             await self._client.cancel_task(a2a.CancelTaskRequest(id=task_id), context=_briefly())
 
     async def download(self, file: FilePart) -> bytes:
-        with _call_errors(self._url):
-            if _origin(file.url) != _origin(self._url):
+        with _call_errors(self._endpoint):
+            if not self._endpoint.shares_origin(file.url):
                 raise CallError("It is on another server, so it is not fetched.")
-            async with httpx.AsyncClient(headers=self._headers, timeout=REQUEST_SECONDS) as http:
-                return (await http.get(file.url)).raise_for_status().content
+            return (await self._http.get(file.url, timeout=REQUEST_SECONDS)).raise_for_status().content
 
     async def _send(self, message: Message, task_id: str, conversation_id: str) -> Updates:
-        with _call_errors(self._url):
-            written = await records.write_message(message, task_id, conversation_id, _bytes_of)
+        with _call_errors(self._endpoint):
+            written = await records.write_message(message, task_id, conversation_id)
         # Giving up on a silent agent is of use only if the message may be sent again.
         context = _briefly() if self.offer.repeatable else None
         events = self._client.send_message(a2a.SendMessageRequest(message=written), context=context)
@@ -144,7 +146,7 @@ class _Agent:
     async def _read_stream(
         self, events: AsyncIterator[a2a.StreamResponse], answers: a2a.TaskStatus | None = None
     ) -> Updates:
-        with _call_errors(self._url):
+        with _call_errors(self._endpoint):
             async with aclosing(cast(AsyncGenerator[a2a.StreamResponse, None], events)):
                 async for event in events:
                     self._answered = answers or self._answered
@@ -162,20 +164,31 @@ class _Agent:
             case "status_update":
                 self._answered = None
                 yield self._open(event.status_update.task_id, event.status_update.context_id)
-                yield self._read_status(event.status_update.status)
+                status = self._read_status(event.status_update.status)
+                # With no reply so far it may be in the history, which only a read of the task shows.
+                if status.state != State.COMPLETED or status.message or self._has_reply:
+                    yield status
             case "artifact_update":
                 update = event.artifact_update
                 yield self._open(update.task_id, update.context_id)
-                yield from _chunks(records.read_artifact(update.artifact), update.append)
+                yield from self._read_artifact(update.artifact, update.append)
 
     def _read_task(self, task: a2a.Task) -> Iterator[Update]:
         yield self._open(task.id, task.context_id)
         for artifact in task.artifacts:
-            yield from _chunks(records.read_artifact(artifact))
+            yield from self._read_artifact(artifact)
         if self._answer_id and any(it.message_id == self._answer_id for it in task.history):
             self._answered, self._answer_id = self._asked, ""
-        # An agent may go on showing a question until it has something to say about the answer.
-        yield Status(State.RUNNING) if task.status == self._answered else self._read_status(task.status)
+        if closing := records.read_closing_message(task):
+            yield Status(State.COMPLETED, closing.text, message=closing)
+        elif task.status == self._answered:  # an agent may show a question until it has something to say of the answer
+            yield Status(State.RUNNING)
+        else:
+            yield self._read_status(task.status)
+
+    def _read_artifact(self, artifact: a2a.Artifact, append: bool = False) -> Iterator[Update]:
+        self._has_reply |= records.holds_reply(artifact)
+        return _chunks(records.read_artifact(artifact), append)
 
     def _read_status(self, status: a2a.TaskStatus) -> Status:
         state = _STATES.get(status.state, State.RUNNING)
@@ -192,18 +205,16 @@ class _Agent:
 
 
 def _read_card(card: a2a.AgentCard) -> Offer:
-    """Only a durabridge server has the schemas, and with them come routing by skill and safe retries."""
-    found = [records.plain(it.params) for it in card.capabilities.extensions if it.uri == SCHEMAS_EXTENSION]
-    schemas: dict[str, Any] = found[0] if found else {}
+    """Only a server that has the schemas is known to route by skill."""
+    schemas = extensions.schemas_in(card)
     tasks = tuple(
         TaskSpec(
             it.id, it.description, schemas.get(it.id, {}).get("input", {}), schemas.get(it.id, {}).get("output", {})
         )
         for it in card.skills
     )
-    return Offer(
-        card.name, card.description, tasks, bool(schemas), frozenset(schemas), frozenset({"file", "conversation"})
-    )
+    repeatable = frozenset(it.name for it in tasks if extensions.is_idempotent(card))
+    return Offer(card.name, card.description, tasks, bool(schemas), repeatable, frozenset({"file", "conversation"}))
 
 
 def _as_reply(message: Message) -> Artifact:
@@ -219,37 +230,26 @@ def _chunks(artifact: Artifact, append: bool = False) -> Iterator[Update]:
     yield Chunk(artifact, append)
 
 
-async def _bytes_of(file: FilePart) -> bytes:
-    return file.data or b""
-
-
 def _briefly() -> ClientCallContext:
     return ClientCallContext(timeout=REQUEST_SECONDS)
 
 
-def _origin(url: str | httpx.URL) -> tuple[str, bytes]:
-    return httpx.URL(url).scheme, httpx.URL(url).netloc
-
-
 @contextmanager
-def _call_errors(url: str) -> Iterator[None]:
+def _call_errors(endpoint: Endpoint) -> Iterator[None]:
     try:
         yield
     except (A2AError, httpx.HTTPError) as error:
-        raise _explain(error, url) from None
-    except SetupError as error:
-        raise CallError(str(error)) from None
+        raise _explain(error, endpoint) from None
     except (ValueError, ParseError, InvalidInput, httpx.InvalidURL) as error:
         raise CallError(f"A message is not valid A2A: {error}") from None
 
 
-def _explain(error: A2AError | httpx.HTTPError, url: str) -> CallError:
+def _explain(error: A2AError | httpx.HTTPError, endpoint: Endpoint) -> CallError:
     cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
     if isinstance(cause, httpx.ReadTimeout):
         return Lost(f"no reply in {REQUEST_SECONDS} s")
     if isinstance(cause, httpx.TransportError):
-        unsent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
-        return Lost(f"{cause.request.url.netloc.decode()}: {cause or type(cause).__name__}", unsent=unsent)
+        return Lost(f"{cause.request.url.netloc.decode()}: {cause or type(cause).__name__}", unsent=is_unsent(cause))
     if isinstance(error, A2AError) and not isinstance(error, A2AClientError):
         return Lost(str(error)) if (error.data or {}).get("retryable") else Objection(str(error))
     if not isinstance(cause, httpx.HTTPStatusError):
@@ -257,12 +257,12 @@ def _explain(error: A2AError | httpx.HTTPError, url: str) -> CallError:
         return CallError("What it serves is not an agent card.") if unreadable else Objection(str(error))
     code, asked = cause.response.status_code, cause.request.url
     said = f"HTTP {code} {cause.response.reason_phrase} from {asked}"
-    if code in (401, 403) and _origin(asked) != _origin(url):
+    if code in (401, 403) and not endpoint.shares_origin(asked):
         return CallError(f"{said}. The card names that server, and credentials go only to the one in the URL.")
     if code in (401, 403):
         return Unauthorized(f"{said}.")
     if code in (429, 502, 503, 504):
-        return Lost(said, unsent=code == 429)
+        return Lost(said, unsent=is_unsent(cause))
     if cause.response.has_redirect_location:
         return CallError(f"{said}, which points to {cause.response.headers['location']}.")
     return CallError(f"{said}.") if code != 413 else Objection(f"{said}: {cause.response.text[:300]}")

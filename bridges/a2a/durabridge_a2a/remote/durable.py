@@ -13,6 +13,7 @@ from a2a.utils.errors import TaskNotFoundError
 
 from durabridge import ActionFailed, Context, Expired, Retry, StepFailed, TaskError
 from durabridge.logs import logger
+from durabridge_a2a import extensions
 from durabridge_a2a.questions import write_answers
 from durabridge_a2a.remote.link import InDoubt, Link, Outgoing, Refusal, Unreachable
 from durabridge_a2a.remote.relay import Relay, stop
@@ -81,7 +82,7 @@ class Call:
         return result
 
     async def _agree(self) -> Terms:
-        declared = await self._link.deduplicates()
+        declared = extensions.is_idempotent(await self._link.card())
         now = self._ctx.now()
         deadline = None if self._timeout is None else now + self._timeout
         limit = min((it - now + GRACE_SECONDS for it in (deadline, self._ctx.deadline) if it is not None), default=None)

@@ -13,16 +13,14 @@ from a2a.utils import errors
 from a2a.utils.signing import SignatureVerificationError
 
 from durabridge import ActionFailed, Done
-from durabridge.contract import FilePart, Message, Part
-from durabridge_a2a.cards import IDEMPOTENT_EXTENSION
-from durabridge_a2a.connection import Endpoint
+from durabridge.contract import Message, Part
+from durabridge_a2a.connection import Endpoint, http_status, is_unsent
 from durabridge_a2a.records import write_message
 from durabridge_a2a.remote.results import RemoteResult, of_message, of_task
 
 CARD_SECONDS: Final = 300
 PAGES_SEARCHED: Final = 20
 
-_NEVER_CONNECTED: Final = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _REFUSALS: Final = (
     errors.ContentTypeNotSupportedError,
     errors.ExtensionSupportRequiredError,
@@ -86,15 +84,9 @@ class Link:
                 raise (BadCard if is_final else Unreachable)(f"No card from {self.url}: {error}") from error
         return self._card
 
-    async def deduplicates(self) -> bool:
-        return any(it.uri == IDEMPOTENT_EXTENSION for it in (await self.card()).capabilities.extensions)
-
     async def send(self, outgoing: Outgoing) -> RemoteResult:
-        async def bytes_of(file: FilePart) -> bytes:
-            return file.data or b""
-
         said = Message(outgoing.id, "user", outgoing.parts)
-        message = await write_message(said, outgoing.task_id or "", outgoing.conversation_id or "", bytes_of)
+        message = await write_message(said, outgoing.task_id or "", outgoing.conversation_id or "")
         if outgoing.skill:
             message.metadata["skillId"] = outgoing.skill
         if outgoing.timeout is not None:
@@ -136,7 +128,7 @@ class Link:
             self._card = None  # the agent may have moved
             if _is_refusal(error):
                 raise Refusal(str(error) if isinstance(error, _REFUSALS) else _denied(error)) from error
-            if isinstance(error.__cause__, _NEVER_CONNECTED) or _http_status(error) == 429:
+            if is_unsent(error.__cause__):
                 raise Unreachable(f"{self.url} cannot be reached: {error}") from error
             raise InDoubt(f"{self.url} gave no usable reply: {error}") from error
 
@@ -155,17 +147,12 @@ async def _candidates(client: Client, outgoing: Outgoing) -> AsyncIterator[a2a.T
         request.page_token = page.next_page_token
 
 
-def _http_status(error: Exception) -> int:
-    return error.__cause__.response.status_code if isinstance(error.__cause__, httpx.HTTPStatusError) else 0
-
-
 def _denied(error: Exception) -> str:
-    hint = " Credentials go only to the origin that you gave, so its card must name that one." * (
-        _http_status(error) == 401
-    )
-    return f"The agent refused the request with HTTP {_http_status(error)}.{hint}"
+    status = http_status(error.__cause__)
+    hint = " Credentials go only to the origin that you gave, so its card must name that one." if status == 401 else ""
+    return f"The agent refused the request with HTTP {status}.{hint}"
 
 
 def _is_refusal(error: Exception) -> bool:
-    status = _http_status(error)
+    status = http_status(error.__cause__)
     return isinstance(error, _REFUSALS) or (400 <= status < 500 and status not in (408, 429))

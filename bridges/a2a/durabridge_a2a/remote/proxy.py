@@ -3,14 +3,12 @@
 import asyncio
 import json
 import re
-from typing import Any
 
 from a2a import types as a2a
 
 from durabridge import App, SetupError
 from durabridge.logs import inert, logger
-from durabridge_a2a.cards import SCHEMAS_EXTENSION
-from durabridge_a2a.records import plain
+from durabridge_a2a import extensions
 from durabridge_a2a.remote.agent import RemoteAgent
 from durabridge_a2a.remote.results import RemoteFailed
 
@@ -31,9 +29,7 @@ def add_agent(app: App, url: str, name: str | None, token: str | None) -> None:
 
 
 def _about(card: a2a.AgentCard) -> str:
-    schemas: dict[str, Any] = next(
-        (plain(it.params) for it in card.capabilities.extensions if it.uri == SCHEMAS_EXTENSION), {}
-    )
+    schemas = extensions.schemas_in(card)
     lines = [card.description or card.name, *(["", "Skills:"] if card.skills else [])]
     for skill in card.skills:
         lines.append(f"- {skill.id}: {skill.description or skill.name}")

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict  # the one that pydantic takes on Python
 
 from durabridge.contract import DataPart, FilePart, Part, Question, TextPart
 from durabridge_a2a.questions import read_questions
-from durabridge_a2a.records import read_message, read_part
+from durabridge_a2a.records import read_closing_message, read_message, read_part
 
 ENDED: Final = ("completed", "failed", "rejected", "canceled")
 ASKING: Final = ("input-required", "auth-required")
@@ -107,10 +107,8 @@ def of_task(task: a2a.Task) -> RemoteResult:
     state = a2a.TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower().replace("_", "-")
     said = read_message(task.status.message) if task.status.HasField("message") else None
     groups: list[Sequence[Part]] = [[read_part(part) for part in it.parts] for it in task.artifacts]
-    if state == "completed" and not any(isinstance(it, TextPart | DataPart) for parts in groups for it in parts):
-        # Many agents answer in a message. One from before the user's last is a question, and not the answer.
-        last = [read_message(it) for it in task.history[-1:] if it.role == a2a.Role.ROLE_AGENT]
-        groups += [it.parts for it in ([said] if said else last)]
+    if closing := read_closing_message(task):
+        groups.append(closing.parts)
     questions = read_questions(said) if state in ASKING else ()
     return RemoteResult(
         task.id,
