@@ -1,5 +1,5 @@
 """The control bridge: plain HTTP for tasks that are already admitted."""
 
-from durabridge_control.routes import ControlBridge
+from durabridge_control.plugin import ControlBridge
 
 __all__ = ["ControlBridge"]

@@ -5,7 +5,7 @@ from typing import Any
 
 from mcp import MCPError
 from mcp.shared.message import ServerMessageMetadata
-from mcp_types import ElicitRequest, ElicitResult, ErrorData
+from mcp_types import INVALID_REQUEST, ElicitRequest, ElicitResult, ErrorData
 
 from durabridge.contract import Answer, InvalidInput, Question
 from durabridge.gateway import fit
@@ -48,7 +48,7 @@ async def _send(call: Call, request: dict[str, Any], key: str, question_id: str)
         related = ServerMessageMetadata(related_request_id=call.request.request_id)
         return await session.send_request(ElicitRequest.model_validate(request), ElicitResult, metadata=related)
     if http is None or sessions.CHANNEL not in http.scope:
-        raise MCPError(code=-32600, message="A question needs a request that accepts text/event-stream.")
+        raise MCPError(code=INVALID_REQUEST, message="A question needs a request that accepts text/event-stream.")
     response = await http.scope[sessions.CHANNEL].request(request, key, question_id)
     if "error" in response:
         raise MCPError.from_error_data(ErrorData.model_validate(response["error"]))

@@ -12,7 +12,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from durabridge.contract import InvalidInput, NotFound, Refused, TaskSpec, WrongState
 from durabridge.server import Site
-from durabridge_mcp import forms, plain, results, tasks_2025, tools, wire
+from durabridge_mcp import forms, no_tasks, results, tasks_2025, tools, wire
 from durabridge_mcp.call import Call, Request, attend
 from durabridge_mcp.listen import listen
 
@@ -80,7 +80,7 @@ class DurableTasks(ResourceProvider):
         self, params: CallToolRequestParams, ctx: Request, call_next: CallNext
     ) -> HandlerResult:
         spec = self._spec(params.name)
-        if spec is None and params.name not in plain.HELPERS:
+        if spec is None and params.name not in no_tasks.HELPERS:
             return await call_next(ctx)
         return await self._attend(ctx, lambda call: _call_tool(call, spec, params))
 
@@ -122,7 +122,7 @@ class DurableTasks(ResourceProvider):
 
         async def ours(call: Call) -> list[dict[str, Any]]:
             listed = [tools.describe(call, spec) for spec in call.gateway.catalogue()]
-            helpers = [it.describe(name) for name, it in plain.HELPERS.items() if not self._spec(name)]
+            helpers = [it.describe(name) for name, it in no_tasks.HELPERS.items() if not self._spec(name)]
             # A quick tool that turns out slow is waited for with the helpers too.
             needed = not call.has_extension or any(spec.background is False for spec in call.gateway.catalogue())
             return listed + (helpers if needed else [])
@@ -158,13 +158,13 @@ async def _call_tool(call: Call, spec: TaskSpec | None, params: CallToolRequestP
         call.require_extension()
     try:
         if params.request_state:
-            return await plain.resume(call, params)
+            return await no_tasks.resume(call, params)
         if spec is None:
-            return await plain.HELPERS[params.name].call(call, params.arguments or {})
+            return await no_tasks.HELPERS[params.name].call(call, params.arguments or {})
         view = await tools.start(call, spec, params)
         if call.has_extension and spec.background is not False:
             return {"resultType": "task", **results.summary(call, view)}
-        return await plain.outcome(call, view.key)
+        return await no_tasks.outcome(call, view.key)
     except tools.InputFirst as needed:
         return needed.result
     except (InvalidInput, Refused, NotFound) as error:  # a result, so that the model can read it and try again

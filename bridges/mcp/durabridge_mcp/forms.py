@@ -5,7 +5,7 @@ for as JSON in a string, which the gateway reads back.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from mcp_types import ElicitResult
@@ -43,6 +43,10 @@ def elicitation(question: Question) -> dict[str, Any]:
     }
 
 
+def input_requests(questions: Iterable[Question]) -> dict[str, Any]:
+    return {question.id: elicitation(question) for question in questions}
+
+
 def missing_arguments(spec: TaskSpec, arguments: Mapping[str, Any]) -> list[Question]:
     """A form of one field for each parameter that the task wants its user asked for, if it was left out."""
     schema = spec.input_schema
@@ -71,6 +75,11 @@ def read_response(question: Question, response: Any) -> Answer:
     return Answer(content["value"])
 
 
+def read_responses(view: TaskView, responses: Mapping[str, Any]) -> dict[str, Answer]:
+    """Keys that are not open are passed over, whatever they hold."""
+    return {it.id: read_response(it, responses[it.id]) for it in view.status.questions if it.id in responses}
+
+
 def _field(schema: Schema, root: Schema) -> Schema:
     options = [option for option in alternatives(schema, root) if option.get("type") != "null"]
     plain = options[0] if len(options) == 1 else {}
@@ -94,8 +103,3 @@ def _field(schema: Schema, root: Schema) -> Schema:
         **labels,
         "description": f"{labels.get('description', '')} JSON that fits: {shape}".strip(),
     }
-
-
-def read_responses(view: TaskView, responses: Mapping[str, Any]) -> dict[str, Answer]:
-    """Keys that are not open are passed over, whatever they hold."""
-    return {it.id: read_response(it, responses[it.id]) for it in view.status.questions if it.id in responses}

@@ -37,7 +37,7 @@ class MCPBridge(BaseSettings):
     def __call__(self, site: Site) -> Bridge:
         server = _server(site, DurableTasks(site, inline_seconds=self.inline_seconds))
         # Host and Origin are checked before a request gets here, for all bridges at once.
-        plain, streaming = (
+        unary, streaming = (
             StreamableHTTPSessionManager(
                 server, json_response=json, stateless=True, max_request_body_size=site.gateway.settings.max_body_bytes
             )
@@ -47,7 +47,7 @@ class MCPBridge(BaseSettings):
 
         @asynccontextmanager
         async def lifespan() -> AsyncIterator[None]:
-            async with plain.run(), streaming.run():
+            async with unary.run(), streaming.run():
                 yield
 
         async def metadata(request: Request) -> Response:
@@ -67,7 +67,7 @@ class MCPBridge(BaseSettings):
                 await server.run(read, write, server.create_initialization_options())
 
         return Bridge(
-            [Route(PATH, Endpoint(site.gateway, plain.handle_request, streaming.handle_request))],
+            [Route(PATH, Endpoint(site.gateway, unary.handle_request, streaming.handle_request))],
             public_routes=[Route(METADATA_PATH + path, metadata) for path in (PATH, "") if issuers],
             paths={"MCP": PATH},
             lifespan=lifespan,

@@ -14,7 +14,7 @@ from mcp_types import INTERNAL_ERROR, BlobResourceContents, ReadResourceResult, 
 from durabridge.contract import REPLY, DataPart, FilePart, NotFound, Part, State, TextPart
 from durabridge.gateway import TaskView
 from durabridge_mcp.call import Call
-from durabridge_mcp.forms import elicitation
+from durabridge_mcp.forms import input_requests
 from durabridge_mcp.wire import TaskStatus
 
 INLINE_BYTES: Final = 256 * 1024
@@ -57,8 +57,8 @@ def summary(call: Call, view: TaskView) -> dict[str, Any]:
         "taskId": view.key,
         "status": "failed" if status.internal else _STATUSES[status.state],
         **({"statusMessage": status.text} if status.text else {}),
-        "createdAt": _timestamp(view.created_at),
-        "lastUpdatedAt": _timestamp(view.updated_at),
+        "createdAt": timestamp(view.created_at),
+        "lastUpdatedAt": timestamp(view.updated_at),
         "ttlMs": round((view.updated_at - view.created_at + kept) * 1000)
         if kept and status.state.is_terminal
         else None,
@@ -71,7 +71,7 @@ def detail(call: Call, view: TaskView) -> dict[str, Any]:
     if status.internal:
         task["error"] = {"code": INTERNAL_ERROR, "message": status.text}
     elif status.state == State.INPUT_REQUIRED:
-        task["inputRequests"] = {question.id: elicitation(question) for question in status.questions}
+        task["inputRequests"] = input_requests(status.questions)
     elif task["status"] == "completed":
         task["result"] = tool_result(call, view)
     return task
@@ -124,6 +124,10 @@ def stand_in(view: TaskView, next_step: str, **more: Any) -> dict[str, Any]:
     return {STAND_IN_KEY: {"taskId": view.key, "status": _STATUSES[view.status.state], "next": next_step, **more}}
 
 
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def is_link(uri: str) -> bool:
     return uri.startswith("durabridge://")
 
@@ -157,14 +161,6 @@ def _text(part: TextPart | DataPart) -> str:
 
 
 def _media_type(part: Part) -> str:
-    return (
-        part.media_type
-        if isinstance(part, FilePart)
-        else "text/plain"
-        if isinstance(part, TextPart)
-        else "application/json"
-    )
-
-
-def _timestamp(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if isinstance(part, FilePart):
+        return part.media_type
+    return "text/plain" if isinstance(part, TextPart) else "application/json"

@@ -61,11 +61,11 @@ class Channel:
 
 
 class Endpoint:
-    """In front of the SDK's stateless transport: `streaming` for requests that may wait, else `plain`."""
+    """In front of the SDK's stateless transport: `streaming` for requests that may wait, else `unary`."""
 
-    def __init__(self, gateway: Gateway, plain: ASGIApp, streaming: ASGIApp) -> None:
+    def __init__(self, gateway: Gateway, unary: ASGIApp, streaming: ASGIApp) -> None:
         self._gateway = gateway
-        self._plain = plain
+        self._unary = unary
         self._streaming = streaming
         self._waiting: Waiting = {}
 
@@ -86,7 +86,7 @@ class Endpoint:
             or ("mcp-method" in headers and self._gives_a_task(document))
             or "text/event-stream" not in headers.get("accept", "")
         ):
-            return await self._plain(scope, receive, send)
+            return await self._unary(scope, receive, send)
         if can_elicit(scope):
             scope[CHANNEL] = channel = Channel(send, identity_of(scope), self._waiting)
             send = channel.send

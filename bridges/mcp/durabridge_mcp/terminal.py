@@ -45,7 +45,7 @@ from durabridge.contract.clients import (
     Update,
     Updates,
 )
-from durabridge_mcp import plain, results, wire
+from durabridge_mcp import no_tasks, results, wire
 from durabridge_mcp.client import TaskClient, Tasks
 from durabridge_mcp.tools import KEY_ARGUMENT, KEY_SCHEMA
 
@@ -108,13 +108,12 @@ class _Server:
             extensions=[Tasks()],
             validate_tool_results=False,
         )
-        with self._call_errors():
-            async with asyncio.timeout(REQUEST_SECONDS):
-                self._client = await stack.enter_async_context(client)
-                tools = await self._list_tools()
+        async with self._in_time():
+            self._client = await stack.enter_async_context(client)
+            tools = await self._list_tools()
         stack.callback(lambda: self._call and self._call.cancel())
         self._tasks = TaskClient(client.session, patience=0)
-        self._has_quick_tools = any(tool.name == plain.WAIT for tool in tools)
+        self._has_quick_tools = any(tool.name == no_tasks.WAIT for tool in tools)
         self.offer = _read_offer(client, tools)
 
     def start(self, order: Order) -> Updates:
@@ -127,9 +126,8 @@ class _Server:
         responses = {it.id: _write_answer(it, answers[it.id]) for it in questions}
         if task_id:
             dumped = {id: it.model_dump(mode="json", by_alias=True, exclude_none=True) for id, it in responses.items()}
-            with self._call_errors():
-                async with asyncio.timeout(REQUEST_SECONDS):
-                    await self._tasks.update(task_id, dumped)
+            async with self._in_time():
+                await self._tasks.update(task_id, dumped)
             self._answered_at |= dict.fromkeys(responses, time.monotonic())
             return
         if form := self._forms.pop(questions[0].id, None):
@@ -157,9 +155,8 @@ class _Server:
             pause = min(pause * 2, max(task.poll_interval_ms or 1000, 20) / 1000)
 
     async def cancel(self, task_id: str) -> None:
-        with self._call_errors():
-            async with asyncio.timeout(REQUEST_SECONDS):
-                await self._tasks.cancel(task_id)
+        async with self._in_time():
+            await self._tasks.cancel(task_id)
 
     async def download(self, file: FilePart) -> bytes:
         with self._call_errors():
@@ -286,6 +283,12 @@ class _Server:
         if response.request.method == "POST":
             self._http_status = response.status_code
 
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
+        with self._call_errors():
+            async with asyncio.timeout(REQUEST_SECONDS):
+                yield
+
     @contextmanager
     def _call_errors(self) -> Iterator[None]:
         try:
@@ -323,7 +326,7 @@ def _read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
         schema = tool.input_schema
         if tool.name in durable:
             schema = schema | {"properties": {k: v for k, v in schema["properties"].items() if k != KEY_ARGUMENT}}
-        elif durable and tool.name in plain.HELPERS:
+        elif durable and tool.name in no_tasks.HELPERS:
             continue
         tasks.append(TaskSpec(tool.name, tool.description or "", schema, tool.output_schema or {}))
     name = client.server_info.name if client.server_info else ""

@@ -23,10 +23,7 @@ class InputFirst(Exception):
     """The client must ask its user, and call again."""
 
     def __init__(self, questions: list[Question]) -> None:
-        self.result = {
-            "resultType": "input_required",
-            "inputRequests": {question.id: forms.elicitation(question) for question in questions},
-        }
+        self.result = {"resultType": "input_required", "inputRequests": forms.input_requests(questions)}
 
 
 def describe(call: Call, spec: TaskSpec) -> dict[str, Any]:

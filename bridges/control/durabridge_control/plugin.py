@@ -1,4 +1,4 @@
-"""Puts the endpoints under a prefix, and turns errors into statuses."""
+"""Puts the bridge together: the endpoints under a prefix, with their errors as statuses, and the console."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Final

@@ -29,7 +29,7 @@ async def outcome(call: Call, key: str) -> dict[str, Any]:
     if status.state.is_terminal:
         return results.tool_result(call, view)
     if status.questions and call.is_modern and elicit.is_possible(call):
-        requests = {question.id: forms.elicitation(question) for question in status.questions}
+        requests = forms.input_requests(status.questions)
         return {"resultType": "input_required", "inputRequests": requests, "requestState": key}
     return _not_yet(call, view)
 
@@ -124,8 +124,13 @@ async def _list(call: Call, asked: _Listing) -> dict[str, Any]:
     """List your tasks, newest first. Use it to find one whose id you have lost."""
     page = await call.gateway.list(call.identity, Query(before=decode_cursor(asked.cursor), limit=20))
     tasks = [
-        {"taskId": it.key, "tool": it.name, "state": it.status.state.value, "statusMessage": it.status.text}
-        | {"createdAt": results.summary(call, it)["createdAt"]}
+        {
+            "taskId": it.key,
+            "tool": it.name,
+            "state": it.status.state.value,
+            "statusMessage": it.status.text,
+            "createdAt": results.timestamp(it.created_at),
+        }
         for it in page.items
     ]
     listing = {"tasks": tasks, "cursor": encode_cursor(page.next)}
