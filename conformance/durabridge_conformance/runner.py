@@ -56,7 +56,9 @@ def select(only: Sequence[str] = (), skip: Sequence[str] = (), levels: Sequence[
     ]
 
 
-async def run(target: Target, checks: Sequence[Check], report: Callable[[Result], object] = id) -> list[Result]:
+async def run(
+    target: Target, checks: Sequence[Check], report: Callable[[Result], object] = lambda _: None
+) -> list[Result]:
     """`report` is told each result as it comes."""
     tls = httpx2.create_ssl_context()
     tokens = {OWNER: target.token, OTHER: target.other_token, NOBODY: None, FORGER: unique()}

@@ -33,7 +33,7 @@ class Target:
                 raise CannotRun(f"{option} must be the token alone: ASCII text with no spaces.")
         if self.other_token and self.token in (None, self.other_token):
             raise CannotRun("--other-token is a second user's, so it needs a --token that differs.")
-        if not self.timeout > 0 < self.restart_timeout:
+        if not (self.timeout > 0 and self.restart_timeout > 0):
             raise CannotRun("A timeout must be more than 0 seconds.")
 
     def shown(self, text: str, limit: int = 1500) -> str:

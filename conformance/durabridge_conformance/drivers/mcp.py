@@ -13,6 +13,7 @@ from mcp import Client, Method
 from mcp.client.extension import ClientExtension, ResultClaim
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types import CallToolResult, RequestParams, Result
+from pydantic import Field
 
 from durabridge_conformance.drivers.base import Driver, Operation, Snapshot
 from durabridge_conformance.jobs import Job
@@ -39,9 +40,9 @@ class _Task(Result):
     task_id: str
     status: Literal["working", "input_required", "completed", "cancelled", "failed"]
     status_message: str | None = None
-    input_requests: dict[str, Any] = {}  # noqa: RUF012
+    input_requests: dict[str, Any] = Field(default_factory=dict)
     result: CallToolResult | None = None
-    error: dict[str, Any] = {}  # noqa: RUF012
+    error: dict[str, Any] = Field(default_factory=dict)
 
 
 _GET: Final = Method("tasks/get", _Params, _Task, name_param="taskId")
