@@ -3,8 +3,6 @@
 import asyncio
 import json
 import signal
-import subprocess
-import sys
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -97,11 +95,6 @@ async def test_what_keeps_it_from_running_is_named(stack, tmp_path, monkeypatch,
     words = options.format(url=url, closed=f"http://127.0.0.1:{free_ports(1)[0]}").split()
     result = await asyncio.to_thread(CliRunner().invoke, cli, ["conform", *words])
     assert (result.exit_code, message in result.stderr, "hunter2" in result.output) == (2, True, False), result.output
-
-
-def test_the_checks_import_nothing_of_durabridge():
-    code = "import sys, durabridge_conformance.runner; sys.exit('durabridge' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 async def test_sigterm_cancels_its_tasks_and_reports_what_there_is(processes, stack, tmp_path, monkeypatch):

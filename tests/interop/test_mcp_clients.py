@@ -1,5 +1,6 @@
 """Other SDKs' MCP clients, and the protocol's official runner, against a real server process."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -19,9 +20,8 @@ SCENARIOS = [
 async def test_the_official_runner_passes_all_of_its_task_checks(processes, tmp_path):
     runner = tools.node_packages() / "node_modules" / ".bin" / "conformance"
     server = await processes.serve("durabridge_conformance.fixtures:app")
-    for scenario in SCENARIOS:
-        options = ("--url", f"{server.url}/mcp", "--scenario", f"tasks-{scenario}", "-o", tmp_path / "results")
-        await tools.run(tools.node(), runner, "server", *options)
+    command = (tools.node(), runner, "server", "--url", f"{server.url}/mcp", "-o", tmp_path / "results")
+    await asyncio.gather(*(tools.run(*command, "--scenario", f"tasks-{it}") for it in SCENARIOS))
     checks = [check for file in tmp_path.glob("results/*/checks.json") for check in json.loads(file.read_text())]
     assert Counter(check["status"] for check in checks) == {"SUCCESS": 44}
 
