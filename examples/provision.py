@@ -4,6 +4,7 @@
     export CALLBACK_SECRET=$(openssl rand -hex 32)
     uvicorn examples.provision_provider:provider --port 8001 &
     uvicorn examples.provision:site &
+    sleep 5
     durabridge call http://127.0.0.1:8000 provision web-1
 
 The pretend provider takes ten seconds. Cancel meanwhile at http://127.0.0.1:8000/console, or kill this app and start it

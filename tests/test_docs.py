@@ -88,7 +88,7 @@ def test_the_readme_lists_every_page():
 
 async def test_starting_a_task_from_ones_own_code(tmp_path):
     write_programs(tmp_path)
-    assert await tools.run(sys.executable, "own_code.py", cwd=tmp_path) == "failed Nothing to refund.\n"
+    assert await tools.run(sys.executable, "own_code.py", cwd=tmp_path) == "input_required Refund 40?\n"
 
 
 def test_every_setting_is_listed_with_its_default():

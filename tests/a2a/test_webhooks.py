@@ -10,6 +10,7 @@ import pytest
 from durabridge import Host, StaticTokens
 from durabridge.contract import Query
 from durabridge.engine.header import ENDED
+from durabridge.engine.operating.inspection import inspect_task
 from durabridge_a2a import A2ABridge
 from durabridge_a2a.network import GuardedNetwork
 from tests.clients import a2a_client, a2a_rpc, a2a_rpc_03, message, message_03, send, validate
@@ -107,6 +108,7 @@ async def test_delivery_is_given_up_in_the_end(open_site, receiver, http, clock,
     await eventually(lambda: "given up" in caplog.text and not site.supervisor._outbox._running)
     assert (len(hook.tries), await due_times(site)) == (2, [])
     assert "MARKER" not in caplog.text
+    assert [it.delivered for it in (await inspect_task(site.store, key)).webhooks] == [0]
     hook.status = 200
     await a2a_rpc(
         http, site.url, "CreateTaskPushNotificationConfig", {"taskId": key, "url": hook.url, "token": "MARKER"}

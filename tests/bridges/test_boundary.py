@@ -238,9 +238,21 @@ async def test_users_text_stays_text_in_frames_and_logs(site, http, caplog):
     streamed = await a2a_rpc(http, site.url, "SendStreamingMessage", {"message": message(text)})
     assert all(set(frame) == {"data"} for frame in sse_frames(streamed.text.replace("\u2028", "").replace("\x85", "")))
 
+    for version, method in (("1.0", "SendMessage"), ("0.3", "message/send")):
+        wrong, headers = {"message": {"parts": "MARKER"}}, {"A2A-Version": version}
+        await http.post(
+            f"{site.url}/a2a", json={"jsonrpc": "2.0", "id": 1, "method": method, "params": wrong}, headers=headers
+        )
+        await http.post(f"{site.url}/a2a{'/v1' * (version == '0.3')}/message:send", json=wrong, headers=headers)
+    assert "MARKER" not in caplog.text
+    caplog.set_level("DEBUG", "a2a.server.routes.jsonrpc_dispatcher")
     await http.post(f"{site.url}/a2a", json={"jsonrpc": "2.0", "id": text, "method": "Nope"})
     await eventually(lambda: "is failed" in caplog.text)
-    logged = [logging.Formatter().format(it) for it in caplog.records if "forged" in it.getMessage()]
+    logged = [
+        logging.Formatter().format(it)
+        for it in caplog.records
+        if "forged" in it.getMessage() and it.levelname != "DEBUG"
+    ]
     assert len(logged) == 2
     for entry in logged:
         assert "\x1b" not in entry

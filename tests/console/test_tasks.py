@@ -152,7 +152,7 @@ async def test_text_stays_text_and_files_are_only_saved(shop, visit):
     @site.app.task
     async def hostile(ctx):
         await ctx.progress(MARKUP)
-        await ctx.write(f"{MARKUP}\n\nid: 99\u2028data: {{}}")
+        await ctx.write(f"{MARKUP}\n\nid: 99\u2028data: {{}}\u202e")
         await ctx.attach(MARKUP, {MARKUP: [2**70 + 1, 1.0]})
         await ctx.attach("a/b?.html", MARKUP)
         await ctx.action("pay", transfer, 1, "", approval=Approval(MARKUP, {MARKUP: 2**70 + 1}, tool=MARKUP))
@@ -162,7 +162,7 @@ async def test_text_stays_text_and_files_are_only_saved(shop, visit):
     await expect(card(page, MARKUP).locator(".details")).to_have_text(f"{MARKUP}{2**70 + 1}")
     await button(page, "Approve").click()
     await expect(page.locator(".status-text[data-state=failed]")).to_have_text(MARKUP)
-    assert await panel(page, "Output").locator(".text").text_content() == f"{MARKUP}\n\nid: 99\u2028data: {{}}"
+    assert await panel(page, "Output").locator(".text").text_content() == f"{MARKUP}\n\nid: 99\u2028data: {{}}\\u202e"
     await expect(panel(page, "Artifacts").locator("pre")).to_contain_text(f"[ {2**70 + 1}, 1.0 ]")
     await expect(page).to_have_title(MARKUP)
     assert await page.locator("main :is(img, script)").count() == 0

@@ -103,3 +103,18 @@ async def test_an_answer_to_a_question_never_passes_for_an_approval_of_the_same_
         task = await harness.start(refund)
         await task.answer("refund", {"approved": True})
     assert "used twice" in task.problem
+
+
+async def test_a_requesters_text_cannot_turn_an_approval_round():
+    app = App("test")
+
+    @app.task
+    async def pay(ctx: Context, to: str):
+        await ctx.approve("pay", Approval(f"Pay {to} 9100?", {"to": [to], to: 1}))
+
+    async with Harness(app) as harness:
+        question = (await harness.start(pay, to="Bob\u202e")).questions["pay"]
+    assert (question.prompt, question.approval.details) == (
+        r"Pay Bob\u202e 9100?",
+        {"to": [r"Bob\u202e"], r"Bob\u202e": 1},
+    )

@@ -27,9 +27,11 @@ from tests.support import eventually
 
 
 def restore(folder, word):
-    blocks = re.findall(r"```sh\n(mkdir replaced.*?)```", (ROOT / "docs" / "deploy.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(old=.*?)```", (ROOT / "docs" / "deploy.md").read_text(), re.DOTALL)
     [commands] = [it for it in blocks if word in it]
-    subprocess.run(["sh", "-ec", commands], cwd=folder, check=True)
+    for _ in range(2):  # as pasted, and a second restore must work as the first did
+        done = subprocess.run(["sh", "-c", commands], cwd=folder, capture_output=True, check=True)
+        assert not done.stderr
 
 
 @on_sqlite

@@ -45,7 +45,7 @@ async def test_a_healthy_deployment_has_no_fault_until_work_is_left_lying(operat
     await caller.start()
     assert "0 faults" in await operator("doctor", "APP", DURABRIDGE_STORE=None)
     clock.advance(31)
-    assert "fault overdue: Tasks job@1: 1 due, the oldest for 31 s. No running worker" in await found(operator)
+    assert "fault overdue: Tasks job@1: 1 due, the oldest for 31 s. No worker runs" in await found(operator)
     await found(operator, "--overdue", "1m", code=0)
 
 

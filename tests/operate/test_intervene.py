@@ -28,7 +28,8 @@ async def test_every_resolve_is_recorded_and_none_erases_another(operator, app, 
         await caller.reaches(key, State.BLOCKED)
         await operator("tasks", "resolve", key, *options, LOGNAME="pat", SUDO_USER=None)
     assert await caller.result(key) == 5
-    report = await operator.json("tasks", "show", key)
+    assert "many" not in await operator.show(key)
+    report = await operator.json("tasks", "show", key, "--values")
     history = report["interventions"]
     assert [(it["kind"], it["by"], it["value"]) for it in history] == [
         ("resume", "pat", None),

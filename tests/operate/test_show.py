@@ -117,7 +117,8 @@ async def test_a_task_with_ten_thousand_steps_fits_on_two_screens(operator, app,
     chatter = tuple(said(f"line {i}", f"m{i}") for i in range(600))
     change = decide(header, Checkpoint(header.lease, calls, chatter), caller.store.now())
     assert await caller.store.commit(to_commit(change, header))
-    text = await operator.show(key)
+    assert "line 599" not in await operator.show(key) + await operator.show(key, "--json")
+    text = await operator.show(key, "--values")
     assert len(text.splitlines()) < 70
     assert all(it in text for it in ("Steps (10,000 done)", "s10000 ", "line 599", "… 4,994 more (--all)"))
     assert re.search(r"s5000 +step +done +7", text)

@@ -49,15 +49,18 @@ def a2a_errors(wrong_state: type[A2AError] = UnsupportedOperationError) -> Itera
         raise InternalError from None
 
 
-def log_bad_requests_briefly() -> None:
-    """The SDK logs a traceback for a client's malformed request, and then the same error in one line."""
+def keep_requests_out_of_the_log() -> None:
+    """The SDK logs a traceback for a client's malformed request, and then a warning. Both quote the request."""
     for name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter", "a2a.utils.error_handlers"):
-        logging.getLogger(name).addFilter(_is_not_a_parse_traceback)
+        logging.getLogger(name).addFilter(_is_not_a_clients_mistake)
         logging.getLogger(name).addFilter(_is_not_about_a_limit)
         logging.getLogger(name).addFilter(keep_text_inert)
 
 
-def _is_not_a_parse_traceback(record: logging.LogRecord) -> bool:
+def _is_not_a_clients_mistake(record: logging.LogRecord) -> bool:
+    """The client has been told. At `debug`, the log is too."""
+    if record.levelno == logging.WARNING:
+        return logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
     return not str(record.msg).startswith(("Failed to validate base", "Failed to parse request"))
 
 

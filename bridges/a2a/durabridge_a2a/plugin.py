@@ -13,7 +13,7 @@ from durabridge.contract import SetupError
 from durabridge.server import Bridge, Sink, Site
 from durabridge_a2a import routes, webhooks
 from durabridge_a2a.cards import PATH, Cards
-from durabridge_a2a.errors import log_bad_requests_briefly
+from durabridge_a2a.errors import keep_requests_out_of_the_log
 from durabridge_a2a.handler import Handler
 from durabridge_a2a.options import Options
 
@@ -22,7 +22,7 @@ class A2ABridge(Options):
     name: ClassVar[str] = "a2a"
 
     def __call__(self, site: Site) -> Bridge:
-        log_bad_requests_briefly()
+        keep_requests_out_of_the_log()
         if telemetry.ENABLED_ENV_VAR not in os.environ:
             telemetry.disable_tracing()  # the SDK's deprecated spans cost a tenth of a request, even with no exporter
         cards = Cards(site, self)

@@ -77,10 +77,10 @@ async def sink(gateway: Gateway, allowed: Networks) -> AsyncIterator[Sink]:
         yield partial(post, gateway, pool)
 
 
-async def post(gateway: Gateway, pool: httpcore.AsyncConnectionPool, notification: Notification) -> None:
+async def post(gateway: Gateway, pool: httpcore.AsyncConnectionPool, notification: Notification) -> bool:
     config = notification.subscription.config
     if (body := await _payload(gateway, notification)) is None:
-        return
+        return False
     url = httpx.URL(config["url"])
     headers = {
         "Host": url.netloc.decode(),
@@ -102,6 +102,7 @@ async def post(gateway: Gateway, pool: httpcore.AsyncConnectionPool, notificatio
         # Reading a short reply to its end lets the connection be used again. A long one is dropped.
         if len(httpx.Headers(reply.headers).get("content-length", "unknown")) <= 4 or reply.status == 204:
             await reply.aread()
+    return True
 
 
 async def _payload(gateway: Gateway, notification: Notification) -> dict[str, Any] | None:

@@ -102,7 +102,7 @@ async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
             if backlog.oldest_seconds > overdue or not processes:
                 what = f"Webhooks of the {queue.sink} bridge" if queue.sink else f"Tasks {queue.name}@{queue.version}"
                 late[what] = late.get(what, census.Backlog()) + backlog
-    cause = "No running worker has what they need, or none has room." if processes else "Start a worker."
+    cause = "No worker runs that has what they need, and room." if processes else "Start a worker."
     for what, backlog in late.items():
         number = f"{backlog.due:,}{' or more' if backlog.due == census.MOST_COUNTED else ''}"
         yield Finding(

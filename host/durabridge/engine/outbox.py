@@ -20,7 +20,7 @@ from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Commit, Row, Store
 
-Deliver: TypeAlias = Callable[[Delivery], Awaitable[None]]
+Deliver: TypeAlias = Callable[[Delivery], Awaitable[bool | None]]
 
 AT_ONCE: Final = 512
 AT_ONCE_FOR_A_DESTINATION: Final = 16
@@ -60,9 +60,9 @@ class Progress(Record, frozen=True):
             update |= {"config": config, "failures": 0, "given_up": False}
         return self.model_copy(update=update)
 
-    def after_delivery(self, event_id: int, now: float) -> "Progress":
+    def after_delivery(self, now: float) -> "Progress":
         counts = {"failures": 0, "tries": self.tries + 1, "delivered": self.delivered + 1}
-        return self.model_copy(update={"cursor": event_id, "delivered_at": now, **counts})
+        return self.model_copy(update={"delivered_at": now, **counts})
 
 
 class Outbox:
@@ -138,10 +138,12 @@ class Outbox:
         for event in map(to_event, await self._store.events(task.key, progress.cursor, BATCH)):
             try:
                 async with asyncio.timeout(self._settings.delivery_seconds):
-                    await self.sinks[subscription.sink](Delivery(subscription, task, event))
+                    sent = await self.sinks[subscription.sink](Delivery(subscription, task, event))
             except Exception as error:
                 return self._after_failure(task.key, progress, _reason(error, subscription))
-            progress = progress.after_delivery(event.id, self._store.now())
+            progress = progress.model_copy(update={"cursor": event.id})
+            if sent is not False:
+                progress = progress.after_delivery(self._store.now())
             if self._store.now() - began > self._settings.delivery_seconds:
                 break
         return progress, self._store.now() if progress.cursor < task.revision else None

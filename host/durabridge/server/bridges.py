@@ -67,8 +67,8 @@ class Plugin(Protocol):
     def __call__(self, site: Site) -> Bridge: ...
 
 
-Sink: TypeAlias = Callable[[Notification], Awaitable[None]]
-"""Returns once the event has arrived. If it raises, it is called again later with the same event."""
+Sink: TypeAlias = Callable[[Notification], Awaitable[bool | None]]
+"""Returns once the event has arrived, or False for one that it does not send. If it raises, it gets the event again."""
 
 
 @runtime_checkable

@@ -11,7 +11,7 @@ from durabridge.server.bridges import Plugins, Sink, SinkPlugin, Site, load
 
 class Sinks:
     def __init__(self, site: Site, plugins: Plugins) -> None:
-        self.by_name: Mapping[str, Callable[[Delivery], Awaitable[None]]] = {
+        self.by_name: Mapping[str, Callable[[Delivery], Awaitable[bool | None]]] = {
             name: partial(self._deliver, name) for name in plugins.usable
         }
         self._site = site
@@ -23,11 +23,11 @@ class Sinks:
     async def aclose(self) -> None:
         await self._stack.aclose()
 
-    async def _deliver(self, name: str, delivery: Delivery) -> None:
+    async def _deliver(self, name: str, delivery: Delivery) -> bool | None:
         async with self._opening:
             if name not in self._open:
                 plugin = await asyncio.to_thread(load, self._plugins.usable[name])
                 if not isinstance(plugin, SinkPlugin):
                     raise TypeError(f"The {name} bridge has no sink.")
                 self._open[name] = await self._stack.enter_async_context(plugin.sink(self._site))
-        await self._open[name](await self._site.gateway.notification(delivery))
+        return await self._open[name](await self._site.gateway.notification(delivery))

@@ -1,12 +1,16 @@
 // Builds elements. A string only ever becomes a text node, which is why users' text stays text.
 
+// Spells out the invisible characters that would turn the text after them round.
+export const legible = (text) =>
+  text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (it) => `\\u${it.charCodeAt(0).toString(16)}`);
+
 export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...children.filter(Boolean));
+  element.append(...children.filter(Boolean).map((it) => (typeof it === "string" ? legible(it) : it)));
   return element;
 }
 
@@ -24,7 +28,7 @@ export const panel = (title, ...children) =>
 
 // Writing the same text again would drop the user's selection, and make a screen reader repeat it.
 export function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+  if (element.textContent !== legible(text)) element.textContent = legible(text);
 }
 
 let ids = 0;

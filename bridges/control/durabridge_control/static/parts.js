@@ -1,7 +1,7 @@
 // Shows the parts of a message or an artifact: text and data as text, and a file only ever as a download.
 
 import { ApiError, getFile } from "./api.js";
-import { button, el, problem } from "./dom.js";
+import { button, el, legible, problem } from "./dom.js";
 import { pretty } from "./json.js";
 
 const REVOKE_MS = 60_000;
@@ -12,8 +12,8 @@ export function appendParts(container, parts, source) {
     const last = container.lastElementChild;
     if (part.kind === "file") container.append(file(part, source));
     else if (part.kind === "data") container.append(el("pre", { tabindex: 0 }, pretty(part.data)));
-    else if (source && last?.matches(".text")) last.firstChild.appendData(part.text);
-    else container.append(el("p", { class: "text" }, new Text(part.text)));
+    else if (source && last?.matches(".text")) last.firstChild.appendData(legible(part.text));
+    else container.append(el("p", { class: "text" }, new Text(legible(part.text))));
   }
   return container;
 }

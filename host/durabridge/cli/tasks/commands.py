@@ -37,6 +37,7 @@ tasks = typer.Typer(
 )
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+Values = Annotated[bool, typer.Option("--values", help="Add arguments, results and answers, which may hold secrets.")]
 By = Annotated[str | None, typer.Option(help="Who is doing this, for the record. Default: your login name.")]
 
 
@@ -80,9 +81,7 @@ def list_tasks(
 def show(
     id: TaskId,
     whole: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
-    values: Annotated[
-        bool, typer.Option("--values", help="Add its arguments, results and answers, which may hold secrets.")
-    ] = False,
+    values: Values = False,
     store: StoreUrl = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
@@ -96,9 +95,11 @@ def show(
 
 
 @tasks.command()
-def watch(id: TaskId, store: StoreUrl = DEFAULT_URL, as_json: AsJson = False) -> None:
+def watch(id: TaskId, values: Values = False, store: StoreUrl = DEFAULT_URL, as_json: AsJson = False) -> None:
     """Print a task's latest events, and then each new one until it ends."""
-    _on_task(store, id, lambda opened: Watch(opened, id, _store_option(store), as_json).to_the_end())
+    _on_task(
+        store, id, lambda opened: Watch(opened, id, _store_option(store), as_json=as_json, values=values).to_the_end()
+    )
 
 
 @tasks.command()
@@ -183,7 +184,9 @@ def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes
         with suppress(NotFound):
             if re.fullmatch("[0-9a-f]+", id):
                 return await work(store)
-        raise NotFound(f"There is no task {id!r} in {describe_store(url)}. Retention may have removed it.")
+        raise NotFound(
+            f"There is no task {id!r} in {describe_store(url)}. Give its whole id. Retention may have removed it."
+        )
 
     return on_store(url, find, writes=writes)
 

@@ -88,7 +88,7 @@ def _intervention(it: Intervention, whole: bool) -> Iterator[str]:
     did = {
         "cancel": "canceled it",
         "resume": "resumed it",
-        "done": f"resolved {action} as done, with {brief(it.value or '')}",
+        "done": f"resolved {action} as done" + (f", with {brief(it.value)}" if it.value else ""),
         "failed": f"resolved {action} as failed: {brief(it.reason or '', 300)}",
     }
     yield f"  {stamp(it.at)}  {brief(it.by)} {did[it.kind]}"

@@ -19,11 +19,12 @@ OVERDUE_SECONDS: Final = 2
 
 
 class Watch:
-    def __init__(self, store: Store, key: TaskKey, store_option: str, as_json: bool) -> None:
+    def __init__(self, store: Store, key: TaskKey, store_option: str, *, as_json: bool, values: bool) -> None:
         self._store = store
         self._key = key
         self._store_option = store_option
         self._as_json = as_json
+        self._values = values
         self._cursor: int | None = None
         self._status: Status | None = None
         self._explained: tuple[int, bool] | None = None
@@ -45,7 +46,7 @@ class Watch:
         header = await require_header(self._store, self._key)
         after = header.task.revision - LAST if self._cursor is None else self._cursor
         async for event in read_events(self._store, header.task, after):
-            moment = moment_of(event, self._status)
+            moment = moment_of(event, self._status, values=self._values)
             if self._as_json:
                 say_json(asdict(moment), indent=None)
             else:

@@ -1,6 +1,7 @@
 """An action's approval: a question, bound to the action and its arguments, that only the right people decide."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -18,6 +19,7 @@ from durabridge.engine.values import codec_for, printable
 from durabridge.logs import logger
 
 NOTIFY_RETRY: Final = Retry(attempts=20)
+_DIRECTION: Final = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +67,10 @@ async def obtain(run: Run, action: str, action_digest: str, approval: Approval) 
     if approval.approvers and not approvers:
         raise ValueError(f"The only approver of {action!r} is the task's owner, who may not approve it.")
     request = ApprovalRequest(
-        printable(approval.tool or action),
-        codec_for(dict[str, Any]).publish(approval.details or {}, run.resources.settings),
+        _legible(printable(approval.tool or action)),
+        _legible(codec_for(dict[str, Any]).publish(approval.details or {}, run.resources.settings)),
     )
-    question = Question(action, printable(approval.prompt), DECISION, approval=request, approvers=approvers)
+    question = Question(action, _legible(printable(approval.prompt)), DECISION, approval=request, approvers=approvers)
     name = record_name(action)
     blank = Call(kind="action", digest=digest((action_digest, question)))
     call = await waits.begin(run, name, blank)
@@ -86,6 +88,15 @@ async def obtain(run: Run, action: str, action_digest: str, approval: Approval) 
             notifying.cancel()
     if answer is None or answer.declined or answer.value["approved"] is not True:
         raise Denied(answer.by, printable((answer.value or {}).get("reason", ""))) if answer else Denied()
+
+
+def _legible(value: Any) -> Any:
+    """Spells out the invisible characters with which a requester's text could show 9100 as 0019, in any client."""
+    if isinstance(value, dict):
+        return {_legible(key): _legible(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_legible, value))
+    return _DIRECTION.sub(lambda it: f"\\u{ord(it[0]):04x}", value) if isinstance(value, str) else value
 
 
 async def _show(run: Run, question: Question) -> None:

@@ -83,7 +83,10 @@ class Ledger:
             pass
         except Exception:  # refused, as whoever admits it is told
             return False
-        header = await self._patiently(partial(read_header, self._store, self.key))
+        try:
+            header = await self._patiently(partial(read_header, self._store, self.key))
+        except LeaseLost:  # at a shutdown, and there is probably no task to warn of
+            return False
         self.header = header or self.header
         return header is not None and header.lease == self.lease
 

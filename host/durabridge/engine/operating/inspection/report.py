@@ -98,9 +98,9 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
         failure=failure,
         arguments=Input.model_validate_json(about[INPUT]).arguments if values else None,
         steps=steps,
-        timeline=await read_timeline(store, header.task),
+        timeline=await read_timeline(store, header.task, values=values),
         webhooks=[await read_webhook(store, header, it) for it in header.subscribed],
-        interventions=interventions.history(about),
+        interventions=[it if values else it.model_copy(update={"value": None}) for it in interventions.history(about)],
     )
 
 

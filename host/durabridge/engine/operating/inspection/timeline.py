@@ -23,12 +23,12 @@ class Moment:
     events: int = 1
 
 
-async def read_timeline(store: Store, task: Task) -> list[Moment]:
+async def read_timeline(store: Store, task: Task, *, values: bool) -> list[Moment]:
     """A stretch of progress and output is one moment, however long."""
     moments: list[Moment] = []
     status = None
     async for event in read_events(store, task, after=0):
-        moment = moment_of(event, status)
+        moment = moment_of(event, status, values=values)
         if moments and {moments[-1].what, moment.what} <= {"progress", "output"}:
             moment = replace(moment, events=moments.pop().events + 1)
         moments.append(moment)
@@ -43,12 +43,16 @@ async def read_events(store: Store, task: Task, after: int) -> AsyncIterator[Eve
             yield to_event(data)
 
 
-def moment_of(event: Event, before: Status | None) -> Moment:
+def moment_of(event: Event, before: Status | None, *, values: bool) -> Moment:
+    """Messages and output hold arguments, answers and results, so their text needs `values`."""
     match event.body:
         case Message(role=role, parts=parts):
-            what, text = "message", f"{role}: {_describe(parts)}"
+            what, text = "message", f"{role}: {_describe(parts, values)}"
         case Chunk(artifact):
-            what, text = "output", ("" if artifact.name == REPLY else f"{artifact.name}: ") + _describe(artifact.parts)
+            what, text = (
+                "output",
+                ("" if artifact.name == REPLY else f"{artifact.name}: ") + _describe(artifact.parts, values),
+            )
         case Status(state, text, questions) if before and (before.state, before.questions) == (state, questions):
             what = "progress"
         case Status(state, text, questions, internal):
@@ -62,8 +66,10 @@ def moment_of(event: Event, before: Status | None) -> Moment:
     return Moment(event.id, event.at, what, text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…")
 
 
-def _describe(parts: Iterable[Part]) -> str:
-    return " ".join(
-        it.text if isinstance(it, TextPart) else f"(file {it.filename})" if isinstance(it, FilePart) else "(data)"
-        for it in parts
-    )
+def _describe(parts: Iterable[Part], values: bool) -> str:
+    def describe(part: Part) -> str:
+        if isinstance(part, TextPart):
+            return part.text if values else f"({len(part.text):,} characters)"
+        return f"(file {part.filename})" if isinstance(part, FilePart) else "(data)"
+
+    return " ".join(map(describe, parts))
