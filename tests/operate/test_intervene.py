@@ -39,7 +39,7 @@ async def test_every_resolve_is_recorded_and_none_erases_another(operator, app, 
     assert report["task"]["created_at"] < history[0]["at"] < history[1]["at"] < history[2]["at"]
     assert ("is unknown" in history[1]["problem"], "does not fit" in history[2]["problem"]) == (True, True)
     assert report["problem"] is None
-    assert "Z  olga resolved 'pay' as done, with \"many\"" in await operator.show(key)
+    assert "Z  olga resolved 'pay' as done, with \"many\"" in await operator.show(key, "--values")
     assert "completed, not blocked" in await operator("tasks", "resolve", key, "--done", code=1)
 
 
