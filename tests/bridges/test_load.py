@@ -3,6 +3,7 @@
 import asyncio
 
 from durabridge import Host, StaticTokens
+from durabridge.contract import Unavailable
 from tests.clients import a2a_rpc, http_client, mcp_rpc, message
 from tests.support import TOKENS
 
@@ -35,7 +36,13 @@ async def test_admissions_over_the_limit_are_refused_with_a_retry_hint_and_reads
 
 
 async def test_a_refusal_at_a_limit_is_not_logged_and_no_other_can_pass_for_one(make_app, serve, http, caplog):
-    site = await serve(add_interview(make_app(max_unfinished_tasks=1)))
+    class Failing(Host):
+        async def admit(self, identity, request):
+            if request.idempotency_key == "fail":
+                raise Unavailable("No disk (max_admissions).")
+            return await super().admit(identity, request)
+
+    site = await serve(add_interview(make_app(host=Failing, max_unfinished_tasks=1)))
     await a2a_rpc(http, site.url, "SendMessage", {"message": message({})})
     for method in ("SendMessage", "SendStreamingMessage"):
         assert "max_unfinished_tasks" in (await a2a_rpc(http, site.url, method, {"message": message({})})).text
@@ -43,8 +50,8 @@ async def test_a_refusal_at_a_limit_is_not_logged_and_no_other_can_pass_for_one(
         url, body = f"{site.url}/a2a/{method}", {"message": message({})}
         assert "max_unfinished_tasks" in (await http.post(url, json=body, headers={"A2A-Version": "1.0"})).text
     assert "max_unfinished_tasks" not in caplog.text
-    await a2a_rpc(http, site.url, "SendStreamingMessage", {"message": message({}, skill="(max_admissions)")})
-    assert "There is no task named" in caplog.text
+    await a2a_rpc(http, site.url, "SendStreamingMessage", {"message": message({}) | {"messageId": "fail"}})
+    assert "No disk" in caplog.text
 
 
 async def test_repeated_polls_show_each_change_and_are_authorized_each_time(make_app, serve, http):

@@ -66,7 +66,7 @@ async def test_5000_documents_from_a_client_without_tasks_that_is_killed_and_run
             sys.executable, batch_client.__file__, documents, report, url, stderr=PIPE
         )
         try:
-            await first.stderr.readuntil(b"2,500 of 5,000 documents")
+            await first.stderr.readuntil(b"4,999 of 5,000 documents")  # any other count may be skipped
         finally:
             first.kill()
             await first.communicate()
