@@ -78,9 +78,7 @@ class Handler(RequestHandler):
     async def on_cancel_task(self, params: a2a.CancelTaskRequest, context: ServerCallContext) -> a2a.Task:
         caller = caller_of(context)
         with a2a_errors(wrong_state=errors.TaskNotCancelableError):
-            await self._gateway.cancel(caller.identity, params.id)
-            seconds = self._gateway.settings.cancel_wait_seconds
-            view = await self._gateway.wait(caller.identity, params.id, lambda _: False, seconds)
+            view = await self._gateway.cancel_and_wait(caller.identity, params.id)
             return await self._writer(view, caller).task()
 
     @validate_request_params

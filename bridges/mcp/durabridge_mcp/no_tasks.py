@@ -110,12 +110,10 @@ async def _answer(call: Call, asked: _Answers) -> dict[str, Any]:
 
 async def _cancel(call: Call, asked: _Task) -> dict[str, Any]:
     """Cancel a task."""
-    gateway = call.gateway
     try:
-        await gateway.cancel(call.identity, asked.task_id)
+        view = await call.gateway.cancel_and_wait(call.identity, asked.task_id)
     except WrongState as error:
         return results.text_result(call, str(error))
-    view = await gateway.wait(call.identity, asked.task_id, lambda _: False, gateway.settings.cancel_wait_seconds)
     state = view.status.state if view.status.state.is_terminal else "stopping, and has not stopped yet"
     return results.text_result(call, f"The task is {state}.")
 

@@ -44,8 +44,7 @@ async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
     if method == "tasks/get":
         return _task(call, await gateway.get(identity, key, content=False))
     if method == "tasks/cancel":
-        await gateway.cancel(identity, key)
-        return _task(call, await gateway.wait(identity, key, lambda _: False, gateway.settings.cancel_wait_seconds))
+        return _task(call, await gateway.cancel_and_wait(identity, key))
     view = await wait_inline(call, key, math.inf)
     if not view.status.state.is_terminal:
         raise MCPError(code=INTERNAL_ERROR, message="The server is stopping. Ask again.", data={"retryable": True})

@@ -270,6 +270,11 @@ class Gateway:
         await self._supervisor.cancel(key)
         return await self._wake(identity, task)
 
+    async def cancel_and_wait(self, identity: Identity, key: TaskKey) -> TaskView:
+        """Cancel, for a protocol that wants the final state in its reply: a short wait, then the task as it is."""
+        await self.cancel(identity, key)
+        return await self.wait(identity, key, lambda _: False, self.settings.cancel_wait_seconds)
+
     async def _events(self, identity: Identity, task: Task, after: int, wait: float) -> Sequence[Event]:
         events = await self._supervisor.events(task.key, after, wait=wait) if after < 2**62 else ()
         # After the read, so that access that was lost and events that were dropped during it are noticed.
