@@ -103,6 +103,7 @@ class TestWithARedisOfItsOwn:
         after.open()
         await eventually(lambda: "The store is failing" in caplog.text)
         await asyncio.to_thread(restart)
+        await eventually(lambda: working[after] >= 250)  # sooner, a read could still meet the dead connection
         assert [await caller.result(key) for key in keys] == keys
         assert (prepared, working[after]) == (dict.fromkeys(keys, 1), 250)
 
@@ -128,6 +129,7 @@ class TestWithARedisOfItsOwn:
         other.task(job)
         await launch(other)
         await eventually(lambda: caplog.text.count("The store is failing") == 2)  # once by each
+        assert "NOREPLICAS" in caplog.text
         clock.advance(30)
         server.client.config_set("min-replicas-to-write", 0)
         assert [await caller.result(running), await caller.result(queued), await caller.run()] == ["done"] * 3

@@ -366,7 +366,7 @@ async def wake(host: DurableProtocolHost, key: TaskKey) -> bool:
         async with asyncio.timeout(WAKE_SECONDS):
             await host.wake(key)
     except Exception as error:
-        logger.warning("wake failed for task %s: %r", key, error)
+        logger.warning("wake failed for task %s. %s: %s", key, type(error).__name__, error)
         return False
     return True
 

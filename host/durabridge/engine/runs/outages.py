@@ -15,7 +15,8 @@ class Outages:
 
     def note(self, error: Unavailable) -> None:
         if not self.within(10):
-            logger.error("The store is failing, and tasks wait until it is back: %r", error.__cause__)
+            cause = error.__cause__ or error  # not its repr, from which redis-py leaves the message out
+            logger.error("The store is failing, and tasks wait until it is back. %s: %s", type(cause).__name__, cause)
         self._last = time.monotonic()
 
     def within(self, seconds: float) -> bool:
