@@ -17,6 +17,11 @@ def inert(text: str) -> str:
     return re.sub(rf"\n(?!{re.escape(_INDENT)})", f"\n{_INDENT}", text)
 
 
+def type_and_message(error: BaseException) -> str:
+    """For operators, in place of a repr, from which redis-py leaves the message out."""
+    return f"{type(error).__name__}: {error}"
+
+
 def keep_text_inert(record: logging.LogRecord) -> bool:
     """A filter, for a logger or a handler."""
     record.msg, record.args = inert(record.getMessage()), None

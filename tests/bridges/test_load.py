@@ -2,8 +2,7 @@
 
 import asyncio
 
-from durabridge import Host, StaticTokens
-from durabridge.contract import Unavailable
+from durabridge import Host, StaticTokens, Unavailable
 from tests.clients import a2a_rpc, http_client, mcp_rpc, message
 from tests.support import TOKENS
 

@@ -12,6 +12,7 @@ from types import ModuleType
 from durabridge.app import App
 from durabridge.contract import SetupError
 from durabridge.extras import needs_extra
+from durabridge.logs import type_and_message
 from durabridge.server import HostApp
 
 
@@ -64,7 +65,7 @@ def _import(source: str) -> ModuleType:
 
 def describe(error: BaseException) -> str:
     """The error in a line, with the last place in the user's own code that it passed through."""
-    text = str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
+    text = str(error) if isinstance(error, SetupError) else type_and_message(error)
     library = (*(sysconfig.get_path(it) for it in ("stdlib", "purelib")), str(Path(__file__).parents[1]), "<")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(library)]
     return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else text

@@ -56,7 +56,7 @@ from durabridge.gateway.views import (
     project_task,
     questions_for,
 )
-from durabridge.logs import logger
+from durabridge.logs import logger, type_and_message
 from durabridge.settings import Settings
 
 WAKE_SECONDS: Final = 2
@@ -366,7 +366,7 @@ async def wake(host: DurableProtocolHost, key: TaskKey) -> bool:
         async with asyncio.timeout(WAKE_SECONDS):
             await host.wake(key)
     except Exception as error:
-        logger.warning("wake failed for task %s. %s: %s", key, type(error).__name__, error)
+        logger.warning("wake failed for task %s. %s", key, type_and_message(error))
         return False
     return True
 

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from durabridge.contract import Authenticator, DurableProtocolHost, SetupError
 from durabridge.gateway import Gateway
+from durabridge.logs import type_and_message
 from durabridge.server.bridges import Plugin, Plugins, Site, find_plugins
 from durabridge.server.guard import refusal
 from durabridge.server.service import Service, serving
@@ -89,7 +90,7 @@ class Application(ABC):
                 if not self._entered:
                     await stack.enter_async_context(self.running())
             except Exception as error:
-                await send({"type": "lifespan.startup.failed", "message": f"{type(error).__name__}: {error}"})
+                await send({"type": "lifespan.startup.failed", "message": type_and_message(error)})
                 return
             await send({"type": "lifespan.startup.complete"})
             await receive()

@@ -4,7 +4,7 @@ import math
 import time
 
 from durabridge.contract import Unavailable
-from durabridge.logs import logger
+from durabridge.logs import logger, type_and_message
 
 
 class Outages:
@@ -15,8 +15,8 @@ class Outages:
 
     def note(self, error: Unavailable) -> None:
         if not self.within(10):
-            cause = error.__cause__ or error  # not its repr, from which redis-py leaves the message out
-            logger.error("The store is failing, and tasks wait until it is back. %s: %s", type(cause).__name__, cause)
+            cause = error.__cause__ or error
+            logger.error("The store is failing, and tasks wait until it is back. %s", type_and_message(cause))
         self._last = time.monotonic()
 
     def within(self, seconds: float) -> bool:
