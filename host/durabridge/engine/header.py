@@ -55,6 +55,7 @@ class Header:
     awaited_signals: tuple[str, ...] = ()
     cancel_requested: bool = False
     has_acted: bool = False  # then only a run can end the task, since there may be something to undo
+    has_cleanup: bool = False  # the same, since it was left inside a `try` or a `with`
     closing: Status | None = None  # how the task ends, once its actions are settled and undone
     max_events: int = 100_000
     subscribed: tuple[Subscribed, ...] = ()

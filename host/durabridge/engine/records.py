@@ -23,14 +23,19 @@ class Record(BaseModel, frozen=True):
 
 
 class Input(Record, frozen=True):
-    """`earlier` is each previous turn of the conversation, with its revision at admission.
+    """`arguments` is the JSON that was admitted, and `pinned` what it came to, where validating again could differ.
+
+    `earlier` is previous turns of the conversation, each with its revision at admission. The turns that had ended
+    and are listed after the position `ended_before` belong to it too, and are not named here.
 
     `trace` is the `traceparent` of the admission, which every run continues.
     """
 
     arguments: str
     fingerprint: str
+    pinned: str | None = None
     earlier: tuple[tuple[TaskKey, int], ...] = ()
+    ended_before: tuple[float, TaskKey] | None = None
     accepts: tuple[str, ...] = ()
     files: dict[str, FilePart] = {}
     trace: str = ""
