@@ -27,7 +27,8 @@ from typing import Final
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-FORMAT: Final = 1
+FORMAT: Final = 2
+"""Format 2 has the keys of format 1. Its records and events have fields that a reader of format 1 would misread."""
 CLUSTER_PARTITIONS: Final = 16
 
 

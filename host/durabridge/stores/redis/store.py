@@ -3,10 +3,10 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any, Final, get_args
+from typing import Any, Final, TypeVar, get_args
 
 from durabridge.contract import Query, SetupError, TaskKey, Unavailable
 from durabridge.stores.interface import (
@@ -30,7 +30,11 @@ from durabridge.stores.redis.topology import FAILURES, Topology
 from durabridge.stores.redis_url import RedisUrl
 from durabridge.stores.watchers import Watchers
 
+T = TypeVar("T")
+
 CHORE_SECONDS: Final = 5
+BATCH_ROWS: Final = 2_000
+BATCH_BYTES: Final = 4 * 1024 * 1024
 
 
 @asynccontextmanager
@@ -77,9 +81,9 @@ class RedisStore:
                 f"There is no store at {self._url.shown}: no tasks were ever kept there. "
                 "Check the database number and the prefix."
             )
-        if found is None:
-            await self._topology.call(home, "SET", home.key("format"), FORMAT, "NX")
-        elif int(found) > FORMAT:
+        if access != "read" and int(found or 0) < FORMAT:
+            found = await self._topology.call(home, *scripts.RAISE_FORMAT([home.key("format")], FORMAT))
+        if int(found) > FORMAT:
             raise SetupError(
                 f"{self._url.shown} is in store format {int(found)}, and this durabridge reads up to format {FORMAT}. "
                 "Upgrade durabridge."
@@ -118,7 +122,7 @@ class RedisStore:
 
     async def records(self, key: TaskKey, section: Section, name: str | None = None) -> Mapping[str, bytes]:
         if name is None:
-            return {found.decode(): data for found, data in (await self._hash(section, key)).items()}
+            return await self._hash(section, key, bytes.decode)
         data = await self._read("HGET", section, key, name)
         return {} if data is None else {name: data}
 
@@ -128,8 +132,8 @@ class RedisStore:
         return list(await self._topology.call(partition, *scripts.EVENTS(keys, after + 1, after + limit)))
 
     async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]:
-        events = sorted((int(id), data) for id, data in (await self._hash("lasting", key)).items())
-        return [data for id, data in events if id <= through]
+        events = await self._hash("lasting", key, int)
+        return [events[id] for id in sorted(events) if id <= through]
 
     async def list(self, owner: str, query: Query) -> Listing:
         for _ in range(3):  # the index and the rows are two reads, and a task can move between them
@@ -178,11 +182,11 @@ class RedisStore:
         return sorted(keys)
 
     async def dump(self, key: str) -> tuple[Commit, Origin]:
-        row = {name.decode(): value for name, value in (await self._hash("row", key)).items()}
+        row = await self._hash("row", key, bytes.decode)
         events = [
-            StoredEvent(int(id), data, kind == "lasting")
+            StoredEvent(id, data, kind == "lasting")
             for kind in ("events", "lasting")
-            for id, data in (await self._hash(kind, key)).items()
+            for id, data in (await self._hash(kind, key, int)).items()
         ]
         commit = Commit(
             key,
@@ -222,9 +226,20 @@ class RedisStore:
         partition = self._layout.of(key)
         return await self._topology.call(partition, command, partition.key(kind, key), *arguments)
 
-    async def _hash(self, kind: str, key: TaskKey) -> dict[bytes, bytes]:
-        flat = await self._read("HGETALL", kind, key)
-        return dict(zip(flat[::2], flat[1::2], strict=True))
+    async def _hash(self, kind: str, key: TaskKey, read_name: Callable[[bytes], T]) -> dict[T, bytes]:
+        """In batches: one huge reply would hold up every command behind it, and could outlast the timeout."""
+        partition = self._layout.of(key)
+        found: dict[T, bytes] = {}
+        cursor = b"0"
+        while True:
+            command = scripts.FIELDS([partition.key(kind, key)], cursor, BATCH_ROWS, BATCH_BYTES)
+            reply = await self._topology.call(partition, *command)
+            if reply is None:  # removed meanwhile, and a part must not pass for the whole
+                return {}
+            cursor, flat = reply
+            found.update(zip(map(read_name, flat[::2]), flat[1::2], strict=True))
+            if cursor == b"0":
+                return found
 
     async def _set_clock(self) -> None:
         before = time.monotonic()

@@ -88,6 +88,7 @@ MIGRATIONS: Final = (
 
     CREATE TABLE holders (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
     """,
+    "-- The tables stay as they are. Records and events get fields that a reader of format 1 would misread.",
 )
 
 

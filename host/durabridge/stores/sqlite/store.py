@@ -1,7 +1,8 @@
 """The `Store` operations as SQL.
 
 Reads run on the event loop: in WAL mode they never wait for a writer, and a hop to a thread would cost
-more than the read.
+more than the read. Those that have no bound, of a task's records and of its content, go in batches, and the
+loop gets a turn after each.
 """
 
 import asyncio
@@ -40,6 +41,8 @@ T = TypeVar("T")
 HINT_SECONDS: Final = 0.025
 ROLL_CALL_SECONDS: Final = 0.5
 SCAN_BATCH: Final = 500
+BATCH_ROWS: Final = 2_000
+BATCH_BYTES: Final = 4 * 1024 * 1024
 
 _TASK: Final = "task = (SELECT id FROM tasks WHERE key = ?1)"
 
@@ -141,7 +144,7 @@ class SqliteStore:
     async def records(self, key: TaskKey, section: Section, name: str | None = None) -> Mapping[str, bytes]:
         whole = f"SELECT name, data FROM records WHERE {_TASK} AND section = ?2"
         if name is None:
-            return dict(self._read(whole, key, section))
+            return await self._read_in_batches(f"{whole} AND name >= ?3 ORDER BY name", key, section, start="")
         return dict(self._read(f"{whole} AND name = ?3", key, section, name))
 
     async def events(self, key: TaskKey, after: int, limit: int) -> Sequence[bytes]:
@@ -150,8 +153,8 @@ class SqliteStore:
         return [data for _, data in sorted(self._read(f"{sql} 0 UNION ALL {sql} 1", key, after, after + limit))]
 
     async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]:
-        sql = f"SELECT data FROM events WHERE {_TASK} AND lasting = 1 AND id <= ?2 ORDER BY id"
-        return [data for (data,) in self._read(sql, key, through)]
+        sql = f"SELECT id, data FROM events WHERE {_TASK} AND lasting = 1 AND id <= ?2 AND id >= ?3 ORDER BY id"
+        return [*(await self._read_in_batches(sql, key, through, start=0)).values()]
 
     async def list(self, owner: str, query: Query) -> Listing:
         sql, parameters = listing.page(owner, query)
@@ -264,6 +267,34 @@ class SqliteStore:
             return self._reader.execute(sql, parameters).fetchall()
         except apsw.Error as error:
             raise Unavailable from error
+
+    async def _read_in_batches(self, sql: str, key: TaskKey, selector: object, start: T) -> dict[T, bytes]:
+        """`sql` selects names or ids with their data, in order, from the one in its third parameter."""
+        found: dict[T, bytes] = {}
+        resume_at = self._read_batch(found, sql, key, selector, start)
+        while resume_at is not None:
+            await asyncio.sleep(0)
+            if not self._read("SELECT 1 FROM tasks WHERE key = ?", key):  # a part must not pass for the whole
+                return {}
+            resume_at = self._read_batch(found, sql, key, selector, resume_at)
+        return found
+
+    def _read_batch(self, found: dict[T, bytes], sql: str, *parameters: Any) -> T | None:
+        """Adds to `found`, and returns where the next batch starts, if there is one."""
+        rows = size = 0
+        name: T
+        try:
+            cursor: Any = self._reader.execute(sql, parameters)
+            for name, data in cursor:
+                if rows == BATCH_ROWS or size >= BATCH_BYTES:
+                    cursor.close()  # or every other read would see the file as it was when this one began
+                    return name
+                found[name] = data
+                rows += 1
+                size += len(data)
+        except apsw.Error as error:
+            raise Unavailable from error
+        return None
 
     async def _write(self, write: Callable[[apsw.Connection], T]) -> T:
         with _unavailable_on_failure():
