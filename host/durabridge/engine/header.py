@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, Final
@@ -24,7 +24,8 @@ from durabridge.contract import (
     TaskKey,
     TextPart,
 )
-from durabridge.engine.recent import RecentJson
+from durabridge.engine.abridged import abridge
+from durabridge.engine.recent import SMALL_BYTES, RecentJson
 from durabridge.stores import Commit, Records, Row, Store, StoredEvent
 
 ENDED: Final = "ended"
@@ -138,11 +139,8 @@ def _short_hash(text: str) -> str:
 def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
     has_ended = task.status.state.is_terminal
-    inboxes = {
-        owner_of(Identity(task.owner.tenant_id, actor))
-        for question in task.status.questions
-        for actor in question.approvers or [task.owner.actor_id]
-    }
+    asked = {actor for question in task.status.questions for actor in question.approvers or [task.owner.actor_id]}
+    inboxes = {owner_of(Identity(task.owner.tenant_id, actor)) for actor in asked}
     bodies = (event.body for event in change.events)
     files: Records = {
         ("files", part.id): part.data
@@ -162,14 +160,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         due_at=task.updated_at if has_ended else header.due_at,
         lease=header.lease,
         expected_lease=before.lease if before else None,
-        events=[
-            StoredEvent(
-                event.id,
-                _EVENT.dump(event, is_immutable=_is_text(event.body)),
-                lasting=not isinstance(event.body, Status),
-            )
-            for event in change.events
-        ],
+        events=list(_to_stored(change.events, before)),
         records={**change.records, **files} if files else change.records,
         outbox={
             outbox_key(task.key, it.subscription): str(Queue.of_deliveries(it.subscription))
@@ -181,6 +172,15 @@ def to_commit(change: Change, before: Header | None) -> Commit:
     )
 
 
+def _to_stored(events: Iterable[Event], before: Header | None) -> Iterator[StoredEvent]:
+    questions = before.task.status.questions if before else ()
+    for event in events:
+        data = abridge(event, questions) or _EVENT.dump(event, is_immutable=_is_text(event.body))
+        yield StoredEvent(event.id, data, lasting=not isinstance(event.body, Status))
+        if isinstance(event.body, Status):
+            questions = event.body.questions
+
+
 def _is_text(body: EventBody) -> bool:
     if isinstance(body, Status):
         return not (body.questions or body.message)
@@ -188,13 +188,20 @@ def _is_text(body: EventBody) -> bool:
     return holder.extra is None and all(isinstance(it, TextPart) and it.extra is None for it in holder.parts)
 
 
+@lru_cache(8)
+def _load_large_header(data: bytes) -> Header:
+    """One answer reads the header several times, and with many questions open the parsing is most of its cost."""
+    return _HEADER.load(data)
+
+
 def to_header(row: Row) -> Header:
-    header = _HEADER.load(row.header)
+    header = _load_large_header(row.header) if len(row.header) > SMALL_BYTES else _HEADER.load(row.header)
     due_at = None if header.task.status.state.is_terminal else row.due_at
     return header if header.due_at == due_at else replace(header, due_at=due_at)
 
 
 def to_event(data: bytes) -> Event:
+    """For messages and chunks. A status may be stored without its questions, so read those with `events.py`."""
     return _EVENT.load(data)
 
 

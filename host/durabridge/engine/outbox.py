@@ -13,7 +13,8 @@ from typing import Any, Final, TypeAlias
 from durabridge import telemetry
 from durabridge.contract import Delivery, Subscription, Task, Unavailable
 from durabridge.engine.digests import digest
-from durabridge.engine.header import Queue, Subscribed, new_lease, outbox_key, read_header, to_event
+from durabridge.engine.events import read_batch
+from durabridge.engine.header import Queue, Subscribed, new_lease, outbox_key, read_header
 from durabridge.engine.records import Record
 from durabridge.engine.values import printable
 from durabridge.logs import logger
@@ -135,7 +136,7 @@ class Outbox:
         if progress.given_up:
             return progress, None
         began = self._store.now()
-        for event in map(to_event, await self._store.events(task.key, progress.cursor, BATCH)):
+        for event in await read_batch(self._store, task.key, progress.cursor, BATCH):
             try:
                 async with asyncio.timeout(self._settings.delivery_seconds):
                     sent = await self.sinks[subscription.sink](Delivery(subscription, task, event))

@@ -33,9 +33,11 @@ from durabridge.contract import (
 )
 from durabridge.engine import files, lifecycle
 from durabridge.engine.commands import apply
+from durabridge.engine.conversations import note_past
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
+from durabridge.engine.events import read_batch
 from durabridge.engine.files import File
 from durabridge.engine.header import (
     Change,
@@ -125,10 +127,12 @@ class StoreSupervisor:
         }
         # A task gets a copy of each upload, so that it is whole by itself.
         uploads = {id: await files.load_upload(self._store, owner, id) for id in file_ids if id not in sent}
+        past = await note_past(self._store, owner, request.conversation_id, self._settings.max_history_turns)
         stored = Input(
             arguments=json.dumps(dict(request.arguments)),
             fingerprint=request.fingerprint,
-            earlier=await self._turns(identity, request.conversation_id),
+            earlier=past.earlier,
+            ended_before=past.ended_before,
             accepts=request.message.accepts if request.message else (),
             files={id: replace(part, data=None) for id, part in (sent | uploads).items()},
             trace=telemetry.traceparent(),
@@ -191,14 +195,14 @@ class StoreSupervisor:
         changed = asyncio.Event()
         deadline = asyncio.get_running_loop().time() + wait
         with self._store.watch(key, lambda _: changed.set()):
-            while not (batch := await self._store.events(key, after, EVENT_BATCH)) and wait:
+            while not (batch := await read_batch(self._store, key, after, EVENT_BATCH)) and wait:
                 try:
                     async with asyncio.timeout_at(deadline):
                         await changed.wait()
                 except TimeoutError:
                     break
                 changed.clear()
-        return [to_event(data) for data in batch]
+        return batch
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
         encoded = {id: json.dumps(asdict(answer)).encode() for id, answer in answers.items()}
@@ -258,9 +262,3 @@ class StoreSupervisor:
         creating = asyncio.ensure_future(self._store.create(commit, origin))
         worker.adopt(Newborn(change.header, input, creating))
         return await asyncio.shield(creating)
-
-    async def _turns(self, owner: Identity, conversation_id: str | None) -> tuple[tuple[TaskKey, int], ...]:
-        if conversation_id is None:
-            return ()
-        page = await self.list(owner, Query(conversation_id=conversation_id, limit=self._settings.max_history_turns))
-        return tuple((task.key, task.revision) for task in sorted(page.items, key=lambda task: task.created_at))

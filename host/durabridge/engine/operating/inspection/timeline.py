@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from durabridge.contract import REPLY, Chunk, Event, FilePart, Message, Part, Status, Task, TextPart
-from durabridge.engine.header import to_event
+from durabridge.engine.events import read_batch
 from durabridge.stores import Store
 
 BATCH: Final = 256
@@ -39,8 +39,8 @@ async def read_timeline(store: Store, task: Task, *, values: bool) -> list[Momen
 async def read_events(store: Store, task: Task, after: int) -> AsyncIterator[Event]:
     """Those that are still kept, up to the task's revision."""
     for start in range(max(after, task.first_event - 1), task.revision, BATCH):
-        for data in await store.events(task.key, start, min(BATCH, task.revision - start)):
-            yield to_event(data)
+        for event in await read_batch(store, task.key, start, min(BATCH, task.revision - start)):
+            yield event
 
 
 def moment_of(event: Event, before: Status | None, *, values: bool) -> Moment:
