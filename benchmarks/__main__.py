@@ -8,9 +8,10 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import operate, restart, scale, speed
+from benchmarks import growth, operate, restart, scale, speed
 
 BENCHMARKS = speed.BENCHMARKS | {"restart": restart.restart} | scale.BENCHMARKS | {"operate": operate.operate}
+BENCHMARKS |= {"growth": growth.growth}
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"Default: all of {', '.join(BENCHMARKS)}.")
