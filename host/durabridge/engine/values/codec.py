@@ -1,0 +1,216 @@
+"""A `Codec` records and restores the values of one annotation.
+
+A step's caller gets `restore(record(value))`, on the first run as on a replay. That must be the value that went in,
+so `record` picks the first of three ways that is certain to give it back, and fails if none is:
+
+1. Plain JSON, for plain data under an annotation that names only JSON's types.
+2. The exact form (see `forms`), after converting any part that does not fit the annotation (see `shapes`).
+3. Pydantic's JSON, for types that only pydantic knows, if reading it back gives the same value.
+
+A result with no annotation is first flattened to plain data (see `views`), so that it depends on no class.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from pydantic import ValidationError
+
+from durabridge.contract import Schema
+from durabridge.engine.errors import OverLimit
+from durabridge.engine.values.annotations import boxed_adapter, is_plain
+from durabridge.engine.values.booleans import BooleanGuard
+from durabridge.engine.values.classes import Classes
+from durabridge.engine.values.conversion import instances_in, is_validated_again
+from durabridge.engine.values.forms import EXACT, FINAL, Form, compact, form_in, imprint, is_marked
+from durabridge.engine.values.problems import TOO_DEEP, CannotKeep, NoLongerFits, explain, invalid
+from durabridge.engine.values.reader import Reader
+from durabridge.engine.values.sameness import same
+from durabridge.engine.values.shapes import shape_of
+from durabridge.engine.values.views import flat_scalar, flatten, json_data, plain
+from durabridge.engine.values.writer import Writer
+from durabridge.settings import Settings
+
+
+class Codec:
+    def __init__(self, annotation: Any) -> None:
+        self._boxed = boxed_adapter(annotation)
+        self._is_any = annotation is Any
+        self._is_plain = is_plain(annotation)
+        self._shape = shape_of(annotation)
+        self._classes = Classes(annotation)
+        self._booleans = BooleanGuard(self._boxed)
+
+    def record(self, value: Any) -> str:
+        """Text from which `restore` gives the same type and value. Raises TypeError, which names the field."""
+        try:
+            return self._as_plain(value) or self._record(value)
+        except ValidationError as error:
+            raise TypeError(f"The result does not fit the return annotation: {explain(error, skip=1)}") from None
+        except CannotKeep as error:
+            raise TypeError(str(error)) from None
+        except RecursionError:
+            raise TypeError(TOO_DEEP) from None
+
+    def pin(self, value: Any) -> str | None:
+        """Text for `restore`, of a value that `accept` just gave. It may hold secrets. None if it cannot be kept."""
+        try:
+            return self._as_plain(value) or self._as_exact(value, secrets=True)
+        except (CannotKeep, RecursionError):
+            return None
+
+    def restore(self, text: str) -> Any:
+        """Raises `NoLongerFits`."""
+        try:
+            if not is_marked(text):
+                return self._from_json(text)
+            if self._is_any:
+                return self._without_classes(form_in(text))
+            value = Reader(self._classes).read(form_in(text))
+            return value if text.startswith(FINAL) else self._shape.fit(value)
+        except ValidationError as error:
+            raise NoLongerFits(explain(error, skip=1)) from None
+        except (CannotKeep, json.JSONDecodeError) as error:
+            raise NoLongerFits(str(error)) from None
+
+    def accept(self, data: Any) -> Any:
+        """A client's JSON, as the annotation's type. Raises ValidationError."""
+        text = json.dumps([data])
+        self._booleans.check([data], text)
+        return self._boxed.validate_json(text, by_name=True)[0]
+
+    def accept_signal(self, text: str) -> Any:
+        """What `record_signal` wrote, as the annotation's type. Raises ValidationError."""
+        if not is_marked(text):
+            return self.accept(json.loads(text))
+        form = form_in(text)
+        try:
+            if self._is_any:
+                return self._without_classes(form)
+            return self._fit_signal(form, text)
+        except (NoLongerFits, CannotKeep) as error:
+            raise invalid([((0,), "value_error", str(error))]) from None
+
+    def publish(self, value: Any, settings: Settings) -> Any:
+        """A value that must fit the annotation, as JSON for clients. JSON has no NaN, so that is text."""
+        if not self._is_plain and any(map(is_validated_again, instances_in(value))):
+            checked = (self._shape.fit(value),)
+        else:
+            checked = self._boxed.validate_python((value,), by_name=True)
+        text = self._boxed.dump_json(checked, by_alias=True)[1:-1]
+        if len(text) > settings.max_result_bytes:
+            raise OverLimit(settings.over("max_result_bytes", "The size of a result"))
+        if settings.is_too_deep(text):
+            raise OverLimit(settings.over("max_json_depth", "The depth of a result"))
+        spelled: list[str] = []
+
+        def spell(word: str) -> str:
+            spelled.append(word)
+            return word
+
+        data = json.loads(text, parse_constant=spell)
+        if b"null" in text or spelled:
+            lost = len(list(_not_finite(self._boxed.dump_python(checked)))) > len(spelled)
+            if lost or (spelled and not Draft202012Validator(self.schema(output=True)).is_valid(data)):
+                raise TypeError("JSON has no NaN or infinity, and the annotation has no room for them as text.")
+        return data
+
+    def schema(self, *, output: bool = False) -> Schema:
+        boxed = self._boxed.json_schema(mode="serialization" if output else "validation")
+        schema: Schema = boxed["prefixItems"][0]
+        definitions = boxed.get("$defs", {})
+        if "$ref" in schema:  # clients look for `type` at the top
+            name = schema.pop("$ref").rpartition("/")[2]
+            schema = definitions[name] | schema
+            if f'"#/$defs/{name}"' not in json.dumps(definitions):
+                del definitions[name]
+        return schema | {"$defs": definitions} if definitions else schema
+
+    def _record(self, value: Any) -> str:
+        fitted = flatten(value) if self._is_any else self._shape.fit(value)
+        try:
+            return self._as_plain(fitted) or self._as_exact(fitted)
+        except CannotKeep:
+            text = self._as_pydantic_json(fitted)
+            if text is None:
+                raise
+            return text
+
+    def _as_plain(self, value: Any) -> str | None:
+        original = imprint(value) if self._is_plain else None
+        if original is None:
+            return None
+        with suppress(TypeError, ValueError):
+            text = compact(value)
+            if imprint(self._from_json(text)) == original:
+                return text
+        return None
+
+    def _as_exact(self, value: Any, *, secrets: bool = False) -> str:
+        form = Writer(self._classes, secrets=secrets).write(value)
+        return (EXACT if self._shape.fits(value) else FINAL) + compact(form)
+
+    def _as_pydantic_json(self, value: Any) -> str | None:
+        # By field name, since a model's aliases need not read back what they write.
+        with suppress(Exception):  # serializers, validators and `==` are the user's code
+            text = self._boxed.dump_json((value,), round_trip=True, by_alias=False, warnings=False).decode()[1:-1]
+            if same(value, self._from_json(text)):
+                return text
+        return None
+
+    def _from_json(self, text: str) -> Any:
+        return self._boxed.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
+
+    def _without_classes(self, form: Form) -> Any:
+        return plain(form, Reader(self._classes).read, flat_scalar)
+
+    def _fit_signal(self, form: Form, text: str) -> Any:
+        try:
+            value = Reader(self._classes).read(form)
+        except NoLongerFits:  # a class that only the sender has, so its data is all that counts
+            return self.accept(json_data(form))
+        is_one_instance = next(instances_in(value), None) is value
+        if not (is_one_instance and self._shape.fits(value)):
+            self._booleans.check([json_data(form)], text)
+        return self._shape.fit(value)
+
+
+def record_signal(value: Any) -> str:
+    """Text for `accept_signal`. Equal values give equal text, so that a signal may be sent twice."""
+    writer = Writer(Classes(), canonical=True)
+    try:
+        form = writer.write(value)
+    except CannotKeep:
+        value = flatten(value)  # a model's serializer may know the type
+        form = writer.write(value)
+    if codec_for(Any)._as_plain(value) is None:
+        return EXACT + compact(form)
+    return json.dumps(value, sort_keys=True)
+
+
+@lru_cache(maxsize=1024)
+def _cached_codec(annotation: Any, spelling: str) -> Codec:
+    """By its spelling too: `A | B` equals `B | A`, and pydantic prefers the first member that fits."""
+    return Codec(annotation)
+
+
+def codec_for(annotation: Any) -> Codec:
+    try:
+        hash(annotation)
+    except TypeError:
+        return Codec(annotation)
+    return _cached_codec(annotation, repr(annotation))
+
+
+def _not_finite(value: Any) -> Iterator[float]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _not_finite(item)
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield value
