@@ -44,7 +44,9 @@ class ActionFailed(Exception):
 
 
 class StepFailed(Exception):
-    """A step's last attempt failed. A replay raises it again, so it holds the cause as text."""
+    """A step's last attempt failed. The error is also an instance of the class that the step raised."""
+
+    _headline: str | None = None
 
     def __init__(self, step: str, error_type: str, message: str) -> None:
         super().__init__(step, error_type, message)
@@ -74,7 +76,14 @@ class Unwinding(asyncio.CancelledError):
 def headline(error: BaseException) -> str:
     """What was raised and where, for the log. An exception's text may quote a payload, so it is left out."""
     if isinstance(error, StepFailed):
+        if error._headline:
+            return error._headline
         where = f": {headline(error.__cause__)}" if error.__cause__ else f" with {error.error_type}"
         return f"Step {error.step!r} failed{where}"
-    frames = traceback.extract_tb(error.__traceback__)
-    return type(error).__name__ + "".join(f" at {it.filename}:{it.lineno}, in {it.name}" for it in frames[-1:])
+    return type(error).__name__ + place_of(error)
+
+
+def place_of(error: BaseException) -> str:
+    """Where it was raised, as " at file:line, in function". Empty if it never was."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    return "".join(f" at {it.f_code.co_filename}:{line}, in {it.f_code.co_name}" for it, line in frames[-1:])

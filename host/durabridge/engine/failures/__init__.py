@@ -1,0 +1,11 @@
+"""How a step's error crosses a crash.
+
+`failure_of` turns the error into data, and `rebuild` turns that data into the error that the task sees. The first
+run goes through both, as a replay does, so an `except` block cannot tell the two apart.
+"""
+
+from durabridge.engine.failures.capturing import failure_of
+from durabridge.engine.failures.rebuilding import rebuild
+from durabridge.engine.failures.stored import Failure, Visibility
+
+__all__ = ["Failure", "Visibility", "failure_of", "rebuild"]

@@ -1,0 +1,70 @@
+"""What is stored of an error."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel
+
+from durabridge.engine.errors import Rejected, TaskError
+
+Visibility: TypeAlias = Literal["private", "public", "rejection"]
+
+
+class Kept(BaseModel, frozen=True):
+    """An argument or an attribute of an error.
+
+    Data is kept `exact`, and another error as an `error`. Of any other object there is the name of its `type`,
+    and its public `scalars` for a stand-in. If there are none of these, `why` says why it was left out.
+    """
+
+    exact: str | None = None
+    error: "Snapshot | None" = None
+    type: str = ""
+    scalars: dict[str, str] | None = None
+    why: str = ""
+
+
+class Problem(BaseModel, frozen=True):
+    """One entry of a pydantic ValidationError."""
+
+    type: str
+    loc: tuple[str | int, ...]
+    msg: str
+    input: Kept
+    context: dict[str, Kept] | None = None
+
+
+class Snapshot(BaseModel, frozen=True):
+    """One error. `classes` names its class and then its ancestors, and `members` are those of a group."""
+
+    classes: tuple[str, ...]
+    message: str
+    visibility: Visibility = "private"
+    place: str = ""
+    args: tuple[Kept, ...] = ()
+    attributes: dict[str, Kept] = {}
+    cause: "Snapshot | None" = None
+    title: str = ""
+    members: tuple["Snapshot", ...] = ()
+    problems: tuple[Problem, ...] = ()
+    hides_input: bool = False
+
+
+class Failure(BaseModel, frozen=True):
+    """How an attempt failed. Version 0.1.0 stored no `place` and no `original`."""
+
+    error_type: str
+    message: str
+    traceback: str
+    visibility: Visibility
+    place: str = ""
+    original: Snapshot | None = None
+
+
+def visibility_of(cls: type) -> Visibility:
+    if issubclass(cls, Rejected):
+        return "rejection"
+    return "public" if issubclass(cls, TaskError) else "private"
+
+
+Kept.model_rebuild()
+Problem.model_rebuild()
