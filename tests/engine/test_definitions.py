@@ -1,20 +1,23 @@
 """Registering tasks, and checking their arguments."""
 
 import datetime
+import json
 import os
 import subprocess
 import sys
 import threading
 import uuid
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, wraps
 from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
-from durabridge import Context, InvalidInput, SetupError, State
+from durabridge import Context, File, InvalidInput, SetupError, State
+from durabridge.engine.definition import Definition
 from durabridge.engine.digests import digest
+from durabridge.engine.records import Input
 from durabridge.engine.values import codec_for
 from tests.support import ANN
 
@@ -43,6 +46,7 @@ async def test_schemas_come_from_the_annotations_and_the_description_from_the_do
     [
         ({}, "count: Field required"),
         ({"count": "many"}, "count: Input should be a valid integer"),
+        ({"count": True}, "count: Input should be a number, not true or false"),
         ({"count": 1.5}, "count: Input should be a valid integer"),
         ({"count": 1, "cuont": 1}, "cuont: Extra inputs are not permitted"),
         ({"count": 1, "field0": 2}, "field0"),
@@ -108,14 +112,14 @@ async def test_the_context_tells_the_task_who_it_runs_for(app, launch):
 
 def bad_tasks():
     def not_async(ctx): ...
-    async def no_ctx(order: str): ...
+    async def two_contexts(ctx: Context, other: Context): ...
     async def star(ctx, *orders): ...
     async def not_data(ctx, thread: threading.Thread): ...
     async def unknown(ctx, order: "Missing"): ...  # noqa: F821
     async def fine(ctx): ...
 
     yield not_async, {}, "async def"
-    yield no_ctx, {}, "first parameter"
+    yield two_contexts, {}, "only one"
     yield star, {}, "by name"
     yield not_data, {}, "Thread"
     yield unknown, {}, "Missing"
@@ -184,3 +188,95 @@ def test_a_digest_leaves_out_what_equality_does():
     used = Order(n=1)
     assert used.double == 2
     assert digest([used, Client("a", 1)]) == digest([Order(n=1), Client("a", 2)])
+
+
+def callables():
+    class Shop:
+        """Sells."""
+
+        async def sell(self, ctx, n: int):
+            """Sells."""
+            return ctx, n
+
+        async def __call__(self, n: int, ctx: "Context"):
+            return ctx, n
+
+    async def bound(pool: "Unresolved", ctx: Context, n: int, *, lock: threading.Thread):  # noqa: F821
+        """Sells."""
+        return ctx, n
+
+    async def inner(_, /, n: int):
+        """Sells."""
+        return _, n
+
+    @wraps(inner)
+    def wrapper(*args, **keywords):
+        return inner(*args, **keywords)
+
+    async def no_context(n):
+        """Sells."""
+        return "ctx", n
+
+    yield Shop().sell, "sell"
+    yield Shop(), "Shop"
+    yield partial(bound, None, lock=None), "bound"
+    yield wrapper, "inner"
+    yield no_context, "no_context"
+
+
+@pytest.mark.parametrize(("fn", "name"), list(callables()))
+async def test_any_async_callable_can_be_a_task(fn, name):
+    definition = Definition(fn)
+    assert (definition.spec.name, definition.spec.description) == (name, "Sells.")
+    assert list(definition.spec.input_schema["properties"]) == ["n"]
+    assert await definition.call("ctx", {"n": 1}) == ("ctx", 1)
+
+
+def test_a_flag_does_not_excuse_a_boolean_beside_it():
+    async def job(amount: int, urgent: bool): ...
+
+    assert Definition(job).bind({"amount": 1, "urgent": True}, File) == {"amount": 1, "urgent": True}
+    with pytest.raises(InvalidInput, match="amount"):
+        Definition(job).bind({"amount": True, "urgent": True}, File)
+
+
+def admit(definition, **arguments):
+    checked = definition.check(arguments)
+    return Input(arguments=json.dumps(checked), fingerprint="", pinned=definition.pin(checked, File))
+
+
+def test_a_default_is_drawn_once_even_beside_a_secret_and_a_file():
+    async def job(key: SecretStr, files: list[File], id: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)]): ...
+
+    definition = Definition(job)
+    stored = admit(definition, key="hunter2", files=["f1"])
+    first, second = (definition.arguments_for(stored, definition.manifest, partial(File, name="a")) for _ in "12")
+    assert first == second == {"key": SecretStr("hunter2"), "files": [File("f1", "a")], "id": first["id"]}
+
+
+def test_pinned_arguments_are_validated_again_only_if_the_parameters_changed():
+    today = datetime.date(2026, 1, 1)
+
+    def in_future(day):
+        assert day > today
+        return day
+
+    async def job(day: Annotated[datetime.date, AfterValidator(in_future)], rate: float, note: str): ...
+
+    definition = Definition(job)
+    stored = admit(definition, day="2026-01-02", rate=1, note="a long text")
+    assert "a long text" not in stored.pinned
+    today = datetime.date(2026, 1, 3)
+    arguments = definition.arguments_for(stored, definition.manifest, File)
+    assert repr(arguments) == repr({"day": datetime.date(2026, 1, 2), "rate": 1.0, "note": "a long text"})
+    with pytest.raises(InvalidInput, match="day"):
+        definition.arguments_for(stored, replace(definition.manifest, schema_digest="other"), File)
+
+
+def test_an_argument_that_cannot_be_pinned_is_validated_on_each_run():
+    async def job(guard: Annotated[str, AfterValidator(lambda name: threading.Thread(name=name))]): ...
+
+    definition = Definition(job)
+    assert definition.pin({"guard": "a"}, File) is None
+    stored = Input(arguments='{"guard": "a"}', fingerprint="")
+    assert definition.arguments_for(stored, definition.manifest, File)["guard"].name == "a"

@@ -6,15 +6,23 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from durabridge.contract import MESSAGE_FORMAT, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
 from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
-from durabridge.engine.files import OpenFile
-from durabridge.engine.values import codec_for, explain
+from durabridge.engine.files import File, OpenFile
+from durabridge.engine.records import Input
+from durabridge.engine.values import NoLongerFits, codec_for, explain
+from durabridge.engine.values.annotations import is_plain
+from durabridge.engine.values.arguments import AS_ADMITTED, pin_arguments, pinned_arguments
+from durabridge.engine.values.booleans import BooleanGuard
+from durabridge.engine.values.classes import Classes
+from durabridge.engine.values.forms import are_identical
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
 
@@ -38,9 +46,10 @@ class Definition:
         hints: Hints | None = None,
         background: bool | None = None,
     ) -> None:
-        if not inspect.iscoroutinefunction(fn):
+        layers = _layers(fn)
+        if not any(map(inspect.iscoroutinefunction, layers)):
             raise SetupError(f'A task is an `async def` function, not {fn!r}. To name it: task(name="...").')
-        name = fn.__name__ if name is None else name
+        name = _name(layers) if name is None else name
         if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", name):
             raise SetupError(f"The task name {name!r} must be 1 to 128 ASCII letters, digits, _, . or -.")
         if not re.fullmatch(r"[A-Za-z0-9_.+-]{1,64}", str(version)):
@@ -50,8 +59,11 @@ class Definition:
         self.fn = fn
         self.timeout = timeout
         try:
-            types = get_type_hints(fn, include_extras=True)
-            parameters = _parameters(fn, types)
+            parameters, types = _signature(layers)
+            self._context = _context_parameter(parameters, types)
+            self._takes_context_first = _is_passed_first(self._context, parameters)
+            parameters = [parameter for parameter in parameters if parameter is not self._context]
+            _check_named(parameters)
             self._names = [parameter.name for parameter in parameters]
             self.message_parameter = next((name for name in self._names if types.get(name) is Message), None)
             if self.message_parameter:
@@ -70,13 +82,26 @@ class Definition:
             schemas = self._arguments.model_json_schema(), self.result.schema(output=True)
         except (NameError, TypeError, PydanticUserError) as error:
             raise SetupError(f"Task {name!r} cannot be served: {str(error).splitlines()[0]}") from error
-        self.spec = TaskSpec(name, inspect.getdoc(fn) or "", *schemas, self.check, hints or Hints(), background)
+        self._is_plain = all(is_plain(types.get(name, Any)) for name in self._names)
+        self._flags = [name for name in self._names if types.get(name) in (bool, bool | None)]
+        self._classes = Classes(*types.values())
+        self._booleans = BooleanGuard(TypeAdapter(self._arguments))
+        self.spec = TaskSpec(name, _description(layers), *schemas, self.check, hints or Hints(), background)
         self.manifest = Manifest(name, str(version), digest(schemas))
+
+    def call(self, ctx: Context, arguments: Mapping[str, Any]) -> Awaitable[Any]:
+        if self._context is None:
+            return self.fn(**arguments)
+        if self._takes_context_first:
+            return self.fn(ctx, **arguments)
+        return self.fn(**{self._context.name: ctx}, **arguments)
 
     def check(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """The normal form has its types converted and its defaults drawn, once for all replays."""
         model = self._validate(arguments)
         normal: dict[str, Any] = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        if normal == arguments:
+            return normal
         # A secret, or a validator that changes its input, would read back as something else.
         with suppress(InvalidInput):
             if self._validate(normal) == model:
@@ -84,25 +109,99 @@ class Definition:
         return arguments
 
     def bind(self, arguments: Mapping[str, Any], open_file: OpenFile) -> dict[str, Any]:
-        values = self._validate(arguments, open_file)
-        return {name: value for name, (_, value) in zip(self._names, values, strict=True)}
+        fields = vars(self._validate(arguments, open_file))
+        return dict(zip(self._names, fields.values(), strict=True))
+
+    def pin(self, arguments: Mapping[str, Any], open_file: OpenFile) -> str | None:
+        """Validate at admission, and give what that came to as text for `Input.pinned`. None if it cannot be kept."""
+        values = self.bind(arguments, open_file)
+        if self._is_plain and are_identical(values, arguments):
+            return AS_ADMITTED
+        return pin_arguments(values, json.loads(json.dumps(dict(arguments))), self._classes, _file_id)
+
+    def arguments_for(self, input: Input, manifest: Manifest, open_file: OpenFile) -> dict[str, Any]:
+        """The arguments of a run. They are validated again only if they were not pinned for these parameters."""
+        admitted = json.loads(input.arguments)
+        if input.pinned is not None and manifest.schema_digest == self.manifest.schema_digest:
+            with suppress(NoLongerFits):
+                values = admitted | pinned_arguments(input.pinned, self._classes, open_file)
+                if values.keys() >= set(self._names):
+                    return {name: values[name] for name in self._names}
+        return self.bind(admitted, open_file)
 
     def _validate(self, arguments: Mapping[str, Any], open_file: OpenFile | None = None) -> Any:
         # As JSON, so that a strict model takes a date as a string, which is all that a client can send.
+        data = dict(arguments)
+        text = json.dumps(data)
         try:
-            return self._arguments.model_validate_json(json.dumps(dict(arguments)), context=open_file)
+            self._booleans.check(data, text, expected=sum(type(data.get(name)) is bool for name in self._flags))
+            return self._arguments.model_validate_json(text, context=open_file)
         except ValidationError as error:
             raise InvalidInput(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
 
 
-def _parameters(fn: TaskFunction, types: Mapping[str, Any]) -> list[inspect.Parameter]:
-    parameters = list(inspect.signature(fn).parameters.values())
-    if not parameters or types.get(parameters[0].name, Any) not in (Context, Any):
-        raise TypeError("its first parameter must be `ctx: Context`.")
-    for parameter in parameters[1:]:
+def _file_id(value: Any) -> str | None:
+    return value.id if isinstance(value, File) else None
+
+
+def _layers(fn: Any) -> list[Any]:
+    """A callable, then what it calls, and so on down to a function."""
+    if isinstance(fn, partial):
+        return [fn, *_layers(fn.func)]
+    if hasattr(fn, "__wrapped__"):
+        return [fn, *_layers(fn.__wrapped__)]
+    if callable(fn) and not (inspect.isroutine(fn) or isinstance(fn, type)):
+        return [fn, *_layers(type(fn).__call__)]
+    return [fn]
+
+
+def _name(layers: list[Any]) -> str:
+    named = next(it for it in layers if hasattr(it, "__name__") or not isinstance(it, partial))
+    return getattr(named, "__name__", type(named).__name__)
+
+
+def _description(layers: list[Any]) -> str:
+    """A partial's docstring is that of `partial` itself, unless it was given one."""
+    documented = (it for it in layers if it.__doc__ != partial.__doc__)
+    docstrings = (inspect.getdoc(it) for it in documented if it.__doc__ or inspect.ismethod(it))
+    return next(filter(None, docstrings), "")
+
+
+def _signature(layers: list[Any]) -> tuple[list[inspect.Parameter], dict[str, Any]]:
+    """The open parameters, and their types. What a partial has bound by keyword is not for clients to replace."""
+    signature = inspect.signature(layers[0])
+    bound = {name for layer in layers if isinstance(layer, partial) for name in layer.keywords}
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name not in bound]
+    annotations = {it.name: it.annotation for it in parameters} | {"return": signature.return_annotation}
+    annotations = {name: it for name, it in annotations.items() if it is not signature.empty}
+    scope = getattr(layers[-1], "__globals__", {})
+    generics = {it.__name__: it for it in getattr(layers[-1], "__type_params__", ())}
+    return parameters, get_type_hints(
+        SimpleNamespace(__annotations__=annotations), scope | generics, include_extras=True
+    )
+
+
+def _context_parameter(parameters: list[inspect.Parameter], types: Mapping[str, Any]) -> inspect.Parameter | None:
+    annotated = [parameter for parameter in parameters if types.get(parameter.name) is Context]
+    if len(annotated) > 1:
+        raise TypeError("only one of its parameters can be the `Context`.")
+    if annotated:
+        return annotated[0]
+    if not parameters or types.get(parameters[0].name, Any) is not Any:
+        return None
+    first = parameters[0]
+    is_named_so = first.name in ("ctx", "context", "c") or first.name.startswith("_")
+    return first if is_named_so and first.kind is not first.VAR_KEYWORD else None
+
+
+def _is_passed_first(context: inspect.Parameter | None, parameters: list[inspect.Parameter]) -> bool:
+    return context is not None and context is parameters[0] and context.kind is not context.KEYWORD_ONLY
+
+
+def _check_named(parameters: list[inspect.Parameter]) -> None:
+    for parameter in parameters:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"clients pass arguments by name, which `{parameter}` does not allow.")
-    return parameters[1:]
 
 
 class Registry:
