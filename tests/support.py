@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import threading
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -46,6 +47,18 @@ class Gate:
 
     def open(self):
         self._opened.set()
+
+
+class ThreadGate:
+    """The same for a thread."""
+
+    def __init__(self):
+        self.reached, self.opened = threading.Event(), threading.Event()
+
+    def __call__(self):
+        self.reached.set()
+        assert self.opened.wait(PATIENCE)
+        return "thread done"
 
 
 def said(text, id="m1"):
@@ -93,6 +106,15 @@ class Caller:
     async def asked(self, key, *ids):
         return await self.until(key, lambda status: {question.id for question in status.questions} == set(ids))
 
+    async def is_parked(self, key):
+        """With no lease, nothing due, and no run here that is still on its way out."""
+        row = await self.store.get(key)
+        is_due = row.due_at is not None and row.due_at <= self.store.now()
+        return not (row.lease or is_due or key in self.supervisor._runner.started)
+
+    async def parked(self, key):
+        await eventually(lambda: self.is_parked(key))
+
     async def result(self, key):
         return result_of(await self.reaches(key, State.COMPLETED))
 
@@ -101,6 +123,16 @@ class Caller:
 
     async def answer(self, key, id, value):
         await self.gateway.answer(self.identity, key, {id: Answer(value)})
+
+    async def answer_later(self, key, id, value=""):
+        """Once the task has parked, so that it is replayed."""
+        await self.until(key, lambda status: id in [question.id for question in status.questions])
+        await self.parked(key)
+        await self.answer(key, id, value)
+
+    async def problem(self, key, state=State.BLOCKED):
+        await self.reaches(key, state)
+        return await self.supervisor.problem(key)
 
     async def cancel(self, key):
         return await self.gateway.cancel(self.identity, key)

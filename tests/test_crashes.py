@@ -1,6 +1,7 @@
 """Real processes, and real signals."""
 
 import asyncio
+import os
 import signal
 from collections import Counter
 
@@ -120,3 +121,23 @@ async def test_sigkill_never_gives_a_second_dispatch(processes, observer, tmp_pa
         assert (await http.get(f"{server.url}/tasks/{key}")).json()["state"] == state
     (log := tmp_path / "ran.log").touch()
     assert [line.split()[0] for line in log.read_text().splitlines()] == effects
+
+
+async def test_a_set_in_another_order_puts_no_result_under_the_wrong_name(processes, observer):
+    key = await observer.start("over_a_set", names=list("abcdefghijklmnop"))
+    worker = await processes.worker(APP, PYTHONHASHSEED="1")
+    await observer.until(key, lambda status: status.text == "halfway")
+    await worker.signal(signal.SIGKILL)
+    await processes.worker(APP, PYTHONHASHSEED="2", RELEASED="1")
+    assert "'name' is another item of a set" in await observer.problem(key)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+async def test_a_signal_to_the_process_group_fails_no_step(processes, observer, tmp_path, how):
+    key = await observer.start("converts")
+    server = await processes.serve(APP, "--bridge", "control")
+    await eventually((tmp_path / "started").exists)
+    os.killpg(server.process.pid, how)
+    assert await server.exit_code() == 0
+    await processes.worker(APP, RELEASED="1")
+    assert await observer.result(key) == "converted\n"

@@ -27,8 +27,10 @@ from durabridge.contract import (
 )
 from durabridge.engine.ctx.actions import Done, idempotency_key
 from durabridge.engine.ctx.approvals import Approval, Notice
-from durabridge.engine.ctx.context import Context
-from durabridge.engine.ctx.steps import Retry
+from durabridge.engine.ctx.context import Context, current_context
+from durabridge.engine.ctx.decorators import action, step
+from durabridge.engine.ctx.names import scope
+from durabridge.engine.ctx.retries import Retry, RetryAfter
 from durabridge.engine.errors import ActionFailed, Declined, Denied, Expired, Rejected, StepFailed, TaskError
 from durabridge.engine.files import File
 from durabridge.engine.host import Host
@@ -69,6 +71,7 @@ __all__ = [
     "Refused",
     "Rejected",
     "Retry",
+    "RetryAfter",
     "Settings",
     "SetupError",
     "State",
@@ -82,5 +85,9 @@ __all__ = [
     "TextPart",
     "Unavailable",
     "WrongState",
+    "action",
+    "current_context",
     "idempotency_key",
+    "scope",
+    "step",
 ]

@@ -65,7 +65,7 @@ class App(Application):
     def task(
         self, fn: Function | None = None, /, **options: Unpack[TaskOptions]
     ) -> Function | Callable[[Function], Function]:
-        """Register `async def fn(ctx, ...)` as one MCP tool and one A2A skill.
+        """Register an async function, with or without `ctx`, as one MCP tool and one A2A skill.
 
         `docs/tasks.md` explains the options.
         """
@@ -98,25 +98,29 @@ class App(Application):
         await self._wake(key)
 
     @asynccontextmanager
-    async def running(self, *, worker: bool | Literal["wake"] = True, bridges: bool = True) -> AsyncIterator[Running]:
+    async def running(
+        self, *, worker: bool | Literal["wake"] = True, bridges: bool = True, store: OpenStore | None = None
+    ) -> AsyncIterator[Running]:
         """Open the store and serve. With `worker`, also run tasks, and hand them back on leaving.
 
         With `worker="wake"`, call the host's `wake` for each task that comes due, and leave the running to its queue.
+        `store` takes the place of the app's own.
         """
         async with self._starting(bridges=bridges) as (stack, plugins):
             stack.callback(self._stopped)
-            opening = open_store(self.store, self.clock) if isinstance(self.store, str) else self.store()
-            store = await stack.enter_async_context(opening)
+            chosen = store or self.store
+            opening = open_store(chosen, self.clock) if isinstance(chosen, str) else chosen()
+            opened = await stack.enter_async_context(opening)
             state = await stack.enter_async_context(self._lifespan())
-            self._supervisor = supervisor = StoreSupervisor(store, self.registry, self.settings, state)
+            self._supervisor = supervisor = StoreSupervisor(opened, self.registry, self.settings, state)
             self._host = host = self._make_host(supervisor)
             site = self._site_of(host)
             sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))
             wake_due = partial(wake, host) if worker == "wake" else None
             await stack.enter_async_context(supervisor.running(worker=bool(worker), sinks=sinks.by_name, wake=wake_due))
-            stack.callback(asyncio.create_task(keep_gauges(store, self.registry, self.settings)).cancel)
+            stack.callback(asyncio.create_task(keep_gauges(opened, self.registry, self.settings)).cancel)
             service = await self._serve(stack, site, plugins if bridges else find_plugins(()))
-            yield Running(supervisor, host, site.gateway, service, store, state)
+            yield Running(supervisor, host, site.gateway, service, opened, state)
 
     async def _wake(self, key: TaskKey) -> None:
         if self._host:

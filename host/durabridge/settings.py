@@ -3,7 +3,7 @@
 import re
 from itertools import accumulate
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from durabridge.contract import SetupError
@@ -25,6 +25,8 @@ class Settings(BaseSettings):
     poll_seconds: PositiveFloat | None = None
     shutdown_seconds: NonNegativeFloat = 3
     max_crashes: int = Field(default=8, ge=5)
+    warm_seconds: PositiveFloat = 300
+    max_warm_tasks: NonNegativeInt = 500
 
     retention_seconds: PositiveFloat | None = None
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 from durabridge import ActionFailed, App, Approval, Context, Done, TaskError, idempotency_key
@@ -88,3 +89,23 @@ async def pay(ctx: Context, reconcile: bool = False, then_fail: bool = False) ->
     if then_fail:
         raise TaskError("Out of stock.")
     return receipt
+
+
+@app.task
+async def over_a_set(ctx: Context, names: set[str]) -> dict[str, str]:
+    results = {}
+    for index, name in enumerate(names):
+        if index == 1:
+            await ctx.progress("halfway")
+            await hold()
+        results[name] = await ctx.step(f"s{index}", lambda: name.upper())  # noqa: B023
+    return results
+
+
+@app.task
+async def converts(ctx: Context) -> str:
+    def convert() -> str:
+        script = "echo converted" if "RELEASED" in os.environ else "touch started; exec sleep 60"
+        return subprocess.run(["sh", "-c", script], check=True, capture_output=True, text=True).stdout
+
+    return await ctx.step("convert", convert)

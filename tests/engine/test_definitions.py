@@ -280,3 +280,15 @@ def test_an_argument_that_cannot_be_pinned_is_validated_on_each_run():
     assert definition.pin({"guard": "a"}, File) is None
     stored = Input(arguments='{"guard": "a"}', fingerprint="")
     assert definition.arguments_for(stored, definition.manifest, File)["guard"].name == "a"
+
+
+def test_a_digest_has_the_form_that_is_stored():
+    """The values are from the first release."""
+
+    @dataclass(slots=True)
+    class Line:
+        words: tuple
+
+    long = [{"n": n, "text": "é\0", 1.5: Line(tuple(range(n)))} for n in range(40)]
+    assert digest((long, {"b": long, "a": None})) == "f45b72fbb1c14d82003e58d6426a4ec2"
+    assert digest({(*range(40), n): [b"x"] * 32 for n in range(20)}) == "69380b86f546670fca0919c669b71a54"

@@ -94,5 +94,5 @@ def test_only_an_awaited_signal_wakes_a_task():
 def test_an_answer_after_the_expiry_is_not_taken():
     park = life.Park(0, 50, (Question("q", "?", {}, expires_at=50),))
     header = after(life.Claim("a", 10), life.Checkpoint("a", ending=park))
-    assert life.decide(header, life.Answers({"q": b"1"}), 49).records == {("mail", "answer q"): b"1"}
+    assert life.decide(header, life.Answers({"q": b"1"}), 49).records["mail", "answer q"] == b"1"
     assert life.decide(header, life.Answers({"q": b"1"}), 50) is None

@@ -78,23 +78,6 @@ async def test_the_same_wait_wins_a_race(app, launch, clock):
     assert winners[0] == winners[-1] == ["s"]
 
 
-async def test_steps_that_the_code_has_dropped_hold_nothing_up(app, launch):
-    names = ["a", "b", "c"]
-
-    @app.task
-    async def job(ctx):
-        values = [await ctx.step(name, str.upper, name) for name in names]
-        await ctx.ask("again", "Again?")
-        return values
-
-    caller = await launch(app)
-    key = await caller.start()
-    await caller.asked(key, "again")
-    names[:] = ["c", "new", "b"]
-    await caller.answer(key, "again", "")
-    assert await caller.result(key) == ["C", "NEW", "B"]
-
-
 @pytest.mark.parametrize("seed", range(8))
 async def test_a_wait_changes_neither_the_order_of_results_nor_the_text(app, launch, seed):
     chance, orders = random.Random(seed), []

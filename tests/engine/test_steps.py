@@ -27,8 +27,7 @@ class Order(BaseModel):
 async def replayed(caller, **arguments):
     """Starts a task that asks "again", and answers it, so that the function runs twice."""
     key = await caller.start(**arguments)
-    await caller.asked(key, "again")
-    await caller.answer(key, "again", "yes")
+    await caller.answer_later(key, "again", "yes")
     return key
 
 
@@ -66,7 +65,7 @@ async def test_a_recorded_step_does_not_run_again(app, launch):
         (float, math.inf, math.inf),
         (dict[int, tuple[int, int]], {1: (2, 3)}, {1: (2, 3)}),
         (None, None, None),
-        ("unannotated", {1: (2, math.inf)}, {"1": [2, math.inf]}),
+        ("unannotated", {1: (2, math.inf)}, {1: [2, math.inf]}),
     ],
 )
 async def test_the_first_run_gets_what_a_replay_gets(app, launch, returns, value, expected):
@@ -100,12 +99,12 @@ async def test_a_failure_is_recorded_and_raised_alike_on_replay(app, launch):
         try:
             await ctx.step("s", explode)
         except StepFailed as error:
-            seen.append((type(error), error.step, error.error_type, error.message))
+            seen.append((isinstance(error, KeyError), error.step, error.error_type, error.message))
         await ctx.ask("again", "Again?")
 
     caller = await launch(app)
     await caller.result(await replayed(caller))
-    assert seen == [(StepFailed, "s", "KeyError", "'secret'")] * 2
+    assert seen == [(True, "s", "KeyError", "'secret'")] * 2
     assert len(ran) == 1
 
 
@@ -249,7 +248,6 @@ def misuses():
         value: float | None
 
     yield (lambda ctx: ctx.step("s", lambda: b"raw")), "Annotate the return type"
-    yield (lambda ctx: ctx.step("s", lambda: Ratio(value=math.inf), returns=Ratio)), "infinity would be lost"
     yield (lambda ctx: ctx.attach("a", "x", media_type=("text/csv", None))), "Expected text"
     yield (lambda ctx: ctx.action("a", lambda: 1)), "lambda hides its arguments"
     yield (lambda ctx: ctx.action("a", partial(lambda n: n, 1))), "lambda hides its arguments"

@@ -58,7 +58,7 @@ async def test_questions_open_together_and_each_answer_frees_its_branch(app, lau
     assert [message.text for message in (await caller.get(key)).content.messages] == ["A?", "B?"]
 
 
-async def test_steps_in_flight_finish_before_the_run_parks(app, launch):
+async def test_a_question_shows_at_once_and_steps_in_flight_finish_before_the_run_parks(app, launch):
     gate, ran = Gate(), []
 
     async def branch(ctx):
@@ -72,9 +72,10 @@ async def test_steps_in_flight_finish_before_the_run_parks(app, launch):
     caller = await launch(app)
     key = await caller.start()
     await gate.reached.wait()
-    assert (await caller.get(key)).status.state == State.RUNNING
-    gate.open()
     await caller.asked(key, "q")
+    assert not await caller.is_parked(key)
+    gate.open()
+    await caller.parked(key)
     assert ran == [1]
 
 
@@ -320,14 +321,11 @@ async def test_a_run_is_not_parked_while_a_branch_waits_for_something_else(app, 
             await (asyncio.gather(*tasks) if join == "gather" else asyncio.wait(tasks))
         return tasks[0].result()
 
-    async def parked():
-        return (await read_header(caller.store, key)).lease is None
-
     caller = await launch(app)
     key = await caller.start()
     await caller.asked(key, "q")  # its questions do not wait for that branch
-    assert not await parked()
+    assert not await caller.is_parked(key)
     limiter.release()
-    await eventually(parked)
+    await caller.parked(key)
     await caller.answer(key, "q", "")
     assert await caller.result(key) == "called back"

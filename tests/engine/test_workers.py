@@ -10,17 +10,7 @@ import pytest
 from durabridge import Admission, DataPart, Message, State, TextPart, Unavailable
 from durabridge.contract import Chunk
 from durabridge.engine.header import read_header
-from tests.support import ANN, PATIENCE, Gate, Outage, eventually, said
-
-
-class ThreadGate:
-    def __init__(self):
-        self.reached, self.opened = threading.Event(), threading.Event()
-
-    def __call__(self):
-        self.reached.set()
-        assert self.opened.wait(PATIENCE)
-        return "thread done"
+from tests.support import ANN, PATIENCE, Gate, Outage, ThreadGate, eventually, said
 
 
 def twin(make_app, app, **options):
@@ -352,7 +342,7 @@ async def test_shutdown_records_a_thread_that_outlasts_it(app, launch):
     key = await caller.start()
     await asyncio.to_thread(gate.reached.wait)
     stopping = asyncio.create_task(caller.stop())
-    await eventually(lambda: caller.supervisor._runner.runs[key].unwinding)
+    await eventually(lambda: caller.supervisor._runner.runs[key].function.is_gone)
     gate.opened.set()
     await stopping
     assert await (await launch(app)).result(key) == "thread done"

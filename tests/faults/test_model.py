@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, event, example, given, seed, settings
 from hypothesis import strategies as st
 
 from durabridge.engine import lifecycle
+from durabridge.engine.records import read_all_calls
 from durabridge.engine.runs.ledger import Ledger
 from tests.faults.points import Fault
 from tests.faults.workload import ACTIONS, STEPS, WAITS, Plan, simulate
@@ -83,9 +84,9 @@ class TestABrokenEngineIsNoticed:
             try_each_commit(new_url, Plan([["long step"]] * 3), Fault.PAUSES_BEFORE)
 
     def test_when_it_forgets_an_intent(self, new_url, monkeypatch):
-        async def only_settled(ledger, section, load=Ledger._load_calls):
-            return {name: call for name, call in (await load(ledger, section)).items() if call.is_settled}
+        async def only_settled(store, key):
+            return {name: call for name, call in (await read_all_calls(store, key)).items() if call.is_settled}
 
-        monkeypatch.setattr(Ledger, "_load_calls", only_settled)
+        monkeypatch.setattr("durabridge.engine.runs.ledger.read_all_calls", only_settled)
         with pytest.raises(AssertionError, match=r"^An action is dispatched at most once"):
             try_each_commit(new_url, Plan([["action"]]), Fault.DIES_BEFORE)

@@ -50,7 +50,12 @@ class Job:
 
     def __init__(self, ctx, history, numbers):
         self.ctx, self.history, self.numbers = ctx, history, numbers
-        self.process, self.task = ctx.state, history.tasks[ctx.key]
+        self.process = ctx.state
+
+    @property
+    def task(self):
+        """Not an attribute, since an approval binds all that the action's `self` holds."""
+        return self.history.tasks[self.ctx.key]
 
     async def run(self, stages, fails):
         results = {}

@@ -6,7 +6,6 @@ Each turn is one step. Between turns the task is parked, like any that waits for
 """
 
 import asyncio
-import contextvars
 import itertools
 import secrets
 from collections.abc import Callable, Iterable
@@ -51,7 +50,7 @@ def add_executor(
         state = None
         for number in itertools.count(1):
             turn = _Turn(executor, ctx, f"turn-{number}", message, state, rerun)
-            end = await ctx.step(turn.name, partial(turn.take, contextvars.copy_context().copy), returns=_End)
+            end = await ctx.journal.outer_step(turn.name, partial(_Turn.take, turn), _End)
             if end.state not in INTERRUPTED_TASK_STATES:
                 return await _finish(app, ctx, end)
             state = end.state
@@ -126,20 +125,6 @@ class _Turn(EventQueue):
         self._end: _End | None = None
         self._said: set[str] = set()
 
-    async def take(self, outside: Callable[[], contextvars.Context]) -> _End:
-        """The executor runs outside this step's context, so that it may record steps of its own."""
-
-        async def caught() -> _End | BaseException:
-            try:
-                return await self._execute()
-            except SystemExit as error:  # which would stop the event loop if it left a task
-                return error
-
-        end = await asyncio.create_task(caught(), context=outside())
-        if isinstance(end, BaseException):
-            raise end
-        return end
-
     async def enqueue_event(self, event: Event) -> None:
         if self._end and self._end.state in TERMINAL_TASK_STATES:
             return
@@ -156,7 +141,7 @@ class _Turn(EventQueue):
             case a2a.TaskStatusUpdateEvent():
                 await self._status(event.status)
 
-    async def _execute(self) -> _End:
+    async def take(self) -> _End:
         journal, attempt = self._ctx.journal, secrets.token_hex(8)
         first_attempt, revision = await self._ctx.step(f"{self.name} began", lambda: (attempt, journal.revision))
         before = await journal.read(revision)
@@ -167,8 +152,7 @@ class _Turn(EventQueue):
         self._said = {message.id for message in (await journal.read()).messages}
         context = await self._request_context(before)
         try:
-            with journal.one_piece_of_work():
-                await self._executor.execute(context, self)
+            await self._executor.execute(context, self)
         except asyncio.CancelledError:
             if journal.cancel_requested:
                 await self._tell_of_cancel(context)

@@ -1,48 +1,210 @@
-"""How two calls are told apart: by a digest of their data. Digests are stored, so this form must never change."""
+"""How two calls are told apart: by a digest of their data. Digests are stored, so their form must never change.
+
+A digest is the hash of a canonical JSON text. Keys and sets are sorted, models and dataclasses count as their
+fields, and what is not data, such as a pool or a client, is left out.
+
+An agent loop passes its whole transcript to every step, so writing that text anew each time would make a replay
+quadratic. While the text of a value is written, a shallow copy is taken of each container in it. Comparing those is
+far quicker than writing it again, and tells both whether a remembered text still holds and whether a step changed it.
+"""
 
 import dataclasses
 import datetime
 import hashlib
 import json
 from collections import deque
-from collections.abc import Set
+from collections.abc import Iterable, Sequence, Set
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from pathlib import PurePath
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 
-_SCALARS: Final = (Decimal, Fraction, UUID, PurePath, AnyUrl, range, datetime.date, datetime.time, datetime.timedelta)
+SCALARS: Final = (Decimal, Fraction, UUID, PurePath, AnyUrl, range, datetime.date, datetime.time, datetime.timedelta)
+STRETCH: Final = 32
+"""The text of a long list is remembered in stretches of this many items."""
+
+MEMO_BYTES: Final = 16 * 1024 * 1024
+ITEM_BYTES: Final = 400
+"""About what remembering an item costs, beside its text."""
+
+_as_json: Final = json.JSONEncoder().encode
 
 
-def digest(value: Any, *, leave_out: object = None) -> str:
-    """The same in every process for the same data. What is not data (a pool, a client) is left out."""
-    return hashlib.sha256(json.dumps(_canonical(value, (id(leave_out),))).encode()).hexdigest()[:32]
+def digest(value: Any) -> str:
+    """The same in every process for the same data."""
+    return Digester().digest(value, Copies())
 
 
-def _canonical(value: Any, seen: tuple[int, ...]) -> Any:
-    if isinstance(value, Enum):
-        value = value.value
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, bytes | bytearray):
-        return {"bytes": hashlib.sha256(value).hexdigest()}
-    if isinstance(value, _SCALARS):
-        return {"scalar": str(value)}
-    if id(value) in seen:
-        return {}
-    seen += (id(value),)
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """Those that count, if it is a model or a dataclass."""
     if isinstance(value, BaseModel):
-        value = {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare}
-    if isinstance(value, dict):
-        value = value.items()
-    if isinstance(value, Set):
-        return {"unordered": sorted((_canonical(item, seen) for item in value), key=json.dumps)}
-    if isinstance(value, list | tuple | deque):
-        return [_canonical(item, seen) for item in value]
-    return {}
+        return {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare}
+    return None
+
+
+class Copies:
+    """Containers, each beside a shallow copy of what it held."""
+
+    __slots__ = ("live", "saved")
+
+    def __init__(self) -> None:
+        self.live: list[Any] = []
+        self.saved: list[Any] = []
+
+    def add(self, live: Any, saved: Any) -> None:
+        self.live.append(live)
+        self.saved.append(saved)
+
+    def still_hold(self) -> bool:
+        try:
+            return self.live == self.saved
+        except Exception:  # something was replaced by a value that cannot be compared, such as an array
+            return False
+
+
+class _Stretch(NamedTuple):
+    items: Sequence[Any]  # which keeps their ids their own
+    text: str
+    copies: Copies
+
+
+class Digester:
+    """Remembers the text of long lists. `leave_out` is an object that never counts as data."""
+
+    def __init__(self, leave_out: object = None) -> None:
+        self._leave_out = leave_out
+        self._stretches: dict[tuple[int, ...], _Stretch] = {}
+        self._bytes = 0
+        self._set_aside: list[str] = []
+
+    def digest(self, value: Any, copies: Copies) -> str:
+        if self._bytes > MEMO_BYTES:
+            self._stretches, self._bytes = {}, 0
+        self._set_aside = []
+        hash = hashlib.sha256()
+        for piece in self._pieces(self._text(value, copies, (id(self._leave_out),))):
+            hash.update(piece.encode())
+        return hash.hexdigest()[:32]
+
+    def _pieces(self, text: str) -> list[str]:
+        """A stretch stands in the text as its number between NULs, since copying it at every level would be slow."""
+        pieces = text.split("\0")
+        pieces[1::2] = [self._set_aside[int(number)] for number in pieces[1::2]]
+        return pieces
+
+    def _whole(self, text: str) -> str:
+        return "".join(self._pieces(text))
+
+    def _text(self, value: Any, copies: Copies, within: tuple[int, ...]) -> str:
+        if type(value) is str:  # the commonest by far
+            return _as_json(value)
+        if isinstance(value, Enum):
+            value = value.value
+        if value is None or isinstance(value, str | int | float):
+            return _as_json(value)
+        if isinstance(value, bytes | bytearray):
+            if isinstance(value, bytearray):
+                copies.add(value, bytes(value))
+            return _as_json({"bytes": hashlib.sha256(value).hexdigest()})
+        if isinstance(value, SCALARS):
+            return _as_json({"scalar": str(value)})
+        if id(value) in within:
+            return "{}"
+        within += (id(value),)
+        fields = fields_of(value)
+        if fields is not None:
+            _copy_fields(value, fields, copies)
+            return self._mapping(fields, copies, within)
+        if isinstance(value, dict | set | list | deque):
+            copies.add(value, value.copy())
+        if isinstance(value, dict):
+            return self._mapping(value, copies, within)
+        if isinstance(value, Set):
+            return self._unordered([self._text(item, copies, within) for item in value])
+        if not isinstance(value, list | tuple | deque):
+            return "{}"
+        if len(value) < STRETCH:
+            return f"[{self._items(value, copies, within)}]"
+        items = list(value)
+        stretches = [self._stretch(items[at : at + STRETCH], copies, within) for at in range(0, len(items), STRETCH)]
+        return f"[{', '.join(stretches)}]"
+
+    def _mapping(self, mapping: dict[Any, Any], copies: Copies, within: tuple[int, ...]) -> str:
+        text = self._text
+        return self._unordered(
+            [f"[{text(key, copies, within)}, {text(item, copies, within)}]" for key, item in mapping.items()]
+        )
+
+    def _unordered(self, texts: list[str]) -> str:
+        has_stretches = len(texts) > 1 and "\0" in "".join(texts)
+        texts.sort(key=self._whole if has_stretches else None)
+        return f'{{"unordered": [{", ".join(texts)}]}}'
+
+    def _items(self, items: Iterable[Any], copies: Copies, within: tuple[int, ...]) -> str:
+        return ", ".join([self._text(item, copies, within) for item in items])
+
+    def _stretch(self, items: Sequence[Any], copies: Copies, within: tuple[int, ...]) -> str:
+        if len(items) < STRETCH:
+            return self._items(items, copies, within)
+        ids = tuple(map(id, items))
+        known = self._stretches.get(ids)
+        if known is None or not known.copies.still_hold():
+            own = Copies()
+            known = self._stretches[ids] = _Stretch(items, self._whole(self._items(items, own, within)), own)
+            self._bytes += len(known.text) + STRETCH * ITEM_BYTES
+        copies.live += known.copies.live
+        copies.saved += known.copies.saved
+        self._set_aside.append(known.text)
+        return f"\0{len(self._set_aside) - 1}\0"
+
+
+class Arguments:
+    """The arguments of one call, with their `digest` as it was when the call was made."""
+
+    def __init__(self, value: Any, digester: Digester) -> None:
+        self._value = value
+        self._digester = digester
+        self._copies = Copies()
+        self.digest = self._latest = digester.digest(value, self._copies)
+
+    @property
+    def can_change(self) -> bool:
+        return len(self._copies.live) > 1  # one is the dict of its keywords
+
+    def have_changed(self) -> bool:
+        """Since this was last asked."""
+        if self._copies.still_hold():
+            return False
+        before, self._copies = self._latest, Copies()
+        self._latest = self._digester.digest(self._value, self._copies)
+        return self._latest != before
+
+    def are_as_digested(self) -> bool:
+        self.have_changed()
+        return self._latest == self.digest
+
+
+class _Slots:
+    """Compares equal to the fields that an object with no `__dict__` has now."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, saved: object) -> bool:
+        return fields_of(self._value) == saved
+
+
+def _copy_fields(value: Any, fields: dict[str, Any], copies: Copies) -> None:
+    attributes = getattr(value, "__dict__", {})
+    if fields.keys() <= attributes.keys():
+        copies.add(attributes, attributes.copy())
+        if isinstance(value, BaseModel) and value.model_extra is not None:
+            copies.add(value.model_extra, value.model_extra.copy())
+    else:
+        copies.add(_Slots(value), fields)

@@ -8,6 +8,7 @@ is `running` with no lease, and one with a question for its owner is `input_requ
 it runs. `queued` means that it has never started.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, TypeAlias
@@ -62,11 +63,14 @@ class Park:
     until: float | None = None
     questions: tuple[Question, ...] = ()
     signals: tuple[str, ...] = ()
+    has_cleanup: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class HandBack:
     """Let any worker carry on at once."""
+
+    has_cleanup: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +91,11 @@ Ending: TypeAlias = Park | HandBack | Block | Finish
 
 @dataclass(frozen=True, slots=True)
 class Claim:
+    """An `early` claim is for a parked task whose function, still in memory, has found more to do."""
+
     lease: str
     seconds: float
+    early: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +163,16 @@ def verdict_name(action: str) -> str:
     return f"verdict {action}"
 
 
+def arrival_name(count: int) -> str:
+    """Of the record that says what the task's mail was added to, and when, as the header came to this count."""
+    return f"arrival {count}"
+
+
+def arrivals_in(mail: Mapping[str, bytes]) -> dict[str, float]:
+    notes = (json.loads(data) for name, data in mail.items() if name.startswith("arrival "))
+    return {name: at for note in notes for name, at in note.items()}
+
+
 def admit(task: Task, request: Admission, timeout: float | None, records: Records, max_events: int) -> Change:
     now = task.created_at
     deadline = min((now + limit for limit in (timeout, request.timeout) if limit is not None), default=None)
@@ -190,7 +207,9 @@ def decide(header: Header, command: Command, now: float) -> Change | None:
 
 
 def _claim(header: Header, claim: Claim, now: float) -> Change | None:
-    if header.due_at is None or header.due_at > now:
+    is_due = header.due_at is not None and header.due_at <= now
+    is_parked = header.lease is None and header.task.status.state in (State.SLEEPING, State.INPUT_REQUIRED)
+    if not (is_due or (claim.early and is_parked)):
         return None
     header = replace(
         header,
@@ -198,6 +217,7 @@ def _claim(header: Header, claim: Claim, now: float) -> Change | None:
         fence=header.fence + 1,
         due_at=now + claim.seconds,
         crashes=header.crashes + (header.lease is not None),
+        has_cleanup=header.has_cleanup or header.lease is not None,  # nobody knows where a dead run was
         awaited_signals=(),
     )
     return _change(header, _active(header.task.status), now)
@@ -238,6 +258,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
 
 def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tuple[Header, Status]:
     cancel_is_news = header.cancel_requested and not header.closing
+    header = replace(header, has_cleanup=not isinstance(ending, Park | HandBack) or ending.has_cleanup)
     match ending:
         case Finish():
             return replace(header, due_at=None), ending.status
@@ -264,7 +285,7 @@ def _answer(header: Header, answers: Answers, now: float) -> Change | None:
         _active(status := header.task.status, [it for it in status.questions if it.id not in taken]),
         now,
         (answers.message,) if answers.message else (),
-        {("mail", answer_name(id)): answers.by_question[id] for id in taken},
+        _posted(header, {answer_name(id): answers.by_question[id] for id in taken}, now),
     )
 
 
@@ -273,7 +294,7 @@ def _signal(header: Header, signal: Signal, now: float) -> Change:
     if status.state.is_terminal:
         raise WrongState(f"The task is already {status.state}.")
     due_at = now if signal.name in header.awaited_signals else header.due_at
-    records: Records = {("mail", signal_name(signal.name)): signal.value}
+    records = _posted(header, {signal_name(signal.name): signal.value}, now)
     return _change(replace(header, mail=header.mail + 1, due_at=due_at), status, now, records=records)
 
 
@@ -282,7 +303,8 @@ def _cancel(header: Header, cancel: Cancel, now: float) -> Change | None:
     if status.state.is_terminal or header.cancel_requested:
         return None
     header = replace(header, cancel_requested=True)
-    if header.lease is None and not header.has_acted:
+    can_clean_up = header.has_cleanup and status.state != State.BLOCKED
+    if header.lease is None and not (header.has_acted or can_clean_up):
         return _change(replace(header, due_at=None), Status(State.CANCELED), now, records=cancel.note)
     return _change(replace(header, due_at=now), _active(status, ()), now, records=cancel.note)
 
@@ -291,8 +313,8 @@ def _resume(header: Header, resume: Resume, now: float) -> Change:
     status = header.task.status
     if status.state != State.BLOCKED:
         raise WrongState(f"The task is {status.state}, not blocked.")
+    records = _posted(header, {verdict_name(name): verdict for name, verdict in resume.verdicts.items()}, now)
     header = replace(header, due_at=now, crashes=0, mail=header.mail + 1)
-    records: Records = {("mail", verdict_name(name)): verdict for name, verdict in resume.verdicts.items()}
     return _change(header, _active(status), now, records={**records, **resume.note})
 
 
@@ -311,6 +333,11 @@ def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
         since = earlier.since if earlier else header.task.revision - at_rest
         others[command.id] = Subscribed(command.subscription, since, header.version)
     return _journal(replace(header, subscribed=tuple(others.values())), [], now, {})
+
+
+def _posted(header: Header, mail: Mapping[str, bytes], now: float) -> Records:
+    arrival = {arrival_name(header.mail + 1): json.dumps(dict.fromkeys(mail, now)).encode()}
+    return {("mail", name): data for name, data in {**mail, **arrival}.items()}
 
 
 def _active(status: Status, questions: Iterable[Question] | None = None, otherwise: State = State.RUNNING) -> Status:

@@ -1,11 +1,17 @@
 """The private records that a task keeps beside its header. No client ever sees one."""
 
-from typing import Final, Literal, TypeAlias
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Final, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
 from durabridge.contract import FilePart, TaskKey
+from durabridge.engine.failures import Failure
 from durabridge.stores import Section, Store
+
+T = TypeVar("T")
 
 INPUT: Final = "input"
 PROBLEM: Final = "problem"
@@ -13,8 +19,10 @@ PROBLEM: Final = "problem"
 FAILURE: Final = "failure"
 """A copy of the problem that a task is failing with, since an undo that blocks it has a problem of its own."""
 
+OWN: Final = "\x1f"
+"""Starts the names of the records that the engine makes for itself. No name of a user's may."""
 
-Visibility: TypeAlias = Literal["private", "public", "rejection"]
+Role: TypeAlias = Literal["approval", "notify", "undo", "timer", "thread", "stop"]
 
 
 class Record(BaseModel, frozen=True):
@@ -41,22 +49,20 @@ class Input(Record, frozen=True):
     trace: str = ""
 
 
-class Failure(Record, frozen=True):
-    error_type: str
-    message: str
-    traceback: str
-    visibility: Visibility
-
-
 class Call(Record, frozen=True):
-    """What a named `ctx` call has come to so far.
+    """What a named `ctx` call, or one of the function's timers or threads, has come to so far.
 
     A step has a `value` and the `text` that it wrote, or a `failure`, with `until` if it will be retried.
     A poll is a step that has `until` for as long as it has found nothing, and is `expired` once its `deadline` passes.
-    A wait has `until` if it has a timer, and is `expired` if the timer won.
+    A wait has `until` if it has a timer, and is `expired` if the timer won. An answer or a signal is in the task's
+    mail, and `value` or `refusal` is what the function's type made of it.
     An action is first recorded with only its `order`: the intent to dispatch it. Its outcome is unknown
     for as long as it has neither a value nor a failure, and `doubt` is the last reason why.
-    `turn` orders the final outcomes for a replay, and `place` the texts in the reply.
+    Any of them `is_cancelled` if the function gave up waiting before it had an outcome.
+
+    `turn` orders the final outcomes for a replay, and `place` the texts in the reply. A record `is_added` if it was
+    made in the middle of a replay. The rest tells whether a replay makes the same call: the `digest` of its arguments,
+    its `branch`, what its function `captured`, and for an approval the `binding` of all that its action will act on.
     """
 
     kind: str
@@ -64,15 +70,21 @@ class Call(Record, frozen=True):
     value: str | None = None
     text: str = ""
     failure: Failure | None = None
+    refusal: str = ""
     attempts: int = 0
     until: float | None = None
     deadline: float | None = None
     expired: bool = False
-    turn: int = 0
-    place: tuple[int, int] = (0, 0)
+    is_cancelled: bool = False
+    turn: float = 0
+    place: tuple[float, ...] = (0, 0)
+    is_added: bool = False
     order: int = 0
     undoable: bool = False
     doubt: str = ""
+    branch: str = ""
+    captured: dict[str, str] | None = None
+    binding: str = ""
 
     @property
     def is_settled(self) -> bool:
@@ -88,12 +100,55 @@ class Verdict(Record, frozen=True):
     reason: str = ""
 
 
+def own_name(role: Role, of: str) -> str:
+    return f"{OWN}{role}:{of}"
+
+
+def role_of(name: str) -> str | None:
+    """None for a name that the user chose."""
+    return name[1:].partition(":")[0] if name.startswith(OWN) else None
+
+
+def shown_name(name: str) -> str:
+    return name.removeprefix(OWN)
+
+
+async def in_slices(parse: Callable[[bytes], T], stored: Iterable[bytes]) -> list[T]:
+    """Lets the event loop run meanwhile, however much there is."""
+    parsed, cost = [], 0
+    for data in stored:
+        parsed.append(parse(data))
+        cost += len(data) + 2000
+        if cost > 1_000_000:
+            cost = 0
+            await asyncio.sleep(0)
+    return parsed
+
+
 async def read_calls(store: Store, key: TaskKey, section: Section) -> dict[str, Call]:
-    return {name: Call.model_validate_json(data) for name, data in (await store.records(key, section)).items()}
+    stored = await store.records(key, section)
+    return dict(zip(stored, await in_slices(Call.model_validate_json, stored.values()), strict=True))
 
 
 async def read_all_calls(store: Store, key: TaskKey) -> dict[str, Call]:
-    return await read_calls(store, key, "calls") | await read_calls(store, key, "actions")
+    calls = await read_calls(store, key, "calls") | await read_calls(store, key, "actions")
+    old = {name: call for name, call in calls.items() if not (call.branch or role_of(name))}
+    for name, call in old.items():
+        if call.text:  # format 1 put a step's text after all that the function wrote in that turn
+            calls[name] = call.model_copy(update={"place": (call.place[0], math.inf, call.place[1])})
+    for name in [name for name in old if _was_ours_in_format_1(name, calls)]:
+        calls.setdefault(OWN + name, calls.pop(name))
+    return calls
+
+
+def _was_ours_in_format_1(name: str, calls: Mapping[str, Call]) -> bool:
+    """Format 1 did not set the engine's names apart. Its records name no branch."""
+    role, _, action = name.partition(":")
+    if role == "approval":
+        return calls[name].kind == "action" and not calls[name].order
+    if role == "notify":
+        return f"approval:{action}" in calls
+    return role == "undo" and action in calls and calls[action].undoable
 
 
 async def read_problem(store: Store, key: TaskKey, name: str = PROBLEM) -> str | None:

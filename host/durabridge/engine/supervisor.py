@@ -55,7 +55,7 @@ from durabridge.engine.operating import interventions
 from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.records import INPUT, Input, read_problem
 from durabridge.engine.runs.ledger import Newborn
-from durabridge.engine.values import codec_for
+from durabridge.engine.values import is_same_signal, record_signal
 from durabridge.engine.workers.runner import Runner
 from durabridge.engine.workers.waker import Waker
 from durabridge.engine.workers.worker import Worker
@@ -121,7 +121,7 @@ class StoreSupervisor:
             file_ids.append(id)
             return File(id)
 
-        definition.bind(request.arguments, note_file)  # the host may have changed them since the gateway's check
+        pinned = definition.pin(request.arguments, note_file)  # also checks them: the host may have changed them
         sent = {
             part.id: part for part in (request.message.parts if request.message else ()) if isinstance(part, FilePart)
         }
@@ -131,6 +131,7 @@ class StoreSupervisor:
         stored = Input(
             arguments=json.dumps(dict(request.arguments)),
             fingerprint=request.fingerprint,
+            pinned=pinned,
             earlier=past.earlier,
             ended_before=past.ended_before,
             accepts=request.message.accepts if request.message else (),
@@ -228,12 +229,12 @@ class StoreSupervisor:
 
     async def send(self, key: TaskKey, name: str, value: Any) -> None:
         """Store a signal for `ctx.receive`. The same value may be sent again; another is refused."""
-        data = json.dumps(json.loads(codec_for(Any).record(value)), sort_keys=True).encode()
+        data = record_signal(value).encode()
         address = lifecycle.signal_name(name)
 
         async def unless_sent(header: Header) -> lifecycle.Signal | None:
             sent = await self._store.records(key, "mail", address)
-            if sent and sent[address] != data:
+            if sent and not is_same_signal(sent[address].decode(), data.decode()):
                 raise WrongState(f"The signal {name!r} was already sent with another value.")
             return None if sent else lifecycle.Signal(name, data)
 

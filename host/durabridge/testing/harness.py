@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Final, Self
-from unittest.mock import patch
 from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
@@ -20,7 +19,8 @@ from durabridge.contract import Admission, FilePart, Identity, Message, TaskKey,
 from durabridge.engine.definition import Definition, TaskFunction
 from durabridge.engine.header import read_header
 from durabridge.engine.workers.runner import Runner
-from durabridge.testing.rehearsal import NotReplaySafe, Rehearsal, Stage
+from durabridge.stores import open_store
+from durabridge.testing.rehearsal import NotReplaySafe, Stage
 from durabridge.testing.stubs import StubKey, Stubs
 from durabridge.testing.task import TaskUnderTest
 
@@ -49,13 +49,14 @@ class Harness:
     async def __aenter__(self) -> Self:
         app = self._app
         # Steps in flight must be left to finish when a replay is forced.
-        settings = app.settings.model_copy(update={"shutdown_seconds": 86_400})
+        settings = app.settings.model_copy(update={"shutdown_seconds": 86_400, "max_warm_tasks": 0})
         async with AsyncExitStack() as stack:
             store = f"sqlite:///{Path(stack.enter_context(TemporaryDirectory())) / 'tasks.db'}"
             # The app itself and not a copy, since the code under test may call `app.send`.
-            stack.enter_context(patch.multiple(app, store=store, clock=lambda: self.now))
-            self._running = running = await stack.enter_async_context(app.running(worker=False, bridges=False))
-            self._runner = Runner(running.store, app.registry, settings, running.state, partial(Rehearsal, self._stage))
+            opening = app.running(worker=False, bridges=False, store=partial(open_store, store, lambda: self.now))
+            self._running = running = await stack.enter_async_context(opening)
+            stage = self._stage
+            self._runner = Runner(running.store, app.registry, settings, running.state, [stage.stubs.stand_in], stage)
             stack.push_async_callback(self._runner.close)
             self._stack = stack.pop_all()
         return self

@@ -1,11 +1,17 @@
 """What stands in for a step's function in a test."""
 
+import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
+
+from durabridge.engine.runs.attempts import Attempt
 
 StubKey: TypeAlias = str | Callable[..., Any]
+
+AUTOMATIC: Final = r"-[0-9a-f]{12}(-\d+)?"
+"""What `@step` and `@action` add to a function's name."""
 
 
 class Stubs:
@@ -14,31 +20,35 @@ class Stubs:
         self._stubs = dict(stubs)
         self._stubbed: set[str] = set()
 
-    def function_for(self, name: str, fn: Callable[..., Any]) -> Callable[..., Any]:
-        for key, stub in self._stubs.items():
-            if _matches(key, name, fn):
-                self.unused.pop(key, None)
-                self._stubbed.add(name)
-                return (
-                    _as_function(stub, fn.args, fn.keywords) if isinstance(fn, partial) else _as_function(stub, (), {})
-                )
-        role, _, action = name.partition(":")
-        # A payment that was only pretended must not be refunded for real.
-        return _as_function(None, (), {}) if role in ("undo", "reconcile", "notify") and action in self._stubbed else fn
+    def meet(self, name: str, fn: Callable[..., Any]) -> None:
+        key = self._key_for(name, fn)
+        if key is not None:
+            self.unused.pop(key, None)
+            self._stubbed.add(name)
+
+    async def stand_in(self, attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any:
+        """A wrapper around every attempt."""
+        key = self._key_for(attempt.name, attempt.fn)
+        role, _, action = attempt.name.partition(":")
+        if key is not None:
+            self.unused.pop(key, None)
+            attempt.fn = partial(_act_as, self._stubs[key], *attempt.fn.args, **attempt.fn.keywords)
+        elif role in ("undo", "reconcile", "notify") and action in self._stubbed:
+            return None  # a payment that was only pretended must not be refunded for real
+        return await proceed()
+
+    def _key_for(self, name: str, fn: Callable[..., Any]) -> StubKey | None:
+        return next((key for key in self._stubs if _matches(key, name, fn)), None)
 
 
 def _matches(key: StubKey, name: str, fn: Callable[..., Any]) -> bool:
-    if not isinstance(key, str):
-        return key == (fn.func if isinstance(fn, partial) else fn)
-    return bool(re.fullmatch(re.escape(key).replace(r"\*", ".*") + r"(\[\d+\])?", name))
+    if isinstance(key, str):
+        return bool(re.fullmatch(re.escape(key).replace(r"\*", ".*") + rf"(\[\d+\]|{AUTOMATIC})?", name))
+    function = fn.func if isinstance(fn, partial) else fn
+    return key == function or (hasattr(key, "__wrapped__") and inspect.unwrap(key) == inspect.unwrap(function))
 
 
-def _as_function(stub: Any, bound: tuple[Any, ...], keywords: Mapping[str, Any]) -> Callable[..., Any]:
-    """A partial keeps its arguments, so that a replay still compares them."""
-
-    def stand_in(*args: Any, **keywords: Any) -> Any:
-        if isinstance(stub, BaseException) or (isinstance(stub, type) and issubclass(stub, BaseException)):
-            raise stub
-        return stub(*args, **keywords) if callable(stub) else stub
-
-    return partial(stand_in, *bound, **keywords)
+def _act_as(stub: Any, /, *args: Any, **keywords: Any) -> Any:
+    if isinstance(stub, BaseException) or (isinstance(stub, type) and issubclass(stub, BaseException)):
+        raise stub
+    return stub(*args, **keywords) if callable(stub) else stub

@@ -1,6 +1,7 @@
 """A task in a test: what it has come to, and what the world can do to it."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,8 +14,9 @@ from durabridge.app import Running
 from durabridge.contract import REPLY, Answer, DataPart, FilePart, Identity, Part, Question, State, TaskKey, TextPart
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.records import read_all_calls
-from durabridge.engine.values import Codec
+from durabridge.engine.records import read_all_calls, shown_name
+from durabridge.engine.values import Codec, as_json
+from durabridge.testing.stubs import AUTOMATIC
 
 
 class TaskUnderTest:
@@ -83,6 +85,9 @@ class TaskUnderTest:
 
     async def _answer(self, id: str, answer: Answer, by: str | None) -> None:
         identity = replace(self._identity, actor_id=by or self._identity.actor_id)
+        named = [it for it in self.questions if re.fullmatch(re.escape(id) + AUTOMATIC, it)]
+        if id not in self.questions and len(named) == 1:  # the approval of an @action, by its function's name
+            [id] = named
         if id not in self.questions:
             raise AssertionError(f"The question {id!r} is not open: {self!r}")
         if identity.actor_id not in (deciders := self.questions[id].approvers or (self._identity.actor_id,)):
@@ -102,7 +107,8 @@ class TaskUnderTest:
         is_stuck = self.state == State.BLOCKED or view.status.internal
         self.problem = await running.supervisor.problem(self.key) if is_stuck else None
         calls = sorted((await read_all_calls(running.store, self.key)).items(), key=lambda it: it[1].turn)
-        self.steps = {name: json.loads(call.value) for name, call in calls if call.value is not None}
+        done = [(name, call.value) for name, call in calls if call.value and call.kind not in ("ask", "receive")]
+        self.steps = {shown_name(name): json.loads(as_json(value)) for name, value in done}
 
     async def _value(self, part: Part) -> Any:
         if isinstance(part, FilePart):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from durabridge.cli.plain import brief, counted, when
-from durabridge.engine.ctx.actions import undo_name
 from durabridge.engine.operating.inspection import Summary, Waiting
 
 
@@ -66,7 +65,7 @@ def _for_operator(action: str | None, task: Summary, store_option: str) -> Advic
         cancel = [] if task.ending_as else [f"durabridge tasks cancel {task.id}{store_option}"]
         return Advice("An operator. It is blocked.", remedies + cancel)
     name = brief(repr(action), 200)
-    if action.startswith(undo_name("")):
+    if action.startswith("undo:"):
         remedies = [resolve("--resume", "to try again"), resolve("--done", "if you undid it by hand")]
         return Advice(f"An operator, since {name} failed.", remedies)
     return Advice(

@@ -4,31 +4,30 @@ The intent is on disk before the function is called. An intent with no outcome i
 it is settled by `reconcile`, by a second dispatch if the action is idempotent, or by an operator.
 """
 
-import contextvars
 import hashlib
 import inspect
 import json
 import uuid
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
 
-from pydantic import ValidationError
-
-from durabridge.contract import State, Status, TaskKey
-from durabridge.engine.ctx import approvals
-from durabridge.engine.ctx.approvals import Approval
-from durabridge.engine.ctx.steps import Attempt, Retry, Step, current_attempt, discarding, failure_of, invoke
-from durabridge.engine.digests import digest
-from durabridge.engine.errors import ActionFailed, OverLimit, StepFailed, TaskError, Unwinding
+from durabridge.contract import TaskKey
+from durabridge.engine.ctx.approvals import Approval, Consent
+from durabridge.engine.ctx.bindings import binding
+from durabridge.engine.ctx.calls import Calls
+from durabridge.engine.ctx.steps import Step, Update, Work
+from durabridge.engine.errors import ActionFailed, OverLimit, TaskError
+from durabridge.engine.failures import failure_of
 from durabridge.engine.lifecycle import verdict_name
-from durabridge.engine.records import Call, Verdict
-from durabridge.engine.runs.ledger import Entry, Ledger
-from durabridge.engine.runs.run import RESTORE, Run, Wait
-from durabridge.engine.values import codec_for, explain
+from durabridge.engine.records import Verdict, own_name
+from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.waits import Kind
+from durabridge.engine.values import NoLongerFits
 
-_idempotency_key: Final[contextvars.ContextVar[str]] = contextvars.ContextVar("idempotency_key")
+current_idempotency_key: Final[ContextVar[str]] = ContextVar("idempotency_key")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +40,7 @@ class Done:
 def idempotency_key() -> str:
     """Inside an action, its `reconcile` or its `undo`: a UUID that is the same in every run of that action."""
     try:
-        return _idempotency_key.get()
+        return current_idempotency_key.get()
     except LookupError:
         raise RuntimeError("idempotency_key() works inside an action, its reconcile or its undo.") from None
 
@@ -50,199 +49,167 @@ def key_of_action(task: TaskKey, action: str) -> str:
     return str(uuid.UUID(bytes=hashlib.sha256(json.dumps([task, action]).encode()).digest()[:16], version=4))
 
 
-def undo_name(action: str) -> str:
-    return f"undo:{action}"
-
-
 @dataclass(frozen=True, slots=True)
-class Action:
-    """`step` is the effect, as the function, result type, retry policy and timeout of a step."""
+class Safeguards:
+    approval: Approval | None = None
+    reconcile: Callable[..., Any] | None = None
+    undo: Callable[..., Any] | None = None
+    idempotent: bool = False
 
-    step: Step
-    approval: Approval | None
-    reconcile: Callable[..., Any] | None
-    undo: Callable[..., Any] | None
-    idempotent: bool
 
-    def __post_init__(self) -> None:
-        name, fn = self.step.name, self.step.fn
+class Action(Step):
+    """A step whose first try follows its intent, and whose later tries find out what became of that one."""
+
+    kind = "action"
+    waits_as = Kind.ACTION
+
+    def __init__(self, calls: Calls, name: str, work: Work, safeguards: Safeguards) -> None:
+        fn = work.fn
         if getattr(fn.func, "__name__", "") == "<lambda>":
             raise TypeError(
                 f"A lambda hides its arguments from the record of an action. Write ctx.action({name!r}, fn, *args)."
             )
-        if not isinstance(self.approval, Approval | None):
-            raise TypeError(f"approval takes an Approval, such as Approval('Pay?'), not {self.approval!r}.")
+        if not isinstance(safeguards.approval, Approval | None):
+            raise TypeError(f"approval takes an Approval, such as Approval('Pay?'), not {safeguards.approval!r}.")
         # Now, and not once the effect has happened and cannot be settled or undone.
         _check_call(fn.func, fn.args, fn.keywords, f"The function of action {name!r} cannot take its arguments")
-        _check_call(self.reconcile, fn.args, fn.keywords, f"reconcile must take the arguments of action {name!r}")
-        _check_call(self.undo, (None,), {}, f"undo must take one argument, the result of action {name!r}")
+        _check_call(safeguards.reconcile, fn.args, fn.keywords, f"reconcile must take the arguments of action {name!r}")
+        _check_call(safeguards.undo, (None,), {}, f"undo must take one argument, the result of action {name!r}")
+        super().__init__(calls, name, work)
+        self.safeguards = safeguards
+        self.idempotency_key = key_of_action(calls.run.ledger.key, name)
+        self._variables.run(current_idempotency_key.set, self.idempotency_key)
+        self._approved = ""  # the binding
+        self._is_first_try = False
+        self._is_reconciling = False
+        self._has_reconciled = False  # in this run
 
-    async def result(self, reached: list["Action"]) -> Any:
-        run, name = self.step.run, self.step.name
-        blank = Call(kind="action", digest=self._digest())
-        call = await run.recall(name, blank)
-        reached.append(self)
-        recorded = call
-        if call is None:
-            if self.approval:
-                await approvals.obtain(run, name, blank.digest, self.approval)
-            elif approvals.record_name(name) in run.ledger.calls:
-                await run.block(f"Action {name!r} was put up for approval, and now needs none. {RESTORE}")
-            # If this is a recorded action under a new name, the old one stays unreached and the task blocks.
-            await run.wait(Wait(condition=lambda: not run.replay.unreached))
-            intent = blank.model_copy(update={"order": run.replay.next_number(), "undoable": self.undo is not None})
-            call = await run.work(self._begin(intent), cancellable=False)
-        elif decided := run.ledger.calls.get(approvals.record_name(name)):
-            await run.replay.take_turn(decided, raises=False)
-        call = await self.settle(call)
-        return await self.step.deliver(call, replayed=call is recorded)
+    async def result(self) -> Any:
+        await self.look_up()
+        self.calls.actions.append(self)
+        if self.safeguards.approval:
+            await self._obtain(self.safeguards.approval)
+        elif own_name("approval", self.name) in self.run.ledger.calls:
+            await self.run.diverge(f"Action {self.name!r} was put up for approval, and now needs none.")
+        return await self.deliver(await self.outcome())
 
-    async def settle(self, call: Call) -> Call:
-        """Find out what became of the action, or block the task."""
-        run, name = self.step.run, self.step.name
-        asked_now = False
-        while not call.is_settled:
-            if verdict := run.ledger.mail.get(verdict_name(name)):
-                decided = Verdict.model_validate_json(verdict)
-                try:
-                    if decided.value is not None:
-                        self.step.codec.restore(decided.value)
-                except ValidationError as error:
-                    await run.block(
-                        f"The result given for {name!r} does not fit: {explain(error, skip=1)}. Resolve it again."
-                    )
-                failure = None if decided.value is not None else failure_of(ActionFailed(decided.reason))
-                call = call.model_copy(update={"value": decided.value, "failure": failure, "until": None})
-                return await run.work(self._record(Attempt(run, name), call), cancellable=False)
-            if call.until is not None:
-                await run.wait(Wait(until=call.until))
-            # With no doubt on record, a crash cut the dispatch off. A stopping task asks before it acts again.
-            may_repeat = self.idempotent and (call.until is not None or not call.doubt)
-            if may_repeat and not (self.reconcile and run.function_is_over):
-                call = await run.work(self._try(call, self._dispatch_again), cancellable=False)
-            elif self.reconcile and (call.until is not None or not asked_now):
-                asked_now = True
-                call = await run.work(self._try(call, self._ask), cancellable=False)
-            else:
-                await run.block(
-                    f"The outcome of action {name!r} is unknown. Find out, then resolve it.\n"
-                    f"{call.doubt or 'Its worker died after the intent was recorded.'}"
-                )
-        return call
+    async def settle(self) -> None:
+        """For a task that is ending: find out what became of it, or block the task."""
+        self.takes_turn = False
+        self.record = self.run.ledger.actions[self.name]
+        await self.outcome()
 
-    async def reverse(self, call: Call) -> None:
-        run, name, undo = self.step.run, undo_name(self.step.name), self.undo
-        if undo is None:
-            await run.block(f"Action {self.step.name!r} had an undo, and now has none. {RESTORE}")
-        fn = discarding(run, partial(self._invoke, partial(undo, await self.step.deliver(call, replayed=False))))
-        try:
-            await Step(run, name, fn, codec_for(None), self.step.retry or Retry(), self.step.timeout).result(
-                afresh=True
-            )
-        except StepFailed as error:
-            await run.block(f"The undo failed. Resume to try again, or undo by hand and resolve {name!r}.\n{error}")
-
-    async def _begin(self, intent: Call) -> Call:
-        run, name = self.step.run, self.step.name
-        # Nothing is dispatched for a task whose cancel reached the store first.
-        await run.draft.record(Entry(name, intent, unless=lambda: run.unwinding or run.ledger.header.cancel_requested))
-        if name not in run.ledger.actions:
-            raise Unwinding
-
-        async def dispatch() -> Any:
-            if self.approval and self._digest() != intent.digest:
-                raise ActionFailed("Its arguments were changed while it waited, so it is not what was approved.")
-            return await self._dispatch()
-
-        return await self._try(intent, dispatch)
-
-    async def _try(self, call: Call, means: Callable[[], Any]) -> Call:
-        run, name, retry = self.step.run, self.step.name, self.step.retry
-        attempt = Attempt(run, name, outlives_function=True)
-        current_attempt.set(attempt)
-        update: dict[str, Any] = {"attempts": call.attempts + 1, "until": None}
-        try:
-            with self.step.observed(call):
-                done = await means()
-        except (ActionFailed, TaskError) as error:
-            update["failure"] = failure_of(error)
-        except BaseException as error:
-            update["doubt"] = failure_of(error).traceback
-            if (
-                (self.idempotent or self.reconcile)
-                and retry
-                and (pause := retry.pause_after(call.attempts + 1, error)) is not None
-            ):
-                update["until"] = run.resources.now() + pause
+    def give_up(self) -> None:
+        """A try in flight goes on. What it leaves in doubt is settled before the task ends."""
+        if self._job:
+            self.stop_waiting()
         else:
-            try:
-                update["value"] = self.step.encode(done)
-            except Exception as error:  # it took effect, so this must not pass for a failure
-                update["doubt"] = f"It returned, and its result cannot be recorded: {error}"
-        return await self._record(attempt, call.model_copy(update=update))
+            super().give_up()
 
-    async def _record(self, attempt: Attempt, call: Call) -> Call:
-        run, entry = self.step.run, attempt.conclude(call)
-        run.draft.stage(entry)
-        if not run.unwinding:
-            await run.draft.flush()
-        return entry.call
+    async def _obtain(self, approval: Approval) -> None:
+        if self.record.order and own_name("approval", self.name) not in self.run.ledger.calls:
+            return  # it was dispatched before the code asked for an approval
+        self._approved = "" if self.has_outcome else self._binding()
+        consent = Consent(self.calls, self.name, approval, self.arguments.digest, self._approved)
+        await consent.obtain()
+        if not self.has_outcome and consent.record.binding not in ("", self._approved):
+            await self.run.diverge(
+                f"What action {self.name!r} would act on is not what it was when it was put up for approval: "
+                "an object among its arguments, a captured variable or its self has changed."
+            )
 
-    async def _dispatch(self) -> Any:
+    def _binding(self) -> str:
+        return binding(self.work.fn, self.run.resources.state, self.calls.task_function)
+
+    def _compared(self) -> tuple[Any, ...]:
+        fn = self.work.fn
+        return getattr(fn.func, "__qualname__", type(fn.func).__qualname__), fn.args, fn.keywords
+
+    def _proceed(self) -> None:
+        record, reconcile, fn = self.record, self.safeguards.reconcile, self.work.fn
+        verdict = self.run.ledger.mail.get(verdict_name(self.name))
+        is_retry_due = record.until is not None
+        # With no doubt on record, a crash cut the dispatch off. A task that is ending asks before it acts again.
+        may_repeat = self.safeguards.idempotent and (is_retry_due or not record.doubt)
+        self._is_first_try, self._is_reconciling = not record.order, False
+        if self._is_first_try:
+            self._start(self._dispatch(), cancellable=False)
+        elif verdict:
+            self._accept(Verdict.model_validate_json(verdict))
+        elif may_repeat and not (reconcile and not self.takes_turn):
+            self._start(self._try(fn), cancellable=False)
+        elif reconcile and (is_retry_due or not self._has_reconciled):
+            self._is_reconciling = self._has_reconciled = True
+            asking = partial(reconcile, *fn.args, **fn.keywords)
+            self._start(self._try(asking, f"reconcile:{self.name}"), cancellable=False)
+        else:
+            self.run.block(
+                f"The outcome of action {self.name!r} is unknown. Find out, then resolve it.\n"
+                f"{record.doubt or 'Its worker died after the intent was recorded.'}"
+            )
+
+    async def _dispatch(self) -> None:
+        run, function = self.run, self.run.function
+
+        def is_too_late() -> bool:
+            """Nothing but cleanup is dispatched for a task whose cancel reached the store first."""
+            return function.is_gone or (run.ledger.header.cancel_requested and not self.is_cleanup)
+
+        if function.is_gone or not self.is_awaited:
+            return
+        update = {"order": run.recorder.replay.next_number(), "undoable": self.safeguards.undo is not None}
+        intent = self.record.model_copy(update=update)
+        await run.draft.record(Entry(self.name, intent, unless=is_too_late))
+        if self.name not in run.ledger.actions:
+            return
+        self.record = intent
+        if self._approved and not (self.arguments.are_as_digested() and self._binding() == self._approved):
+            refusal = ActionFailed("Its arguments were changed while it waited, so it is not what was approved.")
+            self.conclude(intent.model_copy(update={"failure": failure_of(refusal)}))
+        else:
+            await self._try(self.work.fn)
+
+    def _accept(self, verdict: Verdict) -> None:
         try:
-            return await self._invoke(self.step.fn, self.step.timeout)
-        except OverLimit as error:  # the engine's word, and not the function's
-            raise RuntimeError("It passed a limit, perhaps after it had taken effect.") from error
+            if verdict.value is not None:
+                self.work.codec.restore(verdict.value)
+        except NoLongerFits as error:
+            self.run.block(f"The result given for {self.name!r} does not fit: {error}. Resolve it again.")
+            return
+        failure = failure_of(ActionFailed(verdict.reason)) if verdict.value is None else None
+        self.conclude(self.record.model_copy(update={"value": verdict.value, "failure": failure, "until": None}))
 
-    async def _dispatch_again(self) -> Any:
-        try:
-            return await self._dispatch()
-        except (ActionFailed, TaskError) as error:
-            raise RuntimeError("This try failed, which does not show that the one before did.") from error
+    def _after_value(self, value: Any) -> Update:
+        if not self._is_reconciling:
+            return super()._after_value(value)
+        if isinstance(value, Done):
+            return super()._after_value(value.result)
+        if isinstance(value, ActionFailed):
+            return self._after_error(value)
+        return self._after_error(LookupError(f"reconcile returned {value!r}, and not Done(...) or ActionFailed(...)."))
 
-    async def _ask(self) -> Any:
-        assert self.reconcile is not None
-        ask = partial(self.reconcile, *self.step.fn.args, **self.step.fn.keywords)
-        try:
-            answer = await self._invoke(ask, self.step.timeout)
-        except TaskError as error:  # about the looking up, which proves nothing about the action
-            raise LookupError(f"reconcile raised {error!r}") from error
-        if isinstance(answer, ActionFailed):
-            raise answer
-        if not isinstance(answer, Done):
-            raise LookupError(f"reconcile returned {answer!r}, and not Done(...) or ActionFailed(...).")
-        return answer.result
+    def _after_error(self, error: BaseException) -> Update:
+        if self._proves_no_effect(error):
+            return {"failure": failure_of(error)}
+        doubt = failure_of(error).traceback
+        if isinstance(error, ActionFailed | TaskError):
+            doubt += "\nThis does not show that the action had no effect."
+            error = RuntimeError(doubt)
+        can_find_out = self.safeguards.idempotent or self.safeguards.reconcile
+        return {"doubt": doubt, "until": self._time_of_retry(error) if can_find_out else None}
 
-    def _digest(self) -> str:
-        fn = self.step.fn
-        what = getattr(fn.func, "__qualname__", type(fn.func).__qualname__)
-        return digest((what, fn.args, fn.keywords), leave_out=self.step.run.resources.state)
+    def _proves_no_effect(self, error: BaseException) -> bool:
+        """A later dispatch that fails says nothing of the first, nor does a limit that was passed on the way."""
+        if self._is_reconciling:
+            return isinstance(error, ActionFailed)
+        return self._is_first_try and isinstance(error, ActionFailed | TaskError) and not isinstance(error, OverLimit)
 
-    async def _invoke(self, fn: Callable[[], Any], timeout: float | None = None) -> Any:
-        _idempotency_key.set(key_of_action(self.step.run.ledger.key, self.step.name))
-        return await invoke(self.step.run, fn, timeout)
+    def _after_unfit_value(self, error: Exception) -> Update:
+        """It may have taken effect, so this must not pass for a failure."""
+        return {"doubt": f"It ran, and its outcome cannot be recorded: {error}"}
 
-
-def is_owed(ledger: Ledger, name: str, ending: Status) -> bool:
-    """Whether this action must still be settled, or undone, before the task may have that ending."""
-    call = ledger.actions[name]
-    if not call.is_settled:
-        return True
-    if ending.state == State.COMPLETED or call.value is None or not call.undoable:
-        return False
-    undo = ledger.calls.get(undo_name(name))
-    undone = undo is not None and undo.value is not None
-    return not undone and verdict_name(undo_name(name)) not in ledger.mail
-
-
-async def wind_down(run: Run, reached: list[Action], ending: Status) -> None:
-    """Settle and undo, newest first."""
-    recorded = run.ledger.actions
-    dispatched = [action for action in reached if action.step.name in recorded]
-    for action in sorted(dispatched, key=lambda action: recorded[action.step.name].order, reverse=True):
-        call = await action.settle(recorded[action.step.name])
-        if is_owed(run.ledger, action.step.name, ending):
-            await action.reverse(call)
+    def _may_run_again(self, error: BaseException) -> bool:
+        return (self.safeguards.idempotent or self._is_reconciling) and not self._proves_no_effect(error)
 
 
 def _check_call(fn: Callable[..., Any] | None, args: tuple[Any, ...], keywords: dict[str, Any], problem: str) -> None:

@@ -1,6 +1,5 @@
 """An action's approval: a question, bound to the action and its arguments, that only the right people decide."""
 
-import asyncio
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -8,13 +7,15 @@ from functools import partial
 from typing import Any, Final
 
 from durabridge.contract import DECISION, ApprovalRequest, Question, TaskKey
-from durabridge.engine.ctx import waits
-from durabridge.engine.ctx.steps import Retry, Step, discarding
+from durabridge.engine.ctx.calls import Calls
+from durabridge.engine.ctx.retries import Retry
+from durabridge.engine.ctx.steps import Chore
+from durabridge.engine.ctx.waits import Asking
 from durabridge.engine.digests import digest
-from durabridge.engine.errors import Denied, StepFailed, headline
-from durabridge.engine.lifecycle import answer_name
-from durabridge.engine.records import Call
-from durabridge.engine.runs.run import Run
+from durabridge.engine.errors import Denied, headline
+from durabridge.engine.failures import rebuild
+from durabridge.engine.records import Call, own_name, shown_name
+from durabridge.engine.runs.function import OpenCall
 from durabridge.engine.values import codec_for, printable
 from durabridge.logs import logger
 
@@ -57,37 +58,79 @@ class Approval:
             object.__setattr__(self, "approvers", approvers)
 
 
-def record_name(action: str) -> str:
-    return f"approval:{action}"
+class Consent(Asking):
+    """The asking of one approval. `subject` is the digest of its action, and `binding` all that the action holds."""
+
+    def __init__(self, calls: Calls, action: str, approval: Approval, subject: str = "", binding: str = "") -> None:
+        run = calls.run
+        approvers = tuple(sorted(set(approval.approvers or ()) - {run.ledger.header.task.owner.actor_id}))
+        if approval.approvers and not approvers:
+            raise ValueError(f"The only approver of {action!r} is the task's owner, who may not approve it.")
+        request = ApprovalRequest(
+            _legible(printable(approval.tool or action)),
+            _legible(codec_for(dict[str, Any]).publish(approval.details or {}, run.resources.settings)),
+        )
+        prompt = _legible(printable(approval.prompt))
+        question = Question(action, prompt, DECISION, approval=request, approvers=approvers)
+        super().__init__(run, own_name("approval", action), question, codec_for(Any), approval.timeout)
+        self._blank = Call(kind="action", digest=digest((subject, question)), binding=binding)
+        self._guards_action = bool(subject)
+        self._notifying = None
+        if approval.notify:
+            notice = Notice(run.ledger.key, action, prompt, request.details, approvers)
+            self._notifying = _Notifying(
+                calls, own_name("notify", action), partial(approval.notify, notice), NOTIFY_RETRY
+            )
+
+    async def obtain(self) -> None:
+        """Returns if it is approved, and raises `Denied` if not."""
+        await self.begin(self._blank)
+        notifying = self._notifying
+        if notifying and not (self.has_outcome or self.record.is_cancelled or self.mail in self.run.ledger.mail):
+            await notifying.begin()
+        answer = await self.answer()
+        if answer is None:
+            raise Denied
+        if answer.declined or answer.value["approved"] is not True:
+            raise Denied(answer.by, printable((answer.value or {}).get("reason", "")))
+
+    def give_up(self) -> None:
+        super().give_up()
+        self._stop_notifying()
+
+    def _as_open_call(self) -> OpenCall:
+        kind = "approval of an action" if self._guards_action else "approval"
+        return replace(super()._as_open_call(), name=self._question.id, kind=kind)
+
+    def _read(self, mail: bytes) -> dict[str, Any]:
+        return {}
+
+    def _end(self) -> None:
+        super()._end()
+        self._stop_notifying()
+
+    def _stop_notifying(self) -> None:
+        if self._notifying and self._notifying.is_awaited:
+            self._notifying.is_awaited = False
+            self._notifying.give_up()
 
 
-async def obtain(run: Run, action: str, action_digest: str, approval: Approval) -> None:
-    """Returns if the action is approved, and raises `Denied` if not."""
-    approvers = tuple(sorted(set(approval.approvers or ()) - {run.ledger.header.task.owner.actor_id}))
-    if approval.approvers and not approvers:
-        raise ValueError(f"The only approver of {action!r} is the task's owner, who may not approve it.")
-    request = ApprovalRequest(
-        _legible(printable(approval.tool or action)),
-        _legible(codec_for(dict[str, Any]).publish(approval.details or {}, run.resources.settings)),
-    )
-    question = Question(action, _legible(printable(approval.prompt)), DECISION, approval=request, approvers=approvers)
-    name = record_name(action)
-    blank = Call(kind="action", digest=digest((action_digest, question)))
-    call = await waits.begin(run, name, blank)
-    notifying = None
-    if approval.notify and not call.turn and answer_name(action) not in run.ledger.mail:
-        if not waits.shown(run, question):  # now, so that nobody is told of what cannot be decided yet
-            expires_at = None if approval.timeout is None else run.resources.now() + approval.timeout
-            await run.work(_show(run, replace(question, expires_at=expires_at)))
-        notice = Notice(run.ledger.key, action, question.prompt, request.details, approvers)
-        notifying = asyncio.create_task(_notify(run, approval.notify, notice))
-    try:
-        answer = await waits.put(run, name, call, question, approval.timeout)
-    finally:
-        if notifying:
-            notifying.cancel()
-    if answer is None or answer.declined or answer.value["approved"] is not True:
-        raise Denied(answer.by, printable((answer.value or {}).get("reason", ""))) if answer else Denied()
+class _Notifying(Chore):
+    """Runs beside the wait, so that a notifier that is down holds up no decision."""
+
+    async def begin(self) -> None:
+        await self.look_up()
+        self.is_awaited = not self.has_outcome
+        if self.is_awaited:
+            self.carry_on()
+
+    async def _try(self, fn: partial[Any], name: str = "") -> None:
+        await self.run.draft.flush()  # so that nobody is told of what cannot be decided yet
+        await super()._try(fn)
+        if self.has_outcome and self.record.failure:
+            error = headline(rebuild(shown_name(self.name), self.record.failure))
+            key = self.run.ledger.key
+            logger.error("Task %s could not send the notice of its approval, which stays open. %s", key, error)
 
 
 def _legible(value: Any) -> Any:
@@ -97,20 +140,3 @@ def _legible(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_legible, value))
     return _DIRECTION.sub(lambda it: f"\\u{ord(it[0]):04x}", value) if isinstance(value, str) else value
-
-
-async def _show(run: Run, question: Question) -> None:
-    run.draft.open(question)
-    await run.draft.flush()
-
-
-async def _notify(run: Run, notify: Callable[[Notice], Any], notice: Notice) -> None:
-    """Beside the wait, so that a notifier that is down holds up no decision."""
-    name = f"notify:{notice.id}"
-    fn = discarding(run, partial(run.function_for(name, notify), notice))
-    try:
-        await Step(run, name, fn, codec_for(None), NOTIFY_RETRY).result()
-    except StepFailed as error:
-        logger.error(
-            "Task %s could not send the notice of its approval, which stays open. %s", run.ledger.key, headline(error)
-        )

@@ -1,17 +1,22 @@
 """`ctx.journal`: direct access to what clients see, for adapters that bring events of their own."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from durabridge.contract import REPLY, Chunk, Content, Message, Question
-from durabridge.engine.runs.run import Run
+from durabridge.engine.ctx.calls import Calls
+from durabridge.engine.ctx.entering import admit, enter, read
+from durabridge.engine.ctx.steps import Step, Work
+from durabridge.engine.values import codec_for
 
 
 class Journal:
     """Nothing here is recorded or replayed. Whoever uses it must take back what an interrupted run wrote."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._run = calls.run
 
     @property
     def revision(self) -> int:
@@ -23,19 +28,19 @@ class Journal:
         return self._run.ledger.header.cancel_requested
 
     async def read(self, revision: int | None = None) -> Content:
-        await self._run.enter()
+        await enter(self._run)
         ledger = self._run.ledger
-        return await self._run.attend(ledger.content(ledger.key, self.revision if revision is None else revision))
+        return await read(self._run, ledger.content(ledger.key, self.revision if revision is None else revision))
 
     async def emit(self, body: Message | Chunk) -> None:
-        await self._run.enter()
+        await enter(self._run)
         if isinstance(body, Chunk) and body.artifact.name == REPLY:
             raise ValueError(f"The artifact {REPLY!r} is written by ctx.write and by returning.")
         self._run.draft.emit(body)
 
     async def report(self, message: Message | None) -> None:
         """Like `ctx.progress`, with more than text."""
-        await self._run.enter()
+        await enter(self._run)
         self._run.draft.report(message or "")
 
     def end_with(self, message: Message) -> None:
@@ -49,11 +54,11 @@ class Journal:
     def withdraw(self, question_id: str) -> None:
         self._run.draft.withdraw(question_id)
 
-    @contextmanager
-    def one_piece_of_work(self) -> Iterator[None]:
-        """Around a step that waits for other steps: a shutdown gives them its time, too."""
-        self._run.must_go_on = True
-        try:
-            yield
-        finally:
-            self._run.must_go_on = False
+    async def outer_step(self, name: str, fn: Callable[[], Any], returns: Any) -> Any:
+        """A step whose function may call `ctx.step`, under names that begin with its own and a slash or a space.
+
+        Should it be cut off and run again, those inner steps give their recorded outcomes.
+        """
+        await admit(self._run, "step")
+        self._run.recorder.replay.forget((f"{name}/", f"{name} "))
+        return await Step(self._calls, name, Work(partial(fn), codec_for(returns), holds_steps=True)).result()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from durabridge.engine.ctx.names import scoped
 from durabridge.engine.errors import StepFailed
 from durabridge.engine.runs.run import Run
 from durabridge.engine.values import printable
@@ -30,7 +31,7 @@ async def each(
     async def lane() -> None:
         nonlocal done
         for index, item in remaining:
-            is_new = f"{name}[{index}]" not in run.ledger.calls
+            is_new = scoped(f"{name}[{index}]") not in run.ledger.calls
             if errors and is_new:
                 return
             try:

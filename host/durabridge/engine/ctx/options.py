@@ -1,12 +1,18 @@
 """The options of `ctx` calls, and the checks that make a wrong one fail with its name."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict, TypeVar
+from functools import partial
+from typing import Any, Final, TypedDict, TypeVar
 
 from durabridge.engine.ctx.approvals import Approval
-from durabridge.engine.ctx.steps import Retry
-from durabridge.engine.values import printable, return_type
+from durabridge.engine.ctx.retries import ErrorFilter, Retry
+from durabridge.engine.ctx.steps import Work
+from durabridge.engine.values import codec_for, printable, return_type
+
+STEP_OPTIONS: Final = "durabridge_step_options"
+"""The attribute in which `@step` leaves its options, so that they also hold in `ctx.step` and `ctx.map`."""
 
 
 class StepOptions(TypedDict, total=False):
@@ -32,17 +38,28 @@ class PollOptions(TypedDict, total=False):
     backoff: float
     max_delay: float
     timeout: float | None
-    tolerate: type[Exception] | tuple[type[Exception], ...]
+    tolerate: ErrorFilter
     returns: Any
 
 
 def check_options(method: str, options: Mapping[str, Any], known: Any) -> None:
     if unknown := options.keys() - known.__optional_keys__:
-        raise TypeError(f"ctx.{method} has no option {min(unknown)!r}. Pass keyword arguments with a partial.")
+        raise TypeError(
+            f"ctx.{method} has no option {min(unknown)!r}. Pass keyword arguments with a partial, or use @step."
+        )
 
 
-def result_type(fn: Callable[..., Any], options: Mapping[str, Any]) -> Any:
-    return options["returns"] if "returns" in options else return_type(fn)
+def work_of(method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...], given: Mapping[str, Any]) -> Work:
+    if inspect.iscoroutine(fn):
+        fn.close()
+    if not callable(fn):
+        raise TypeError(f"Pass the function and its arguments, not a call: ctx.{method}({name!r}, fn, *args).")
+    options = {**getattr(fn, STEP_OPTIONS, {}), **given}
+    retry = options.get("retry")
+    if not isinstance(retry, Retry | None):
+        raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
+    codec = codec_for(options["returns"] if "returns" in options else return_type(fn))
+    return Work(partial(fn, *args), codec, retry, as_seconds(options.get("timeout")))
 
 
 def as_text(text: str) -> str:

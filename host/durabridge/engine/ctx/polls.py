@@ -1,32 +1,44 @@
 """`ctx.poll`: a step that looks again and again until it finds something, in one record however long that takes."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from durabridge.engine.ctx.steps import Retry, Step
+from durabridge.engine.ctx.calls import Calls
+from durabridge.engine.ctx.retries import Retry, RetryAfter, asked_pause
+from durabridge.engine.ctx.steps import Step, Update, Work
+from durabridge.engine.failures import failure_of
 from durabridge.engine.records import Call
 
 
-@dataclass(frozen=True)
 class Poll(Step):
     """`pace` gives the pauses, and says which errors count as finding nothing. `patience` is for all the looks."""
 
-    pace: Retry = Retry()  # noqa: RUF009  # frozen
-    patience: float | None = None
+    kind = "poll"
 
-    def _blank(self) -> Call:
-        deadline = None if self.patience is None else self.run.resources.now() + self.patience
-        return super()._blank().model_copy(update={"kind": "poll", "deadline": deadline})
+    def __init__(self, calls: Calls, name: str, work: Work, pace: Retry, patience: float | None) -> None:
+        super().__init__(calls, name, work)
+        self._pace = pace
+        self._patience = patience
 
-    def _after_value(self, value: Any, call: Call) -> dict[str, Any]:
-        return self._nothing_yet(call) if value is None else super()._after_value(value, call)
+    async def recall(self, blank: Call) -> Call | None:
+        deadline = None if self._patience is None else self.run.resources.now() + self._patience
+        return await super().recall(blank.model_copy(update={"deadline": deadline}))
 
-    def _after_error(self, error: BaseException, call: Call) -> dict[str, Any]:
-        return self._nothing_yet(call) if isinstance(error, self.pace.on) else {}
+    def _after_value(self, value: Any) -> Update:
+        return self._nothing_yet(self._usual_pause()) if value is None else super()._after_value(value)
 
-    def _nothing_yet(self, call: Call) -> dict[str, Any]:
-        now = self.run.resources.now()
-        until = now + self.pace.pause(call.attempts + 1)
-        if call.deadline is None:
-            return {"until": until}
-        return {"expired": True} if now >= call.deadline else {"until": min(until, call.deadline)}
+    def _after_error(self, error: BaseException) -> Update:
+        update: Update = {"failure": failure_of(error)}
+        if isinstance(error, RetryAfter):
+            return update | self._nothing_yet(error.retry_after)
+        if self._pace.covers(error):
+            return update | self._nothing_yet(max(self._usual_pause(), asked_pause(error, self.run.resources.now())))
+        return update
+
+    def _usual_pause(self) -> float:
+        return self._pace.pause(self.record.attempts + 1)
+
+    def _nothing_yet(self, pause: float) -> Update:
+        now, deadline = self.run.resources.now(), self.record.deadline
+        if deadline is None:
+            return {"until": now + pause}
+        return {"expired": True} if now >= deadline else {"until": min(now + pause, deadline)}

@@ -1,271 +1,230 @@
-"""`ctx.step`: run a function, retry it by its policy, and record how it came out."""
+"""`ctx.step`: try a function, again if its policy says so, and record how it came out.
+
+Polls and actions are steps too. They differ in when they try, and in what they make of a value or an error.
+"""
 
 import asyncio
-import contextvars
-import inspect
-import math
-import time
-import traceback
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Coroutine
+from contextvars import copy_context
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Final
+from typing import Any, ClassVar, TypeAlias
 
-from pydantic import ValidationError
-
-from durabridge import telemetry
-from durabridge.contract import Chunk
-from durabridge.engine.digests import digest
-from durabridge.engine.errors import (
-    Expired,
-    OverLimit,
-    Rejected,
-    StepError,
-    StepFailed,
-    StepRejected,
-    TaskError,
-    Unwinding,
-)
-from durabridge.engine.records import Call, Failure, Visibility
+from durabridge.engine.ctx.calls import Calls, DurableCall
+from durabridge.engine.ctx.mixups import hidden_in
+from durabridge.engine.ctx.retries import Retry, RetryAfter
+from durabridge.engine.digests import Arguments
+from durabridge.engine.errors import Expired, OverLimit
+from durabridge.engine.failures import failure_of, rebuild
+from durabridge.engine.records import Call, shown_name
+from durabridge.engine.runs import shutdown
+from durabridge.engine.runs.attempts import Attempt, is_cancelled, perform
 from durabridge.engine.runs.ledger import Entry
-from durabridge.engine.runs.reply import Passage
-from durabridge.engine.runs.run import RESTORE, Run, Wait
-from durabridge.engine.values import Codec, explain, printable
+from durabridge.engine.runs.waits import Kind, Wait
+from durabridge.engine.values import Codec, NoLongerFits, codec_for
 
-_RAISED_AS: Final = {"private": StepFailed, "public": StepError, "rejection": StepRejected}
-
-
-@dataclass(frozen=True, slots=True)
-class Retry:
-    """Up to `attempts` tries in all. The pauses between them are durable timers.
-
-    A `TaskError` is a verdict, not a mishap, and is never retried.
-    """
-
-    attempts: int = 3
-    delay: float = 1
-    backoff: float = 2
-    max_delay: float = 300
-    on: type[Exception] | tuple[type[Exception], ...] = Exception
-
-    def __post_init__(self) -> None:
-        if not (self.attempts >= 1 and self.backoff >= 1 and self.delay >= 0 and 0 <= self.max_delay < math.inf):
-            raise ValueError("Retry needs attempts and backoff of at least 1, and finite delays of at least 0.")
-
-    def pause_after(self, attempts: int, error: BaseException) -> float | None:
-        if attempts >= self.attempts or isinstance(error, TaskError) or not isinstance(error, self.on):
-            return None
-        return self.pause(attempts)
-
-    def pause(self, attempts: int) -> float:
-        try:
-            return min(self.delay * float(self.backoff) ** (attempts - 1), self.max_delay)
-        except OverflowError:
-            return self.max_delay
-
-
-@dataclass(slots=True)
-class Attempt:
-    """What one try at a step has put out. It counts only if the try succeeds."""
-
-    run: Run
-    step: str
-    outlives_function: bool = False  # an action or an undo, which may still speak when the function may not
-    passage: Passage = field(default_factory=Passage)
-    attached: dict[str, Chunk] = field(default_factory=dict)
-
-    def conclude(self, call: Call) -> Entry:
-        """The entry that records how this attempt came out."""
-        if call.value is None:
-            self.discard()
-        self.passage.closed = True
-        turn = self.run.replay.next_number() if call.is_settled else 0
-        update = {"turn": turn, "text": "".join(self.passage.pieces), "place": self.passage.place}
-        return Entry(self.step, call.model_copy(update=update), tuple(self.attached.values()))
-
-    def discard(self) -> None:
-        self.run.draft.reply.retract(self.passage)
-        self.run.draft.artifacts -= self.attached.keys()
-        self.attached.clear()
-
-
-current_attempt: Final[contextvars.ContextVar[Attempt | None]] = contextvars.ContextVar("attempt", default=None)
+Update: TypeAlias = dict[str, Any]
+"""Fields of a record."""
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    run: Run
-    name: str
+class Work:
+    """What to call, and how. A step that `holds_steps` may make steps of its own, named after it."""
+
     fn: partial[Any]
     codec: Codec
     retry: Retry | None = None
     timeout: float | None = None
+    holds_steps: bool = False
 
-    async def result(self, *, afresh: bool = False) -> Any:
-        """With `afresh`, a failure that an earlier run recorded does not stand."""
-        blank = self._blank()
-        call = await self.run.recall(self.name, blank) or blank
-        if afresh and call.is_settled and call.failure:
-            call = blank
-        recorded = call
-        cause = None
-        while not call.is_settled:
-            if call.until is not None:
-                await self.run.wait(Wait(until=call.until))
-            call, cause = await self.run.work(self._attempt(call))
-        return await self.deliver(call, replayed=call is recorded, cause=cause)
 
-    async def deliver(self, call: Call, *, replayed: bool, cause: BaseException | None = None) -> Any:
-        """A settled call's value or its error, the same on the first run and on every replay."""
-        if replayed:
-            self.run.draft.reply.write(call.text, Passage(closed=True, place=call.place))
-        await self.run.replay.take_turn(call, raises=call.value is None)
-        if call.expired:
+class Step(DurableCall):
+    kind: ClassVar[str] = "step"
+    waits_as: ClassVar[Kind] = Kind.STEP
+
+    def __init__(self, calls: Calls, name: str, work: Work, *, takes_turn: bool = True) -> None:
+        super().__init__(calls.run, name, takes_turn=takes_turn)
+        self.calls = calls
+        self.work = work
+        self.arguments = Arguments(self._compared(), calls.digester)
+        self._made_at = calls.run.function.moves
+        self._variables = copy_context()
+        self._job: asyncio.Task[None] | None = None
+
+    async def result(self) -> Any:
+        await self.look_up()
+        return await self.deliver(await self.outcome())
+
+    async def look_up(self) -> Call | None:
+        fn, mix_ups = self.work.fn, self.calls.mix_ups
+        hidden = hidden_in(fn) if self.takes_turn else {}
+        branch = self.run.function.branch().id
+        blank = Call(kind=self.kind, digest=self.arguments.digest, branch=branch, captured=mix_ups.sketch(hidden))
+        recorded = await self.recall(blank)
+        has_data = len(fn.args) + len(fn.keywords) > sum(name[0] == "#" and name != "#self" for name in hidden)
+        sign = mix_ups.sign(hidden, blank, recorded, has_data=has_data)
+        if sign:
+            await self.run.diverge(
+                f"ctx.{self.kind}({self.name!r}) may have been mixed up with another call: {sign}. "
+                "Name a step after what it works on, or use @step."
+            )
+        return recorded
+
+    async def deliver(self, record: Call) -> Any:
+        """The value or the error is always made from the record, so a first run gets just what a replay will."""
+        if record.expired:
             raise Expired("The task timed out while it waited.")
-        if call.value is None:
-            assert call.failure is not None
-            error = _RAISED_AS[call.failure.visibility](self.name, call.failure.error_type, call.failure.message)
-            if cause is None:
-                error.add_note(call.failure.traceback)
-            raise error from cause
+        if record.value is None:
+            assert record.failure is not None
+            raise rebuild(shown_name(self.name), record.failure)
         try:
-            return self.codec.restore(call.value)
-        except ValidationError as error:
-            await self.run.block(f"The result of {self.name!r} no longer fits: {explain(error, skip=1)}. {RESTORE}")
+            return self.work.codec.restore(record.value)
+        except NoLongerFits as error:
+            await self.run.diverge(f"The result of {self.name!r} no longer fits: {error}.")
 
-    def _blank(self) -> Call:
-        return Call(kind="step", digest=digest((self.fn.args, self.fn.keywords), leave_out=self.run.resources.state))
+    def carry_on(self) -> None:
+        self.wait_for(Wait(self.waits_as, self._proceed, until=self.record.until or 0))
 
-    def _after_value(self, value: Any, call: Call) -> dict[str, Any]:
-        return {"value": self.encode(value)}
+    def give_up(self) -> None:
+        super().give_up()
+        if self._job:
+            self.run.jobs.cancel(self._job)
 
-    def _after_error(self, error: BaseException, call: Call) -> dict[str, Any]:
-        pause = self.retry.pause_after(call.attempts + 1, error) if self.retry else None
-        return {} if pause is None else {"until": self.run.resources.now() + pause}
+    # What polls and actions do otherwise.
 
-    async def _attempt(self, call: Call) -> tuple[Call, BaseException | None]:
-        attempt = Attempt(self.run, self.name, self.run.function_is_over)
-        current_attempt.set(attempt)
-        outcome: dict[str, Any] = {"attempts": call.attempts + 1, "failure": None, "until": None}
-        cause, returned = None, False
+    def _compared(self) -> tuple[Any, ...]:
+        return self.work.fn.args, self.work.fn.keywords
+
+    def _proceed(self) -> None:
+        self._start(self._try(self.work.fn))
+
+    def _after_value(self, value: Any) -> Update:
+        return {"value": self._encode(value)}
+
+    def _after_error(self, error: BaseException) -> Update:
+        return {"failure": failure_of(error), "until": self._time_of_retry(error)}
+
+    def _after_unfit_value(self, error: Exception) -> Update:
+        """The work is done, and doing it again would not make its result fit."""
+        return {"failure": failure_of(error)}
+
+    def _may_run_again(self, error: BaseException) -> bool:
+        return True
+
+    def _wants_outcome(self) -> bool:
+        return not self.record.is_cancelled
+
+    # One try.
+
+    def _start(self, job: Coroutine[Any, Any, None], *, cancellable: bool = True) -> None:
+        self._job = self.run.jobs.start(job, self._variables, cancellable=cancellable, then=self._after_job)
+
+    def _after_job(self) -> None:
+        self._job = None
+        if self.is_awaited and not (self.has_outcome or self.run.function.is_gone):
+            self.carry_on()
+
+    async def _try(self, fn: partial[Any], name: str = "") -> None:
+        run, resources, record = self.run, self.run.resources, self.record
+        attempt = Attempt(
+            run.ledger.header.task,
+            name or shown_name(self.name),
+            record.kind,
+            record.attempts + 1,
+            fn,
+            self.work.timeout,
+            self.work.holds_steps,
+            on_outwait=partial(run.jobs.do_not_wait_for, asyncio.current_task()),
+        )
+        signals = resources.shutdown.signals
+        value, error = None, None
+        run.jobs.guard(self.arguments, function_has_moved=run.function.moves != self._made_at)
         try:
-            with self.observed(call):
-                value = await invoke(self.run, self.fn, self.timeout)
-            returned = True  # the work is done, and doing it again would not make its result fit
-            outcome |= self._after_value(value, call)
-        except BaseException as error:
-            cause = error
-            if _is_cancelled():  # cut off, not failed: it runs again next time
-                attempt.discard()
-                raise asyncio.CancelledError from None
-            outcome |= {"failure": failure_of(error), **({} if returned else self._after_error(error, call))}
-        entry = attempt.conclude(call.model_copy(update=outcome))
-        if _is_cancelled():  # a thread that ran to its end regardless
-            self.run.draft.stage(entry)
-            raise asyncio.CancelledError
-        await self.run.draft.record(entry)
-        return entry.call, cause
+            value = await perform(attempt, resources.wrappers, resources.threads)
+        except BaseException as raised:
+            error = raised
+        changed_arguments = run.jobs.were_changed_by_step(self.arguments)
+        is_going_down = resources.shutdown.has_begun or resources.shutdown.signals != signals
+        if (error and is_cancelled()) or not self._wants_outcome():  # cut off, which is no outcome
+            self._record(attempt, None)
+        elif error and is_going_down and self._may_run_again(error):
+            pause = 0 if resources.shutdown.has_begun else shutdown.RETRY_SECONDS
+            self._record(attempt, {"attempts": record.attempts, "until": resources.now() + pause})
+        else:
+            self._record(attempt, self._judge(value, error, changed_arguments))
 
-    @contextmanager
-    def observed(self, call: Call) -> Iterator[None]:
-        """Around one try."""
-        task, began = self.run.ledger.header.task, time.monotonic()
-        labels = {telemetry.TASK_NAME: task.manifest.name, "durabridge.step.kind": call.kind}
-        attributes: dict[str, str | int] = {telemetry.TASK_ID: task.key, "durabridge.step.try": call.attempts + 1}
+    def _judge(self, value: Any, error: BaseException | None, changed_arguments: bool) -> Update:
         try:
-            with telemetry.span(f"{call.kind} {self.name}", attributes | labels):
-                yield
-        except BaseException as error:
-            labels["error.type"] = type(error).__name__
-            raise
-        finally:
-            telemetry.step_duration.record(time.monotonic() - began, labels)
+            if changed_arguments:
+                raise TypeError(
+                    f"{shown_name(self.name)!r} changed its arguments, and a replay would not. "
+                    "Return the new value, or work on a copy."
+                ) from error
+            return self._after_error(error) if error else self._after_value(value)
+        except Exception as unfit:
+            return self._after_unfit_value(unfit)
 
-    def encode(self, value: Any) -> str:
+    def _record(self, attempt: Attempt, update: Update | None) -> None:
+        draft, passage = self.run.draft, attempt.passage
+        if update is None or update.get("value") is None:
+            draft.reply.retract(passage)
+            draft.artifacts -= attempt.attached.keys()
+            attempt.attached.clear()
+        passage.closed = True
+        if update is None:
+            return
+        fresh = {"attempts": attempt.number, "failure": None, "until": None}
+        record = self.record.model_copy(
+            update=fresh | update | {"text": "".join(passage.pieces), "place": passage.place}
+        )
+        if record.is_settled:
+            self.conclude(record, tuple(attempt.attached.values()))
+        else:
+            self.record = self.run.recorder.marked(record)
+            draft.stage(Entry(self.name, self.record), seconds=0)
+
+    def _time_of_retry(self, error: BaseException) -> float | None:
+        retry = self.work.retry or (Retry() if isinstance(error, RetryAfter) else None)
+        now = self.run.resources.now()
+        pause = retry.pause_after(self.record.attempts + 1, error, now) if retry else None
+        return None if pause is None else now + pause
+
+    def _encode(self, value: Any) -> str:
         settings = self.run.resources.settings
-        text = self.codec.record(value)
+        text = self.work.codec.record(value)
         if len(text.encode()) > settings.max_result_bytes:
             raise OverLimit(settings.over("max_result_bytes", "A step's result"))
         return text
 
 
-def discarding(run: Run, fn: Callable[[], Any]) -> partial[Any]:
-    """`fn` as a step's function that records neither its arguments nor its result."""
+class InnerStep(Step):
+    """A step that another step makes. It runs whenever that one does, and is stopped only by it."""
 
-    async def call() -> None:
-        await invoke(run, fn, None)
+    waits_as = Kind.INNER
 
-    return partial(call)
+    async def result(self) -> Any:
+        await self.look_up()
+        return await self.deliver(await self.outcome(is_inner=True))
 
+    def _proceed(self) -> None:
+        self._start(self._try(self.work.fn), cancellable=False)
 
-async def invoke(run: Run, fn: Callable[[], Any], timeout: float | None) -> Any:
-    """Call a user's function, async or not, and return only once it has."""
-    try:
-        async with asyncio.timeout(timeout) as timer:
-            value = fn() if inspect.iscoroutinefunction(fn) else await _in_thread(run, fn)
-            if inspect.isawaitable(value):
-                value = await _in_task(value)
-    except (TimeoutError, Unwinding):
-        if not timer.expired():
-            raise
-    if timer.expired():
-        raise TimeoutError(f"It took longer than its timeout of {timeout:g} s.")
-    return value
+    def _after_job(self) -> None:
+        super()._after_job()
+        if self.run.function.is_gone and self._future:
+            self._future.cancel()
 
 
-async def _in_task(awaitable: Awaitable[Any]) -> Any:
-    """In a task of its own, so that what the user's code does with cancellation is not taken for the engine's."""
+class Chore(Step):
+    """An undo or a notification: a step of the engine's own, which records neither its argument nor its result."""
 
-    async def outcome() -> tuple[Any, BaseException | None]:
-        try:
-            return await awaitable, None
-        except BaseException as error:  # SystemExit would stop the event loop if it left a task
-            return None, error
+    waits_as = Kind.ACTION
 
-    try:
-        if not _is_cancelled():
-            value, error = await asyncio.create_task(outcome())
-    finally:
-        if inspect.iscoroutine(awaitable):
-            awaitable.close()  # in case it never started
-    if _is_cancelled():  # whatever it made of being cancelled is not its result
-        raise Unwinding
-    if error:
-        raise error
-    return value
+    def __init__(self, calls: Calls, name: str, fn: partial[Any], retry: Retry, timeout: float | None = None) -> None:
+        super().__init__(calls, name, Work(fn, codec_for(None), retry, timeout), takes_turn=False)
 
+    def _compared(self) -> tuple[Any, ...]:
+        return (), {}
 
-async def _in_thread(run: Run, fn: Callable[[], Any]) -> Any:
-    submitted = run.resources.threads.submit(contextvars.copy_context().run, fn)
-    done = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    submitted.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set))
-    while not done.is_set():
-        try:
-            await done.wait()
-        except asyncio.CancelledError:
-            # A thread that has started cannot be stopped, so the step is not over until it returns.
-            if submitted.cancel():
-                raise
-    return submitted.result()
-
-
-def _is_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
-
-
-def failure_of(error: BaseException) -> Failure:
-    return Failure(
-        error_type=type(error).__name__,
-        message=printable(str(error)),
-        traceback=printable("".join(traceback.format_exception(error))),
-        visibility=_visibility(error),
-    )
-
-
-def _visibility(error: BaseException) -> Visibility:
-    if isinstance(error, Rejected):
-        return "rejection"
-    return "public" if isinstance(error, TaskError) else "private"
+    def _after_value(self, value: Any) -> Update:
+        return super()._after_value(None)

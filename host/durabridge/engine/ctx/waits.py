@@ -1,96 +1,146 @@
 """`ctx.sleep`, `ctx.receive` and `ctx.ask`: calls that wait for the clock, the server or the client."""
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from durabridge.contract import Answer, Question
+from durabridge.engine.ctx.calls import DurableCall
 from durabridge.engine.digests import digest
 from durabridge.engine.errors import Declined, Expired
 from durabridge.engine.lifecycle import answer_name, signal_name
 from durabridge.engine.records import Call
-from durabridge.engine.runs.ledger import Entry
-from durabridge.engine.runs.run import Run, Wait
-from durabridge.engine.values import Codec, explain
+from durabridge.engine.runs.run import Run
+from durabridge.engine.runs.waits import Kind, Wait
+from durabridge.engine.values import Codec, NoLongerFits, explain
+
+
+class WaitingCall(DurableCall):
+    """Ends when its `mail` is there, or else at its time. The store decides a close race."""
+
+    mail: str | None = None
+
+    async def begin(self, blank: Call) -> Call | None:
+        recorded = await self.recall(blank.model_copy(update={"branch": self.run.function.branch().id}))
+        if not recorded:
+            self.run.recorder.note(self.name, self.record)
+        return recorded
+
+    def carry_on(self) -> None:
+        self.wait_for(Wait(Kind.OUTCOME, self._end, self.record.until))
+
+    def _end(self) -> None:
+        mail = self.run.ledger.mail
+        if self.mail is None:
+            self.conclude(self.record)
+        elif self.mail in mail:
+            self.conclude(self.record.model_copy(update=self._read(mail[self.mail])))
+        else:
+            self.conclude(self.record.model_copy(update={"expired": True}), unless=lambda: self.mail in mail)
+
+    def _read(self, mail: bytes) -> dict[str, Any]:
+        return {}
+
+
+class TypedCall(WaitingCall):
+    """What the type makes of the mail is recorded, since a default or a validator may not do the same twice."""
+
+    def __init__(self, run: Run, name: str, codec: Codec, accept: Callable[[bytes], Any]) -> None:
+        super().__init__(run, name)
+        self._codec = codec
+        self._accept = accept
+
+    async def value(self) -> Any:
+        assert self.mail is not None
+        if self.record.value is None:
+            return self._accept(self.run.ledger.mail[self.mail])
+        try:
+            return self._codec.restore(self.record.value)
+        except NoLongerFits as error:
+            await self.run.diverge(f"What came for {self.name!r} no longer fits: {error}.")
+
+    def _read(self, mail: bytes) -> dict[str, Any]:
+        with suppress(Exception):  # `value` raises it again, in the function
+            try:
+                return {"value": self._codec.pin(self._accept(mail))}
+            except ValidationError as error:
+                return {"refusal": explain(error, skip=1)}
+        return {}
+
+
+class Receipt(TypedCall):
+    def __init__(self, run: Run, name: str, codec: Codec) -> None:
+        super().__init__(run, name, codec, lambda mail: codec.accept_signal(mail.decode()))
+        self.mail = signal_name(name)
+
+    def carry_on(self) -> None:
+        self.wait_for(Wait(Kind.OUTCOME, self._end, self.record.until, self.mail, signal=self.name))
+
+
+class Asking(TypedCall):
+    """A question or an approval. Its `patience` starts when it is shown."""
+
+    def __init__(self, run: Run, name: str, question: Question, codec: Codec, patience: float | None) -> None:
+        super().__init__(run, name, codec, lambda mail: codec.accept(Answer(**json.loads(mail)).value))
+        self.mail = answer_name(question.id)
+        self._question = question
+        self._patience = patience
+
+    async def answer(self) -> Answer | None:
+        """None if its time runs out."""
+        assert self.mail is not None
+        record = await self.outcome()
+        return None if record.expired else Answer(**json.loads(self.run.ledger.mail[self.mail]))
+
+    def carry_on(self) -> None:
+        shown = self.run.ledger.question(self._question.id)
+        wait = Wait(Kind.OUTCOME, self._end, mail=self.mail, question=self._question, patience=self._patience)
+        self.wait_for(replace(wait, until=shown.expires_at, question=shown, is_shown=True) if shown else wait)
+
+    def give_up(self) -> None:
+        super().give_up()
+        self.run.draft.withdraw(self._question.id)
+
+    def _end(self) -> None:
+        super()._end()
+        self.run.draft.withdraw(self._question.id)
 
 
 async def sleep(run: Run, name: str, seconds: float) -> None:
-    call = await begin(run, name, Call(kind="sleep", until=run.resources.now() + seconds))
-    await _collect(run, name, call, Wait(until=call.until))
+    call = WaitingCall(run, name)
+    await call.begin(Call(kind="sleep", until=run.resources.now() + seconds))
+    await call.outcome()
 
 
 async def receive(run: Run, name: str, codec: Codec, timeout: float | None) -> Any:
-    until = None if timeout is None else run.resources.now() + timeout
-    call = await begin(run, name, Call(kind="receive", until=until))
-    mail = await _collect(run, name, call, Wait(call.until, signal_name(name), signal=name))
-    if mail is None:
+    call = Receipt(run, name, codec)
+    await call.begin(Call(kind="receive", until=None if timeout is None else run.resources.now() + timeout))
+    if (await call.outcome()).expired:
         raise Expired("The task timed out while it waited.")
-    return codec.accept(json.loads(mail))
+    return await call.value()
 
 
 async def ask(run: Run, question: Question, codec: Codec, timeout: float | None) -> Any:
     """The gateway checks an answer against the schema. What only a validator can refuse is asked again."""
     name, prompt = question.id, question.prompt
-    turn = 1
+    number = 1
     while True:
-        call = await begin(run, question.id, Call(kind="ask", digest=digest(prompt)))
-        answer = await put(run, question.id, call, question, timeout)
+        call = Asking(run, question.id, question, codec, timeout)
+        await call.begin(Call(kind="ask", digest=digest(prompt)))
+        answer = await call.answer()
         if answer is None:
             raise Expired(f"No answer came in time to: {prompt}")
         if answer.declined:
             raise Declined(f"The client declined to answer: {prompt}")
         try:
-            return codec.accept(answer.value)
+            refusal = call.record.refusal
+            if not refusal:
+                return await call.value()
         except ValidationError as error:
-            turn += 1
-            question = replace(question, id=f"{name}#{turn}", prompt=f"{prompt} ({explain(error, skip=1)})")
-
-
-async def put(run: Run, name: str, call: Call, question: Question, timeout: float | None) -> Answer | None:
-    """Put a question to the client. None if its time runs out."""
-    on_show = shown(run, question)
-    wait = Wait(mail=answer_name(question.id), question=question, patience=timeout)
-    if on_show:
-        wait = Wait(on_show.expires_at, wait.mail, question=on_show)
-    try:
-        mail = await _collect(run, name, call, wait)
-    finally:
-        if shown(run, question) and not run.unwinding:
-            run.draft.withdraw(question.id)
-    return None if mail is None else Answer(**json.loads(mail))
-
-
-def shown(run: Run, question: Question) -> Question | None:
-    return next((it for it in run.ledger.header.task.status.questions if it.id == question.id), None)
-
-
-async def begin(run: Run, name: str, call: Call) -> Call:
-    if recorded := await run.recall(name, call):
-        return recorded
-    run.draft.stage(Entry(name, call))
-    return call
-
-
-async def _collect(run: Run, name: str, call: Call, wait: Wait) -> bytes | None:
-    """The mail, or None if the timer won. The store decides a close race, and a replay keeps its verdict."""
-    if not call.turn:
-        await run.wait(wait)
-        call = await run.work(_record_end(run, name, call, wait))
-    mail = None if call.expired or wait.mail is None else run.ledger.mail[wait.mail]
-    # An answer may be a refusal, so it gets an error's time to spread.
-    await run.replay.take_turn(call, raises=call.expired or wait.question is not None)
-    return mail
-
-
-async def _record_end(run: Run, name: str, call: Call, wait: Wait) -> Call:
-    call = call.model_copy(update={"turn": run.replay.next_number()})
-    run.draft.stage(Entry(name, call))
-    if wait.mail:
-        expired = call.model_copy(update={"expired": True})
-        run.draft.stage(Entry(name, expired, unless=lambda: wait.mail in run.ledger.mail))
-    if wait.question:
-        run.draft.withdraw(wait.question.id)
-    await run.draft.flush()
-    return run.ledger.calls[name]
+            refusal = explain(error, skip=1)
+        number += 1
+        question = replace(question, id=f"{name}#{number}", prompt=f"{prompt} ({refusal})")

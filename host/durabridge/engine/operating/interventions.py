@@ -6,10 +6,10 @@ from typing import Any, Final, Literal
 from durabridge.contract import State, TaskKey, WrongState
 from durabridge.engine import lifecycle
 from durabridge.engine.commands import apply
-from durabridge.engine.ctx.actions import Done, undo_name
+from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.header import Header
-from durabridge.engine.records import Record, Verdict, read_calls, read_problem
+from durabridge.engine.records import Record, Verdict, own_name, read_calls, read_problem, shown_name
 from durabridge.engine.values import codec_for, printable
 from durabridge.stores import Records, Store
 
@@ -55,8 +55,9 @@ async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | Actio
     async def command(header: Header) -> lifecycle.Command:
         actions = await read_calls(store, key, "actions")
         unknown = [name for name, call in actions.items() if not call.is_settled]
-        undos = [undo_name(name) for name, call in actions.items() if call.undoable and call.value is not None]
-        if action not in unknown + undos:
+        undos = [own_name("undo", name) for name, call in actions.items() if call.undoable and call.value is not None]
+        names = {shown_name(name): name for name in (*undos, *unknown)}
+        if action not in names:
             raise WrongState(f"{action!r} is not an action in doubt. Those are: {', '.join(unknown) or 'none'}.")
         said: dict[str, Any] = {"by": printable(by), "at": store.now()}
         if isinstance(outcome, Done):
@@ -66,7 +67,7 @@ async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | Actio
         else:
             raise WrongState(f"{action!r} is an undo, which cannot be left failed. Resume to try it again.")
         note = await _note(store, header, kind=kind, action=action, **said)
-        return lifecycle.Resume({action: Verdict(**said).encode()}, note)
+        return lifecycle.Resume({names[action]: Verdict(**said).encode()}, note)
 
     return (await apply(store, key, command)).header
 

@@ -1,1 +1,1 @@
-"""One run of one task: its loop, its replay and its commits. Start with `run.py`."""
+"""One run of one task. `replay.py` explains the idea, `phases.py` decides what happens next, and `run.py` does it."""

@@ -1,42 +1,135 @@
-"""Tells whether every branch of a function waits on `ctx`, so that parking it loses nothing.
+"""The asyncio tasks that a task's function is made of, and what each of them is waiting for.
 
-A branch that waits for a semaphore, a rate limiter or a socket would never get further if its run were parked.
 asyncio has no public way to ask what a task waits for, so this reads the attributes that anyio and debuggers
-read. Whatever it does not recognise counts as still at work, which costs a lease and never a result.
+read. Whatever it does not recognise counts as still at work, which costs time and never a result.
 """
 
 import asyncio
-from collections.abc import Container, Iterable
-from typing import Any
+import dis
+import hashlib
+import sys
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, Final
+
+if TYPE_CHECKING:
+    from durabridge.engine.runs.timers import Timer
+
+_PRIMITIVES: Final = ("asyncio.locks", "asyncio.queues")
 
 
-def only_waits_for(task: asyncio.Task[Any], futures: Container[asyncio.Future[Any]]) -> bool:
-    pending: list[asyncio.Future[Any]] = [task]
-    seen = set()
+@dataclass(eq=False, slots=True)
+class Branch:
+    """Its `id` follows from how it came to be, and so is the same in every run."""
+
+    id: str
+    timers: list["Timer"] = field(default_factory=list)  # those around it that no ctx call has yet been made in
+    is_cleanup: bool = False  # it was started by cleanup code
+    uses_ctx: bool = False
+    refusals: int = 0
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def name_next(self, what: str) -> str:
+        """Counted for each kind of thing, so that what a library starts in one run only does not shift the rest."""
+        self._counts[what] += 1
+        return hashlib.sha256(f"{self.id} {what} {self._counts[what]}".encode()).hexdigest()[:12]
+
+
+class BranchTask(asyncio.Task[Any]):
+    """asyncio keeps tasks in sets: those that a `TaskGroup` cancels, and those that `wait` returns.
+
+    With a hash that does not come from its address, such a set has the same order in every run.
+    """
+
+    def __init__(self, branch: str, coro: Any, **options: Any) -> None:
+        self._hash = int(branch, 16)
+        super().__init__(coro, **options)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def started_with(coro: Any) -> list[Any]:
+    """The coroutines to start now, in order. `as_completed` would start its own in the order of their addresses."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") in (__package__, "asyncio"):
+        if frame.f_code.co_name == "as_completed":
+            given = [it for it in frame.f_locals["fs"] if asyncio.iscoroutine(it)]
+            return list(dict.fromkeys([*given, coro]))
+        frame = frame.f_back
+    return [coro]
+
+
+class Rest(IntEnum):
+    AT_WORK = 0  # or waiting for what the engine cannot see, such as a socket
+    ON_LOCKS = 1  # on `ctx`, and on locks and queues that other tasks may share
+    ON_CTX = 2
+
+
+def rest_of(tasks: Iterable[asyncio.Future[Any]], ours: Container[asyncio.Future[Any]]) -> Rest:
+    """What these tasks, and those that they await, are waiting for. Only the engine resolves the futures in `ours`."""
+    rest, pending, seen = Rest.ON_CTX, list(tasks), set()
     while pending:
         future = pending.pop()
-        if future.done() or future in futures or future in seen:
+        if future.done() or future in ours or future in seen:
             continue
         seen.add(future)
-        if not (awaited := list(_awaited_by(future))):
-            return False
+        if not isinstance(future, asyncio.Task):
+            awaited = getattr(future, "_children", ())  # gather
+        elif (frame := _innermost_frame(future)) and frame.f_globals.get("__name__") in _PRIMITIVES:
+            rest = Rest.ON_LOCKS
+            continue
+        else:
+            awaited = _awaited_by(future, frame)
+        if not awaited:
+            return Rest.AT_WORK
         pending += awaited
-    return True
+    return rest
 
 
-def _awaited_by(future: asyncio.Future[Any]) -> Iterable[asyncio.Future[Any]]:
-    if not isinstance(future, asyncio.Task):
-        return getattr(future, "_children", ())  # gather
-    waiter = getattr(future, "_fut_waiter", None)
-    coroutine: Any = future.get_coro()
-    while hasattr(getattr(coroutine, "cr_await", None), "cr_frame"):
-        coroutine = coroutine.cr_await
-    frame = getattr(coroutine, "cr_frame", None)
+def has_cleanup(task: asyncio.Task[Any]) -> bool:
+    """False only if cancelling the task can run none of the user's code, since none of it has a `try` or a `with`."""
+    for awaitable in _chain(task):
+        frame = getattr(awaitable, "cr_frame", None)
+        if frame is None:
+            return not type(awaitable).__name__.startswith("Future")
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith(("asyncio.", "durabridge.")) and _handles_exceptions(frame.f_code):
+            return True
+    return False
+
+
+@lru_cache(1024)
+def _handles_exceptions(code: CodeType) -> bool:
+    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
+
+
+def _chain(task: asyncio.Task[Any]) -> Iterator[Any]:
+    awaitable: Any = task.get_coro()
+    while awaitable is not None:
+        yield awaitable
+        awaitable = getattr(awaitable, "cr_await", None)
+
+
+def _innermost_frame(task: asyncio.Task[Any]) -> FrameType | None:
+    frames = [it.cr_frame for it in _chain(task) if hasattr(it, "cr_frame")]
+    return frames[-1] if frames else None
+
+
+def _awaited_by(task: asyncio.Task[Any], frame: FrameType | None) -> Iterable[asyncio.Future[Any]]:
+    waiter = getattr(task, "_fut_waiter", None)
     if waiter is None or frame is None:
         return ()
-    name, variables = frame.f_code.co_qualname, frame.f_locals
+    name = frame.f_code.co_qualname
     if name in ("TaskGroup.__aexit__", "TaskGroup._aexit"):
-        return getattr(variables["self"], "_tasks", ())
-    if name == "_wait" and variables.get("timeout") is None:  # asyncio.wait
-        return tuple(variables.get("fs", ()))
+        return getattr(frame.f_locals["self"], "_tasks", ())
+    if frame.f_globals.get("__name__") == "asyncio.tasks":
+        if name == "_wait":
+            return tuple(frame.f_locals["fs"])
+        if name in ("wait_for", "_cancel_and_wait") and asyncio.isfuture(frame.f_locals["fut"]):
+            return (frame.f_locals["fut"],)
     return (waiter,)

@@ -16,6 +16,8 @@ from durabridge.engine.runs.reply import ReplyText
 BATCH_SECONDS: Final = 0.025
 """How long text and progress wait for company before they get a commit of their own."""
 
+_BLANK: Final = Checkpoint(lease="")
+
 
 class Draft:
     """`poke` tells the run that `commit_by` has come nearer."""
@@ -27,8 +29,8 @@ class Draft:
         self.commit_by = math.inf
         self._ledger = ledger
         self._poke = poke
-        self._blank = self._checkpoint = Checkpoint(ledger.lease)
-        self._entries: list[Entry] = []
+        self._checkpoint = _BLANK
+        self._entries: dict[str, Entry] = {}
         self._emitted: list[Message | Chunk] = []
         self._waiting: list[asyncio.Future[None]] = []
 
@@ -41,9 +43,9 @@ class Draft:
             raise ValueError(f"The artifact {name!r} is attached twice. In a loop, add the index to its name.")
         self.artifacts.add(name)
 
-    def stage(self, entry: Entry) -> None:
-        self._entries.append(entry)
-        self.commit_soon()
+    def stage(self, entry: Entry, seconds: float = BATCH_SECONDS) -> None:
+        self._entries[entry.name] = entry
+        self.commit_soon(seconds)
 
     async def record(self, entry: Entry) -> None:
         self.stage(entry)
@@ -81,10 +83,18 @@ class Draft:
         self._checkpoint = replace(self._checkpoint, withdrawn_questions=withdrawn)
         self.commit_soon()
 
+    def close_with(self, status: Status) -> None:
+        self._checkpoint = replace(self._checkpoint, closing=status)
+
     def commit_soon(self, seconds: float = BATCH_SECONDS) -> None:
         if (commit_by := time.monotonic() + seconds) < self.commit_by:
             self.commit_by = commit_by
             self._poke()
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether something goes on only after the next commit."""
+        return any(entry.on_commit for entry in self._entries.values())
 
     def release_waiters(self) -> None:
         """The run is over. What they staged still goes with its last commit."""
@@ -96,18 +106,17 @@ class Draft:
         output: tuple[EventBody, ...],
         *,
         ending: Ending | None = None,
-        closing: Status | None = None,
         problem: str | None = None,
     ) -> None:
         if self._ledger.header.closing:  # the reply is already as it will stay
             output = ()
         output, self._emitted = (*self._emitted, *output), []
-        checkpoint = replace(self._checkpoint, output=output, ending=ending, closing=closing)
+        checkpoint = replace(self._checkpoint, output=output, ending=ending)
         if problem:
             checkpoint = replace(checkpoint, records={("about", PROBLEM): problem.encode()})
-        entries, waiting = self._entries, len(self._waiting)
-        self._checkpoint, self._entries, self.commit_by = self._blank, [], math.inf
-        if entries or checkpoint != self._blank:
+        entries, waiting = list(self._entries.values()), len(self._waiting)
+        self._checkpoint, self._entries, self.commit_by = _BLANK, {}, math.inf
+        if entries or checkpoint != _BLANK:
             await self._ledger.commit(checkpoint, entries)
         for committed in self._waiting[:waiting]:
             if not committed.done():

@@ -6,18 +6,19 @@ Store errors stop here. They are retried until the store is back, so the task's 
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from durabridge.contract import Content, EventBody, TaskKey, Unavailable, fold
+from durabridge.contract import Content, EventBody, Question, TaskKey, Unavailable, fold
 from durabridge.engine import lifecycle
+from durabridge.engine.conversations import earlier_turns
 from durabridge.engine.header import Header, new_lease, read_header, to_commit, to_unshared_event
-from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost
-from durabridge.engine.records import INPUT, Call, Input, read_calls
+from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost, arrival_name, arrivals_in
+from durabridge.engine.records import INPUT, Call, Input, in_slices, read_all_calls
 from durabridge.engine.runs.outages import Outages
-from durabridge.stores import Section, Store
+from durabridge.stores import Store
 
 T = TypeVar("T")
 
@@ -27,12 +28,14 @@ class Entry:
     """A call's record, with what must be committed along with it.
 
     It is dropped if `unless` holds for the task as the commit finds it, which settles a race with a client.
+    After the commit, `on_commit` is told whether it was saved.
     """
 
     name: str
     call: Call
     output: tuple[EventBody, ...] = ()
     unless: Callable[[], bool] = bool
+    on_commit: Callable[[bool], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,20 +51,31 @@ class Ledger:
     def __init__(self, store: Store, header: Header, outages: Outages, lease: str | None = None) -> None:
         self.header = header
         self.lease = lease or new_lease()
-        self.calls: dict[str, Call] = {}
+        self.calls: dict[str, Call] = {}  # of earlier runs, until the function comes to them
         self.actions: dict[str, Call] = {}
-        self.mail: Mapping[str, bytes] = {}
+        self.mail: dict[str, bytes] = {}
+        self.arrivals: dict[str, float] = {}  # when each piece of mail was stored
         self.give_up_at = math.inf
         self._store = store
         self._outages = outages
         self._input: Input | None = None
+        self._mail_count = 0
+        self._questions: tuple[object, dict[str, Question]] = (None, {})
 
     @property
     def key(self) -> TaskKey:
         return self.header.task.key
 
-    async def claim(self, seconds: float) -> bool:
-        change = lifecycle.decide(self.header, Claim(self.lease, seconds), self._store.now())
+    def question(self, id: str) -> Question | None:
+        """The one that clients see now."""
+        questions = self.header.task.status.questions
+        if self._questions[0] is not questions:
+            self._questions = (questions, {it.id: it for it in questions})
+        return self._questions[1].get(id)
+
+    async def claim(self, seconds: float, *, early: bool = False) -> bool:
+        self.lease = new_lease()
+        change = lifecycle.decide(self.header, Claim(self.lease, seconds, early), self._store.now())
         if change is None:
             return False
         try:
@@ -71,7 +85,8 @@ class Ledger:
             self._outages.note(error)
             self.header = await self._read_header()
             return self.header.lease == self.lease
-        self.header = change.header
+        if claimed:
+            self.header = change.header
         return claimed
 
     async def adopt(self, newborn: Newborn) -> bool:
@@ -94,16 +109,31 @@ class Ledger:
         if self._input is None:
             about = await self._patiently(partial(self._store.records, self.key, "about", INPUT))
             self._input = Input.model_validate_json(about[INPUT])
-        if self.header.has_acted:
-            self.actions = await self._load_calls("actions")
         if self.header.fence > 1:
-            self.calls = await self._load_calls("calls") | self.actions
-        if self.header.mail:
-            await self._load_mail()
+            self.calls = await self._patiently(partial(read_all_calls, self._store, self.key))
+            self.actions = {name: call for name, call in self.calls.items() if call.order}
+        await self.load_mail(self.header.mail)
         return self._input
 
+    async def load_mail(self, count: int) -> None:
+        """Up to the header's count. A run that is kept in memory reads only what is new."""
+        if count == self._mail_count:
+            return
+        news = await self._read_mail(arrival_name(count)) if count == self._mail_count + 1 else {}
+        for name in arrivals_in(news):
+            news |= await self._read_mail(name)
+        news = news or await self._read_mail()
+        self.mail |= news
+        self.arrivals |= arrivals_in(news)
+        self._mail_count = count
+
+    async def earlier_turns(self, limit: int) -> list[tuple[TaskKey, int]]:
+        assert self._input is not None
+        return await self._patiently(partial(earlier_turns, self._store, self.header.task, self._input, limit))
+
     async def content(self, key: TaskKey, revision: int) -> Content:
-        return fold(map(to_unshared_event, await self._patiently(partial(self._store.lasting_events, key, revision))))
+        stored = await self._patiently(partial(self._store.lasting_events, key, revision))
+        return fold(await in_slices(to_unshared_event, stored))
 
     async def result_in(self, key: TaskKey, revision: int, name: str) -> str | None:
         """The result of a step in another task of this name, if that task had ended by this revision."""
@@ -127,12 +157,11 @@ class Ledger:
         header = await self._read_header()
         if header.lease != self.lease:
             raise LeaseLost
-        if header.mail != self.header.mail:
-            await self._load_mail()
+        await self.load_mail(header.mail)
         self.header = header
 
     async def commit(self, checkpoint: Checkpoint, entries: list[Entry]) -> None:
-        done = self.header.checkpoints + 1
+        done, staged = self.header.checkpoints + 1, entries
         while self.header.checkpoints < done:
             entries = [entry for entry in entries if not entry.unless()]
             records = {**checkpoint.records}
@@ -140,6 +169,7 @@ class Ledger:
                 records[("actions" if entry.call.order else "calls", entry.name)] = entry.call.encode()
             whole = replace(
                 checkpoint,
+                lease=self.lease,
                 records=records,
                 output=(*(body for entry in entries for body in entry.output), *checkpoint.output),
                 advanced=any(entry.call.value is not None or entry.call.failure for entry in entries),
@@ -150,8 +180,11 @@ class Ledger:
                 self.header = change.header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
-        self.calls |= {entry.name: entry.call for entry in entries}
         self.actions |= {entry.name: entry.call for entry in entries if entry.call.order}
+        saved = {entry.name for entry in entries}
+        for entry in staged:
+            if entry.on_commit:
+                entry.on_commit(entry.name in saved)
 
     async def _read_header(self) -> Header:
         header = await self._patiently(partial(read_header, self._store, self.key))
@@ -159,11 +192,8 @@ class Ledger:
             raise LeaseLost
         return header
 
-    async def _load_calls(self, section: Section) -> dict[str, Call]:
-        return await self._patiently(partial(read_calls, self._store, self.key, section))
-
-    async def _load_mail(self) -> None:
-        self.mail = await self._patiently(partial(self._store.records, self.key, "mail"))
+    async def _read_mail(self, name: str | None = None) -> dict[str, bytes]:
+        return dict(await self._patiently(partial(self._store.records, self.key, "mail", name)))
 
     async def _patiently(self, operation: Callable[[], Awaitable[T]]) -> T:
         pause = 0.02

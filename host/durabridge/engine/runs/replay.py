@@ -1,96 +1,191 @@
-"""Gives recorded outcomes back in the order in which they first came.
+"""How replay works, and the queue of turns that makes it true.
 
-With branches side by side, that order decides which error a `gather` raises and which siblings a
-`TaskGroup` cancels. So each outcome is recorded with its `turn`, a replayed call waits for its turn, and
-nothing new happens until the replay is over.
+Python cannot save a running coroutine. So after a crash or a long wait, a task's function is called again from
+the top, and must be brought back to where it was without repeating its work. That is a replay.
+
+Between two waits, ordinary code does the same thing every time. What differs from run to run is what it is told
+from outside, and when: which step finished first, or whether a timeout fired before an answer came. So all such
+news reaches the function through this one queue. The outcome of a `ctx` call, a timer that fires, a thread that
+ends and the order to stop each take a numbered *turn*, and three rules hold:
+
+1. A turn is on disk before the function is given it.
+2. Turns are given one at a time, in the order of their numbers.
+3. The next is given only when the function is *still*: all of its branches have gone as far as they can.
+
+A replay follows the same rules, with the turns that are on disk already. The function therefore goes through the
+very same states, including its locks and queues, and takes the same branches. It only does not have to wait. New
+work begins when the recorded turns have run out.
+
+If the function does not ask for the next recorded turn, it has taken another path: its code was changed, or it
+depends on the time, on chance or on I/O outside a step. `phases.py` decides what happens then. Steps that were
+added to the code may run, and take fractional turns between the recorded ones. Calls that come in another order
+get their records early. A timer that is no longer set is passed over. But a `ctx` call that was recorded must be
+made again, and if it is not, the task is blocked.
 """
 
-import asyncio
+import heapq
 import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Final
 
-from durabridge.engine.records import Call
+from durabridge.engine.records import Call, role_of
 
-_END: Final = -1
+INSERT_STEP: Final = 1 / 1024
+"""How much of the gap before the next recorded turn an added one takes. It leaves room for many thousands more."""
+
+
+class Next(Enum):
+    """The state of the next turn."""
+
+    NONE = auto()
+    READY = auto()
+    UNSAVED = auto()
+    COMING = auto()  # it is the end of a thread that is running again
+    UNREACHED = auto()  # the function has not made this call
+    UNWANTED = auto()  # the same, for a turn that it can do without
+
+
+@dataclass(order=True, slots=True)
+class Turn:
+    number: float
+    name: str
+    give: Callable[[], None] | None = field(default=None, compare=False)
+    is_saved: bool = field(default=True, compare=False)
+    is_coming: bool = field(default=False, compare=False)
+    is_optional: bool = field(default=False, compare=False)
+    is_answer: bool = field(default=False, compare=False)
 
 
 class Replay:
-    """`stir` tells the run that something moved. `on_end` is called when the last record has been given back."""
+    """`on_end` is called when the last recorded turn has been given."""
 
-    def __init__(self, calls: Mapping[str, Call], stir: Callable[[], None], on_end: Callable[[], None]) -> None:
-        self.position = 0  # the turn of the latest outcome that the function has been given
-        self.unreached = {name for name, call in calls.items() if call.order}  # actions that it has not come to
-        self.held: set[asyncio.Future[None]] = set()
-        self._to_come = sorted((call.turn for call in calls.values() if call.turn), reverse=True)
-        self._waiting: dict[int, asyncio.Future[None]] = {}
-        self._is_over = False
-        self._until_rest = False  # an error is spreading, or is about to
-        self._numbers = itertools.count(max((max(it.turn, it.order) for it in calls.values()), default=0) + 1)
-        self._stir = stir
+    def __init__(self, calls: Mapping[str, Call], on_end: Callable[[], None]) -> None:
+        self.position = 0.0  # the latest turn that the function has been given
+        self.unreached = {name for name, call in calls.items() if _is_required(name, call)}
+        self.progress = 0  # counts the records that the function has come to, and the recorded turns given
+        self._recorded = {
+            name: Turn(call.turn, name, is_optional=name not in self.unreached, is_answer=_is_answer(name, call))
+            for name, call in calls.items()
+            if call.turn and role_of(name) not in ("undo", "notify")
+        }
+        self._queue = sorted(self._recorded.values(), key=lambda turn: turn.number)
+        self._last_inserted = 0.0
+        highest = max((max(it.turn, it.order, it.place[-1]) for it in calls.values()), default=0)
+        self._numbers = itertools.count(int(highest) + 1)
         self._on_end = on_end
-        self._advance()
+        if not self._recorded:
+            on_end()
+
+    @property
+    def is_over(self) -> bool:
+        return not (self._recorded or self.unreached)
+
+    @property
+    def next(self) -> Next:
+        if not self._queue:
+            return Next.UNREACHED if self.unreached else Next.NONE
+        turn = self._queue[0]
+        if turn.give is None and turn.is_coming:
+            return Next.COMING
+        if turn.give is None:
+            return Next.UNWANTED if turn.is_optional else Next.UNREACHED
+        return Next.READY if turn.is_saved else Next.UNSAVED
 
     def next_number(self) -> int:
         """Greater than any recorded before, in this run or another."""
         return next(self._numbers)
 
-    async def take_turn(self, call: Call, *, raises: bool) -> None:
-        """Wait until this outcome is the next one."""
-        turn = call.turn
-        if self._to_come and self._to_come[-1] <= turn <= self._to_come[0]:
-            if turn != self._to_come[-1] or self._until_rest:
-                await self._hold(turn)
-            if raises and self.unreached and not self._is_over:
-                # First let other branches get to their actions, which the error would cancel on their way.
-                self._until_rest = True
-                await self._hold(turn)
-            if self._to_come and self._to_come[-1] == turn:
-                self._to_come.pop()
-            self._until_rest = raises  # and then give it time to cancel what it cancelled before
-        self.position = max(self.position, turn)
-        self._advance()
+    def reach(self, name: str) -> None:
+        self.unreached.discard(name)
+        self.progress += 1
 
-    async def end(self) -> None:
-        """Wait until something new may happen."""
-        if not self._is_over:
-            await self._hold(_END)
+    def expect(self, name: str, number: float, give: Callable[[], None]) -> None:
+        """The function is waiting for a recorded turn."""
+        if name in self._recorded:
+            self._recorded[name].give = give
+        else:  # it was passed over, and is wanted after all
+            heapq.heappush(self._queue, Turn(number, name, give))
 
-    def move_on(self) -> None:
-        """The function has come to rest. Records that it has not asked for by now are passed over."""
-        self._until_rest = False
-        while self._to_come and self._to_come[-1] not in self._waiting:
-            self._to_come.pop()
-        self._advance()
-        self._stir()
+    def expect_later(self, name: str) -> None:
+        if name in self._recorded:
+            self._recorded[name].is_coming = True
 
-    def abandon(self) -> None:
-        """The function is over, so the order no longer matters. The reply stays as it was if it was not rebuilt."""
-        self._is_over = True
-        self._to_come.clear()
-        for held in self.held:
-            _release(held)
+    def add(self, name: str, give: Callable[[], None]) -> Turn:
+        """A new turn. Whoever records it must set `is_saved` once it is on disk."""
+        turn = Turn(self.next_number() if self.is_over else self._number_in_between(), name, give, is_saved=False)
+        heapq.heappush(self._queue, turn)
+        return turn
 
-    async def _hold(self, turn: int) -> None:
-        held = self._waiting[turn] = asyncio.get_running_loop().create_future()
-        self.held.add(held)
-        self._stir()
-        try:
-            await held
-        finally:
-            self.held.remove(held)
-            self._waiting.pop(turn, None)
+    def give_next(self) -> None:
+        self._give(heapq.heappop(self._queue))
 
-    def _advance(self) -> None:
-        if self._until_rest or self._is_over:
-            return
-        if not self._to_come:
-            self.abandon()
+    def pass_over(self) -> str:
+        name = heapq.heappop(self._queue).name
+        self._strike(name)
+        return name
+
+    def early_turn(self) -> Turn | None:
+        """The first turn that the function is waiting for, behind one that it has not come to.
+
+        An answer is never given early. It was given on the strength of all that came before it.
+        """
+        return min((it for it in self._queue if it.give and it.is_saved and not it.is_answer), default=None)
+
+    def give_early(self, turn: Turn) -> None:
+        self._queue.remove(turn)
+        heapq.heapify(self._queue)
+        self._give(turn)
+
+    def first_unreached(self) -> str:
+        in_order = sorted(it for it in self._queue if it.name in self.unreached)
+        return in_order[0].name if in_order else min(self.unreached)
+
+    def forget(self, prefixes: tuple[str, ...]) -> None:
+        """These records were made inside a step, so they take no turns and need not be reached."""
+        inner = {name for name in (*self._recorded, *self.unreached) if name.startswith(prefixes)}
+        if inner:
+            self.unreached -= inner
+            self._queue = sorted(it for it in self._queue if it.name not in inner)
+            for name in inner:
+                self._strike(name)
+
+    def close(self) -> None:
+        """The function is gone. The reply stays as it was if it was not rebuilt."""
+        self._queue.clear()
+        self._recorded.clear()
+        self.unreached.clear()
+
+    def _give(self, turn: Turn) -> None:
+        assert turn.give is not None
+        self.position = max(self.position, turn.number)
+        self.progress += turn.name in self._recorded
+        turn.give()
+        self._strike(turn.name)
+
+    def _strike(self, name: str) -> None:
+        if self._recorded.pop(name, None) and not self._recorded:
             self._on_end()
-        elif held := self._waiting.get(self._to_come[-1]):
-            _release(held)
+
+    def _number_in_between(self) -> float:
+        following = min((it.number for it in self._recorded.values()), default=int(self.position) + 1)
+        before = [it for it in (self.position, self._last_inserted) if it < following]
+        start = max(before, default=following - INSERT_STEP)
+        self._last_inserted = start + (following - start) * INSERT_STEP
+        return self._last_inserted
 
 
-def _release(held: asyncio.Future[None]) -> None:
-    if not held.done():
-        held.set_result(None)
+def _is_required(name: str, call: Call) -> bool:
+    """Whether a replay that does not come to this record has gone astray."""
+    if role_of(name) not in (None, "approval") or call.kind == "attach":
+        return False
+    if call.order:
+        return True
+    # What was added during a replay may go again, when the code is restored.
+    # Format 1 names no branches, and leaves the record of a cancelled call open.
+    return not call.is_added and bool(call.turn or call.branch)
+
+
+def _is_answer(name: str, call: Call) -> bool:
+    return call.kind == "ask" or role_of(name) == "approval"

@@ -7,8 +7,12 @@ catching up there is none; if it adds, an appending chunk; if it disagrees, a re
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from durabridge.contract import REPLY, Artifact, Chunk, Part, TextPart
+
+Place: TypeAlias = tuple[float, ...]
+"""Where a text begins: after which turn, after how many of the function's own writes, and in which order there."""
 
 
 @dataclass(eq=False, slots=True)
@@ -17,7 +21,7 @@ class Passage:
 
     pieces: list[str] = field(default_factory=list)
     closed: bool = False
-    place: tuple[int, int] = (0, 0)
+    place: Place = (0, 0)
 
 
 class ReplyText:
@@ -26,6 +30,7 @@ class ReplyText:
         self._catching_up = True
         self._replayed: list[Passage] | None = []
         self.size = 0
+        self.own_writes = 0  # by the function, outside its steps
         self._settled = ""
         # In the order of their first writes. Only the first is shown, so parallel steps do not interleave.
         self._passages: deque[Passage] = deque()

@@ -1,43 +1,54 @@
 """One run of a task: from a claim until it parks, is handed back or ends.
 
-The function and its steps only stage what they want written. `Run.perform` is the one writer: it commits
-what is staged, wakes waits that are over, and decides when to stop. Then it cancels whatever is still going,
-and waits for all of it to return. `workers/execution.py` commits the ending.
+The function and its steps only stage what they want written, and say what they wait for. `Run.perform` is the one
+loop that acts on it: it looks at the situation, asks `phases.decide` for a move, and makes it. So it is also the
+only writer. `workers/execution.py` commits the ending.
 """
 
 import asyncio
 import math
 import time
-import traceback
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Final, NoReturn, TypeVar
+from types import CodeType
+from typing import Any, Final, NoReturn, Protocol
 
-from durabridge.contract import Part, Question, State, Status
-from durabridge.engine.errors import OverLimit, Rejected, TaskError, Unwinding, headline
-from durabridge.engine.lifecycle import Block, Ending, Finish, HandBack, Park
-from durabridge.engine.records import Call, Input
-from durabridge.engine.runs.branches import only_waits_for
+from durabridge.contract import Part, TaskKey
+from durabridge.engine.errors import OverLimit, Unwinding
+from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
+from durabridge.engine.records import Call, Input, own_name, role_of, shown_name
+from durabridge.engine.runs.attempts import Wrapper
+from durabridge.engine.runs.branches import Rest
 from durabridge.engine.runs.draft import Draft
+from durabridge.engine.runs.function import Function, OpenCall
+from durabridge.engine.runs.jobs import Jobs
 from durabridge.engine.runs.ledger import Ledger
-from durabridge.engine.runs.replay import Replay
-from durabridge.engine.values import printable
+from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure, imposed_on
+from durabridge.engine.runs.phases import Move, Phase, Situation, decide, kinds_that_may_end
+from durabridge.engine.runs.recorder import TIMERS_PER_STEP, Recorder
+from durabridge.engine.runs.replay import Next
+from durabridge.engine.runs.shutdown import Shutdown
+from durabridge.engine.runs.waits import Kind, Waits
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Clock
 
-T = TypeVar("T")
-
-QUIET_TURNS: Final = 32
-"""Turns of the event loop with no `ctx` activity that show the function to be waiting. A result needs
-about two to pass through each level of `gather` or `TaskGroup`."""
-
 RECANCEL_SECONDS: Final = 5
 LINGER_SECONDS: Final = 0.1
-CATCH_UP_SECONDS: Final = 30
-RESTORE: Final = "Restore the code that it started with, then resume it."
+STOP: Final = own_name("stop", "")
+
+
+class Rehearsal(Protocol):
+    """How the test kit takes part in a run."""
+
+    forces_replay: bool
+    """Hand the task back after every new outcome."""
+
+    def meet(self, name: str, fn: Callable[..., Any]) -> None:
+        """The function has named something to call, whether or not it will be."""
+
+    def review(self, key: TaskKey, outcome: Outcome, *, got_further: bool) -> Outcome: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,304 +59,310 @@ class Resources:
     now: Clock
     threads: Executor
     state: Any
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """Over when the mail is there, the time has come or the condition holds.
-
-    A question's `patience` starts when it is shown.
-    """
-
-    until: float | None = None
-    mail: str | None = None
-    signal: str | None = None
-    question: Question | None = None
-    patience: float | None = None
-    condition: Callable[[], bool] = bool
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """Why a run stopped. `problem` is for the operator."""
-
-    ending: Ending
-    problem: str | None = None
-    result: Part | None = None
+    shutdown: Shutdown
+    wrappers: Sequence[Wrapper]
+    rehearsal: Rehearsal | None = None
 
 
 class Run:
+    recorder: Recorder  # set by `load`
+    function: Function  # set by `begin`
+
     def __init__(self, ledger: Ledger, resources: Resources) -> None:
         self.ledger = ledger
         self.resources = resources
         self.input = Input(arguments="", fingerprint="")
-        self.outcome: Outcome | None = None
-        self.unwinding = False
-        self.function_is_over = False
-        self.must_go_on = False  # new steps start even during a shutdown, since a step in flight needs them
-        self.parkable = 0  # blocks in which the function vouches that it waits for nothing but `ctx`
-        self._poked = asyncio.Event()
-        self.draft = Draft(ledger, self._poked.set)
-        self.replay: Replay  # set by `load`
-        self.names: set[str] = set()
-        self._jobs: dict[asyncio.Task[Any], bool] = {}  # and whether each may be cancelled
-        self._waits: dict[asyncio.Future[None], Wait] = {}
-        self._activity = 0
+        self.has_new_work = False  # since it parked
+        self.on_work: Callable[[], None] | None = None  # for a parked run that is kept in memory
+        self.draft = Draft(ledger, self.poke)
+        self.waits = Waits(ledger, self.draft, resources.now, self._has_work)
+        self.jobs = Jobs(self.poke)
+        self.got_further = False
+        self._can_be_stopped = True
+        self._blocked: Outcome | None = None
+        self._idling: asyncio.Future[None] | None = None
+        self.loop = asyncio.get_running_loop()
+        self._progress = (0, 0)
+        self._progress_at = 0.0
         self._newest_version = 0
         self._leave_by = math.inf
 
-    # For the runner.
+    # For the runner and the execution.
 
     def hint(self, version: int) -> None:
         self._newest_version = version
-        self._poked.set()
+        self.poke()
 
     def leave(self) -> None:
         """Start no more steps, give those in flight a little time, and hand the task back."""
         self._leave_by = min(self._leave_by, time.monotonic() + self.resources.settings.shutdown_seconds)
         self.ledger.give_up_at = self._leave_by
-        self._poked.set()
+        self.poke()
+
+    def imposed(self) -> Outcome | None:
+        return imposed_on(self.ledger.header, self.resources.settings, self.resources.now())
 
     async def load(self) -> None:
-        self.input = await self.ledger.load()
-        if self.ledger.header.fence > 1:
-            self.draft.continue_from(await self.ledger.content(self.ledger.key, self.ledger.header.task.revision))
-        self.replay = Replay(self.ledger.calls, self._stir, self.draft.reply.end_replay)
+        ledger, resources = self.ledger, self.resources
+        self.input = await ledger.load()
+        if ledger.header.fence > 1:
+            self.draft.continue_from(await ledger.content(ledger.key, ledger.header.task.revision))
+        self.recorder = Recorder(ledger, self.draft, resources.settings, resources.now, self.poke)
 
-    async def perform(
-        self, function: Callable[[], Awaitable[Part | None]], interruption: Callable[[], Outcome | None]
-    ) -> Outcome:
-        """Run a function until it ends or only waits, or until there is an interruption."""
-        self.outcome, self.unwinding = interruption(), False
-        main = asyncio.create_task(self._call(function))
-        main.add_done_callback(lambda _: self._stir())
-        try:
-            await asyncio.sleep(0)
-            return await self._drive(main, interruption)
-        finally:
-            await self._unwind(main)
+    def begin(
+        self, call: Callable[[], Awaitable[Part | None]], code: CodeType | None = None, *, can_be_stopped: bool = True
+    ) -> None:
+        self._can_be_stopped, self._blocked = can_be_stopped, None
+        self.function = Function(call, code, self.recorder, self.waits, self._function_is_still)
+        stop = self.recorder.recall(STOP)
+        if stop and can_be_stopped:
+            self.recorder.expect(STOP, stop, self.function.stop)
 
-    # For `ctx` calls.
-
-    async def enter(self) -> None:
-        """The start of every call."""
-        self._activity += 1
-        # Replays and loops of writes never wait for anything, so now and then let other tasks run.
-        if self.function_is_over or self._activity % 256 == 0:
-            await asyncio.sleep(0)
-        if self.function_is_over:
-            raise Unwinding
-
-    def take_name(self, name: str, kind: str) -> None:
-        settings = self.resources.settings
-        if not isinstance(name, str) or not name or name != printable(name):
-            raise ValueError(f"The name of a ctx.{kind} call must be text, not {name!r}.")
-        if name in self.names:
-            raise ValueError(
-                f"The name {name!r} is used twice in this task. In a loop, add the index: f'{name}-{{i}}'."
-            )
-        if len(self.names) >= settings.max_steps and not self.function_is_over:
-            raise OverLimit(settings.over("max_steps", "The number of steps"))
-        self.names.add(name)
-
-    async def recall(self, name: str, call: Call) -> Call | None:
-        """Take a name for this call, and return its record if an earlier run made one."""
-        self.take_name(name, call.kind)
-        if (recorded := self.ledger.calls.get(name)) is None:
-            return None
-        if recorded.kind != call.kind:
-            await self.block(f"{name!r} was recorded by ctx.{recorded.kind}, and is now ctx.{call.kind}. {RESTORE}")
-        if recorded.digest != call.digest:
-            await self.block(
-                f"ctx.{call.kind}({name!r}) was recorded with other arguments than it has now: the code has changed, "
-                f"or they come from the time, from chance or from an object that a step changes. {RESTORE}"
-            )
-        if name in self.replay.unreached:
-            self.replay.unreached.remove(name)
-            self._stir()
-        return recorded
-
-    def function_for(self, name: str, fn: Callable[..., Any]) -> Callable[..., Any]:
-        """Where a test puts its stub."""
-        return fn
-
-    async def block(self, problem: str) -> NoReturn:
-        self._end(Outcome(Block(), problem))
-        await self._forever()
-
-    async def work(self, job: Coroutine[Any, Any, T], *, cancellable: bool = True) -> T:
-        """Start something new, which the run must not be parked in the middle of."""
-        try:
-            await self.replay.end()
-            if (self._leave_by < math.inf and not self.must_go_on) or self.outcome or self.unwinding:
-                await self._forever()
-        except BaseException:
-            job.close()
-            raise
-        return await self.attend(job if cancellable else self._unless_unwinding(job), cancellable=cancellable)
-
-    async def attend(self, job: Coroutine[Any, Any, T], *, cancellable: bool = True) -> T:
-        """Like `work`, for what a replay needs even when the run may start nothing new."""
-        task = asyncio.create_task(job)
-        self._jobs[task] = cancellable
-        self._activity += 1
-        task.add_done_callback(self._job_done)
-        return await (task if cancellable else asyncio.shield(task))
-
-    async def wait(self, wait: Wait) -> None:
-        if self._is_over(wait):
-            return
-        over = asyncio.get_running_loop().create_future()
-        self._waits[over] = wait
-        self._stir()
-        try:
-            await over
-        finally:
-            del self._waits[over]
-            self._stir()
-
-    # The run's own loop.
-
-    async def _call(self, function: Callable[[], Awaitable[Part | None]]) -> None:
-        try:
-            self._end(Outcome(Finish(Status(State.COMPLETED)), result=await function()))
-        except BaseException as error:  # even SystemExit, which would otherwise stop the whole worker
-            if not self.unwinding:
-                self._end(_failure(error))
-
-    async def _drive(self, main: asyncio.Task[None], interruption: Callable[[], Outcome | None]) -> Outcome:
-        catch_up_by = time.monotonic() + CATCH_UP_SECONDS
-        still = (-1, 0.0)  # the count of activity, and since when it has been that
+    async def perform(self) -> Outcome:
+        """Carry the function on until it ends, only waits, is blocked or must be handed back."""
+        self._progress_at = time.monotonic()
         while True:
-            self._poked.clear()
             if self._newest_version > self.ledger.header.version:
                 await self.ledger.refresh()
-            leaving = self._leave_by < math.inf
-            self._end(interruption() or (Outcome(HandBack()) if time.monotonic() >= self._leave_by else None))
-            for over, wait in self._waits.items():
-                if not over.done() and self._is_over(wait):
-                    over.set_result(None)
-            # A replay goes on to its last recorded action, because only the code knows how to undo them.
-            if self.outcome and not (self.replay.unreached and isinstance(self.outcome.ending, Finish)):
-                return self.outcome
-            may_rest = self._waits or leaving or main.done() or self.replay.held
-            lingering = False
-            if may_rest and not self._jobs and await self._stays_quiet():
-                at_rest = only_waits_for(main, self._waits.keys() | self.replay.held)
-                if self.parkable and not self.replay.unreached:
-                    # A framework's own waits cannot be read, so give it a moment to make its next call.
-                    still = still if still[0] == self._activity else (self._activity, time.monotonic())
-                    at_rest = at_rest or time.monotonic() - still[1] >= LINGER_SECONDS
-                # A branch that waits for something else may be on its way to a recorded action.
-                caught_up = at_rest or not self.replay.unreached or time.monotonic() > catch_up_by
-                if self.replay.held and caught_up:
-                    self.replay.move_on()
-                elif leaving:
-                    return Outcome(HandBack())
-                elif at_rest or (self.outcome and caught_up):
-                    return self.outcome or Outcome(self._park())
-                else:
-                    lingering = True
-                    self._show_questions()
-            if time.monotonic() >= self.draft.commit_by:
-                await self.draft.commit(self.draft.reply.changes())
-            else:
-                await self._idle(LINGER_SECONDS if lingering else math.inf)
+            if self.jobs.fault:
+                raise self.jobs.fault
+            if self._blocked:
+                return self._blocked
+            if self.recorder.has_too_many_timers:
+                what = f"The number of timers and threads outside steps, divided by {TIMERS_PER_STEP},"
+                return failure(OverLimit(self.resources.settings.over("max_steps", what)))
+            self.function.advance()
+            situation = self._situation()
+            outcome = await self._make(decide(situation), situation)
+            if outcome:
+                return outcome
 
-    async def _stays_quiet(self) -> bool:
-        before = self._activity
-        for _ in range(QUIET_TURNS):
-            await asyncio.sleep(0)
-            if self._activity != before:
-                self._poked.set()
-                return False
-        return True
-
-    async def _idle(self, seconds: float) -> None:
-        seconds = min(seconds, min(self.draft.commit_by, self._leave_by) - time.monotonic())
-        timers = [None if self.outcome else self.ledger.header.deadline, *(it.until for it in self._waits.values())]
-        if (timer := _earliest(timers)) is not None:
-            # The store's clock can jump, so do not sleep all the way.
-            seconds = min(seconds, timer - self.resources.now(), self.resources.settings.poll_seconds or 1)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if seconds == math.inf else seconds):
-                await self._poked.wait()
-
-    def _show_questions(self) -> None:
-        """A question's time starts when it is first shown."""
-        shown = {question.id: question for question in self.ledger.header.task.status.questions}
-        for over, wait in self._waits.items():
-            if wait.question and wait.question.id not in shown and not self.outcome:
-                until = None if wait.patience is None else self.resources.now() + wait.patience
-                question = replace(wait.question, expires_at=until)
-                self._waits[over] = replace(wait, until=until, question=question, patience=None)
-                self.draft.open(question)
-
-    def _park(self) -> Park:
-        self._show_questions()
-        waits = self._waits.values()
-        return Park(
-            mail=self.ledger.header.mail,
-            until=_earliest([wait.until for wait in waits]),
-            questions=tuple(wait.question for wait in waits if wait.question),
-            signals=tuple(wait.signal for wait in waits if wait.signal),
-        )
-
-    async def _unwind(self, main: asyncio.Task[None]) -> None:
-        self.unwinding = self.function_is_over = True
-        self.replay.abandon()
+    async def unwind(self) -> None:
+        """Cancel the function and its steps, with nothing more recorded of it, and wait for all of it to return."""
+        if not hasattr(self, "function") or self.function.is_gone:
+            return
+        tasks = self.function.abandon()
+        self.recorder.replay.close()
         self.draft.release_waiters()
-        for over in self._waits:
-            over.cancel()
-        while pending := {task for task in (main, *self._jobs) if not task.done()}:
+        while pending := {task for task in (*tasks, *self.jobs.tasks) if not task.done()}:
             for task in pending:
-                if self._jobs.get(task, True):
+                if self.jobs.tasks.get(task, True):
                     task.cancel()
             _, slow = await asyncio.wait(pending, timeout=RECANCEL_SECONDS)
             if slow:
                 logger.warning("Task %s is stopping, and waits for its code to return.", self.ledger.key)
+        for wait in list(self.waits):
+            self.waits.discard(wait)
 
-    def _end(self, outcome: Outcome | None) -> None:
-        if outcome and not self.outcome and not self.unwinding:
-            self.outcome = outcome
-            self._stir()
+    # For `ctx` calls.
 
-    async def _unless_unwinding(self, job: Coroutine[Any, Any, T]) -> T:
-        """The run can end before a job's first turn. One that no cancel can stop must then not begin."""
-        if self.unwinding:
-            job.close()
-            raise Unwinding
-        return await job
+    def poke(self) -> None:
+        if self._idling and not self._idling.done():
+            self._idling.set_result(None)
 
-    async def _forever(self) -> NoReturn:
-        """Hold a call back until the run unwinds."""
-        if not self.unwinding:
-            await self.wait(Wait())
+    def block(self, problem: str, *, has_diverged: bool = False) -> None:
+        if not self._blocked:
+            self._blocked = Outcome(Block(), problem, has_diverged=has_diverged)
+            self._has_work()
+
+    async def halt(self, problem: str, *, has_diverged: bool = False) -> NoReturn:
+        """Block the task, and hold the caller until the run is over."""
+        self.block(problem, has_diverged=has_diverged)
+        if not self.function.is_gone:
+            never = asyncio.get_running_loop().create_future()
+            self.function.open_calls[never] = OpenCall("", "", None, 0, is_cleanup=False)
+            await never
         raise Unwinding
 
-    def _is_over(self, wait: Wait) -> bool:
-        is_due = wait.until is not None and self.resources.now() >= wait.until
-        return is_due or wait.mail in self.ledger.mail or wait.condition()
+    async def diverge(self, reason: str) -> NoReturn:
+        """The records do not fit the function."""
+        await self.halt(f"{reason} {RESTORE}", has_diverged=True)
 
-    def _job_done(self, task: asyncio.Task[Any]) -> None:
-        del self._jobs[task]
-        self._stir()
+    def note_new_outcome(self) -> None:
+        self.got_further = True
+        rehearsal = self.resources.rehearsal
+        if rehearsal and rehearsal.forces_replay and self.recorder.replay.is_over:
+            self.leave()
 
-    def _stir(self) -> None:
-        self._activity += 1
-        self._poked.set()
+    # The run's own loop.
 
+    def _phase(self, is_stop_asked: bool) -> Phase:
+        if not self.recorder.replay.is_over:
+            return Phase.REPLAYING
+        if self.function.is_winding_up:
+            return Phase.CLEANING_UP
+        return Phase.STOPPING if is_stop_asked else Phase.RUNNING
 
-def _earliest(times: list[float | None]) -> float | None:
-    return min((at for at in times if at is not None), default=None)
+    def _situation(self) -> Situation:
+        function, replay, now = self.function, self.recorder.replay, time.monotonic()
+        is_stop_asked = self._can_be_stopped and self.imposed() is not None
+        phase, next_turn = self._phase(is_stop_asked), replay.next
+        is_out_of_time, commit_is_due = now >= self._leave_by, now >= self.draft.commit_by
+        if next_turn is Next.READY or not function.is_still:  # the usual case, in which nothing else matters
+            return Situation(
+                phase, next_turn, function.is_still, is_out_of_time=is_out_of_time, commit_is_due=commit_is_due
+            )
+        is_replaying = phase is Phase.REPLAYING
+        if not is_replaying:
+            function.keep_timers()
+        is_busy = bool(self.jobs.tasks) or self.draft.is_awaited
+        due = self.waits.kinds_due()
+        stuck_seconds = self._stuck_seconds(phase, now)
+        needs_rest = is_replaying or not (is_busy or due)
+        rest = self._rest(is_replaying, stuck_seconds) if needs_rest else Rest.AT_WORK
+        return Situation(
+            phase,
+            next_turn,
+            rest=rest,
+            stuck_seconds=stuck_seconds,
+            due=due,
+            pending=frozenset(it.kind for it in self.waits) if is_replaying else frozenset(),
+            is_busy=is_busy,
+            can_cut_off=phase is Phase.STOPPING and bool(self.jobs.to_cut_off()),
+            has_stopping_steps=bool(self.jobs.stopping),
+            has_early_turn=is_replaying and rest is not Rest.AT_WORK and replay.early_turn() is not None,
+            has_cleanup=phase is Phase.STOPPING and function.has_cleanup(),
+            is_held_up=bool(function.open_calls),
+            is_over=function.is_over,
+            is_stop_asked=is_stop_asked,
+            is_leaving=self._leave_by < math.inf,
+            is_out_of_time=is_out_of_time,
+            commit_is_due=now >= self.draft.commit_by,
+        )
 
+    def _stuck_seconds(self, phase: Phase, now: float) -> float:
+        calls = 0 if phase is Phase.REPLAYING else self.function.call_count + len(self.function.open_calls)
+        progress = (self.recorder.replay.progress, calls)
+        if progress != self._progress or (self.jobs.tasks and phase is not Phase.REPLAYING):
+            self._progress, self._progress_at = progress, now
+        return now - self._progress_at
 
-def _failure(error: BaseException) -> Outcome:
-    cause = error
-    while isinstance(cause, BaseExceptionGroup):  # a TaskGroup wraps what its branches raise
-        cause = cause.exceptions[0]
-    if isinstance(cause, TaskError):
-        state = State.REJECTED if isinstance(cause, Rejected) else State.FAILED
-        return Outcome(Finish(Status(state, printable(str(cause)))))
-    problem = f"{headline(cause)}\n{''.join(traceback.format_exception(error)).rstrip()}"
-    return Outcome(Finish(Status(State.FAILED, internal=True)), problem)
+    def _rest(self, is_replaying: bool, stuck_seconds: float) -> Rest:
+        function = self.function
+        rest = function.rest(of_all_branches=is_replaying)
+        if is_replaying:
+            # A framework's own waits cannot be read, and are most likely queues.
+            return max(rest, Rest.ON_LOCKS) if function.parkable else rest
+        if not function.open_calls and self.waits.next_time() is None:
+            return Rest.AT_WORK
+        return Rest.ON_CTX if function.parkable and function.open_calls and stuck_seconds >= LINGER_SECONDS else rest
+
+    async def _make(self, move: Move, situation: Situation) -> Outcome | None:
+        replay = self.recorder.replay
+        match move:
+            case Move.IDLE:
+                await self._idle(situation)
+            case Move.COMMIT:
+                await self.draft.commit(self.draft.reply.changes())
+            case Move.GIVE_TURN:
+                self.jobs.before_function_moves()
+                replay.give_next()
+            case Move.GIVE_EARLY:
+                self._give_early()
+            case Move.PASS_OVER:
+                self._pass_over()
+            case Move.END_WAITS:
+                self.waits.end(situation.due & kinds_that_may_end(situation))
+            case Move.CUT_OFF_STEPS:
+                for job in self.jobs.to_cut_off():
+                    job.cancel()
+            case Move.STOP_FUNCTION:
+                self._stop_function()
+            case Move.PARK:
+                return Outcome(self._park())
+            case Move.HAND_BACK:
+                return Outcome(HandBack(self._has_cleanup()))
+            case Move.DIVERGE:
+                return self._divergence()
+            case Move.FINISH:
+                return self._finish(situation)
+        return None
+
+    async def _idle(self, situation: Situation) -> None:
+        seconds = min(self.draft.commit_by, self._leave_by) - time.monotonic()
+        if situation.phase in (Phase.REPLAYING, Phase.CLEANING_UP) or self.function.parkable:
+            seconds = min(seconds, LINGER_SECONDS)  # patience runs out with no other sign
+        if situation.is_still:
+            now = self.resources.now()
+            deadline = self.ledger.header.deadline if self._can_be_stopped and not situation.is_stop_asked else None
+            times = [self.waits.next_time(kinds_that_may_end(situation)), deadline]
+            for at in times:
+                if at is not None:
+                    # The store's clock can jump, so do not sleep all the way.
+                    seconds = min(seconds, at - now, self.resources.settings.poll_seconds or 1)
+        self._idling = self.loop.create_future()
+        alarm = None if seconds == math.inf else self.loop.call_later(seconds, self.poke)
+        await self._idling
+        if alarm:
+            alarm.cancel()
+
+    def _give_early(self) -> None:
+        replay = self.recorder.replay
+        turn = replay.early_turn()
+        assert turn is not None
+        logger.info("Task %s came to %r earlier than when it was recorded.", self.ledger.key, shown_name(turn.name))
+        replay.give_early(turn)
+
+    def _pass_over(self) -> None:
+        name = self.recorder.replay.pass_over()
+        log = logger.info if role_of(name) in ("timer", "thread") else logger.warning
+        log("Task %s no longer comes to %r, and goes on without it.", self.ledger.key, shown_name(name))
+
+    def _stop_function(self) -> None:
+        """From here the ending is fixed, however many runs it takes to get there."""
+        imposed = self.imposed()
+        assert imposed is not None
+        assert isinstance(imposed.ending, Finish)
+        self.draft.close_with(imposed.ending.status)
+        self.recorder.conclude(STOP, Call(kind="stop"), lambda _: self.function.stop())
+
+    def _park(self) -> Park:
+        self.has_new_work = False
+        self.function.keep_timers()
+        waits = list(self.waits)
+        shown = tuple(it.question for it in waits if it.question and it.is_shown)
+        is_complete = self.recorder.replay.is_over
+        return Park(
+            mail=self.ledger.header.mail,
+            until=self.waits.next_time(list(Kind) if is_complete else [Kind.STEP]),
+            questions=shown if is_complete else self.ledger.header.task.status.questions,
+            signals=tuple(it.signal for it in waits if it.signal),
+            has_cleanup=self._has_cleanup(),
+        )
+
+    def _has_cleanup(self) -> bool:
+        return self.recorder.replay.next is not Next.NONE or self.function.has_cleanup()
+
+    def _divergence(self) -> Outcome:
+        replay, ended = self.recorder.replay, self.function.outcome
+        name = min(replay.unreached & self.recorder.names, default=None) or replay.first_unreached()
+        missed = (
+            "cancel {!r}, as an earlier run did" if name in self.recorder.names else "reach {!r}, which is recorded"
+        )
+        problem = (
+            f"The replay did not {missed.format(shown_name(name))}: the code has changed, or its path "
+            f"depends on the time, on chance or on I/O outside a step. {RESTORE}"
+        )
+        if ended and ended.problem:
+            problem += f"\nIt raised {ended.problem}"
+        return Outcome(Block(), problem, has_diverged=True)
+
+    def _finish(self, situation: Situation) -> Outcome:
+        if self.function.will_not_stop or (situation.phase is Phase.CLEANING_UP and not situation.is_over):
+            logger.warning("Task %s did not stop when it was cancelled, so its cleanup is cut short.", self.ledger.key)
+        imposed, own = self.imposed() if self._can_be_stopped else None, self.function.outcome
+        if imposed and own and self.function.has_failed_in_cleanup:
+            return replace(imposed, problem=f"Its cleanup failed: {own.problem or 'it raised a TaskError.'}")
+        outcome = imposed or own
+        assert outcome is not None
+        return outcome
+
+    def _function_is_still(self) -> None:
+        self.jobs.after_function_has_moved()
+        self.poke()
+
+    def _has_work(self) -> None:
+        self.has_new_work = True
+        self.poke()
+        if self.on_work:
+            self.on_work()

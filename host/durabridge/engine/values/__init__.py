@@ -1,8 +1,18 @@
 """How users' values cross a crash, with the same type and value or not at all. Start reading at `codec`."""
 
 from durabridge.engine.values.annotations import return_type
-from durabridge.engine.values.codec import Codec, codec_for, record_signal
+from durabridge.engine.values.codec import Codec, codec_for, is_same_signal, record_signal
 from durabridge.engine.values.problems import NoLongerFits, explain, printable
 from durabridge.engine.values.views import as_json
 
-__all__ = ["Codec", "NoLongerFits", "as_json", "codec_for", "explain", "printable", "record_signal", "return_type"]
+__all__ = [
+    "Codec",
+    "NoLongerFits",
+    "as_json",
+    "codec_for",
+    "explain",
+    "is_same_signal",
+    "printable",
+    "record_signal",
+    "return_type",
+]

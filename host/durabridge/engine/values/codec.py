@@ -10,6 +10,7 @@ so `record` picks the first of three ways that is certain to give it back, and f
 A result with no annotation is first flattened to plain data (see `views`), so that it depends on no class.
 """
 
+import copy
 import json
 import math
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ from durabridge.engine.values.problems import TOO_DEEP, CannotKeep, NoLongerFits
 from durabridge.engine.values.reader import Reader
 from durabridge.engine.values.sameness import same
 from durabridge.engine.values.shapes import shape_of
-from durabridge.engine.values.views import flat_scalar, flatten, json_data, plain
+from durabridge.engine.values.views import as_json, flat_scalar, flatten, json_data, plain
 from durabridge.engine.values.writer import Writer
 from durabridge.settings import Settings
 
@@ -44,6 +45,7 @@ class Codec:
         self._shape = shape_of(annotation)
         self._classes = Classes(annotation)
         self._booleans = BooleanGuard(self._boxed)
+        self._schemas: dict[bool, Schema] = {}
 
     def record(self, value: Any) -> str:
         """Text from which `restore` gives the same type and value. Raises TypeError, which names the field."""
@@ -120,6 +122,12 @@ class Codec:
         return data
 
     def schema(self, *, output: bool = False) -> Schema:
+        """A copy, since a loop asks for it at every question and pydantic is slow to make one."""
+        if output not in self._schemas:
+            self._schemas[output] = self._make_schema(output)
+        return copy.deepcopy(self._schemas[output])
+
+    def _make_schema(self, output: bool) -> Schema:
         boxed = self._boxed.json_schema(mode="serialization" if output else "validation")
         schema: Schema = boxed["prefixItems"][0]
         definitions = boxed.get("$defs", {})
@@ -190,6 +198,13 @@ def record_signal(value: Any) -> str:
     if codec_for(Any)._as_plain(value) is None:
         return EXACT + compact(form)
     return json.dumps(value, sort_keys=True)
+
+
+def is_same_signal(first: str, second: str) -> bool:
+    """Plain JSON names no classes, so it is the same as any value with that data."""
+    if is_marked(first) == is_marked(second):
+        return first == second
+    return bool(json.loads(as_json(first)) == json.loads(as_json(second)))
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """Claims a task and runs it in this process. The worker and `supervisor.run` both come through here."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context as Variables
@@ -11,11 +11,15 @@ from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.header import Header, Queue, read_header
 from durabridge.engine.lifecycle import LeaseLost
+from durabridge.engine.runs.attempts import Wrapper, traced
 from durabridge.engine.runs.ledger import Ledger, Newborn
+from durabridge.engine.runs.loop import watch_running_loop
 from durabridge.engine.runs.outages import Outages
-from durabridge.engine.runs.run import Resources, Run
-from durabridge.engine.workers.execution import execute
+from durabridge.engine.runs.run import Rehearsal, Resources, Run
+from durabridge.engine.runs.shutdown import Shutdown
+from durabridge.engine.workers.execution import Execution
 from durabridge.engine.workers.leases import LeaseKeeper
+from durabridge.engine.workers.warm import WarmTasks
 from durabridge.logs import current_task_id, logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Store
@@ -28,19 +32,23 @@ class Runner:
         registry: Registry,
         settings: Settings,
         state: Any,
-        make_run: Callable[[Ledger, Resources], Run] = Run,
+        wrappers: Sequence[Wrapper] = (),
+        rehearsal: Rehearsal | None = None,
     ) -> None:
+        watch_running_loop()
+        self.warm = WarmTasks(store, settings)
         self.outages = Outages()
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}
         self._store = store
         self._registry = registry
         self._settings = settings
-        self._make_run = make_run
         self._closing = False
         # Not the loop's default executor, where long steps would starve name lookups.
         self._threads = ThreadPoolExecutor(settings.step_threads, "durabridge-step")
-        self._resources = Resources(settings, store.now, self._threads, state)
+        self._resources = Resources(
+            settings, store.now, self._threads, state, Shutdown(), (traced, *wrappers), rehearsal
+        )
         self._keeper = LeaseKeeper(store, settings, self.outages, self._leases)
 
     def start(
@@ -57,17 +65,19 @@ class Runner:
 
     async def close(self) -> None:
         """Hand every task back."""
-        self._closing = True
+        self._closing = self._resources.shutdown.has_begun = True
         for run in self.runs.values():
             run.leave()
         handed_back = bool(self.started)
         while self.started:
             await asyncio.wait(self.started.values())
+        await self.warm.close()
         if handed_back and not self.outages.within(self._settings.lease_seconds):
             with suppress(Unavailable):
                 await self._store.wake(ANYTHING_DUE)
         await self._keeper.close()
         self._threads.shutdown()
+        self._resources.shutdown.close()
 
     async def _run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
         current_task_id.set(key)
@@ -87,20 +97,50 @@ class Runner:
 
     async def _claim_and_run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
         header = newborn.header if newborn else await read_header(self._store, key)
-        if header is None or not (newborn or self._may_claim(header, suspect)):
+        if header is None:
+            self.warm.drop(key)
             return None
-        definition = self._registry.find(header.task.manifest.name, header.task.manifest.version)
-        if definition is None:
+        execution = self._execution_of(header, is_newborn=bool(newborn))
+        if execution is None:
             return None
-        ledger = Ledger(self._store, header, self.outages, header.lease if newborn else None)
-        run = self.runs[key] = self._make_run(ledger, self._resources)
+        run, ledger = execution.run, execution.run.ledger
+        self.runs[key] = run
         if self._closing:
             run.leave()
-        with self._store.watch(key, run.hint):
-            if not await (ledger.adopt(newborn) if newborn else ledger.claim(self._settings.lease_seconds)):
-                return None
-            await execute(run, definition, is_takeover=not newborn and header.lease is not None)
-        return ledger.header
+        is_in_order = False
+        try:
+            with self._store.watch(key, run.hint):
+                is_ours = await (ledger.adopt(newborn) if newborn else self._claim(execution, suspect))
+                if is_ours:
+                    await execution.carry_on(is_takeover=not newborn and header.lease is not None)
+            is_in_order = is_ours or ledger.header.fence == header.fence
+            return ledger.header if is_ours else None
+        finally:
+            if execution.is_warm and is_in_order:
+                self.warm.keep(execution)
+            else:
+                await run.unwind()
+
+    def _execution_of(self, header: Header, *, is_newborn: bool) -> Execution | None:
+        """The one in memory, unless another worker has had the task since, or it has ended."""
+        key, manifest = header.task.key, header.task.manifest
+        if self.warm.fence_of(key) == header.fence and not header.task.status.state.is_terminal:
+            execution = self.warm.take(key)
+            assert execution is not None
+            execution.run.ledger.header = header
+            return execution
+        self.warm.drop(key)
+        definition = self._registry.find(manifest.name, manifest.version)
+        if definition is None:
+            return None
+        ledger = Ledger(self._store, header, self.outages, header.lease if is_newborn else None)
+        return Execution(Run(ledger, self._resources), definition)
+
+    async def _claim(self, execution: Execution, suspect: bool) -> bool:
+        run = execution.run
+        if not self._may_claim(run.ledger.header, suspect):
+            return False
+        return await run.ledger.claim(self._settings.lease_seconds, early=execution.is_warm and run.has_new_work)
 
     def _may_claim(self, header: Header, suspect: bool) -> bool:
         if self._closing or (not suspect and Queue.of_task(header).crashes):

@@ -40,6 +40,7 @@ class Worker:
         self._nudged = asyncio.Event()
         self._is_behind = False  # there was more due than there was room for
         self._suspects = Suspects(runner.runs, settings, store.now)
+        runner.warm.on_change = self.offer
         self._reported: set[tuple[str, str]] = set()
 
     def nudge(self) -> None:

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import Answer
-from durabridge.engine.ctx import approvals
 from durabridge.engine.ctx.actions import key_of_action
 from durabridge.engine.header import Header
 from durabridge.engine.lifecycle import answer_name, verdict_name
-from durabridge.engine.records import Call, Verdict, read_all_calls
+from durabridge.engine.records import Call, Verdict, own_name, read_all_calls, role_of, shown_name
+from durabridge.engine.values import as_json
 from durabridge.stores import Store
 
 Outcome: TypeAlias = Literal[
     "done", "failed", "retrying", "in doubt", "in flight", "waiting", "timed out", "approved", "denied", "abandoned"
 ]
-_APPROVAL: Final = approvals.record_name("")
+_APPROVAL: Final = own_name("approval", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +41,22 @@ async def read_reports(store: Store, header: Header, *, values: bool) -> list[Ca
     key = header.task.key
     calls = await read_all_calls(store, key)
     mail = await store.records(key, "mail")
-    names = sorted(calls, key=lambda name: (not calls[name].turn, calls[name].turn, name))
+    now = store.now()
+    shown = [name for name, call in calls.items() if _is_of_interest(name, call, now)]
+    names = sorted(shown, key=lambda name: (not calls[name].turn, calls[name].turn, name))
     return [_report(header, name, calls[name], mail, values) for name in names]
 
 
+def _is_of_interest(name: str, call: Call, now: float) -> bool:
+    """Of the function's own timers and threads, only a deadline that is still to come."""
+    if role_of(name) in ("timer", "thread", "stop"):
+        return not (call.turn or call.is_cancelled) and call.until is not None and call.until > now
+    return True
+
+
 def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], values: bool) -> CallReport:
-    kind = "approval" if call.kind == "action" and not call.order else call.kind
-    outcome, by, value = _outcome(header, call), None, call.value
+    kind = "approval" if role_of(name) == "approval" else call.kind
+    outcome, by, value = _outcome(header, call), None, call.value and as_json(call.value)
     if kind in ("ask", "approval") and (
         data := mail.get(answer_name(name.removeprefix(_APPROVAL) if kind == "approval" else name))
     ):
@@ -57,7 +66,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
             outcome = "denied"
         elif kind == "approval":
             outcome = "approved" if answer.value["approved"] is True else "denied"
-    elif data := mail.get(verdict_name(name)):
+    elif data := mail.get(verdict_name(name)) or mail.get(verdict_name(shown_name(name))):
         by = Verdict.model_validate_json(data).by
         outcome = outcome if call.order else "done"  # an undo that was done by hand keeps its last failure
     error = traceback = None
@@ -68,7 +77,16 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
     until = call.until if outcome in ("waiting", "retrying") else None
     reference = key_of_action(header.task.key, name) if call.order else None
     return CallReport(
-        name, kind, outcome, call.attempts, until, by, error, traceback, reference, value if values else None
+        shown_name(name),
+        kind,
+        outcome,
+        call.attempts,
+        until,
+        by,
+        error,
+        traceback,
+        reference,
+        value if values else None,
     )
 
 
@@ -77,7 +95,7 @@ def _outcome(header: Header, call: Call) -> Outcome:
         return "timed out"
     if call.is_settled or call.turn or call.kind == "attach":
         return "failed" if call.failure else "done"
-    if header.task.status.state.is_terminal:
+    if call.is_cancelled or header.task.status.state.is_terminal:
         return "abandoned"
     if call.order and call.until is None:
         return "in flight" if header.lease and not call.doubt else "in doubt"

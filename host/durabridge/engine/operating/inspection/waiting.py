@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import State
-from durabridge.engine.ctx.actions import undo_name
 from durabridge.engine.header import Header
 from durabridge.engine.operating.inspection.calls import CallReport
 
 Kind: TypeAlias = Literal[
     "operator", "question", "sign-in", "approval", "signal", "timer", "retry", "poll", "run", "takeover", "worker"
 ]
-_TIMERS: Final[dict[str, Kind]] = {"sleep": "timer", "poll": "poll", "step": "retry", "action": "retry"}
+_TIMERS: Final[dict[str, Kind]] = {
+    "sleep": "timer",
+    "timer": "timer",
+    "poll": "poll",
+    "step": "retry",
+    "action": "retry",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,5 +63,5 @@ def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterato
 
 def to_resolve(calls: Sequence[CallReport]) -> list[str]:
     """The actions in doubt, and the undos that failed."""
-    undos = {undo_name(call.name) for call in calls if call.kind == "action"}
+    undos = {f"undo:{call.name}" for call in calls if call.kind == "action"}
     return [it.name for it in calls if it.outcome == "in doubt" or (it.outcome == "failed" and it.name in undos)]

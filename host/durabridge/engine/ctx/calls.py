@@ -1,0 +1,143 @@
+"""What every named `ctx` call has in common: a record, an outcome that takes a turn, and a caller who may give up.
+
+The function's side of a call is the same on the first run and on a replay: it waits once, until it is given the
+call's turn. All else, such as trying a step or showing a question, is the engine's side. That begins in `carry_on`,
+and only if there is no outcome on record.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from durabridge.contract import EventBody
+from durabridge.engine.ctx.mixups import MixUps
+from durabridge.engine.digests import Digester
+from durabridge.engine.records import Call, shown_name
+from durabridge.engine.runs.function import OpenCall
+from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.reply import Passage
+from durabridge.engine.runs.run import Run
+from durabridge.engine.runs.waits import Wait
+
+if TYPE_CHECKING:
+    from durabridge.engine.ctx.actions import Action
+
+
+class Calls:
+    """What the calls of one run share."""
+
+    def __init__(self, run: Run, task_function: Callable[..., Any]) -> None:
+        self.run = run
+        self.task_function = task_function
+        self.digester = Digester(leave_out=run.resources.state)
+        self.mix_ups = MixUps(run.ledger.calls.values(), run.resources.state)
+        self.actions: list[Action] = []  # those that the function has come to
+        self.automatic_names = Counter[str]()
+
+
+class DurableCall:
+    """One that `takes_turn` is the function's. The others are the engine's own, or are made inside a step."""
+
+    record: Call
+
+    def __init__(self, run: Run, name: str, *, takes_turn: bool = True) -> None:
+        self.run = run
+        self.name = name
+        self.takes_turn = takes_turn
+        self.is_awaited = False
+        self.is_cleanup = False
+        self._future: asyncio.Future[None] | None = None
+        self._wait: Wait | None = None
+
+    @property
+    def has_outcome(self) -> bool:
+        return bool(self.record.turn)
+
+    def carry_on(self) -> None:
+        """Take the next step toward an outcome."""
+        raise NotImplementedError
+
+    async def recall(self, blank: Call) -> Call | None:
+        """Take the name, and the record if an earlier run made one."""
+        run, name = self.run, shown_name(self.name)
+        run.recorder.take_name(self.name, is_cleanup=run.function.is_winding_up or not self.takes_turn)
+        recorded = run.recorder.recall(self.name)
+        self.record = recorded or blank
+        if recorded and recorded.kind != blank.kind:
+            await run.diverge(f"{name!r} was recorded by ctx.{recorded.kind}, and is now ctx.{blank.kind}.")
+        if recorded and recorded.digest != blank.digest:
+            await run.diverge(
+                f"ctx.{blank.kind}({name!r}) was recorded with other arguments than it has now: the code has changed, "
+                "or they come from the time, from chance or from an object that a step changes."
+            )
+        return recorded
+
+    async def outcome(self, *, is_inner: bool = False) -> Call:
+        """Wait for it. A call that `is_inner` is made by a step, and so is not one that the function waits for."""
+        run, function = self.run, self.run.function
+        if self.has_outcome and not self.takes_turn:
+            return self.record
+        future = self._future = asyncio.get_running_loop().create_future()
+        self.is_awaited, self.is_cleanup = True, function.is_cleaning_up()
+        if not is_inner:
+            function.open_calls[future] = self._as_open_call()
+        if self.has_outcome:
+            run.recorder.expect(self.name, self.record, self._give_recorded)
+        elif self.record.is_cancelled:  # the replay is not over until the function has cancelled it again
+            run.recorder.replay.unreached.add(self.name)
+        else:
+            self.carry_on()
+        try:
+            await future
+        finally:
+            function.open_calls.pop(future, None)
+            self.is_awaited = False
+            if not (self.has_outcome or function.is_gone):
+                self.give_up()
+        return self.record
+
+    def give_up(self) -> None:
+        """The caller no longer waits, and there is no outcome."""
+        self.stop_waiting()
+        if self.record.is_cancelled:
+            self.run.recorder.replay.reach(self.name)
+        elif self.takes_turn and not self.record.order:
+            self.record = self.record.model_copy(update={"is_cancelled": True})
+            self.run.recorder.note(self.name, self.record)
+
+    def wait_for(self, wait: Wait) -> None:
+        self._wait = self.run.waits.add(wait)
+
+    def stop_waiting(self) -> None:
+        if self._wait:
+            self.run.waits.discard(self._wait)
+
+    def conclude(self, record: Call, output: tuple[EventBody, ...] = (), unless: Callable[[], bool] = bool) -> None:
+        run = self.run
+        if self.takes_turn:
+            self.record = run.recorder.conclude(self.name, record, self._give_new, output, unless)
+        else:
+            self.record = record.model_copy(update={"turn": run.recorder.replay.next_number()})
+            run.draft.stage(Entry(self.name, self.record, output, on_commit=lambda _: self._resume_caller()), seconds=0)
+
+    def _as_open_call(self) -> OpenCall:
+        kind, position = self.record.kind, self.run.recorder.replay.position
+        return OpenCall(shown_name(self.name), kind, asyncio.current_task(), position, self.is_cleanup)
+
+    def _give_recorded(self) -> None:
+        self.run.draft.reply.write(self.record.text, Passage(closed=True, place=self.record.place))
+        self._resume_caller()
+
+    def _give_new(self, saved: Call | None) -> None:
+        if saved:
+            self.run.note_new_outcome()
+            self._resume_caller()
+            return
+        self.record = self.record.model_copy(update={"turn": 0, "expired": False})
+        if self.is_awaited:
+            self.carry_on()
+
+    def _resume_caller(self) -> None:
+        if self._future and not self._future.done():
+            self._future.set_result(None)

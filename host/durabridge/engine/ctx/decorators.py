@@ -1,0 +1,162 @@
+"""`@step` and `@action`: `ctx.step` and `ctx.action` with no `ctx` to pass down and no name to make up.
+
+A call is named by its content: the function, a digest of its arguments, and how often that pair has occurred.
+So parallel branches cannot get each other's records, and a call that is added to the code shifts no other.
+"""
+
+import asyncio
+import inspect
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from durabridge.engine.ctx.actions import current_idempotency_key
+from durabridge.engine.ctx.approvals import Approval
+from durabridge.engine.ctx.context import Context, context_of_task
+from durabridge.engine.ctx.names import scoped
+from durabridge.engine.ctx.options import STEP_OPTIONS, StepOptions
+from durabridge.engine.digests import Copies
+from durabridge.engine.runs.attempts import current_attempt
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class DeclaredStep(StepOptions, total=False):
+    name: str
+
+
+class DeclaredAction(DeclaredStep, total=False):
+    approval: Approval | Callable[..., Approval | None] | None
+    reconcile: Callable[..., Any] | None
+    undo: Callable[[Any], Any] | None
+    idempotent: bool
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, fn: Callable[P, Any], /) -> Callable[P, Any]: ...
+
+
+@overload
+def step(fn: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+@overload
+def step(fn: Callable[P, Any], /) -> Callable[P, Any]: ...
+@overload
+def step(**options: Unpack[DeclaredStep]) -> Decorator: ...
+def step(fn: Callable[..., Any] | None = None, /, **options: Unpack[DeclaredStep]) -> Any:
+    """Makes each call of the function in a task a step, which is awaited. Anywhere else it is a plain call."""
+    decorate = partial(_decorate, "step", _checked("step", fn, options, DeclaredStep))
+    return decorate(fn) if fn else decorate
+
+
+@overload
+def action(fn: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+@overload
+def action(fn: Callable[P, Any], /) -> Callable[P, Any]: ...
+@overload
+def action(**options: Unpack[DeclaredAction]) -> Decorator: ...
+def action(fn: Callable[..., Any] | None = None, /, **options: Unpack[DeclaredAction]) -> Any:
+    """The same for an action. `approval` may be a function of the call's arguments, and return None for no approval."""
+    decorate = partial(_decorate, "action", _checked("action", fn, options, DeclaredAction))
+    return decorate(fn) if fn else decorate
+
+
+def _checked(kind: str, fn: object, options: Any, known: Any) -> dict[str, Any]:
+    if not (fn is None or callable(fn)):
+        raise TypeError(f"@{kind} takes its options by keyword, as in @{kind}(name={fn!r}).")
+    unknown = options.keys() - known.__optional_keys__
+    if unknown:
+        raise TypeError(f"@{kind} has no option {min(unknown)!r}.")
+    return dict(options)
+
+
+def _decorate(kind: str, declared: dict[str, Any], fn: Callable[..., Any]) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError(f"@{kind} cannot record a generator. Return a list, or stream with ctx.write.")
+    options = {option: value for option, value in declared.items() if option != "name"}
+    durable = _Durable(kind, fn, declared.get("name"), options)
+
+    @wraps(fn)
+    async def call_async(*args: Any, **keywords: Any) -> Any:
+        ctx = durable.context()
+        if ctx:
+            return await durable.call(ctx, args, keywords)
+        with durable.plainly():
+            return await fn(*args, **keywords)
+
+    @wraps(fn)
+    def call_sync(*args: Any, **keywords: Any) -> Any:
+        ctx = durable.context()
+        if ctx is None:
+            with durable.plainly():
+                return fn(*args, **keywords)
+        call, loop = durable.call(ctx, args, keywords), ctx._run.loop
+        if asyncio._get_running_loop() is loop:
+            return call
+        return asyncio.run_coroutine_threadsafe(call, loop).result()  # a framework runs its sync tools in threads
+
+    decorated = call_async if inspect.iscoroutinefunction(fn) else call_sync
+    if kind == "step":
+        setattr(decorated, STEP_OPTIONS, options)
+    return decorated
+
+
+class _Durable:
+    def __init__(self, kind: str, fn: Callable[..., Any], name: str | None, options: dict[str, Any]) -> None:
+        self._kind = kind
+        self._fn = fn
+        self._name = name or fn.__name__
+        self._identity = name or fn.__qualname__.rpartition("<locals>.")[2]
+        self._options = options
+        self._signature = inspect.signature(fn)
+
+    def context(self) -> Context | None:
+        """The one to record the call in, if any. A step inside a step is only a part of it."""
+        attempt = current_attempt.get()
+        if attempt is None:
+            return context_of_task.get()
+        if self._kind == "action":
+            raise RuntimeError(
+                f"The action {self._name} was called inside {attempt.name!r}, which may run twice. "
+                "Call it directly from the task's function."
+            )
+        return None
+
+    @contextmanager
+    def plainly(self) -> Iterator[None]:
+        """Outside a task, each call of an action is a new effect."""
+        token = current_idempotency_key.set(str(uuid.uuid4())) if self._kind == "action" else None
+        try:
+            yield
+        finally:
+            if token:
+                current_idempotency_key.reset(token)
+
+    async def call(self, ctx: Context, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        bound = self._signature.bind(*args, **keywords)  # so that f(1) and f(n=1) are the same call
+        name, fn = self._name_of(ctx, bound), partial(self._fn, *bound.args, **bound.kwargs)
+        if self._kind == "step":
+            return await ctx.step(name, fn, **self._options)
+        return await ctx.action(name, fn, **self._options | self._safeguards(bound))
+
+    def _name_of(self, ctx: Context, bound: inspect.BoundArguments) -> str:
+        calls = ctx._calls
+        name = f"{self._name}-{calls.digester.digest((self._identity, bound.arguments), Copies())[:12]}"
+        calls.automatic_names[scoped(name)] += 1
+        count = calls.automatic_names[scoped(name)]
+        return name if count == 1 else f"{name}-{count}"
+
+    def _safeguards(self, bound: inspect.BoundArguments) -> dict[str, Any]:
+        approval = self._options.get("approval")
+        if callable(approval):
+            complete = self._signature.bind(*bound.args, **bound.kwargs)
+            complete.apply_defaults()
+            approval = approval(*complete.args, **complete.kwargs)
+        is_unnamed = isinstance(approval, Approval) and approval.tool is None
+        return {"approval": replace(approval, tool=self._name) if approval and is_unnamed else approval}

@@ -1,0 +1,78 @@
+"""Who is making a `ctx` call, the task's function or one of its steps, and whether it may."""
+
+import asyncio
+from collections.abc import Awaitable, Coroutine, Generator
+from typing import Any, Final, TypeVar
+
+from durabridge.engine.errors import Unwinding
+from durabridge.engine.runs.attempts import Attempt, current_attempt
+from durabridge.engine.runs.run import Run
+from durabridge.logs import logger
+
+T = TypeVar("T")
+
+_NEED_OTHERS: Final = ("ask", "approve", "receive")
+
+
+async def enter(run: Run) -> Attempt | None:
+    """The start of a call that works anywhere. Returns the attempt that it is made in, if any."""
+    attempt = current_attempt.get()
+    if attempt is None or attempt.task.key != run.ledger.key:
+        await run.function.enter()
+        return None
+    attempt.calls += 1
+    if attempt.calls % 256 == 0:  # a loop of writes never waits, so let other tasks run
+        await asyncio.sleep(0)
+    if attempt.passage.closed:
+        raise RuntimeError(f"Step {attempt.name!r} is over, and something that it started still uses ctx.")
+    return attempt
+
+
+async def admit(run: Run, method: str) -> bool:
+    """The start of a call that makes a record. True if it is a step inside a step that may hold some."""
+    attempt, function = current_attempt.get(), run.function
+    if attempt and attempt.task.key == run.ledger.key:
+        if not (attempt.holds_steps and method in ("step", "map")):
+            raise RuntimeError(
+                f"ctx.{method} was called inside step {attempt.name!r}, where a replay would not reach it. "
+                "Call it from the task's function."
+            )
+        await enter(run)
+        if function.is_gone:
+            raise Unwinding
+        return True
+    if function.is_gone and method == "action" and run.ledger.header.task.status.state == "completed":
+        logger.error("Task %s has completed, so the action of a branch that it never awaited is lost.", run.ledger.key)
+    await function.admit()
+    if function.is_winding_up and method in _NEED_OTHERS:
+        raise RuntimeError(f"ctx.{method} cannot be part of cleanup, since a task that is ending takes no input.")
+    return False
+
+
+async def read(run: Run, reading: Coroutine[Any, Any, T]) -> T:
+    """Get something from the store that is the same in every run."""
+    return await (reading if current_attempt.get() else run.function.read(reading))
+
+
+def from_any_thread(run: Run, call: Coroutine[Any, Any, None]) -> Awaitable[None]:
+    """On the event loop it must be awaited. In a thread it is done at once."""
+    if asyncio._get_running_loop() is run.loop:
+        return call
+    asyncio.run_coroutine_threadsafe(call, run.loop).result()
+    return _Done()
+
+
+class _Done(Coroutine[Any, Any, None]):
+    """A coroutine that is over, and does not mind if nobody awaits it."""
+
+    def send(self, value: Any) -> None:
+        raise StopIteration
+
+    def throw(self, error: Any, *_: Any) -> None:
+        raise error
+
+    def close(self) -> None:
+        pass
+
+    def __await__(self) -> Generator[Any, Any, None]:
+        yield from ()

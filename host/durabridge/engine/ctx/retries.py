@@ -1,0 +1,95 @@
+"""When a step is tried again."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any, Final, TypeAlias
+
+from durabridge.engine.errors import TaskError
+
+LONGEST_ASKED: Final = 86_400
+"""Seconds. A server that asks for more is tried again after this long."""
+
+ErrorFilter: TypeAlias = type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool]
+
+
+class RetryAfter(Exception):
+    """Raised in a step, it names the pause before the next try. A step with no `retry` then gets three tries."""
+
+    def __init__(self, seconds: float | timedelta, reason: str = "") -> None:
+        self.retry_after = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        if not (isinstance(self.retry_after, int | float) and 0 <= self.retry_after < math.inf):
+            raise ValueError(f"RetryAfter takes a number of seconds, not {seconds!r}.")
+        super().__init__(reason or f"It asked to be tried again after {self.retry_after:g} s.")
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Up to `attempts` tries in all. The pauses between them are durable timers.
+
+    `on` is the errors to retry: a class, a tuple of classes, or a function of the error. If the error carries a
+    `Retry-After` header, the pause is at least that. A `TaskError` is a verdict, not a mishap, and is never retried.
+    """
+
+    attempts: int = 3
+    delay: float = 1
+    backoff: float = 2
+    max_delay: float = 300
+    on: ErrorFilter = Exception
+
+    def __post_init__(self) -> None:
+        if not (self.attempts >= 1 and self.backoff >= 1 and self.delay >= 0 and 0 <= self.max_delay < math.inf):
+            raise ValueError("Retry needs attempts and backoff of at least 1, and finite delays of at least 0.")
+        classes = self.on if isinstance(self.on, tuple) else (self.on,)
+        are_classes = all(isinstance(it, type) and issubclass(it, BaseException) for it in classes)
+        if not (are_classes or (callable(self.on) and not isinstance(self.on, type))):
+            raise TypeError(f"Expected an exception class, a tuple of them or a function, not {self.on!r}.")
+
+    def covers(self, error: BaseException) -> bool:
+        if isinstance(self.on, type | tuple):
+            return isinstance(error, self.on)
+        return isinstance(error, Exception) and bool(self.on(error))
+
+    def pause_after(self, attempts: int, error: BaseException, now: float) -> float | None:
+        """None if there is to be no more try."""
+        if attempts >= self.attempts or isinstance(error, TaskError):
+            return None
+        if isinstance(error, RetryAfter):
+            return error.retry_after
+        return max(self.pause(attempts), asked_pause(error, now)) if self.covers(error) else None
+
+    def pause(self, attempts: int) -> float:
+        try:
+            return min(self.delay * float(self.backoff) ** (attempts - 1), self.max_delay)
+        except OverflowError:
+            return self.max_delay
+
+
+def asked_pause(error: BaseException, now: float) -> float:
+    """What a server asked for, where HTTP clients and the SDKs on top of them put it. Otherwise 0."""
+    causes: list[BaseException] = [error]
+    while causes[-1].__cause__ and len(causes) < 5:
+        causes.append(causes[-1].__cause__)
+    for holder in (it for cause in causes for it in (cause, getattr(cause, "response", None))):
+        with suppress(AttributeError, TypeError, ValueError, StopIteration):
+            seconds = _seconds(_retry_after(holder), now)
+            return min(seconds, LONGEST_ASKED) if seconds > 0 else 0
+    return 0
+
+
+def _retry_after(holder: Any) -> Any:
+    named = getattr(holder, "retry_after", None)
+    return named or next(value for name, value in holder.headers.items() if name.lower() == "retry-after")
+
+
+def _seconds(value: Any, now: float) -> float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    try:
+        return float(value)
+    except ValueError:
+        date = parsedate_to_datetime(value)
+        return float(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now)

@@ -1,0 +1,154 @@
+"""One try at a user's function: a step, a poll, an action, or an action's reconcile, undo or notify.
+
+Every try goes through the same ordered list of wrappers, and then `_invoke`. Telemetry is one wrapper, and the test
+kit's stubs are another.
+"""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Final, TypeAlias
+
+from durabridge import telemetry
+from durabridge.contract import Chunk, Task
+from durabridge.engine.errors import Unwinding
+from durabridge.engine.runs.loop import Thread, Watcher, current_watcher
+from durabridge.engine.runs.reply import Passage
+
+
+@dataclass(eq=False)
+class Attempt(Watcher):
+    """A wrapper may replace `fn`. The `passage` and what is `attached` count only if the try succeeds."""
+
+    task: Task
+    name: str
+    kind: str
+    number: int
+    fn: partial[Any]
+    timeout: float | None = None
+    holds_steps: bool = False
+    on_outwait: Callable[[], None] = lambda: None  # it was cancelled, and only a thread keeps it from returning
+    passage: Passage = field(default_factory=Passage)
+    attached: dict[str, Chunk] = field(default_factory=dict)
+    threads: list[Thread] = field(default_factory=list)
+    calls: int = 0
+
+    def thread_is_started(self, thread: Thread) -> asyncio.Future[Any]:
+        self.threads = [*(it for it in self.threads if not it.done()), thread]
+        return super().thread_is_started(thread)
+
+
+Wrapper: TypeAlias = Callable[[Attempt, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Is given the attempt and what carries it on, and returns its value."""
+
+current_attempt: Final[ContextVar[Attempt | None]] = ContextVar("attempt", default=None)
+
+
+async def perform(attempt: Attempt, wrappers: Sequence[Wrapper], threads: Executor) -> Any:
+    """Returns only once the user's function has, even if it is cancelled."""
+    current_attempt.set(attempt)
+    current_watcher.set(attempt)
+    proceed: Callable[[], Awaitable[Any]] = partial(_invoke, attempt, threads)
+    for wrapper in reversed(wrappers):
+        proceed = partial(wrapper, attempt, proceed)
+    return await proceed()
+
+
+async def traced(attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any:
+    began = time.monotonic()
+    labels = {telemetry.TASK_NAME: attempt.task.manifest.name, "durabridge.step.kind": attempt.kind}
+    attributes: dict[str, str | int] = {telemetry.TASK_ID: attempt.task.key, "durabridge.step.try": attempt.number}
+    try:
+        with telemetry.span(f"{attempt.kind} {attempt.name}", attributes | labels):
+            return await proceed()
+    except BaseException as error:
+        labels["error.type"] = type(error).__name__
+        raise
+    finally:
+        telemetry.step_duration.record(time.monotonic() - began, labels)
+
+
+def is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def _invoke(attempt: Attempt, threads: Executor) -> Any:
+    loop = asyncio.get_running_loop()
+
+    def start_timer() -> None:
+        if attempt.timeout is not None:
+            timer.reschedule(loop.time() + attempt.timeout)
+
+    try:
+        async with asyncio.timeout(None) as timer:
+            if inspect.iscoroutinefunction(attempt.fn):
+                start_timer()
+                value = attempt.fn()
+            else:
+                value = await _in_thread(attempt, threads, start_timer)
+            if inspect.isawaitable(value):
+                value = await _in_task(attempt, value)
+    except (TimeoutError, Unwinding):
+        if not timer.expired():
+            raise
+    if timer.expired():
+        raise TimeoutError(f"It took longer than its timeout of {attempt.timeout:g} s.")
+    return value
+
+
+async def _in_task(attempt: Attempt, awaitable: Awaitable[Any]) -> Any:
+    """In a task of its own, so that what the user's code does with cancellation is not taken for the engine's."""
+
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            return await awaitable, None
+        except BaseException as error:
+            return None, error
+
+    try:
+        if not is_cancelled():
+            value, error = await asyncio.create_task(outcome())
+    finally:
+        if inspect.iscoroutine(awaitable):
+            awaitable.close()  # in case it never started
+    if is_cancelled():  # whatever it made of being cancelled is not its result
+        for thread in attempt.threads:
+            await _outwait(attempt, thread)
+        raise Unwinding
+    if error:
+        raise error
+    return value
+
+
+async def _in_thread(attempt: Attempt, threads: Executor, on_start: Callable[[], None]) -> Any:
+    """The time that it waits for a free thread is not its own."""
+    loop = asyncio.get_running_loop()
+
+    def run() -> Any:
+        if attempt.timeout is not None:
+            loop.call_soon_threadsafe(on_start)
+        return attempt.fn()
+
+    thread = threads.submit(copy_context().run, run)
+    await _outwait(attempt, thread)
+    if thread.cancelled():
+        raise Unwinding
+    return thread.result()
+
+
+async def _outwait(attempt: Attempt, thread: Thread) -> None:
+    """A thread that has started cannot be stopped, so the attempt is not over until it returns."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    thread.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set))
+    while not done.is_set():
+        if is_cancelled() and not thread.cancel():
+            attempt.on_outwait()
+        with suppress(asyncio.CancelledError):
+            await done.wait()

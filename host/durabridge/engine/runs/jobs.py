@@ -1,0 +1,71 @@
+"""The attempts that a run has in flight, each in an asyncio task of its own."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import Context as Variables
+from typing import Any, Final
+
+from durabridge.engine.digests import Arguments
+from durabridge.engine.runs.loop import current_watcher
+
+MAX_GUARDED: Final = 256
+
+
+class Jobs:
+    """`poke` tells the run that one has ended."""
+
+    def __init__(self, poke: Callable[[], None]) -> None:
+        self.tasks: dict[asyncio.Task[None], bool] = {}  # and whether each may be cancelled
+        self.stopping: set[asyncio.Task[None]] = set()  # cancelled by the function, and about to return
+        self.fault: BaseException | None = None
+        self._poke = poke
+        self._guarded: dict[Arguments, bool] = {}  # and whether its step has changed them
+
+    def start(
+        self, job: Coroutine[Any, Any, None], variables: Variables, *, cancellable: bool, then: Callable[[], None]
+    ) -> asyncio.Task[None]:
+        """It gets a copy of its caller's context variables, but does not count as the function's code."""
+        variables = variables.copy()
+        variables.run(current_watcher.set, None)
+        task = asyncio.create_task(job, context=variables)
+        self.tasks[task] = cancellable
+        task.add_done_callback(self._has_ended, context=variables)
+        task.add_done_callback(lambda _: then(), context=variables)
+        return task
+
+    def cancel(self, job: asyncio.Task[None]) -> None:
+        if job.cancel():
+            self.stopping.add(job)
+
+    def do_not_wait_for(self, job: asyncio.Task[Any] | None) -> None:
+        self.stopping -= {job}
+        self._poke()
+
+    def to_cut_off(self) -> list[asyncio.Task[None]]:
+        return [task for task, cancellable in self.tasks.items() if cancellable and not task.cancelling()]
+
+    # A step must not change its arguments, but the function may while the step runs. So they are looked at on both
+    # sides of each turn, to tell who did it. That is given up where it would cost too much.
+
+    def guard(self, arguments: Arguments, *, function_has_moved: bool) -> None:
+        if arguments.can_change and len(self._guarded) < MAX_GUARDED:
+            if function_has_moved:
+                arguments.have_changed()
+            self._guarded[arguments] = False
+
+    def before_function_moves(self) -> None:
+        for arguments in self._guarded:
+            self._guarded[arguments] |= arguments.have_changed()
+
+    def after_function_has_moved(self) -> None:
+        for arguments in self._guarded:
+            arguments.have_changed()
+
+    def were_changed_by_step(self, arguments: Arguments) -> bool:
+        return arguments in self._guarded and (self._guarded.pop(arguments) or arguments.have_changed())
+
+    def _has_ended(self, task: asyncio.Task[None]) -> None:
+        del self.tasks[task]
+        self.stopping.discard(task)
+        self.fault = self.fault or (None if task.cancelled() else task.exception())
+        self._poke()

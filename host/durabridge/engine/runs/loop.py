@@ -1,0 +1,119 @@
+"""Lets the engine see what a task's code asks of the event loop.
+
+Tasks run on the process's real event loop, because their code shares pools, clients and locks with everything
+else there. To learn of their callbacks, tasks, timers and threads, five public methods of that loop are wrapped.
+Each wrapper asks a context variable whose code is calling. For all other code it only passes the call on.
+"""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context as Variables
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from typing import Any, Final, TypeAlias
+
+Thread: TypeAlias = concurrent.futures.Future[Any]
+MakeTask: TypeAlias = Callable[..., asyncio.Task[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Callback:
+    fn: Callable[..., object]
+    args: tuple[Any, ...]
+    variables: Variables
+
+
+class Watcher:
+    """Is told what some code schedules. Where a method returns None, the loop schedules it as usual."""
+
+    def callback_is_ready(self, callback: Callback) -> asyncio.Handle | None:
+        return None
+
+    def timer_is_set(self, seconds: float, callback: Callback) -> Any:
+        return None
+
+    def make_task(self, coro: Any, options: dict[str, Any], usual: MakeTask) -> asyncio.Task[Any]:
+        return usual(coro, **options)
+
+    def thread_is_started(self, thread: Thread) -> asyncio.Future[Any]:
+        return asyncio.wrap_future(thread)
+
+
+current_watcher: Final[ContextVar[Watcher | None]] = ContextVar("watcher", default=None)
+
+
+def watch_running_loop() -> None:
+    loop = asyncio.get_running_loop()
+    if isinstance(getattr(loop.call_soon, "__self__", None), _WatchedLoop):
+        return
+    watched = _WatchedLoop(loop)
+    for name in ("call_soon", "call_later", "call_at", "create_task", "run_in_executor"):
+        setattr(loop, name, getattr(watched, name))
+
+
+def without_exiting(fn: Callable[..., object], *args: Any) -> None:
+    """asyncio stops the loop when a task raises one of these. Whoever awaits that task still gets the error."""
+    with suppress(SystemExit, KeyboardInterrupt):
+        fn(*args)
+
+
+class _WatchedLoop:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._time = loop.time
+        self._call_soon: Any = loop.call_soon
+        self._call_later: Any = loop.call_later
+        self._call_at: Any = loop.call_at
+        self._create_task: Any = loop.create_task
+        self._run_in_executor: Any = loop.run_in_executor
+
+    def call_soon(self, callback: Callable[..., object], *args: Any, context: Variables | None = None) -> Any:
+        watcher = _watcher_in(context)
+        if watcher is None:
+            return self._call_soon(callback, *args, context=context)
+        handle = watcher.callback_is_ready(Callback(callback, args, context or copy_context()))
+        return handle or self._call_soon(without_exiting, callback, *args, context=context)
+
+    def call_later(
+        self, delay: float, callback: Callable[..., object], *args: Any, context: Variables | None = None
+    ) -> Any:
+        watcher = _watcher_in(context)
+        timer = watcher and watcher.timer_is_set(delay, Callback(callback, args, context or copy_context()))
+        return timer or self._call_later(delay, callback, *args, context=context)
+
+    def call_at(
+        self, when: float, callback: Callable[..., object], *args: Any, context: Variables | None = None
+    ) -> Any:
+        watcher = _watcher_in(context)
+        timer = watcher and watcher.timer_is_set(
+            when - self._time(), Callback(callback, args, context or copy_context())
+        )
+        return timer or self._call_at(when, callback, *args, context=context)
+
+    def create_task(self, coro: Any, **options: Any) -> Any:
+        watcher = _watcher_in(options.get("context"))
+        return watcher.make_task(coro, options, self._create_task) if watcher else self._create_task(coro, **options)
+
+    def run_in_executor(self, executor: concurrent.futures.Executor | None, func: Any, *args: Any) -> Any:
+        watcher = current_watcher.get()
+        if watcher is None:
+            return self._run_in_executor(executor, func, *args)
+        if executor:
+            return watcher.thread_is_started(executor.submit(func, *args))
+        # The loop keeps its default executor to itself, and the future that it gives cannot tell when a thread ends.
+        thread = Thread()
+        self._run_in_executor(None, _fulfil, thread, func, args)
+        return watcher.thread_is_started(thread)
+
+
+def _watcher_in(variables: Variables | None) -> Watcher | None:
+    return current_watcher.get() if variables is None else variables.get(current_watcher)
+
+
+def _fulfil(thread: Thread, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    if thread.set_running_or_notify_cancel():
+        try:
+            thread.set_result(fn(*args))
+        except BaseException as error:
+            thread.set_exception(error)

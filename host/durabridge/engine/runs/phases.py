@@ -1,0 +1,142 @@
+"""What a run does next: `decide(situation)` gives the move. Nothing here does I/O or changes anything.
+
+A run begins by REPLAYING what earlier runs recorded, and is then RUNNING. If its task is cancelled or runs out of
+time, it is STOPPING until the steps in flight have returned. The function is then cancelled, and is CLEANING_UP
+until its `finally` blocks are done. So is a function that has ended, for the branches that it left behind.
+
+Three limits below are guesses at how long a function may take over something that the engine cannot see.
+"""
+
+from enum import Enum, auto
+from typing import Final, NamedTuple
+
+from durabridge.engine.runs.branches import Rest
+from durabridge.engine.runs.replay import Next
+from durabridge.engine.runs.waits import Kind
+
+SHORT_PATIENCE: Final = 5
+"""For a function that waits only for locks and queues, or has not set a timer that it once set."""
+
+LONG_PATIENCE: Final = 30
+"""For one that may be doing I/O, before added steps run, or cleanup that makes no `ctx` call is cut short."""
+
+LAST_PATIENCE: Final = 300
+"""For the same, before a replay is given up."""
+
+
+class Phase(Enum):
+    REPLAYING = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+    CLEANING_UP = auto()
+
+
+class Move(Enum):
+    IDLE = auto()
+    COMMIT = auto()
+    GIVE_TURN = auto()
+    GIVE_EARLY = auto()
+    PASS_OVER = auto()
+    END_WAITS = auto()
+    CUT_OFF_STEPS = auto()
+    STOP_FUNCTION = auto()
+    # These end the run.
+    PARK = auto()
+    HAND_BACK = auto()
+    DIVERGE = auto()
+    FINISH = auto()
+
+
+class Situation(NamedTuple):
+    phase: Phase
+    next_turn: Next = Next.NONE
+    is_still: bool = True
+    rest: Rest = Rest.AT_WORK
+    stuck_seconds: float = 0  # since the replay got further or, in cleanup, since the last `ctx` call
+    due: frozenset[Kind] = frozenset()  # the kinds of wait that could end now
+    pending: frozenset[Kind] = frozenset()  # and those that there are
+    is_busy: bool = False  # a step or an action is in flight
+    can_cut_off: bool = False  # a step is, and has not been cancelled
+    has_stopping_steps: bool = False  # the function has cancelled one, which has not yet returned
+    has_early_turn: bool = False
+    has_cleanup: bool = True
+    is_held_up: bool = False  # the function waits for a `ctx` call
+    is_over: bool = False  # it has returned, and so have its branches
+    is_stop_asked: bool = False  # by a cancel or the deadline
+    is_leaving: bool = False  # the worker wants to hand the task back
+    is_out_of_time: bool = False  # and can wait no longer
+    commit_is_due: bool = False
+
+
+_INNER: Final = frozenset({Kind.INNER})
+_ADDED_STEPS: Final = _INNER | {Kind.STEP}
+_NO_WORK: Final = _INNER | {Kind.OUTCOME}
+_ALL: Final = frozenset(Kind)
+
+
+def decide(now: Situation) -> Move:
+    if now.is_out_of_time:
+        return Move.HAND_BACK
+    move = _while_still(now) if now.is_still else Move.IDLE
+    return Move.COMMIT if move is Move.IDLE and now.commit_is_due else move
+
+
+def kinds_that_may_end(now: Situation) -> frozenset[Kind]:
+    if now.next_turn is Next.COMING and now.stuck_seconds < LONG_PATIENCE:
+        return frozenset()
+    if now.phase is Phase.STOPPING or (now.phase is Phase.REPLAYING and now.has_stopping_steps):
+        return _INNER
+    if now.phase is Phase.REPLAYING:
+        needs_added_steps = _is_stuck(now) or now.stuck_seconds >= LONG_PATIENCE
+        is_free = needs_added_steps and now.next_turn is Next.UNREACHED and not now.is_leaving
+        return _ADDED_STEPS if is_free else _INNER
+    # As in plain asyncio, the work that follows a timeout waits for the work that it cancelled.
+    may_start_work = not (now.is_leaving or now.has_stopping_steps)
+    return _ALL if may_start_work else _NO_WORK
+
+
+def _while_still(now: Situation) -> Move:
+    if now.next_turn is Next.READY:
+        return Move.GIVE_TURN
+    if now.is_over and now.phase is not Phase.REPLAYING:
+        return Move.FINISH
+    if now.phase is Phase.STOPPING and now.can_cut_off:
+        return Move.CUT_OFF_STEPS
+    if now.due and now.due & kinds_that_may_end(now):
+        return Move.END_WAITS
+    if now.next_turn is Next.UNSAVED:
+        return Move.COMMIT
+    if now.is_busy:
+        return Move.IDLE
+    if now.phase is Phase.STOPPING:
+        return Move.STOP_FUNCTION if now.has_cleanup else Move.FINISH
+    if now.is_leaving:
+        return Move.HAND_BACK
+    if now.phase is Phase.REPLAYING:
+        return _off_the_record(now)
+    if now.phase is Phase.CLEANING_UP and not now.is_held_up:
+        return Move.FINISH if now.stuck_seconds >= LONG_PATIENCE else Move.IDLE
+    return Move.PARK if now.rest is Rest.ON_CTX else Move.IDLE
+
+
+def _off_the_record(now: Situation) -> Move:
+    """The function has not asked for the next recorded turn. It may be on its way there, or on another path."""
+    if now.next_turn is Next.COMING:
+        return Move.IDLE
+    if now.next_turn is Next.UNWANTED:
+        return Move.PASS_OVER if _is_stuck(now) or now.stuck_seconds >= SHORT_PATIENCE else Move.IDLE
+    if not _is_stuck(now):
+        is_hopeless = (now.is_held_up or now.is_over) and now.stuck_seconds >= LAST_PATIENCE
+        return Move.DIVERGE if is_hopeless else Move.IDLE
+    if now.has_early_turn:
+        return Move.GIVE_EARLY
+    if Kind.INNER in now.pending and not now.is_over:  # a timer may yet bring it back
+        return Move.IDLE
+    if Kind.STEP in now.pending and not now.is_stop_asked:  # an added step is between two tries
+        return Move.PARK
+    # Whoever holds a lock that it waits for may be another task.
+    return Move.DIVERGE if now.rest is Rest.ON_CTX or now.stuck_seconds >= LAST_PATIENCE else Move.IDLE
+
+
+def _is_stuck(now: Situation) -> bool:
+    return now.rest is Rest.ON_CTX or (now.rest is Rest.ON_LOCKS and now.stuck_seconds >= SHORT_PATIENCE)

@@ -1,0 +1,79 @@
+"""Runs the ready callbacks of a task's function, in the order in which the event loop would.
+
+With the function's callbacks in a queue of their own, the run knows exactly when the function is still: the queue
+is empty. It can also let other tasks in at any point without changing the order of anything within the function.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context as Variables
+from functools import partial
+from typing import Final
+
+from durabridge.engine.runs.loop import Callback, without_exiting
+
+SLICE_SECONDS: Final = 0.01
+MAX_ROUNDS: Final = 256
+"""A function that is never still, such as one that loops on `sleep(0)`, is paused after this many rounds."""
+
+
+class Pump:
+    """`pause` is given what resumes a paused function, and must call it soon. `variables` are the engine's own."""
+
+    def __init__(
+        self, variables: Variables, on_still: Callable[[], None], pause: Callable[[Callable[[], None]], object]
+    ) -> None:
+        self.is_still = True
+        self.callbacks_run = 0
+        self._loop = asyncio.get_running_loop()
+        self._variables = variables
+        self._on_still = on_still
+        self._pause = pause
+        self._ready: deque[tuple[asyncio.Handle, Callback]] = deque()
+        self._left_in_round = 0  # a round is what one iteration of the event loop would run
+        self._rounds = 0
+
+    def add(self, callback: Callback) -> asyncio.Handle:
+        handle = asyncio.Handle(callback.fn, callback.args, self._loop, callback.variables)
+        self._ready.append((handle, callback))
+        self._start()
+        return handle
+
+    def _start(self) -> None:
+        if self.is_still:
+            self.is_still = False
+            self._loop.call_soon(self._run_round, context=self._variables)
+
+    def _run_round(self) -> None:
+        if not self._left_in_round:
+            self._left_in_round = len(self._ready)
+            self._rounds += 1
+        stop_at = time.monotonic() + SLICE_SECONDS
+        while self._left_in_round:
+            self._left_in_round -= 1
+            self._run(*self._ready.popleft())
+            if self._left_in_round and time.monotonic() > stop_at:
+                break
+        if self._ready and not self._left_in_round and self._rounds >= MAX_ROUNDS:
+            paused, self._ready = self._ready, deque()
+            self._pause(partial(self._resume, paused))
+        if self._ready:
+            self._loop.call_soon(self._run_round, context=self._variables)
+        else:
+            self.is_still, self._rounds = True, 0
+            self._on_still()
+
+    def _resume(self, paused: deque[tuple[asyncio.Handle, Callback]]) -> None:
+        self._ready += paused
+        self._start()
+
+    def _run(self, handle: asyncio.Handle, callback: Callback) -> None:
+        if handle.cancelled():
+            return
+        self.callbacks_run += 1
+        try:
+            callback.variables.run(without_exiting, callback.fn, *callback.args)
+        except BaseException as error:
+            self._loop.call_exception_handler({"message": f"Exception in callback {handle!r}", "exception": error})
