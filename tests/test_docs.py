@@ -52,6 +52,14 @@ async def test_the_first_example_serves_both_of_the_manuals_clients(processes, t
     assert task.result == "We are sorry. Refunded 15."
 
 
+async def test_the_first_example_of_writing_tasks(tmp_path):
+    write_programs(tmp_path)
+    async with Harness(runpy.run_path(tmp_path / "reports.py")["app"]) as harness:
+        task = await harness.start("report", topics=["Tea"])
+        await harness.advance(86_401)
+    assert task.result == "Report\nTea, in 50 words."
+
+
 async def test_the_embedding_example(tmp_path, monkeypatch):
     write_programs(tmp_path)
     monkeypatch.chdir(tmp_path)
