@@ -4,6 +4,7 @@ import asyncio
 import io
 import threading
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 
@@ -40,6 +41,11 @@ class Slotted:
 @attrs.frozen
 class Transfer:
     payee: str
+
+
+@dataclass
+class Uncompared:
+    payee: str = field(compare=False)
 
 
 class Hidden(BaseModel):
@@ -87,6 +93,7 @@ HOLDERS = {
     "a callback": lambda payee: partial(pay, closure(payee)),
     "a namespace in a list": lambda payee: partial(pay, [{"to": SimpleNamespace(payee=payee)}]),
     "a private attribute": lambda payee: partial(pay, Hidden(payee)),
+    "an uncompared field": lambda payee: partial(pay, Uncompared(payee)),
     "a secret": lambda payee: partial(pay, SecretStr(payee)),
     "a buffer": lambda payee: partial(pay, io.StringIO(payee)),
     "a library's request": lambda payee: partial(pay, httpx2.Request("POST", "http://bank.test", json=payee)),

@@ -155,7 +155,11 @@ async def test_a_function_that_swallows_the_cancel_does_no_more_work(app, launch
 
 @pytest.mark.parametrize(
     ("cleanup", "says"),
-    [(lambda ctx: ctx.step("s", int, "x"), "ValueError"), (lambda ctx: ctx.ask("2", "?"), "no input")],
+    [
+        (lambda ctx: ctx.action("a", print, approval=Approval("?")), "no input"),
+        (lambda ctx: ctx.step("s", int, "x"), "ValueError"),
+        (lambda ctx: ctx.ask("2", "?"), "no input"),
+    ],
 )
 async def test_cleanup_that_fails_is_reported_and_the_task_is_canceled_all_the_same(app, launch, caplog, cleanup, says):
     @app.task
@@ -253,3 +257,41 @@ async def test_the_loser_of_a_race_is_cancelled_when_the_function_returns(app, l
 
     assert await (await launch(app)).run() == "done"
     assert "without awaiting its step 'slow'" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["cancel", "return"])
+async def test_a_branch_that_has_made_no_call_yet_cleans_up_and_outlives_no_run(app, launch, ending):
+    log, branches = [], []
+
+    @app.task
+    async def job(ctx):
+        async def hold():
+            try:
+                await asyncio.sleep(3600)
+            finally:
+                await ctx.step("release", log.append, "released")
+
+        branches.append(asyncio.create_task(hold()))
+        await ctx.ask("q", "?")
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.parked(key)
+    await (caller.cancel(key) if ending == "cancel" else caller.answer(key, "q", ""))
+    await caller.until(key, lambda status: status.state.is_terminal)
+    assert (log, [it.done() for it in branches]) == (["released"], [True, True])
+
+
+async def test_a_branch_that_is_left_on_its_way_to_an_action_fails_the_task(app, launch):
+    bank, left = Bank(), []
+
+    @app.task
+    async def job(ctx):
+        async def later():
+            await asyncio.sleep(5)
+            await ctx.action("pay", bank.pay, 5)
+
+        left.append(asyncio.create_task(later()))
+
+    caller = await launch(app)
+    assert "before its branch 'later' came to its action" in await caller.problem(await caller.start(), State.FAILED)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from decimal import Decimal
 
 import pytest
 
@@ -190,3 +191,82 @@ async def test_the_log_is_quiet_on_replay(app, launch, caplog):
     said = [it for it in caplog.records if it.name == "durabridge.task"]
     assert [it.getMessage() for it in said] == ["Before it", "Inside", "Between", "After"]
     assert (said[0].task_id, said[0].order) == (key, 7)
+
+
+class Customer:
+    def __init__(self, name):
+        self.name, self.page, self.bank = name, 0, BANK
+
+    @action
+    async def bill(self, cents):
+        self.bank.requests += 1
+        RAN.append(self.name)
+        return self.name, Decimal(cents)
+
+    @step
+    async def next_page(self):
+        self.page += 1
+
+
+class Bank:
+    requests = 0
+
+    @step
+    def balance(self):
+        self.requests += 1
+        return self.requests
+
+
+BANK = Bank()
+
+
+@pytest.mark.parametrize("held_by", ["self", "a closure"])
+async def test_objects_in_another_order_keep_their_own_results(app, launch, held_by):
+    orders = ["abc", "cab"]
+
+    async def bill(name):
+        @action
+        async def nested():
+            RAN.append(name)
+            return name, Decimal(5)
+
+        return await (Customer(name).bill(5) if held_by == "self" else nested())
+
+    @app.task
+    async def job(ctx):
+        await BANK.balance()
+        receipts = {name: await bill(name) for name in orders.pop(0)}
+        await ctx.ask("again", "Again?")
+        return receipts == {name: (name, Decimal(5)) for name in "abc"}
+
+    caller = await launch(app)
+    assert (await caller.result(await replayed(caller)), RAN) == (True, ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("changes", ["self", "a captured list"])
+async def test_a_step_that_changes_what_the_function_made_fails(app, launch, changes):
+    @app.task
+    async def job():
+        failed = []
+
+        @step
+        async def note():
+            failed.append(1)
+
+        await (Customer("ann").next_page() if changes == "self" else note())
+
+    caller = await launch(app)
+    assert "changed its arguments" in await caller.problem(await caller.start(), State.FAILED)
+
+
+@pytest.mark.filterwarnings("ignore:coroutine 'flaky' was never awaited")
+@pytest.mark.parametrize("then", ["returns", "acts"])
+async def test_a_sync_step_that_is_not_awaited_fails_the_task(app, launch, then):
+    @app.task
+    async def job():
+        if flaky(0) and then == "acts":
+            await pay_back("A-1", 5)
+
+    caller = await launch(app)
+    assert "flaky() was called and never awaited" in await caller.problem(await caller.start(), State.FAILED)
+    assert not RAN

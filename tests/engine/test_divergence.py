@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 
 import pytest
 
@@ -11,7 +12,7 @@ from durabridge import Approval, Retry, State, StepFailed, TaskError
 from durabridge.engine.runs import phases
 from tests.engine.test_actions import YES, Bank
 from tests.engine.test_steps import replayed
-from tests.support import Gate
+from tests.support import Gate, eventually
 
 
 def steps_by_name(app, names, ran):
@@ -195,26 +196,141 @@ async def test_sub_agents_that_share_a_counter_never_get_each_others_answers(app
         assert "mixed up with another call: it is made by another branch" in await caller.problem(key)
 
 
-async def test_branches_that_take_a_lock_in_another_order_do_not_deadlock(app, launch, monkeypatch):
-    monkeypatch.setattr(phases, "SHORT_PATIENCE", 0)
-    arrivals = Arrivals("ab", "ba")
+@pytest.mark.parametrize("third", ["ab", "ba"])
+async def test_a_replay_that_deadlocks_starts_again_and_in_the_end_is_blocked(app, launch, monkeypatch, third):
+    monkeypatch.setattr(phases, "LOCK_PATIENCE", 0.05)
+    monkeypatch.setattr(phases, "REPLAY_PATIENCE", 0.5)
+    arrivals = Arrivals("ab", "ba", *[third] * 10)
 
     @app.task
     async def job(ctx):
-        lock = asyncio.Lock()
+        lock, order = asyncio.Lock(), []
         arrivals.begin()
 
         async def branch(name):
             await arrivals.wait(name)
             async with lock:
-                return await ctx.step(name, str.upper, name)
+                order.append(await ctx.step(name, str.upper, name))
 
-        answers = await asyncio.gather(branch("a"), branch("b"))
+        await asyncio.gather(branch("a"), branch("b"))
         await ctx.ask("again", "Again?")
-        return answers
+        return order
 
     caller = await launch(app)
-    assert await caller.result(await replayed(caller)) == ["A", "B"]
+    key = await replayed(caller)
+    if third == "ab":
+        assert await caller.result(key) == ["A", "B"]
+    else:
+        assert "did not reach 'a'" in await caller.problem(key)
+
+
+async def test_a_busy_lock_that_tasks_share_does_not_change_who_won(app, launch, monkeypatch):
+    monkeypatch.setattr(phases, "LOCK_PATIENCE", 0)
+    limit, runs = asyncio.Semaphore(1), []
+
+    @app.task
+    async def job(ctx):
+        runs.append(quotes := [])
+        gate = Gate()
+
+        async def limited():
+            async with limit:
+                quotes.append(await ctx.step("a", int, "10"))
+            gate.open()
+
+        async def free():
+            quotes.append(await ctx.step("b", lambda _: gate(), 0) or 900)
+
+        await asyncio.gather(limited(), free())
+        await ctx.ask("ok", "Buy?")
+        return quotes[0]
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.parked(key)
+    async with limit:
+        await caller.answer(key, "ok", "")
+        await eventually(lambda: len(runs) > 3)
+    assert await caller.result(key) == 10
+
+
+async def test_a_step_may_be_added_where_other_branches_wait_for_a_lock(app, launch):
+    added = []
+
+    @app.task
+    async def job(ctx):
+        lock = asyncio.Lock()
+
+        async def branch(name):
+            async with lock:
+                return [await ctx.step(it + name, str, it + name) for it in (*added, "old ")]
+
+        results = await asyncio.gather(branch("a"), branch("b"))
+        await ctx.ask("q", "?")
+        return results
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.parked(key)
+    added.append("new ")
+    await caller.answer(key, "q", "")
+    assert await caller.result(key) == [["new a", "old a"], ["new b", "old b"]]
+
+
+async def test_a_timeout_that_the_code_no_longer_sets_blocks_the_task(app, launch):
+    seconds = 3600
+
+    @app.task
+    async def job(ctx):
+        async with asyncio.timeout(seconds):
+            await ctx.ask("q", "?")
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.parked(key)
+    seconds = None
+    await caller.answer(key, "q", "")
+    assert "did not set a timeout" in await caller.problem(key)
+
+
+async def test_a_call_gets_its_arguments_as_they_were_when_it_was_made(app, launch):
+    @dataclass
+    class Letter:
+        to: list
+        copies: set
+
+    async def send(envelope, client):
+        return [envelope["letter"].to, sorted(envelope["letter"].copies), client is lock]
+
+    lock = asyncio.Lock()
+
+    @app.task
+    async def job(ctx):
+        envelope, sending = {"letter": Letter([], set())}, []
+        for name in "ab":
+            envelope["letter"].to = [name]
+            envelope["letter"].copies.add(name)
+            sending.append(asyncio.create_task(ctx.action(name, send, envelope, lock)))
+            await asyncio.sleep(0)
+        envelope.clear()
+        return await asyncio.gather(*sending)
+
+    assert await (await launch(app)).run() == [[["a"], ["a"], True], [["b"], ["a", "b"], True]]
+
+
+async def test_objects_in_another_order_do_not_get_each_others_records(app, launch):
+    orders = ["abc", "bca"]
+
+    @app.task
+    async def job(ctx):
+        for index, topic in enumerate(orders.pop(0)):
+            agent = Agent(topic)
+            agent.messages[0].pop("at")
+            await ctx.step(f"s{index}", agent.think)
+        await ctx.ask("again", "Again?")
+
+    caller = await launch(app)
+    assert "its 'self' has the value that it had in another call" in await caller.problem(await replayed(caller))
 
 
 async def test_a_loop_in_another_order_does_not_put_results_under_the_wrong_names(app, launch):

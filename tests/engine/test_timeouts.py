@@ -1,6 +1,8 @@
 """asyncio's and anyio's timeouts, sleeps and threads around `ctx` calls."""
 
 import asyncio
+import math
+import random
 from contextlib import suppress
 
 import anyio
@@ -220,7 +222,7 @@ async def test_branches_go_on_in_the_first_runs_order(app, launch, pause):
 async def test_a_long_asyncio_sleep_parks_and_is_not_slept_again(app, launch, clock):
     @app.task
     async def job(ctx):
-        await asyncio.sleep(HOUR)
+        await asyncio.sleep(HOUR - random.random())
         await ctx.ask("again", "Again?")
 
     caller = await launch(app)
@@ -291,3 +293,106 @@ def test_on_uvloop_and_in_the_test_kit(within):
             return task.result
 
     assert uvloop.run(main()) == "late"
+
+
+@pytest.mark.parametrize(("answered_after", "result"), [(10, "in time"), (HOUR + 1, "late")])
+async def test_a_timeout_that_only_the_first_run_sets_moves_no_other(app, launch, clock, answered_after, result):
+    cache = []
+
+    @app.task
+    async def job(ctx):
+        if not cache:
+            async with asyncio.timeout(5):
+                cache.append(await asyncio.to_thread(int))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HOUR):
+                await ctx.ask("q", "?")
+                return "in time"
+        return "late"
+
+    caller = await launch(app, worker=False)
+    key = await caller.start()
+    await caller.supervisor.run(key)
+    clock.advance(answered_after)
+    await caller.answer(key, "q", "")
+    await caller.supervisor.run(key)
+    assert await caller.result(key) == result
+
+
+async def test_the_timeout_of_as_completed_holds_across_a_restart(app, launch, clock):
+    @app.task
+    async def job(ctx):
+        with suppress(TimeoutError):
+            for it in asyncio.as_completed([ctx.ask("a", "?"), ctx.ask("b", "?")], timeout=HOUR):
+                await it
+        return "late"
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.asked(key, "a", "b")
+    await caller.stop()
+    clock.advance(HOUR)
+    assert await (await launch(app)).result(key) == "late"
+
+
+async def test_as_completed_over_an_iterator_keeps_its_order(app, launch):
+    orders, clutter = [], []
+
+    async def work(number):
+        await asyncio.sleep(0.001)
+        return number
+
+    @app.task
+    async def job(ctx):
+        clutter.extend(work(0) for _ in range(7))  # so that each run's coroutines lie elsewhere in memory
+        orders.append([await it for it in asyncio.as_completed(map(work, range(12)))])
+        await ctx.ask("again", "Again?")
+
+    caller = await launch(app)
+    await caller.result(await replayed(caller))
+    for it in clutter:
+        it.close()
+    assert orders[0] == orders[1]
+
+
+async def test_a_timeout_may_be_endless(app, launch):
+    @app.task
+    async def job(ctx):
+        return await asyncio.wait_for(ctx.ask("again", "Again?"), math.inf)
+
+    caller = await launch(app)
+    assert await caller.result(await replayed(caller)) == "yes"
+
+
+async def test_a_task_is_not_parked_while_a_branch_that_it_does_not_await_is_in_a_thread(app, launch):
+    gate, left = ThreadGate(), []
+
+    @app.task
+    async def job(ctx):
+        async def invite():
+            await asyncio.to_thread(gate)
+            await ctx.step("invite", app.send, ctx.key, "clicked", "yes")
+
+        left.append(asyncio.create_task(invite()))
+        return await ctx.receive("clicked")
+
+    caller = await launch(app)
+    key = await caller.start()
+    await eventually(lambda: caller.store.records(key, "calls"))
+    gate.opened.set()
+    assert await caller.result(key) == "yes"
+
+
+async def test_the_stores_own_tasks_are_never_taken_for_the_functions(app, launch):
+    """Their timeouts would wait for a commit, which would wait for them."""
+
+    @app.task
+    async def job(ctx):
+        sending = asyncio.create_task(app.send(ctx.key, "s", 1))
+        seen = set()
+        while not sending.done():
+            seen |= {task.get_coro().__name__ for task in ctx._run.function._branches}
+            await asyncio.sleep(0)
+        return sorted(seen)
+
+    assert await (await launch(app)).run() == ["_call", "send"]

@@ -9,7 +9,7 @@ from durabridge import Admission, State
 from durabridge.engine import digests
 from durabridge.engine.workers.execution import WORTH_KEEPING
 from tests.engine.test_workers import twin
-from tests.support import ANN, Gate, eventually, said
+from tests.support import ANN, Gate, Outage, eventually, said
 
 
 def chatting(app):
@@ -83,7 +83,7 @@ async def test_a_branch_that_it_does_not_await_wakes_it(app, launch):
     gate, left = Gate(), []
 
     async def submit(ctx):
-        await gate()
+        await gate()  # a lock or a queue, for all that the engine can tell
         await ctx.step("submit", app.send, ctx.key, "done", "called back")
 
     @app.task
@@ -164,3 +164,36 @@ async def test_a_conversation_is_remembered_beyond_its_last_turn(app, launch):
             (await caller.gateway.start(ANN, Admission("chat", {"text": text}, said(text), "c"))).key
         )
     assert result == [["A", "B", "C"], 6]
+
+
+async def test_it_is_not_kept_while_it_holds_a_lock_that_others_may_need(app, launch):
+    limit = asyncio.Semaphore(1)
+
+    @app.task
+    async def job(ctx):
+        async with limit:
+            await ctx.map("warm-up", abs, range(WORTH_KEEPING))
+            await ctx.ask("q", "?")
+
+    caller = await launch(app)
+    for _ in range(2):
+        await caller.asked(await caller.start(), "q")
+
+
+async def test_it_is_dropped_if_it_has_work_and_cannot_be_claimed(app, launch):
+    gate, left = Gate(), []
+
+    @app.task
+    async def job(ctx):
+        await ctx.map("warm-up", abs, range(WORTH_KEEPING))
+        left.append(asyncio.ensure_future(gate()))
+        left[-1].add_done_callback(lambda _: left.append(asyncio.create_task(ctx.step("more", int))))
+        await ctx.ask("q", "?")
+
+    caller = await launch(app)
+    await caller.parked(await caller.start())
+    outage = Outage(caller.store, ("commit",))
+    gate.open()
+    await eventually(lambda: outage.failures and not caller.supervisor._runner.started)
+    outage.end()
+    assert (outage.failures, len(caller.supervisor._runner.warm)) == (1, 0)

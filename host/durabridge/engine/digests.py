@@ -8,15 +8,17 @@ quadratic. While the text of a value is written, a shallow copy is taken of each
 far quicker than writing it again, and tells both whether a remembered text still holds and whether a step changed it.
 """
 
+import copy
 import dataclasses
 import datetime
 import hashlib
 import json
 from collections import deque
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import partial
 from pathlib import PurePath
 from typing import Any, Final, NamedTuple
 from uuid import UUID
@@ -75,9 +77,13 @@ class _Stretch(NamedTuple):
 
 
 class Digester:
-    """Remembers the text of long lists. `leave_out` is an object that never counts as data."""
+    """Remembers the text of long lists.
 
-    def __init__(self, leave_out: object = None) -> None:
+    `leave_out` is an object that never counts as data. `open_up` may give the data in an object that is none.
+    """
+
+    def __init__(self, leave_out: object = None, open_up: Callable[[Any], Any] = lambda value: None) -> None:
+        self._open_up = open_up
         self._leave_out = leave_out
         self._stretches: dict[tuple[int, ...], _Stretch] = {}
         self._bytes = 0
@@ -128,12 +134,22 @@ class Digester:
         if isinstance(value, Set):
             return self._unordered([self._text(item, copies, within) for item in value])
         if not isinstance(value, list | tuple | deque):
-            return "{}"
+            return self._opened(value, copies, within)
         if len(value) < STRETCH:
             return f"[{self._items(value, copies, within)}]"
         items = list(value)
         stretches = [self._stretch(items[at : at + STRETCH], copies, within) for at in range(0, len(items), STRETCH)]
         return f"[{', '.join(stretches)}]"
+
+    def _opened(self, value: Any, copies: Copies, within: tuple[int, ...]) -> str:
+        data = self._open_up(value)
+        if data is None:
+            return "{}"
+        if isinstance(data, str):  # a digest, which only making it again can check
+            copies.add(_Anew(partial(self._open_up, value)), data)
+        else:
+            copies.add(vars(value), vars(value).copy())
+        return self._text(data, copies, within)
 
     def _mapping(self, mapping: dict[Any, Any], copies: Copies, within: tuple[int, ...]) -> str:
         text = self._text
@@ -170,7 +186,7 @@ class Arguments:
     def __init__(self, value: Any, digester: Digester) -> None:
         self._value = value
         self._digester = digester
-        self._copies = Copies()
+        self._copies = self._first_copies = Copies()
         self.digest = self._latest = digester.digest(value, self._copies)
 
     @property
@@ -186,18 +202,48 @@ class Arguments:
         return self._latest != before
 
     def are_as_digested(self) -> bool:
-        self.have_changed()
+        """As far as `have_changed` last saw."""
         return self._latest == self.digest
 
+    def as_they_were(self, value: Any) -> Any:
+        """A part of the arguments as it was at the call. Only what has changed, or holds such a thing, is copied."""
+        copies = self._first_copies
+        return _rolled_back(value, dict(zip(map(id, copies.live), copies.saved, strict=True)), ())
 
-class _Slots:
-    """Compares equal to the fields that an object with no `__dict__` has now."""
 
-    def __init__(self, value: Any) -> None:
-        self._value = value
+def _rolled_back(value: Any, saved: dict[int, Any], within: tuple[int, ...]) -> Any:
+    attributes = getattr(value, "__dict__", None)
+    live: Any = attributes if id(value) not in saved and id(attributes) in saved else value
+    if id(value) in within or not (id(live) in saved or type(value) is tuple):
+        return value
+    before, within = saved.get(id(live), value), (*within, id(value))
+    if isinstance(before, dict):
+        now, items = list(live.values()), [_rolled_back(it, saved, within) for it in before.values()]
+        restored: Any = copy.copy(before)
+        restored.update(zip(before, items, strict=True))
+    elif isinstance(before, list | deque | tuple):
+        now, items = list(live), [_rolled_back(it, saved, within) for it in before]
+        restored = type(before)(items)
+    else:
+        return value if live == before else type(value)(before)
+    has_same_keys = not isinstance(before, dict) or list(live) == list(before)
+    if has_same_keys and list(map(id, now)) == list(map(id, items)):
+        return value
+    if live is value:
+        return restored
+    twin = copy.copy(value)
+    object.__setattr__(twin, "__dict__", restored)
+    return twin
+
+
+class _Anew:
+    """Compares equal to what a function gives now, for what is no container that could be copied."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
 
     def __eq__(self, saved: object) -> bool:
-        return fields_of(self._value) == saved
+        return bool(self._read() == saved)
 
 
 def _copy_fields(value: Any, fields: dict[str, Any], copies: Copies) -> None:
@@ -207,4 +253,4 @@ def _copy_fields(value: Any, fields: dict[str, Any], copies: Copies) -> None:
         if isinstance(value, BaseModel) and value.model_extra is not None:
             copies.add(value.model_extra, value.model_extra.copy())
     else:
-        copies.add(_Slots(value), fields)
+        copies.add(_Anew(partial(fields_of, value)), fields)

@@ -119,7 +119,7 @@ class Action(Step):
             )
 
     def _binding(self) -> str:
-        return binding(self.work.fn, self.run.resources.state, self.calls.task_function)
+        return binding(self.work.fn, self.calls.shared)
 
     def _compared(self) -> tuple[Any, ...]:
         fn = self.work.fn
@@ -163,7 +163,7 @@ class Action(Step):
         if self.name not in run.ledger.actions:
             return
         self.record = intent
-        if self._approved and not (self.arguments.are_as_digested() and self._binding() == self._approved):
+        if self._approved and self._binding() != self._approved:
             refusal = ActionFailed("Its arguments were changed while it waited, so it is not what was approved.")
             self.conclude(intent.model_copy(update={"failure": failure_of(refusal)}))
         else:

@@ -8,10 +8,13 @@ and only if there is no outcome on record.
 import asyncio
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from durabridge.contract import EventBody
+from durabridge.engine.ctx.bindings import contents
 from durabridge.engine.ctx.mixups import MixUps
+from durabridge.engine.ctx.sharing import Shared
 from durabridge.engine.digests import Digester
 from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs.function import OpenCall
@@ -29,9 +32,10 @@ class Calls:
 
     def __init__(self, run: Run, task_function: Callable[..., Any]) -> None:
         self.run = run
-        self.task_function = task_function
-        self.digester = Digester(leave_out=run.resources.state)
-        self.mix_ups = MixUps(run.ledger.calls.values(), run.resources.state)
+        self.shared = Shared(run.resources.state, task_function)
+        self.digester = Digester(run.resources.state)
+        self.deep_digester = Digester(run.resources.state, partial(contents, shared=self.shared))  # for decorated calls
+        self.mix_ups = MixUps(run.ledger.calls.values(), self.shared)
         self.actions: list[Action] = []  # those that the function has come to
         self.automatic_names = Counter[str]()
 
@@ -40,6 +44,7 @@ class DurableCall:
     """One that `takes_turn` is the function's. The others are the engine's own, or are made inside a step."""
 
     record: Call
+    may_be_cleanup: ClassVar[bool] = True
 
     def __init__(self, run: Run, name: str, *, takes_turn: bool = True) -> None:
         self.run = run
@@ -79,7 +84,7 @@ class DurableCall:
         if self.has_outcome and not self.takes_turn:
             return self.record
         future = self._future = asyncio.get_running_loop().create_future()
-        self.is_awaited, self.is_cleanup = True, function.is_cleaning_up()
+        self.is_awaited, self.is_cleanup = True, self.may_be_cleanup and function.is_cleaning_up()
         if not is_inner:
             function.open_calls[future] = self._as_open_call()
         if self.has_outcome:

@@ -47,6 +47,7 @@ def current_context() -> "Context":
 
 class Context:
     scope = staticmethod(scope)
+    durabridge_makes = "step"  # see `sites.DURABLE`
 
     def __init__(self, calls: Calls) -> None:
         self._calls = calls

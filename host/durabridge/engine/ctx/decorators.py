@@ -1,6 +1,7 @@
 """`@step` and `@action`: `ctx.step` and `ctx.action` with no `ctx` to pass down and no name to make up.
 
 A call is named by its content: the function, a digest of its arguments, and how often that pair has occurred.
+The arguments include the attributes of the user's own objects, such as `self`, unless the process shares them.
 So parallel branches cannot get each other's records, and a call that is added to the code shifts no other.
 """
 
@@ -15,11 +16,15 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from durabridge.engine.ctx.actions import current_idempotency_key
 from durabridge.engine.ctx.approvals import Approval
+from durabridge.engine.ctx.bindings import captured_by
 from durabridge.engine.ctx.context import Context, context_of_task
 from durabridge.engine.ctx.names import scoped
 from durabridge.engine.ctx.options import STEP_OPTIONS, StepOptions
-from durabridge.engine.digests import Copies
+from durabridge.engine.ctx.steps import DecoratedCall
+from durabridge.engine.digests import Arguments
 from durabridge.engine.runs.attempts import current_attempt
+from durabridge.engine.runs.sites import DURABLE
+from durabridge.engine.values import return_type
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,10 +103,11 @@ def _decorate(kind: str, declared: dict[str, Any], fn: Callable[..., Any]) -> Ca
                 return fn(*args, **keywords)
         call, loop = durable.call(ctx, args, keywords), ctx._run.loop
         if asyncio._get_running_loop() is loop:
-            return call
+            return ctx._run.function.must_be_awaited(call, durable.name)
         return asyncio.run_coroutine_threadsafe(call, loop).result()  # a framework runs its sync tools in threads
 
     decorated = call_async if inspect.iscoroutinefunction(fn) else call_sync
+    setattr(decorated, DURABLE, kind)
     if kind == "step":
         setattr(decorated, STEP_OPTIONS, options)
     return decorated
@@ -111,9 +117,10 @@ class _Durable:
     def __init__(self, kind: str, fn: Callable[..., Any], name: str | None, options: dict[str, Any]) -> None:
         self._kind = kind
         self._fn = fn
-        self._name = name or fn.__name__
+        self.name = name or fn.__name__
         self._identity = name or fn.__qualname__.rpartition("<locals>.")[2]
         self._options = options
+        self._is_made_in_task = context_of_task.get() is not None
         self._signature = inspect.signature(fn)
 
     def context(self) -> Context | None:
@@ -123,7 +130,7 @@ class _Durable:
             return context_of_task.get()
         if self._kind == "action":
             raise RuntimeError(
-                f"The action {self._name} was called inside {attempt.name!r}, which may run twice. "
+                f"The action {self.name} was called inside {attempt.name!r}, which may run twice. "
                 "Call it directly from the task's function."
             )
         return None
@@ -139,18 +146,22 @@ class _Durable:
                 current_idempotency_key.reset(token)
 
     async def call(self, ctx: Context, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        bound = self._signature.bind(*args, **keywords)  # so that f(1) and f(n=1) are the same call
-        name, fn = self._name_of(ctx, bound), partial(self._fn, *bound.args, **bound.kwargs)
-        if self._kind == "step":
-            return await ctx.step(name, fn, **self._options)
-        return await ctx.action(name, fn, **self._options | self._safeguards(bound))
-
-    def _name_of(self, ctx: Context, bound: inspect.BoundArguments) -> str:
         calls = ctx._calls
-        name = f"{self._name}-{calls.digester.digest((self._identity, bound.arguments), Copies())[:12]}"
+        bound = self._signature.bind(*args, **keywords)  # so that f(1) and f(n=1) are the same call
+        captured = captured_by(self._fn, calls.shared) if self._is_made_in_task else None
+        fn = DecoratedCall(self._fn, *bound.args, **bound.kwargs)
+        fn.arguments = Arguments((self._identity, bound.arguments, captured), calls.deep_digester)
+        name = f"{self.name}-{fn.arguments.digest[:12]}"
         calls.automatic_names[scoped(name)] += 1
         count = calls.automatic_names[scoped(name)]
-        return name if count == 1 else f"{name}-{count}"
+        name += f"-{count}" if count > 1 else ""
+        # Unlike with `ctx.step`, a result keeps its type even without an annotation.
+        options = dict(self._options)
+        if "returns" not in options and return_type(self._fn) is Any:
+            options["returns"] = object
+        if self._kind == "step":
+            return await ctx.step(name, fn, **options)
+        return await ctx.action(name, fn, **options | self._safeguards(bound))
 
     def _safeguards(self, bound: inspect.BoundArguments) -> dict[str, Any]:
         approval = self._options.get("approval")
@@ -159,4 +170,4 @@ class _Durable:
             complete.apply_defaults()
             approval = approval(*complete.args, **complete.kwargs)
         is_unnamed = isinstance(approval, Approval) and approval.tool is None
-        return {"approval": replace(approval, tool=self._name) if approval and is_unnamed else approval}
+        return {"approval": replace(approval, tool=self.name) if approval and is_unnamed else approval}

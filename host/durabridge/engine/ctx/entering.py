@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Coroutine, Generator
-from typing import Any, Final, TypeVar
+from typing import Any, TypeVar
 
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.attempts import Attempt, current_attempt
@@ -10,8 +10,6 @@ from durabridge.engine.runs.run import Run
 from durabridge.logs import logger
 
 T = TypeVar("T")
-
-_NEED_OTHERS: Final = ("ask", "approve", "receive")
 
 
 async def enter(run: Run) -> Attempt | None:
@@ -44,8 +42,6 @@ async def admit(run: Run, method: str) -> bool:
     if function.is_gone and method == "action" and run.ledger.header.task.status.state == "completed":
         logger.error("Task %s has completed, so the action of a branch that it never awaited is lost.", run.ledger.key)
     await function.admit()
-    if function.is_winding_up and method in _NEED_OTHERS:
-        raise RuntimeError(f"ctx.{method} cannot be part of cleanup, since a task that is ending takes no input.")
     return False
 
 

@@ -6,20 +6,21 @@ records. Hidden inputs cannot simply be compared, because programs keep timestam
 difference in them blocks the task only together with a sign of a mix-up:
 
 - the call is made by another branch than before, or
-- a captured value has moved from one call to another, or is an item of a set, as in a loop over that set.
+- a captured value or an object has moved from one call to another, or is an item of a set, as in a loop over that set.
 """
 
 import hashlib
 import inspect
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from enum import Enum
 from functools import partial
 from itertools import islice
 from typing import Any, Final
 
+from durabridge.engine.ctx.sharing import Shared
 from durabridge.engine.digests import SCALARS, fields_of
+from durabridge.engine.origins import variables_of
 from durabridge.engine.records import Call
 
 SKETCH_SIZE: Final = 64
@@ -33,27 +34,15 @@ def hidden_in(fn: partial[Any]) -> dict[str, Any]:
     hidden = {f"{_OBJECT}{name}": value for name, value in arguments if _is_plain_object(value)}
     function = getattr(fn.func, "__func__", fn.func)
     holder = getattr(fn.func, "__self__", fn.func)
-    if _is_plain_object(holder) or fields_of(holder):
+    if fields_of(holder) or (_is_plain_object(holder) and not inspect.isroutine(holder)):
         hidden[f"{_OBJECT}self"] = holder
     return hidden | variables_of(function)
 
 
-def variables_of(function: Any) -> dict[str, Any]:
-    """Those that it has captured, and its defaults, which is how a lambda in a loop captures one."""
-    if not inspect.isfunction(function):
-        return {}
-    code, defaults = function.__code__, function.__defaults__ or ()
-    variables = dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(defaults), strict=False))
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it is not assigned yet
-            variables[name] = cell.cell_contents
-    return variables | (function.__kwdefaults__ or {})
-
-
 class MixUps:
-    def __init__(self, recorded: Iterable[Call], state: Any) -> None:
+    def __init__(self, recorded: Iterable[Call], shared: Shared) -> None:
         self._digests = Counter(call.digest for call in recorded if call.captured)
-        self._state = state
+        self._shared = shared
         self._displaced: set[tuple[str, str]] = set()  # captured values that were not where they had been recorded
         self._set_items: set[Any] = set()
 
@@ -63,14 +52,15 @@ class MixUps:
                 self._set_items |= value
 
     def sketch(self, hidden: Mapping[str, Any]) -> dict[str, str] | None:
-        return {name: _sketch(value, self._state) for name, value in hidden.items()} or None
+        return {name: _sketch(value, self._shared.state) for name, value in hidden.items()} or None
 
-    def sign(self, hidden: Mapping[str, Any], call: Call, record: Call | None, *, has_data: bool) -> str | None:
+    def sign(self, fn: partial[Any], hidden: Mapping[str, Any], call: Call, record: Call | None) -> str | None:
         """What shows that `record` is not this call's, or that this call's record went to another."""
         now, before = call.captured or {}, (record.captured if record else None) or {}
+        has_data = not all(map(_is_plain_object, (*fn.args, *fn.keywords.values())))
         moved = [name for name, sketch in now.items() if (name, sketch) in self._displaced]
         if moved and before.get(moved[0]) != now[moved[0]]:
-            return f"its variable {moved[0]!r} has the value that it had in another call"
+            return f"its {moved[0].lstrip(_OBJECT)!r} has the value that it had in another call"
         for name in (name for name in now.keys() & before.keys() if now[name] != before[name]):
             assert record is not None
             # A shared client changes all the time, and the arguments tell its calls apart.
@@ -81,7 +71,13 @@ class MixUps:
                 if hidden[name] in self._set_items:
                     return f"its variable {name!r} is another item of a set, whose order differs in each process"
                 self._displaced.add((name, before[name]))
+            elif not is_told_apart and self._is_made_by_run(hidden[name]):
+                self._displaced.add((name, before[name]))
         return None
+
+    def _is_made_by_run(self, value: Any) -> bool:
+        is_users_object = _is_plain_object(value) and not self._shared.is_librarys(value)
+        return is_users_object and value not in self._shared
 
 
 def _has_no_stable_order(value: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Final, TypedDict, TypeVar
 
 from durabridge.engine.ctx.approvals import Approval
 from durabridge.engine.ctx.retries import ErrorFilter, Retry
-from durabridge.engine.ctx.steps import Work
+from durabridge.engine.ctx.steps import DecoratedCall, Work
 from durabridge.engine.values import codec_for, printable, return_type
 
 STEP_OPTIONS: Final = "durabridge_step_options"
@@ -59,7 +59,9 @@ def work_of(method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...
     if not isinstance(retry, Retry | None):
         raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
     codec = codec_for(options["returns"] if "returns" in options else return_type(fn))
-    return Work(partial(fn, *args), codec, retry, as_seconds(options.get("timeout")))
+    return Work(
+        fn if isinstance(fn, DecoratedCall) else partial(fn, *args), codec, retry, as_seconds(options.get("timeout"))
+    )
 
 
 def as_text(text: str) -> str:

@@ -38,6 +38,12 @@ class Work:
     holds_steps: bool = False
 
 
+class DecoratedCall(partial[Any]):
+    """A call of a `@step` or an `@action`. All that it is given counts as its `arguments`, whatever the class."""
+
+    arguments: Arguments
+
+
 class Step(DurableCall):
     kind: ClassVar[str] = "step"
     waits_as: ClassVar[Kind] = Kind.STEP
@@ -46,7 +52,8 @@ class Step(DurableCall):
         super().__init__(calls.run, name, takes_turn=takes_turn)
         self.calls = calls
         self.work = work
-        self.arguments = Arguments(self._compared(), calls.digester)
+        fn = work.fn
+        self.arguments = fn.arguments if isinstance(fn, DecoratedCall) else Arguments(self._compared(), calls.digester)
         self._made_at = calls.run.function.moves
         self._variables = copy_context()
         self._job: asyncio.Task[None] | None = None
@@ -57,12 +64,11 @@ class Step(DurableCall):
 
     async def look_up(self) -> Call | None:
         fn, mix_ups = self.work.fn, self.calls.mix_ups
-        hidden = hidden_in(fn) if self.takes_turn else {}
+        hidden = hidden_in(fn) if self.takes_turn and not isinstance(fn, DecoratedCall) else {}
         branch = self.run.function.branch().id
         blank = Call(kind=self.kind, digest=self.arguments.digest, branch=branch, captured=mix_ups.sketch(hidden))
         recorded = await self.recall(blank)
-        has_data = len(fn.args) + len(fn.keywords) > sum(name[0] == "#" and name != "#self" for name in hidden)
-        sign = mix_ups.sign(hidden, blank, recorded, has_data=has_data)
+        sign = mix_ups.sign(fn, hidden, blank, recorded)
         if sign:
             await self.run.diverge(
                 f"ctx.{self.kind}({self.name!r}) may have been mixed up with another call: {sign}. "
@@ -83,7 +89,8 @@ class Step(DurableCall):
             await self.run.diverge(f"The result of {self.name!r} no longer fits: {error}.")
 
     def carry_on(self) -> None:
-        self.wait_for(Wait(self.waits_as, self._proceed, until=self.record.until or 0))
+        is_added = self.waits_as is Kind.STEP and self.run.recorder.replay.has_more_of(self.record.branch)
+        self.wait_for(Wait(Kind.ADDED_STEP if is_added else self.waits_as, self._proceed, until=self.record.until or 0))
 
     def give_up(self) -> None:
         super().give_up()
@@ -126,6 +133,10 @@ class Step(DurableCall):
 
     async def _try(self, fn: partial[Any], name: str = "") -> None:
         run, resources, record = self.run, self.run.resources, self.record
+        run.jobs.guard(self.arguments, function_has_moved=run.function.moves != self._made_at)
+        if not self.arguments.are_as_digested():  # the function has changed them since it made the call
+            args, keywords = map(self.arguments.as_they_were, (fn.args, tuple(fn.keywords.values())))
+            fn = partial(fn.func, *args, **dict(zip(fn.keywords, keywords, strict=True)))
         attempt = Attempt(
             run.ledger.header.task,
             name or shown_name(self.name),
@@ -138,7 +149,6 @@ class Step(DurableCall):
         )
         signals = resources.shutdown.signals
         value, error = None, None
-        run.jobs.guard(self.arguments, function_has_moved=run.function.moves != self._made_at)
         try:
             value = await perform(attempt, resources.wrappers, resources.threads)
         except BaseException as raised:
@@ -158,7 +168,7 @@ class Step(DurableCall):
             if changed_arguments:
                 raise TypeError(
                     f"{shown_name(self.name)!r} changed its arguments, and a replay would not. "
-                    "Return the new value, or work on a copy."
+                    "Return the new value, or work on a copy. Keep a client in ctx.state or a module."
                 ) from error
             return self._after_error(error) if error else self._after_value(value)
         except Exception as unfit:

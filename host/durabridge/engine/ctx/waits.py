@@ -13,7 +13,7 @@ from durabridge.engine.ctx.calls import DurableCall
 from durabridge.engine.digests import digest
 from durabridge.engine.errors import Declined, Expired
 from durabridge.engine.lifecycle import answer_name, signal_name
-from durabridge.engine.records import Call
+from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
 from durabridge.engine.values import Codec, NoLongerFits, explain
@@ -49,10 +49,17 @@ class WaitingCall(DurableCall):
 class TypedCall(WaitingCall):
     """What the type makes of the mail is recorded, since a default or a validator may not do the same twice."""
 
+    may_be_cleanup = False  # a task that is ending takes no input
+
     def __init__(self, run: Run, name: str, codec: Codec, accept: Callable[[bytes], Any]) -> None:
         super().__init__(run, name)
         self._codec = codec
         self._accept = accept
+
+    async def begin(self, blank: Call) -> Call | None:
+        if self.run.function.is_winding_up:
+            raise RuntimeError(f"{shown_name(self.name)!r} cannot be cleanup: a task that is ending takes no input.")
+        return await super().begin(blank)
 
     async def value(self) -> Any:
         assert self.mail is not None

@@ -68,6 +68,10 @@ class StandIn:
         vars(self).update(scalars)
         self._type = type
 
+    def json(self) -> Any:
+        """As a response has it."""
+        return json.loads(self.text)
+
     def __getattr__(self, name: str) -> Any:
         what = vars(self).get("_type")
         raise AttributeError(

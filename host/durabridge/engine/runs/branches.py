@@ -6,8 +6,10 @@ read. Whatever it does not recognise counts as still at work, which costs time a
 
 import asyncio
 import dis
+import gc
 import hashlib
-import sys
+import inspect
+import zlib
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -29,7 +31,9 @@ class Branch:
     id: str
     timers: list["Timer"] = field(default_factory=list)  # those around it that no ctx call has yet been made in
     is_cleanup: bool = False  # it was started by cleanup code
-    uses_ctx: bool = False
+    born_at: float = 0  # the last turn before it was started
+    has_used_ctx: bool = False
+    calls_ahead: set[str] | None = None  # read from its code, when that is first needed
     refusals: int = 0
     _counts: Counter[str] = field(default_factory=Counter)
 
@@ -46,22 +50,11 @@ class BranchTask(asyncio.Task[Any]):
     """
 
     def __init__(self, branch: str, coro: Any, **options: Any) -> None:
-        self._hash = int(branch, 16)
+        self._hash = zlib.crc32(branch.encode())
         super().__init__(coro, **options)
 
     def __hash__(self) -> int:
         return self._hash
-
-
-def started_with(coro: Any) -> list[Any]:
-    """The coroutines to start now, in order. `as_completed` would start its own in the order of their addresses."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") in (__package__, "asyncio"):
-        if frame.f_code.co_name == "as_completed":
-            given = [it for it in frame.f_locals["fs"] if asyncio.iscoroutine(it)]
-            return list(dict.fromkeys([*given, coro]))
-        frame = frame.f_back
-    return [coro]
 
 
 class Rest(IntEnum):
@@ -103,6 +96,17 @@ def has_cleanup(task: asyncio.Task[Any]) -> bool:
     return False
 
 
+def holds_a_lock(task: asyncio.Task[Any]) -> bool:
+    """Whether it is inside the `async with` of a lock or a semaphore, whose exit is then on a frame's stack."""
+    held = (it for awaitable in _chain(task) for it in gc.get_referents(awaitable))
+    exits = (it for it in held if inspect.ismethod(it) and it.__name__ == "__aexit__")
+    return any(hasattr(it.__self__, "acquire") for it in exits)
+
+
+def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
+    return [it.cr_frame for it in _chain(task) if getattr(it, "cr_frame", None)]
+
+
 @lru_cache(1024)
 def _handles_exceptions(code: CodeType) -> bool:
     return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
@@ -116,7 +120,7 @@ def _chain(task: asyncio.Task[Any]) -> Iterator[Any]:
 
 
 def _innermost_frame(task: asyncio.Task[Any]) -> FrameType | None:
-    frames = [it.cr_frame for it in _chain(task) if hasattr(it, "cr_frame")]
+    frames = frames_of(task)
     return frames[-1] if frames else None
 
 

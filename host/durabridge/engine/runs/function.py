@@ -7,7 +7,9 @@ replay does it at the same points.
 """
 
 import asyncio
+import inspect
 import sys
+import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
@@ -16,14 +18,17 @@ from types import CodeType
 from typing import Any, Final, TypeVar
 
 from durabridge.contract import Part, State, Status
+from durabridge.engine.digests import digest
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.lifecycle import Finish
-from durabridge.engine.runs.branches import Branch, BranchTask, Rest, has_cleanup, rest_of, started_with
+from durabridge.engine.origins import package_of
+from durabridge.engine.runs.branches import Branch, BranchTask, Rest, frames_of, has_cleanup, holds_a_lock, rest_of
 from durabridge.engine.runs.loop import Callback, MakeTask, Thread, Watcher, current_watcher
 from durabridge.engine.runs.outcomes import Outcome, completion, failure
 from durabridge.engine.runs.pump import Pump
 from durabridge.engine.runs.recorder import Recorder
-from durabridge.engine.runs.timers import ThreadCall, Timer, call_site, pass_on
+from durabridge.engine.runs.sites import Site, asyncio_caller, call_site, calls_ahead
+from durabridge.engine.runs.timers import LONG_SLEEP, SHORT_SLEEP, ThreadCall, Timer, Timers, pass_on
 from durabridge.engine.runs.waits import Waits
 from durabridge.logs import logger
 
@@ -32,9 +37,7 @@ T = TypeVar("T")
 MAX_REFUSALS: Final = 10
 """A branch that swallows this many cancellations will never stop by itself."""
 
-SHORT_SLEEP: Final = 1
-LONG_SLEEP: Final = 60
-"""An `asyncio.sleep` under the first keeps a task from parking, and one under the second if the function awaits it."""
+_PAUSE: Final = Site("sleep", "pause", is_users=False, is_connecting=False)
 
 
 @dataclass(slots=True)
@@ -48,13 +51,31 @@ class OpenCall:
     is_cleanup: bool
 
 
+class _Ours:
+    """The futures that only the engine resolves. A sleep counts if it is of `seconds` or more."""
+
+    def __init__(self, function: "Function", seconds: float, *, or_recorded: bool = False) -> None:
+        self._function = function
+        self._seconds = seconds
+        self._or_recorded = or_recorded
+
+    def __contains__(self, future: Any) -> bool:
+        timers = self._function.timers
+        if future in timers.sleeps:
+            timer = timers.sleeps[future]
+            return timer.seconds >= self._seconds or (self._or_recorded and timer.is_kept)
+        return future in self._function.open_calls or (
+            future in timers.threads and not timers.threads[future].is_running
+        )
+
+
 class Function(Watcher):
-    """`poke` tells the run that the function has become still. `code` is that of the user's function."""
+    """`call` calls `fn`, the user's function. `poke` tells the run that the function has become still."""
 
     def __init__(
         self,
         call: Callable[[], Awaitable[Part | None]],
-        code: CodeType | None,
+        fn: Callable[..., Any],
         recorder: Recorder,
         waits: Waits,
         poke: Callable[[], None],
@@ -66,20 +87,18 @@ class Function(Watcher):
         self.has_failed_in_cleanup = False
         self.call_count = 0
         self.parkable = 0  # blocks in which the function vouches that it waits for nothing but `ctx`
-        self._code = code
-        self._recorder = recorder
-        self._waits = waits
+        self._code: CodeType | None = getattr(inspect.unwrap(fn), "__code__", None)
+        self._package = package_of(fn)
+        self._replay = recorder.replay
         self._poke = poke
         self._engine = copy_context()
         self._pump = Pump(self._engine, poke, self._pause)
+        self.timers = Timers(recorder, waits, self._engine, _Ours(self, 0), self._pump.add)
         self._outside = Branch("outside")  # for callbacks, which run in no task
         self._branches: dict[asyncio.Task[Any], Branch] = {}
-        self._made_ahead: dict[int, asyncio.Task[Any]] = {}
-        self._timers: dict[Timer, None] = {}
-        self._unkept: dict[Timer, asyncio.Task[Any] | None] = {}
-        self._sleeps: dict[Timer, asyncio.Future[Any]] = {}
-        self._threads: set[ThreadCall] = set()
         self._reads: deque[tuple[asyncio.Task[Any], asyncio.Future[Any]]] = deque()
+        self._unawaited: dict[int, str] = {}
+        self._forgotten: str | None = None
         self._left_running: dict[asyncio.Task[Any], None] = {}
         self._outcome: Outcome | None = None
         self._ended_at = 0.0
@@ -96,32 +115,39 @@ class Function(Watcher):
     def make_task(self, coro: Any, options: dict[str, Any], usual: MakeTask) -> asyncio.Task[Any]:
         if self.is_gone:
             return usual(coro, **options)
-        if id(coro) not in self._made_ahead:
-            for it in started_with(coro):
-                self._made_ahead[id(it)] = self._make_branch(it, options, usual)
-        return self._made_ahead.pop(id(coro))
+        self._unawaited.pop(id(coro), None)
+        parent, loop, maker = self.branch(), asyncio.get_running_loop(), asyncio_caller("wait_for", "as_completed")
+        is_unordered = maker is not None and maker.f_code.co_name == "as_completed"
+        place = _place_among(maker.f_locals["fs"], coro) if maker and is_unordered else ""
+        if maker and not is_unordered:  # from Python 3.12 on, `wait_for` makes no task
+            branch = parent
+        else:
+            around = [it for it in parent.timers if it.is_pending]
+            name = parent.name_next(f"{getattr(coro, '__name__', '')} {place}")
+            branch = Branch(name, around, self.is_cleaning_up(), self._replay.position)
+        # With a factory, tasks are somebody else's to make.
+        task = usual(coro, **options) if loop.get_task_factory() else BranchTask(branch.id, coro, loop=loop, **options)
+        if is_unordered and asyncio.current_task() in self._branches:
+            self._pump.order_latest_by(place)
+        self._branches[task] = branch
+        task.add_done_callback(self._branches.pop, context=self._engine)
+        return task
 
     def timer_is_set(self, seconds: float, callback: Callback) -> Timer | None:
-        if self.is_gone:
+        site = None if self.is_gone else call_site(self._code, self._package)
+        if site is None or site.is_connecting:  # a replay may find the connection open
             return None
-        called, caller = call_site(self._code)
-        is_sleep = called == "sleep" and bool(callback.args)
         branch = self.branch()
-        timer = self._set_timer(branch, f"{called} {caller} {seconds if is_sleep else ''}", seconds, callback)
-        if is_sleep:
-            self._sleeps[timer] = callback.args[0]
-        else:
+        timer = self.timers.set(branch.name_next(site.place), site, seconds, callback)
+        if not timer.sleeper:
             branch.timers = [*(it for it in branch.timers if it.is_pending), timer]
-        self._unkept[timer] = asyncio.current_task()
         return timer
 
     def thread_is_started(self, thread: Thread) -> asyncio.Future[Any]:
-        if self.is_gone:
+        site = None if self.is_gone else call_site(self._code, self._package)
+        if site is None or site.is_connecting:
             return super().thread_is_started(thread)
-        id = self.branch().name_next(" ".join(call_site(self._code)))
-        call = ThreadCall(id, thread, self._recorder, self._waits, self._engine, self._threads.discard)
-        self._threads.add(call)
-        return call.future
+        return ThreadCall(self.timers, self.branch().name_next(site.place), thread).future
 
     # For `ctx` calls.
 
@@ -141,7 +167,9 @@ class Function(Watcher):
             await asyncio.sleep(0)
         if self.is_gone:
             raise Unwinding
-        self.branch().uses_ctx = True
+        self.branch().has_used_ctx = True
+        if self._forgotten and not self.is_winding_up:
+            raise RuntimeError(self._forgotten)
 
     async def admit(self) -> None:
         """The start of every call that makes a record."""
@@ -155,8 +183,27 @@ class Function(Watcher):
                 self.will_not_stop |= branch.refusals >= MAX_REFUSALS
                 raise Unwinding
         for timer in branch.timers:
-            timer.is_around_ctx = True
+            self.timers.note_call_within(timer)
         branch.timers = []
+
+    def must_be_awaited(self, call: Coroutine[Any, Any, T], name: str) -> Coroutine[Any, Any, T]:
+        """A sync function that is a step looks like a plain call, and its coroutine would pass for a true result."""
+
+        async def awaited() -> T:
+            self._unawaited.pop(key, None)
+            return await call
+
+        def dropped() -> None:
+            call.close()
+            if self._unawaited.pop(key, None):
+                self._forgotten = f"{name}() was called and never awaited. In a task, write `await {name}(...)`."
+
+        awaited.__name__ = awaited.__qualname__ = name
+        coro = awaited()
+        key = id(coro)
+        self._unawaited[key] = name
+        weakref.finalize(coro, dropped)
+        return coro
 
     async def read(self, reading: Coroutine[Any, Any, T]) -> T:
         """For what is the same in every run. No turn is given meanwhile, so how long it takes changes nothing."""
@@ -179,7 +226,7 @@ class Function(Watcher):
 
     @property
     def is_over(self) -> bool:
-        return self.will_not_stop or (self.main.done() and self.is_winding_up and not self._users_of_ctx())
+        return self.will_not_stop or (self.main.done() and self.is_winding_up and not self._own_tasks())
 
     @property
     def outcome(self) -> Outcome | None:
@@ -204,37 +251,31 @@ class Function(Watcher):
         self.is_winding_up = True
         self.main.cancel()
 
-    def keep_timers(self) -> None:
-        """Record the deadlines of the timers whose branches wait for nothing but the engine."""
-        if not self._unkept:
-            return
-        ours = self._futures_with_sleeps(0)
-        for timer, task in list(self._unkept.items()):
-            if timer.is_around_ctx or timer in self._sleeps or (task and rest_of([task], ours) is Rest.ON_CTX):
-                timer.keep(is_urgent=timer.seconds >= SHORT_SLEEP or timer not in self._sleeps)
-                del self._unkept[timer]
+    def rest_in_replay(self) -> Rest:
+        return rest_of(self._branches, _Ours(self, LONG_SLEEP, or_recorded=True))
 
-    def rest(self, *, of_all_branches: bool) -> Rest:
-        """Branches that the function does not await may be a library's, and go on for ever."""
-        if of_all_branches:
-            return rest_of(self._branches, self._futures_with_sleeps(LONG_SLEEP, or_recorded=True))
-        if any(timer.seconds < SHORT_SLEEP for timer in self._sleeps):
-            return Rest.AT_WORK
-        return rest_of(self._users_of_ctx() if self.main.done() else [self.main], self._futures_with_sleeps(LONG_SLEEP))
+    def may_park(self) -> bool:
+        """A branch that the function does not await may wait on a queue for ever, but must not be at work."""
+        if any(timer.seconds < SHORT_SLEEP for timer in self.timers.sleeps.values()):
+            return False
+        awaited = self._own_tasks() if self.main.done() else [self.main]
+        if rest_of(awaited, _Ours(self, LONG_SLEEP)) is not Rest.ON_CTX:
+            return False
+        return rest_of(self._own_tasks(), _Ours(self, 0)) is not Rest.AT_WORK
 
     def has_cleanup(self) -> bool:
         return any(has_cleanup(task) for task in self._branches if not task.done())
 
+    def holds_a_lock(self) -> bool:
+        return any(holds_a_lock(task) for task in self._branches if not task.done())
+
     def abandon(self) -> list[asyncio.Task[Any]]:
         """The run is over. From here every `ctx` call raises. Returns the tasks that must be cancelled."""
         self.is_gone = True
-        for timer in list(self._timers):
-            timer.release()
-        for thread in list(self._threads):
-            thread.release()
+        self.timers.release()
         for future in (*self.open_calls, *(future for _, future in self._reads)):
             future.cancel()
-        return [self.main, *self._users_of_ctx(), *(task for task, _ in self._reads)]
+        return [*self._own_tasks(), *(task for task, _ in self._reads)]
 
     async def _call(self, call: Callable[[], Awaitable[Part | None]]) -> None:
         try:
@@ -245,77 +286,72 @@ class Function(Watcher):
             outcome = failure(error)
             self.has_failed_in_cleanup = self.is_winding_up and isinstance(error, Exception)
         if not self.is_gone:
-            self._outcome, self._ended_at = outcome, self._recorder.replay.position
-
-    def _make_branch(self, coro: Any, options: dict[str, Any], usual: MakeTask) -> asyncio.Task[Any]:
-        parent, loop = self.branch(), asyncio.get_running_loop()
-        id = parent.name_next(getattr(coro, "__name__", ""))
-        # With a factory, tasks are somebody else's to make.
-        task = usual(coro, **options) if loop.get_task_factory() else BranchTask(id, coro, loop=loop, **options)
-        self._branches[task] = Branch(id, [it for it in parent.timers if it.is_pending], self.is_cleaning_up())
-        task.add_done_callback(self._branches.pop, context=self._engine)
-        return task
+            self._outcome, self._ended_at = outcome, self._replay.position
 
     def _has_calls_to_finish(self) -> bool:
         """After it returns, its actions still run, and so do the steps that it had only just started."""
         if self._outcome is None or not self._outcome.is_success:
             return False
-        calls = self.open_calls.values()
-        for call in (it for it in calls if it.kind == "approval of an action"):
-            problem = (
-                f"The function returned while action {call.name!r} waited for its approval. Await it, or cancel it."
-            )
+        problem = self._forgotten or self._action_that_would_be_lost()
+        if problem:
             self._outcome = Outcome(Finish(Status(State.FAILED, internal=True)), problem)
             return False
+        calls = self.open_calls.values()
         unfinished = [it for it in calls if it.kind == "action" or (it.kind, it.position) == ("step", self._ended_at)]
         self._left_running |= dict.fromkeys(it.task for it in unfinished if it.task and it.kind == "action")
         for call in (it for it in calls if it.kind == "step" and not (unfinished or it.is_cleanup)):
             logger.warning("A task returned without awaiting its step %r, which is cancelled.", call.name)
         return bool(unfinished)
 
+    def _action_that_would_be_lost(self) -> str | None:
+        for call in self.open_calls.values():
+            if call.kind == "approval of an action":
+                return (
+                    f"The function returned while action {call.name!r} waited for its approval. Await it, or cancel it."
+                )
+        for task in self._own_tasks():
+            branch = self._branches[task]
+            if branch.born_at == self._ended_at and not branch.has_used_ctx and "action" in (branch.calls_ahead or ()):
+                name = getattr(task.get_coro(), "__name__", "")
+                return f"The function returned before its branch {name!r} came to its action. Await it, or cancel it."
+        return None
+
     def _cancel_leftovers(self) -> None:
         tasks = [it.task for it in self.open_calls.values() if it.task and not it.is_cleanup]
         if self.main.done() and not tasks:
-            cleaning = {it.task for it in self.open_calls.values()}
-            idle = [it for it in self._users_of_ctx() if it not in cleaning and not self._branches[it].is_cleanup]
-            tasks = [task for task in idle if not task.cancelling()]
+            cleaning = {self._branches.get(it.task) for it in self.open_calls.values() if it.task}
+            idle = [it for it in self._own_tasks() if not (self._branches[it] in cleaning or it.cancelling())]
+            tasks = sorted(
+                (it for it in idle if not self._branches[it].is_cleanup), key=lambda it: self._branches[it].id
+            )
         for task in tasks:
             task.cancel()
 
-    def _users_of_ctx(self) -> list[asyncio.Task[Any]]:
-        return [task for task, branch in self._branches.items() if branch.uses_ctx and not task.done()]
-
-    def _futures_with_sleeps(self, seconds: float, *, or_recorded: bool = False) -> set[asyncio.Future[Any]]:
-        sleeps = [
-            it for timer, it in self._sleeps.items() if timer.seconds >= seconds or (or_recorded and timer.is_kept)
-        ]
-        threads = [it.future for it in self._threads if not it.is_running]
-        return {*self.open_calls, *sleeps, *threads}
-
-    def _set_timer(self, branch: Branch, site: str, seconds: float, callback: Callback) -> Timer:
-        timer = Timer(
-            branch.name_next(site),
-            seconds,
-            callback,
-            recorder=self._recorder,
-            waits=self._waits,
-            variables=self._engine,
-            run=self._pump.add,
-            on_end=self._forget_timer,
-        )
-        self._timers[timer] = None
-        return timer
-
-    def _forget_timer(self, timer: Timer) -> None:
-        self._timers.pop(timer, None)
-        self._unkept.pop(timer, None)
-        self._sleeps.pop(timer, None)
+    def _own_tasks(self) -> list[asyncio.Task[Any]]:
+        """Those that make `ctx` calls, or have the means to. The others may be a shared client's, and go on."""
+        own = []
+        for task, branch in self._branches.items():
+            if task.done():
+                continue
+            if branch.calls_ahead is None and not branch.has_used_ctx:
+                branch.calls_ahead = calls_ahead(frames_of(task), self._package)
+            if task is self.main or branch.has_used_ctx or branch.calls_ahead:
+                own.append(task)
+        return own
 
     def _pause(self, resume: Callable[[], None]) -> None:
         """As a short sleep of the whole function, so that the turns which come meanwhile keep their place."""
         if self.is_gone:
             resume()
             return
-        timer = self._set_timer(self._outside, "pause", 0.001, Callback(resume, (), self._engine.copy()))
-        self._sleeps[timer] = asyncio.get_running_loop().create_future()
-        self._unkept[timer] = None
+        asleep = asyncio.get_running_loop().create_future()
+        callback = Callback(lambda _: resume(), (asleep,), self._engine.copy())
+        self.timers.set(self._outside.name_next(_PAUSE.place), _PAUSE, 0.001, callback)
+
+
+def _place_among(given: Any, coro: Any) -> str:
+    """`as_completed` starts its coroutines in the order of their addresses. This is the same in every run."""
+    if isinstance(given, list | tuple):
+        return f"{given.index(coro):09}"
+    frame = getattr(coro, "cr_frame", None)
+    return digest(dict(frame.f_locals)) if frame else ""

@@ -48,9 +48,9 @@ class Jobs:
     # sides of each turn, to tell who did it. That is given up where it would cost too much.
 
     def guard(self, arguments: Arguments, *, function_has_moved: bool) -> None:
+        if function_has_moved:
+            arguments.have_changed()
         if arguments.can_change and len(self._guarded) < MAX_GUARDED:
-            if function_has_moved:
-                arguments.have_changed()
             self._guarded[arguments] = False
 
     def before_function_moves(self) -> None:

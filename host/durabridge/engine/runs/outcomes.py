@@ -11,7 +11,7 @@ from durabridge.engine.lifecycle import Ending, Finish
 from durabridge.engine.values import printable
 from durabridge.settings import Settings
 
-RESTORE: Final = "Restore the code that it started with, then resume it."
+RESTORE: Final = "Put the code right, or restore the code that it started with, then resume it."
 
 
 @dataclass(frozen=True, slots=True)

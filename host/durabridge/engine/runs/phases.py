@@ -4,7 +4,8 @@ A run begins by REPLAYING what earlier runs recorded, and is then RUNNING. If it
 time, it is STOPPING until the steps in flight have returned. The function is then cancelled, and is CLEANING_UP
 until its `finally` blocks are done. So is a function that has ended, for the branches that it left behind.
 
-Three limits below are guesses at how long a function may take over something that the engine cannot see.
+No guess decides a result. The order of the recorded turns is only ever changed when the function provably can go
+no further. Where the engine cannot tell, it waits, and in the end it blocks the task.
 """
 
 from enum import Enum, auto
@@ -14,14 +15,14 @@ from durabridge.engine.runs.branches import Rest
 from durabridge.engine.runs.replay import Next
 from durabridge.engine.runs.waits import Kind
 
-SHORT_PATIENCE: Final = 5
-"""For a function that waits only for locks and queues, or has not set a timer that it once set."""
+LOCK_PATIENCE: Final = 5
+"""Seconds that a replay waits on locks before it lets go of its own and starts again. This doubles each time."""
 
-LONG_PATIENCE: Final = 30
-"""For one that may be doing I/O, before added steps run, or cleanup that makes no `ctx` call is cut short."""
+CLEANUP_PATIENCE: Final = 30
+"""Seconds that cleanup may go on without a `ctx` call."""
 
-LAST_PATIENCE: Final = 300
-"""For the same, before a replay is given up."""
+REPLAY_PATIENCE: Final = 300
+"""Seconds that a replay may get no further while some of its calls are held up."""
 
 
 class Phase(Enum):
@@ -43,6 +44,7 @@ class Move(Enum):
     # These end the run.
     PARK = auto()
     HAND_BACK = auto()
+    START_AGAIN = auto()
     DIVERGE = auto()
     FINISH = auto()
 
@@ -53,6 +55,7 @@ class Situation(NamedTuple):
     is_still: bool = True
     rest: Rest = Rest.AT_WORK
     stuck_seconds: float = 0  # since the replay got further or, in cleanup, since the last `ctx` call
+    restarts: int = 0  # of this replay, for want of a lock
     due: frozenset[Kind] = frozenset()  # the kinds of wait that could end now
     pending: frozenset[Kind] = frozenset()  # and those that there are
     is_busy: bool = False  # a step or an action is in flight
@@ -69,7 +72,8 @@ class Situation(NamedTuple):
 
 
 _INNER: Final = frozenset({Kind.INNER})
-_ADDED_STEPS: Final = _INNER | {Kind.STEP}
+_ADDED_STEPS: Final = _INNER | {Kind.ADDED_STEP}
+_STEPS: Final = _ADDED_STEPS | {Kind.STEP}
 _NO_WORK: Final = _INNER | {Kind.OUTCOME}
 _ALL: Final = frozenset(Kind)
 
@@ -82,17 +86,17 @@ def decide(now: Situation) -> Move:
 
 
 def kinds_that_may_end(now: Situation) -> frozenset[Kind]:
-    if now.next_turn is Next.COMING and now.stuck_seconds < LONG_PATIENCE:
-        return frozenset()
-    if now.phase is Phase.STOPPING or (now.phase is Phase.REPLAYING and now.has_stopping_steps):
-        return _INNER
-    if now.phase is Phase.REPLAYING:
-        needs_added_steps = _is_stuck(now) or now.stuck_seconds >= LONG_PATIENCE
-        is_free = needs_added_steps and now.next_turn is Next.UNREACHED and not now.is_leaving
-        return _ADDED_STEPS if is_free else _INNER
     # As in plain asyncio, the work that follows a timeout waits for the work that it cancelled.
     may_start_work = not (now.is_leaving or now.has_stopping_steps)
-    return _ALL if may_start_work else _NO_WORK
+    if now.phase is Phase.STOPPING:
+        return _INNER
+    if now.phase is not Phase.REPLAYING:
+        return _ALL if may_start_work else _NO_WORK
+    if now.next_turn is Next.COMING:  # nothing may get ahead of it, unless the thread seems to need that
+        return _INNER if now.stuck_seconds >= REPLAY_PATIENCE else frozenset()
+    if not may_start_work:
+        return _INNER
+    return _STEPS if now.rest is Rest.ON_CTX and now.next_turn is Next.UNREACHED else _ADDED_STEPS
 
 
 def _while_still(now: Situation) -> Move:
@@ -115,7 +119,7 @@ def _while_still(now: Situation) -> Move:
     if now.phase is Phase.REPLAYING:
         return _off_the_record(now)
     if now.phase is Phase.CLEANING_UP and not now.is_held_up:
-        return Move.FINISH if now.stuck_seconds >= LONG_PATIENCE else Move.IDLE
+        return Move.FINISH if now.stuck_seconds >= CLEANUP_PATIENCE else Move.IDLE
     return Move.PARK if now.rest is Rest.ON_CTX else Move.IDLE
 
 
@@ -123,20 +127,24 @@ def _off_the_record(now: Situation) -> Move:
     """The function has not asked for the next recorded turn. It may be on its way there, or on another path."""
     if now.next_turn is Next.COMING:
         return Move.IDLE
+    if now.rest is not Rest.ON_CTX:
+        return _maybe_on_its_way(now)
     if now.next_turn is Next.UNWANTED:
-        return Move.PASS_OVER if _is_stuck(now) or now.stuck_seconds >= SHORT_PATIENCE else Move.IDLE
-    if not _is_stuck(now):
-        is_hopeless = (now.is_held_up or now.is_over) and now.stuck_seconds >= LAST_PATIENCE
-        return Move.DIVERGE if is_hopeless else Move.IDLE
+        return Move.PASS_OVER
     if now.has_early_turn:
         return Move.GIVE_EARLY
     if Kind.INNER in now.pending and not now.is_over:  # a timer may yet bring it back
         return Move.IDLE
-    if Kind.STEP in now.pending and not now.is_stop_asked:  # an added step is between two tries
+    if now.pending & {Kind.STEP, Kind.ADDED_STEP} and not now.is_stop_asked:  # an added step is between two tries
         return Move.PARK
-    # Whoever holds a lock that it waits for may be another task.
-    return Move.DIVERGE if now.rest is Rest.ON_CTX or now.stuck_seconds >= LAST_PATIENCE else Move.IDLE
+    return Move.DIVERGE
 
 
-def _is_stuck(now: Situation) -> bool:
-    return now.rest is Rest.ON_CTX or (now.rest is Rest.ON_LOCKS and now.stuck_seconds >= SHORT_PATIENCE)
+def _maybe_on_its_way(now: Situation) -> Move:
+    if not (now.is_held_up or now.is_over):  # nothing waits for the replay, so it can take its time
+        return Move.IDLE
+    if now.stuck_seconds >= REPLAY_PATIENCE:
+        return Move.PASS_OVER if now.next_turn is Next.UNWANTED else Move.DIVERGE
+    # A branch that waits for its turn may hold a lock that the next turn's branch needs, or that another task does.
+    is_deadlocked = now.rest is Rest.ON_LOCKS and now.stuck_seconds >= LOCK_PATIENCE * 2**now.restarts
+    return Move.START_AGAIN if is_deadlocked else Move.IDLE

@@ -32,6 +32,7 @@ class Pump:
         self._on_still = on_still
         self._pause = pause
         self._ready: deque[tuple[asyncio.Handle, Callback]] = deque()
+        self._unordered: dict[str, list[tuple[asyncio.Handle, Callback]]] = {}
         self._left_in_round = 0  # a round is what one iteration of the event loop would run
         self._rounds = 0
 
@@ -40,6 +41,11 @@ class Pump:
         self._ready.append((handle, callback))
         self._start()
         return handle
+
+    def order_latest_by(self, key: str) -> None:
+        """For callbacks that were made ready in no stable order. They are sorted when their maker is done."""
+        if self._ready:
+            self._unordered.setdefault(key, []).append(self._ready.pop())
 
     def _start(self) -> None:
         if self.is_still:
@@ -54,6 +60,8 @@ class Pump:
         while self._left_in_round:
             self._left_in_round -= 1
             self._run(*self._ready.popleft())
+            if self._unordered:
+                self._ready += (it for key in sorted(self._unordered) for it in self._unordered.pop(key))
             if self._left_in_round and time.monotonic() > stop_at:
                 break
         if self._ready and not self._left_in_round and self._rounds >= MAX_ROUNDS:

@@ -18,13 +18,14 @@ work begins when the recorded turns have run out.
 
 If the function does not ask for the next recorded turn, it has taken another path: its code was changed, or it
 depends on the time, on chance or on I/O outside a step. `phases.py` decides what happens then. Steps that were
-added to the code may run, and take fractional turns between the recorded ones. Calls that come in another order
-get their records early. A timer that is no longer set is passed over. But a `ctx` call that was recorded must be
-made again, and if it is not, the task is blocked.
+added to the code may run, and take fractional turns between the recorded ones. Once the function can go no further,
+calls that come in another order get their records early, and a sleep that it no longer makes is passed over. But a
+`ctx` call that was recorded must be made again, and so must a timeout around one. If it is not, the task is blocked.
 """
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -64,13 +65,15 @@ class Replay:
     def __init__(self, calls: Mapping[str, Call], on_end: Callable[[], None]) -> None:
         self.position = 0.0  # the latest turn that the function has been given
         self.unreached = {name for name, call in calls.items() if _is_required(name, call)}
+        self._branches = {name: calls[name].branch for name in self.unreached if calls[name].branch}
+        self._unreached_in = Counter(self._branches.values())
         self.progress = 0  # counts the records that the function has come to, and the recorded turns given
         self._recorded = {
             name: Turn(call.turn, name, is_optional=name not in self.unreached, is_answer=_is_answer(name, call))
-            for name, call in calls.items()
+            for name, call in sorted(calls.items(), key=lambda item: item[1].turn)
             if call.turn and role_of(name) not in ("undo", "notify")
         }
-        self._queue = sorted(self._recorded.values(), key=lambda turn: turn.number)
+        self._queue = list(self._recorded.values())
         self._last_inserted = 0.0
         highest = max((max(it.turn, it.order, it.place[-1]) for it in calls.values()), default=0)
         self._numbers = itertools.count(int(highest) + 1)
@@ -99,7 +102,13 @@ class Replay:
 
     def reach(self, name: str) -> None:
         self.unreached.discard(name)
+        if name in self._branches:
+            self._unreached_in[self._branches.pop(name)] -= 1
         self.progress += 1
+
+    def has_more_of(self, branch: str) -> bool:
+        """Then a step that this branch makes, and that has no outcome, was added to the code and not cut off."""
+        return bool(self.unreached) and self._unreached_in[branch] > 0
 
     def expect(self, name: str, number: float, give: Callable[[], None]) -> None:
         """The function is waiting for a recorded turn."""
@@ -146,9 +155,9 @@ class Replay:
         """These records were made inside a step, so they take no turns and need not be reached."""
         inner = {name for name in (*self._recorded, *self.unreached) if name.startswith(prefixes)}
         if inner:
-            self.unreached -= inner
             self._queue = sorted(it for it in self._queue if it.name not in inner)
             for name in inner:
+                self.reach(name)
                 self._strike(name)
 
     def close(self) -> None:
@@ -169,7 +178,7 @@ class Replay:
             self._on_end()
 
     def _number_in_between(self) -> float:
-        following = min((it.number for it in self._recorded.values()), default=int(self.position) + 1)
+        following = next((it.number for it in self._recorded.values()), int(self.position) + 1)
         before = [it for it in (self.position, self._last_inserted) if it < following]
         start = max(before, default=following - INSERT_STEP)
         self._last_inserted = start + (following - start) * INSERT_STEP
@@ -178,6 +187,8 @@ class Replay:
 
 def _is_required(name: str, call: Call) -> bool:
     """Whether a replay that does not come to this record has gone astray."""
+    if call.kind == "timeout":
+        return not call.is_added
     if role_of(name) not in (None, "approval") or call.kind == "attach":
         return False
     if call.order:

@@ -11,7 +11,6 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from types import CodeType
 from typing import Any, Final, NoReturn, Protocol
 
 from durabridge.contract import Part, TaskKey
@@ -36,14 +35,18 @@ from durabridge.stores import Clock
 
 RECANCEL_SECONDS: Final = 5
 LINGER_SECONDS: Final = 0.1
+VOUCHED_SECONDS: Final = 5
+"""How long a replay within `ctx.parkable()` must be quiet before it counts as waiting for nothing but `ctx`."""
+
 STOP: Final = own_name("stop", "")
+RESTARTS: Final = own_name("restarts", "")
 
 
 class Rehearsal(Protocol):
     """How the test kit takes part in a run."""
 
     forces_replay: bool
-    """Hand the task back after every new outcome."""
+    """Hand the task back after every new outcome, unless that would hold up steps that run side by side."""
 
     def meet(self, name: str, fn: Callable[..., Any]) -> None:
         """The function has named something to call, whether or not it will be."""
@@ -82,6 +85,7 @@ class Run:
         self._blocked: Outcome | None = None
         self._idling: asyncio.Future[None] | None = None
         self.loop = asyncio.get_running_loop()
+        self._restarts = 0
         self._progress = (0, 0)
         self._progress_at = 0.0
         self._newest_version = 0
@@ -110,10 +114,12 @@ class Run:
         self.recorder = Recorder(ledger, self.draft, resources.settings, resources.now, self.poke)
 
     def begin(
-        self, call: Callable[[], Awaitable[Part | None]], code: CodeType | None = None, *, can_be_stopped: bool = True
+        self, call: Callable[[], Awaitable[Part | None]], fn: Callable[..., Any], *, can_be_stopped: bool = True
     ) -> None:
         self._can_be_stopped, self._blocked = can_be_stopped, None
-        self.function = Function(call, code, self.recorder, self.waits, self._function_is_still)
+        self.function = Function(call, fn, self.recorder, self.waits, self._function_is_still)
+        restarts = self.recorder.recall(RESTARTS)
+        self._restarts = restarts.attempts if restarts else 0
         stop = self.recorder.recall(STOP)
         if stop and can_be_stopped:
             self.recorder.expect(STOP, stop, self.function.stop)
@@ -181,7 +187,7 @@ class Run:
     def note_new_outcome(self) -> None:
         self.got_further = True
         rehearsal = self.resources.rehearsal
-        if rehearsal and rehearsal.forces_replay and self.recorder.replay.is_over:
+        if rehearsal and rehearsal.forces_replay and self.recorder.replay.is_over and not self.jobs.tasks:
             self.leave()
 
     # The run's own loop.
@@ -204,23 +210,26 @@ class Run:
             )
         is_replaying = phase is Phase.REPLAYING
         if not is_replaying:
-            function.keep_timers()
+            function.timers.keep_new()
+            self._note_restarts(0)
         is_busy = bool(self.jobs.tasks) or self.draft.is_awaited
         due = self.waits.kinds_due()
         stuck_seconds = self._stuck_seconds(phase, now)
-        needs_rest = is_replaying or not (is_busy or due)
+        needs_rest = next_turn is not Next.UNSAVED and (is_replaying or not (is_busy or due))
         rest = self._rest(is_replaying, stuck_seconds) if needs_rest else Rest.AT_WORK
+        is_stuck = is_replaying and rest is Rest.ON_CTX
         return Situation(
             phase,
             next_turn,
             rest=rest,
             stuck_seconds=stuck_seconds,
+            restarts=self._restarts,
             due=due,
-            pending=frozenset(it.kind for it in self.waits) if is_replaying else frozenset(),
+            pending=frozenset(it.kind for it in self.waits) if is_stuck else frozenset(),
             is_busy=is_busy,
             can_cut_off=phase is Phase.STOPPING and bool(self.jobs.to_cut_off()),
             has_stopping_steps=bool(self.jobs.stopping),
-            has_early_turn=is_replaying and rest is not Rest.AT_WORK and replay.early_turn() is not None,
+            has_early_turn=is_stuck and replay.early_turn() is not None,
             has_cleanup=phase is Phase.STOPPING and function.has_cleanup(),
             is_held_up=bool(function.open_calls),
             is_over=function.is_over,
@@ -239,13 +248,13 @@ class Run:
 
     def _rest(self, is_replaying: bool, stuck_seconds: float) -> Rest:
         function = self.function
-        rest = function.rest(of_all_branches=is_replaying)
+        is_vouched_for = function.parkable and function.open_calls
+        if is_vouched_for and stuck_seconds >= (VOUCHED_SECONDS if is_replaying else LINGER_SECONDS):
+            return Rest.ON_CTX
         if is_replaying:
-            # A framework's own waits cannot be read, and are most likely queues.
-            return max(rest, Rest.ON_LOCKS) if function.parkable else rest
-        if not function.open_calls and self.waits.next_time() is None:
-            return Rest.AT_WORK
-        return Rest.ON_CTX if function.parkable and function.open_calls and stuck_seconds >= LINGER_SECONDS else rest
+            return function.rest_in_replay()
+        is_waiting = function.open_calls or self.waits.time_to_wake() is not None
+        return Rest.ON_CTX if is_waiting and function.may_park() else Rest.AT_WORK
 
     async def _make(self, move: Move, situation: Situation) -> Outcome | None:
         replay = self.recorder.replay
@@ -272,6 +281,9 @@ class Run:
                 return Outcome(self._park())
             case Move.HAND_BACK:
                 return Outcome(HandBack(self._has_cleanup()))
+            case Move.START_AGAIN:
+                self._note_restarts(self._restarts + 1)
+                return Outcome(HandBack(has_cleanup=True))
             case Move.DIVERGE:
                 return self._divergence()
             case Move.FINISH:
@@ -285,7 +297,7 @@ class Run:
         if situation.is_still:
             now = self.resources.now()
             deadline = self.ledger.header.deadline if self._can_be_stopped and not situation.is_stop_asked else None
-            times = [self.waits.next_time(kinds_that_may_end(situation)), deadline]
+            times = [self.waits.soonest, deadline]
             for at in times:
                 if at is not None:
                     # The store's clock can jump, so do not sleep all the way.
@@ -295,6 +307,11 @@ class Run:
         await self._idling
         if alarm:
             alarm.cancel()
+
+    def _note_restarts(self, count: int) -> None:
+        if count != self._restarts:
+            self._restarts = count
+            self.recorder.note(RESTARTS, Call(kind="restarts", attempts=count))
 
     def _give_early(self) -> None:
         replay = self.recorder.replay
@@ -318,13 +335,13 @@ class Run:
 
     def _park(self) -> Park:
         self.has_new_work = False
-        self.function.keep_timers()
+        self.function.timers.keep_all()
         waits = list(self.waits)
         shown = tuple(it.question for it in waits if it.question and it.is_shown)
         is_complete = self.recorder.replay.is_over
         return Park(
             mail=self.ledger.header.mail,
-            until=self.waits.next_time(list(Kind) if is_complete else [Kind.STEP]),
+            until=self.waits.time_to_wake(list(Kind) if is_complete else [Kind.STEP, Kind.ADDED_STEP]),
             questions=shown if is_complete else self.ledger.header.task.status.questions,
             signals=tuple(it.signal for it in waits if it.signal),
             has_cleanup=self._has_cleanup(),
@@ -339,9 +356,11 @@ class Run:
         missed = (
             "cancel {!r}, as an earlier run did" if name in self.recorder.names else "reach {!r}, which is recorded"
         )
+        if role_of(name) == "timer":
+            missed = "set a timeout that an earlier run set"
         problem = (
-            f"The replay did not {missed.format(shown_name(name))}: the code has changed, or its path "
-            f"depends on the time, on chance or on I/O outside a step. {RESTORE}"
+            f"The replay did not {missed.format(shown_name(name))}. Either the code has changed, or its path or a "
+            f"call's arguments depend on the time, on chance or on I/O outside a step. {RESTORE}"
         )
         if ended and ended.problem:
             problem += f"\nIt raised {ended.problem}"

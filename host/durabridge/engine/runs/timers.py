@@ -1,76 +1,118 @@
 """The timers and threads of a task's function, outside its steps. Each takes a turn when it fires or ends.
 
-A timer has no name of its own, so it is known by its branch, by the call that set it, and by how many that branch
-had set in the same way. Its deadline is recorded if it is a sleep or is around a `ctx` call. A timeout around
-I/O is not: that I/O starts again in a replay, and needs all of its time again.
+A timer has no name of its own, so it is known by its branch, by its place in the code, and by how many that branch
+had set there before. Its deadline is recorded if it is a sleep, or if what it limits is the engine's to end. A timeout
+around I/O is not: that I/O starts again in a replay, and needs all of its time again.
 """
 
 import asyncio
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextvars import Context as Variables
-from types import CodeType, FrameType
 from typing import Any, Final
 
 import anyio
 
 from durabridge.engine.records import Call, own_name
+from durabridge.engine.runs.branches import Rest, rest_of
 from durabridge.engine.runs.loop import Callback, Thread
 from durabridge.engine.runs.recorder import Recorder
+from durabridge.engine.runs.sites import Site
 from durabridge.engine.runs.waits import Kind, Wait, Waits
 
-_PLUMBING: Final = ("asyncio", "anyio", "contextlib", "uvloop")
+SHORT_SLEEP: Final = 1
+LONG_SLEEP: Final = 60
+"""An `asyncio.sleep` under the first keeps a task from parking, and one under the second if the function awaits it."""
 
 
-def call_site(task_code: CodeType | None) -> tuple[str, str]:
-    """The asyncio or anyio function that was called, and its caller. No line number, which every edit would shift."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    called = ""
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
-        called, frame = frame.f_code.co_name, frame.f_back
-    # A task's function is renamed when a new version takes its place.
-    is_nameless = frame is None or frame.f_code is task_code or frame.f_globals.get("__package__") == __package__
-    return called, "" if frame is None or is_nameless else frame.f_code.co_name
-
-
-class Timer:
-    """Stands in for `asyncio.TimerHandle`. `run` hands its callback to the function, and `on_end` is told of it."""
+class Timers:
+    """All of one function's. `ours` holds the futures that only the engine resolves, and `run` runs a callback."""
 
     def __init__(
         self,
-        id: str,
-        seconds: float,
-        callback: Callback,
-        *,
         recorder: Recorder,
         waits: Waits,
         variables: Variables,
+        ours: Container[asyncio.Future[Any]],
         run: Callable[[Callback], object],
-        on_end: Callable[["Timer"], None],
     ) -> None:
+        self.recorder = recorder
+        self.waits = waits
+        self.variables = variables
+        self.run = run
+        self.sleeps: dict[asyncio.Future[Any], Timer] = {}  # by the future that each resolves
+        self.threads: dict[asyncio.Future[Any], ThreadCall] = {}
+        self._ours = ours
+        self._pending: dict[Timer, None] = {}
+        self._new: dict[Timer, None] = {}
+
+    def set(self, id: str, site: Site, seconds: float, callback: Callback) -> "Timer":
+        timer = Timer(self, id, site, seconds, callback)
+        self._pending[timer] = self._new[timer] = None
+        if timer.sleeper:
+            self.sleeps[timer.sleeper] = timer
+        return timer
+
+    def forget(self, timer: "Timer") -> None:
+        self._pending.pop(timer, None)
+        self._new.pop(timer, None)
+        if timer.sleeper:
+            self.sleeps.pop(timer.sleeper, None)
+
+    def note_call_within(self, timer: "Timer") -> None:
+        if timer.is_pending and not timer.is_around_ctx:
+            timer.is_around_ctx = True
+            self._new[timer] = None
+
+    def keep_new(self) -> None:
+        """Record the deadlines that hold across parking and restarts. Call it while the function is still."""
+        new, self._new = self._new, {}
+        for timer in new:
+            if timer.sleeper or timer.is_around_ctx or self._limits_no_io(timer):
+                timer.keep()
+
+    def keep_all(self) -> None:
+        self._new = {timer: None for timer in self._pending if not timer.is_kept}
+        self.keep_new()
+
+    def release(self) -> None:
+        for timer in list(self._pending):
+            timer.release()
+        for thread in list(self.threads.values()):
+            thread.release()
+
+    def _limits_no_io(self, timer: "Timer") -> bool:
+        """A library that waits for a lock, with a timeout, is most likely waiting for a connection."""
+        needed = Rest.ON_LOCKS if timer.site.is_users else Rest.ON_CTX
+        return timer.task is not None and rest_of([timer.task], self._ours) >= needed
+
+
+class Timer:
+    """Stands in for `asyncio.TimerHandle`."""
+
+    def __init__(self, timers: Timers, id: str, site: Site, seconds: float, callback: Callback) -> None:
+        self.site = site
         self.seconds = seconds
+        self.task = asyncio.current_task()
+        self.sleeper: asyncio.Future[Any] | None = (
+            callback.args[0] if site.called == "sleep" and callback.args else None
+        )
         self.is_pending = True
         self.is_around_ctx = False
+        self._timers = timers
         self._name = own_name("timer", id)
         self._loop = asyncio.get_running_loop()
         self._when = self._loop.time() + seconds
         self._callback = callback
-        self._recorder = recorder
-        self._waits = waits
-        self._variables = variables
-        self._run = run
-        self._on_end = on_end
         self._is_cancelled = False
         self._alarm: asyncio.TimerHandle | None = None
+        recorder = timers.recorder
         record = recorder.recall_own(self._name)
         until = record.until if record and record.until is not None else recorder.now() + seconds
         self._wait = Wait(Kind.OUTCOME if record else Kind.INNER, self._conclude, until, outlives_run=bool(record))
         if record and record.turn:
             recorder.expect(self._name, record, self._fire)
         else:
-            waits.add(self._wait)
+            timers.waits.add(self._wait)
             self._set_alarm(until - recorder.now() if record else seconds, self._ring)
 
     def when(self) -> float:
@@ -87,11 +129,16 @@ class Timer:
     def is_kept(self) -> bool:
         return self._wait.outlives_run
 
-    def keep(self, *, is_urgent: bool) -> None:
-        """Record the deadline, so that it holds across parking and restarts. If not urgent, with the next commit."""
-        if self.is_pending and not self.is_kept and self._wait in self._waits:
+    def keep(self) -> None:
+        if not self.is_kept and self._wait in self._timers.waits:
             self._wait.outlives_run = True
-            self._recorder.note(self._name, Call(kind="timer", until=self._wait.until), is_urgent=is_urgent)
+            is_brief = self.sleeper is not None and self.seconds < SHORT_SLEEP  # not worth a commit of its own
+            self._timers.recorder.note(self._name, self._record(self._wait.until), is_urgent=not is_brief)
+
+    def _record(self, until: float | None) -> Call:
+        """A replay must set a "timeout" again. It may do without any other timer."""
+        is_timeout = self.is_around_ctx and self.site.is_users
+        return Call(kind="timeout" if is_timeout else "timer", until=until)
 
     def release(self) -> None:
         """The run is over. Code that outlives it, such as a shared client's, gets an ordinary timer."""
@@ -100,17 +147,17 @@ class Timer:
         self._set_alarm(self._when - self._loop.time(), self._fire)
 
     def _set_alarm(self, seconds: float, callback: Callable[[], None]) -> None:
-        self._alarm = self._loop.call_later(seconds, callback, context=self._variables)
+        self._alarm = self._loop.call_later(seconds, callback, context=self._timers.variables)
 
     def _ring(self) -> None:
         self._wait.has_rung = True
-        self._waits.add(self._wait)
+        self._timers.waits.add(self._wait)
 
     def _conclude(self) -> None:
         if self._alarm:
             self._alarm.cancel()
-        self._recorder.count_timer()
-        self._recorder.conclude(self._name, Call(kind="timer"), lambda _: self._fire())
+        self._timers.recorder.count_timer()
+        self._timers.recorder.conclude(self._name, self._record(None), lambda _: self._fire())
 
     def _fire(self) -> None:
         if not self.is_pending:
@@ -120,14 +167,14 @@ class Timer:
         scope = getattr(callback.fn, "__self__", None)
         if isinstance(scope, anyio.CancelScope):  # it looks at the loop's clock, by which a replay is early
             callback = Callback(_expire, (scope,), callback.variables)
-        self._run(callback)
+        self._timers.run(callback)
 
     def _end(self) -> None:
         self.is_pending = False
-        self._waits.discard(self._wait)
+        self._timers.waits.discard(self._wait)
         if self._alarm:
             self._alarm.cancel()
-        self._on_end(self)
+        self._timers.forget(self)
 
 
 def _expire(scope: anyio.CancelScope) -> None:
@@ -137,21 +184,14 @@ def _expire(scope: anyio.CancelScope) -> None:
 class ThreadCall:
     """A thread that the function awaits. It runs again in a replay, and only the turn at which it ended is recorded."""
 
-    def __init__(
-        self,
-        id: str,
-        thread: Thread,
-        recorder: Recorder,
-        waits: Waits,
-        variables: Variables,
-        on_end: Callable[["ThreadCall"], None],
-    ) -> None:
+    def __init__(self, timers: Timers, id: str, thread: Thread) -> None:
+        recorder, variables = timers.recorder, timers.variables
         self.future = asyncio.get_running_loop().create_future()
         self._name = own_name("thread", id)
         self.is_running = True
         self._recorder = recorder
-        self._waits = waits
-        self._on_end = on_end
+        self._timers = timers
+        timers.threads[self.future] = self
         self._is_released = False
         self._record = recorder.recall_own(self._name)
         recorder.replay.expect_later(self._name)
@@ -172,14 +212,14 @@ class ThreadCall:
         elif self._record:
             self._recorder.expect(self._name, self._record, self._give)
         else:
-            self._waits.add(Wait(Kind.INNER, self._conclude, until=self._recorder.now()))
+            self._timers.waits.add(Wait(Kind.INNER, self._conclude, until=self._recorder.now()))
 
     def _conclude(self) -> None:
         self._recorder.count_timer()
         self._recorder.conclude(self._name, Call(kind="thread"), lambda _: self._give())
 
     def _give(self) -> None:
-        self._on_end(self)
+        self._timers.threads.pop(self.future, None)
         pass_on(self._inner, self.future)
 
 

@@ -1,5 +1,8 @@
 """All that a run is waiting for: the clock, mail from outside, or only its own leave to begin."""
 
+import heapq
+import itertools
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
@@ -14,6 +17,7 @@ class Kind(IntEnum):
     """What comes of a wait. The run's phase says which kinds may end."""
 
     STEP = auto()  # an attempt at a step
+    ADDED_STEP = auto()  # the same, made by a branch that has records still to come to
     ACTION = auto()  # an attempt at an action
     OUTCOME = auto()  # the end of a question, a signal, a sleep, or a timer that an earlier run set
     INNER = auto()  # what code that is already under way needs: a new timer, or a step within a step
@@ -36,7 +40,7 @@ class Wait:
 
 
 class Waits:
-    """`poke` tells the run that there is a new one."""
+    """`poke` tells the run that there is a new one. A run may have thousands, so none is looked at until it is due."""
 
     def __init__(self, ledger: Ledger, draft: Draft, now: Clock, poke: Callable[[], None]) -> None:
         self._ledger = ledger
@@ -44,6 +48,11 @@ class Waits:
         self._now = now
         self._poke = poke
         self._waits: dict[Wait, None] = {}
+        self._due: dict[Kind, dict[Wait, None]] = {kind: {} for kind in Kind}  # or to be shown
+        self._timed: list[tuple[float, int, Wait]] = []
+        self._numbers = itertools.count()
+        self._by_mail: dict[str, Wait] = {}
+        self._mail_seen = 0
 
     def __iter__(self) -> Iterator[Wait]:
         return iter(self._waits)
@@ -53,33 +62,62 @@ class Waits:
 
     def add(self, wait: Wait) -> Wait:
         self._waits[wait] = None
+        self._file(wait, self._now())
         self._poke()
         return wait
 
     def discard(self, wait: Wait) -> None:
         self._waits.pop(wait, None)
+        self._due[wait.kind].pop(wait, None)
+        if wait.mail:
+            self._by_mail.pop(wait.mail, None)
 
     def kinds_due(self) -> frozenset[Kind]:
         if not self._waits:
+            self._timed.clear()
             return frozenset()
-        now = self._now()
-        return frozenset(it.kind for it in self._waits if self._came_at(it, now) is not None or _is_hidden(it))
+        now, mail = self._now(), self._ledger.mail
+        came = [self._by_mail.get(name) for name in itertools.islice(reversed(mail), len(mail) - self._mail_seen)]
+        self._mail_seen = len(mail)
+        while self._timed and (self._timed[0][0] <= now or self._timed[0][2] not in self._waits):
+            came.append(heapq.heappop(self._timed)[2])
+        for wait in came:
+            if wait and wait in self._waits:
+                self._due[wait.kind][wait] = None
+        return frozenset(kind for kind, due in self._due.items() if due)
 
     def end(self, kinds: Collection[Kind]) -> None:
         """In the order in which they came, which a late worker must respect: an answer either beat a timeout or not."""
         now = self._now()
-        waits = [it for it in self._waits if it.kind in kinds]
-        due = {it: at for it in waits if (at := self._came_at(it, now)) is not None}
-        for wait in waits:
-            if _is_hidden(wait) and wait not in due:
+        came_at = {wait: self._came_at(wait, now) for kind in sorted(kinds) for wait in self._due[kind]}
+        for wait in (wait for wait, at in came_at.items() if at is None):
+            del self._due[wait.kind][wait]
+            if _is_hidden(wait):
                 self._show(wait, now)
-        for wait in sorted(due, key=due.__getitem__):
+            self._file(wait, now)
+        over = {wait: at for wait, at in came_at.items() if at is not None}
+        for wait in sorted(over, key=over.__getitem__):
             self.discard(wait)
             wait.then()
 
-    def next_time(self, kinds: Collection[Kind] = tuple(Kind)) -> float | None:
+    @property
+    def soonest(self) -> float | None:
+        """When to look again."""
+        return self._timed[0][0] if self._timed else None
+
+    def time_to_wake(self, kinds: Collection[Kind] = tuple(Kind)) -> float | None:
+        """For a task that parks."""
         times = (it.until for it in self._waits if it.kind in kinds and it.outlives_run)
-        return min((at for at in times if at is not None), default=None)
+        return min((at for at in times if at is not None and at < math.inf), default=None)
+
+    def _file(self, wait: Wait, now: float) -> None:
+        if _is_hidden(wait) or self._came_at(wait, now) is not None:
+            self._due[wait.kind][wait] = None
+            return
+        if wait.mail:
+            self._by_mail[wait.mail] = wait
+        if wait.until is not None:
+            heapq.heappush(self._timed, (wait.until, next(self._numbers), wait))
 
     def _came_at(self, wait: Wait, now: float) -> float | None:
         if wait.mail is not None and wait.mail in self._ledger.mail:

@@ -21,7 +21,8 @@ def boxed_adapter(annotation: Any) -> TypeAdapter[Any]:
     try:
         return TypeAdapter(boxed, config=_CONFIG)
     except PydanticUserError as error:
-        raise TypeError(f"{annotation!r} cannot be stored as JSON. Use plain data or a model.") from error
+        advice = "Use plain data or a model." if error.code == "schema-for-unknown-type" else error.message
+        raise TypeError(f"{annotation!r} cannot be stored as JSON. {advice}") from error
 
 
 def is_plain(annotation: Any) -> bool:

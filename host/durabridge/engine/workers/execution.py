@@ -1,6 +1,5 @@
 """A claimed task from start to last commit: call its function, put its actions in order, and end the run."""
 
-import inspect
 from dataclasses import replace
 from functools import partial
 from typing import Final
@@ -79,7 +78,7 @@ class Execution:
             return Outcome(Block(), f"The code no longer reaches the action {lost[0]!r}. {RESTORE}")
         # From here the ending is fixed, however many runs it takes to get there.
         await self._commit(outcome, closing=outcome.ending.status)
-        run.begin(partial(wind_down, self._calls, outcome.ending.status), can_be_stopped=False)
+        run.begin(partial(wind_down, self._calls, outcome.ending.status), self._definition.fn, can_be_stopped=False)
         closed = await run.perform()
         await run.unwind()
         if not isinstance(closed.ending, Finish):
@@ -90,9 +89,11 @@ class Execution:
         run, settings, fn = self.run, self.run.resources.settings, self._definition.fn
         if self._calls is None:
             self._calls = Calls(run, fn)
-            run.begin(partial(self._call, self._calls), getattr(inspect.unwrap(fn), "__code__", None))
+            run.begin(partial(self._call, self._calls), fn)
         outcome = await run.perform()
-        if isinstance(outcome.ending, Park) and settings.max_warm_tasks and run.recorder.size >= WORTH_KEEPING:
+        is_worth_keeping = settings.max_warm_tasks and run.recorder.size >= WORTH_KEEPING
+        # Other tasks may be waiting for a lock that it holds.
+        if isinstance(outcome.ending, Park) and is_worth_keeping and not run.function.holds_a_lock():
             self.is_warm, self.parked_at = True, run.loop.time()
             return outcome
         await run.unwind()

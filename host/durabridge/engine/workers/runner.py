@@ -113,7 +113,7 @@ class Runner:
                 is_ours = await (ledger.adopt(newborn) if newborn else self._claim(execution, suspect))
                 if is_ours:
                     await execution.carry_on(is_takeover=not newborn and header.lease is not None)
-            is_in_order = is_ours or ledger.header.fence == header.fence
+            is_in_order = is_ours or not run.has_new_work  # or it would be offered again at once, to no end
             return ledger.header if is_ours else None
         finally:
             if execution.is_warm and is_in_order:

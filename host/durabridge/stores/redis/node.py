@@ -1,6 +1,7 @@
 """One connection to one primary. Whatever has queued up goes to it as one pipeline, and so shares one sync to disk."""
 
 import asyncio
+import contextvars
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -119,7 +120,8 @@ class Node:
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._queued.append((partition, command, reply))
         if self._sending is None or self._sending.done():
-            self._sending = asyncio.create_task(self._send_queued())
+            # It serves every caller, so it must not count as the code of the task that happened to start it.
+            self._sending = asyncio.create_task(self._send_queued(), context=contextvars.Context())
         return reply
 
     async def close(self) -> None:

@@ -1,6 +1,7 @@
 """The `Store` operations as Redis commands. `layout.py` has the format."""
 
 import asyncio
+import contextvars
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
@@ -262,7 +263,7 @@ class RedisStore:
             await self._catch_up()  # a Cluster's bus can drop a message with no connection of ours breaking
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:
-        self._background.add(task := asyncio.create_task(work))
+        self._background.add(task := asyncio.create_task(work, context=contextvars.Context()))
         task.add_done_callback(self._background.discard)
 
 

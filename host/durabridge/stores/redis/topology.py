@@ -4,6 +4,7 @@ Sentinel or the Cluster decides both. This only asks them: every second, and aft
 """
 
 import asyncio
+import contextvars
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -101,7 +102,7 @@ class Topology:
 
     def _begin_refresh(self) -> asyncio.Task[None]:
         if self._refreshing is None or self._refreshing.done():
-            self._refreshing = asyncio.create_task(self._try_refresh())
+            self._refreshing = asyncio.create_task(self._try_refresh(), context=contextvars.Context())
         return self._refreshing
 
     async def _send(self, partition: Partition, command: Command) -> Any:

@@ -14,6 +14,7 @@ Kind: TypeAlias = Literal[
 _TIMERS: Final[dict[str, Kind]] = {
     "sleep": "timer",
     "timer": "timer",
+    "timeout": "timer",
     "poll": "poll",
     "step": "retry",
     "action": "retry",
