@@ -193,8 +193,8 @@ class Trial:
 
     def _check(self):
         was_stopped = self.status.state == State.CANCELED or "its limit" in self.status.text
-        # An action that a program leaves behind fails the task if it is not approved by then, or does not arrive.
-        left_action = any(it in (self.problem or "") for it in ("waited for its approval", "It never arrived"))
+        # An action that a program leaves behind fails the task if it cannot be carried out.
+        left_action = any(it in (self.problem or "") for it in ("Await it, or cancel it", "It never arrived"))
         if self.status.state != State.COMPLETED and not (was_stopped or left_action):
             raise Untrue("it failed", self.status, self.problem)
         longest = max(self.runs, key=len, default=[])

@@ -295,3 +295,32 @@ async def test_a_branch_that_is_left_on_its_way_to_an_action_fails_the_task(app,
 
     caller = await launch(app)
     assert "before its branch 'later' came to its action" in await caller.problem(await caller.start(), State.FAILED)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "return"])
+async def test_the_cleanup_deep_in_a_branch_that_is_left_behind_is_not_cut_short(app, launch, ending):
+    released, left = [], []
+
+    async def leaf(ctx, name):
+        try:
+            await ctx.receive(name)
+        finally:
+            await asyncio.sleep(0.001)
+            await ctx.step(f"release {name}", released.append, name)
+
+    async def parent(ctx):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(leaf(ctx, "a"))
+            group.create_task(asyncio.wait_for(leaf(ctx, "b"), 3600))
+
+    @app.task
+    async def job(ctx):
+        left.append(asyncio.create_task(parent(ctx)))
+        await ctx.ask("q", "?")
+
+    caller = await launch(app)
+    key = await caller.start()
+    await caller.parked(key)
+    await (caller.cancel(key) if ending == "cancel" else caller.answer(key, "q", ""))
+    await caller.until(key, lambda status: status.state.is_terminal)
+    assert sorted(released) == ["a", "b"]

@@ -391,7 +391,7 @@ async def test_the_stores_own_tasks_are_never_taken_for_the_functions(app, launc
         sending = asyncio.create_task(app.send(ctx.key, "s", 1))
         seen = set()
         while not sending.done():
-            seen |= {task.get_coro().__name__ for task in ctx._run.function._branches}
+            seen |= {task.get_coro().__name__ for task in ctx._run.function._branches.by_task}
             await asyncio.sleep(0)
         return sorted(seen)
 

@@ -15,7 +15,7 @@ from durabridge.engine.digests import digest
 from durabridge.engine.errors import Denied, headline
 from durabridge.engine.failures import rebuild
 from durabridge.engine.records import Call, own_name, shown_name
-from durabridge.engine.runs.function import OpenCall
+from durabridge.engine.runs.leftovers import OpenCall
 from durabridge.engine.values import codec_for, printable
 from durabridge.logs import logger
 

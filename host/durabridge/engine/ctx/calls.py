@@ -17,8 +17,8 @@ from durabridge.engine.ctx.mixups import MixUps
 from durabridge.engine.ctx.sharing import Shared
 from durabridge.engine.digests import Digester
 from durabridge.engine.records import Call, shown_name
-from durabridge.engine.runs.function import OpenCall
 from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.leftovers import OpenCall
 from durabridge.engine.runs.reply import Passage
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Wait

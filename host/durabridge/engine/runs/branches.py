@@ -1,39 +1,32 @@
-"""The asyncio tasks that a task's function is made of, and what each of them is waiting for.
-
-asyncio has no public way to ask what a task waits for, so this reads the attributes that anyio and debuggers
-read. Whatever it does not recognise counts as still at work, which costs time and never a result.
-"""
+"""The asyncio tasks that a task's function is made of. Each is a *branch*, with an id that is the same in every run."""
 
 import asyncio
-import dis
-import gc
 import hashlib
-import inspect
 import zlib
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from contextvars import Context as Variables
 from dataclasses import dataclass, field
-from enum import IntEnum
-from functools import lru_cache
-from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any
 
-if TYPE_CHECKING:
-    from durabridge.engine.runs.timers import Timer
-
-_PRIMITIVES: Final = ("asyncio.locks", "asyncio.queues")
+from durabridge.engine.digests import digest
+from durabridge.engine.runs.loop import MakeTask
+from durabridge.engine.runs.pump import Pump
+from durabridge.engine.runs.resting import frames_of
+from durabridge.engine.runs.sites import asyncio_caller, calls_ahead
+from durabridge.engine.runs.timers import Timer
 
 
 @dataclass(eq=False, slots=True)
 class Branch:
-    """Its `id` follows from how it came to be, and so is the same in every run."""
+    """Its `id` follows from its parent's, and from how many such branches the parent had started."""
 
     id: str
-    timers: list["Timer"] = field(default_factory=list)  # those around it that no ctx call has yet been made in
-    is_cleanup: bool = False  # it was started by cleanup code
+    task: asyncio.Task[Any] | None = None
+    depth: int = 0
     born_at: float = 0  # the last turn before it was started
+    is_cleanup: bool = False  # it was started by cleanup code
+    timers: list[Timer] = field(default_factory=list)  # those around it that no ctx call has yet been made in
     has_used_ctx: bool = False
-    calls_ahead: set[str] | None = None  # read from its code, when that is first needed
     refusals: int = 0
     _counts: Counter[str] = field(default_factory=Counter)
 
@@ -41,6 +34,9 @@ class Branch:
         """Counted for each kind of thing, so that what a library starts in one run only does not shift the rest."""
         self._counts[what] += 1
         return hashlib.sha256(f"{self.id} {what} {self._counts[what]}".encode()).hexdigest()[:12]
+
+    def pending_timers(self) -> list[Timer]:
+        return [timer for timer in self.timers if timer.is_pending]
 
 
 class BranchTask(asyncio.Task[Any]):
@@ -57,83 +53,56 @@ class BranchTask(asyncio.Task[Any]):
         return self._hash
 
 
-class Rest(IntEnum):
-    AT_WORK = 0  # or waiting for what the engine cannot see, such as a socket
-    ON_LOCKS = 1  # on `ctx`, and on locks and queues that other tasks may share
-    ON_CTX = 2
+class Branches:
+    """`variables` are the engine's own, and `package` is that of the task's function."""
 
+    def __init__(self, pump: Pump, variables: Variables, package: str) -> None:
+        self.by_task: dict[asyncio.Task[Any], Branch] = {}
+        self.outside = Branch("outside")  # for callbacks, which run in no task
+        self._pump = pump
+        self._variables = variables
+        self._package = package
 
-def rest_of(tasks: Iterable[asyncio.Future[Any]], ours: Container[asyncio.Future[Any]]) -> Rest:
-    """What these tasks, and those that they await, are waiting for. Only the engine resolves the futures in `ours`."""
-    rest, pending, seen = Rest.ON_CTX, list(tasks), set()
-    while pending:
-        future = pending.pop()
-        if future.done() or future in ours or future in seen:
-            continue
-        seen.add(future)
-        if not isinstance(future, asyncio.Task):
-            awaited = getattr(future, "_children", ())  # gather
-        elif (frame := _innermost_frame(future)) and frame.f_globals.get("__name__") in _PRIMITIVES:
-            rest = Rest.ON_LOCKS
-            continue
+    def current(self) -> Branch:
+        task = asyncio.current_task()
+        return self.by_task.get(task, self.outside) if task else self.outside
+
+    def start(
+        self, coro: Any, options: dict[str, Any], usual: MakeTask, *, turn: float, is_cleanup: bool
+    ) -> asyncio.Task[Any]:
+        parent, loop = self.current(), asyncio.get_running_loop()
+        maker = asyncio_caller("wait_for", "as_completed")
+        made_by = maker.f_code.co_name if maker else ""
+        place = _place_among(maker.f_locals["fs"], coro) if maker and made_by == "as_completed" else ""
+        if made_by == "wait_for":  # which from Python 3.12 on makes no task
+            branch = parent
         else:
-            awaited = _awaited_by(future, frame)
-        if not awaited:
-            return Rest.AT_WORK
-        pending += awaited
-    return rest
+            id = parent.name_next(f"{getattr(coro, '__name__', '')} {place}")
+            branch = Branch(id, None, parent.depth + 1, turn, is_cleanup, parent.pending_timers())
+        # With a factory, tasks are somebody else's to make.
+        task = usual(coro, **options) if loop.get_task_factory() else BranchTask(branch.id, coro, loop=loop, **options)
+        if place and parent is not self.outside:
+            self._pump.order_latest_by(place)
+        if branch is not parent:
+            branch.task = task
+        self.by_task[task] = branch
+        task.add_done_callback(self.by_task.pop, context=self._variables)
+        return task
+
+    def living(self) -> list[asyncio.Task[Any]]:
+        return [task for task in self.by_task if not task.done()]
+
+    def own(self) -> list[asyncio.Task[Any]]:
+        """Those that make `ctx` calls, or have the means to. The others may be a shared client's, and go on."""
+        return [task for task in self.living() if self.by_task[task].has_used_ctx or self.calls_ahead(task)]
+
+    def calls_ahead(self, task: asyncio.Task[Any]) -> set[str]:
+        return calls_ahead(frames_of(task), self._package)
 
 
-def has_cleanup(task: asyncio.Task[Any]) -> bool:
-    """False only if cancelling the task can run none of the user's code, since none of it has a `try` or a `with`."""
-    for awaitable in _chain(task):
-        frame = getattr(awaitable, "cr_frame", None)
-        if frame is None:
-            return not type(awaitable).__name__.startswith("Future")
-        module = frame.f_globals.get("__name__", "")
-        if not module.startswith(("asyncio.", "durabridge.")) and _handles_exceptions(frame.f_code):
-            return True
-    return False
-
-
-def holds_a_lock(task: asyncio.Task[Any]) -> bool:
-    """Whether it is inside the `async with` of a lock or a semaphore, whose exit is then on a frame's stack."""
-    held = (it for awaitable in _chain(task) for it in gc.get_referents(awaitable))
-    exits = (it for it in held if inspect.ismethod(it) and it.__name__ == "__aexit__")
-    return any(hasattr(it.__self__, "acquire") for it in exits)
-
-
-def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
-    return [it.cr_frame for it in _chain(task) if getattr(it, "cr_frame", None)]
-
-
-@lru_cache(1024)
-def _handles_exceptions(code: CodeType) -> bool:
-    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
-
-
-def _chain(task: asyncio.Task[Any]) -> Iterator[Any]:
-    awaitable: Any = task.get_coro()
-    while awaitable is not None:
-        yield awaitable
-        awaitable = getattr(awaitable, "cr_await", None)
-
-
-def _innermost_frame(task: asyncio.Task[Any]) -> FrameType | None:
-    frames = frames_of(task)
-    return frames[-1] if frames else None
-
-
-def _awaited_by(task: asyncio.Task[Any], frame: FrameType | None) -> Iterable[asyncio.Future[Any]]:
-    waiter = getattr(task, "_fut_waiter", None)
-    if waiter is None or frame is None:
-        return ()
-    name = frame.f_code.co_qualname
-    if name in ("TaskGroup.__aexit__", "TaskGroup._aexit"):
-        return getattr(frame.f_locals["self"], "_tasks", ())
-    if frame.f_globals.get("__name__") == "asyncio.tasks":
-        if name == "_wait":
-            return tuple(frame.f_locals["fs"])
-        if name in ("wait_for", "_cancel_and_wait") and asyncio.isfuture(frame.f_locals["fut"]):
-            return (frame.f_locals["fut"],)
-    return (waiter,)
+def _place_among(given: Any, coro: Any) -> str:
+    """`as_completed` starts its coroutines in the order of their addresses. This is the same in every run."""
+    if isinstance(given, list | tuple):
+        return f"{given.index(coro):09}"
+    frame = getattr(coro, "cr_frame", None)
+    return digest(dict(frame.f_locals)) if frame else ""

@@ -1,9 +1,7 @@
-"""A task's function while it runs: its branches, timers and open calls, and how it is wound up.
+"""A task's function while it runs. It is told what that code schedules, and tells the run what it is doing.
 
-When the function is stopped, or ends and leaves branches behind, those branches are cancelled as `asyncio.run`
-would cancel them. From then on the only `ctx` calls that begin are cleanup: those made while an exception is being
-handled, as in `finally:` or the exit of an `async with`. All of this happens while the function is still, so a
-replay does it at the same points.
+Once the function is stopped or has ended, it is *winding up*. From then on the only `ctx` calls that begin are
+cleanup: those made while an exception is being handled, as in `finally:` or the exit of an `async with`.
 """
 
 import asyncio
@@ -13,21 +11,21 @@ import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Final, TypeVar
 
 from durabridge.contract import Part, State, Status
-from durabridge.engine.digests import digest
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.lifecycle import Finish
 from durabridge.engine.origins import package_of
-from durabridge.engine.runs.branches import Branch, BranchTask, Rest, frames_of, has_cleanup, holds_a_lock, rest_of
+from durabridge.engine.runs.branches import Branch, Branches
+from durabridge.engine.runs.leftovers import OpenCall, calls_to_finish, lost_action, next_to_cancel
 from durabridge.engine.runs.loop import Callback, MakeTask, Thread, Watcher, current_watcher
 from durabridge.engine.runs.outcomes import Outcome, completion, failure
 from durabridge.engine.runs.pump import Pump
 from durabridge.engine.runs.recorder import Recorder
-from durabridge.engine.runs.sites import Site, asyncio_caller, call_site, calls_ahead
+from durabridge.engine.runs.resting import Rest, has_cleanup, holds_a_lock, rest_of
+from durabridge.engine.runs.sites import Site, call_site
 from durabridge.engine.runs.timers import LONG_SLEEP, SHORT_SLEEP, ThreadCall, Timer, Timers, pass_on
 from durabridge.engine.runs.waits import Waits
 from durabridge.logs import logger
@@ -38,17 +36,6 @@ MAX_REFUSALS: Final = 10
 """A branch that swallows this many cancellations will never stop by itself."""
 
 _PAUSE: Final = Site("sleep", "pause", is_users=False, is_connecting=False)
-
-
-@dataclass(slots=True)
-class OpenCall:
-    """A `ctx` call that a branch is waiting for."""
-
-    name: str
-    kind: str
-    task: asyncio.Task[Any] | None
-    position: float  # the last turn before it was made
-    is_cleanup: bool
 
 
 class _Ours:
@@ -64,9 +51,9 @@ class _Ours:
         if future in timers.sleeps:
             timer = timers.sleeps[future]
             return timer.seconds >= self._seconds or (self._or_recorded and timer.is_kept)
-        return future in self._function.open_calls or (
-            future in timers.threads and not timers.threads[future].is_running
-        )
+        if future in timers.threads:
+            return not timers.threads[future].is_running
+        return future in self._function.open_calls
 
 
 class Function(Watcher):
@@ -94,8 +81,7 @@ class Function(Watcher):
         self._engine = copy_context()
         self._pump = Pump(self._engine, poke, self._pause)
         self.timers = Timers(recorder, waits, self._engine, _Ours(self, 0), self._pump.add)
-        self._outside = Branch("outside")  # for callbacks, which run in no task
-        self._branches: dict[asyncio.Task[Any], Branch] = {}
+        self._branches = Branches(self._pump, self._engine, self._package)
         self._reads: deque[tuple[asyncio.Task[Any], asyncio.Future[Any]]] = deque()
         self._unawaited: dict[int, str] = {}
         self._forgotten: str | None = None
@@ -105,7 +91,7 @@ class Function(Watcher):
         variables = copy_context()
         variables.run(current_watcher.set, self)
         self.main = asyncio.create_task(self._call(call), context=variables)
-        self._branches[self.main] = Branch("main")
+        self._branches.by_task[self.main] = Branch("main", self.main, has_used_ctx=True)
 
     # What the event loop tells us.
 
@@ -116,22 +102,7 @@ class Function(Watcher):
         if self.is_gone:
             return usual(coro, **options)
         self._unawaited.pop(id(coro), None)
-        parent, loop, maker = self.branch(), asyncio.get_running_loop(), asyncio_caller("wait_for", "as_completed")
-        is_unordered = maker is not None and maker.f_code.co_name == "as_completed"
-        place = _place_among(maker.f_locals["fs"], coro) if maker and is_unordered else ""
-        if maker and not is_unordered:  # from Python 3.12 on, `wait_for` makes no task
-            branch = parent
-        else:
-            around = [it for it in parent.timers if it.is_pending]
-            name = parent.name_next(f"{getattr(coro, '__name__', '')} {place}")
-            branch = Branch(name, around, self.is_cleaning_up(), self._replay.position)
-        # With a factory, tasks are somebody else's to make.
-        task = usual(coro, **options) if loop.get_task_factory() else BranchTask(branch.id, coro, loop=loop, **options)
-        if is_unordered and asyncio.current_task() in self._branches:
-            self._pump.order_latest_by(place)
-        self._branches[task] = branch
-        task.add_done_callback(self._branches.pop, context=self._engine)
-        return task
+        return self._branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
 
     def timer_is_set(self, seconds: float, callback: Callback) -> Timer | None:
         site = None if self.is_gone else call_site(self._code, self._package)
@@ -140,7 +111,7 @@ class Function(Watcher):
         branch = self.branch()
         timer = self.timers.set(branch.name_next(site.place), site, seconds, callback)
         if not timer.sleeper:
-            branch.timers = [*(it for it in branch.timers if it.is_pending), timer]
+            branch.timers = [*branch.pending_timers(), timer]
         return timer
 
     def thread_is_started(self, thread: Thread) -> asyncio.Future[Any]:
@@ -152,8 +123,7 @@ class Function(Watcher):
     # For `ctx` calls.
 
     def branch(self) -> Branch:
-        task = asyncio.current_task()
-        return self._branches.get(task, self._outside) if task else self._outside
+        return self._branches.current()
 
     def is_cleaning_up(self) -> bool:
         error = sys.exception()
@@ -226,7 +196,7 @@ class Function(Watcher):
 
     @property
     def is_over(self) -> bool:
-        return self.will_not_stop or (self.main.done() and self.is_winding_up and not self._own_tasks())
+        return self.will_not_stop or (self.main.done() and self.is_winding_up and not self._branches.own())
 
     @property
     def outcome(self) -> Outcome | None:
@@ -245,29 +215,30 @@ class Function(Watcher):
         if self.main.done() and not self.is_winding_up:
             self.is_winding_up = not self._has_calls_to_finish()
         if self.is_winding_up:
-            self._cancel_leftovers()
+            for task in next_to_cancel(self.open_calls.values(), self._branches):
+                task.cancel()
 
     def stop(self) -> None:
         self.is_winding_up = True
         self.main.cancel()
 
     def rest_in_replay(self) -> Rest:
-        return rest_of(self._branches, _Ours(self, LONG_SLEEP, or_recorded=True))
+        return rest_of(self._branches.living(), _Ours(self, LONG_SLEEP, or_recorded=True))
 
     def may_park(self) -> bool:
         """A branch that the function does not await may wait on a queue for ever, but must not be at work."""
         if any(timer.seconds < SHORT_SLEEP for timer in self.timers.sleeps.values()):
             return False
-        awaited = self._own_tasks() if self.main.done() else [self.main]
+        awaited = self._branches.own() if self.main.done() else [self.main]
         if rest_of(awaited, _Ours(self, LONG_SLEEP)) is not Rest.ON_CTX:
             return False
-        return rest_of(self._own_tasks(), _Ours(self, 0)) is not Rest.AT_WORK
+        return rest_of(self._branches.own(), _Ours(self, 0)) is not Rest.AT_WORK
 
     def has_cleanup(self) -> bool:
-        return any(has_cleanup(task) for task in self._branches if not task.done())
+        return any(has_cleanup(task) for task in self._branches.living())
 
     def holds_a_lock(self) -> bool:
-        return any(holds_a_lock(task) for task in self._branches if not task.done())
+        return any(holds_a_lock(task) for task in self._branches.living())
 
     def abandon(self) -> list[asyncio.Task[Any]]:
         """The run is over. From here every `ctx` call raises. Returns the tasks that must be cancelled."""
@@ -275,7 +246,7 @@ class Function(Watcher):
         self.timers.release()
         for future in (*self.open_calls, *(future for _, future in self._reads)):
             future.cancel()
-        return [*self._own_tasks(), *(task for task, _ in self._reads)]
+        return [*self._branches.own(), *(task for task, _ in self._reads)]
 
     async def _call(self, call: Callable[[], Awaitable[Part | None]]) -> None:
         try:
@@ -289,55 +260,18 @@ class Function(Watcher):
             self._outcome, self._ended_at = outcome, self._replay.position
 
     def _has_calls_to_finish(self) -> bool:
-        """After it returns, its actions still run, and so do the steps that it had only just started."""
         if self._outcome is None or not self._outcome.is_success:
             return False
-        problem = self._forgotten or self._action_that_would_be_lost()
+        calls = self.open_calls.values()
+        problem = self._forgotten or lost_action(calls, self._branches, self._ended_at)
         if problem:
             self._outcome = Outcome(Finish(Status(State.FAILED, internal=True)), problem)
             return False
-        calls = self.open_calls.values()
-        unfinished = [it for it in calls if it.kind == "action" or (it.kind, it.position) == ("step", self._ended_at)]
+        unfinished = calls_to_finish(calls, self._ended_at)
         self._left_running |= dict.fromkeys(it.task for it in unfinished if it.task and it.kind == "action")
         for call in (it for it in calls if it.kind == "step" and not (unfinished or it.is_cleanup)):
             logger.warning("A task returned without awaiting its step %r, which is cancelled.", call.name)
         return bool(unfinished)
-
-    def _action_that_would_be_lost(self) -> str | None:
-        for call in self.open_calls.values():
-            if call.kind == "approval of an action":
-                return (
-                    f"The function returned while action {call.name!r} waited for its approval. Await it, or cancel it."
-                )
-        for task in self._own_tasks():
-            branch = self._branches[task]
-            if branch.born_at == self._ended_at and not branch.has_used_ctx and "action" in (branch.calls_ahead or ()):
-                name = getattr(task.get_coro(), "__name__", "")
-                return f"The function returned before its branch {name!r} came to its action. Await it, or cancel it."
-        return None
-
-    def _cancel_leftovers(self) -> None:
-        tasks = [it.task for it in self.open_calls.values() if it.task and not it.is_cleanup]
-        if self.main.done() and not tasks:
-            cleaning = {self._branches.get(it.task) for it in self.open_calls.values() if it.task}
-            idle = [it for it in self._own_tasks() if not (self._branches[it] in cleaning or it.cancelling())]
-            tasks = sorted(
-                (it for it in idle if not self._branches[it].is_cleanup), key=lambda it: self._branches[it].id
-            )
-        for task in tasks:
-            task.cancel()
-
-    def _own_tasks(self) -> list[asyncio.Task[Any]]:
-        """Those that make `ctx` calls, or have the means to. The others may be a shared client's, and go on."""
-        own = []
-        for task, branch in self._branches.items():
-            if task.done():
-                continue
-            if branch.calls_ahead is None and not branch.has_used_ctx:
-                branch.calls_ahead = calls_ahead(frames_of(task), self._package)
-            if task is self.main or branch.has_used_ctx or branch.calls_ahead:
-                own.append(task)
-        return own
 
     def _pause(self, resume: Callable[[], None]) -> None:
         """As a short sleep of the whole function, so that the turns which come meanwhile keep their place."""
@@ -346,12 +280,4 @@ class Function(Watcher):
             return
         asleep = asyncio.get_running_loop().create_future()
         callback = Callback(lambda _: resume(), (asleep,), self._engine.copy())
-        self.timers.set(self._outside.name_next(_PAUSE.place), _PAUSE, 0.001, callback)
-
-
-def _place_among(given: Any, coro: Any) -> str:
-    """`as_completed` starts its coroutines in the order of their addresses. This is the same in every run."""
-    if isinstance(given, list | tuple):
-        return f"{given.index(coro):09}"
-    frame = getattr(coro, "cr_frame", None)
-    return digest(dict(frame.f_locals)) if frame else ""
+        self.timers.set(self._branches.outside.name_next(_PAUSE.place), _PAUSE, 0.001, callback)

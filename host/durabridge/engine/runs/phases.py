@@ -11,8 +11,8 @@ no further. Where the engine cannot tell, it waits, and in the end it blocks the
 from enum import Enum, auto
 from typing import Final, NamedTuple
 
-from durabridge.engine.runs.branches import Rest
 from durabridge.engine.runs.replay import Next
+from durabridge.engine.runs.resting import Rest
 from durabridge.engine.runs.waits import Kind
 
 LOCK_PATIENCE: Final = 5

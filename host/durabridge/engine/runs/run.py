@@ -18,15 +18,16 @@ from durabridge.engine.errors import OverLimit, Unwinding
 from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
 from durabridge.engine.records import Call, Input, own_name, role_of, shown_name
 from durabridge.engine.runs.attempts import Wrapper
-from durabridge.engine.runs.branches import Rest
 from durabridge.engine.runs.draft import Draft
-from durabridge.engine.runs.function import Function, OpenCall
+from durabridge.engine.runs.function import Function
 from durabridge.engine.runs.jobs import Jobs
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.runs.leftovers import OpenCall
 from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure, imposed_on
 from durabridge.engine.runs.phases import Move, Phase, Situation, decide, kinds_that_may_end
 from durabridge.engine.runs.recorder import TIMERS_PER_STEP, Recorder
 from durabridge.engine.runs.replay import Next
+from durabridge.engine.runs.resting import Rest
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.waits import Kind, Waits
 from durabridge.logs import logger

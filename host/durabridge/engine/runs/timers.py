@@ -13,9 +13,9 @@ from typing import Any, Final
 import anyio
 
 from durabridge.engine.records import Call, own_name
-from durabridge.engine.runs.branches import Rest, rest_of
 from durabridge.engine.runs.loop import Callback, Thread
 from durabridge.engine.runs.recorder import Recorder
+from durabridge.engine.runs.resting import Rest, rest_of
 from durabridge.engine.runs.sites import Site
 from durabridge.engine.runs.waits import Kind, Wait, Waits
 
@@ -33,7 +33,7 @@ class Timers:
         waits: Waits,
         variables: Variables,
         ours: Container[asyncio.Future[Any]],
-        run: Callable[[Callback], object],
+        run: Callable[[Callback], asyncio.Handle],
     ) -> None:
         self.recorder = recorder
         self.waits = waits
@@ -104,6 +104,7 @@ class Timer:
         self._when = self._loop.time() + seconds
         self._callback = callback
         self._is_cancelled = False
+        self._queued: asyncio.Handle | None = None  # it has fired, and its callback has yet to run
         self._alarm: asyncio.TimerHandle | None = None
         recorder = timers.recorder
         record = recorder.recall_own(self._name)
@@ -123,6 +124,8 @@ class Timer:
 
     def cancel(self) -> None:
         self._is_cancelled = True
+        if self._queued:
+            self._queued.cancel()
         self._end()
 
     @property
@@ -167,7 +170,7 @@ class Timer:
         scope = getattr(callback.fn, "__self__", None)
         if isinstance(scope, anyio.CancelScope):  # it looks at the loop's clock, by which a replay is early
             callback = Callback(_expire, (scope,), callback.variables)
-        self._timers.run(callback)
+        self._queued = self._timers.run(callback)
 
     def _end(self) -> None:
         self.is_pending = False
