@@ -110,6 +110,8 @@ class Digester:
     def _text(self, value: Any, copies: Copies, within: tuple[int, ...]) -> str:
         if type(value) is str:  # the commonest by far
             return _as_json(value)
+        if type(value) is int:
+            return str(value)
         if isinstance(value, Enum):
             value = value.value
         if value is None or isinstance(value, str | int | float):
