@@ -4,6 +4,7 @@ It uses only the public API, so that it can also measure an earlier release. Mem
 """
 
 import asyncio
+import gc
 import statistics
 import subprocess
 import sys
@@ -130,6 +131,7 @@ async def agent_loop(path, turns, models=False):
             seen = await take(app.gateway, turn, seen)
             costs.append(time.process_time() - began)
 
+    gc.collect()  # a restarted process would not have the last one's garbage
     stalls = []
     began = time.perf_counter()
     async with running(path) as app:

@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 from durabridge import Context, File, InvalidInput, SetupError, State
 from durabridge.engine.definition import Definition
-from durabridge.engine.digests import digest
+from durabridge.engine.digests import Copies, Digester, digest
 from durabridge.engine.records import Input
 from durabridge.engine.values import codec_for
 from tests.support import ANN
@@ -292,3 +293,19 @@ def test_a_digest_has_the_form_that_is_stored():
     long = [{"n": n, "text": "é\0", 1.5: Line(tuple(range(n)))} for n in range(40)]
     assert digest((long, {"b": long, "a": None})) == "f45b72fbb1c14d82003e58d6426a4ec2"
     assert digest({(*range(40), n): [b"x"] * 32 for n in range(20)}) == "69380b86f546670fca0919c669b71a54"
+
+
+def test_what_a_digester_remembers_never_changes_a_digest():
+    chance, digester, rows = random.Random(1), Digester(), []
+    changes = [
+        lambda: rows.extend({"n": [chance.random()]} for _ in range(9)),
+        lambda: rows.extend([rows[0]] * 5),
+        lambda: chance.choice(rows)["n"].append(1),
+        lambda: rows.insert(chance.randrange(len(rows)), {"n": []}),
+        lambda: rows.pop(0),
+    ]
+    changes[0]()
+    for _ in range(150):
+        chance.choices(changes, [3, 1, 2, 1, 1])[0]()
+        value = (chance.choice("ab"), rows)
+        assert digester.digest(value, Copies()) == digest(value)

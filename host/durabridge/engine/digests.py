@@ -13,6 +13,7 @@ import dataclasses
 import datetime
 import hashlib
 import json
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence, Set
 from decimal import Decimal
@@ -51,21 +52,28 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 
 class Copies:
-    """Containers, each beside a shallow copy of what it held."""
+    """Containers, each beside a shallow copy of what it held. Those in a long list's stretches are `parts`."""
 
-    __slots__ = ("live", "saved")
+    __slots__ = ("live", "parts", "saved")
 
     def __init__(self) -> None:
         self.live: list[Any] = []
         self.saved: list[Any] = []
+        self.parts: list[Copies] = []
 
     def add(self, live: Any, saved: Any) -> None:
         self.live.append(live)
         self.saved.append(saved)
 
+    def by_id(self) -> dict[int, Any]:
+        saved = dict(zip(map(id, self.live), self.saved, strict=True))
+        for part in self.parts:
+            saved |= part.by_id()
+        return saved
+
     def still_hold(self) -> bool:
         try:
-            return self.live == self.saved
+            return self.live == self.saved and all(part.still_hold() for part in self.parts)
         except Exception:  # something was replaced by a value that cannot be compared, such as an array
             return False
 
@@ -85,18 +93,29 @@ class Digester:
     def __init__(self, leave_out: object = None, open_up: Callable[[Any], Any] = lambda value: None) -> None:
         self._open_up = open_up
         self._leave_out = leave_out
-        self._stretches: dict[tuple[int, ...], _Stretch] = {}
+        self._stretches: dict[int, _Stretch] = {}  # by the id of the first item
         self._bytes = 0
         self._set_aside: list[str] = []
+        self._hashed: tuple[list[str], hashlib._Hash] = ([], hashlib.sha256())
 
     def digest(self, value: Any, copies: Copies) -> str:
         if self._bytes > MEMO_BYTES:
             self._stretches, self._bytes = {}, 0
         self._set_aside = []
-        hash = hashlib.sha256()
-        for piece in self._pieces(self._text(value, copies, (id(self._leave_out),))):
-            hash.update(piece.encode())
+        *start, end = self._pieces(self._text(value, copies, (id(self._leave_out),)))
+        hash = self._hash_of(start) if start else hashlib.sha256()
+        hash.update(end.encode())
         return hash.hexdigest()[:32]
+
+    def _hash_of(self, pieces: list[str]) -> "hashlib._Hash":
+        """A growing transcript begins as it did the last time, and that part need not be hashed again."""
+        hashed, hash = self._hashed
+        if pieces[: len(hashed)] != hashed:
+            hashed, hash = [], hashlib.sha256()
+        for piece in pieces[len(hashed) :]:
+            hash.update(piece.encode())
+        self._hashed = (pieces, hash)
+        return hash.copy()
 
     def _pieces(self, text: str) -> list[str]:
         """A stretch stands in the text as its number between NULs, since copying it at every level would be slow."""
@@ -170,14 +189,12 @@ class Digester:
     def _stretch(self, items: Sequence[Any], copies: Copies, within: tuple[int, ...]) -> str:
         if len(items) < STRETCH:
             return self._items(items, copies, within)
-        ids = tuple(map(id, items))
-        known = self._stretches.get(ids)
-        if known is None or not known.copies.still_hold():
+        known = self._stretches.get(id(items[0]))
+        if known is None or not (all(map(operator.is_, items, known.items)) and known.copies.still_hold()):
             own = Copies()
-            known = self._stretches[ids] = _Stretch(items, self._whole(self._items(items, own, within)), own)
+            known = self._stretches[id(items[0])] = _Stretch(items, self._whole(self._items(items, own, within)), own)
             self._bytes += len(known.text) + STRETCH * ITEM_BYTES
-        copies.live += known.copies.live
-        copies.saved += known.copies.saved
+        copies.parts.append(known.copies)
         self._set_aside.append(known.text)
         return f"\0{len(self._set_aside) - 1}\0"
 
@@ -193,7 +210,7 @@ class Arguments:
 
     @property
     def can_change(self) -> bool:
-        return len(self._copies.live) > 1  # one is the dict of its keywords
+        return len(self._copies.live) > 1 or bool(self._copies.parts)  # one is the dict of its keywords
 
     def have_changed(self) -> bool:
         """Since this was last asked."""
@@ -209,8 +226,7 @@ class Arguments:
 
     def as_they_were(self, value: Any) -> Any:
         """A part of the arguments as it was at the call. Only what has changed, or holds such a thing, is copied."""
-        copies = self._first_copies
-        return _rolled_back(value, dict(zip(map(id, copies.live), copies.saved, strict=True)), ())
+        return _rolled_back(value, self._first_copies.by_id(), ())
 
 
 def _rolled_back(value: Any, saved: dict[int, Any], within: tuple[int, ...]) -> Any:
