@@ -78,7 +78,7 @@ async def test_a_record_that_is_no_longer_reached_blocks_the_task_until_the_code
     assert ran.count("a") == ran.count("b") == 1
 
 
-async def test_steps_that_come_in_another_order_get_their_own_records(app, launch):
+async def test_steps_that_come_in_another_order_get_their_own_records(app, launch, caplog):
     names, ran = ["a", "b", "c", "ask"], []
     steps_by_name(app, names, ran)
     caller = await launch(app)
@@ -87,6 +87,7 @@ async def test_steps_that_come_in_another_order_get_their_own_records(app, launc
     names[:3] = "cab"
     await caller.answer(key, "ask", "")
     assert (await caller.result(key), ran) == (["c", "a", "b", "ask"], ["a", "b", "c"])
+    assert "came to 'c' earlier than when it was recorded" in caplog.text
 
 
 async def test_a_task_that_has_gone_astray_can_be_canceled(app, launch):

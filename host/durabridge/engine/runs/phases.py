@@ -22,7 +22,7 @@ CLEANUP_PATIENCE: Final = 30
 """Seconds that cleanup may go on without a `ctx` call."""
 
 REPLAY_PATIENCE: Final = 300
-"""Seconds that a replay may get no further while some of its calls are held up."""
+"""Seconds that a replay may get no further while some of its calls, or a cancel, are held up."""
 
 
 class Phase(Enum):
@@ -125,9 +125,9 @@ def _while_still(now: Situation) -> Move:
 
 def _off_the_record(now: Situation) -> Move:
     """The function has not asked for the next recorded turn. It may be on its way there, or on another path."""
-    if now.next_turn is Next.COMING:
+    if now.next_turn is Next.COMING and not now.is_stop_asked:
         return Move.IDLE
-    if now.rest is not Rest.ON_CTX:
+    if now.rest is not Rest.ON_CTX or now.next_turn is Next.COMING:
         return _maybe_on_its_way(now)
     if now.next_turn is Next.UNWANTED:
         return Move.PASS_OVER
@@ -141,7 +141,7 @@ def _off_the_record(now: Situation) -> Move:
 
 
 def _maybe_on_its_way(now: Situation) -> Move:
-    if not (now.is_held_up or now.is_over):  # nothing waits for the replay, so it can take its time
+    if not (now.is_held_up or now.is_over or now.is_stop_asked):  # nothing waits for it, so it can take its time
         return Move.IDLE
     if now.stuck_seconds >= REPLAY_PATIENCE:
         return Move.PASS_OVER if now.next_turn is Next.UNWANTED else Move.DIVERGE

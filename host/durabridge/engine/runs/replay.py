@@ -149,7 +149,7 @@ class Replay:
 
     def first_unreached(self) -> str:
         in_order = sorted(it for it in self._queue if it.name in self.unreached)
-        return in_order[0].name if in_order else min(self.unreached)
+        return in_order[0].name if in_order else min(self.unreached or [self._queue[0].name])
 
     def forget(self, prefixes: tuple[str, ...]) -> None:
         """These records were made inside a step, so they take no turns and need not be reached."""

@@ -318,13 +318,12 @@ class Run:
         replay = self.recorder.replay
         turn = replay.early_turn()
         assert turn is not None
-        logger.info("Task %s came to %r earlier than when it was recorded.", self.ledger.key, shown_name(turn.name))
+        logger.warning("Task %s came to %r earlier than when it was recorded.", self.ledger.key, shown_name(turn.name))
         replay.give_early(turn)
 
     def _pass_over(self) -> None:
         name = self.recorder.replay.pass_over()
-        log = logger.info if role_of(name) in ("timer", "thread") else logger.warning
-        log("Task %s no longer comes to %r, and goes on without it.", self.ledger.key, shown_name(name))
+        logger.warning("Task %s no longer comes to %r, and goes on without it.", self.ledger.key, shown_name(name))
 
     def _stop_function(self) -> None:
         """From here the ending is fixed, however many runs it takes to get there."""
