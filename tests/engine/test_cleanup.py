@@ -324,3 +324,18 @@ async def test_the_cleanup_deep_in_a_branch_that_is_left_behind_is_not_cut_short
     await (caller.cancel(key) if ending == "cancel" else caller.answer(key, "q", ""))
     await caller.until(key, lambda status: status.state.is_terminal)
     assert sorted(released) == ["a", "b"]
+
+
+async def test_what_a_branch_that_is_left_behind_raises_after_its_action_does_not_fail_the_task(app, launch):
+    bank, left = Bank(), []
+
+    @app.task
+    async def job(ctx):
+        async def branch():
+            await ctx.action("pay", bank.pay, 5)
+            raise LookupError
+
+        left.append(asyncio.create_task(branch()))
+        return "done"
+
+    assert (await (await launch(app)).run(), bank.log) == ("done", [5])

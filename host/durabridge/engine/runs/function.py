@@ -15,7 +15,7 @@ from types import CodeType
 from typing import Any, Final, TypeVar
 
 from durabridge.contract import Part, State, Status
-from durabridge.engine.errors import Unwinding
+from durabridge.engine.errors import StepFailed, Unwinding
 from durabridge.engine.lifecycle import Finish
 from durabridge.engine.origins import package_of
 from durabridge.engine.runs.branches import Branch, Branches
@@ -85,7 +85,7 @@ class Function(Watcher):
         self._reads: deque[tuple[asyncio.Task[Any], asyncio.Future[Any]]] = deque()
         self._unawaited: dict[int, str] = {}
         self._forgotten: str | None = None
-        self._left_running: dict[asyncio.Task[Any], None] = {}
+        self._left_running: dict[str, asyncio.Task[Any]] = {}  # actions by name, with the branch that awaits each
         self._outcome: Outcome | None = None
         self._ended_at = 0.0
         variables = copy_context()
@@ -200,9 +200,12 @@ class Function(Watcher):
 
     @property
     def outcome(self) -> Outcome | None:
-        """How it ended. An error in an action that it left running counts as its own."""
-        errors = [it.exception() for it in self._left_running if it.done() and not it.cancelled()]
-        return next((failure(error) for error in errors if error), self._outcome)
+        """How it ended. The uncaught error of an action that it left running counts as its own."""
+        for name, task in self._left_running.items():
+            error = task.exception() if task.done() and not task.cancelled() else None
+            if isinstance(error, StepFailed) and error.step == name:
+                return failure(error)
+        return self._outcome
 
     def advance(self) -> None:
         """Do what is owed to the function before its next turn."""
@@ -268,7 +271,7 @@ class Function(Watcher):
             self._outcome = Outcome(Finish(Status(State.FAILED, internal=True)), problem)
             return False
         unfinished = calls_to_finish(calls, self._ended_at)
-        self._left_running |= dict.fromkeys(it.task for it in unfinished if it.task and it.kind == "action")
+        self._left_running |= {it.name: it.task for it in unfinished if it.task and it.kind == "action"}
         for call in (it for it in calls if it.kind == "step" and not (unfinished or it.is_cleanup)):
             logger.warning("A task returned without awaiting its step %r, which is cancelled.", call.name)
         return bool(unfinished)
