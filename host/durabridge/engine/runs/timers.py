@@ -81,8 +81,8 @@ class Timers:
             thread.release()
 
     def _limits_no_io(self, timer: "Timer") -> bool:
-        """A library that waits for a lock, with a timeout, is most likely waiting for a connection."""
-        needed = Rest.ON_LOCKS if timer.site.is_users else Rest.ON_CTX
+        """A wait for a lock or a queue may be one for a connection. `as_completed` has a queue of its own."""
+        needed = Rest.ON_LOCKS if timer.site.called == "as_completed" else Rest.ON_CTX
         return timer.task is not None and rest_of([timer.task], self._ours) >= needed
 
 
