@@ -5,6 +5,8 @@ import os
 import secrets
 
 from durabridge import ActionFailed, App, Context, Done, Host, Identity, Retry, StaticTokens, StepFailed, TaskError
+from durabridge.engine.header import new_lease
+from durabridge.engine.runs import ledger as ledgers
 from durabridge.engine.runs.ledger import Ledger
 from tests.chaos import wire
 
@@ -96,6 +98,7 @@ def remove_fence_check():
         ledger.lease = AnyLease(ledger.lease)
 
     Ledger.__init__ = make_unfenced_ledger
+    ledgers.new_lease = lambda: AnyLease(new_lease())  # each claim draws another
 
 
 if os.environ.get("CHAOS_WITHOUT_FENCE"):
