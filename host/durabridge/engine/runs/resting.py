@@ -8,6 +8,7 @@ import asyncio
 import dis
 import gc
 import inspect
+import itertools
 from collections.abc import Container, Iterable, Iterator
 from enum import IntEnum
 from functools import lru_cache
@@ -58,9 +59,13 @@ def has_cleanup(task: asyncio.Task[Any]) -> bool:
 
 def holds_a_lock(task: asyncio.Task[Any]) -> bool:
     """Whether it is inside the `async with` of a lock or a semaphore, whose exit is then on a frame's stack."""
-    held = (it for awaitable in _chain(task) for it in gc.get_referents(awaitable))
-    exits = (it for it in held if inspect.ismethod(it) and it.__name__ == "__aexit__")
-    return any(hasattr(it.__self__, "acquire") for it in exits)
+    held = [it for awaitable in _chain(task) for it in gc.get_referents(awaitable)]
+    for exit, following in itertools.pairwise([*held, None]):
+        # From Python 3.14 on, the stack has the function and then its object, in place of a bound method.
+        is_exit = (inspect.ismethod(exit) or inspect.isfunction(exit)) and exit.__name__ == "__aexit__"
+        if is_exit and hasattr(getattr(exit, "__self__", following), "acquire"):
+            return True
+    return False
 
 
 def frames_of(task: asyncio.Task[Any]) -> list[FrameType]:
