@@ -1,18 +1,19 @@
 """What the engine needs from a database. A store compares, writes and indexes; it decides nothing.
 
-Headers, events and records are opaque bytes. Everything a store sorts or compares by is a plain
-field beside them.
+A store holds rows. A row has a header, which every commit replaces, and events and records, which commits add to.
+All three are opaque bytes. Whatever a store sorts or compares by is a plain field beside them, and it gives no meaning
+to any key, kind, state or queue name.
+
+`Store` is the core, on which every promise rests. `Hints` only make things happen sooner, and `Admin` is for operators.
 """
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Final, Literal, NamedTuple, Protocol, TypeAlias
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Final, Literal, Protocol, TypeAlias
 
-from durabridge.contract import LISTED_STATES, Query, State, TaskKey
-
-UNFINISHED: Final = LISTED_STATES - {state for state in State if state.is_terminal}
-"""The states that count against a quota."""
+from durabridge.contract import Query
+from durabridge.stores.findings import Finding
+from durabridge.stores.model import Commit, Due, Listed, Listing, Origin, Owner, Queue, Quota, Row, Section, Selection
 
 ANYTHING_DUE: Final = ""
 """A wake that names no task: the worker that gets it reads the due index."""
@@ -20,85 +21,54 @@ ANYTHING_DUE: Final = ""
 Clock: TypeAlias = Callable[[], float]
 
 Access: TypeAlias = Literal["create", "write", "read"]
-"""What a store is opened for. Only the first makes one where there is none."""
+"""What a store is opened for. Only the first makes one where there is none.
 
-Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files"]
-"""A task's named records fall into sections, so that each reader loads only what it needs."""
-
-Records: TypeAlias = Mapping[tuple[Section, str], bytes]
+One that is opened to read works while the database can take no write, has no hints, and counts as no process.
+"""
 
 
-class StoredEvent(NamedTuple):
-    """A `lasting` event is part of the task's content; the others only tell of its status."""
+class Hints(Protocol):
+    """They come back by themselves after a broken connection."""
 
-    id: int
-    data: bytes
-    lasting: bool
+    poll_seconds: float
+    """How often an idle worker should read the due index, which catches whatever no wake came for."""
 
+    def watch(self, key: str, hint: Callable[[int], None]) -> AbstractContextManager[None]:
+        """Call `hint` with the row's version soon after any process commits to it.
 
-class Row(NamedTuple):
-    header: bytes
-    due_at: float | None
-    version: int = 0
-    lease: str | None = None
+        Hints may repeat or skip versions, but the latest one always arrives.
+        """
 
+    async def wake(self, key: str) -> None:
+        """Hint to a worker that this task is due, or with `ANYTHING_DUE` that something is."""
 
-class Listed(NamedTuple):
-    updated_at: float
-    key: TaskKey
-
-
-class Listing(NamedTuple):
-    rows: Sequence[Row]
-    total: int | None
+    async def wakes(self, limit: int) -> Sequence[str]:
+        """Wait a while for wakes. It never fails: in an outage there are none."""
 
 
-@dataclass(frozen=True, slots=True)
-class Commit:
-    """One atomic write. It applies only if the task is at `version - 1` and under `expected_lease`.
+class Admin(Protocol):
+    """Across all owners. Only `check_ready` and `count` are called often."""
 
-    The task joins `queue` at `due_at`, or leaves the due index if that is None. While `lease` stays the
-    same, `due_at` is ignored: then only `renew` moves it. A record replaces one of the same name.
-    Events before `first_event` are dropped, unless they are lasting. `inboxes` names everyone for whom
-    the task now has a question; None says that it had none before either.
+    async def check_ready(self) -> None:
+        """Raise `Unavailable` if a new task could not be stored safely just now."""
 
-    `outbox` maps the keys of other rows (this key, a dot and a name), which deliver its events, to their queues.
-    Each gets a new version and that queue, and becomes due unless it has a due time. One that is missing is made,
-    with an empty header.
-    """
+    async def count(self, state: str) -> int:
+        """Of the tasks in one state. Its cost must not grow with the tasks in other states."""
 
-    key: TaskKey
-    version: int
-    header: bytes
-    state: str
-    updated_at: float
-    queue: str
-    due_at: float | None
-    lease: str | None = None
-    expected_lease: str | None = None
-    events: Sequence[StoredEvent] = ()
-    records: Records = field(default_factory=dict)
-    first_event: int = 1
-    inboxes: Collection[str] | None = None
-    outbox: Mapping[str, str] = field(default_factory=dict)
+    def scan(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
+        """In batches of a bounded size, and in any order. A row that changes meanwhile may come twice, or never."""
 
+    async def dump(self, key: str) -> tuple[Commit, Origin]:
+        """A whole row, as `create` takes it."""
 
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """What never changes about a task, and how many unfinished ones its owner may have with it."""
+    async def other_processes(self) -> int:
+        """How many have this store open to write, beside this one."""
 
-    owner: str
-    conversation: str | None = None
-    idempotency_key: str | None = None
-    quota: int | None = None
+    async def scrub(self) -> str:
+        """Get rid of the bytes of removed rows as far as the database allows, and say in a sentence what is left."""
 
-
-class ConversationTaken(Exception):
-    """The conversation began with another owner."""
-
-
-class OverQuota(Exception):
-    """The owner has as many unfinished tasks as it may."""
+    async def examine(self) -> Sequence[Finding]:
+        """The database's own part of `durabridge doctor`. It changes nothing."""
 
 
 class Store(Protocol):
@@ -106,78 +76,70 @@ class Store(Protocol):
     still have applied; repeating it is harmless.
     """
 
-    poll_seconds: float
-    """How often an idle worker should read the due index."""
+    @property
+    def hints(self) -> Hints: ...
+
+    @property
+    def admin(self) -> Admin: ...
 
     def now(self) -> float:
         """Unix time on the clock that every user of this store shares."""
 
-    async def create(self, commit: Commit, origin: Origin) -> TaskKey:
-        """Write a new row, as the commit has it, and return its key, or the one that the idempotency key has."""
+    async def create(self, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
+        """Write a new row, as the commit has it, and return its key.
 
-    async def commit(self, commit: Commit) -> bool:
-        """False, with nothing written, if the task is not as the commit expects."""
-
-    async def remove(self, key: TaskKey, version: int) -> bool:
-        """Delete a row with all that is its: outbox rows, idempotency key, and conversation if it is the last in it.
-
-        False, with nothing deleted, if it is at another version, an outbox row of it has a due time, or its
-        conversation has an unfinished task.
+        If there is a row with that key, or with that owner's idempotency key, write nothing and return that row's key.
+        Otherwise this may raise `ConversationTaken` or `OverQuota`.
         """
 
-    async def get(self, key: TaskKey) -> Row | None: ...
+    async def commit(self, commit: Commit) -> bool:
+        """False, with nothing written, if the row is not as the commit expects."""
 
-    async def records(self, key: TaskKey, section: Section, name: str | None = None) -> Mapping[str, bytes]:
-        """A whole section, or just the one name in it."""
+    async def remove(self, key: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
+        """Delete a row, the rows that it is the parent of, its idempotency key, and its conversation if it is the last.
 
-    async def events(self, key: TaskKey, after: int, limit: int) -> Sequence[bytes]: ...
+        False, with nothing deleted, if it is at another version or its conversation has a task in one of those states.
+        """
 
-    async def lasting_events(self, key: TaskKey, through: int) -> Sequence[bytes]: ...
+    async def get(self, key: str) -> Row | None: ...
 
-    async def list(self, owner: str, query: Query) -> Listing:
-        """Ordered by `(updated_at, key)`, descending."""
+    async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:
+        """A whole section, or just the one name in it. Never a part, even of a row that is removed meanwhile."""
 
-    async def queues(self) -> Mapping[str, float]:
+    async def events(self, key: str, after: int, limit: int, lasting_only: bool = False) -> Mapping[int, bytes]:
+        """Those that are kept of the ids from `after + 1` to `after + limit`, in order. Never a part of them."""
+
+    async def list(self, owner: Owner, query: Query) -> Listing:
+        """Tasks, ordered by `(updated_at, key)`, descending."""
+
+    async def queues(self) -> Mapping[Queue, float]:
         """The earliest due time in each queue that has one."""
 
-    async def due(self, queue: str, limit: int) -> Sequence[TaskKey]:
-        """The tasks whose time has come, earliest first. A lease that ran out is one of those."""
+    async def due(
+        self, queue: Queue, limit: int, after: Due | None = None, owner: Owner | None = None
+    ) -> Sequence[Due]:
+        """The rows whose time has come, ordered by `(due_at, key)`. A lease that ran out is one of those.
 
-    def renew(self, leases: Collection[tuple[TaskKey, str]], seconds: float) -> None:
-        """Put off the due time of each task that is still under the given lease.
+        `after` is the last of an earlier call. One `owner`'s rows are found at once, however many others are due.
+        """
+
+    def renew(self, leases: Collection[tuple[str, str]], seconds: float) -> None:
+        """Put off the due time of each row that is still under the given lease.
 
         This blocks, and is called from a thread, so that it works while the event loop does not.
         """
 
-    def watch(self, key: TaskKey, hint: Callable[[int], None]) -> AbstractContextManager[None]:
-        """Call `hint` with the task's version soon after any process commits to it.
 
-        Hints may repeat or skip versions, but the latest one always arrives.
-        """
+class Location(Protocol):
+    """What a driver makes of a URL. A driver is a callable in the entry-point group `durabridge.stores`.
 
-    async def wake(self, key: TaskKey) -> None:
-        """Hint to one worker that this task is due, or with `ANYTHING_DUE` that something is."""
+    It is named after the URL's scheme, up to any `+`. It is given the whole URL, and raises `SetupError` if that is
+    wrong. It connects to nothing, and no message of it repeats a password.
+    """
 
-    async def wakes(self, limit: int) -> Sequence[TaskKey]:
-        """Wait a while for wakes. It never fails: in an outage there are none."""
+    @property
+    def shown(self) -> str:
+        """The URL as it is safe and useful to print. Two stores never have the same."""
 
-    # For operators, across all owners.
-
-    async def count_blocked(self) -> int:
-        """Asked every few seconds, so its cost must not grow with the tasks in other states."""
-
-    def scan(self, states: Collection[str]) -> AsyncIterator[Sequence[Listed]]:
-        """Every row in one of these states, in batches of a bounded size and in any order.
-
-        It is rare, and may be slow: no commit should pay for it. A row that changes meanwhile may come twice, or never.
-        """
-
-    # For moving a deployment.
-
-    async def other_processes(self) -> int:
-        """How many have this store open, beside this one."""
-
-    async def all_keys(self) -> Sequence[str]: ...
-
-    async def dump(self, key: str) -> tuple[Commit, Origin]:
-        """A whole row, as `create` takes it."""
+    def open(self, clock: Clock | None, access: Access) -> AbstractAsyncContextManager[Store]:
+        """`clock` stands in for the store's own, in tests. Raises `SetupError`."""

@@ -1,0 +1,183 @@
+"""Writing, reading and removing a row."""
+
+import asyncio
+
+import pytest
+
+from durabridge.contract import Query
+from durabridge.stores import (
+    ConversationTaken,
+    Owner,
+    Queue,
+    Records,
+    Row,
+    Store,
+    StoredEvent,
+)
+from durabridge_conformance.contracts.store.support import (
+    ANN,
+    BOB,
+    HOOK,
+    KEY,
+    QUEUE,
+    Clock,
+    Connect,
+    OpenStore,
+    all_keys,
+    commit,
+    create,
+    delivery,
+    events,
+    listed,
+    read_events,
+    row,
+)
+
+
+class Rows:
+    async def test_an_unknown_task_has_nothing(self, store: Store) -> None:
+        assert await store.get(KEY) is None
+        assert not await store.records(KEY, "calls")
+        assert not await store.events(KEY, 0, 10)
+        assert not await store.events(KEY, 0, 10, lasting_only=True)
+        assert not await store.commit(commit(2))
+        assert await store.get(KEY) is None
+
+    async def test_what_was_written_is_there_after_reopening(
+        self, open_store: OpenStore, clock: Clock, connect: Connect
+    ) -> None:
+        payload = bytes(range(256))
+        async with open_store(clock) as first:
+            await create(first, header=payload, due_at=1800000000.123456, records={("files", "a\0b"): payload})
+            await first.commit(
+                commit(2, header=payload, due_at=1800000000.654321, events=[StoredEvent(1, payload, True)])
+            )
+        store = await connect()
+        assert (await row(store))[3:5] == (payload, 1800000000.654321)
+        assert await store.records(KEY, "files") == {"a\0b": payload}
+        assert await read_events(store, 0, 10) == [payload]
+
+    @pytest.mark.parametrize("version", [1, 3])
+    async def test_a_commit_at_the_wrong_version_writes_nothing(self, store: Store, version: int) -> None:
+        await create(store)
+        assert not await store.commit(commit(version, due_at=5, events=events(1), records={("calls", "a"): b"x"}))
+        assert (await row(store))[3:5] == (b"aa-task v1", None)
+        assert not await store.events(KEY, 0, 10)
+        assert not await store.records(KEY, "calls")
+        assert not await store.queues()
+
+    @pytest.mark.parametrize("expected", [None, "theirs"])
+    async def test_a_commit_under_another_lease_writes_nothing(self, store: Store, expected: str | None) -> None:
+        await create(store)
+        await store.commit(commit(2, lease="mine", due_at=5))
+        assert not await store.commit(commit(3, expected_lease=expected))
+        assert await store.commit(commit(3, expected_lease="mine"))
+
+    async def test_repeating_a_write_is_harmless(self, store: Store) -> None:
+        assert [await create(store, events=events(1)) for _ in range(2)] == [KEY, KEY]
+        second = commit(2, events=events(2))
+        assert [await store.commit(second) for _ in range(2)] == [True, False]
+        assert await read_events(store, 0, 10) == [b"e1", b"e2"]
+
+    async def test_one_of_many_racing_commits_wins(self, store: Store, connect: Connect) -> None:
+        stores = [store, await connect()]
+        await create(store)
+        outcomes = await asyncio.gather(*(stores[i % 2].commit(commit(2, header=b"%d" % i)) for i in range(20)))
+        assert outcomes.count(True) == 1
+        assert (await row(store)).header == b"%d" % outcomes.index(True)
+
+    async def test_an_idempotency_key_makes_one_task_for_each_owner(self, store: Store, connect: Connect) -> None:
+        stores = [store, await connect()]
+        keys = await asyncio.gather(*(create(stores[i % 2], f"aa{i}", idempotency_key="once") for i in range(10)))
+        assert len(set(keys)) == 1
+        assert await listed(store) == keys[:1]
+        assert await create(store, "bb0", owner=BOB, idempotency_key="once") == "bb0"
+
+    async def test_a_conversation_belongs_to_its_first_owner(self, store: Store) -> None:
+        await create(store, "aa1", conversation="chat")
+        await create(store, "aa2", conversation="chat")
+        with pytest.raises(ConversationTaken):
+            await create(store, "bb1", owner=BOB, conversation="chat")
+        assert await store.get("bb1") is None
+
+    async def test_records_are_kept_by_section_and_replaced_by_name(self, store: Store) -> None:
+        await create(store, records={("calls", "a"): b"1", ("calls", "b"): b"", ("mail", "a"): b"3"})
+        await store.commit(commit(2, records={("calls", "a"): b"4"}))
+        assert await store.records(KEY, "calls") == {"a": b"4", "b": b""}
+        assert await store.records(KEY, "calls", "b") == {"b": b""}
+        assert await store.records(KEY, "mail", "a") == {"a": b"3"}
+        assert await store.records(KEY, "mail", "b") == {}
+
+    async def test_events_are_read_in_order_from_a_cursor(self, store: Store) -> None:
+        await create(store, events=events(1, 2) + events(3, lasting=True))
+        await store.commit(commit(2, events=events(4) + events(*range(5, 12), lasting=True)))
+        assert await read_events(store, 1, 4) == [b"e2", b"e3", b"e4", b"e5"]
+        assert await read_events(store, 8, 9) == [b"e9", b"e10", b"e11"]
+        assert not await store.events(KEY, 11, 4)
+        assert await store.events(KEY, 3, 3, lasting_only=True) == {5: b"e5", 6: b"e6"}
+        assert await read_events(store, 0, 6, lasting_only=True) == [b"e3", b"e5", b"e6"]
+
+    async def test_one_commit_can_be_large(self, store: Store) -> None:
+        await create(store)
+        records: Records = {("calls", str(i)): b"x" for i in range(10_000)}
+        assert await store.commit(commit(2, events=events(*range(1, 10_001)), records=records))
+        assert len(await store.records(KEY, "calls")) == len(await store.events(KEY, 0, 20_000)) == 10_000
+
+    async def test_old_events_are_dropped_unless_they_are_lasting(self, store: Store) -> None:
+        await create(store, events=events(1) + events(2, lasting=True) + events(3, 4))
+        await store.commit(commit(2, events=events(5), first_event=4))
+        assert await read_events(store, 3, 10) == [b"e4", b"e5"]
+        assert not {b"e1", b"e3"} & set(await read_events(store, 0, 10))
+        assert await read_events(store, 0, 5, lasting_only=True) == [b"e2"]
+
+    async def test_owners_and_keys_with_separators_do_not_collide(self, store: Store) -> None:
+        names = [("a:b", "c", "d"), ("a", "b:c", "d"), ("a", "b", "c:d"), ("a\0b", "c", "d"), ("a", "b\0c", "d")]
+        names += [("a", "b", "c\0d"), ("a", "b", "c\0e"), ("{a}", "b|c", "d"), ("я", "c", "d"), ("Я", "c", "d")]
+        names += [("long" * 2000, "er" * 2000, "".join(map(str, range(2000))))]
+        for index, (tenant, actor, text) in enumerate(names):
+            owner, key = Owner(tenant, actor), f"aa{index}"
+            assert await create(store, key, owner, f"{text}{index}", text, records={("calls", text): b"1"}) == key
+            assert await listed(store, owner, conversation_id=f"{text}{index}") == [key]
+            assert await store.records(key, "calls") == await store.records(key, "calls", text) == {text: b"1"}
+
+    async def test_a_commit_makes_its_effects_due_and_leaves_their_backoff_alone(self, store: Store) -> None:
+        now, moved = store.now(), Queue("delivery", "moved")
+        await create(store, updated_at=now, effects=[delivery()])
+        assert await store.get(HOOK) == Row(HOOK, "delivery", 1, b"new", now, None, KEY)
+        assert await store.commit(commit(2, HOOK, header=b"cursor", state="", queue="out"))
+        assert not await store.queues()
+        assert not await store.commit(commit(3, updated_at=now, effects=[delivery()]))
+        assert not await store.queues()
+        await store.commit(commit(2, updated_at=now, effects=[delivery(queue="moved")]))
+        assert await store.get(HOOK) == Row(HOOK, "delivery", 3, b"cursor", now, None, KEY)
+        assert (await store.queues(), list(await store.due(moved, 9))) == ({moved: now}, [(now, HOOK, ANN)])
+        held = commit(4, HOOK, header=b"cursor", state="", queue="moved", due_at=now + 60, lease="l")
+        assert await store.commit(held)
+        await store.commit(commit(3, updated_at=now, effects=[delivery(queue="moved")]))
+        assert await store.get(HOOK) == Row(HOOK, "delivery", 5, b"cursor", now + 60, "l", KEY)
+        assert await listed(store) == [KEY]
+
+    async def test_removing_a_task_leaves_nothing_of_it(self, store: Store) -> None:
+        records = {("calls", "a"): b"1", ("files", "f"): b"2"}
+        content = {"events": events(1) + events(2, lasting=True), "records": records, "inboxes": [ANN]}
+        await create(store, KEY, ANN, "chat", "once", due_at=1, effects=[delivery()], **content)
+        await store.commit(commit(2, HOOK, state="", due_at=1, records=records))
+        await create(store, f"{KEY}2")
+        assert [await store.remove(KEY, version) for version in (2, 1, 1)] == [False, True, False]
+        assert await all_keys(store) == [f"{KEY}2"]
+        assert (await store.queues(), await listed(store), await listed(store, inbox=True)) == ({}, [f"{KEY}2"], [])
+        assert (await store.list(ANN, Query(count=True))).total == await store.admin.count("queued") == 1
+        assert not await store.due(QUEUE, 9, owner=ANN)
+        assert await create(store, "aa-again", idempotency_key="once") == "aa-again"
+        await create(store, KEY, BOB, "chat", effects=[delivery()])
+        assert not await store.events(KEY, 0, 9)
+        assert not [*await store.records(KEY, "calls"), *await store.records(KEY, "files")]
+        assert not await store.records(HOOK, "calls")
+
+    async def test_a_removal_can_depend_on_the_conversation(self, store: Store) -> None:
+        await create(store, conversation="chat", state="completed")
+        await create(store, "aa-turn", conversation="chat")
+        assert not await store.remove(KEY, 1, {"queued", "running"})
+        assert await store.remove(KEY, 1, {"running"})
+        with pytest.raises(ConversationTaken):
+            await create(store, "bb1", BOB, "chat")

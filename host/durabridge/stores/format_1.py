@@ -1,0 +1,34 @@
+"""What a row of store format 1 is in today's model. Each driver that had that format upgrades its rows by this.
+
+Format 1 had no kinds: it told uploads and deliveries from tasks by made-up states. Its owner was one text. Headers,
+events and records stay as they are, since the engine still reads them.
+"""
+
+import json
+from typing import Final, NamedTuple
+
+from durabridge.stores.model import NOBODY, Kind, Owner
+
+NEW_DELIVERY: Final = b"{}"
+"""In place of the empty header of a delivery that no worker had yet taken."""
+
+
+class Upgraded(NamedTuple):
+    """A row that has a `parent` had no owner, and gets its parent's."""
+
+    kind: Kind
+    state: str
+    queue: str
+    parent: str | None = None
+
+
+def upgraded(key: str, state: str, queue: str) -> Upgraded:
+    if state == "outbox":  # its queue was "/SINK DESTINATION 0"
+        return Upgraded("delivery", "", queue.removeprefix("/").removesuffix(" 0"), key.partition(".")[0])
+    if state == "upload":
+        return Upgraded("upload", "", queue)
+    return Upgraded("task", state, queue)
+
+
+def owner_in(text: str) -> Owner:
+    return Owner(*json.loads(text)) if text else NOBODY

@@ -1,0 +1,142 @@
+"""What goes into a store and comes out of it. `interface.py` has the operations."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final, Literal, NamedTuple, TypeAlias
+
+Kind: TypeAlias = Literal["task", "upload", "blob", "delivery", "setting"]
+"""What a row is. A store keeps it as a word, and must take lower-case words that are not listed here."""
+
+Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files"]
+"""A row's named records fall into sections, so that each reader loads only what it needs."""
+
+Records: TypeAlias = Mapping[tuple[Section, str], bytes]
+
+
+class Owner(NamedTuple):
+    """Both may be any text, even with NUL in it. So may a conversation, an idempotency key and a record's name."""
+
+    tenant: str
+    actor: str
+
+
+NOBODY: Final = Owner("", "")
+"""Owns the rows that are the whole deployment's."""
+
+
+class Queue(NamedTuple):
+    """A part of the due index. Its name is printable ASCII, without `|`."""
+
+    kind: Kind
+    name: str
+
+
+class StoredEvent(NamedTuple):
+    """A `lasting` event is part of the task's content; the others only tell of its status."""
+
+    id: int
+    data: bytes
+    lasting: bool
+
+
+class Effect(NamedTuple):
+    """Work that follows from a commit, and is stored with it. It is a row of its own, which a worker takes.
+
+    If that row is missing, it is made: at version 1, with this `header`, and with the committed row as its parent,
+    whose owner it has too. If it is there, its version goes up by one. Either way it joins `queue`, and becomes due at
+    the commit's `updated_at` unless it has a due time. Its key begins with its parent's, so that a sharded store has
+    the two together.
+    """
+
+    key: str
+    kind: Kind
+    queue: str
+    header: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """One atomic write. It applies only if the row is at `version - 1` and under `expected_lease`.
+
+    The row joins `queue` at `due_at`, or leaves the due index if that is None. While `lease` stays the
+    same, `due_at` is ignored: then only `renew` moves it. A record replaces one of the same name.
+    Events before `first_event` are dropped, unless they are lasting. `inboxes` names everyone for whom
+    the task now has a question; None says that it had none before either. Only tasks have a `state`.
+    """
+
+    key: str
+    version: int
+    header: bytes
+    updated_at: float
+    state: str = ""
+    queue: str = ""
+    due_at: float | None = None
+    lease: str | None = None
+    expected_lease: str | None = None
+    events: Sequence[StoredEvent] = ()
+    records: Records = field(default_factory=dict)
+    first_event: int = 1
+    inboxes: Collection[Owner] | None = None
+    effects: Sequence[Effect] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What never changes about a row. Only an effect's row has a `parent`."""
+
+    kind: Kind
+    owner: Owner
+    conversation: str | None = None
+    idempotency_key: str | None = None
+    parent: str | None = None
+
+
+class Quota(NamedTuple):
+    """A new task is refused if its owner already has `most` in these states."""
+
+    most: int
+    states: Collection[str]
+
+
+class Row(NamedTuple):
+    key: str
+    kind: Kind
+    version: int
+    header: bytes
+    due_at: float | None = None
+    lease: str | None = None
+    parent: str | None = None
+
+
+class Listing(NamedTuple):
+    rows: Sequence[Row]
+    total: int | None
+
+
+class Due(NamedTuple):
+    due_at: float
+    key: str
+    owner: Owner
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Rows for an operator. What is left out matches every row. An `actor` counts only with a `tenant`."""
+
+    kind: Kind | None = None
+    states: Collection[str] | None = None
+    tenant: str | None = None
+    actor: str | None = None
+
+
+class Listed(NamedTuple):
+    updated_at: float
+    key: str
+
+
+class ConversationTaken(Exception):
+    """The conversation began with another owner."""
+
+
+class OverQuota(Exception):
+    """The owner has as many tasks as its quota allows."""
