@@ -7,6 +7,7 @@ from hypothesis import settings as hypothesis_settings
 
 from durabridge import App, Settings, StaticTokens
 from tests.clients import checking_schemas, http_client
+from tests.postgreses import Postgreses, fresh_schema
 from tests.processes import Processes
 from tests.redises import Redises
 from tests.shop import add_tasks
@@ -22,6 +23,23 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"processes", "browser"} & set(item.fixturenames) and not item.get_closest_marker("everyday"):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return failed_if_skipped_in_ci((yield))
+
+
+def failed_if_skipped_in_ci(report):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped in CI. {report.longrepr[-1]}"
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +69,24 @@ def redises(tmp_path):
         yield redises
 
 
+@pytest.fixture(scope="session")
+def shared_postgres():
+    with Postgreses() as postgreses:
+        yield postgreses.server()
+
+
+@pytest.fixture(scope="session")
+def shared_pgbouncer(shared_postgres):
+    with Postgreses() as postgreses:
+        yield postgreses.pgbouncer(shared_postgres)
+
+
+@pytest.fixture
+def postgreses():
+    with Postgreses() as postgreses:
+        yield postgreses
+
+
 @pytest.fixture
 def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'tasks.db'}"
@@ -59,6 +95,16 @@ def sqlite_url(tmp_path):
 @pytest.fixture
 def redis_url(shared_redis):
     return f"{shared_redis.url}?prefix={uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def postgres_url(shared_postgres):
+    return fresh_schema(shared_postgres.url)
+
+
+@pytest.fixture
+def pgbouncer_url(shared_pgbouncer):
+    return fresh_schema(shared_pgbouncer.url)
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -18,8 +18,8 @@ TOOLS = ROOT / ".tools"
 
 
 def unavailable(what):
-    """Nothing may be skipped in CI."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+    """In CI this is a failure, as every skip is."""
+    pytest.skip(what)
 
 
 @contextmanager
@@ -53,6 +53,16 @@ def python_with(name, *requirements):
 
 def a2a_0_3():
     return python_with("a2a-0.3", "a2a-sdk[grpc,http-server]==0.3.26", "uvicorn")
+
+
+def from_debian(package, find):
+    """What `find` returns, once apt has installed the package if it was missing and we may."""
+    with one_installer():
+        if not find() and shutil.which("apt-get") and os.geteuid() == 0:
+            apt = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120")
+            subprocess.run([*apt, "update"], capture_output=True)
+            subprocess.run([*apt, "install", "--no-install-recommends", package], capture_output=True)
+    return find()
 
 
 def from_conda_forge(name, package):

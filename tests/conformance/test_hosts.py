@@ -30,7 +30,8 @@ class TestEngine(HostContract):
 
 
 class TestOwnHost(HostContract):
-    # It has neither optional part.
+    # It has none of the optional parts.
+    test_files_in_pieces_are_the_same_files = None
     test_a_messages_file_is_kept_with_its_task = test_subscriptions_are_set_replaced_and_removed = None
 
     @pytest.fixture
