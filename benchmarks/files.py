@@ -58,7 +58,7 @@ class Bench:
 
     async def stored(self):
         total = 0
-        for key in await self.store.all_keys():
+        for key in await all_keys(self.store):
             total += sum(map(len, (await self.store.records(key, "files")).values()))
         return total
 
@@ -122,7 +122,7 @@ async def measure(bench):
         for connection in connections:
             connection.close()
         async with asyncio.timeout(60):
-            while await bench.store.all_keys():
+            while await all_keys(bench.store):
                 await asyncio.sleep(0.1)
     async with bench.phase(f"A {FILE_MB} MB upload"):
         upload = (await bench.http.post("/tasks/files", content=blocks(FILE_MB))).raise_for_status().json()

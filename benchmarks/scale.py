@@ -61,7 +61,7 @@ async def fill(url, count):
     async with make_app(url).running(bridges=False) as running:
         model = await run(running.gateway, "conformance_echo", text="hi")
     async with open_store(url) as store:
-        commit, origin = await store.dump(model.key)
+        commit, origin = await store.admin.dump(model.key)
 
         def copy():
             key, conversation = (model.key[:2] + secrets.token_hex(16) for _ in range(2))

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from durabridge import Admission, Identity, State, Unavailable
+from durabridge.stores import Selection
 from durabridge.contract import Answer, DataPart, Message, TextPart
 
 ANN = Identity("acme", "ann")
@@ -210,3 +211,10 @@ class Receiver:
 
     def until(self, state):
         return eventually(lambda: state in self.states)
+
+
+async def all_keys(store):
+    """Of what the store holds for its users."""
+    rows = [it async for batch in store.admin.scan(Selection()) for it in batch]
+    settings = [it async for batch in store.admin.scan(Selection("setting")) for it in batch]
+    return sorted(it.key for it in rows if it not in settings)

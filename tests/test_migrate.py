@@ -4,7 +4,7 @@ import pytest
 
 from durabridge import Admission, App, Approval, File, FilePart, InvalidInput, Settings, State
 from durabridge.contract import Answer, Query, Subscription
-from tests.support import ANN, BOB, said
+from tests.support import all_keys, ANN, BOB, said
 
 
 def build(url, clock, ran):
@@ -46,7 +46,7 @@ async def test_a_stopped_deployment_moves_whole(processes, launch, clock, sqlite
     states = (State.COMPLETED, State.INPUT_REQUIRED, State.SLEEPING, State.SLEEPING)
     views = [await caller.reaches(key, state) for key, state in zip(keys.values(), states, strict=True)]
     upload = await caller.gateway.upload(ANN, FilePart.of("a.txt", "text/plain", b"uploaded"))
-    dumps = [await caller.store.dump(key) for key in sorted(await caller.store.all_keys())]
+    dumps = [await caller.store.admin.dump(key) for key in sorted(await all_keys(caller.store))]
     assert "Stop every server" in await processes.refusal("migrate", sqlite_url, redis_url)
     await caller.stop()
 
@@ -56,7 +56,7 @@ async def test_a_stopped_deployment_moves_whole(processes, launch, clock, sqlite
     for url in (redis_url, back):
         clock.time, ran[:] = views[0].created_at + 1, []
         caller = await launch(build(url, clock, ran))
-        assert [await caller.store.dump(key) for key in sorted(await caller.store.all_keys())] == dumps
+        assert [await caller.store.admin.dump(key) for key in sorted(await all_keys(caller.store))] == dumps
         assert [await caller.get(key) for key in keys.values()] == views
         assert (await caller.gateway.list(ANN, Query(count=True))).total == 4
         assert (await caller.gateway.start(ANN, requests["timer"])).key == keys["timer"]

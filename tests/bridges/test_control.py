@@ -17,7 +17,7 @@ from durabridge_control import ControlBridge, models, replies
 from durabridge_control.endpoints import ENDPOINTS
 from tests.clients import http_client, sse_frames
 from tests.shop import add_tasks
-from tests.support import ANN, BOB, TOKENS, Caller, Outage, eventually, served
+from tests.support import all_keys, ANN, BOB, TOKENS, Caller, Outage, eventually, served
 
 on_sqlite = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 
@@ -272,10 +272,10 @@ async def test_an_upload_reaches_the_store_as_it_arrives_and_goes_if_its_client_
         await gate()
 
     async def pieces():
-        return [name for key in await site.store.all_keys() for name in await site.store.records(key, "files")]
+        return [name for key in await all_keys(site.store) for name in await site.store.records(key, "files")]
 
     async def is_empty():
-        return not await site.store.all_keys()
+        return not await all_keys(site.store)
 
     uploading = asyncio.create_task(api.post("files", content=half()))
     await eventually(pieces)

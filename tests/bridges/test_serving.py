@@ -69,7 +69,7 @@ async def test_a_client_that_leaves_a_blocking_call_frees_the_server_and_not_the
         call = asyncio.create_task(send(client, "go", skill="slow"))
         await gate.reached.wait()
         [task] = (await site.supervisor.list(ANN, Query())).items
-        await eventually(lambda: len(site.store._watchers._told[task.key]) == 2)
+        await eventually(lambda: len(site.store.hints.watchers._told[task.key]) == 2)
         call.cancel()
         await asyncio.wait([call])
 

@@ -17,7 +17,7 @@ from durabridge.engine.records import Call
 from durabridge.engine.retention import prune
 from durabridge.stores import open_store
 from durabridge.stores.migration import copy_all
-from tests.support import ANN, BOB, Outage, eventually
+from tests.support import all_keys, ANN, BOB, Outage, eventually
 
 DAY = 86_400
 DATA = random.Random(1).randbytes(2 * PIECE_BYTES + 7)
@@ -43,7 +43,7 @@ async def upload(caller, source=None):
 
 async def file_records(store):
     """The size of each, in all rows."""
-    return [len(data) for key in await store.all_keys() for data in (await store.records(key, "files")).values()]
+    return [len(data) for key in await all_keys(store) for data in (await store.records(key, "files")).values()]
 
 
 async def sweep_later(caller, clock):
@@ -94,7 +94,7 @@ async def test_a_file_outlives_its_upload_and_goes_with_the_last_task_that_uses_
     await caller.answer(last, "go", "")
     await caller.result(last)
     await prune(caller.store, 0)
-    assert not await caller.store.all_keys()
+    assert not await all_keys(caller.store)
 
 
 @on_sqlite
@@ -126,9 +126,9 @@ async def test_a_removal_that_is_cut_off_is_finished_later(app, launch, clock):
     caller.store.remove = and_die
     with pytest.raises(ConnectionError):
         await prune(caller.store, 0)
-    assert id not in await caller.store.all_keys()
+    assert id not in await all_keys(caller.store)
     await sweep_later(caller, clock)
-    assert not await caller.store.all_keys()
+    assert not await all_keys(caller.store)
 
 
 @pytest.mark.parametrize("how", ["error", "cancel", "limit"])
@@ -148,7 +148,7 @@ async def test_an_upload_that_is_cut_off_leaves_nothing(make_app, launch, gate, 
     uploading.cancel() if how == "cancel" else gate.open()
     with pytest.raises({"error": ConnectionError, "cancel": asyncio.CancelledError, "limit": InvalidInput}[how]):
         await uploading
-    assert not await caller.store.all_keys()
+    assert not await all_keys(caller.store)
 
 
 async def test_what_a_dead_server_left_of_an_upload_goes_without_a_retention_period(make_app, launch, clock):
@@ -161,12 +161,12 @@ async def test_what_a_dead_server_left_of_an_upload_goes_without_a_retention_per
 
     with suppress(ConnectionError):
         await upload(caller, source())
-    assert await caller.store.all_keys()
+    assert await all_keys(caller.store)
     clock.advance(DOUBT_SECONDS + 1)
     await launch(make_app())
 
     async def is_empty():
-        return not await caller.store.all_keys()
+        return not await all_keys(caller.store)
 
     await eventually(is_empty)
 
@@ -246,7 +246,7 @@ async def test_a_source_that_fails_says_why_and_fails_alike_in_a_replay(make_app
     await caller.answer_later(key := await caller.start(), "go")
     missing, large, wrong = await caller.result(key)
     assert ("late.bin" in missing, "max_file_bytes" in large, "not str" in wrong) == (True, True, True)
-    assert await caller.store.all_keys() == [key]
+    assert await all_keys(caller.store) == [key]
 
 
 @on_sqlite
@@ -269,7 +269,7 @@ async def test_a_large_file_that_was_stored_whole_is_read_in_pieces_and_not_atta
     await caller.answer(key, "go", "")
     await caller.result(key)
     pieces = [piece async for piece in caller.gateway.read_file(ANN, key, file)]
-    assert (len(pieces), b"".join(pieces), await caller.store.all_keys()) == (3, DATA, [key])
+    assert (len(pieces), b"".join(pieces), await all_keys(caller.store)) == (3, DATA, [key])
 
 
 @on_sqlite
@@ -319,7 +319,7 @@ async def test_files_move_to_a_cluster_with_their_tasks_and_expire_there(launch,
     assert await caller.run(file=await upload(caller))
     await sweep_later(caller, clock)
     await prune(caller.store, 0)
-    assert not await caller.store.all_keys()
+    assert not await all_keys(caller.store)
 
 
 @on_sqlite

@@ -59,7 +59,7 @@ def asking(numbers, text=""):
 
 
 async def size_of(store, key):
-    commit, _ = await store.dump(key)
+    commit, _ = await store.admin.dump(key)
     return len(commit.header) + sum(len(it.data) for it in commit.events) + sum(map(len, commit.records.values()))
 
 

@@ -6,7 +6,7 @@ from durabridge import Admission, File, FilePart, Host, State, StaticTokens
 from durabridge.contract import Query, Subscription
 from durabridge.engine.retention import prune
 from tests.clients import mcp_rpc
-from tests.support import ANN, TOKENS, eventually, said
+from tests.support import all_keys, ANN, TOKENS, eventually, said
 
 DAY = 86_400
 
@@ -92,9 +92,9 @@ async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, 
     await caller.gateway.subscribe(ANN, key, "a", hook)
     clock.advance(2 * DAY)
     await prune(caller.store, DAY)
-    undelivered, outbox = sorted(await caller.store.all_keys())
+    undelivered, outbox = sorted(await all_keys(caller.store))
     assert undelivered == key
-    commit, _ = await caller.store.dump(outbox)
+    commit, _ = await caller.store.admin.dump(outbox)
     await caller.store.commit(replace(commit, version=commit.version + 1, due_at=None))
     clock.advance(2 * DAY)
     await prune(caller.store, DAY)
@@ -102,7 +102,7 @@ async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, 
         keys = shared_redis.client.keys(f"{store_url.rpartition('=')[2]}:*")
         assert {it.rpartition(":")[2] for it in keys} <= {"format", "wakes"}
     else:
-        db = caller.store._reader
+        db = caller.store._db._reader
         assert not [
             it for it in ("tasks", "events", "records", "inboxes", "counts") if db.execute(f"SELECT * FROM {it}").get
         ]

@@ -20,7 +20,7 @@ from tests.clients import a2a_client, assemble, reply_of, request, send
 from tests.mcp import test_plain_clients
 from tests.mcp.test_plain_clients import connect, hasty  # noqa: F401
 from tests.shop import add_tasks
-from tests.support import ANN, TOKENS, Gate, Outage, eventually
+from tests.support import all_keys, ANN, TOKENS, Gate, Outage, eventually
 
 
 @pytest.fixture
@@ -170,7 +170,7 @@ async def test_one_message_id_goes_to_two_replicas_and_another_tenant_uses_it_to
         first, second = await asyncio.gather(*(send(it, "mine", messageId="once") for it in (one, two)))
         theirs = await send(stranger, "theirs", messageId="once")
     assert (first, reply_of(first), reply_of(theirs)) == (second, "mine", "theirs")
-    assert sorted(await site.store.all_keys()) == sorted([first.id, theirs.id])
+    assert sorted(await all_keys(site.store)) == sorted([first.id, theirs.id])
 
 
 async def test_the_client_resubscribes_on_another_replica(site, replica, gate):

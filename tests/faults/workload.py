@@ -306,7 +306,7 @@ def simulate(url, plans, faults, seed):
             simulation.run(clients())
             assert len(history.tasks) == len(plans), "The same request gives the same task"
             for key, task in history.tasks.items():
-                row, _ = simulation.really(simulation.store.dump(key))
+                row, _ = simulation.really(simulation.store.admin.dump(key))
                 stored = [to_event(it.data) for it in row.events], row.records, row.queue
                 assert stored == (task.events, task.records, ENDED), "The store holds what it accepted"
     except AssertionError as error:

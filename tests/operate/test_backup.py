@@ -60,7 +60,7 @@ async def test_a_backup_taken_under_writes_is_restored_and_finished(processes, l
 
     restore(tmp_path, "backup.db")
     async with observe_store(url) as store:
-        assert await store.other_processes() == 0
+        assert await store.admin.other_processes() == 0
     await processes.worker(target, RELEASED="1")
     caller = await launch(app, worker=False)
     restored = {it.key for it in (await caller.supervisor.list(caller.identity, Query(limit=10_000))).items}

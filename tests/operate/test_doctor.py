@@ -41,7 +41,7 @@ async def test_a_healthy_deployment_has_no_fault_until_work_is_left_lying(operat
 
     load(app)
     caller = await launch(app, worker=False)
-    await caller.store.other_processes()  # returns once this one can be counted
+    await caller.store.admin.other_processes()  # returns once this one can be counted
     await caller.start()
     assert "0 faults" in await operator("doctor", "APP", DURABRIDGE_STORE=None)
     clock.advance(31)

@@ -10,7 +10,7 @@ from durabridge.engine.operating.census import Backlog
 from durabridge.stores import open_store
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app
-from tests.support import BOB, Caller
+from tests.support import all_keys, BOB, Caller
 
 
 def lose_reply() -> int:
@@ -159,14 +159,14 @@ async def test_prune_removes_what_its_dry_run_counted(operator, keys, store_url,
     turn = await idle.supervisor.create(idle.identity, turn_of("failed"))
     clock.advance(31 * 86_400)
     await idle.cancel(young := await idle.start("order", case="young"))
-    before = set(await idle.store.all_keys())
+    before = set(await all_keys(idle.store))
     # The completed one has a webhook to deliver, and the failed one a later turn.
     counts = {"tasks": 4, "uploads": 1, "kept": 2}
     assert await operator.json("tasks", "prune", "--older-than", "30d", "--dry-run") == {"dry_run": True, **counts}
     assert "Removed 0 finished tasks and 0 uploads" in await operator("tasks", "prune", "--older-than", "5w")
-    assert set(await idle.store.all_keys()) == before
+    assert set(await all_keys(idle.store)) == before
     assert await operator.json("tasks", "prune", "--older-than", "30d") == {"dry_run": False, **counts}
-    left = set(await idle.store.all_keys())
+    left = set(await all_keys(idle.store))
     assert len(before - left) == 5
     assert {turn, young} <= left
     assert {case for case, key in keys.items() if key not in left} == {"crashed", "rejected", "canceled"}

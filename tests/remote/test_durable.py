@@ -57,7 +57,7 @@ async def test_the_wait_is_parked_and_stores_no_credentials(call, stock):
     assert task.steps["job"]["task_id"] in stock.tasks
     assert len(stock.messages) == 1
     assert {headers["authorization"] for _, headers in stock.requests} == {"Bearer MARKER-token"}
-    assert "MARKER" not in repr(await store.dump(task.key))
+    assert "MARKER" not in repr(await store.admin.dump(task.key))
 
 
 async def test_a_bare_message_is_a_result(call, stock):

@@ -17,7 +17,7 @@ from durabridge.stores.redis.layout import FORMAT
 from durabridge.stores.sqlite import schema
 from tests.stored.app import World, make_app
 from tests.stored.make import HERE, load_redis, load_sqlite, request
-from tests.support import ANN, BOB, eventually
+from tests.support import all_keys, ANN, BOB, eventually
 
 FIXTURES = sorted(it.name for it in HERE.glob("*.gz"))
 
@@ -76,7 +76,7 @@ async def test_tasks_in_every_state_are_finished(store_url, clock, launch):
     await eventually(hook_is_done)
     assert world.delivered == list(range(3, found["completed"].revision + 1))
     await prune(caller.store, 0)
-    assert not await caller.store.all_keys()
+    assert not await all_keys(caller.store)
 
 
 @pytest.mark.parametrize("store_url", [it for it in FIXTURES if it.startswith("sqlite")], indirect=True)
@@ -99,7 +99,7 @@ async def test_a_store_that_was_opened_for_writing_is_refused_by_the_first_relea
                 pass
 
     async with observe_store(store_url) as store:
-        assert await store.all_keys()
+        assert await all_keys(store)
     await open_as_the_first_release()
 
     async with open_store(store_url, create=False):

@@ -73,7 +73,7 @@ async def test_a_task_that_is_removed_during_a_read_is_not_read_in_part(store, f
     reading = asyncio.create_task(read)
     await asyncio.sleep(0)
     if isinstance(store, sqlite_store.SqliteStore):  # on the loop, so that the read cannot finish first
-        store._writer.write_and_wait(lambda db: sqlite_store.writes.remove(KEY, 1, db))
+        store._db.writer.write_and_wait(lambda db: sqlite_store.writes.remove(KEY, 1, db))
     else:
         assert await store.remove(KEY, 1)
     assert not await reading

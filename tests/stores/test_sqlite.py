@@ -34,7 +34,7 @@ async def refusal(url):
 
 
 async def in_writer(store, write):
-    return await store._writer.write(write)
+    return await store._db.writer.write(write)
 
 
 async def test_commits_are_synced_and_the_files_are_private(path):
@@ -100,7 +100,7 @@ async def test_many_can_open_a_new_file_at_once(tmp_path):
 async def as_one_batch(store, writes):
     """Holds the writer until all the writes have queued up behind it."""
     holding, release = threading.Event(), threading.Event()
-    store._writer.write(lambda db: (holding.set(), release.wait()))
+    store._db.writer.write(lambda db: (holding.set(), release.wait()))
     await asyncio.to_thread(holding.wait)
     outcomes = asyncio.gather(*writes, return_exceptions=True)
     await asyncio.sleep(0)
@@ -158,7 +158,7 @@ async def test_work_does_not_grow_with_what_is_stored(path):
 
     async def cost(store, version):
         ticks = []
-        store._reader.set_progress_handler(lambda: ticks.append(1) or False, 1)
+        store._db._reader.set_progress_handler(lambda: ticks.append(1) or False, 1)
         await in_writer(store, lambda db: db.set_progress_handler(lambda: ticks.append(1) or False, 1))
         assert await store.commit(commit(version, events=events(10**6 + version), records={("calls", "z"): b""}))
         await store.queues()
@@ -184,9 +184,9 @@ async def test_a_write_that_succeeded_while_the_loop_was_blocked_is_not_reported
     async with opened(path) as store:
         writing = asyncio.create_task(create(store))
         await asyncio.sleep(0)
-        store._writer.write_and_wait(lambda db: None)  # blocks the loop until the write is done
+        store._db.writer.write_and_wait(lambda db: None)  # blocks the loop until the write is done
         monkeypatch.setattr(writer, "time", SimpleNamespace(monotonic=lambda: math.inf))
-        await store._writer.fail_overdue()
+        await store._db.writer.fail_overdue()
         monkeypatch.undo()
         assert await writing == KEY
 
@@ -194,7 +194,7 @@ async def test_a_write_that_succeeded_while_the_loop_was_blocked_is_not_reported
 async def test_a_write_behind_a_disk_that_hangs_fails_in_time_and_is_not_made_later(path, monkeypatch):
     async with opened(path) as store:
         holding, release = threading.Event(), threading.Event()
-        stuck = store._writer.write(lambda db: (holding.set(), release.wait()))
+        stuck = store._db.writer.write(lambda db: (holding.set(), release.wait()))
         holding.wait()
         writing = asyncio.create_task(create(store))
         await asyncio.sleep(0)

@@ -11,6 +11,7 @@ from durabridge.cli.plain import counted, say, say_json
 from durabridge.contract import SetupError
 from durabridge.stores import DEFAULT_URL, locate_store
 from durabridge.stores.sqlite.backup import back_up
+from durabridge.stores.sqlite.url import SqliteFile
 
 
 def backup(
@@ -22,9 +23,9 @@ def backup(
     """Copy a SQLite store to one file, checked and synced, while it is in use."""
     with refusals():
         source = locate_store(store)
-        if not isinstance(source, Path):
-            raise SetupError("This backs up SQLite only. For Redis, use redis-cli --rdb FILE: see docs/deploy.md.")
-        tasks = back_up(source, file.absolute(), overwrite=force)
+        if not isinstance(source, SqliteFile):
+            raise SetupError("This backs up SQLite only. Use pg_dump, or redis-cli --rdb FILE: see docs/deploy.md.")
+        tasks = back_up(source.path, file.absolute(), overwrite=force)
     size = file.stat().st_size
     if as_json:
         say_json({"file": file.absolute(), "tasks": tasks, "bytes": size})

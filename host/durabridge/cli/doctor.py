@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated, Final
 
 import typer
@@ -18,11 +17,10 @@ from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.operating import census, survey
+from durabridge.engine.queues import TaskQueue
 from durabridge.extras import why_unusable
 from durabridge.server import find_plugins
-from durabridge.stores import DEFAULT_URL, Store, describe_store, locate_store, observe_store
-from durabridge.stores.findings import Finding
-from durabridge.stores.sqlite import health
+from durabridge.stores import DEFAULT_URL, Finding, Store, describe_store, observe_store
 
 EXAMPLES: Final = 3
 
@@ -45,7 +43,7 @@ def doctor(
             raise SetupError(f"{app.name} has a supervisor of its own, and so no store that this could check.")
         url = store or (app.store if app else DEFAULT_URL)
         if not isinstance(url, str):
-            raise SetupError("The app has a store of its own. This checks a SQLite or Redis URL.")
+            raise SetupError("The app has a store of its own. This checks a store that has a URL.")
     findings = [*asyncio.run(_examine(url, app, overdue)), *_extras(app)]
     levels = Counter(it.level for it in findings)
     if as_json:
@@ -67,7 +65,7 @@ async def _examine(url: str, app: App | None, overdue: float) -> list[Finding]:
     try:
         async with observe_store(url) as store:
             findings.append(Finding("ok", "store", f"{describe_store(url)} opens."))
-            findings += await _health(url)
+            findings += await store.admin.examine()
             async for finding in _work(store, overdue):
                 findings.append(finding)
             if app:
@@ -79,31 +77,24 @@ async def _examine(url: str, app: App | None, overdue: float) -> list[Finding]:
     return findings
 
 
-async def _health(url: str) -> list[Finding]:
-    location = locate_store(url)
-    if isinstance(location, Path):
-        return list(health.examine(location))
-    from durabridge.stores.redis.health import examine
-
-    return await examine(location)
-
-
 async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
     """A store knows which processes have it open, and not what they can run. Work that nobody takes shows that."""
-    processes = await store.other_processes()
+    processes = await store.admin.other_processes()
     if processes:
         yield Finding("ok", "processes", f"Servers and workers that have the store open: {processes}.")
     else:
         yield Finding("warning", "processes", "No server or worker has the store open.")
 
     late: dict[str, census.Backlog] = {}
-    for deliveries in (False, True):
-        for queue, backlog in (await census.backlogs(store, deliveries=deliveries)).items():
-            if backlog.oldest_seconds > overdue or not processes:
-                what = f"Webhooks of the {queue.sink} bridge" if queue.sink else f"Tasks {queue.name}@{queue.version}"
-                late[what] = late.get(what, census.Backlog()) + backlog
+    for queue, backlog in (await census.backlogs(store)).items():
+        if backlog.oldest_seconds > overdue or not processes:
+            if isinstance(queue, TaskQueue):
+                what = f"Tasks {queue.name}@{queue.version}"
+            else:
+                what = f"Webhooks of the {queue.sink} bridge"
+            late[what] = late.get(what, census.Backlog()) + backlog
     cause = "No worker runs that has what they need, and room." if processes else "Start a worker."
-    for what, backlog in late.items():
+    for what, backlog in sorted(late.items()):
         number = f"{backlog.due:,}{' or more' if backlog.due == census.MOST_COUNTED else ''}"
         yield Finding(
             "fault", "overdue", f"{what}: {number} due, the oldest for {span(backlog.oldest_seconds)}. {cause}"
@@ -111,7 +102,7 @@ async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
     if not late:
         yield Finding("ok", "overdue", f"Nothing has been due for longer than {span(overdue)}.")
 
-    if blocked := await store.count_blocked():
+    if blocked := await store.admin.count(State.BLOCKED):
         examples = await survey.newest(store, survey.Filter([State.BLOCKED]), EXAMPLES)
         lines = [f"  {it.task.key}  {it.task.manifest.name}" for it in examples]
         text = f"Tasks that wait for an operator: {blocked:,}. See: durabridge tasks list --state blocked"
@@ -146,7 +137,7 @@ def _extras(app: App | None) -> Iterator[Finding]:
     except SetupError as error:
         yield Finding("fault", "extras", str(error))
         return
-    others = [extra for extra in ("grpc", "redis") if not why_unusable("It", extra)]
+    others = [extra for extra in ("grpc", "postgres", "redis") if not why_unusable("It", extra)]
     if installed := [*plugins.usable, *others]:
         yield Finding("ok", "extras", f"Installed: {', '.join(installed)}.")
     for reason in plugins.missing.values():

@@ -18,6 +18,7 @@ from durabridge.engine.operating import survey
 from durabridge.logs import logger
 from durabridge.server import HostApp
 from durabridge.stores import locate_store, observe_store
+from durabridge.stores.sqlite.url import SqliteFile
 
 
 def settle(app: App | HostApp, target: str | None, agents: Sequence[str]) -> None:
@@ -28,8 +29,11 @@ def settle(app: App | HostApp, target: str | None, agents: Sequence[str]) -> Non
     if not (isinstance(app, App) and isinstance(app.store, str)):
         return
     folder = _folder_of_module(source, name) if source else _folder_of_agents(agents)
-    in_launch_folder, own = locate_store(app.store), locate_store(app.store, folder)
-    if in_launch_folder == own or not isinstance(own, Path):
+    location = locate_store(app.store)
+    if not isinstance(location, SqliteFile):
+        return
+    in_launch_folder, own = location.path, (folder / location.as_written).resolve()
+    if in_launch_folder == own:
         return
     if asyncio.run(_holds_tasks_of(app, app.store)):
         logger.warning(

@@ -1,25 +1,25 @@
 """The bytes of files, kept in pieces and stored once however many tasks use them.
 
-A blob is a row of its own, with no header, whose records are the pieces. Each piece is one small commit. An upload or
+A blob is a row of its own, whose records are the pieces. Each piece is one small commit. An upload or
 a task *holds* a blob by having a link to it among its own records, and nobody can read a blob without such a link.
 The link is written after the last piece, so a file that was cut off is never usable.
 
 A blob goes when nothing holds it. No commit spans two rows, so the blob lists those that may hold it, and it joins the
-queue `IN_DOUBT` before every change that a crash could leave half done: while it is written, before a link to it is
-made, and before a holder is removed. `sweep` settles those doubts once the change must be over.
+queue `BLOBS_IN_DOUBT` before every change that a crash could leave half done: while it is written, before a link to it
+is made, and before a holder is removed. `sweep` settles those doubts once the change must be over.
 """
 
 import asyncio
-import secrets
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Collection
 from contextlib import aclosing, suppress
 from io import BytesIO
 from typing import Any, Final, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 from durabridge.contract import NotFound, Unavailable
-from durabridge.engine.header import IN_DOUBT, partition_of, read_header
-from durabridge.stores import Commit, Origin, Records, Store
+from durabridge.engine.header import new_key, read_header
+from durabridge.engine.queues import BLOBS_IN_DOUBT
+from durabridge.stores import Commit, Origin, Owner, Records, Store
 
 PIECE_BYTES: Final = 512 * 1024
 """Of every piece but the last. It is part of the stored format, since a reader finds an offset by it."""
@@ -50,13 +50,13 @@ class Blobs:
         self._store = store
         self._attempt = attempt
 
-    async def write(self, owner: str, source: AsyncIterable[bytes], holder: str | None = None) -> tuple[str, int]:
+    async def write(self, owner: Owner, source: AsyncIterable[bytes], holder: str | None = None) -> tuple[str, int]:
         """Store all that the source gives, and return the blob's id and size. If that fails, nothing stays."""
-        id = partition_of(owner) + secrets.token_hex(16)
+        id = new_key(owner)
         first = self._commit(id, 1, _expecting(holder, 0) if holder else {})
         count = size = 0
         try:
-            await self._attempt(lambda: self._store.create(first, Origin(owner)))
+            await self._attempt(lambda: self._store.create(first, Origin("blob", owner)))
             async for piece in _evenly(source):
                 if not await self._attempt(lambda: self._add_piece(id, count, piece)):  # noqa: B023
                     raise Unavailable("The file took too long to arrive. Send it again.")
@@ -75,7 +75,7 @@ class Blobs:
             return
         while offset < int(size):
             index, skipped = divmod(offset, PIECE_BYTES)
-            yield (await self._file_record(_key(id), str(index)))[skipped:]
+            yield (await self._file_record(id, str(index)))[skipped:]
             offset += PIECE_BYTES - skipped
             await asyncio.sleep(0)  # a store's read need not give the loop a turn
 
@@ -100,15 +100,15 @@ class Blobs:
         about = await self._store.records(holder, "about")
         return [name.removeprefix(_LINK) for name in about if name.startswith(_LINK)]
 
-    async def remove_holder(self, holder: str, version: int) -> bool:
+    async def remove_holder(self, holder: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
         """`Store.remove`, and with it the blobs that nothing else holds."""
         ids = await self.held_by(holder)
         for id in ids:
             await self._amend(id, _expecting(holder, 0))
-        if not await self._store.remove(holder, version):
+        if not await self._store.remove(holder, version, unless_conversation_has):
             return False
         for id in ids:
-            row = await self._store.get(_key(id))
+            row = await self._store.get(id)
             if row and await self._need(id) == "none":
                 await self._remove(id, row.version)
         return True
@@ -116,21 +116,18 @@ class Blobs:
     async def discard(self, id: str) -> None:
         """For a blob that was never linked to. In an outage it is left to `sweep`."""
         with suppress(Unavailable):
-            while row := await self._store.get(_key(id)):
+            while row := await self._store.get(id):
                 await self._remove(id, row.version)
 
     async def sweep(self) -> None:
-        if IN_DOUBT not in await self._store.queues():
-            return
-        before: Sequence[str] = ()
-        while (keys := await self._store.due(IN_DOUBT, SWEEP_BATCH)) and keys != before:
-            for key in keys:
-                await self._settle(key.partition(".")[0])
+        last = None
+        while batch := await self._store.due(BLOBS_IN_DOUBT, SWEEP_BATCH, last):
+            for last in batch:
+                await self._settle(last.key)
                 await asyncio.sleep(0)
-            before = keys
 
     async def _settle(self, id: str) -> None:
-        row = await self._store.get(_key(id))
+        row = await self._store.get(id)
         if row is None or row.due_at is None or row.due_at > self._store.now():  # another process was quicker
             return
         need = await self._need(id)
@@ -141,7 +138,7 @@ class Blobs:
 
     async def _need(self, id: str) -> Need:
         need: Need = "none"
-        for holder, expected_until in (await self._store.records(_key(id), "about")).items():
+        for holder, expected_until in (await self._store.records(id, "about")).items():
             # The header first: a task that has ended makes no more links.
             header = await read_header(self._store, holder)
             if await self._record(holder, "about", _LINK + id):
@@ -158,14 +155,14 @@ class Blobs:
     async def _amend(self, id: str, records: Records) -> bool:
         """The new version also makes a removal fail that was decided without these records."""
         async with self._gate(id, 1):  # or many tasks that start with one upload would keep conflicting
-            while row := await self._store.get(_key(id)):
+            while row := await self._store.get(id):
                 if await self._store.commit(self._commit(id, row.version + 1, records)):
                     return True
         return False
 
     async def _remove(self, id: str, version: int) -> None:
         async with self._gate("removals", 1):  # or a store may group many large ones into one long commit
-            await self._store.remove(_key(id), version)
+            await self._store.remove(id, version)
 
     async def _record(self, key: str, section: Literal["about", "files"], name: str) -> bytes | None:
         data: bytes | None = (await self._attempt(lambda: self._store.records(key, section, name))).get(name)
@@ -180,15 +177,11 @@ class Blobs:
     def _commit(self, id: str, version: int, records: Records, *, is_in_doubt: bool = True) -> Commit:
         now = self._store.now()
         due_at = now + DOUBT_SECONDS if is_in_doubt else None
-        return Commit(_key(id), version, b"", "blob", now, IN_DOUBT, due_at, records=records)
+        return Commit(id, version, b"", now, queue=BLOBS_IN_DOUBT.name, due_at=due_at, records=records)
 
     def _gate(self, name: str, width: int) -> asyncio.Semaphore:
         """Shared by all users of the store in this process, for as long as any is at it."""
         return _gates.setdefault((id(self._store), name), asyncio.Semaphore(width))
-
-
-def _key(id: str) -> str:
-    return f"{id}.blob"
 
 
 def _expecting(holder: str, until: float) -> Records:

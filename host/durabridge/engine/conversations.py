@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Final, NamedTuple, TypeAlias
 
 from durabridge.contract import LISTED_STATES, Query, Task, TaskKey
-from durabridge.engine.header import owner_of, read_header, to_header
+from durabridge.engine.header import UNFINISHED, owner_of, read_header, to_header
 from durabridge.engine.records import Input
-from durabridge.stores import UNFINISHED, Store
+from durabridge.stores import Owner, Store
 
 PAGE: Final = 200
 _ENDED: Final = LISTED_STATES - UNFINISHED
@@ -28,7 +28,7 @@ class Past(NamedTuple):
     ended_before: Position | None = None
 
 
-async def note_past(store: Store, owner: str, conversation_id: str | None, limit: int) -> Past:
+async def note_past(store: Store, owner: Owner, conversation_id: str | None, limit: int) -> Past:
     """What to store with a task that is being admitted to this conversation."""
     if conversation_id is None:
         return Past()
@@ -66,7 +66,7 @@ async def earlier_turns(store: Store, task: Task, input: Input, limit: int) -> l
     return [(turn.key, named.get(turn.key, turn.revision)) for turn in sorted(turns, key=_age)]
 
 
-async def _list(store: Store, owner: str, query: Query) -> list[Task]:
+async def _list(store: Store, owner: Owner, query: Query) -> list[Task]:
     """A long listing of ended turns is read in pages, with a turn for the event loop between them."""
     # An unfinished turn moves in the listing, and could slip between two pages.
     size = PAGE if query.states == _ENDED else query.limit

@@ -40,8 +40,8 @@ async def read_batch(store: Store, key: TaskKey, after: int, limit: int) -> list
     return events[::-1]
 
 
-async def to_content(stored: Sequence[bytes]) -> Content:
-    """From a task's lasting events."""
+async def read_content(store: Store, key: TaskKey, revision: int) -> Content:
+    stored = (await store.events(key, 0, revision, True)).values()
     folding = Folding()
     async for event in parse_events(stored):
         assert isinstance(event, Event)  # only a status is ever abridged
@@ -77,7 +77,7 @@ def _work_back(questions: Questions, statuses: Sequence[Abridged]) -> Questions:
 
 
 async def _read_stored(store: Store, key: TaskKey, after: int, limit: int) -> list[Stored]:
-    return [event async for event in parse_events(await store.events(key, after, limit))]
+    return [event async for event in parse_events((await store.events(key, after, limit)).values())]
 
 
 def _omits_questions(stored: Stored) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, Final
@@ -11,26 +11,25 @@ from typing import Annotated, Final
 from pydantic import Field
 
 from durabridge.contract import (
+    LISTED_STATES,
     Chunk,
     Event,
     FilePart,
     Identity,
     Message,
     NotFound,
+    State,
     Status,
     Subscription,
     Task,
     TaskKey,
 )
 from durabridge.engine.abridged import abridge
+from durabridge.engine.queues import ENDED_TASKS, DeliveryQueue, TaskQueue
 from durabridge.engine.stored_json import StoredJson
-from durabridge.stores import Commit, Records, Row, Store, StoredEvent
+from durabridge.stores import Commit, Effect, Owner, Records, Row, Store, StoredEvent
 
-ENDED: Final = "ended"
-"""The part of the due index that holds finished tasks and uploads, for retention."""
-
-IN_DOUBT: Final = "blobs"
-"""The queue of files that a crash may have left without a holder. See `blobs.py`."""
+UNFINISHED: Final = LISTED_STATES - {state for state in State if state.is_terminal}
 
 SUSPECT_AFTER: Final = 2
 """One crash is an ordinary restart. A task that is cut off twice at the same point may be the cause."""
@@ -72,65 +71,41 @@ class Change:
     records: Records = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Queue:
-    """A part of the due index. Workers choose by it, without reading the tasks in it."""
-
-    name: str
-    version: str
-    crashes: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.version} {self.crashes}"
-
-    @classmethod
-    def parse(cls, text: str) -> "Queue":
-        name, version, crashes = text.split(" ")
-        return cls(name, version, int(crashes))
-
-    @property
-    def sink(self) -> str | None:
-        """The bridge that this queue's deliveries go through, if it holds deliveries and not tasks."""
-        return self.name[1:] if self.name.startswith("/") else None
-
-    @classmethod
-    def of_deliveries(cls, subscription: Subscription) -> "Queue":
-        return cls(f"/{subscription.sink}", _short_hash(subscription.destination))
-
-    @classmethod
-    def of_task(cls, header: Header) -> "Queue":
-        crashes = header.crashes + (header.lease is not None)  # a leased task only comes due if its run dies
-        return cls(header.task.manifest.name, header.task.manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
-
-
-def queues_in(earliest: Mapping[str, float]) -> Iterator[tuple[Queue, float]]:
-    """The queues of work among `Store.queues()`, with when each is due, earliest first."""
-    for name, due_at in sorted(earliest.items(), key=lambda item: item[1]):
-        if name not in (ENDED, IN_DOUBT):
-            yield Queue.parse(name), due_at
-
-
 SMALL_BYTES: Final = 2048
 _HEADER: Final = StoredJson(Header)
 _EVENT: Final = StoredJson(Event)
 
 
-@lru_cache(1024)
-def owner_of(identity: Identity) -> str:
+def owner_of(identity: Identity) -> Owner:
+    return Owner(identity.tenant_id, identity.actor_id)
+
+
+def owner_text(owner: Owner) -> str:
     """JSON, so that no separator inside an id can make two owners one."""
-    return json.dumps([identity.tenant_id, identity.actor_id])
+    return json.dumps(owner)
 
 
-def partition_of(owner: str) -> str:
-    """The first two digits of an id, by which a sharded store can keep an owner's tasks together."""
-    return hashlib.sha256(owner.encode()).hexdigest()[:2]
+def new_key(owner: Owner) -> str:
+    return partition_of(owner) + secrets.token_hex(16)
+
+
+@lru_cache(1024)
+def partition_of(owner: Owner) -> str:
+    """The first two digits of a key, by which a sharded store can keep an owner's rows together."""
+    return hashlib.sha256(owner_text(owner).encode()).hexdigest()[:2]
+
+
+def queue_of(header: Header) -> TaskQueue:
+    crashes = header.crashes + (header.lease is not None)  # a leased task only comes due if its run dies
+    manifest = header.task.manifest
+    return TaskQueue(manifest.name, manifest.version, crashes if crashes >= SUSPECT_AFTER else 0)
 
 
 def new_lease() -> str:
     return secrets.token_hex(12)
 
 
-def outbox_key(key: TaskKey, subscription: Subscription) -> str:
+def delivery_key(key: TaskKey, subscription: Subscription) -> str:
     return f"{key}.{_short_hash(subscription.id)}"
 
 
@@ -142,7 +117,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
     has_ended = task.status.state.is_terminal
     asked = {actor for question in task.status.questions for actor in question.approvers or [task.owner.actor_id]}
-    inboxes = {owner_of(Identity(task.owner.tenant_id, actor)) for actor in asked}
+    inboxes = {Owner(task.owner.tenant_id, actor) for actor in asked}
     bodies = (event.body for event in change.events)
     files: Records = {
         ("files", part.id): part.data
@@ -158,20 +133,25 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         header=_HEADER.dump(header),
         state=task.status.listed_state,
         updated_at=task.updated_at,
-        queue=ENDED if has_ended else str(Queue.of_task(header)),
+        queue=(ENDED_TASKS if has_ended else queue_of(header).stored).name,
         due_at=task.updated_at if has_ended else header.due_at,
         lease=header.lease,
         expected_lease=before.lease if before else None,
         events=list(_to_stored(change.events, before)),
         records={**change.records, **files} if files else change.records,
-        outbox={
-            outbox_key(task.key, it.subscription): str(Queue.of_deliveries(it.subscription))
+        effects=[
+            _delivery(task.key, it.subscription)
             for it in header.subscribed
             if change.events or before is None or it not in before.subscribed
-        },
+        ],
         first_event=task.first_event,
         inboxes=inboxes if inboxes or (before and before.task.status.questions) else None,
     )
+
+
+def _delivery(key: TaskKey, subscription: Subscription) -> Effect:
+    queue = DeliveryQueue(subscription.sink, _short_hash(subscription.destination))
+    return Effect(delivery_key(key, subscription), *queue.stored, header=b"{}")
 
 
 def _to_stored(events: Iterable[Event], before: Header | None) -> Iterator[StoredEvent]:
@@ -200,8 +180,14 @@ def to_event(data: bytes) -> Event:
     return _EVENT.load(data)
 
 
+async def read_task_row(store: Store, key: TaskKey) -> Row | None:
+    """The key may be a client's, and so be that of another kind of row."""
+    row = await store.get(key)
+    return row if row and row.kind == "task" else None
+
+
 async def read_header(store: Store, key: TaskKey) -> Header | None:
-    row = None if "." in key else await store.get(key)  # keys with a dot are uploads and outbox rows
+    row = await read_task_row(store, key)
     return row and to_header(row)
 
 

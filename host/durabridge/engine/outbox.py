@@ -11,6 +11,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Final, TypeAlias
 
 from durabridge import telemetry
@@ -18,7 +19,8 @@ from durabridge.contract import Delivery, EventRefused, ReceiverGone, Subscripti
 from durabridge.engine.ctx.retries import asked_pause
 from durabridge.engine.digests import digest
 from durabridge.engine.events import read_batch
-from durabridge.engine.header import Queue, Subscribed, new_lease, outbox_key, read_header
+from durabridge.engine.header import Subscribed, delivery_key, new_lease, read_header
+from durabridge.engine.queues import DeliveryQueue
 from durabridge.engine.records import Record
 from durabridge.engine.values import printable
 from durabridge.logs import logger
@@ -58,7 +60,7 @@ class Progress(Record, frozen=True):
 
     @classmethod
     def of(cls, row: Row | None) -> "Progress":
-        return cls.model_validate_json((row and row.header) or b"{}")
+        return cls.model_validate_json(row.header) if row else cls()
 
     def caught_up(self, task: Task, subscribed: Subscribed) -> "Progress":
         """With what has happened to the task since: old events dropped, or the subscription set again."""
@@ -84,14 +86,14 @@ class Outbox:
         self._store = store
         self._settings = settings
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._busy: Counter[Queue] = Counter()
+        self._busy: Counter[DeliveryQueue] = Counter()
 
-    async def start_due(self, queue: Queue, on_done: Callable[[], None]) -> None:
+    async def start_due(self, queue: DeliveryQueue, on_done: Callable[[], None]) -> None:
         def has_room() -> bool:
             return len(self._running) < AT_ONCE and self._busy[queue] < AT_ONCE_FOR_A_DESTINATION
 
         if queue.sink in self.sinks and has_room():
-            for key in await self._store.due(str(queue), AT_ONCE_FOR_A_DESTINATION):
+            for _, key, _ in await self._store.due(queue.stored, AT_ONCE_FOR_A_DESTINATION):
                 if key not in self._running and has_room():
                     self._busy[queue] += 1
                     self._running[key] = asyncio.create_task(self._attend(key, queue, on_done))
@@ -104,7 +106,7 @@ class Outbox:
                 task.cancel()
             await asyncio.wait(running)
 
-    async def _attend(self, key: str, queue: Queue, on_done: Callable[[], None]) -> None:
+    async def _attend(self, key: str, queue: DeliveryQueue, on_done: Callable[[], None]) -> None:
         try:
             with suppress(Unavailable):
                 if await self._claim_and_deliver(key, queue):
@@ -115,32 +117,30 @@ class Outbox:
             del self._running[key]
             self._busy -= Counter([queue])
 
-    async def _claim_and_deliver(self, key: str, queue: Queue) -> bool:
+    async def _claim_and_deliver(self, key: str, queue: DeliveryQueue) -> bool:
         row = await self._store.get(key)
         if row is None or row.due_at is None or row.due_at > self._store.now():
             return False
         progress = Progress.of(row)
         lease = new_lease()
         # Long enough for a batch that stops starting deliveries after one timeout, and then for one more.
-        if not await self._write(
-            key, queue, row, progress, self._store.now() + 3 * self._settings.delivery_seconds, lease
-        ):
+        if not await self._write(queue, row, progress, self._store.now() + 3 * self._settings.delivery_seconds, lease):
             return False
         row = row._replace(version=row.version + 1, lease=lease)
-        progress, due_at = await self._deliver_some(key, progress)
-        while not await self._write(key, queue, row, progress, due_at, None):
+        progress, due_at = await self._deliver_some(row, progress)
+        while not await self._write(queue, row, progress, due_at, None):
             newer = await self._store.get(key)
             if newer is None or newer.lease != lease:
                 break
             row, due_at = newer, due_at or self._store.now()  # more events came meanwhile
         return True
 
-    async def _deliver_some(self, key: str, progress: Progress) -> tuple[Progress, float | None]:
+    async def _deliver_some(self, row: Row, progress: Progress) -> tuple[Progress, float | None]:
         """Returns the new progress, and when to go on."""
-        task_key = key.partition(".")[0]
-        header = await read_header(self._store, task_key)
+        assert row.parent is not None
+        header = await read_header(self._store, row.parent)
         subscribed = header.subscribed if header else ()
-        found = next((it for it in subscribed if outbox_key(task_key, it.subscription) == key), None)
+        found = next((it for it in subscribed if delivery_key(row.parent, it.subscription) == row.key), None)
         if header is None or found is None:
             return progress, None
         task, subscription = header.task, found.subscription
@@ -210,11 +210,10 @@ class Outbox:
         return None
 
     async def _write(
-        self, key: str, queue: Queue, row: Row, progress: Progress, due_at: float | None, lease: str | None
+        self, queue: DeliveryQueue, row: Row, progress: Progress, due_at: float | None, lease: str | None
     ) -> bool:
-        now = self._store.now()
-        commit = Commit(key, row.version + 1, progress.encode(), "outbox", now, str(queue), due_at, lease, row.lease)
-        return await self._store.commit(commit)
+        commit = Commit(row.key, row.version + 1, progress.encode(), self._store.now(), queue=queue.stored.name)
+        return await self._store.commit(replace(commit, due_at=due_at, lease=lease, expected_lease=row.lease))
 
 
 def _noting_refusal(task: Task, progress: Progress, refusal: str) -> Progress:

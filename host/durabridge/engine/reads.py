@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from durabridge.contract import Event, Task, TaskKey
 from durabridge.engine.abridged import Abridged, to_abridged
-from durabridge.engine.header import Header, to_event
+from durabridge.engine.header import Header, read_task_row, to_event
 from durabridge.stores import Row, Store
 
 SLICE_BYTES: Final = 1_000_000
@@ -28,7 +28,7 @@ def to_task(row: Row) -> Task:
 
 
 async def read_task(store: Store, key: TaskKey) -> Task | None:
-    row = None if "." in key else await store.get(key)  # keys with a dot are not tasks
+    row = await read_task_row(store, key)
     return row and to_task(row)
 
 

@@ -5,13 +5,13 @@ They always wait in the due index, from the time they ended, so a period that is
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final, Literal, TypeAlias
 
-from durabridge.contract import TaskKey, Unavailable
+from durabridge.contract import Unavailable
 from durabridge.engine.blobs import Blobs
-from durabridge.engine.header import ENDED, Change, to_commit, to_header
+from durabridge.engine.header import UNFINISHED, Change, Header, delivery_key, to_commit, to_header
+from durabridge.engine.queues import ENDED_TASKS, UPLOADS
 from durabridge.logs import logger
 from durabridge.stores import Store
 
@@ -23,28 +23,34 @@ Fate: TypeAlias = Literal["tasks", "uploads", "kept"]
 
 
 async def prune(store: Store, seconds: float, batch: int = BATCH) -> Counter[Fate]:
-    cutoff, fates = store.now() - seconds, Counter[Fate]()
+    cutoff, fates = store.now() - seconds, Counter[Fate | None]()
+    for queue in (ENDED_TASKS, UPLOADS):
+        last = None
+        while old := [it for it in await store.due(queue, batch, last) if it.due_at < cutoff]:
+            fates.update(await asyncio.gather(*(_remove_if_old(store, it.key, cutoff) for it in old)))
+            last = old[-1]
+    return Counter({fate: count for fate, count in fates.items() if fate})
 
-    async def was_old(key: TaskKey) -> bool:
-        row = await store.get(key)
-        if row is None:  # another process prunes too
-            return True
-        if row.due_at is None or row.due_at >= cutoff:
-            return False
-        if await Blobs(store).remove_holder(key, row.version):
-            fates["tasks" if row.header else "uploads"] += 1
-        elif row.header:  # it gets another period
-            header = to_header(row)
-            commit = to_commit(Change(replace(header, version=header.version + 1)), before=header)
-            if await store.commit(replace(commit, due_at=store.now())):
-                fates["kept"] += 1
-        return True
 
-    before: Sequence[TaskKey] = ()
-    while (keys := await store.due(ENDED, batch)) and keys != before and await was_old(keys[0]):
-        await asyncio.gather(*map(was_old, keys[1:]))
-        before = keys
-    return fates
+async def has_deliveries_left(store: Store, header: Header) -> bool:
+    """If not, then none comes before the task's version changes."""
+    rows = [await store.get(delivery_key(header.task.key, it.subscription)) for it in header.subscribed]
+    return any(row and row.due_at is not None for row in rows)
+
+
+async def _remove_if_old(store: Store, key: str, cutoff: float) -> Fate | None:
+    row = await store.get(key)
+    if row is None or row.due_at is None or row.due_at >= cutoff:  # another process prunes too
+        return None
+    blobs = Blobs(store)
+    if row.kind == "upload":
+        return "uploads" if await blobs.remove_holder(key, row.version) else None
+    header = to_header(row)
+    # An unfinished turn may read this one again in a replay.
+    if not await has_deliveries_left(store, header) and await blobs.remove_holder(key, row.version, UNFINISHED):
+        return "tasks"
+    commit = to_commit(Change(replace(header, version=header.version + 1)), before=header)
+    return "kept" if await store.commit(replace(commit, due_at=store.now())) else None  # it gets another period
 
 
 async def keep_sweeping(store: Store) -> None:

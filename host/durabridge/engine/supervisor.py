@@ -1,7 +1,6 @@
 """The `Supervisor` over a `Store`."""
 
 import asyncio
-import secrets
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -47,14 +46,15 @@ from durabridge.engine.conversations import note_past
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.events import read_batch, to_content
+from durabridge.engine.events import read_batch, read_content
 from durabridge.engine.files import File
 from durabridge.engine.header import (
+    UNFINISHED,
     Change,
     Header,
+    new_key,
     new_lease,
     owner_of,
-    partition_of,
     require_header,
     to_commit,
 )
@@ -71,7 +71,7 @@ from durabridge.engine.workers.waker import Waker
 from durabridge.engine.workers.worker import Worker
 from durabridge.gateway.checking import by_size, to_text
 from durabridge.settings import Settings
-from durabridge.stores import ConversationTaken, Origin, OverQuota, Section, Store
+from durabridge.stores import ConversationTaken, Origin, OverQuota, Quota, Section, Store
 
 EVENT_BATCH: Final = 256
 
@@ -139,11 +139,11 @@ class StoreSupervisor:
         files = {
             part.id: part for part in (request.message.parts if request.message else ()) if isinstance(part, FilePart)
         }
-        new_key = partition_of(owner) + secrets.token_hex(16)
+        own_key = new_key(owner)
         records: dict[tuple[Section, str], bytes] = {}
         for id in file_ids:
             if id not in files:
-                files[id], links = await take_upload(self._store, owner, id, new_key)
+                files[id], links = await take_upload(self._store, owner, id, own_key)
                 records.update(links)
         past = await note_past(self._store, owner, request.conversation_id, self._settings.max_history_turns)
         stored = Input(
@@ -159,10 +159,10 @@ class StoreSupervisor:
         records["about", INPUT] = stored.encode()
         now = self._store.now()
         task = Task(
-            key=new_key,
+            key=own_key,
             owner=Identity(identity.tenant_id, identity.actor_id, identity.scopes),
             manifest=definition.manifest,
-            conversation_id=request.conversation_id or partition_of(owner) + secrets.token_hex(16),
+            conversation_id=request.conversation_id or new_key(owner),
             status=Status(State.QUEUED),
             revision=0,
             created_at=now,
@@ -171,7 +171,7 @@ class StoreSupervisor:
             grants=tuple(grants),
         )
         change = lifecycle.admit(task, request, definition.timeout, records, self._settings.max_events)
-        origin = Origin(owner, task.conversation_id, request.idempotency_key, self._settings.max_unfinished_tasks)
+        origin = Origin("task", owner, task.conversation_id, request.idempotency_key)
         try:
             key = await self._store_new(change, stored, origin)
         except OverQuota:
@@ -189,11 +189,11 @@ class StoreSupervisor:
         return await read_task(self._store, key)
 
     async def content(self, task: Task) -> Content:
-        events = await self._store.lasting_events(task.key, task.revision)
-        if not events and task.status.state.is_terminal:
+        content = await read_content(self._store, task.key, task.revision)
+        if not (content.messages or content.artifacts) and task.status.state.is_terminal:
             # So that a task that retention has just removed does not pass for an empty one.
             await require_header(self._store, task.key)
-        return await to_content(events)
+        return content
 
     async def file(self, key: TaskKey, id: str) -> bytes | None:
         return await self._blobs.read(key, id)
@@ -215,7 +215,7 @@ class StoreSupervisor:
     async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
         changed = asyncio.Event()
         deadline = asyncio.get_running_loop().time() + wait
-        with self._store.watch(key, lambda _: changed.set()):
+        with self._store.hints.watch(key, lambda _: changed.set()):
             while not (batch := await read_batch(self._store, key, after, EVENT_BATCH)) and wait:
                 try:
                     async with asyncio.timeout_at(deadline):
@@ -242,7 +242,7 @@ class StoreSupervisor:
     async def wake(self, key: TaskKey) -> None:
         """Start the task here if there is room, and otherwise tell another worker."""
         if not (self._worker and self._worker.offer(key)):
-            await self._store.wake(key)
+            await self._store.hints.wake(key)
 
     async def run(self, key: TaskKey) -> bool:
         """Claim the task if it is due, and run it until it waits or ends. False if it was not to be had."""
@@ -279,8 +279,9 @@ class StoreSupervisor:
         if worker:
             change = lifecycle.claim_at_once(change, lifecycle.Claim(new_lease(), self._settings.lease_seconds))
         commit = to_commit(change, before=None)
+        quota = Quota(self._settings.max_unfinished_tasks, UNFINISHED)
         if not worker:
-            return await self._store.create(commit, origin)
-        creating = asyncio.ensure_future(self._store.create(commit, origin))
+            return await self._store.create(commit, origin, quota)
+        creating = asyncio.ensure_future(self._store.create(commit, origin, quota))
         worker.adopt(Newborn(change.header, input, creating))
         return await asyncio.shield(creating)

@@ -1,6 +1,6 @@
 """Files that a client sends ahead of the tasks that take them.
 
-An upload is a row with no header, which names a blob. Its records are named after its owner, so no other can use it.
+An upload is a row that names a blob. Its records are named after its owner, so no other can use it.
 Its id follows from the owner and the content, so one that is sent again is the same upload.
 """
 
@@ -14,13 +14,14 @@ from pydantic import TypeAdapter
 
 from durabridge.contract import FilePart, InvalidInput, TaskKey, Unavailable
 from durabridge.engine.blobs import Blobs, link
-from durabridge.engine.header import ENDED, partition_of
-from durabridge.stores import Commit, Origin, Records, Store
+from durabridge.engine.header import owner_text, partition_of
+from durabridge.engine.queues import UPLOADS
+from durabridge.stores import Commit, Origin, Owner, Records, Store
 
 _PART: Final = TypeAdapter(FilePart)
 
 
-async def save_upload(store: Store, owner: str, filename: str, media_type: str, source: AsyncIterable[bytes]) -> str:
+async def save_upload(store: Store, owner: Owner, filename: str, media_type: str, source: AsyncIterable[bytes]) -> str:
     digest = FilePart.digest(filename, media_type)
 
     async def hashed() -> AsyncGenerator[bytes]:
@@ -30,32 +31,35 @@ async def save_upload(store: Store, owner: str, filename: str, media_type: str, 
 
     blobs = Blobs(store)
     blob, size = await blobs.write(owner, hashed())
-    id = f"{partition_of(owner)}{hashlib.sha256((owner + digest.hexdigest()[:32]).encode()).hexdigest()[:32]}.file"
+    name = owner_text(owner)
+    id = f"{partition_of(owner)}{hashlib.sha256((name + digest.hexdigest()[:32]).encode()).hexdigest()[:32]}.file"
     if not await blobs.expect(blob, id):
         raise Unavailable
     about = _PART.dump_json(FilePart(filename, media_type, size, blob))
-    await _create_or_renew(store, owner, id, {("about", owner): about, **link(blob, size)})
+    await _create_or_renew(store, owner, id, {("about", name): about, **link(blob, size)})
     if blob not in await blobs.held_by(id):  # it had been sent before
         await blobs.discard(blob)
     return id
 
 
-async def take_upload(store: Store, owner: str, id: str, task: TaskKey) -> tuple[FilePart, Records]:
+async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tuple[FilePart, Records]:
     """The file, and the records that give it to a task which is about to be stored."""
-    about = await store.records(id, "about", owner) if id.isascii() else {}
+    name = owner_text(owner)
+    row = await store.get(id) if id.isascii() else None
+    about = await store.records(id, "about", name) if row and row.kind == "upload" else {}
     if about:
-        file = _PART.validate_json(about[owner])
+        file = _PART.validate_json(about[name])
         if await Blobs(store).expect(file.id, task):
             return file, link(file.id, file.size)
-        if whole := await store.records(id, "files", owner):  # as format 1 kept it
-            return file, {("files", file.id): whole[owner]}
+        if whole := await store.records(id, "files", name):  # as format 1 kept it
+            return file, {("files", file.id): whole[name]}
     raise InvalidInput(f"You have uploaded no file with the id {id!r}.")
 
 
-async def _create_or_renew(store: Store, owner: str, id: str, records: Records) -> None:
+async def _create_or_renew(store: Store, owner: Owner, id: str, records: Records) -> None:
     """The retention period of an upload that is already there starts again."""
     # Not version 1, or a removal that was meant for an earlier upload of this file would take this one.
-    commit = Commit(id, 1 + secrets.randbelow(2**40), b"", "upload", store.now(), ENDED, store.now())
+    commit = Commit(id, 1 + secrets.randbelow(2**40), b"", store.now(), queue=UPLOADS.name, due_at=store.now())
     row = await store.get(id)
     if not (row and await store.commit(replace(commit, version=row.version + 1))):
-        await store.create(replace(commit, records=records), Origin(owner))
+        await store.create(replace(commit, records=records), Origin("upload", owner))

@@ -6,7 +6,8 @@ from contextlib import nullcontext
 from typing import Final
 
 from durabridge.contract import SetupError
-from durabridge.stores.interface import ConversationTaken, Row, Store
+from durabridge.stores.interface import Store
+from durabridge.stores.model import ConversationTaken, Selection
 
 AT_ONCE: Final = 16
 
@@ -14,9 +15,9 @@ AT_ONCE: Final = 16
 async def copy_all(source: Store, target: Store, report: Callable[[int, int], None]) -> int:
     """Returns the number of rows. The source is only read, and a copy that was cut off can be run again."""
     for store, which in ((source, "source"), (target, "target")):
-        if others := await store.other_processes():
+        if others := await store.admin.other_processes():
             raise SetupError(f"{others} other process(es) have the {which} open. Stop every server and worker first.")
-    keys = await source.all_keys()
+    keys = [it.key async for batch in source.admin.scan(Selection()) for it in batch]
     if not keys:
         raise SetupError("The source has no tasks. Check its URL, and its prefix.")
 
@@ -24,18 +25,21 @@ async def copy_all(source: Store, target: Store, report: Callable[[int, int], No
 
     async def copy(key: str) -> None:
         row = await source.get(key)
-        # A row with no header may hold a whole file.
-        async with nullcontext() if row and row.header else one_at_a_time:
+        async with nullcontext() if row and row.kind == "task" else one_at_a_time:  # another may hold a whole file
             await copy_row(key)
 
     async def copy_row(key: str) -> None:
-        commit, origin = await source.dump(key)
+        commit, origin = await source.admin.dump(key)
         try:
             await target.create(commit, origin)
         except ConversationTaken:
             raise SetupError(f"The conversation of task {key} has another owner in the target.") from None
         copied = await target.get(key)
-        if copied is None or copied._replace(due_at=None) != Row(commit.header, None, commit.version, commit.lease):
+        if copied is None or (copied.header, copied.version, copied.lease) != (
+            commit.header,
+            commit.version,
+            commit.lease,
+        ):
             raise SetupError(f"The target already holds another state of {key}. Migrate into an empty store.")
 
     for start in range(0, len(keys), AT_ONCE):

@@ -195,7 +195,7 @@ def _intervene(url: str, id: str, act: Callable[[Store], Awaitable[Header]]) -> 
     async def act_and_wake(store: Store) -> Summary:
         header = await act(store)
         with suppress(Unavailable):  # it is stored, and workers also read the due index
-            await store.wake(id)
+            await store.hints.wake(id)
         return Summary.of(header)
 
     return _on_task(url, id, act_and_wake, writes=True)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from durabridge.engine.header import Queue, queues_in
+from durabridge.contract import State
+from durabridge.engine.queues import DeliveryQueue, TaskQueue, queues_of_work
 from durabridge.stores import Store
 
 MOST_COUNTED: Final = 1000
@@ -35,17 +36,16 @@ class Census:
 async def take_census(store: Store) -> Census:
     """Raises `Unavailable`."""
     by_name: dict[str, Backlog] = {}
-    for queue, backlog in (await backlogs(store, deliveries=False)).items():
-        by_name[queue.name] = by_name.get(queue.name, Backlog()) + backlog
-    return Census(by_name, await store.count_blocked())
+    for queue, backlog in (await backlogs(store)).items():
+        if isinstance(queue, TaskQueue):
+            by_name[queue.name] = by_name.get(queue.name, Backlog()) + backlog
+    return Census(by_name, await store.admin.count(State.BLOCKED))
 
 
-async def backlogs(store: Store, *, deliveries: bool) -> dict[Queue, Backlog]:
-    """Of the queues of tasks, or else those of webhook deliveries."""
+async def backlogs(store: Store) -> dict[TaskQueue | DeliveryQueue, Backlog]:
     found = {}
-    for queue, due_at in queues_in(await store.queues()):
-        if (age := store.now() - due_at) < 0 or bool(queue.sink) != deliveries:
-            continue
-        if keys := await store.due(str(queue), MOST_COUNTED):
-            found[queue] = Backlog(len(keys), age)
+    for queue, due_at in queues_of_work(await store.queues()):
+        age = store.now() - due_at
+        if age >= 0 and (due := await store.due(queue.stored, MOST_COUNTED)):
+            found[queue] = Backlog(len(due), age)
     return found

@@ -4,10 +4,10 @@ import asyncio
 from collections import Counter
 
 from durabridge.contract import LISTED_STATES, TaskKey
-from durabridge.engine.header import outbox_key, to_header
+from durabridge.engine.header import UNFINISHED, to_header
 from durabridge.engine.operating.survey import unfinished
-from durabridge.engine.retention import Fate
-from durabridge.stores import UNFINISHED, Store
+from durabridge.engine.retention import Fate, has_deliveries_left
+from durabridge.stores import Selection, Store
 
 
 async def forecast(store: Store, seconds: float) -> Counter[Fate]:
@@ -19,14 +19,15 @@ async def forecast(store: Store, seconds: float) -> Counter[Fate]:
         row = await store.get(key)
         if row is None or row.due_at is None or row.due_at >= cutoff:
             return None
-        if not row.header:
+        if row.kind == "upload":
             return "uploads"
         header = to_header(row)
-        webhooks = [await store.get(outbox_key(key, it.subscription)) for it in header.subscribed]
-        is_needed = header.task.conversation_id in going_on or any(it and it.due_at is not None for it in webhooks)
+        is_needed = header.task.conversation_id in going_on or await has_deliveries_left(store, header)
         return "kept" if is_needed else "tasks"
 
     fates = Counter[Fate]()
-    async for found in store.scan(LISTED_STATES - UNFINISHED | {"upload"}):
-        fates.update(filter(None, await asyncio.gather(*(fate_of(it.key) for it in found if it.updated_at < cutoff))))
+    for selection in (Selection("task", LISTED_STATES - UNFINISHED), Selection("upload")):
+        async for found in store.admin.scan(selection):
+            old = [it.key for it in found if it.updated_at < cutoff]
+            fates.update(filter(None, await asyncio.gather(*map(fate_of, old))))
     return fates

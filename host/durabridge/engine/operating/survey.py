@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
 
 from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, Identity, Query, State, Task, TaskKey
-from durabridge.engine.header import Header, owner_of, to_header
-from durabridge.stores import UNFINISHED, Listed, Store
+from durabridge.engine.header import UNFINISHED, Header, owner_of, to_header
+from durabridge.stores import Listed, Selection, Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Filter:
     @property
     def words(self) -> list[bytes]:
         """What a matching header must hold. Text that JSON may spell in another way is left out."""
-        texts = (self.name, self.tenant, self.actor)
+        texts = (self.name, self.actor)
         return [it.encode() for it in texts if it and it.isascii() and json.dumps(it) == f'"{it}"']
 
     def matches(self, task: Task) -> bool:
@@ -45,10 +45,10 @@ async def newest(store: Store, wanted: Filter, limit: int) -> list[Header]:
     if wanted.tenant and wanted.actor:
         return await _newest_of(Identity(wanted.tenant, wanted.actor), store, wanted, limit)
     best: list[Listed] = []
-    async for batch in store.scan(wanted.listed_states):
+    async for batch in store.admin.scan(Selection("task", wanted.listed_states, wanted.tenant)):
         if len(best) == limit:  # a task is read only if it could be among them
             batch = [it for it in batch if it > best[-1]]
-        if wanted != Filter(wanted.states):
+        if wanted.name or wanted.actor:
             headers = await _read(store, (it.key for it in batch), wanted.words)
             batch = [Listed(it.task.updated_at, it.task.key) for it in headers if wanted.matches(it.task)]
         best = heapq.nlargest(limit, [*best, *batch])
@@ -57,7 +57,7 @@ async def newest(store: Store, wanted: Filter, limit: int) -> list[Header]:
 
 
 async def unfinished(store: Store) -> AsyncIterator[Header]:
-    async for batch in store.scan(UNFINISHED):
+    async for batch in store.admin.scan(Selection("task", UNFINISHED)):
         for header in await _read(store, (it.key for it in batch)):
             if not header.task.status.state.is_terminal:
                 yield header

@@ -25,7 +25,7 @@ from durabridge.contract import (
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs, link
 from durabridge.engine.conversations import earlier_turns
-from durabridge.engine.events import to_content
+from durabridge.engine.events import read_content
 from durabridge.engine.header import Header, new_lease, owner_of, read_header, to_commit
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost, arrival_name, arrivals_in
 from durabridge.engine.records import INPUT, Call, Input, read_all_calls
@@ -146,8 +146,7 @@ class Ledger:
         return await self._patiently(partial(earlier_turns, self._store, self.header.task, self._input, limit))
 
     async def content(self, key: TaskKey, revision: int) -> Content:
-        stored = await self._patiently(partial(self._store.lasting_events, key, revision))
-        return await to_content(stored)
+        return await self._patiently(partial(read_content, self._store, key, revision))
 
     async def result_in(self, key: TaskKey, revision: int, name: str) -> str | None:
         """The result of a step in another task of this name, if that task had ended by this revision."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import Header, Queue, read_header
+from durabridge.engine.header import Header, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.runs.attempts import Wrapper, traced
 from durabridge.engine.runs.ledger import Ledger, Newborn
@@ -74,7 +74,7 @@ class Runner:
         await self.warm.close()
         if handed_back and not self.outages.within(self._settings.lease_seconds):
             with suppress(Unavailable):
-                await self._store.wake(ANYTHING_DUE)
+                await self._store.hints.wake(ANYTHING_DUE)
         await self._keeper.close()
         self._threads.shutdown()
         self._resources.shutdown.close()
@@ -109,7 +109,7 @@ class Runner:
             run.leave()
         is_in_order = False
         try:
-            with self._store.watch(key, run.hint):
+            with self._store.hints.watch(key, run.hint):
                 is_ours = await (ledger.adopt(newborn) if newborn else self._claim(execution, suspect))
                 if is_ours:
                     await execution.carry_on(is_takeover=not newborn and header.lease is not None)
@@ -143,7 +143,7 @@ class Runner:
         return await run.ledger.claim(self._settings.lease_seconds, early=execution.is_warm and run.has_new_work)
 
     def _may_claim(self, header: Header, suspect: bool) -> bool:
-        if self._closing or (not suspect and Queue.of_task(header).crashes):
+        if self._closing or (not suspect and queue_of(header).crashes):
             return False
         # After an outage every lease looks dead. Their holders get the time to renew them.
         return not (header.lease and self.outages.within(self._settings.lease_seconds))

@@ -6,7 +6,7 @@ Nobody calls `wake` for a timer, a retry or a dead worker's task, and a queue ca
 from collections.abc import Awaitable, Callable
 
 from durabridge.contract import TaskKey
-from durabridge.engine.header import Queue
+from durabridge.engine.queues import TaskQueue
 from durabridge.settings import Settings
 from durabridge.stores import Store
 
@@ -18,10 +18,10 @@ class Waker:
         self._wake = wake
         self._woken: dict[TaskKey, tuple[int, float]] = {}  # at which version, and when to do it again
 
-    async def wake_due(self, queue: Queue) -> None:
+    async def wake_due(self, queue: TaskQueue) -> None:
         now = self._store.now()
         self._woken = {key: it for key, it in self._woken.items() if it[1] > now}
-        for key in await self._store.due(str(queue), self._settings.concurrency):
+        for _, key, _ in await self._store.due(queue.stored, self._settings.concurrency):
             row = await self._store.get(key)
             if row and self._woken.get(key, (None,))[0] != row.version:
                 self._woken[key] = (row.version, now + 3 * self._settings.lease_seconds)

@@ -48,7 +48,7 @@ class WarmTasks:
 
         watches = ExitStack()
         watches.callback(loop.call_at(execution.parked_at + self._settings.warm_seconds, self.drop, key).cancel)
-        watches.enter_context(self._store.watch(key, lambda newest: changed() if newest > version else None))
+        watches.enter_context(self._store.hints.watch(key, lambda newest: changed() if newest > version else None))
         watches.callback(setattr, run, "on_work", None)
         run.on_work = changed
         if run.has_new_work:

@@ -10,8 +10,9 @@ from typing import Final
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import Header, Queue, queues_in
+from durabridge.engine.header import Header
 from durabridge.engine.outbox import Outbox
+from durabridge.engine.queues import DeliveryQueue, TaskQueue, queues_of_work
 from durabridge.engine.retention import prune
 from durabridge.engine.runs.ledger import Newborn
 from durabridge.engine.workers.runner import Runner
@@ -89,14 +90,14 @@ class Worker:
             if self._room() <= 0:  # leave them to workers that have room
                 await asyncio.sleep(BUSY_SECONDS)
                 continue
-            for key in await self._store.wakes(min(self._room(), 32)):
+            for key in await self._store.hints.wakes(min(self._room(), 32)):
                 if key == ANYTHING_DUE or not self.offer(key):
                     self.nudge()
 
     async def _read_due_index(self) -> None:
         while True:
             self._nudged.clear()
-            pause = self._settings.poll_seconds or self._store.poll_seconds
+            pause = self._settings.poll_seconds or self._store.hints.poll_seconds
             try:
                 pause = min(pause, await self._start_due())
             except Unavailable as error:
@@ -111,14 +112,14 @@ class Worker:
     async def _start_due(self) -> float:
         """Returns the time until more comes due."""
         is_behind, pause = False, math.inf
-        for queue, due_at in queues_in(await self._store.queues()):
+        for queue, due_at in queues_of_work(await self._store.queues()):
             overdue = self._store.now() - due_at
             if overdue < 0:
                 pause = min(pause, -overdue)
                 break
             if overdue < 1:  # a timer may be hidden behind what has just come due
                 pause = BUSY_SECONDS
-            if queue.sink:
+            if isinstance(queue, DeliveryQueue):
                 await self._outbox.start_due(queue, self.nudge)
             elif self._waker:
                 await self._waker.wake_due(queue)
@@ -126,7 +127,7 @@ class Worker:
                 self._report_stranded(queue, overdue)
             elif self._has_room(queue):
                 # Tasks whose claims are on their way are still listed, so ask for more than there is room for.
-                for key in await self._store.due(str(queue), self._settings.concurrency):
+                for _, key, _ in await self._store.due(queue.stored, self._settings.concurrency):
                     if key not in self._runner.started and self._has_room(queue):
                         self._start(key, queue.crashes)
             is_behind = is_behind or self._room() <= 0
@@ -147,10 +148,10 @@ class Worker:
     def _room(self) -> int:
         return self._settings.concurrency - len(self._runner.started)
 
-    def _has_room(self, queue: Queue) -> bool:
+    def _has_room(self, queue: TaskQueue) -> bool:
         return self._room() > 0 and (not queue.crashes or self._suspects.have_room(queue.crashes))
 
-    def _report_stranded(self, queue: Queue, overdue: float) -> None:
+    def _report_stranded(self, queue: TaskQueue, overdue: float) -> None:
         if overdue > self._settings.lease_seconds and (queue.name, queue.version) not in self._reported:
             self._reported.add((queue.name, queue.version))
             logger.warning(

@@ -10,14 +10,14 @@ from pathlib import Path
 import apsw
 
 from durabridge.contract import LISTED_STATES, SetupError
-from durabridge.stores.sqlite import schema
+from durabridge.stores.sqlite import connections
 from durabridge.stores.sqlite.store import explaining
 
 
 def back_up(source: Path, target: Path, *, overwrite: bool = False) -> int:
     """Returns the number of tasks. `target` appears whole, checked and synced, or not at all. Raises `SetupError`."""
     with explaining(source):
-        db = schema.connect_to_existing(source)
+        db = connections.connect_to_existing(source)
     try:
         with closing(db):
             _check_target(source, target, overwrite)
@@ -51,16 +51,18 @@ def _check_target(source: Path, target: Path, overwrite: bool) -> None:
 
 
 def _finish(copy: Path) -> int:
-    with closing(schema.connect(copy)) as db:
+    with closing(connections.connect(copy)) as db:
+        # The store is not upgraded for a backup, so that there can be one for an older durabridge to go back to.
+        rows = "tasks" if connections.format_of(db, copy) == 1 else "rows"
         # No process has the copy open, and nobody could ever prove these dead: their lock files are not beside it.
         with db:
             db.execute("DELETE FROM holders")
             db.execute(
-                "UPDATE tasks SET holder = NULL, due_at = min(due_at, ?) WHERE holder IS NOT NULL", (time.time(),)
+                f"UPDATE {rows} SET holder = NULL, due_at = min(due_at, ?) WHERE holder IS NOT NULL", (time.time(),)
             )
         if (verdict := db.execute("PRAGMA integrity_check(1)").get) != "ok":
             raise SetupError(f"The copy is damaged, and was not kept: {verdict}")
-        states = db.execute("SELECT state, sum(tasks) FROM counts GROUP BY state")
+        states = db.execute(f"SELECT state, count(*) FROM {rows} GROUP BY state")
         return sum(tasks for state, tasks in states if state in LISTED_STATES)
 
 

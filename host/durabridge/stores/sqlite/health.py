@@ -11,7 +11,7 @@ from typing import Final
 import apsw
 
 from durabridge.stores.findings import Finding
-from durabridge.stores.sqlite import schema
+from durabridge.stores.sqlite import connections
 
 MOUNTS: Final = Path("/proc/self/mounts")
 LITTLE_SPACE: Final = 100 * 10**6
@@ -20,7 +20,7 @@ _IN_MEMORY: Final = ("tmpfs", "ramfs")
 
 
 def examine(path: Path) -> Iterator[Finding]:
-    with closing(schema.connect(path)) as db:
+    with closing(connections.connect(path)) as db:
         yield _integrity(db)
         yield _write_lock(db)
     yield _durability(path)

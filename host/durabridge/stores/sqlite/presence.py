@@ -25,12 +25,11 @@ class Presence:
 
     def has_died(self, holder: str) -> bool:
         """True only on proof. A lock file that cannot be seen proves nothing, so its leases run out."""
-        try:
-            with closing(apsw.Connection(str(self._folder / holder), flags=apsw.SQLITE_OPEN_READONLY)) as db:
-                db.pragma("user_version")
-        except (apsw.BusyError, apsw.CantOpenError):
-            return False
-        return True
+        return self._is_locked(holder) is False
+
+    def is_alive(self, holder: str) -> bool:
+        """True only on proof, too."""
+        return self._is_locked(holder) is True
 
     def forget(self, holder: str) -> None:
         (self._folder / holder).unlink(missing_ok=True)
@@ -38,3 +37,13 @@ class Presence:
     def close(self) -> None:
         if self._lock:
             self._lock.close()
+
+    def _is_locked(self, holder: str) -> bool | None:
+        try:
+            with closing(apsw.Connection(str(self._folder / holder), flags=apsw.SQLITE_OPEN_READONLY)) as db:
+                db.pragma("user_version")
+        except apsw.BusyError:
+            return True
+        except apsw.CantOpenError:
+            return None
+        return False

@@ -1,99 +1,99 @@
 """The statements of a commit. They run on the writer's thread, inside its transaction."""
 
-from typing import Any, Final
+from collections.abc import Collection
+from typing import Any
 
 import apsw
 
-from durabridge.contract import TaskKey
-from durabridge.stores.interface import UNFINISHED, Commit, ConversationTaken, Origin, OverQuota
-
-# Not IN, for which SQLite would fill a temporary table each time.
-_UNFINISHED: Final = " OR ".join(f"+state = '{state}'" for state in UNFINISHED)
+from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Quota
+from durabridge.stores.sqlite.listing import any_state
 
 
-def create(commit: Commit, origin: Origin, holder: str, db: apsw.Connection) -> TaskKey | Exception:
+def create(commit: Commit, origin: Origin, quota: Quota | None, holder: str, db: apsw.Connection) -> str | Exception:
     """A refusal is returned, since raising it would roll back the whole batch."""
-    earlier, conversation_owner, unfinished = db.execute(
-        f"""SELECT (SELECT key FROM tasks WHERE key = ?1
-                    UNION ALL SELECT key FROM tasks WHERE owner = ?2 AND idempotency_key = ?3),
-                   (SELECT owner FROM tasks WHERE conversation = ?4),
-                   (SELECT total(tasks) FROM counts WHERE owner = ?2 AND ({_UNFINISHED}))""",
-        (commit.key, origin.owner, origin.idempotency_key, origin.conversation),
+    states = quota.states if quota else ()
+    earlier, is_taken, counted = db.execute(
+        f"""SELECT (SELECT key FROM rows WHERE key = ?1
+                    UNION ALL SELECT key FROM rows WHERE tenant = ?2 AND actor = ?3 AND idempotency_key = ?4),
+                   (SELECT tenant != ?2 OR actor != ?3 FROM rows WHERE conversation = ?5),
+                   (SELECT total(number) FROM counts
+                    WHERE kind = 'task' AND tenant = ?2 AND actor = ?3 AND {any_state(states)})""",
+        (commit.key, *origin.owner, origin.idempotency_key, origin.conversation, *states),
     ).get
     if earlier is not None:
         return str(earlier)
-    if conversation_owner not in (None, origin.owner):
+    if is_taken:
         return ConversationTaken()
-    if origin.quota is not None and unfinished >= origin.quota:
+    if quota and counted >= quota.most:
         return OverQuota()
+    lasting = (origin.kind, *origin.owner, origin.conversation, origin.idempotency_key, origin.parent)
     db.execute(
-        """INSERT INTO tasks (key, version, header, state, updated_at, queue, due_at,
-                              lease, owner, conversation, idempotency_key, holder)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, if(?8 IS NOT NULL, ?))""",
-        (*_columns(commit), commit.lease, origin.owner, origin.conversation, origin.idempotency_key, holder),
+        """INSERT INTO rows (key, version, header, state, updated_at, queue, due_at, lease,
+                             kind, tenant, actor, conversation, idempotency_key, parent, holder)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, if(?8 IS NOT NULL, ?))""",
+        (*_columns(commit), *lasting, holder),
     )
     _write_parts(commit, db.last_insert_rowid(), db)
     return commit.key
 
 
 def update(commit: Commit, holder: str, db: apsw.Connection) -> bool:
-    task = db.execute(
-        """UPDATE tasks
+    row_id = db.execute(
+        """UPDATE rows
            SET version = ?2, header = ?3, state = ?4, updated_at = ?5, queue = ?6, lease = ?8,
                due_at = if(lease = ?8, due_at, ?7),
                holder = if(lease = ?8, holder, ?8 IS NOT NULL, ?10)
            WHERE key = ?1 AND version = ?2 - 1 AND lease IS ?9
            RETURNING id""",
-        (*_columns(commit), commit.lease, commit.expected_lease, holder),
+        (*_columns(commit), commit.expected_lease, holder),
     ).get
-    if task is not None:
-        _write_parts(commit, task, db)
-    return task is not None
+    if row_id is not None:
+        _write_parts(commit, row_id, db)
+    return row_id is not None
 
 
-def remove(key: TaskKey, version: int, db: apsw.Connection) -> bool:
-    outbox = "key > ?1 || '.' AND key < ?1 || '/'"
-    task = db.execute(
-        f"""SELECT id FROM tasks AS it WHERE key = ?1 AND version = ?2
-            AND NOT EXISTS (SELECT * FROM tasks WHERE {outbox} AND due_at IS NOT NULL)
-            AND NOT EXISTS (SELECT * FROM tasks WHERE conversation = it.conversation AND ({_UNFINISHED}))""",
-        (key, version),
+def remove(key: str, version: int, unless_states: Collection[str], db: apsw.Connection) -> bool:
+    is_removable = db.execute(
+        f"""SELECT 1 FROM rows AS it WHERE key = ? AND version = ?
+            AND NOT EXISTS (SELECT * FROM rows WHERE conversation = it.conversation AND {any_state(unless_states)})""",
+        (key, version, *unless_states),
     ).get
-    if task is None:
+    if not is_removable:
         return False
-    db.execute(f"DELETE FROM tasks WHERE key = ?1 OR ({outbox})", (key,))
+    removed = db.execute("DELETE FROM rows WHERE key = ?1 OR parent = ?1 RETURNING id", (key,)).fetchall()
+    db.executemany("DELETE FROM events WHERE row_id = ?", removed)
+    db.executemany("DELETE FROM records WHERE row_id = ?", removed)
     db.execute("DELETE FROM inboxes WHERE key = ?", (key,))
-    db.execute("DELETE FROM events WHERE task = ?", (task,))
-    db.execute("DELETE FROM records WHERE task = ?", (task,))
     return True
 
 
-def _columns(commit: Commit) -> tuple[Any, ...]:
-    return (commit.key, commit.version, commit.header, commit.state, commit.updated_at, commit.queue, commit.due_at)
+def _columns(it: Commit) -> tuple[Any, ...]:
+    return (it.key, it.version, it.header, it.state, it.updated_at, it.queue, it.due_at, it.lease)
 
 
-def _write_parts(commit: Commit, task: int, db: apsw.Connection) -> None:
+def _write_parts(commit: Commit, row_id: int, db: apsw.Connection) -> None:
     if commit.events:
         db.executemany(
-            "INSERT INTO events (task, id, data, lasting) VALUES (?, ?, ?, ?)",
-            [(task, *event) for event in commit.events],
+            "INSERT INTO events (row_id, id, data, lasting) VALUES (?, ?, ?, ?)",
+            [(row_id, *event) for event in commit.events],
         )
     if commit.first_event > 1:
-        db.execute("DELETE FROM events WHERE task = ? AND lasting = 0 AND id < ?", (task, commit.first_event))
+        db.execute("DELETE FROM events WHERE row_id = ? AND lasting = 0 AND id < ?", (row_id, commit.first_event))
     if commit.records:
         db.executemany(
-            "INSERT OR REPLACE INTO records (task, section, name, data) VALUES (?, ?, ?, ?)",
-            [(task, *address, data) for address, data in commit.records.items()],
+            "INSERT OR REPLACE INTO records (row_id, section, name, data) VALUES (?, ?, ?, ?)",
+            [(row_id, *address, data) for address, data in commit.records.items()],
         )
     if commit.inboxes is not None:
         db.execute("DELETE FROM inboxes WHERE key = ?", (commit.key,))
         db.executemany(
-            "INSERT INTO inboxes VALUES (?, ?, ?)", [(owner, commit.updated_at, commit.key) for owner in commit.inboxes]
+            "INSERT INTO inboxes VALUES (?, ?, ?, ?)",
+            [(*owner, commit.updated_at, commit.key) for owner in commit.inboxes],
         )
-    if commit.outbox:
+    if commit.effects:
         db.executemany(
-            """INSERT INTO tasks (key, queue, due_at, updated_at, owner, version, state, header)
-               VALUES (?1, ?2, ?3, ?3, '', 1, 'outbox', x'')
-               ON CONFLICT (key) DO UPDATE SET version = version + 1, queue = ?2, due_at = ifnull(due_at, ?3)""",
-            [(key, queue, commit.updated_at) for key, queue in commit.outbox.items()],
+            """INSERT INTO rows (key, kind, queue, header, due_at, updated_at, parent, tenant, actor, version, state)
+               SELECT ?1, ?2, ?3, ?4, ?5, ?5, key, tenant, actor, 1, '' FROM rows WHERE id = ?6
+               ON CONFLICT (key) DO UPDATE SET version = version + 1, queue = ?3, due_at = ifnull(due_at, ?5)""",
+            [(*effect, commit.updated_at, row_id) for effect in commit.effects],
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from durabridge.engine.header import Header, Subscribed, outbox_key
+from durabridge.engine.header import Header, Subscribed, delivery_key
 from durabridge.engine.outbox import Progress
 from durabridge.stores import Store
 
@@ -33,7 +33,7 @@ class WebhookReport:
 
 async def read_webhook(store: Store, header: Header, subscribed: Subscribed) -> WebhookReport:
     task, subscription = header.task, subscribed.subscription
-    row = await store.get(outbox_key(task.key, subscription))
+    row = await store.get(delivery_key(task.key, subscription))
     progress = Progress.of(row).caught_up(task, subscribed)
     left = max(0, task.revision - progress.cursor)  # the row was read later, and may be ahead
     due_at = row.due_at if row and left and not progress.given_up else None

@@ -1,0 +1,46 @@
+"""The parts of the due index. Workers choose by a queue's name, without reading the rows in it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Final, NamedTuple
+
+from durabridge.stores import Queue
+
+ENDED_TASKS: Final = Queue("task", "ended")
+UPLOADS: Final = Queue("upload", "ended")
+"""Both wait there for retention, from the time when they ended or were sent."""
+
+BLOBS_IN_DOUBT: Final = Queue("blob", "in doubt")
+"""Files that a crash may have left without a holder. See `blobs.py`."""
+
+
+class TaskQueue(NamedTuple):
+    """Unfinished tasks that need the same code. `crashes` is 0 unless they are suspects."""
+
+    name: str
+    version: str
+    crashes: int = 0
+
+    @property
+    def stored(self) -> Queue:
+        return Queue("task", f"{self.name} {self.version} {self.crashes}")
+
+
+class DeliveryQueue(NamedTuple):
+    """Webhooks that go through one bridge to one destination, of which this has a hash."""
+
+    sink: str
+    destination: str
+
+    @property
+    def stored(self) -> Queue:
+        return Queue("delivery", f"{self.sink} {self.destination}")
+
+
+def queues_of_work(earliest: Mapping[Queue, float]) -> Iterator[tuple[TaskQueue | DeliveryQueue, float]]:
+    """Those among `Store.queues()`, with when each is due, earliest first."""
+    for queue, due_at in sorted(earliest.items(), key=lambda item: item[1]):
+        if queue.kind == "delivery":
+            yield DeliveryQueue(*queue.name.rsplit(" ", 1)), due_at
+        elif queue.kind == "task" and queue != ENDED_TASKS:
+            name, version, crashes = queue.name.split(" ")
+            yield TaskQueue(name, version, int(crashes)), due_at
