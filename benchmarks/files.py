@@ -20,7 +20,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.servers import HERE, Server
-from durabridge.stores import observe_store
+from durabridge.stores import Selection, observe_store
 
 MB = 1_000_000
 FILE_MB = 60
@@ -58,8 +58,9 @@ class Bench:
 
     async def stored(self):
         total = 0
-        for key in await all_keys(self.store):
-            total += sum(map(len, (await self.store.records(key, "files")).values()))
+        async for batch in self.store.admin.scan(Selection()):
+            for _, key in batch:
+                total += sum(map(len, (await self.store.records(key, "files")).values()))
         return total
 
     @asynccontextmanager
@@ -122,7 +123,7 @@ async def measure(bench):
         for connection in connections:
             connection.close()
         async with asyncio.timeout(60):
-            while await all_keys(bench.store):
+            while await bench.stored():
                 await asyncio.sleep(0.1)
     async with bench.phase(f"A {FILE_MB} MB upload"):
         upload = (await bench.http.post("/tasks/files", content=blocks(FILE_MB))).raise_for_status().json()

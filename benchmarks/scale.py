@@ -21,7 +21,7 @@ from benchmarks.servers import Server
 from benchmarks.steps import run
 from durabridge import Admission
 from durabridge.contract import Answer, Query
-from durabridge.engine.header import ENDED
+from durabridge.engine.queues import ENDED_TASKS
 from durabridge.stores import open_store
 from durabridge.stores.sqlite import writes
 from tests.redises import Redises
@@ -69,14 +69,14 @@ async def fill(url, count):
             copied = replace(commit, key=key, header=header, updated_at=store.now(), due_at=store.now())
             return copied, replace(origin, conversation=conversation, idempotency_key=key)
 
-        if url.startswith("redis"):
+        if not url.startswith("sqlite"):
             batches = ((store.create(*copy()) for _ in range(500)) for _ in range(count // 500))
             return [key for batch in batches for key in await asyncio.gather(*batch)]
     # The store's own statements, but in one transaction with no log: a million synced commits would take too long.
     with closing(apsw.Connection(url.removeprefix("sqlite:///"))) as db:
         db.execute("PRAGMA journal_mode = OFF; PRAGMA cache_size = -3000000").fetchall()
         with db:
-            return [writes.create(*copy(), "", db) for _ in range(count)]
+            return [writes.create(*copy(), None, "", db) for _ in range(count)]
 
 
 async def stored(url_of, sizes, rounds):
@@ -96,8 +96,8 @@ async def stored(url_of, sizes, rounds):
         """Find the one task that is due, claim it and finish it."""
         await running.gateway.start(ANN, Admission("conformance_echo", {"text": "hi"}))
         began, store = time.perf_counter(), running.supervisor._store
-        [queue] = (await store.queues()).keys() - {ENDED}
-        [key] = await store.due(queue, 10)
+        [queue] = (await store.queues()).keys() - {ENDED_TASKS}
+        [(_, key, _)] = await store.due(queue, 10)
         assert await running.supervisor.run(key)
         return time.perf_counter() - began
 

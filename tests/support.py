@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from durabridge import Admission, Identity, State, Unavailable
-from durabridge.stores import Selection
 from durabridge.contract import Answer, DataPart, Message, TextPart
+from durabridge.stores import Selection
 
 ANN = Identity("acme", "ann")
 BOB = Identity("acme", "bob")

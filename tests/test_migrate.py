@@ -4,7 +4,7 @@ import pytest
 
 from durabridge import Admission, App, Approval, File, FilePart, InvalidInput, Settings, State
 from durabridge.contract import Answer, Query, Subscription
-from tests.support import all_keys, ANN, BOB, said
+from tests.support import ANN, BOB, all_keys, said
 
 
 def build(url, clock, ran):

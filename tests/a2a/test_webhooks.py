@@ -9,7 +9,6 @@ import pytest
 
 from durabridge import Host, StaticTokens
 from durabridge.contract import Query
-from durabridge.engine.header import ENDED
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge_a2a import A2ABridge
 from durabridge_a2a.network import GuardedNetwork
@@ -34,7 +33,7 @@ def open_site(make_app, serve, gate):
 
 
 async def due_times(site):
-    return [at for queue, at in (await site.store.queues()).items() if queue != ENDED]
+    return [at for queue, at in (await site.store.queues()).items() if queue.kind == "delivery"]
 
 
 async def start(http, site, url, skill="echo", **config):

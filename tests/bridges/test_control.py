@@ -17,7 +17,7 @@ from durabridge_control import ControlBridge, models, replies
 from durabridge_control.endpoints import ENDPOINTS
 from tests.clients import http_client, sse_frames
 from tests.shop import add_tasks
-from tests.support import all_keys, ANN, BOB, TOKENS, Caller, Outage, eventually, served
+from tests.support import ANN, BOB, TOKENS, Caller, Outage, all_keys, eventually, served
 
 on_sqlite = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 

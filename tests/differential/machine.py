@@ -12,7 +12,7 @@ from contextvars import Context
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from durabridge.stores import ANYTHING_DUE, Row
+from durabridge.stores import ANYTHING_DUE, NOBODY, Due, Queue, Row
 from durabridge.stores.watchers import Watchers
 
 
@@ -108,8 +108,9 @@ class Store:
         self._watchers, self.changed = Watchers(), asyncio.Event()
         self.watch = self._watchers.watch
         self._woken = asyncio.Event()
+        self.hints = self
 
-    async def create(self, commit, origin):
+    async def create(self, commit, origin, quota):
         self._disk.write(commit)
         return commit.key
 
@@ -128,20 +129,20 @@ class Store:
 
     async def get(self, key):
         last = self._disk.last
-        return Row(last.header, self._disk.due_at, last.version, last.lease)
+        return Row(key, "task", last.version, last.header, self._disk.due_at, last.lease)
 
     async def records(self, key, section, name=None):
         await self._a_while()
         return {it: data for (where, it), data in self._disk.records.items() if where == section and name in (None, it)}
 
-    async def lasting_events(self, key, through):
-        return [it.data for it in self._disk.events if it.lasting and it.id <= through]
+    async def events(self, key, after, limit, lasting_only):
+        return {it.id: it.data for it in self._disk.events[after : after + limit] if it.lasting or not lasting_only}
 
     async def queues(self):
-        return {self._disk.last.queue: self._disk.due_at} if self._disk.last and self._disk.due_at else {}
+        return {Queue("task", self._disk.last.queue): self._disk.due_at} if self._disk.due_at else {}
 
-    async def due(self, queue, limit):
-        return [self._disk.last.key]
+    async def due(self, queue, limit, after=None):
+        return [Due(self._disk.due_at, self._disk.last.key, NOBODY)] if queue.kind == "task" else []
 
     async def wake(self, key):
         self._woken.set()

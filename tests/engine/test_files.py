@@ -17,7 +17,7 @@ from durabridge.engine.records import Call
 from durabridge.engine.retention import prune
 from durabridge.stores import open_store
 from durabridge.stores.migration import copy_all
-from tests.support import all_keys, ANN, BOB, Outage, eventually
+from tests.support import ANN, BOB, Outage, all_keys, eventually
 
 DAY = 86_400
 DATA = random.Random(1).randbytes(2 * PIECE_BYTES + 7)
@@ -75,7 +75,7 @@ async def test_a_files_id_opens_it_only_through_its_own_task(app, launch):
     for through in (key, bobs):
         with pytest.raises(NotFound):
             await anext(caller.gateway.read_file(BOB, through, file))
-    for id in (file.id, f"{file.id}.blob"):
+    for id in (file.id, key):
         with pytest.raises(InvalidInput, match="no file with the id"):
             await caller.start(file=id)
 

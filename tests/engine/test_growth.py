@@ -49,7 +49,7 @@ class Scribe:
         if in_format_1:
             whole = map(TypeAdapter(Event).dump_json, new)
             commit = replace(commit, events=[it._replace(data=next(whole)) for it in commit.events])
-        assert await (self.store.commit(commit) if before else self.store.create(commit, Origin(OWNER, "talk")))
+        assert await (self.store.commit(commit) if before else self.store.create(commit, Origin("task", OWNER, "talk")))
         return self
 
 

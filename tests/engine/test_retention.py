@@ -6,7 +6,7 @@ from durabridge import Admission, File, FilePart, Host, State, StaticTokens
 from durabridge.contract import Query, Subscription
 from durabridge.engine.retention import prune
 from tests.clients import mcp_rpc
-from tests.support import all_keys, ANN, TOKENS, eventually, said
+from tests.support import ANN, TOKENS, all_keys, eventually, said
 
 DAY = 86_400
 
@@ -104,7 +104,7 @@ async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, 
     else:
         db = caller.store._db._reader
         assert not [
-            it for it in ("tasks", "events", "records", "inboxes", "counts") if db.execute(f"SELECT * FROM {it}").get
+            it for it in ("rows", "events", "records", "inboxes", "counts") if db.execute(f"SELECT * FROM {it}").get
         ]
 
 

@@ -67,9 +67,12 @@ class History:
         self.note(process, fault.value.upper())
 
     def note_commit(self, process, commit):
-        if commit.state == "outbox":
+        if not commit.state:  # not a task
             return
-        task, header = self.tasks[commit.key], to_header(Row(commit.header, commit.due_at))
+        task, header = (
+            self.tasks[commit.key],
+            to_header(Row(commit.key, "task", commit.version, commit.header, commit.due_at)),
+        )
         before = task.header or replace(header, lease=None, fence=0)  # the first commit may also be a claim
         cancel = ", cancel requested" * header.cancel_requested
         written = [name for _, name in commit.records]

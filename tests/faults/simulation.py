@@ -69,6 +69,7 @@ class RemoteStore:
 
     def __init__(self, clock):
         self.now = clock
+        self.hints = self
         self.calls = deque()
         self.watchers = Watchers()
         self.watch = self.watchers.watch

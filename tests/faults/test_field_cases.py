@@ -20,7 +20,7 @@ from tests.clients import a2a_client, assemble, reply_of, request, send
 from tests.mcp import test_plain_clients
 from tests.mcp.test_plain_clients import connect, hasty  # noqa: F401
 from tests.shop import add_tasks
-from tests.support import all_keys, ANN, TOKENS, Gate, Outage, eventually
+from tests.support import ANN, TOKENS, Gate, Outage, all_keys, eventually
 
 
 @pytest.fixture

@@ -21,7 +21,8 @@ from durabridge import (
 )
 from durabridge.contract import REPLY, Answer, Status, Subscription, WrongState, fold
 from durabridge.engine.definition import Definition, Registry
-from durabridge.engine.header import ENDED, to_event
+from durabridge.engine.header import to_event
+from durabridge.engine.queues import ENDED_TASKS
 from tests.faults.simulation import LEASE, Simulation
 from tests.support import ANN, said
 
@@ -308,7 +309,7 @@ def simulate(url, plans, faults, seed):
             for key, task in history.tasks.items():
                 row, _ = simulation.really(simulation.store.admin.dump(key))
                 stored = [to_event(it.data) for it in row.events], row.records, row.queue
-                assert stored == (task.events, task.records, ENDED), "The store holds what it accepted"
+                assert stored == (task.events, task.records, ENDED_TASKS.name), "The store holds what it accepted"
     except AssertionError as error:
         error.add_note("\n".join(history.trace))
         raise

@@ -9,7 +9,7 @@ import pytest
 from durabridge import App
 from durabridge.server import bridges
 from durabridge.stores import open_store
-from durabridge.stores.sqlite import health, schema
+from durabridge.stores.sqlite import connections, health
 from durabridge_conformance.contracts.store import create
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app
@@ -87,7 +87,7 @@ async def test_a_file_that_is_no_store_is_left_alone(operator, tmp_path):
 
 @on_sqlite
 async def test_a_store_whose_write_lock_is_held_can_still_be_read(operator, keys, tmp_path, monkeypatch):
-    monkeypatch.setattr(schema, "BUSY_SECONDS", 0)
+    monkeypatch.setattr(connections, "BUSY_SECONDS", 0)
     with closing(apsw.Connection(str(tmp_path / "tasks.db"))) as db:
         db.execute("BEGIN IMMEDIATE")
         assert "fault writes: Another process holds the write lock" in await found(operator)

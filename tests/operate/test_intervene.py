@@ -10,7 +10,7 @@ from durabridge.engine.operating.census import Backlog
 from durabridge.stores import open_store
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app
-from tests.support import all_keys, BOB, Caller
+from tests.support import BOB, Caller, all_keys
 
 
 def lose_reply() -> int:

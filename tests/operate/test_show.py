@@ -14,7 +14,7 @@ from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.records import Call
 from durabridge.server import Bridge
 from durabridge.stores.redis import listing
-from durabridge.stores.sqlite import store as sqlite_store
+from durabridge.stores.sqlite import admin as sqlite_admin
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app
 from tests.stored.make import HOOK, every_state, request
@@ -214,7 +214,7 @@ async def test_no_text_of_a_client_reaches_the_terminal_as_codes_or_markup(opera
 
 
 async def test_list_spans_owners_newest_first_with_filters(operator, app, launch, monkeypatch):
-    for module in (listing, sqlite_store):
+    for module in (listing, sqlite_admin):
         monkeypatch.setattr(module, "SCAN_BATCH", 2)
 
     @app.task

@@ -19,7 +19,7 @@ from durabridge import Admission, FilePart, State
 from durabridge.contract import Subscription
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.stores.redis.layout import FORMAT
-from durabridge.stores.sqlite.schema import MIGRATIONS
+from durabridge.stores.sqlite import schema
 from tests.redises import Redises
 from tests.stored.app import World, make_app
 from tests.support import ANN, Caller, FakeClock, Gate, eventually, said
@@ -129,7 +129,7 @@ async def save(name, url, dump):
 
 async def main(folder):
     path = folder / "tasks.db"
-    await save(f"sqlite-{len(MIGRATIONS)}.db.gz", f"sqlite:///{path}", lambda: dump_sqlite(path))
+    await save(f"sqlite-{schema.FORMAT}.db.gz", f"sqlite:///{path}", lambda: dump_sqlite(path))
     with Redises(folder) as redises:
         server = redises.server()
         await save(f"redis-{FORMAT}.json.gz", f"{server.url}?prefix=stored", lambda: dump_redis(server.port))

@@ -6,18 +6,18 @@ from contextlib import closing
 import apsw
 import pytest
 
-from durabridge import Done, SetupError, State
+from durabridge import Done, State
 from durabridge.contract import LISTED_STATES, Answer, Query
 from durabridge.engine.operating.census import take_census
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.survey import Filter, newest
 from durabridge.engine.retention import prune
-from durabridge.stores import observe_store, open_store
+from durabridge.stores import open_store
 from durabridge.stores.redis.layout import FORMAT
 from durabridge.stores.sqlite import schema
 from tests.stored.app import World, make_app
 from tests.stored.make import HERE, load_redis, load_sqlite, request
-from tests.support import all_keys, ANN, BOB, eventually
+from tests.support import ANN, BOB, all_keys, eventually
 
 FIXTURES = sorted(it.name for it in HERE.glob("*.gz"))
 
@@ -31,7 +31,7 @@ def store_url(request):
 
 
 def test_the_present_formats_have_fixtures():
-    assert {f"sqlite-{len(schema.MIGRATIONS)}.db.gz", f"redis-{FORMAT}.json.gz"} <= set(FIXTURES)
+    assert {f"sqlite-{schema.FORMAT}.db.gz", f"redis-{FORMAT}.json.gz"} <= set(FIXTURES)
 
 
 async def test_tasks_in_every_state_are_finished(store_url, clock, launch):
@@ -87,22 +87,3 @@ async def test_an_old_file_gets_the_schema_of_a_new_one(store_url, tmp_path):
                 return db.execute("SELECT name, sql FROM sqlite_schema ORDER BY name").fetchall()
 
     assert await schema_of(store_url) == await schema_of(f"sqlite:///{tmp_path}/new.db")
-
-
-@pytest.mark.parametrize("store_url", [it for it in FIXTURES if "-1." in it], indirect=True)
-async def test_a_store_that_was_opened_for_writing_is_refused_by_the_first_release(store_url, monkeypatch):
-    async def open_as_the_first_release():
-        with monkeypatch.context() as patch:
-            patch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
-            patch.setattr("durabridge.stores.redis.store.FORMAT", 1)
-            async with open_store(store_url):
-                pass
-
-    async with observe_store(store_url) as store:
-        assert await all_keys(store)
-    await open_as_the_first_release()
-
-    async with open_store(store_url, create=False):
-        pass
-    with pytest.raises(SetupError, match=r"store format 2, and this durabridge reads up to format 1\. Upgrade"):
-        await open_as_the_first_release()

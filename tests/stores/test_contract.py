@@ -30,3 +30,15 @@ class TestStore(StoreContract):
     @pytest.fixture
     def open_store(self, store_url):
         return partial(stores.open_store, store_url)
+
+    @pytest.fixture
+    def disconnect(self, store_url, request):
+        async def disconnect():
+            if store_url.startswith("redis"):
+                is_cluster = "+cluster" in store_url
+                servers = request.getfixturevalue("cluster" if is_cluster else "shared_redis")
+                for server in servers if is_cluster else [servers]:
+                    for kind in ("normal", "pubsub"):
+                        server.client.client_kill_filter(_type=kind)
+
+        return disconnect

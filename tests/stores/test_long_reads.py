@@ -6,15 +6,15 @@ import pytest
 
 from durabridge.stores import StoredEvent, open_store
 from durabridge.stores.redis import store as redis_store
-from durabridge.stores.sqlite import store as sqlite_store
-from durabridge_conformance.contracts.store import KEY, commit, create
+from durabridge.stores.sqlite import database, writes
+from durabridge_conformance.contracts.store.support import KEY, commit, create
 
 MANY, LARGE = (900, 100), (60, 20_000)
 
 
 @pytest.fixture
 async def store(store_url, stack, monkeypatch):
-    for module in (redis_store, sqlite_store):
+    for module in (redis_store, database):
         monkeypatch.setattr(module, "BATCH_ROWS", 100)
         monkeypatch.setattr(module, "BATCH_BYTES", 50_000)
     return await stack.enter_async_context(open_store(store_url))
@@ -32,7 +32,7 @@ def fill(request, store):
         await create(store, state="completed", records=calls, events=events)
         if request.param == "records":
             return store.records(KEY, "calls"), records
-        return store.lasting_events(KEY, count - 1), values[:-1]
+        return store.events(KEY, 0, count - 1, lasting_only=True), dict(enumerate(values[:-1], 1))
 
     return fill
 
@@ -68,12 +68,12 @@ async def test_a_long_read_on_sqlite_hides_no_commit_from_other_reads(store, fil
     read.close()
 
 
-async def test_a_task_that_is_removed_during_a_read_is_not_read_in_part(store, fill):
+async def test_a_task_that_is_removed_during_a_read_is_not_read_in_part(store, store_url, fill):
     read, _ = await fill(*MANY)
     reading = asyncio.create_task(read)
     await asyncio.sleep(0)
-    if isinstance(store, sqlite_store.SqliteStore):  # on the loop, so that the read cannot finish first
-        store._db.writer.write_and_wait(lambda db: sqlite_store.writes.remove(KEY, 1, db))
+    if store_url.startswith("sqlite"):  # on the loop, so that the read cannot finish first
+        store._db.writer.write_and_wait(lambda db: writes.remove(KEY, 1, (), db))
     else:
         assert await store.remove(KEY, 1)
     assert not await reading

@@ -13,8 +13,8 @@ import pytest
 from durabridge import SetupError, Unavailable
 from durabridge.contract import Query
 from durabridge.stores import open_store
-from durabridge.stores.sqlite import schema, writer
-from durabridge_conformance.contracts.store import KEY, commit, create, events
+from durabridge.stores.sqlite import connections, schema, writer
+from durabridge_conformance.contracts.store.support import ANN, KEY, QUEUE, commit, create, due, events
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ async def test_a_newer_format_is_refused_and_left_alone(path):
     async with opened(path):
         pass
     with closing(apsw.Connection(str(path))) as db:
-        assert db.pragma("user_version") == len(schema.MIGRATIONS)
+        assert db.pragma("user_version") == schema.FORMAT
         db.pragma("user_version", 99)
     before = path.read_bytes()
     assert "format 99" in await refusal(f"sqlite:///{path}")
@@ -92,8 +92,8 @@ async def test_a_store_that_cannot_be_opened_says_why(url, cause, tmp_path, monk
 async def test_many_can_open_a_new_file_at_once(tmp_path):
     for round in range(10):
         path = tmp_path / f"{round}.db"
-        for db in await asyncio.gather(*(asyncio.to_thread(schema.prepare, path) for _ in range(6))):
-            assert db.pragma("user_version") == len(schema.MIGRATIONS)
+        for db in await asyncio.gather(*(asyncio.to_thread(connections.prepare, path) for _ in range(6))):
+            assert db.pragma("user_version") == schema.FORMAT
             db.close()
 
 
@@ -146,10 +146,10 @@ async def test_a_lease_ends_with_its_process_and_not_before(path):
         # Another process's commit must not make it the holder.
         await other.commit(commit(3, lease="mine", expected_lease="mine"))
         await other._call_the_roll()
-        assert not await other.due("q", 1)
+        assert not await due(other, 1)
         holder._presence.close()
         await other._call_the_roll()
-        assert await other.due("q", 1) == [KEY]
+        assert await due(other, 1) == [KEY]
     assert not list(path.with_name("tasks.db-locks").iterdir())
 
 
@@ -162,11 +162,12 @@ async def test_work_does_not_grow_with_what_is_stored(path):
         await in_writer(store, lambda db: db.set_progress_handler(lambda: ticks.append(1) or False, 1))
         assert await store.commit(commit(version, events=events(10**6 + version), records={("calls", "z"): b""}))
         await store.queues()
-        await store.count_blocked()
-        await store.due("q", 5)
-        await store.list("ann", Query(limit=5))
+        await store.admin.count("blocked")
+        await store.due(QUEUE, 5)
+        await store.due(QUEUE, 5, owner=ANN)
+        await store.list(ANN, Query(limit=5))
         await store.events(KEY, 10, 5)
-        await store.lasting_events(KEY, 10**7)
+        await store.events(KEY, 0, 10**7, lasting_only=True)
         await create(store, f"new{version}", idempotency_key=str(version))
         return len(ticks)
 
