@@ -103,10 +103,10 @@ async def test_an_upload_that_expires_while_a_task_is_being_admitted_stays_for_i
     id, create = await upload(caller), caller.store.create
     await sweep_later(caller, clock)
 
-    async def after_pruning(commit, origin):
+    async def after_pruning(*arguments):
         caller.store.create = create
         assert await prune(caller.store, 0) == {"uploads": 1}
-        return await create(commit, origin)
+        return await create(*arguments)
 
     caller.store.create = after_pruning
     assert await caller.run(file=id)
@@ -118,9 +118,9 @@ async def test_a_removal_that_is_cut_off_is_finished_later(app, launch, clock):
     id, remove = await upload(caller), caller.store.remove
     await sweep_later(caller, clock)
 
-    async def and_die(key, version):
+    async def and_die(*arguments):
         caller.store.remove = remove
-        await remove(key, version)
+        await remove(*arguments)
         raise ConnectionError
 
     caller.store.remove = and_die

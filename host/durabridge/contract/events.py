@@ -47,28 +47,38 @@ class Folding:
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._chunks: dict[str, list[list[Artifact]]] = {}  # in groups, and all but the last group are joined
+        self._began_here: set[str] = set()
 
-    def add(self, event: Event) -> None:
-        match event.body:
-            case Message() as message:
-                self._messages.append(message)
-            case Chunk(artifact, append=True) if artifact.name in self._chunks:
-                groups = self._chunks[artifact.name]
-                if len(groups[-1]) == _GROUP:
-                    groups[-1:] = [[join(groups[-1])], []]
-                groups[-1].append(artifact)
-            case Chunk(artifact):
-                self._chunks[artifact.name] = [[artifact]]
+    def add(self, *bodies: EventBody) -> None:
+        for body in bodies:
+            if isinstance(body, Message):
+                self._messages.append(body)
+            elif isinstance(body, Chunk):
+                self._add_chunk(body)
 
     def content(self) -> Content:
         artifacts = (join([*chain.from_iterable(groups)]) for groups in self._chunks.values())
         return Content(tuple(self._messages), tuple(artifacts))
 
+    def bodies(self) -> tuple[Message | Chunk, ...]:
+        """The fewest that have the same effect as those that were added, whatever came before them."""
+        content = self.content()
+        return (*content.messages, *(Chunk(it, append=it.name not in self._began_here) for it in content.artifacts))
+
+    def _add_chunk(self, chunk: Chunk) -> None:
+        name = chunk.artifact.name
+        if not chunk.append:
+            self._began_here.add(name)
+            self._chunks[name] = [[]]
+        groups = self._chunks.setdefault(name, [[]])
+        if len(groups[-1]) == _GROUP:
+            groups[-1:] = [[join(groups[-1])], []]
+        groups[-1].append(chunk.artifact)
+
 
 def fold(events: Iterable[Event]) -> Content:
     folding = Folding()
-    for event in events:
-        folding.add(event)
+    folding.add(*(event.body for event in events))
     return folding.content()
 
 

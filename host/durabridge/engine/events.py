@@ -8,8 +8,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Final, TypeAlias
 
-from durabridge.contract import Content, Event, Status, TaskKey
-from durabridge.contract.events import Folding
+from durabridge.contract import Event, Status, TaskKey
 from durabridge.engine.abridged import Abridged, Questions
 from durabridge.engine.reads import parse_events, read_task
 from durabridge.stores import Store
@@ -38,15 +37,6 @@ async def read_batch(store: Store, key: TaskKey, after: int, limit: int) -> list
         else:
             events.append(stored)
     return events[::-1]
-
-
-async def read_content(store: Store, key: TaskKey, revision: int) -> Content:
-    stored = (await store.events(key, 0, revision, True)).values()
-    folding = Folding()
-    async for event in parse_events(stored):
-        assert isinstance(event, Event)  # only a status is ever abridged
-        folding.add(event)
-    return folding.content()
 
 
 async def _questions_at(store: Store, key: TaskKey, id: int) -> Questions | None:

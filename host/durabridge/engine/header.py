@@ -59,6 +59,7 @@ class Header:
     has_cleanup: bool = False  # the same, since it was left inside a `try` or a `with`
     closing: Status | None = None  # how the task ends, once its actions are settled and undone
     max_events: int = 100_000
+    snapshot_through: int = 0  # the revision that the snapshots of its content reach
     subscribed: tuple[Subscribed, ...] = ()
 
 

@@ -46,7 +46,7 @@ from durabridge.engine.conversations import note_past
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Registry
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.events import read_batch, read_content
+from durabridge.engine.events import read_batch
 from durabridge.engine.files import File
 from durabridge.engine.header import (
     UNFINISHED,
@@ -64,6 +64,7 @@ from durabridge.engine.reads import read_task, to_task
 from durabridge.engine.records import INPUT, Input, read_problem
 from durabridge.engine.retention import keep_sweeping
 from durabridge.engine.runs.ledger import Newborn
+from durabridge.engine.snapshots import EVERY, read_content
 from durabridge.engine.uploads import save_upload, take_upload
 from durabridge.engine.values import is_same_signal, signal_text
 from durabridge.engine.workers.runner import Runner
@@ -190,8 +191,9 @@ class StoreSupervisor:
 
     async def content(self, task: Task) -> Content:
         content = await read_content(self._store, task.key, task.revision)
-        if not (content.messages or content.artifacts) and task.status.state.is_terminal:
-            # So that a task that retention has just removed does not pass for an empty one.
+        is_empty = not (content.messages or content.artifacts)
+        if task.revision >= EVERY or (is_empty and task.status.state.is_terminal):
+            # A task that was removed meanwhile must not pass for one with less in it.
             await require_header(self._store, task.key)
         return content
 

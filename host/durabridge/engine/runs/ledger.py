@@ -25,11 +25,11 @@ from durabridge.contract import (
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs, link
 from durabridge.engine.conversations import earlier_turns
-from durabridge.engine.events import read_content
 from durabridge.engine.header import Header, new_lease, owner_of, read_header, to_commit
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost, arrival_name, arrivals_in
 from durabridge.engine.records import INPUT, Call, Input, read_all_calls
 from durabridge.engine.runs.outages import Outages
+from durabridge.engine.snapshots import prepare_commit, read_content
 from durabridge.stores import Records, Store
 
 T = TypeVar("T")
@@ -196,8 +196,9 @@ class Ledger:
             )
             change = lifecycle.decide(self.header, whole, self._store.now())
             assert change is not None
-            if await self._patiently(partial(self._store.commit, to_commit(change, self.header))):
-                self.header = change.header
+            commit, header = await self._patiently(partial(prepare_commit, self._store, change, self.header))
+            if await self._patiently(partial(self._store.commit, commit)):
+                self.header = header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
         self.actions |= {entry.name: entry.call for entry in entries if entry.call.order}
