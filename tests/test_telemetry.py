@@ -131,7 +131,7 @@ async def test_probes_need_no_credentials_and_only_readiness_follows_the_store(m
             return [(await http.get(f"{site.url}/{it}")).status_code for it in ("livez", "readyz")]
 
     assert await probe() == [200, 200]
-    outage = Outage(site.store, ["get"])
+    outage = Outage(site.store.admin, ["check_ready"])
     assert await probe() == [200, 503]
     outage.end()
     assert await probe() == [200, 200]

@@ -17,7 +17,14 @@ from durabridge.contract.errors import (
 )
 from durabridge.contract.events import Chunk, Delivery, Event, EventBody, fold, join
 from durabridge.contract.identity import Authenticator, Credentials, Identity
-from durabridge.contract.protocols import DurableProtocolHost, KeepsFiles, KeepsSubscriptions, StreamsFiles, Supervisor
+from durabridge.contract.protocols import (
+    ChecksReadiness,
+    DurableProtocolHost,
+    KeepsFiles,
+    KeepsSubscriptions,
+    StreamsFiles,
+    Supervisor,
+)
 from durabridge.contract.schemas import FILE_FORMAT, MESSAGE_FORMAT, PROMPT_KEYWORD, Ask, Schema, alternatives
 from durabridge.contract.tasks import (
     AUTH_REQUIRED,
@@ -54,6 +61,7 @@ __all__ = [
     "Artifact",
     "Ask",
     "Authenticator",
+    "ChecksReadiness",
     "Chunk",
     "Content",
     "Credentials",

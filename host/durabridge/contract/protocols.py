@@ -80,6 +80,14 @@ class KeepsSubscriptions(Protocol):
         """Set the subscription of that id, or with None remove it."""
 
 
+@runtime_checkable
+class ChecksReadiness(Protocol):
+    """A supervisor may have this too. Without it, the server is ready whenever a task can be looked up."""
+
+    async def check_ready(self) -> None:
+        """Raise `Unavailable` if a new task could not be stored safely just now. Every probe calls it."""
+
+
 class DurableProtocolHost(Protocol):
     """Decides who may do what. The gateway has already checked the input and the ownership."""
 

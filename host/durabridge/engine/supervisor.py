@@ -241,6 +241,9 @@ class StoreSupervisor:
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         await apply(self._store, key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
 
+    async def check_ready(self) -> None:
+        await self._store.admin.check_ready()
+
     async def wake(self, key: TaskKey) -> None:
         """Start the task here if there is room, and otherwise tell another worker."""
         if not (self._worker and self._worker.offer(key)):

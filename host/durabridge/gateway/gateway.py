@@ -15,6 +15,7 @@ from durabridge import telemetry
 from durabridge.contract import (
     Admission,
     Answer,
+    ChecksReadiness,
     CursorOutOfRange,
     Delivery,
     DurableProtocolHost,
@@ -82,7 +83,10 @@ class Gateway:
             return "The server is stopping."
         try:
             async with asyncio.timeout(PROBE_SECONDS):
-                await self._supervisor.get("0" * 34)
+                if isinstance(self._supervisor, ChecksReadiness):
+                    await self._supervisor.check_ready()
+                else:
+                    await self._supervisor.get("0" * 34)
         except Exception:
             return "The task store is unavailable."
         return None

@@ -1,5 +1,6 @@
 """Liveness and readiness, for anyone to ask: a probe has no credentials, and learns nothing else."""
 
+import asyncio
 from typing import Final
 
 from starlette.requests import Request
@@ -19,13 +20,19 @@ class Probes:
         self.is_draining = False
         self.routes = [Route(LIVE, self._live), Route(READY, self._ready)]
         self._gateway = gateway
+        self._check: asyncio.Task[str | None] | None = None
 
     async def _live(self, _: Request) -> Response:
         """Not about the store, since a restart would not mend that."""
         return _reply(None)
 
     async def _ready(self, _: Request) -> Response:
-        return _reply("The server is stopping." if self.is_draining else await self._gateway.why_not_ready())
+        if self.is_draining:
+            return _reply("The server is stopping.")
+        # Probes that overlap share one check, so that a flood of them takes one of the store's connections at most.
+        if self._check is None or self._check.done():
+            self._check = asyncio.create_task(self._gateway.why_not_ready())
+        return _reply(await asyncio.shield(self._check))
 
 
 def _reply(problem: str | None) -> Response:
