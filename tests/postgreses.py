@@ -157,15 +157,18 @@ class Listener:
     def stop(self):
         self.kill()
 
+    def children(self):
+        listed = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True).stdout
+        return [int(pid) for pid in listed.split()]
+
     def _signal_all(self, number):
         """Each child of a server leads a process group of its own, so they are signalled one by one."""
         if self.process.poll() is not None:
             return
         self.process.send_signal(signal.SIGSTOP)  # so that it neither starts nor reaps a child meanwhile
-        children = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True).stdout
-        for child in children.split():
+        for child in self.children():
             with suppress(ProcessLookupError):
-                os.kill(int(child), number)
+                os.kill(child, number)
         self.process.send_signal(number)
 
 
@@ -182,6 +185,12 @@ class Postgres(Listener):
     def disconnect(self):
         """End every connection of the plain role."""
         self.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'")
+
+    def limit_files(self, size):
+        """Like a full disk: no write beyond that offset of any file succeeds, until the server is started again."""
+        for pid in (self.process.pid, *self.children()):
+            # As the server's own user, since root may lack the capability for another's processes.
+            subprocess.run(["prlimit", f"--pid={pid}", f"--fsize={size}:"], capture_output=True, **_account())
 
     def promote(self):
         assert self.sql("SELECT pg_promote()") == [(True,)]

@@ -1,4 +1,4 @@
-"""Two servers and two workers as real processes on Redis, and everything that can happen to them."""
+"""Two servers and two workers as real processes on a shared database, and everything that can happen to them."""
 
 import asyncio
 import itertools
@@ -8,16 +8,20 @@ import sys
 from collections import Counter
 from contextlib import asynccontextmanager
 
+import pytest
 from a2a import types as a2a
 from redis.crc import key_slot
 
 from tests.clients import TaskState, a2a_client, a2a_rpc, assemble, message, send
+from tests.postgreses import any_of
 from tests.processes import APPS, ROOT
 from tests.redises import until
 from tests.support import eventually
 
 APP = APPS / "fleet.py"
 QUICK = {"DURABRIDGE_LEASE_SECONDS": "2", "DURABRIDGE_SHUTDOWN_SECONDS": "0"}
+
+on_each_database = pytest.mark.parametrize("store_url", ["redis", "postgres"], indirect=True)
 
 
 async def fleet(processes, url, **env):
@@ -37,8 +41,9 @@ async def status_text(http, server, key, containing):
     return await eventually(read)
 
 
-async def test_a_task_started_on_one_server_is_streamed_answered_and_canceled_on_the_other(processes, redis_url, http):
-    (one, two), _ = await fleet(processes, redis_url)
+@pytest.mark.parametrize("store_url", ["redis", "postgres", "pgbouncer"], indirect=True)
+async def test_a_task_started_on_one_server_is_streamed_answered_and_canceled_on_the_other(processes, store_url, http):
+    (one, two), _ = await fleet(processes, store_url)
     async with (
         a2a_client(one.url) as first,
         a2a_client(two.url, polling=True) as second,
@@ -56,9 +61,10 @@ async def test_a_task_started_on_one_server_is_streamed_answered_and_canceled_on
     assert assemble(seen) == "Hello, Ann"
 
 
-async def test_a_rolling_deploy(processes, redis_url, http):
+@on_each_database
+async def test_a_rolling_deploy(processes, store_url, http):
     env = {
-        "DURABRIDGE_STORE": redis_url,
+        "DURABRIDGE_STORE": store_url,
         "DURABRIDGE_LEASE_SECONDS": "3600",
         "DURABRIDGE_SHUTDOWN_SECONDS": "0",
     }
@@ -137,18 +143,47 @@ async def under_load(processes, http, url):
     assert not any("Traceback" in it.log.read_text() for it in (*servers, *workers))
 
 
-async def test_sigkill_of_a_worker(processes, http, redis_url):
-    async with under_load(processes, http, redis_url) as (_, workers):
+@on_each_database
+async def test_sigkill_of_a_worker(processes, http, store_url):
+    async with under_load(processes, http, store_url) as (_, workers):
         await workers[0].signal(signal.SIGKILL)
 
 
-async def test_sigstop_of_a_worker_past_its_lease(processes, http, redis_url):
-    async with under_load(processes, http, redis_url) as (load, workers):
+@on_each_database
+async def test_sigstop_of_a_worker_past_its_lease(processes, http, store_url):
+    async with under_load(processes, http, store_url) as (load, workers):
         workers[0].process.send_signal(signal.SIGSTOP)
         for key in list(load.acknowledged):  # which its tasks can only do once their leases have run out
             await load.result(key)
         workers[0].process.send_signal(signal.SIGCONT)
         await eventually(lambda: "no longer holds" in workers[0].log.read_text())
+
+
+async def test_sigkill_and_restart_of_postgres(processes, http, postgreses):
+    """With these settings, a commit that the store did not make synchronous is lost in a crash."""
+    server = postgreses.server(synchronous_commit="off", wal_writer_delay="10s")
+    async with under_load(processes, http, server.url):
+        server.kill()
+        await asyncio.to_thread(server.start)
+
+
+async def test_the_promotion_of_a_synchronous_standby(processes, http, postgreses):
+    primary = postgreses.server()
+    standby = postgreses.standby(primary)
+    async with under_load(processes, http, any_of(standby, primary)):
+        primary.kill()
+        await asyncio.to_thread(standby.promote)
+
+
+async def test_sigkill_of_a_worker_and_of_the_pooler_and_of_the_server_behind_it(processes, http, postgreses):
+    server = postgreses.server()
+    pooler = postgreses.pgbouncer(server, default_pool_size=5)
+    async with under_load(processes, http, pooler.url) as (load, workers):
+        await workers[0].signal(signal.SIGKILL)
+        for victim in (pooler, server):
+            await load.more(10)
+            victim.kill()
+            await asyncio.to_thread(victim.start)
 
 
 async def test_sigkill_and_restart_of_redis(processes, http, redises):

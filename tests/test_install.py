@@ -75,11 +75,12 @@ async def test_control_alone_has_the_consoles_files(processes, sources):
         assert {(await http.get(page.url.join(it))).status_code for it in files} == {200}
 
 
-async def test_redis_alone_runs_a_worker(processes, sources, redis_url):
-    install(processes, f"durabridge[redis] @ {sources['wheel']}")
-    await processes.worker("hello.py", "--store", redis_url)
+@pytest.mark.parametrize(("extra", "store_url"), [("postgres",) * 2, ("redis",) * 2], indirect=["store_url"])
+async def test_a_stores_extra_alone_runs_a_worker(processes, sources, extra, store_url):
+    install(processes, f"durabridge[{extra}] @ {sources['wheel']}")
+    await processes.worker("hello.py", "--store", store_url)
     app = runpy.run_path(processes.folder / "hello.py")["app"]
-    app.store = redis_url
+    app.store = store_url
     async with app.running(worker=False, bridges=False) as running:
         assert await Caller(running).run(name="Ann") == "Hello, Ann!"
 
@@ -100,6 +101,8 @@ async def test_with_no_extra_a_worker_runs_and_serve_says_what_to_install(proces
     assert not list(processes.folder.glob("*.db*"))
     assert "'.[conformance]'" in await processes.refusal("conform", "--a2a", "http://127.0.0.1:1")
     assert "'.[a2a]'" in await processes.refusal("serve", "--agent", "http://127.0.0.1:1")
+    for extra, url in [("postgres", "postgresql://127.0.0.1:1/app"), ("redis", "redis://127.0.0.1:1")]:
+        assert f"'.[{extra}]'" in await processes.refusal("worker", "hello.py", "--store", url)
     assert "greet" in (await processes.worker("hello.py")).banner
 
 

@@ -14,20 +14,20 @@ import time
 from pathlib import Path
 
 from tests.chaos.checker import check
+from tests.chaos.databases import DATABASES
 from tests.chaos.driver import drive
 from tests.chaos.faults import KILLS, OTHERS, schedule
 from tests.chaos.history import History
 from tests.chaos.report import summary
 from tests.chaos.workload import plans
-from tests.redises import Redises
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     option = parser.add_argument
-    option("--store", choices=["sqlite", "redis"], default="sqlite")
+    option("--store", choices=list(DATABASES), default="sqlite")
     option("--seed", type=int, default=1)
-    option("--kills", type=int, default=20, help="SIGKILLs of workers, servers and Redis")
+    option("--kills", type=int, default=20, help="SIGKILLs of workers, servers and the database")
     option("--others", type=int, help="pauses, full disks, dropped wakes and SIGTERMs; by default a third of --kills")
     option("--tasks", type=int, default=400)
     option("--only", action="append", choices=[*KILLS, *OTHERS], metavar="FAULT", help="such as 'pause worker'")
@@ -60,21 +60,19 @@ def main():
 
 
 def run(history, faults, folder, options):
-    async def until_signalled(redis):
+    async def until_signalled(database):
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop, asyncio.current_task())
         chosen = {name: getattr(options, name) for name in ("seed", "patience", "without_fence", "fail_fast")}
-        await drive(history, faults, folder, redis, **chosen)
+        await drive(history, faults, folder, database, **chosen)
 
     def stop(task):
         if not task.cancelling():  # a second signal must not cut the cleaning up short
             task.cancel()
 
-    # Outside the event loop, which waits for a thread that may be starting Redis again.
-    with Redises(folder) as redises:
-        # Early rewrites keep its restarts short, and let faults land in a rewrite.
-        redis = redises.server("--auto-aof-rewrite-min-size", "8mb") if options.store == "redis" else None
-        asyncio.run(until_signalled(redis))
+    # Outside the event loop, which waits for a thread that may be starting the database again.
+    with DATABASES[options.store](folder) as database:
+        asyncio.run(until_signalled(database))
 
 
 if __name__ == "__main__":

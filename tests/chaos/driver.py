@@ -17,10 +17,10 @@ MOST_IN_FLIGHT = 120
 AUDITORS = 8
 
 
-async def drive(history, faults, folder, redis, *, seed, patience, without_fence, fail_fast):
+async def drive(history, faults, folder, database, *, seed, patience, without_fence, fail_fast):
     async with wire.listening(Outside(history, seed)) as port, Processes(folder) as processes:
         env = {"CHAOS_OUTSIDE_PORT": str(port), "CHAOS_WITHOUT_FENCE": "1" if without_fence else ""}
-        fleet = Fleet(processes, redis, env, history.fleet)
+        fleet = Fleet(processes, database, env, history.fleet)
         clients = [Client(task, fleet.ports, port) for task in history.tasks]
         async with asyncio.TaskGroup() as group:
             jobs = [group.create_task(member.keep_running()) for member in fleet.members.values()]
@@ -85,8 +85,8 @@ async def _await_webhooks(history, patience):
 
 async def _restart_servers(fleet):
     """So that the audit reads what is stored, and nothing that a process remembers."""
-    if fleet.redis:
-        await fleet.redis.restart()
+    if fleet.database:
+        await fleet.database.restart()
     await asyncio.gather(*(it.restart() for name, it in fleet.members.items() if name.startswith("server")))
 
 

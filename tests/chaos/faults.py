@@ -2,20 +2,19 @@
 
 import asyncio
 import random
-import resource
 import signal
-from contextlib import suppress
 from dataclasses import dataclass
 
+from tests.chaos.databases import limit_files
 from tests.chaos.fleet import COMMANDS, LEASE_SECONDS
 
-# A server takes three times a worker's CPU to start and the courier twice, and everything waits while Redis loads.
-KILLS = {"kill worker": 76, "kill courier": 10, "kill server": 8, "kill redis": 6}
+# A server takes three times a worker's CPU to start and the courier twice, and everything waits while a database loads.
+KILLS = {"kill worker": 76, "kill courier": 10, "kill server": 8, "kill database": 6}
 OTHERS = {
     "pause worker": 28,
     "pause courier": 8,
     "pause server": 12,
-    "pause redis": 10,
+    "pause database": 10,
     "drop wakes": 16,
     "fill disk": 12,
     "terminate worker": 7,
@@ -44,7 +43,7 @@ def schedule(seed, store, kills, others, only=None):
     chance = random.Random(f"faults {seed}")
     kinds = []
     for weights, count in ((KILLS, kills), (OTHERS, others)):
-        usable = [it for it in weights if (store == "redis" or "redis" not in it) and (not only or it in only)]
+        usable = [it for it in weights if (store != "sqlite" or "database" not in it) and (not only or it in only)]
         if usable:
             kinds += (usable + chance.choices(usable, [weights[it] for it in usable], k=count))[:count]
     chance.shuffle(kinds)
@@ -52,8 +51,8 @@ def schedule(seed, store, kills, others, only=None):
     for index, kind in enumerate(kinds):
         role = kind.split()[1]
         targets = [name for name in COMMANDS if name.startswith(role)] or [role]
-        if kind == "fill disk" and store == "redis":
-            targets = ["redis"]
+        if kind == "fill disk" and store != "sqlite":
+            targets = ["database"]
         # The one that has had the longest to recover, and to take up work that the fault can cut off.
         target = min(targets, key=lambda name: last_struck.get(name, -1))
         last_struck[target] = index
@@ -77,8 +76,12 @@ async def inflict(fault, fleet):
             (flag := fleet.folder / "drop-wakes").touch()
             await asyncio.sleep(fault.seconds)
             flag.unlink()
+        case "fill" if fleet.database:
+            fleet.database.fill_disk()
+            await asyncio.sleep(fault.seconds)
+            await fleet.database.restart()
         case "fill":
-            await (_fill_redis_disk if fleet.redis else _fill_sqlite_disk)(fault, fleet)
+            await _fill_sqlite_disk(fault, fleet)
 
 
 async def _fill_sqlite_disk(fault, fleet):
@@ -87,23 +90,6 @@ async def _fill_sqlite_disk(fault, fleet):
     for size in (100_000, None):
         for process in lives:
             if process.returncode is None:
-                _limit_files(process.pid, size)
+                limit_files(process.pid, size)
         if size:
             await asyncio.sleep(fault.seconds)
-
-
-async def _fill_redis_disk(fault, fleet):
-    """Redis dies at the write that does not fit, and leaves half of it in its log. It is started again with room."""
-    sizes = [0]
-    for file in fleet.redis.redis.folder.glob("appendonlydir/*.incr.aof"):
-        with suppress(FileNotFoundError):  # a rewrite has just replaced it
-            sizes.append(file.stat().st_size)
-    _limit_files(fleet.redis.pid, max(sizes) + 1000)
-    await asyncio.sleep(fault.seconds)
-    await fleet.redis.restart()
-
-
-def _limit_files(pid, size):
-    _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with suppress(ProcessLookupError):
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, (size or most, most))

@@ -63,34 +63,18 @@ class Member:
         await asyncio.wait_for(self.up.wait(), 4 * PATIENCE)
 
 
-class RedisMember:
-    def __init__(self, redis):
-        self.redis = redis
-
-    @property
-    def pid(self):
-        return self.redis.process.pid
-
-    def send_signal(self, number):
-        self.redis.process.send_signal(number)
-
-    async def restart(self):
-        self.redis.kill()
-        await asyncio.to_thread(self.redis.start)
-
-
 class Fleet:
-    """Without `redis`, the store is SQLite."""
+    """Without a `database`, the store is SQLite."""
 
-    def __init__(self, processes, redis, env, log):
+    def __init__(self, processes, database, env, log):
         self.folder = processes.folder
-        self.redis = redis and RedisMember(redis)
-        env = SETTINGS | env | {"DURABRIDGE_STORE": redis.url if redis else "sqlite:///tasks.db"}
+        self.database = database
+        env = SETTINGS | env | {"DURABRIDGE_STORE": database.url if database else "sqlite:///tasks.db"}
         spawn = partial(processes.spawn, **env)
         self.members = {name: Member(name, spawn, log) for name in COMMANDS}
 
     def __getitem__(self, name):
-        return self.redis if name == "redis" else self.members[name]
+        return self.database if name == "database" else self.members[name]
 
     async def up(self):
         for member in self.members.values():

@@ -191,9 +191,10 @@ def chaos(folder, *options):
 
 
 @pytest.mark.install
-@pytest.mark.parametrize("store", ["sqlite", "redis"])
+@pytest.mark.parametrize("store", ["sqlite", "redis", "postgres"])
 def test_a_short_run(tmp_path, store):
-    faults = ["kill worker", "kill server", "kill redis", "pause worker", "pause redis", "drop wakes", "fill disk"]
+    faults = ["kill worker", "kill server", "kill database", "pause worker", "pause database"]
+    faults += ["drop wakes", "fill disk"]
     options = ["--store", store, "--kills", 5, "--others", 4, "--tasks", 100, "--patience", 60]
     with chaos(tmp_path, *options, *(f"--only={it}" for it in faults), "--history", tmp_path / "history") as run:
         output = run.stdout.read()

@@ -17,6 +17,7 @@ from durabridge_conformance.fixtures import add_fixtures
 from durabridge_conformance.target import Target
 from tests.conformance.broken import Deployment, leaks_an_exception
 from tests.conformance.command import conform
+from tests.postgreses import any_of
 from tests.processes import ROOT
 from tests.redises import free_ports
 from tests.support import PATIENCE, eventually, served
@@ -25,26 +26,58 @@ FIXTURES = "durabridge_conformance.fixtures:app"
 TOKENS = '[[callers]]\ntoken = "ann-token"\nactor = "ann"\n[[callers]]\ntoken = "bob-token"\nactor = "bob"\n'
 
 
-@pytest.mark.install
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("deployment", ["sqlite", "redis", "own host"])
-async def test_a_deployment_passes_with_restarts(processes, redis_url, deployment):
+async def passes_with_restarts(processes, *options, replicas=1, meanwhile=None):
+    """`meanwhile` blocks, and is called at each restart, while the old servers are still up."""
     (processes.folder / "tokens.toml").write_text(TOKENS)
-    app = ROOT / "examples" / "own_host" / "app.py" if deployment == "own host" else FIXTURES
-    options = (app, "--tokens", "tokens.toml", *(("--store", redis_url) if deployment == "redis" else ()))
+    options = (*options, "--tokens", "tokens.toml")
     short_leases = {"DURABRIDGE_LEASE_SECONDS": "4"}
-    servers = [await processes.serve(*options, **short_leases) for _ in range(2 if deployment == "redis" else 1)]
+    servers = [await processes.serve(*options, **short_leases) for _ in range(replicas)]
 
-    def restart():
-        return asyncio.gather(*(processes.restart(it, *options, **short_leases) for it in servers))
+    async def restart():
+        if meanwhile:
+            await asyncio.to_thread(meanwhile)
+        servers[:] = await asyncio.gather(*(processes.restart(it, *options, **short_leases) for it in servers))
 
     urls = [word for it in servers for option in ("--a2a", "--mcp", "--control") for word in (option, it.url)]
     status, output, checks = await conform(processes, *urls, "--timeout", PATIENCE, restart=restart)
     assert status == 0, output
     assert len(checks) == len(CHECKS)
     unpassed = {it["id"] for it in checks if it["outcome"] != "passed"}
-    assert unpassed == {it.id for it in CHECKS if len(servers) == 1 and it.name.startswith("replicas.")}
+    assert unpassed == {it.id for it in CHECKS if replicas == 1 and it.name.startswith("replicas.")}
     assert not [it for it in checks if it["leftRunning"]]
+
+
+@pytest.mark.install
+@pytest.mark.timeout(300)
+class TestADeploymentPassesWithRestarts:
+    async def test_on_sqlite(self, processes):
+        await passes_with_restarts(processes, FIXTURES)
+
+    async def test_with_a_host_of_ones_own(self, processes):
+        await passes_with_restarts(processes, ROOT / "examples" / "own_host" / "app.py")
+
+    async def test_on_redis(self, processes, redis_url):
+        await passes_with_restarts(processes, FIXTURES, "--store", redis_url, replicas=2)
+
+    async def test_on_postgres_that_crashes(self, processes, postgreses):
+        server = postgreses.server()
+
+        def crash():
+            server.kill()
+            server.start()
+
+        await passes_with_restarts(processes, FIXTURES, "--store", server.url, replicas=2, meanwhile=crash)
+
+    async def test_on_postgres_that_fails_over(self, processes, postgreses):
+        primary = postgreses.server()
+        standby = postgreses.standby(primary)
+
+        def fail_over():
+            primary.kill()
+            standby.promote()
+
+        url = any_of(primary, standby)
+        await passes_with_restarts(processes, FIXTURES, "--store", url, replicas=2, meanwhile=fail_over)
 
 
 async def test_a_failure_is_explained_and_reported(processes, stack, tmp_path, monkeypatch):
