@@ -100,7 +100,7 @@ async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, 
     await prune(caller.store, DAY)
     if store_url.startswith("redis"):
         keys = shared_redis.client.keys(f"{store_url.rpartition('=')[2]}:*")
-        assert {it.rpartition(":")[2] for it in keys} <= {"format", "wakes"}
+        assert {it.rpartition(":")[2] for it in keys} <= {"format", "index", "wakes"}
     else:
         db = caller.store._db._reader
         assert not [

@@ -35,7 +35,8 @@ from durabridge.engine.ctx.approvals import DECISION
 from durabridge.engine.header import owner_of
 from durabridge.engine.values import codec_for
 from durabridge.gateway import decode_cursor, encode_cursor, fit
-from durabridge.stores import describe_store, redis_url
+from durabridge.stores import describe_store
+from durabridge.stores.redis import url as redis_url
 from durabridge_a2a.numbers import from_wire, to_wire
 from durabridge_a2a.questions import APPROVAL_RESPONSE, read_answers
 from durabridge_control.endpoints import _last_event_id

@@ -13,7 +13,7 @@ from durabridge.engine.lifecycle import Checkpoint, decide
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.records import Call
 from durabridge.server import Bridge
-from durabridge.stores.redis import listing
+from durabridge.stores.redis import indexes
 from durabridge.stores.sqlite import admin as sqlite_admin
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app
@@ -214,7 +214,7 @@ async def test_no_text_of_a_client_reaches_the_terminal_as_codes_or_markup(opera
 
 
 async def test_list_spans_owners_newest_first_with_filters(operator, app, launch, monkeypatch):
-    for module in (listing, sqlite_admin):
+    for module in (indexes, sqlite_admin):
         monkeypatch.setattr(module, "SCAN_BATCH", 2)
 
     @app.task

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from durabridge.stores import StoredEvent, open_store
-from durabridge.stores.redis import store as redis_store
+from durabridge.stores.redis import reads
 from durabridge.stores.sqlite import database, writes
 from durabridge_conformance.contracts.store.support import KEY, commit, create
 
@@ -14,7 +14,7 @@ MANY, LARGE = (900, 100), (60, 20_000)
 
 @pytest.fixture
 async def store(store_url, stack, monkeypatch):
-    for module in (redis_store, database):
+    for module in (reads, database):
         monkeypatch.setattr(module, "BATCH_ROWS", 100)
         monkeypatch.setattr(module, "BATCH_BYTES", 50_000)
     return await stack.enter_async_context(open_store(store_url))

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 from durabridge import App, Settings, SetupError, State, Unavailable
 from durabridge.stores import describe_store, open_store
-from durabridge.stores.redis import node
-from durabridge.stores.redis_url import parse as redis_url_of
-from durabridge_conformance.contracts.store import KEY, commit, create
+from durabridge.stores.redis import connection, node
+from durabridge.stores.redis.url import parse as redis_url_of
+from durabridge_conformance.contracts.store.support import KEY, commit, create
 from tests.redises import free_ports
 from tests.stores.test_sqlite import refusal
 from tests.support import eventually
@@ -67,7 +67,7 @@ async def test_tls_an_acl_user_and_a_prefix(redises, tmp_path):
     pem.write_bytes(certificate.public_bytes(encoding) + private)
     tls = ("--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no")
     server = redises.server(*tls, ssl=True, ssl_ca_certs=str(pem))
-    rights = "~shop:* &shop:* +@all -@dangerous +info +config|get"  # as in docs/deploy.md
+    rights = "~shop:* &shop:* +@all -@dangerous +info +config|get"  # as in docs/redis.md
     server.client.execute_command("ACL", "SETUSER", "app", "on", ">p@ss/w#rd?", *rights.split())
 
     url = f"rediss://app:p@ss/w#rd?@{server.address}/3?prefix=shop"
@@ -75,11 +75,11 @@ async def test_tls_an_acl_user_and_a_prefix(redises, tmp_path):
     assert "p@ss" not in await refusal(url.replace("app:", "nobody:") + f"&ssl_ca_certs={pem}")
     async with open_store(url := f"{url}&ssl_ca_certs={pem}") as store, open_store(url) as other:
         heard = []
-        with other.watch(KEY, heard.append):
+        with other.hints.watch(KEY, heard.append):
             await create(store, idempotency_key="once", lease="l", due_at=1)
             await eventually(lambda: heard)
         await asyncio.to_thread(store.renew, [(KEY, "l")], 5)
-        await store.wake(KEY)
+        await store.hints.wake(KEY)
     assert not server.client.acl_log()[:-1]  # nothing was denied but the one sign-in
     assert describe_store(url) == f"rediss://{server.address}/3?prefix=shop"
 
@@ -145,7 +145,7 @@ async def test_commits_are_pipelined_and_survive_a_flush_of_scripts(redises):
 
 
 async def test_a_server_that_hangs_gives_an_error(redises, monkeypatch):
-    monkeypatch.setitem(node.OPTIONS, "socket_timeout", 0.3)
+    monkeypatch.setitem(connection.OPTIONS, "socket_timeout", 0.3)
     server = redises.server()
     async with open_store(server.url) as store:
         server.process.send_signal(signal.SIGSTOP)
@@ -161,7 +161,7 @@ async def test_only_what_the_replicas_have_is_acknowledged_or_shown(redises, mon
     replica = redises.replica(primary)
     async with open_store(primary.url) as store, open_store(primary.url) as other:
         await create(store, idempotency_key="once")
-        assert replica.client.keys("*row*")
+        assert replica.client.keys("*rows*")
         replica.process.send_signal(signal.SIGSTOP)
         for unreplicated in (
             store.commit(commit(2)),
@@ -221,12 +221,12 @@ async def test_wakes_and_hints_do_the_work_with_no_polling(redises, launch):
 @pytest.mark.parametrize("turns", range(6))
 async def test_a_cancel_is_heard_at_every_point_of_a_command(redis_url, turns):
     url = redis_url_of(redis_url)
-    connection = node.connect(url, url.addresses[0])
-    await connection.connect()
-    asking = asyncio.create_task(node.ask(connection, "BLPOP", f"{url.prefix}:nothing", 1))
+    line = connection.connect(url, url.addresses[0])
+    await line.connect()
+    asking = asyncio.create_task(connection.ask(line, "BLPOP", f"{url.prefix}:nothing", 1))
     for _ in range(turns):
         await asyncio.sleep(0)
     asking.cancel()
     await asyncio.wait([asking])
-    await connection.disconnect()
+    await line.disconnect()
     assert asking.cancelled()

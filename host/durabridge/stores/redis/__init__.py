@@ -1,5 +1,4 @@
-"""The Redis store: one server, Sentinel or Cluster, shared by any number of machines."""
+"""The Redis store: one server, Sentinel or Cluster, shared by any number of machines.
 
-from durabridge.stores.redis.store import open_redis
-
-__all__ = ["open_redis"]
+Only `url` can be imported without the extra.
+"""

@@ -1,40 +1,32 @@
 """Checks each primary's settings, memory and replicas. It writes nothing."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Final
 
 from redis.asyncio.connection import Connection
 
-from durabridge.contract import SetupError
 from durabridge.stores.findings import Finding
-from durabridge.stores.redis.layout import Layout
-from durabridge.stores.redis.node import ask, check, connect, read_info
-from durabridge.stores.redis.topology import FAILURES, Shard, Topology
-from durabridge.stores.redis_url import RedisUrl
+from durabridge.stores.redis.connection import FAILURES, ask, connected, read_info, why_unsafe
+from durabridge.stores.redis.discovery import Shard
+from durabridge.stores.redis.replicas import replicas_in
+from durabridge.stores.redis.url import RedisUrl
 
 NEARLY_FULL: Final = 0.9
 
 
-async def examine(url: RedisUrl) -> list[Finding]:
-    topology = Topology(url, Layout(url.prefix, 1))
-    try:
-        await topology.refresh()
-    finally:
-        await topology.close()
-    if not topology.shards:
+async def examine(url: RedisUrl, shards: Sequence[Shard]) -> list[Finding]:
+    if not shards:
         return [Finding("fault", "store", "No primary answers.")]
     findings = []
-    for shard in topology.shards:
-        connection, where = connect(url, shard.primary), "{}:{}".format(*shard.primary)
+    for shard in shards:
+        where = "{}:{}".format(*shard.primary)
         try:
-            findings += [it async for it in _of_primary(connection, url, where)]
-            findings += [it async for it in _of_replicas(shard, url, where)]
+            async with connected(url, shard.primary) as connection:
+                findings += [it async for it in _of_primary(connection, url, where)]
+                findings += [it async for it in _of_replicas(connection, shard, url, where)]
         except FAILURES as error:
             findings.append(Finding("fault", "store", f"Redis at {where} does not answer: {error}"))
-        finally:
-            await connection.disconnect(nowait=True)
     return findings
 
 
@@ -56,28 +48,27 @@ async def _of_primary(connection: Connection, url: RedisUrl, where: str) -> Asyn
         yield Finding("ok", "space", text)
 
 
-async def _of_replicas(shard: Shard, url: RedisUrl, where: str) -> AsyncIterator[Finding]:
-    count = len(shard.replicas)
+async def _of_replicas(primary: Connection, shard: Shard, url: RedisUrl, where: str) -> AsyncIterator[Finding]:
+    attached = replicas_in(read_info(await ask(primary, "INFO", "replication")))
+    count = sum(not (it.is_syncing or it.is_silent) for it in attached)
     needed = int(url.mode == "sentinel" and url.checks_durability) if url.min_replicas is None else url.min_replicas
     if count < needed:
         yield Finding("fault", "replicas", f"Redis at {where} has {count} of the {needed} replicas that a write needs.")
     elif count == 1 and url.mode != "single" and url.checks_durability:
         yield Finding("warning", "replicas", f"Redis at {where} has one replica. After a failover, writes would stop.")
-    for address in shard.replicas if url.mode != "single" else ():
-        replica = connect(url, address)
+    for address in shard.replicas:
         with suppress(*FAILURES):  # one that is away cannot be promoted
-            if finding := await _settings(replica, url):
+            async with connected(url, address) as replica:
+                finding = await _settings(replica, url)
+            if finding:
                 yield finding
-        await replica.disconnect(nowait=True)
 
 
 async def _settings(connection: Connection, url: RedisUrl) -> Finding | None:
     """Checked even if the URL accepts them as they are."""
-    try:
-        await check(connection, replace(url, checks_durability=True))
-    except SetupError as error:
-        if url.checks_durability:
-            return Finding("fault", "durability", str(error))
-        problem = str(error).rpartition("\n")[0]
-        return Finding("warning", "durability", f"{problem}\nThe store URL accepts that, with durability=unchecked.")
-    return None
+    problem = await why_unsafe(connection)
+    if problem is None:
+        return None
+    if url.checks_durability:
+        return Finding("fault", "durability", problem)
+    return Finding("warning", "durability", f"{problem}\nThe store URL accepts that, with durability=unchecked.")

@@ -1,24 +1,45 @@
-"""The two things that Redis tells a process: that a task has changed, and that there is work. Both are hints."""
+"""The two things that Redis tells a process: that a row has changed, and that there is work. Both are hints."""
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Final
 
 from redis.asyncio.connection import Connection
 from redis.exceptions import ResponseError
 
-from durabridge.contract import TaskKey, Unavailable
+from durabridge.contract import Unavailable
+from durabridge.stores.redis.connection import FAILURES, TIMEOUT_SECONDS, ask, connect, send
 from durabridge.stores.redis.layout import Layout
-from durabridge.stores.redis.node import TIMEOUT_SECONDS, ask, connect, send
-from durabridge.stores.redis.topology import FAILURES, Topology
-from durabridge.stores.redis_url import RedisUrl
+from durabridge.stores.redis.topology import Topology
+from durabridge.stores.redis.url import RedisUrl
 from durabridge.stores.watchers import Watchers
 
 GROUP: Final = "workers"
 QUIET_SECONDS: Final = 3
 RECONNECT_SECONDS: Final = 0.5
+
+
+class RedisHints:
+    poll_seconds = 1.0
+
+    def __init__(self, url: RedisUrl, layout: Layout, topology: Topology) -> None:
+        self.watchers = Watchers()
+        self.changes = Changes(url, layout, topology, self.watchers)
+        self._wakes = Wakes(url, layout, topology)
+
+    def watch(self, key: str, hint: Callable[[int], None]) -> AbstractContextManager[None]:
+        return self.watchers.watch(key, hint)
+
+    async def wake(self, key: str) -> None:
+        await self._wakes.send(key)
+
+    async def wakes(self, limit: int) -> Sequence[str]:
+        return await self._wakes.receive(limit)
+
+    async def close(self) -> None:
+        await self._wakes.close()
 
 
 class Changes:
@@ -31,13 +52,23 @@ class Changes:
         self._watchers = watchers
         self._subscribed = asyncio.Event()
 
-    async def hear(self, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """Whatever the subscription missed while it was away, `catch_up` reads."""
+    async def hear(self) -> None:
         while True:
             try:
-                await self._listen(catch_up)
+                await self._listen()
             except FAILURES:
                 await asyncio.sleep(RECONNECT_SECONDS)
+
+    async def catch_up(self) -> None:
+        """Reads whatever the subscription may have missed."""
+
+        async def one(key: str) -> None:
+            partition = self._layout.of(key)
+            with suppress(Unavailable):
+                version = await self._topology.call(partition, "HGET", partition.row(key), "version")
+                self._watchers.hint(key, int(version or 0))
+
+        await asyncio.gather(*map(one, self._watchers.keys()))
 
     async def other_listeners(self) -> int:
         """Waits for our own subscription, so that it is not another's that is left out of the count."""
@@ -49,15 +80,14 @@ class Changes:
         return max(0, await self.listeners() - 1)
 
     async def listeners(self) -> int:
-        _, count = await self._topology.call(self._layout.home, "PUBSUB", "NUMSUB", self._layout.changes)
-        return int(count)
+        return await self._topology.subscribers(self._layout.changes)
 
-    async def _listen(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+    async def _listen(self) -> None:
         connection = connect(self._url, address := self._topology.primary_of(self._layout.home))
         try:
             await ask(connection, "SUBSCRIBE", self._layout.changes)
             self._subscribed.set()
-            await catch_up()
+            await self.catch_up()
             pinged = False
             while address == self._topology.primary_of(self._layout.home):
                 message = await connection.read_response(timeout=QUIET_SECONDS)
@@ -84,10 +114,10 @@ class Wakes:
         self._consumer = secrets.token_hex(8)
         self._connection: Connection | None = None
 
-    async def send(self, key: TaskKey) -> None:
+    async def send(self, key: str) -> None:
         await self._topology.call(self._layout.home, "XADD", self._layout.wakes, "MAXLEN", "~", 1000, "*", "key", key)
 
-    async def receive(self, limit: int) -> Sequence[TaskKey]:
+    async def receive(self, limit: int) -> Sequence[str]:
         try:
             reply = await self._read(limit)
         except FAILURES:

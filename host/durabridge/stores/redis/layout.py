@@ -1,35 +1,45 @@
 """The format: which keys there are, and what is in them.
 
-Everything about a task is in one partition, named by the first digit of its key, and a partition's keys share a hash
+Everything about a row is in one partition, named by the first digit of its key, and a partition's keys share a hash
 tag. A single server has one partition, and a Cluster sixteen.
 
-    row:KEY            hash    the header, and what is compared and indexed
-    events:KEY         hash    id -> status event
-    lasting:KEY        hash    id -> message or chunk
+    rows:KEY           hash    the header, what is compared and indexed, "ID" -> lasting event, "~ID" -> other event
     SECTION:KEY        hash    name -> record
-    due                zset    "QUEUE|TIME|KEY"
-    listed             zset    "SCOPE|STATE|TIME|KEY", "INBOX|TIME|KEY", "outbox|KEY" and, if blocked, "stuck|KEY"
-    retry:HASH         string  the task of an owner's idempotency key
+    index              zset    see below
+    retry:HASH         string  the row of an owner's idempotency key
     conversation:HASH  string  its owner
+    format             string  in the first partition only
 
-A task is listed in two scopes: its owner's hash, and "in" with a hash of the owner and the conversation. So only
-owners' entries start with a hex digit, and one range holds every task once.
+The index has no scores, and is read by ranges of text. That makes it one key, which a script can declare before it
+knows a row's old entries, and Cluster needs every key declared. `lua/rows.lua` writes its entries:
 
-The two sorted sets have no scores, and are read by ranges of text. That makes each one key, which a script can
-declare before it knows the old entry, and Cluster needs every key declared.
+    SCOPE|KIND|STATE|TIME|KEY              for the scopes of everyone, of the owner and of the conversation
+    due|SCOPE|KIND|QUEUE|TIME|KEY\\0OWNER   for the scopes of everyone and of the owner
+    INBOX|TIME|KEY
+    child|PARENT\\0KEY
+    mark|RANDOM                            see `marks.py`
+
+An owner's scope begins with its tenant's, so one range holds a tenant's rows.
+
+Every read names one key. While a Cluster moves a slot, it always serves those, and others only if all their keys
+exist on one node.
 """
 
 import hashlib
 import itertools
+import json
 import struct
 from dataclasses import dataclass
 from typing import Final
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
+from durabridge.stores.model import Owner
+from durabridge.stores.redis.url import RedisUrl
+
 FORMAT: Final = 2
-"""Format 2 has the keys of format 1. Its records and events have fields that a reader of format 1 would misread."""
 CLUSTER_PARTITIONS: Final = 16
+EVERYONE: Final = "all"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,17 +50,25 @@ class Partition:
     def key(self, kind: str, name: str | None = None) -> str:
         return f"{self.base}{kind}" if name is None else f"{self.base}{kind}:{name}"
 
+    def row(self, key: str) -> str:
+        return f"{self.base}rows:{key}"
+
+    @property
+    def index(self) -> str:
+        return f"{self.base}index"
+
 
 class Layout:
-    def __init__(self, prefix: str, count: int) -> None:
+    def __init__(self, url: RedisUrl) -> None:
+        prefix, count = url.prefix, CLUSTER_PARTITIONS if url.mode == "cluster" else 1
         tags = [_tag(index, count) for index in range(count)]
         self.partitions = [Partition(f"{prefix}:{{{tag}}}:", key_slot(tag.encode())) for tag in tags]
         self.home = self.partitions[0]  # of what there is only one of
-        self.changes = f"{prefix}:changes"
+        self.changes = f"{prefix}:changes:{url.db}"  # all databases of a server share its channels
         self.wakes = self.home.key("wakes")
 
     def of(self, id: str) -> Partition:
-        """A task's, or a conversation's. One that the engine named is in its owner's partition."""
+        """A row's, or a conversation's. One that the engine named is in its owner's partition."""
         digit = "0123456789abcdef".find(id[:1])
         return self.partitions[(digit if digit >= 0 else int(hashed(id)[0], 16)) % len(self.partitions)]
 
@@ -64,6 +82,31 @@ def _tag(index: int, count: int) -> str:
 def hashed(*parts: str) -> str:
     """Users' text never goes into a key as it is."""
     return hashlib.sha256(repr([part.encode(errors="surrogatepass") for part in parts]).encode()).hexdigest()[:32]
+
+
+def text_of(owner: Owner) -> str:
+    return json.dumps(owner)
+
+
+def tenant_scope(tenant: str) -> str:
+    return f"of{hashed(tenant)}"
+
+
+def owner_scope(owner: Owner) -> str:
+    return tenant_scope(owner.tenant) + hashed(owner.actor)
+
+
+def conversation_scope(owner: Owner, conversation: str) -> str:
+    return f"in{hashed(*owner, conversation)}"
+
+
+def inbox_scope(owner: Owner) -> str:
+    return f"for{hashed(*owner)}"
+
+
+def past(start: str) -> str:
+    """The end of the range of entries that begin with `start`, whose last character is a separator."""
+    return f"({start[:-1]}{chr(ord(start[-1]) + 1)}"
 
 
 def stamp(time: float) -> str:

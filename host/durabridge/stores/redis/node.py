@@ -1,124 +1,70 @@
-"""One connection to one primary. Whatever has queued up goes to it as one pipeline, and so shares one sync to disk."""
+"""One connection to one primary. Whatever has queued up goes to it as one pipeline, and so shares one sync to disk.
+
+None of redis-py's clients can take this over. They send a command again after a lost reply, and a script that timed
+out may still have run. They take a connection from a pool for each command, while `WAIT` speaks only for the
+connection that it is sent on. And their pipelines belong to one caller, while this one groups the commits of all.
+"""
 
 import asyncio
 import contextvars
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import redis
-from redis.asyncio.connection import Connection, SSLConnection
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import AskError, NoScriptError, RedisError
 
-from durabridge.contract import SetupError
-from durabridge.stores.redis import scripts
-from durabridge.stores.redis.layout import Partition
+from durabridge.logs import logger
+from durabridge.stores.redis import replicas, scripts
+from durabridge.stores.redis.connection import ask, check_kind, connect, exchange, name_of, read_info, why_unsafe
+from durabridge.stores.redis.layout import Layout
 from durabridge.stores.redis.scripts import Command
-from durabridge.stores.redis_url import Address, RedisUrl
+from durabridge.stores.redis.url import Address, RedisUrl
 
-TIMEOUT_SECONDS: Final = 4
-REPLICA_WAIT_MS: Final = 2000
+REPLICA_WAIT_MS: Final = 2100
+"""A little over the time after which a replica counts as silent."""
 IDLE_SECONDS: Final = 0.25
+INSPECT_SECONDS: Final = 1
 BATCH: Final = 512
-SAFE: Final = {
-    "appendonly": "yes",
-    "appendfsync": "always",
-    "no-appendfsync-on-rewrite": "no",
-    "maxmemory-policy": "noeviction",
-}
+SPARE_BARRIERS: Final = 128
 
 
 class NotReplicated(RedisError):
     """The commands ran, and a failover could still undo what they wrote or saw."""
 
 
-# No retries, which is a bare connection's default: only the caller knows whether a command may run twice.
-OPTIONS: Final[dict[str, Any]] = {
-    "socket_timeout": TIMEOUT_SECONDS,
-    "socket_connect_timeout": TIMEOUT_SECONDS / 2,
-    "protocol": 2,
-}
+class Unsafe(RedisError):
+    """The command was not sent, because the server's settings could lose what it writes."""
 
 
-def connect(url: RedisUrl, address: Address) -> Connection:
-    options: dict[str, Any] = {"host": address[0], "port": address[1], "db": url.db, **url.login, **OPTIONS}
-    options |= url.tls or {}
-    return Connection(**options) if url.tls is None else SSLConnection(**options)
-
-
-async def send(connection: Connection, commands: Sequence[Command]) -> None:
-    task = asyncio.current_task()
-    assert task is not None
-    cancels = task.cancelling()
-    await connection.send_packed_command(connection.pack_commands(commands))
-    # redis-py sends under `wait_for`, which on Python 3.11 swallows a cancel that comes as the send ends.
-    if task.cancelling() > cancels:
-        await connection.disconnect(nowait=True)  # or the next command would get this one's reply
-        raise asyncio.CancelledError
-
-
-async def exchange(connection: Connection, commands: Sequence[Command]) -> list[Any]:
-    """The replies, with a refused command's error in its place."""
-    await send(connection, commands)
-    replies: list[Any] = []
-    for _ in commands:
-        try:
-            replies.append(await connection.read_response())
-        except ResponseError as error:
-            replies.append(error)
-    return replies
-
-
-async def ask(connection: Connection, *command: Any) -> Any:
-    [reply] = await exchange(connection, [command])
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
-
-
-def read_info(reply: bytes) -> dict[str, str]:
-    return dict(line.split(":", 1) for line in reply.decode().splitlines() if ":" in line)
-
-
-async def check(connection: Connection, url: RedisUrl) -> None:
-    """Refuse a server that could lose what it acknowledges."""
-    where = f"Redis at {connection.host}:{connection.port}"
-    info = read_info(await ask(connection, "INFO", "server"))
-    if int(info["redis_version"].partition(".")[0]) < 7:
-        raise SetupError(f"{where} is version {info['redis_version']}. durabridge needs 7.0 or newer, or Valkey.")
-    if ("cluster" in (info.get("redis_mode"), info.get("server_mode"))) != (url.mode == "cluster"):
-        raise SetupError(f"{where} is not what the URL says. Use redis+cluster:// for a Cluster, and only for one.")
-    if not url.checks_durability:
-        return
-    [reply] = await exchange(connection, [("CONFIG", "GET", *SAFE)])
-    found = (
-        {}
-        if isinstance(reply, Exception)
-        else {k.decode(): v.decode() for k, v in zip(reply[::2], reply[1::2], strict=True)}
-    )
-    if wrong := [f"  {name} {value}" for name, value in SAFE.items() if found.get(name) != value]:
-        problem = "can lose writes that it has acknowledged" if found else "does not show its settings (CONFIG GET)"
-        raise SetupError(
-            "\n".join([f"{where} {problem}. Its configuration must have:", *wrong])
-            + "\nTo accept it as it is, add durability=unchecked to the store URL's options."
-        )
+class Queued(NamedTuple):
+    command: Command
+    is_asking: bool
+    reply: asyncio.Future[Any]
 
 
 class Node:
-    """`replicas` is how many must have a batch before any of its replies is given out."""
+    """No reply is given out until enough replicas have its batch: `floor` at least, and see `replicas.py`."""
 
-    def __init__(self, url: RedisUrl, address: Address) -> None:
-        self.replicas = 0
+    def __init__(self, url: RedisUrl, layout: Layout, address: Address, logs: bool) -> None:
+        self.floor = 0
+        self.promotable: Collection[Address] = ()
         self._url = url
-        self._last_used = 0.0
+        self._layout = layout
+        self._logs = logs
         self._connection = connect(url, address)
-        self._queued: list[tuple[Partition, Command, asyncio.Future[Any]]] = []
+        self._attached: Collection[replicas.Replica] = ()
+        self._unsafe: str | None = None
+        self._barrier = layout.home.key("barrier")
+        self._used_at = self._inspected_at = 0.0
+        self._queued: list[Queued] = []
         self._sending: asyncio.Task[None] | None = None
 
-    def submit(self, partition: Partition, command: Command) -> asyncio.Future[Any]:
+    def submit(self, command: Command, is_asking: bool = False) -> asyncio.Future[Any]:
+        """The future's result may be an error. `is_asking` is for a slot that is on its way to this node."""
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self._queued.append((partition, command, reply))
+        self._queued.append(Queued(command, is_asking, reply))
         if self._sending is None or self._sending.done():
             # It serves every caller, so it must not count as the code of the task that happened to start it.
             self._sending = asyncio.create_task(self._send_queued(), context=contextvars.Context())
@@ -132,41 +78,110 @@ class Node:
     async def _send_queued(self) -> None:
         while self._queued:
             batch, self._queued = self._queued[:BATCH], self._queued[BATCH:]
-            if not (batch := [it for it in batch if not it[2].done()]):
-                continue
             try:
-                replies = await self._run(batch[0][0], [command for _, command, _ in batch])
+                await self._get_ready()
+                await self._run(batch)
             except Exception as error:
                 await self._connection.disconnect(nowait=True)
                 # Those behind would only wait out the same timeout again.
                 batch, self._queued = batch + self._queued, []
-                replies = [error] * len(batch)
-            for (_, _, future), reply in zip(batch, replies, strict=True):
-                if not future.done():
-                    future.set_result(reply)
+                _answer(batch, [error] * len(batch))
 
-    async def _run(self, partition: Partition, commands: list[Command]) -> list[Any]:
-        if self._connection.is_connected and time.monotonic() > self._last_used + IDLE_SECONDS:
+    async def _get_ready(self) -> None:
+        if self._connection.is_connected and time.monotonic() > self._used_at + IDLE_SECONDS:
             # A connection that the server closed meanwhile should fail no command.
             with suppress(redis.ConnectionError):
                 await ask(self._connection, "PING")
-        self._last_used = time.monotonic()
+        self._used_at = time.monotonic()
         if not self._connection.is_connected:  # it may be a new primary, or have restarted with other settings
-            await check(self._connection, self._url)
+            await check_kind(self._connection, self._url)
             await self._load_scripts()
-        replicas = self.replicas
-        barrier = [scripts.BARRIER([partition.key("barrier")]), ("WAIT", replicas, REPLICA_WAIT_MS)] if replicas else []
-        replies = await exchange(self._connection, commands + barrier)
+            await self._inspect()
+        elif self._unsafe or self._used_at > self._inspected_at + INSPECT_SECONDS:
+            await self._inspect()
+
+    async def _inspect(self) -> None:
+        """Settings and replicas change while we are connected, and Redis tells nobody."""
+        self._inspected_at = time.monotonic()
+        if not self._url.checks_durability:
+            return
+        self._attached = replicas.replicas_in(read_info(await ask(self._connection, "INFO", "replication")))
+        unsafe = await why_unsafe(self._connection)
+        if self._logs and unsafe != self._unsafe:
+            if unsafe:
+                logger.error("No task is admitted or advanced until this is put right. %s", unsafe)
+            else:
+                logger.warning("%s has safe settings again.", name_of(self._connection))
+        self._unsafe = unsafe
+
+    async def _run(self, batch: Sequence[Queued]) -> None:
+        if self._unsafe:
+            refused = [it for it in batch if scripts.must_last(it.command)]
+            _answer(refused, [Unsafe(self._unsafe)] * len(refused))
+        batch = [it for it in batch if not it.reply.done()]
+        if not batch:
+            return
+        needed = self._needed()
+        commands = [(it.command, it.is_asking) for it in batch]
+        replies = await self._exchange(commands + (self._waiting(needed) if needed else []))
         if any(isinstance(reply, NoScriptError) for reply in replies):
             await self._load_scripts()
-        if not replicas:
-            return replies
-        *replies, wrote, acknowledged = replies
-        if isinstance(wrote, Exception) or not isinstance(acknowledged, int) or acknowledged < replicas:
-            cause = wrote if isinstance(wrote, Exception) else f"{acknowledged} of {replicas} replicas have it"
-            return [it if isinstance(it, Exception) else NotReplicated(str(cause)) for it in replies]
-        return replies
+        if needed:
+            *replies, wrote, acknowledged = replies
+            shortfall = await self._shortfall(wrote, acknowledged)
+            if shortfall:
+                replies = [it if isinstance(it, Exception) else NotReplicated(shortfall) for it in replies]
+        _answer(batch, replies)
+
+    def _needed(self) -> int:
+        if not self._url.checks_durability:
+            return self.floor
+        return max(self.floor, replicas.needed(self._url, self.promotable, self._attached))
+
+    def _waiting(self, needed: int) -> list[tuple[Command, bool]]:
+        barrier = scripts.BARRIER([self._barrier])
+        return [(barrier, self._url.mode == "cluster"), (("WAIT", needed, REPLICA_WAIT_MS), False)]
+
+    async def _shortfall(self, wrote: Any, acknowledged: Any) -> str | None:
+        if isinstance(wrote, AskError | NoScriptError):  # MOVED is a kind of ASK
+            await self._find_barrier()
+            wrote, acknowledged = await self._exchange(self._waiting(self._needed()))
+        for reply in (wrote, acknowledged):
+            if isinstance(reply, Exception):
+                return str(reply)
+        if acknowledged < self._needed():
+            await self._inspect()  # the one that is missing may have gone silent, or begun a sync
+        needed = self._needed()
+        return f"{acknowledged} of {needed} replicas have it" if acknowledged < needed else None
+
+    async def _find_barrier(self) -> None:
+        """A key that this node can write. The slots of all its partitions may be moving, so others are tried too."""
+        keys = [it.key("barrier") for it in self._layout.partitions]
+        if self._url.mode == "cluster":
+            keys += [f"{self._url.prefix}:{{{number}}}:barrier" for number in range(SPARE_BARRIERS)]
+        replies = await self._exchange([(scripts.BARRIER([key]), self._url.mode == "cluster") for key in keys])
+        written = (key for key, reply in zip(keys, replies, strict=True) if not isinstance(reply, Exception))
+        self._barrier = next(written, self._barrier)
+
+    async def _exchange(self, commands: Sequence[tuple[Command, bool]]) -> list[Any]:
+        """Each command comes with whether `ASKING` goes before it, and the replies to those are left out."""
+        sent: list[Command] = []
+        places = []
+        for command, is_asking in commands:
+            if is_asking:
+                sent.append(("ASKING",))
+            places.append(len(sent))
+            sent.append(command)
+        replies = await exchange(self._connection, sent)
+        return [replies[place] for place in places]
 
     async def _load_scripts(self) -> None:
-        for script in scripts.ALL:
-            await ask(self._connection, "SCRIPT", "LOAD", script.source)
+        for reply in await exchange(self._connection, [("SCRIPT", "LOAD", it.source) for it in scripts.ALL]):
+            if isinstance(reply, Exception):
+                raise reply
+
+
+def _answer(batch: Sequence[Queued], replies: Sequence[Any]) -> None:
+    for queued, reply in zip(batch, replies, strict=True):
+        if not queued.reply.done():
+            queued.reply.set_result(reply)

@@ -1,30 +1,52 @@
 """The Lua scripts in `lua/`. They compare, write and index, and know no policy."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any, Final
 
 Command = tuple[Any, ...]
 
+ALL: Final[list["Script"]] = []
+
 
 class Script:
-    def __init__(self, name: str, shebang: str = "") -> None:
-        self.source = shebang + (resources.files(__package__) / "lua" / f"{name}.lua").read_text(encoding="utf-8")
-        self._sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+    def __init__(self, flags: str, *names: str) -> None:
+        folder = resources.files(__package__) / "lua"
+        parts = [(folder / f"{name}.lua").read_text(encoding="utf-8") for name in names]
+        self.source = f"#!lua flags={flags}\n" + "".join(parts)
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        ALL.append(self)
 
     def __call__(self, keys: Sequence[str], *arguments: Any) -> Command:
-        return ("EVALSHA", self._sha, len(keys), *keys, *arguments)
+        return ("EVALSHA", self.sha, len(keys), *keys, *arguments)
 
 
-# A full Redis refuses a script that does not allow it. So new tasks are refused, and old ones still finish.
-CREATE: Final = Script("write", "#!lua\n")
-COMMIT: Final = Script("write", "#!lua flags=allow-oom\n")
-REMOVE: Final = Script("remove")
-RENEW: Final = Script("renew")
-EVENTS: Final = Script("events")
-FIELDS: Final = Script("fields")
-QUEUES: Final = Script("queues")
-BARRIER: Final = Script("barrier")
-RAISE_FORMAT: Final = Script("format")
-ALL: Final = (CREATE, COMMIT, REMOVE, RENEW, EVENTS, FIELDS, QUEUES, BARRIER, RAISE_FORMAT)
+# A full Redis refuses a script that does not allow it. So new rows are refused, and old tasks still finish.
+CREATE: Final = Script("", "rows", "write")
+PROBE: Final = Script("", "probe")
+COMMIT: Final = Script("allow-oom", "rows", "write")
+REMOVE: Final = Script("allow-oom", "rows", "remove")
+RENEW: Final = Script("allow-oom", "rows", "renew")
+BARRIER: Final = Script("allow-oom", "barrier")
+MARK: Final = Script("allow-oom", "mark")
+SET_FORMAT: Final = Script("allow-oom", "format")
+UPGRADE_NEXT: Final = Script("allow-oom", "upgrade_next")
+UPGRADE_ROW: Final = Script("allow-oom", "rows", "upgrade_row")
+EVENTS: Final = Script("no-writes", "events")
+FIELDS: Final = Script("no-writes", "fields")
+QUEUES: Final = Script("no-writes", "queues")
+
+
+def must_last(command: Command) -> bool:
+    """Whether a promise would break if Redis lost what this command writes."""
+    return command[0] == "EVALSHA" and command[1] in (CREATE.sha, COMMIT.sha, PROBE.sha)
+
+
+def counted(groups: Sequence[Sequence[Any]]) -> list[Any]:
+    """A list, as the scripts read it from their arguments."""
+    return [len(groups), *(it for group in groups for it in group)]
+
+
+def named(fields: Mapping[str, Any]) -> list[Any]:
+    return counted(list(fields.items()))

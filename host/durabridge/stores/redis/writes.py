@@ -1,101 +1,141 @@
 """The keys and arguments of `write.lua` and `remove.lua`, in the order in which those read them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Final, get_args
 
-from durabridge.contract import TaskKey
-from durabridge.stores.interface import UNFINISHED, Commit, ConversationTaken, Origin, OverQuota, Section
-from durabridge.stores.redis import listing, scripts
-from durabridge.stores.redis.layout import Layout, Partition, hashed, stamp
+from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Owner, Quota, Section
+from durabridge.stores.redis import scripts
+from durabridge.stores.redis.indexes import tasks_in
+from durabridge.stores.redis.layout import (
+    Layout,
+    Partition,
+    conversation_scope,
+    hashed,
+    inbox_scope,
+    owner_scope,
+    past,
+    stamp,
+    text_of,
+)
+from durabridge.stores.redis.marks import Marks
+from durabridge.stores.redis.reads import Reads
+from durabridge.stores.redis.scripts import counted, named
 from durabridge.stores.redis.topology import Topology
 
-_UNFINISHED: Final = " ".join(UNFINISHED)
 _REFUSALS: Final = {-1: ConversationTaken, -2: OverQuota}
+_VANISHED: Final = -3
 _WAS_THE_LAST: Final = 2
 
 
-async def create(topology: Topology, layout: Layout, commit: Commit, origin: Origin) -> TaskKey:
-    partition, owner = layout.of(commit.key), listing.scope_of(origin.owner)
-    retry, claim = _retry_key(partition, origin), ""
+class Writes:
+    def __init__(self, layout: Layout, topology: Topology, marks: Marks, reads: Reads) -> None:
+        self._layout = layout
+        self._call = topology.call
+        self._marks = marks
+        self._reads = reads
+
+    async def create(self, commit: Commit, origin: Origin, quota: Quota | None) -> str:
+        partition, claimant = self._layout.of(commit.key), _claimant(origin.owner)
+        retry, claim = _retry_key(partition, origin), ""
+        if origin.conversation is not None:
+            home, claim = self._claim_of(origin.conversation)
+            if home != partition:  # no script spans two, and a claim that no task follows does no harm
+                if await self._call(home, "SET", claim, claimant, "NX", "GET") not in (None, claimant.encode()):
+                    raise ConversationTaken
+                claim = ""
+        checks = [self._marks.of(partition), claimant, quota.most if quota else "", retry, claim]
+        limited = _ranges(owner_scope(origin.owner), quota.states if quota else ())
+        more_keys = [key for key in (retry, claim) if key]
+        keys, arguments = self._write(commit, ["create", *checks, *limited], more_keys, origin_fields(origin))
+        outcome = await self._call(partition, *scripts.CREATE(keys, *arguments))
+        if outcome == _VANISHED:
+            raise self._marks.vanished()
+        if isinstance(outcome, int):
+            raise _REFUSALS[outcome]
+        return str(outcome.decode())
+
+    async def commit(self, commit: Commit) -> bool:
+        keys, arguments = self._write(commit, ["commit"], [], {})
+        return bool(await self._call(self._layout.of(commit.key), *scripts.COMMIT(keys, *arguments)))
+
+    async def remove(self, key: str, version: int, unless_conversation_has: Collection[str]) -> bool:
+        partition = self._layout.of(key)
+        origin = await self._reads.origin(key)
+        if origin is None:
+            return False
+        start = f"child|{key}\0"
+        children = await self._call(partition, "ZRANGE", partition.index, f"[{start}", past(start), "BYLEX")
+        rows = [key, *(entry.decode().removeprefix(start) for entry in children)]
+        home, claim, scope = partition, "", ""
+        if origin.conversation is not None:
+            home, claim = self._claim_of(origin.conversation)
+            scope = conversation_scope(origin.owner, origin.conversation)
+        claim_here = claim if home == partition else ""
+
+        keys = [partition.index, *map(partition.row, rows), claim_here, _retry_key(partition, origin)]
+        keys += [partition.key(section, row) for row in rows for section in get_args(Section)]
+        keeping = _ranges(scope, unless_conversation_has if scope else ())
+        command = scripts.REMOVE([it for it in keys if it], version, claim_here, *keeping, len(rows), *rows)
+        outcome = await self._call(partition, *command)
+        if outcome == _WAS_THE_LAST and home != partition:
+            await self._call(home, "DEL", claim)
+            if await self._call(partition, "ZLEXCOUNT", partition.index, f"[{scope}|", past(f"{scope}|")):
+                await self._call(home, "SET", claim, _claimant(origin.owner), "NX")  # a turn came meanwhile
+        return bool(outcome)
+
+    def _write(
+        self, commit: Commit, checks: Sequence[Any], more_keys: Sequence[str], fields: dict[str, str]
+    ) -> tuple[list[str], list[Any]]:
+        key, partition = commit.key, self._layout.of(commit.key)
+        sections: dict[str, list[Any]] = {}
+        for (section, name), data in commit.records.items():
+            sections.setdefault(partition.key(section, key), []).extend((name, data))
+        keys = [partition.index, partition.row(key), *more_keys, *sections]
+        keys += [partition.row(effect.key) for effect in commit.effects]
+
+        due_at = "" if commit.due_at is None else stamp(commit.due_at)
+        arguments = [key, commit.expected_lease or "", self._layout.changes, commit.version, commit.header]
+        arguments += [str(commit.state), stamp(commit.updated_at), commit.queue, due_at, commit.lease or ""]
+        arguments += [commit.first_event, *checks]
+        arguments += named(fields if commit.inboxes is None else fields | inbox_fields(commit.inboxes))
+        arguments += counted([(int(event.lasting), event.id, event.data) for event in commit.events])
+        arguments += counted([(len(records) // 2, *records) for records in sections.values()])
+        arguments += counted([(it.key, it.kind, it.queue, it.header) for it in commit.effects])
+        return keys, arguments
+
+    def _claim_of(self, conversation: str) -> tuple[Partition, str]:
+        home = self._layout.of(conversation)
+        return home, home.key("conversation", hashed(conversation))
+
+
+def origin_fields(origin: Origin) -> dict[str, str]:
+    fields = {
+        "kind": origin.kind,
+        "owner": text_of(origin.owner),
+        "owner_scope": owner_scope(origin.owner),
+        "origin": json.dumps([origin.conversation, origin.idempotency_key]),
+        "parent": origin.parent or "",
+    }
     if origin.conversation is not None:
-        home, claim = _claim_of(layout, origin.conversation)
-        if home != partition:  # no script spans two, and a claim that no task follows does no harm
-            if await topology.call(home, "SET", claim, owner, "NX", "GET") not in (None, owner.encode()):
-                raise ConversationTaken
-            claim = ""
-    scopes = {owner, listing.scope_of(origin.owner, origin.conversation)} if origin.owner else ()
-    kept = json.dumps([origin.owner, origin.conversation, origin.idempotency_key])
-    quota = "" if origin.quota is None else origin.quota
-    kind = ["create", kept, owner, quota, _UNFINISHED, " ".join(scopes), retry, claim]
-    keys, arguments = _write(layout, commit, kind, [key for key in (retry, claim) if key])
-    outcome = await topology.call(partition, *scripts.CREATE(keys, *arguments))
-    if isinstance(outcome, int):
-        raise _REFUSALS[outcome]
-    return str(outcome.decode())
+        fields["conversation_scope"] = conversation_scope(origin.owner, origin.conversation)
+    return fields
 
 
-async def update(topology: Topology, layout: Layout, commit: Commit) -> bool:
-    keys, arguments = _write(layout, commit, ["commit"], [])
-    return bool(await topology.call(layout.of(commit.key), *scripts.COMMIT(keys, *arguments)))
+def inbox_fields(inboxes: Collection[Owner]) -> dict[str, str]:
+    owners = sorted(inboxes)
+    return {"inboxes": json.dumps(owners), "inbox_scopes": " ".join(map(inbox_scope, owners))}
 
 
-async def remove(topology: Topology, layout: Layout, key: TaskKey, version: int) -> bool:
-    partition = layout.of(key)
-    row, listed = partition.key("row", key), partition.key("listed")
-    origin = Origin(*json.loads(await topology.call(partition, "HGET", row, "origin") or '[""]'))
-    entries = await topology.call(partition, "ZRANGE", listed, f"[outbox|{key}.", f"(outbox|{key}/", "BYLEX")
-    outbox = [entry.decode().removeprefix("outbox|") for entry in entries]
-    home, claim, scope = partition, row, ""  # the row stands in for a claim that is not the script's to delete
-    if origin.conversation is not None:
-        (home, claim), scope = (
-            _claim_of(layout, origin.conversation),
-            listing.scope_of(origin.owner, origin.conversation),
-        )
-    keys = [row, partition.key("due"), listed, claim if home == partition else row]
-    keys += [partition.key("row", it) for it in outbox]
-    keys += [partition.key(kind, key) for kind in ("events", "lasting", *get_args(Section))]
-    keys += filter(None, [_retry_key(partition, origin)])
-    outcome = await topology.call(partition, *scripts.REMOVE(keys, key, version, scope, _UNFINISHED, *outbox))
-    if outcome == _WAS_THE_LAST and home != partition:
-        await topology.call(home, "DEL", claim)
-        if await topology.call(partition, "ZLEXCOUNT", listed, f"[{scope}|", f"({scope}}}"):  # a turn came meanwhile
-            await topology.call(home, "SET", claim, listing.scope_of(origin.owner), "NX")
-    return bool(outcome)
+def _ranges(scope: str, states: Collection[str]) -> list[Any]:
+    return counted([(tasks_in(scope, state),) for state in states])
 
 
-def _write(
-    layout: Layout, commit: Commit, kind: Sequence[Any], more_keys: Sequence[str]
-) -> tuple[list[str], list[Any]]:
-    key, partition, inboxes = commit.key, layout.of(commit.key), commit.inboxes
-    sections: dict[str, list[Any]] = {}
-    for (section, name), data in commit.records.items():
-        sections.setdefault(partition.key(section, key), []).extend((name, data))
-    keys = [partition.key(it, key) for it in ("row", "events", "lasting")]
-    keys += [partition.key("due"), partition.key("listed"), *more_keys, *sections]
-    keys += [partition.key("row", row) for row in commit.outbox]
-
-    condition = [key, commit.version, commit.expected_lease or "", layout.changes]
-    due_at = "" if commit.due_at is None else stamp(commit.due_at)
-    row = [commit.header, str(commit.state), stamp(commit.updated_at), commit.queue, due_at, commit.lease or ""]
-    inbox_scopes = "-" if inboxes is None else " ".join(map(listing.inbox_of, inboxes))
-    inbox_owners = [] if inboxes is None else [json.dumps(sorted(inboxes))]
-    events = _counted([(int(event.lasting), event.id, event.data) for event in commit.events])
-    records = _counted([(len(fields) // 2, *fields) for fields in sections.values()])
-    outbox = _counted(list(commit.outbox.items()))
-    return keys, [*condition, *row, commit.first_event, inbox_scopes, *kind, *inbox_owners, *events, *records, *outbox]
-
-
-def _counted(groups: Sequence[Sequence[Any]]) -> list[Any]:
-    return [len(groups), *(it for group in groups for it in group)]
+def _claimant(owner: Owner) -> str:
+    return hashed(text_of(owner))
 
 
 def _retry_key(partition: Partition, origin: Origin) -> str:
-    return (
-        "" if origin.idempotency_key is None else partition.key("retry", hashed(origin.owner, origin.idempotency_key))
-    )
-
-
-def _claim_of(layout: Layout, conversation: str) -> tuple[Partition, str]:
-    home = layout.of(conversation)
-    return home, home.key("conversation", hashed(conversation))
+    if origin.idempotency_key is None:
+        return ""
+    return partition.key("retry", hashed(text_of(origin.owner), origin.idempotency_key))

@@ -1,3 +1,3 @@
-#!lua flags=allow-oom
 -- WAIT covers only what this connection has written. After this, that is everything that it has read too.
-return redis.call('INCR', KEYS[1])
+redis.call('SET', KEYS[1], '')
+return redis.call('DEL', KEYS[1])

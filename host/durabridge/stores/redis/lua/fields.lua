@@ -1,4 +1,3 @@
-#!lua flags=no-writes
 -- KEYS: a hash. ARGV: a cursor, then the fields and the bytes after which a batch stops.
 -- Returns the next cursor with the names and values, or nothing if the hash is gone.
 local cursor, fields, bytes = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])

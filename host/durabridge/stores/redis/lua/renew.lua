@@ -1,8 +1,3 @@
-#!lua flags=allow-oom
--- KEYS: row, due. ARGV: key, lease, the new due time.
-local lease, queue, due_at = unpack(redis.call('HMGET', KEYS[1], 'lease', 'queue', 'due'))
-if lease == ARGV[2] then
-  redis.call('ZREM', KEYS[2], queue .. '|' .. due_at .. '|' .. ARGV[1])
-  redis.call('ZADD', KEYS[2], 0, queue .. '|' .. ARGV[3] .. '|' .. ARGV[1])
-  redis.call('HSET', KEYS[1], 'due', ARGV[3])
-end
+-- KEYS: the index, the row. ARGV: its key, the lease, the new due time.
+local row = read(KEYS[2])
+if row.lease == ARGV[2] then save(ARGV[1], KEYS[2], row, {due = ARGV[3]}) end

@@ -1,79 +1,47 @@
 -- The one write: create a row, or compare and set it. Scripts do not roll back, so every check comes before any write.
--- KEYS: row, events, lasting, due, listed, then whatever the arguments below refer to, in their order.
-local row, events, lasting, due, listed = unpack(KEYS, 1, 5)
-local at, key_at = 0, 5
-local function arg() at = at + 1 return ARGV[at] end
-local function next_key() key_at = key_at + 1 return KEYS[key_at] end
-local function words(text) return string.gmatch(text or '', '%S+') end
+-- KEYS: the index, the row, then whatever the arguments refer to, in their order.
+local hash = next_key()
+local key, expected_lease, channel = arg(), arg(), arg()
+local changes = {
+  version = arg(), header = arg(), state = arg(), updated = arg(), queue = arg(), due = arg(), lease = arg(),
+}
+local first = tonumber(arg())
+local row = read(hash)
+local is_new = arg() == 'create'
 
-local key, version, expected_lease, channel = arg(), arg(), arg(), arg()
-local header, state, updated, queue, due_at, lease, first_event, inboxes = arg(), arg(), arg(), arg(), arg(), arg(), arg(), arg()
-local old_version, old_lease, old_state, old_updated, old_queue, old_due, old_first, old_inboxes, scopes = unpack(
-  redis.call('HMGET', row, 'version', 'lease', 'state', 'updated', 'queue', 'due', 'first', 'inboxes', 'scopes'))
-
-if arg() == 'create' then
-  local origin, owner, quota, unfinished = arg(), arg(), arg(), arg()
-  scopes = arg()
+if is_new then
+  local mark, claimant, most = arg(), arg(), tonumber(arg())
   local retry = arg() ~= '' and next_key()
   local conversation = arg() ~= '' and next_key()
-  if old_version then return key end
+  if not redis.call('ZSCORE', index, mark) then return -3 end
+  if row.version ~= '' then return key end
   local earlier = retry and redis.call('GET', retry)
   if earlier then return earlier end
-  if conversation and (redis.call('GET', conversation) or owner) ~= owner then return -1 end
-  if quota ~= '' then
-    local count = 0
-    for each in words(unfinished) do
-      count = count + redis.call('ZLEXCOUNT', listed, '[' .. owner .. '|' .. each .. '|', '(' .. owner .. '|' .. each .. '}')
-    end
-    if count >= tonumber(quota) then return -2 end
-  end
+  if conversation and (redis.call('GET', conversation) or claimant) ~= claimant then return -1 end
+  if take_total() >= (most or math.huge) then return -2 end
   if retry then redis.call('SET', retry, key) end
-  if conversation then redis.call('SET', conversation, owner) end
-  redis.call('HSET', row, 'origin', origin, 'scopes', scopes)
-  if state == 'outbox' then redis.call('ZADD', listed, 0, 'outbox|' .. key) end
-elseif tonumber(old_version) ~= tonumber(version) - 1 or (old_lease or '') ~= expected_lease then
+  if conversation then redis.call('SET', conversation, claimant) end
+elseif tonumber(row.version) ~= changes.version - 1 or row.lease ~= expected_lease then
   return 0
 end
 
-local function reschedule(id, from_queue, from, to_queue, to)
-  if from_queue == to_queue and from == to then return end
-  if from and from ~= '' then redis.call('ZREM', due, from_queue .. '|' .. from .. '|' .. id) end
-  if to ~= '' then redis.call('ZADD', due, 0, to_queue .. '|' .. to .. '|' .. id) end
-end
+take_fields(changes)
+if changes.lease ~= '' and changes.lease == row.lease then changes.due = nil end
 
-if lease ~= '' and lease == old_lease then due_at = old_due end
-reschedule(key, old_queue, old_due, queue, due_at)
-redis.call('HSET', row, 'version', version, 'header', header, 'state', state, 'updated', updated, 'queue', queue,
-  'due', due_at, 'lease', lease)
-
-if state ~= old_state or updated ~= old_updated then
-  for scope in words(scopes) do
-    if old_state then redis.call('ZREM', listed, scope .. '|' .. old_state .. '|' .. old_updated .. '|' .. key) end
-    redis.call('ZADD', listed, 0, scope .. '|' .. state .. '|' .. updated .. '|' .. key)
-  end
+if first > tonumber(row.first) then
+  for id = tonumber(row.first), is_new and 0 or first - 1 do redis.call('HDEL', hash, '~' .. id) end
+  changes.first = first
 end
-if state == 'blocked' then
-  redis.call('ZADD', listed, 0, 'stuck|' .. key)
-elseif old_state == 'blocked' then
-  redis.call('ZREM', listed, 'stuck|' .. key)
-end
-if inboxes ~= '-' then
-  for inbox in words(old_inboxes) do redis.call('ZREM', listed, inbox .. '|' .. old_updated .. '|' .. key) end
-  for inbox in words(inboxes) do redis.call('ZADD', listed, 0, inbox .. '|' .. updated .. '|' .. key) end
-  redis.call('HSET', row, 'inboxes', inboxes, 'inbox_owners', arg())
-end
-
-local last
 for _ = 1, tonumber(arg()) do
-  local target = arg() == '1' and lasting or events
-  last = arg()
-  redis.call('HSET', target, last, arg())
+  local is_lasting, id, data = arg() == '1', arg(), arg()
+  if is_lasting then
+    redis.call('HSET', hash, id, data)
+  elseif tonumber(id) >= first then
+    redis.call('HSET', hash, '~' .. id, data)
+  end
+  changes.last = id
 end
-if last then redis.call('HSET', row, 'last', last) end
-if tonumber(first_event) > tonumber(old_first or 1) then
-  for id = tonumber(old_first or 1), old_version and tonumber(first_event) - 1 or 0 do redis.call('HDEL', events, id) end
-  redis.call('HSET', row, 'first', first_event)
-end
+save(key, hash, row, changes)
 
 for _ = 1, tonumber(arg()) do
   local section = next_key()
@@ -81,14 +49,17 @@ for _ = 1, tonumber(arg()) do
 end
 
 for _ = 1, tonumber(arg()) do
-  local other, id, to_queue = next_key(), arg(), arg()
-  local from_queue, from = unpack(redis.call('HMGET', other, 'queue', 'due'))
-  local to = from and from ~= '' and from or updated
-  reschedule(id, from_queue, from, to_queue, to)
-  if not from_queue then redis.call('ZADD', listed, 0, 'outbox|' .. id) end
-  redis.call('HINCRBY', other, 'version', 1)
-  redis.call('HSET', other, 'queue', to_queue, 'due', to)
+  local its_hash, its_key, kind, queue, header = next_key(), arg(), arg(), arg(), arg()
+  local effect = read(its_hash)
+  local its_changes = {version = (tonumber(effect.version) or 0) + 1, queue = queue}
+  if effect.due == '' then its_changes.due = row.updated end
+  if effect.version == '' then
+    its_changes.kind, its_changes.header, its_changes.updated = kind, header, row.updated
+    its_changes.parent, its_changes.owner, its_changes.owner_scope = key, row.owner, row.owner_scope
+  end
+  save(its_key, its_hash, effect, its_changes)
+  redis.call('PUBLISH', channel, its_key .. ' ' .. effect.version)
 end
 
-redis.call('PUBLISH', channel, key .. ' ' .. version)
-return old_version and 1 or key
+redis.call('PUBLISH', channel, key .. ' ' .. row.version)
+return is_new and key or 1

@@ -1,11 +1,14 @@
 """Reads a Redis store URL. It needs no extra, and no message of it repeats a password."""
 
 import re
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Final, Literal
 from urllib.parse import parse_qsl, unquote
 
 from durabridge.contract import SetupError
+from durabridge.extras import require_extra
+from durabridge.stores.interface import Access, Clock, Store
 
 SCHEME: Final = re.compile(r"(rediss?)(?:\+(sentinel|cluster))?")
 _ADDRESS: Final = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+))(?::([0-9]{1,5}))?")
@@ -29,11 +32,20 @@ class RedisUrl:
     login: dict[str, str | None] = field(repr=False)
     sentinel_login: dict[str, str | None] = field(repr=False)
 
+    def open(self, clock: Clock | None, access: Access) -> AbstractAsyncContextManager[Store]:
+        require_extra("A Redis store", "redis")
+        from durabridge.stores.redis.store import open_redis
+
+        return open_redis(self, clock, access)
+
 
 def parse(url: str) -> RedisUrl:
     scheme, _, rest = url.partition("://")
     kind = SCHEME.fullmatch(scheme.lower())
-    assert kind is not None
+    if kind is None:
+        raise SetupError(
+            f"There is no store for {scheme}:// URLs. Use redis://, redis+sentinel:// or redis+cluster://."
+        )
     # At the last @, so that a password may hold any character, escaped or not.
     credentials, _, rest = rest.rpartition("@")
     if re.search(r"[?&]\w*password=", credentials, re.IGNORECASE):  # or the rest of it would be shown as the host

@@ -1,0 +1,110 @@
+"""Commands on one of redis-py's connections, and the check of the server behind it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Final
+
+from redis.asyncio.connection import Connection, SSLConnection
+from redis.exceptions import RedisClusterException, RedisError, ResponseError
+
+from durabridge.contract import SetupError
+from durabridge.stores.redis.scripts import Command
+from durabridge.stores.redis.url import Address, RedisUrl
+
+TIMEOUT_SECONDS: Final = 4
+FAILURES: Final = (RedisError, RedisClusterException, OSError, SetupError)
+SAFE: Final = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "no-appendfsync-on-rewrite": "no",
+    "maxmemory-policy": "noeviction",
+}
+
+# No retries, which is a bare connection's default: only the caller knows whether a command may run twice.
+OPTIONS: Final[dict[str, Any]] = {
+    "socket_timeout": TIMEOUT_SECONDS,
+    "socket_connect_timeout": TIMEOUT_SECONDS / 2,
+    "protocol": 2,
+}
+
+
+def connect(url: RedisUrl, address: Address) -> Connection:
+    options: dict[str, Any] = {"host": address[0], "port": address[1], "db": url.db, **url.login, **OPTIONS}
+    options |= url.tls or {}
+    return Connection(**options) if url.tls is None else SSLConnection(**options)
+
+
+@asynccontextmanager
+async def connected(url: RedisUrl, address: Address) -> AsyncIterator[Connection]:
+    connection = connect(url, address)
+    try:
+        yield connection
+    finally:
+        await connection.disconnect(nowait=True)
+
+
+async def send(connection: Connection, commands: Sequence[Command]) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    cancels = task.cancelling()
+    await connection.send_packed_command(connection.pack_commands(commands))
+    # redis-py sends under `wait_for`, which on Python 3.11 swallows a cancel that comes as the send ends.
+    if task.cancelling() > cancels:
+        await connection.disconnect(nowait=True)  # or the next command would get this one's reply
+        raise asyncio.CancelledError
+
+
+async def exchange(connection: Connection, commands: Sequence[Command]) -> list[Any]:
+    """The replies, with a refused command's error in its place."""
+    await send(connection, commands)
+    replies: list[Any] = []
+    for _ in commands:
+        try:
+            replies.append(await connection.read_response())
+        except ResponseError as error:
+            replies.append(error)
+    return replies
+
+
+async def ask(connection: Connection, *command: Any) -> Any:
+    [reply] = await exchange(connection, [command])
+    if isinstance(reply, Exception):
+        raise reply
+    return reply
+
+
+def read_info(reply: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in reply.decode().splitlines() if ":" in line)
+
+
+def name_of(connection: Connection) -> str:
+    return f"Redis at {connection.host}:{connection.port}"
+
+
+async def check_kind(connection: Connection, url: RedisUrl) -> None:
+    where = name_of(connection)
+    info = read_info(await ask(connection, "INFO", "server"))
+    if int(info["redis_version"].partition(".")[0]) < 7:
+        raise SetupError(f"{where} is version {info['redis_version']}. durabridge needs 7.0 or newer, or Valkey.")
+    if ("cluster" in (info.get("redis_mode"), info.get("server_mode"))) != (url.mode == "cluster"):
+        raise SetupError(f"{where} is not what the URL says. Use redis+cluster:// for a Cluster, and only for one.")
+
+
+async def why_unsafe(connection: Connection) -> str | None:
+    """How the server could lose what it acknowledges, with the settings that would mend it."""
+    [reply] = await exchange(connection, [("CONFIG", "GET", *SAFE)])
+    words = [] if isinstance(reply, Exception) else [word.decode() for word in reply]
+    found = dict(zip(words[::2], words[1::2], strict=True))
+    wrong = [f"  {name} {value}" for name, value in SAFE.items() if found.get(name) != value]
+    if not wrong:
+        return None
+    problem = "can lose writes that it has acknowledged" if found else "does not show its settings (CONFIG GET)"
+    return "\n".join([f"{name_of(connection)} {problem}. Its configuration must have:", *wrong])
+
+
+async def check(connection: Connection, url: RedisUrl) -> None:
+    await check_kind(connection, url)
+    problem = url.checks_durability and await why_unsafe(connection)
+    if problem:
+        raise SetupError(f"{problem}\nTo accept it as it is, add durability=unchecked to the store URL's options.")
