@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
-from durabridge.contract import DurableProtocolHost, TaskKey
+from durabridge.contract import DurableProtocolHost, SetupError, TaskKey, Unavailable
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Definition, Registry, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
+from durabridge.engine.operating.belonging import claim
 from durabridge.engine.operating.gauges import keep_gauges
+from durabridge.engine.operating.migration import require_whole
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway, wake
 from durabridge.server import Service, Sinks, find_plugins
 from durabridge.server.application import NOT_RUNNING, Application, AppOptions
-from durabridge.stores import DEFAULT_URL, Clock, Store, open_store
+from durabridge.stores import DEFAULT_URL, Clock, Store, describe_store, open_store
+from durabridge.stores.members import require_members
 
 Function = TypeVar("Function", bound=TaskFunction)
 OpenStore = Callable[[], AbstractAsyncContextManager[Store]]
@@ -44,6 +47,7 @@ class App(Application):
         name: str,
         *,
         store: str | OpenStore | None = None,
+        store_as: str | None = None,
         host: Callable[[StoreSupervisor], DurableProtocolHost] = Host,
         lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext,
         clock: Clock | None = None,
@@ -51,6 +55,7 @@ class App(Application):
     ) -> None:
         super().__init__(name, **options)
         self.store = store or os.environ.get("DURABRIDGE_STORE") or DEFAULT_URL
+        self.store_as = store_as or name
         self._make_host = host
         self._lifespan = lifespan
         self.clock = clock
@@ -111,6 +116,7 @@ class App(Application):
             chosen = store or self.store
             opening = open_store(chosen, self.clock) if isinstance(chosen, str) else chosen()
             opened = await stack.enter_async_context(opening)
+            await self._take_store(opened, describe_store(chosen) if isinstance(chosen, str) else "The store")
             state = await stack.enter_async_context(self._lifespan())
             self._supervisor = supervisor = StoreSupervisor(opened, self.registry, self.settings, state)
             self._host = host = self._make_host(supervisor)
@@ -121,6 +127,14 @@ class App(Application):
             stack.callback(asyncio.create_task(keep_gauges(opened, self.registry, self.settings)).cancel)
             service = await self._serve(stack, site, plugins if bridges else find_plugins(()))
             yield Running(supervisor, host, site.gateway, service, opened, state)
+
+    async def _take_store(self, store: Store, shown: str) -> None:
+        require_members(store)
+        try:
+            await require_whole(store, shown)
+            await claim(store, self.store_as, self.registry, shown)
+        except Unavailable as error:
+            raise SetupError(f"{shown} failed as the app started: {error.__cause__ or error}") from error
 
     async def _wake(self, key: TaskKey) -> None:
         if self._host:

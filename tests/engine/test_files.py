@@ -16,7 +16,7 @@ from durabridge.engine.header import Change, require_header, to_commit
 from durabridge.engine.records import Call
 from durabridge.engine.retention import prune
 from durabridge.stores import open_store
-from durabridge.stores.migration import copy_all
+from durabridge.engine.operating.migration import copy_all
 from tests.support import ANN, BOB, Outage, all_keys, eventually
 
 DAY = 86_400

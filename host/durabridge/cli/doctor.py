@@ -16,7 +16,7 @@ from durabridge.cli.options import AppStoreUrl, AsJson, duration
 from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.operating import census, survey
+from durabridge.engine.operating import belonging, census, migration, survey
 from durabridge.engine.queues import TaskQueue
 from durabridge.extras import why_unusable
 from durabridge.server import find_plugins
@@ -68,7 +68,9 @@ async def _examine(url: str, app: App | None, overdue: float) -> list[Finding]:
             findings += await store.admin.examine()
             async for finding in _work(store, overdue):
                 findings.append(finding)
+            await migration.require_whole(store, describe_store(url))
             if app:
+                await belonging.require_app(store, app.store_as, describe_store(url))
                 findings += await _code(store, app.registry)
     except SetupError as error:
         findings.append(Finding("fault", "store", str(error)))

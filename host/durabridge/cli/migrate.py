@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from durabridge.cli.operating import refusals
+from durabridge.cli.progress import progress_bar
 from durabridge.contract import SetupError, Unavailable
-from durabridge.stores import describe_store, open_store
-from durabridge.stores.migration import copy_all
+from durabridge.engine.operating.migration import check_source, copy_all
+from durabridge.stores import describe_store, observe_store, open_store
 
 
 def migrate(
@@ -15,19 +17,22 @@ def migrate(
     target: Annotated[str, typer.Argument(metavar="TO", help="The new store's URL.")],
 ) -> None:
     """Copy a stopped deployment, whole, to another store."""
-    from rich.progress import MofNCompleteColumn, Progress
 
     async def copy() -> int:
-        async with open_store(source, create=False) as old, open_store(target) as new:
-            with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
-                bar = progress.add_task("Copying", total=None)
-                return await copy_all(old, new, lambda done, total: progress.update(bar, completed=done, total=total))
+        async with observe_store(source) as old:
+            total = await check_source(old)
+            async with open_store(target) as new:
+                with progress_bar("Copying") as show:
+                    await copy_all(old, new, lambda done: show(done, total))
+        return total
 
-    if describe_store(source) == describe_store(target):
-        raise SetupError("FROM and TO are the same store.")
-    try:
-        rows = asyncio.run(copy())
-    except Unavailable as error:
-        raise SetupError(f"A store failed ({error.__cause__}). Run the same command again to go on.") from error
-    print(f"Copied {rows:,} tasks, uploads and webhooks to {describe_store(target)}.")
-    print("The source is unchanged. Start nothing on it again, or its unfinished tasks would run twice.")
+    with refusals():
+        if describe_store(source) == describe_store(target):
+            raise SetupError("FROM and TO are the same store.")
+        try:
+            rows = asyncio.run(copy())
+        except Unavailable as error:
+            cause = error.__cause__ or error
+            raise SetupError(f"A store failed ({cause}). Run the same command again to go on.") from error
+    print(f"{describe_store(target)} now has all the tasks, files and webhooks of the source ({rows:,} rows).")
+    print("The source still has them too. Start nothing on it again, or its unfinished tasks would run twice.")

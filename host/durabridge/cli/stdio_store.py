@@ -14,7 +14,7 @@ from pathlib import Path
 from durabridge.app import App
 from durabridge.cli.loading import names_a_file, split_target
 from durabridge.contract import SetupError, Unavailable
-from durabridge.engine.operating import survey
+from durabridge.engine.operating import belonging, survey
 from durabridge.logs import logger
 from durabridge.server import HostApp
 from durabridge.stores import locate_store, observe_store
@@ -73,6 +73,8 @@ def _users_folder(name: str) -> Path:
 async def _holds_tasks_of(app: App, url: str) -> bool:
     try:
         async with observe_store(url) as store:
+            if await belonging.app_of(store) not in (None, app.store_as):
+                return False
             for name in app.registry.latest:
                 if await survey.newest(store, survey.Filter(name=name), 1):
                     return True

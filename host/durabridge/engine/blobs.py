@@ -1,7 +1,7 @@
 """The bytes of files, kept in pieces and stored once however many tasks use them.
 
-A blob is a row of its own, whose records are the pieces. Each piece is one small commit. An upload or
-a task *holds* a blob by having a link to it among its own records, and nobody can read a blob without such a link.
+A blob is a row of its own: its header names its owner, and its records are the pieces, each written by one commit.
+An upload or a task *holds* a blob by having a link to it among its own records, and nobody can read one without.
 The link is written after the last piece, so a file that was cut off is never usable.
 
 A blob goes when nothing holds it. No commit spans two rows, so the blob lists those that may hold it, and it joins the
@@ -10,16 +10,18 @@ is made, and before a holder is removed. `sweep` settles those doubts once the c
 """
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Collection
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from io import BytesIO
 from typing import Any, Final, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 from durabridge.contract import NotFound, Unavailable
-from durabridge.engine.header import new_key, read_header
+from durabridge.engine.header import new_key, owner_text, read_header
 from durabridge.engine.queues import BLOBS_IN_DOUBT
-from durabridge.stores import Commit, Origin, Owner, Records, Store
+from durabridge.stores import Commit, Origin, Owner, Records, Row, Store
 
 PIECE_BYTES: Final = 512 * 1024
 """Of every piece but the last. It is part of the stored format, since a reader finds an offset by it."""
@@ -53,7 +55,8 @@ class Blobs:
     async def write(self, owner: Owner, source: AsyncIterable[bytes], holder: str | None = None) -> tuple[str, int]:
         """Store all that the source gives, and return the blob's id and size. If that fails, nothing stays."""
         id = new_key(owner)
-        first = self._commit(id, 1, _expecting(holder, 0) if holder else {})
+        nothing = Row(id, "blob", 0, owner_text(owner).encode())
+        first = self._next(nothing, _expecting(holder, 0) if holder else {})
         count = size = 0
         try:
             await self._attempt(lambda: self._store.create(first, Origin("blob", owner)))
@@ -100,11 +103,20 @@ class Blobs:
         about = await self._store.records(holder, "about")
         return [name.removeprefix(_LINK) for name in about if name.startswith(_LINK)]
 
-    async def remove_holder(self, holder: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
-        """`Store.remove`, and with it the blobs that nothing else holds."""
+    async def holders(self, id: str) -> dict[str, float]:
+        """Those that may hold the blob, and until when each is expected if it is not stored yet."""
+        return {holder: float(until) for holder, until in (await self._store.records(id, "about")).items()}
+
+    async def release(self, holder: str) -> list[str]:
+        """Put its blobs in doubt, ahead of the holder's removal, and return them."""
         ids = await self.held_by(holder)
         for id in ids:
             await self._amend(id, _expecting(holder, 0))
+        return ids
+
+    async def remove_holder(self, holder: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
+        """`Store.remove`, and with it the blobs that nothing else holds."""
+        ids = await self.release(holder)
         if not await self._store.remove(holder, version, unless_conversation_has):
             return False
         for id in ids:
@@ -118,6 +130,19 @@ class Blobs:
         with suppress(Unavailable):
             while row := await self._store.get(id):
                 await self._remove(id, row.version)
+
+    async def copy(self, row: Row, target: Store) -> None:
+        """To another store, a piece at a time. The copy's version tells how far an earlier try came."""
+        holders = await self._store.records(row.key, "about")
+        first = Commit(row.key, 1, row.header, target.now(), queue=BLOBS_IN_DOUBT.name, due_at=row.due_at)
+        about: Records = {("about", holder): until for holder, until in holders.items()}
+        await target.create(replace(first, records=about), Origin("blob", Owner(*json.loads(row.header))))
+        while copy := await target.get(row.key):
+            name = str(copy.version - 1)
+            piece = await self._record(row.key, "files", name)
+            if piece is None:
+                return
+            await target.commit(replace(first, version=copy.version + 1, records={("files", name): piece}))
 
     async def sweep(self) -> None:
         last = None
@@ -134,16 +159,16 @@ class Blobs:
         if need == "none":
             await self._remove(id, row.version)
         else:
-            await self._store.commit(self._commit(id, row.version + 1, {}, is_in_doubt=need == "perhaps"))
+            await self._store.commit(self._next(row, {}, is_in_doubt=need == "perhaps"))
 
     async def _need(self, id: str) -> Need:
         need: Need = "none"
-        for holder, expected_until in (await self._store.records(id, "about")).items():
+        for holder, expected_until in (await self.holders(id)).items():
             # The header first: a task that has ended makes no more links.
             header = await read_header(self._store, holder)
             if await self._record(holder, "about", _LINK + id):
                 return "held"
-            if float(expected_until) > self._store.now() or (header and not header.task.status.state.is_terminal):
+            if expected_until > self._store.now() or (header and not header.task.status.state.is_terminal):
                 need = "perhaps"
             await asyncio.sleep(0)
         return need
@@ -156,7 +181,7 @@ class Blobs:
         """The new version also makes a removal fail that was decided without these records."""
         async with self._gate(id, 1):  # or many tasks that start with one upload would keep conflicting
             while row := await self._store.get(id):
-                if await self._store.commit(self._commit(id, row.version + 1, records)):
+                if await self._store.commit(self._next(row, records)):
                     return True
         return False
 
@@ -174,10 +199,10 @@ class Blobs:
             raise NotFound("File not found")
         return data
 
-    def _commit(self, id: str, version: int, records: Records, *, is_in_doubt: bool = True) -> Commit:
+    def _next(self, row: Row, records: Records, *, is_in_doubt: bool = True) -> Commit:
         now = self._store.now()
         due_at = now + DOUBT_SECONDS if is_in_doubt else None
-        return Commit(id, version, b"", now, queue=BLOBS_IN_DOUBT.name, due_at=due_at, records=records)
+        return Commit(row.key, row.version + 1, row.header, now, queue=BLOBS_IN_DOUBT.name, due_at=due_at, records=records)
 
     def _gate(self, name: str, width: int) -> asyncio.Semaphore:
         """Shared by all users of the store in this process, for as long as any is at it."""

@@ -1,0 +1,109 @@
+"""Copies a stopped deployment from one store to another.
+
+No commit spans two rows, so the target carries a mark for as long as the copy is partial. No app starts on a marked
+store, and only a marked or empty store is written to. So running a copy again completes it, and cannot bring back a
+task that the new deployment has since finished or removed.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from typing import Final
+
+from durabridge.contract import SetupError
+from durabridge.engine.blobs import Blobs
+from durabridge.engine.operating.belonging import APP, app_of
+from durabridge.stores import NOBODY, Commit, ConversationTaken, Origin, Row, Selection, Store
+
+AT_ONCE: Final = 16
+"""Rows in memory. A file is copied piece by piece."""
+
+PARTIAL: Final = "partial-copy"
+"""The key of the mark."""
+
+_START_AFRESH: Final = "Migrate into an empty store."
+
+
+async def require_whole(store: Store, shown: str) -> None:
+    if await store.get(PARTIAL):
+        raise SetupError(f"{shown} holds part of a copy. Run the same `durabridge migrate` again, to its end.")
+
+
+async def check_source(source: Store) -> int:
+    """Returns the number of rows to copy. It comes first, so that a mistake makes no target."""
+    await _require_stopped(source, "source")
+    await require_whole(source, "The source")
+    total = await _count(source)
+    if not total:
+        raise SetupError("The source has no tasks. Check its URL, and its prefix or schema.")
+    return total
+
+
+async def copy_all(source: Store, target: Store, report: Callable[[int], None]) -> None:
+    """The source is only read. `report` is told how many rows are done."""
+    await _require_stopped(target, "target")
+    ours, theirs = await app_of(source), await app_of(target)
+    if ours and theirs and ours != theirs:
+        raise SetupError(f"The target belongs to the app {theirs!r}, and the source to {ours!r}. {_START_AFRESH}")
+    if not await _count(target):
+        await target.create(Commit(PARTIAL, 1, b"", target.now()), Origin("setting", NOBODY))
+    mark = await target.get(PARTIAL)
+
+    done = 0
+    async with aclosing(_keys(source)) as batches:
+        async for keys in batches:
+            copies = (_copy(source, target, key, may_write=bool(mark)) for key in keys)
+            for error in await asyncio.gather(*copies, return_exceptions=True):
+                if error:
+                    raise error
+            done += len(keys)
+            report(done)
+    await _require_stopped(source, "source")  # or the copy is of no one moment
+    if await _count(source) != await _count(target):
+        raise SetupError(f"The target holds tasks that the source does not. {_START_AFRESH}")
+    if mark:
+        if ours:
+            await target.create(*await source.admin.dump(APP))
+        await target.remove(PARTIAL, mark.version)
+
+
+async def _copy(source: Store, target: Store, key: str, *, may_write: bool) -> None:
+    row = await source.get(key)
+    if row is None:
+        raise SetupError("The source changed during the copy. Stop every server and worker first.")
+    if may_write and row.kind == "blob":
+        await Blobs(source).copy(row, target)
+    elif may_write:
+        try:
+            await target.create(*await source.admin.dump(key))
+        except ConversationTaken:
+            raise SetupError(f"Task {key}'s conversation has another owner in the target. {_START_AFRESH}") from None
+    copied = await target.get(key)
+    if copied is None:
+        raise SetupError(f"The target is in use already, and lacks {key}. {_START_AFRESH}")
+    if _state_of(copied) != _state_of(row):
+        raise SetupError(f"The target already holds another state of {key}. {_START_AFRESH}")
+
+
+def _state_of(row: Row) -> tuple[object, ...]:
+    """A file's version only counts the commits that wrote it."""
+    return row.header, row.lease, None if row.kind == "blob" else row.version
+
+
+async def _require_stopped(store: Store, which: str) -> None:
+    others = await store.admin.other_processes()
+    if others:
+        raise SetupError(f"{others} other process(es) have the {which} open. Stop every server and worker first.")
+
+
+async def _count(store: Store) -> int:
+    return sum([len(keys) async for keys in _keys(store)])
+
+
+async def _keys(store: Store) -> AsyncGenerator[Sequence[str]]:
+    """Of all but the settings, which describe one store."""
+    settings = {it.key async for batch in store.admin.scan(Selection("setting")) for it in batch}
+    async for batch in store.admin.scan(Selection()):
+        keys = [it.key for it in batch if it.key not in settings]
+        for start in range(0, len(keys), AT_ONCE):
+            yield keys[start : start + AT_ONCE]
