@@ -1,6 +1,6 @@
 """Goes through thousands of documents from an uploaded file, and reports on them in a CSV that is safe to open.
 
-    durabridge serve examples/batch.py
+    durabridge serve examples/batch.py --store sqlite:///batch.db
     seq -f '{"id": "%05g", "text": "Crème brûlée for two"}' 5000 > documents.jsonl
     python examples/batch_client.py documents.jsonl report.csv
 

@@ -2,7 +2,7 @@
 
     pip install '.[all]' fastapi 'sqlalchemy[asyncio]' aiosqlite
     export JWT_SECRET=$(openssl rand -hex 32)
-    uvicorn examples.existing_app:api &
+    DURABRIDGE_STORE=sqlite:///shop-tasks.db uvicorn examples.existing_app:api &
     sleep 5
     TOKEN=$(python examples/existing_app.py acme ann)
     curl -H "Authorization: Bearer $TOKEN" --json '{"cents": 4000}' http://127.0.0.1:8000/orders

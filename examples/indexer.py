@@ -1,6 +1,6 @@
 """Indexes the Python files in a folder, and asks before it writes its report.
 
-durabridge serve examples/indexer.py:app
+durabridge serve examples/indexer.py:app --store sqlite:///indexer.db
 """
 
 import ast

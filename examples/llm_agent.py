@@ -1,7 +1,8 @@
 """A support agent on Pydantic AI that survives a crash at any point, and repeats no finished model call.
 
     pip install '.[all]' 'pydantic-ai-slim[anthropic]'
-    MODEL=anthropic:claude-sonnet-4-5 durabridge serve examples/llm_agent.py --tokens examples/callers.toml
+    export MODEL=anthropic:claude-sonnet-4-5
+    durabridge serve examples/llm_agent.py --tokens examples/callers.toml --store sqlite:///support.db
     durabridge call http://127.0.0.1:8000 chat "Order A-1 came broken. Refund it." --token ann-token
 
 The manager, with maria-token, decides refunds at /console. Without MODEL, Pydantic AI's test model plays along.

@@ -3,7 +3,7 @@
     pip install '.[all]' 'starlette>=1.11'
     export CALLBACK_SECRET=$(openssl rand -hex 32)
     uvicorn examples.provision_provider:provider --port 8001 &
-    uvicorn examples.provision:site &
+    DURABRIDGE_STORE=sqlite:///provision.db uvicorn examples.provision:site &
     sleep 5
     durabridge call http://127.0.0.1:8000 provision web-1
 

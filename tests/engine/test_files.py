@@ -13,10 +13,10 @@ from durabridge.contract.content import in_pieces
 from durabridge.engine.blobs import DOUBT_SECONDS, PIECE_BYTES, Blobs
 from durabridge.engine.digests import digest
 from durabridge.engine.header import Change, require_header, to_commit
+from durabridge.engine.operating.migration import copy_all
 from durabridge.engine.records import Call
 from durabridge.engine.retention import prune
 from durabridge.stores import open_store
-from durabridge.engine.operating.migration import copy_all
 from tests.support import ANN, BOB, Outage, all_keys, eventually
 
 DAY = 86_400

@@ -37,7 +37,7 @@ def restore(folder, word):
 @on_sqlite
 async def test_a_backup_taken_under_writes_is_restored_and_finished(processes, launch, tmp_path):
     url, target = f"sqlite:///{tmp_path}/durabridge.db", f"{APPS}/crashing.py:app"
-    app = App("client", store=url)
+    app = App("crashing", store=url)
     app.task(five_steps)
     caller, worker, started = await launch(app, worker=False), await processes.worker(target), []
 

@@ -64,7 +64,7 @@ async def test_stuck_tasks_are_found(operator, keys, store_url, clock, world, lo
         pass
 
     for version, finding in ((4, "fault code: The app lacks order@3 (11 unfinished"), (3, "warning code: The param")):
-        load(changed := App("changed"))
+        load(changed := App("stored"))
         changed.task(version=version)(order)
         assert finding in await found(operator, "APP")
 

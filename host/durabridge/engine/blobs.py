@@ -202,7 +202,8 @@ class Blobs:
     def _next(self, row: Row, records: Records, *, is_in_doubt: bool = True) -> Commit:
         now = self._store.now()
         due_at = now + DOUBT_SECONDS if is_in_doubt else None
-        return Commit(row.key, row.version + 1, row.header, now, queue=BLOBS_IN_DOUBT.name, due_at=due_at, records=records)
+        queue = BLOBS_IN_DOUBT.name
+        return Commit(row.key, row.version + 1, row.header, now, queue=queue, due_at=due_at, records=records)
 
     def _gate(self, name: str, width: int) -> asyncio.Semaphore:
         """Shared by all users of the store in this process, for as long as any is at it."""
