@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 
 import redis
 from redis.backoff import NoBackoff
@@ -42,6 +42,10 @@ def until(check):
                 return value
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def _id_of(node):
+    return node.client.execute_command("CLUSTER", "MYID")
 
 
 class Redis:
@@ -99,7 +103,7 @@ class Redises:
         until(lambda: primary.client.pipeline(False).publish("probe", "").wait(replicas, 100).execute()[1] == replicas)
         return replica
 
-    def sentinel(self, primary, replicas):
+    def sentinel(self, primary, replicas, syncing=0):
         [port] = free_ports(1)
         config = self._folder / f"sentinel-{port}.conf"
         config.write_text(
@@ -107,23 +111,31 @@ class Redises:
             "sentinel down-after-milliseconds main 1500\nsentinel failover-timeout main 4000\n"
         )
         sentinel = self._start(port, [program(), config, "--sentinel"])
-        until(
-            lambda: (
-                [it.get("master-link-status") for it in sentinel.client.sentinel_slaves("main")] == ["ok"] * replicas
-            )
-        )
+
+        def links():
+            return sorted(it.get("master-link-status", "") for it in sentinel.client.sentinel_slaves("main"))
+
+        until(lambda: links() == ["err"] * syncing + ["ok"] * replicas)
         sentinel.url = f"redis+sentinel://{sentinel.address}/main"
         return sentinel
 
-    def cluster(self, size=3):
-        nodes = [self.server("--cluster-enabled", "yes", "--cluster-node-timeout", 5000) for _ in range(size)]
+    def cluster(self, size=3, replicas=False, timeout_ms=5000):
+        """Returns the primaries. With `replicas`, each has one."""
+        options = ("--cluster-enabled", "yes", "--cluster-node-timeout", timeout_ms)
+        nodes = [self.server(*options) for _ in range(size)]
+        followers = [self.server(*options) for _ in range(size * replicas)]
         for index, node in enumerate(nodes):
             node.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
             slots = index * 2**14 // size, (index + 1) * 2**14 // size - 1
             node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
-        for node in nodes[1:]:
+        for node in nodes[1:] + followers:
             nodes[0].client.execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, node.bus)
         until(lambda: all("cluster_state:ok" in it.client.execute_command("CLUSTER", "INFO") for it in nodes))
+        for primary, follower in zip(nodes, followers, strict=False):
+            until(partial(follower.client.execute_command, "CLUSTER", "REPLICATE", _id_of(primary)))
+            primary.client.config_set("repl-ping-replica-period", 1)  # a replica is listed once it has an offset
+        listed = [2 + 1 + replicas] * size  # two slots, the primary and its replica
+        until(lambda: all(list(map(len, it.client.execute_command("CLUSTER", "SLOTS"))) == listed for it in nodes))
         return nodes
 
     def _start(self, port, command, **client):
