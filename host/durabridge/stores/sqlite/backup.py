@@ -11,12 +11,14 @@ import apsw
 
 from durabridge.contract import LISTED_STATES, SetupError
 from durabridge.stores.sqlite import connections
+from durabridge.stores.sqlite.files import SUFFIXES, refuse_other_files_in_use
 from durabridge.stores.sqlite.store import explaining
 
 
 def back_up(source: Path, target: Path, *, overwrite: bool = False) -> int:
     """Returns the number of tasks. `target` appears whole, checked and synced, or not at all. Raises `SetupError`."""
     with explaining(source):
+        refuse_other_files_in_use(source)
         db = connections.connect_to_existing(source)
     try:
         with closing(db):
@@ -24,6 +26,7 @@ def back_up(source: Path, target: Path, *, overwrite: bool = False) -> int:
             # In a folder of its own, which also takes SQLite's journal, and nobody else can read.
             with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
                 (copy := Path(folder) / "copy").touch(0o600)
+                db.pragma("secure_delete", True)
                 db.execute("VACUUM INTO ?", (str(copy),))  # one read transaction, which holds up no writer
                 tasks = _finish(copy)
                 _sync(copy)
@@ -41,7 +44,7 @@ def _check_target(source: Path, target: Path, overwrite: bool) -> None:
         raise SetupError(f"{target} is a folder. Name the file to write.")
     if not target.parent.is_dir():
         raise SetupError(f"The folder {target.parent} does not exist.")
-    if str(target.resolve()) in (f"{source}{suffix}" for suffix in ("", "-wal", "-shm")):
+    if str(target.resolve()) in (f"{source}{suffix}" for suffix in SUFFIXES):
         raise SetupError(f"{target} is the store itself.")
     for log in (Path(f"{target}-wal"), Path(f"{target}-journal")):
         if log.exists():
@@ -55,6 +58,7 @@ def _finish(copy: Path) -> int:
         # The store is not upgraded for a backup, so that there can be one for an older durabridge to go back to.
         rows = "tasks" if connections.format_of(db, copy) == 1 else "rows"
         # No process has the copy open, and nobody could ever prove these dead: their lock files are not beside it.
+        db.pragma("secure_delete", True)  # it may be restored, and `scrub.py` relies on this
         with db:
             db.execute("DELETE FROM holders")
             db.execute(

@@ -1,5 +1,6 @@
-"""Opens the file, and creates or upgrades it."""
+"""Opens the file, and creates it."""
 
+import errno
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +10,10 @@ import apsw
 
 from durabridge.contract import SetupError
 from durabridge.stores.sqlite.schema import APPLICATION_ID, FORMAT, PARTS, ROWS
-from durabridge.stores.sqlite.upgrade import upgrade_format_1
 
 BUSY_SECONDS: Final = 3
+WAL_BYTES: Final = 8 * 1024 * 1024
+"""Twice the size at which SQLite starts the WAL over, if no reader is in the way. A larger one is cut back."""
 
 
 def connect(path: Path) -> apsw.Connection:
@@ -34,24 +36,34 @@ def connect_to_existing(path: Path) -> apsw.Connection:
     return db
 
 
-def prepare(path: Path) -> apsw.Connection:
-    """Create or upgrade the file, and return a connection whose commits are synced to disk."""
-    # Only a new file is opened here: closing a descriptor of one in use would drop SQLite's locks on it.
-    with suppress(FileExistsError):
-        path.touch(mode=0o600, exist_ok=False)
+def connect_to_write(path: Path) -> apsw.Connection:
+    """Its commits are synced to disk, and it zeroes what it frees, which `scrub.py` relies on."""
     db = connect(path)
     try:
         format_of(db, path)  # before any write, so that a file that is not ours stays as it is
+        if db.readonly("main"):
+            raise PermissionError(errno.EACCES, "this user may not write to it")
         _use_wal(db)
         db.pragma("synchronous", "FULL")
         db.pragma("fullfsync", True)
+        db.pragma("secure_delete", True)
+        db.pragma("journal_size_limit", WAL_BYTES)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def prepare(path: Path) -> apsw.Connection:
+    """Create the store if there is none, and return a connection to write with."""
+    # Only a new file is opened here: closing a descriptor of one in use would drop SQLite's locks on it.
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+    db = connect_to_write(path)
+    try:
         db.execute("BEGIN IMMEDIATE")
-        found = format_of(db, path)
-        if found == 0:
+        if not format_of(db, path):
             db.execute(ROWS + PARTS)
-        elif found == 1:
-            upgrade_format_1(db, path)
-        if found != FORMAT:
             db.pragma("application_id", APPLICATION_ID)
             db.pragma("user_version", FORMAT)
         db.execute("COMMIT")

@@ -13,6 +13,7 @@ from typing import Any, Final, TypeVar
 import apsw
 
 from durabridge.contract import Unavailable
+from durabridge.stores.sqlite.files import FilesLost
 from durabridge.stores.sqlite.writer import Writer
 
 T = TypeVar("T")
@@ -70,5 +71,5 @@ class Database:
 def unavailable_on_failure() -> Iterator[None]:
     try:
         yield
-    except (apsw.Error, TimeoutError) as error:
+    except (apsw.Error, OSError, FilesLost) as error:
         raise Unavailable from error

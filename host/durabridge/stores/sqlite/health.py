@@ -12,6 +12,7 @@ import apsw
 
 from durabridge.stores.findings import Finding
 from durabridge.stores.sqlite import connections
+from durabridge.stores.sqlite.files import size_of
 
 MOUNTS: Final = Path("/proc/self/mounts")
 LITTLE_SPACE: Final = 100 * 10**6
@@ -25,7 +26,7 @@ def examine(path: Path) -> Iterator[Finding]:
         yield _write_lock(db)
     yield _durability(path)
     free = shutil.disk_usage(path).free
-    size = sum(it.stat().st_size for it in (path, Path(f"{path}-wal")) if it.exists())
+    size = size_of(path, f"{path}-wal")
     space = f"The store takes {size / 1e6:,.1f} MB, and its disk has {free / 1e6:,.0f} MB free."
     yield Finding("fault" if free < LITTLE_SPACE else "ok", "space", space)
     if os.name == "posix" and (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:

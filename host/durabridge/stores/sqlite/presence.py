@@ -11,10 +11,16 @@ from pathlib import Path
 import apsw
 
 
+def locks_folder(store_path: Path) -> Path:
+    return store_path.with_name(f"{store_path.name}-locks")
+
+
 class Presence:
-    def __init__(self, store_path: Path) -> None:
-        self.id = secrets.token_hex(8)
-        self._folder = store_path.with_name(f"{store_path.name}-locks")
+    """`mark` says which files this process has open. It is part of the lock's name, for others to see."""
+
+    def __init__(self, store_path: Path, mark: str = "") -> None:
+        self.id = f"{secrets.token_hex(8)}-{mark}"
+        self._folder = locks_folder(store_path)
         self._lock: apsw.Connection | None = None
 
     def take_lock(self) -> None:
@@ -22,6 +28,10 @@ class Presence:
         self._lock = apsw.Connection(str(self._folder / self.id))
         self._lock.pragma("journal_mode", "OFF")
         self._lock.execute("BEGIN EXCLUSIVE")
+
+    def marks(self) -> dict[str, str]:
+        """Of each process that has a lock file, alive or not."""
+        return {it.name: it.name.partition("-")[2] for it in self._folder.glob("*-*")}
 
     def has_died(self, holder: str) -> bool:
         """True only on proof. A lock file that cannot be seen proves nothing, so its leases run out."""

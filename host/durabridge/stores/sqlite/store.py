@@ -16,9 +16,11 @@ from durabridge.stores.model import Commit, Due, Listing, Origin, Owner, Queue, 
 from durabridge.stores.sqlite import connections, listing, writes
 from durabridge.stores.sqlite.admin import SqliteAdmin
 from durabridge.stores.sqlite.database import Database, unavailable_on_failure
+from durabridge.stores.sqlite.files import Files, FilesLost, refuse_other_files_in_use
 from durabridge.stores.sqlite.hints import SqliteHints
 from durabridge.stores.sqlite.presence import Presence
-from durabridge.stores.sqlite.schema import FORMAT
+from durabridge.stores.sqlite.upgrade import upgrade_if_old
+from durabridge.stores.sqlite.upkeep import Upkeep
 from durabridge.stores.sqlite.writer import Writer
 
 HINT_SECONDS: Final = 0.025
@@ -31,32 +33,42 @@ _OF_ROW: Final = "row_id = (SELECT id FROM rows WHERE key = ?1)"
 async def open_sqlite(path: Path, clock: Clock, access: Access) -> AsyncIterator[Store]:
     async with AsyncExitStack() as stack:
         with explaining(path):
+            refuse_other_files_in_use(path)
+            await asyncio.to_thread(upgrade_if_old, path)
             if access != "create":
-                with closing(connections.connect_to_existing(path)) as db:
-                    is_current = connections.format_of(db, path) == FORMAT
-            if access == "read" and is_current:
-                db = connections.connect(path)
-            else:
-                db = await asyncio.to_thread(connections.prepare, path)
-            db.pragma("query_only", access == "read")
-            writer = stack.enter_context(closing(Writer(db)))
-            reader = stack.enter_context(closing(connections.connect(path)))
-            presence = stack.enter_context(closing(Presence(path)))
-            if access != "read":
-                presence.take_lock()
-                # Registered only once the lock is held, so that nobody takes a starting process for a dead one.
-                await writer.write(lambda db: db.execute("INSERT INTO holders VALUES (?)", (presence.id,)).get)
-        store = SqliteStore(Database(path, reader, writer), presence, clock)
-        if access != "read":
-            await stack.enter_async_context(store.taking_part())
+                connections.connect_to_existing(path).close()
+            store = await (_open_to_read if access == "read" else _open_to_write)(path, clock, stack)
         yield store
+
+
+async def _open_to_read(path: Path, clock: Clock, stack: AsyncExitStack) -> "SqliteStore":
+    db = stack.enter_context(closing(connections.connect(path)))
+    db.pragma("query_only", True)
+    reader = stack.enter_context(closing(connections.connect(path)))
+    writer = stack.enter_context(closing(Writer(db, upkeep=None)))
+    return SqliteStore(Database(path, reader, writer), Presence(path), clock, upkeep=None)
+
+
+async def _open_to_write(path: Path, clock: Clock, stack: AsyncExitStack) -> "SqliteStore":
+    db = stack.enter_context(closing(await asyncio.to_thread(connections.prepare, path)))
+    reader = stack.enter_context(closing(connections.connect_to_existing(path)))
+    files = stack.enter_context(closing(Files(path)))
+    presence = stack.enter_context(closing(Presence(path, files.mark)))
+    upkeep = Upkeep(db, files)
+    writer = stack.enter_context(closing(Writer(db, upkeep)))
+    presence.take_lock()
+    # Registered only once the lock is held, so that nobody takes a starting process for a dead one.
+    await writer.write(lambda db: db.execute("INSERT INTO holders VALUES (?)", (presence.id,)).get)
+    store = SqliteStore(Database(path, reader, writer), presence, clock, upkeep)
+    await stack.enter_async_context(store.taking_part())
+    return store
 
 
 @contextmanager
 def explaining(path: Path) -> Iterator[None]:
     try:
         yield
-    except (apsw.Error, OSError) as error:
+    except (apsw.Error, OSError, FilesLost) as error:
         raise SetupError(f"Cannot open the store {path}: {_reason(path, error)}.") from error
 
 
@@ -71,10 +83,10 @@ def _reason(path: Path, error: Exception) -> object:
 
 
 class SqliteStore:
-    def __init__(self, db: Database, presence: Presence, clock: Clock) -> None:
+    def __init__(self, db: Database, presence: Presence, clock: Clock, upkeep: Upkeep | None) -> None:
         self.now = clock
         self.hints = SqliteHints(db)
-        self.admin = SqliteAdmin(db, presence)
+        self.admin = SqliteAdmin(db, presence, upkeep)
         self._db = db
         self._presence = presence
 

@@ -1,6 +1,8 @@
-"""Takes a file from format 1 to format 2. It runs in one transaction, so a kill leaves the file as it was."""
+"""Takes a file from format 1 to format 2. That is one transaction, so a kill leaves the file in format 1."""
 
+import time
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,87 @@ import apsw
 from durabridge.contract import SetupError
 from durabridge.logs import logger
 from durabridge.stores import format_1
-from durabridge.stores.sqlite.presence import Presence
-from durabridge.stores.sqlite.schema import ROWS
+from durabridge.stores.sqlite.connections import connect, connect_to_write, format_of
+from durabridge.stores.sqlite.files import size_of
+from durabridge.stores.sqlite.presence import Presence, locks_folder
+from durabridge.stores.sqlite.schema import FORMAT, ROWS
 
 
-def upgrade_format_1(db: apsw.Connection, path: Path) -> None:
-    """An old process that this misses can do no harm, since the table that it writes to is gone."""
+def upgrade_if_old(path: Path) -> None:
+    """Of several processes, one upgrades the file and the others wait, however long that takes."""
+    lock = locks_folder(path) / "upgrade"
+    # After a killed upgrade, even a read has to wait for whoever is recovering its long WAL.
+    if not (path.is_file() and (lock.exists() or _is_old(path))):
+        return
+    try:
+        with _holding(lock):
+            if _is_old(path):
+                _upgrade(path)
+    except (apsw.ReadOnlyError, apsw.CantOpenError, OSError) as error:
+        raise _failure(path, error, "Open it once as a user who may write to it and to its folder.") from error
+    except (apsw.FullError, apsw.IOError) as error:
+        megabytes = size_of(path) // 10**6 + 1
+        advice = (
+            f"It needs about {2 * megabytes} MB free beside the file, and {megabytes} MB in SQLITE_TMPDIR or TMPDIR."
+        )
+        raise _failure(path, error, advice) from error
+    lock.unlink(missing_ok=True)
+
+
+def _failure(path: Path, error: Exception, advice: str) -> SetupError:
+    reason = error.strerror if isinstance(error, OSError) else error
+    return SetupError(f"Cannot upgrade {path} from store format 1: {reason}. No task was changed. {advice}")
+
+
+def _is_old(path: Path) -> bool:
+    with closing(connect(path)) as db:
+        return format_of(db, path) == 1
+
+
+@contextmanager
+def _holding(lock: Path) -> Iterator[None]:
+    lock.parent.mkdir(mode=0o700, exist_ok=True)
+    with closing(apsw.Connection(str(lock))) as db:
+        if not _try_to_lock(db):
+            logger.warning("Waiting for another process to upgrade the store.")
+            while not _try_to_lock(db):
+                time.sleep(0.05)
+        yield
+
+
+def _try_to_lock(db: apsw.Connection) -> bool:
+    try:
+        db.pragma("journal_mode", "OFF")
+        db.execute("BEGIN IMMEDIATE")
+    except apsw.BusyError:
+        return False
+    return True
+
+
+def _upgrade(path: Path) -> None:
+    with closing(connect_to_write(path)) as db:
+        _refuse_old_processes(db, path)
+        logger.warning("Upgrading %s to store format 2. Older versions of durabridge will refuse it.", path)
+        db.execute("VACUUM")  # format 1 left the bytes of what it deleted in places where `scrub.py` does not look
+        db.execute("BEGIN IMMEDIATE")
+        _refuse_old_processes(db, path)
+        _convert(db)
+        db.pragma("user_version", FORMAT)
+        db.execute("COMMIT")
+
+
+def _refuse_old_processes(db: apsw.Connection, path: Path) -> None:
+    """One that this misses can do no harm, since the table that it writes to will be gone."""
     presence = Presence(path)
-    if alive := sum(presence.is_alive(holder) for (holder,) in db.execute("SELECT id FROM holders")):
+    alive = sum(presence.is_alive(holder) for (holder,) in db.execute("SELECT id FROM holders"))
+    if alive:
         raise SetupError(
             f"{path} is in store format 1, and {alive} process(es) of an older durabridge have it open. "
             "Stop them, and it is upgraded when it is next opened."
         )
-    logger.warning("Upgrading %s to store format 2. Older versions of durabridge will refuse it.", path)
+
+
+def _convert(db: apsw.Connection) -> None:
     db.execute(
         """DROP TRIGGER count_new; DROP TRIGGER count_moved; DROP TRIGGER count_removed; DROP TABLE counts;
            ALTER TABLE inboxes RENAME TO old_inboxes;

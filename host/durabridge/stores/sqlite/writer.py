@@ -6,10 +6,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Final, NamedTuple, TypeVar
 
 import apsw
+
+from durabridge.stores.sqlite.files import FilesLost
+from durabridge.stores.sqlite.upkeep import UPKEEP_SECONDS, Upkeep
 
 T = TypeVar("T")
 
@@ -23,10 +26,14 @@ class _Job(NamedTuple):
 
 
 class Writer:
-    """A `write` may be rolled back and called again, so it must touch nothing but the database."""
+    """A `write` may be rolled back and called again, so it must touch nothing but the database.
 
-    def __init__(self, db: apsw.Connection) -> None:
+    A store that is open only to read has no `upkeep`.
+    """
+
+    def __init__(self, db: apsw.Connection, upkeep: Upkeep | None) -> None:
         self._db = db
+        self._upkeep = upkeep
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._awaited: dict[asyncio.Future[Any], float] = {}  # and when to give up on each
@@ -52,12 +59,14 @@ class Writer:
     async def fail_overdue(self) -> None:
         """Call this now and then. It stands in for a timer on every write."""
         self._hand_over()  # in case it was the event loop that was stuck
-        self._fail([it for it, at in self._awaited.items() if at < time.monotonic()], "The disk is too slow.")
+        overdue = [it for it, at in self._awaited.items() if at < time.monotonic()]
+        self._fail(overdue, "The disk is too slow.")
+        if overdue and self._upkeep:
+            self._upkeep.note(TimeoutError())
 
     def close(self) -> None:
         self._jobs.put(None)
         self._thread.join()
-        self._db.close()
         self._hand_over()
         self._fail(list(self._awaited), "The store is closed.")
 
@@ -67,9 +76,9 @@ class Writer:
             _settle(outcome, None, TimeoutError(reason))
 
     def _serve(self) -> None:
+        tend_at = time.monotonic() + UPKEEP_SECONDS
         while True:
-            queued = [self._jobs.get()]
-            queued += [self._jobs.get() for _ in range(self._jobs.qsize())]
+            queued = self._take_jobs()
             now = time.monotonic()
             if batch := [job for job in queued if job and job.give_up_at > now and not job.outcome.done()]:
                 for job, result, error in self._commit(batch):
@@ -78,8 +87,19 @@ class Writer:
                     else:
                         self._done.append((job.outcome, result, error))
                 self._loop.call_soon_threadsafe(self._hand_over)
-            if None in queued:
+            is_closing = None in queued
+            if self._upkeep and (is_closing or now >= tend_at):
+                self._upkeep.tend()
+                tend_at = now + UPKEEP_SECONDS
+            if is_closing:
                 return
+
+    def _take_jobs(self) -> list[_Job | None]:
+        try:
+            first = self._jobs.get(timeout=UPKEEP_SECONDS)
+        except Empty:
+            return []
+        return [first, *(self._jobs.get() for _ in range(self._jobs.qsize()))]
 
     def _hand_over(self) -> None:
         while self._done:
@@ -91,16 +111,23 @@ class Writer:
         try:
             return [(job, result, None) for job, result in zip(batch, self._transact(batch), strict=True)]
         except Exception as error:
-            if len(batch) == 1 or isinstance(error, apsw.BusyError):
+            if len(batch) == 1 or isinstance(error, apsw.BusyError | FilesLost):
+                if self._upkeep:
+                    self._upkeep.note(error)
                 return [(job, None, error) for job in batch]
         # Savepoints cannot isolate the culprit: a full disk rolls back the whole transaction.
         return self._commit(batch[: len(batch) // 2]) + self._commit(batch[len(batch) // 2 :])
 
     def _transact(self, batch: list[_Job]) -> list[Any]:
+        files = self._upkeep.files if self._upkeep else None
+        if files and files.are_lost:
+            files.check()
         try:
             self._db.execute("BEGIN IMMEDIATE")
             results = [job.write(self._db) for job in batch]
             self._db.execute("COMMIT")
+            if files:
+                files.check()  # afterwards, since they may go at any moment before the commit is on disk
             return results
         finally:
             if self._db.in_transaction:
