@@ -1,9 +1,12 @@
 """The `Store` interface, and the opening of a store by its URL."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Final
 
+from durabridge.stores.damage import Damaged
 from durabridge.stores.drivers import locate_store
+from durabridge.stores.encryption import Key, protected
 from durabridge.stores.findings import Finding
 from durabridge.stores.interface import ANYTHING_DUE, Access, Admin, Clock, Hints, Location, Store
 from durabridge.stores.model import (
@@ -36,6 +39,7 @@ __all__ = [
     "Clock",
     "Commit",
     "ConversationTaken",
+    "Damaged",
     "Due",
     "Effect",
     "Finding",
@@ -59,19 +63,29 @@ __all__ = [
     "locate_store",
     "observe_store",
     "open_store",
+    "open_to_copy",
 ]
 
 DEFAULT_URL: Final = "sqlite:///durabridge.db"
 
 
-def open_store(url: str, clock: Clock | None = None, *, create: bool = True) -> AbstractAsyncContextManager[Store]:
-    """`clock` stands in for the store's own, in tests. Raises `SetupError`."""
-    return locate_store(url).open(clock, "create" if create else "write")
+def open_store(
+    url: str, clock: Clock | None = None, *, create: bool = True, keys: Sequence[Key] | None = None
+) -> AbstractAsyncContextManager[Store]:
+    """`clock` stands in for the store's own, in tests, and `keys` for the environment's. Raises `SetupError`."""
+    return protected(locate_store(url).open(clock, "create" if create else "write"), keys, "write")
 
 
-def observe_store(url: str, clock: Clock | None = None) -> AbstractAsyncContextManager[Store]:
+def open_to_copy(url: str) -> AbstractAsyncContextManager[Store]:
+    """The source of a migration. It may be unencrypted although a key is set, since that is how it gets encrypted."""
+    return protected(locate_store(url).open(None, "write"), None, "copy")
+
+
+def observe_store(
+    url: str, clock: Clock | None = None, *, keys: Sequence[Key] | None = None
+) -> AbstractAsyncContextManager[Store]:
     """Only to read, and not to `watch`. It works while the store can take no write, and counts as no process."""
-    return locate_store(url).open(clock, "read")
+    return protected(locate_store(url).open(clock, "read"), keys, "read")
 
 
 def describe_store(url: str) -> str:

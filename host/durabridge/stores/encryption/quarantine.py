@@ -1,0 +1,32 @@
+"""The rows that were lately found damaged. They stay due, and would otherwise hold up all that is behind them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from durabridge.logs import logger
+from durabridge.stores.damage import Damaged
+from durabridge.stores.interface import Clock
+
+QUARANTINE_SECONDS: Final = 30
+
+
+class Quarantine:
+    def __init__(self, now: Clock) -> None:
+        self._now = now
+        self._until: dict[str, float] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return self._now() < self._until.get(key, -math.inf)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Round whatever may raise `Damaged`. A row is logged once for each time that it is put here."""
+        try:
+            yield
+        except Damaged as error:
+            if error.key not in self:
+                self._until[error.key] = self._now() + QUARANTINE_SECONDS
+                logger.error("%s It is kept as it is. Restore it from a backup.", error)
+            raise
