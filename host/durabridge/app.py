@@ -21,7 +21,7 @@ from durabridge.gateway import Gateway, wake
 from durabridge.server import Service, Sinks, find_plugins
 from durabridge.server.application import NOT_RUNNING, Application, AppOptions
 from durabridge.stores import DEFAULT_URL, Clock, Store, describe_store, open_store
-from durabridge.stores.members import require_members
+from durabridge.stores.encryption import KeyText, keys_from, protected
 
 Function = TypeVar("Function", bound=TaskFunction)
 OpenStore = Callable[[], AbstractAsyncContextManager[Store]]
@@ -48,6 +48,7 @@ class App(Application):
         *,
         store: str | OpenStore | None = None,
         store_as: str | None = None,
+        encryption_key: KeyText | None = None,
         host: Callable[[StoreSupervisor], DurableProtocolHost] = Host,
         lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext,
         clock: Clock | None = None,
@@ -56,6 +57,7 @@ class App(Application):
         super().__init__(name, **options)
         self.store = store or os.environ.get("DURABRIDGE_STORE") or DEFAULT_URL
         self.store_as = store_as or name
+        self.encryption_keys = keys_from(encryption_key)
         self._make_host = host
         self._lifespan = lifespan
         self.clock = clock
@@ -115,7 +117,7 @@ class App(Application):
             stack.callback(self._stopped)
             chosen = store or self.store
             opening = open_store(chosen, self.clock) if isinstance(chosen, str) else chosen()
-            opened = await stack.enter_async_context(opening)
+            opened = await stack.enter_async_context(protected(opening, self.encryption_keys, "serve"))
             await self._take_store(opened, describe_store(chosen) if isinstance(chosen, str) else "The store")
             state = await stack.enter_async_context(self._lifespan())
             self._supervisor = supervisor = StoreSupervisor(opened, self.registry, self.settings, state)
@@ -129,7 +131,6 @@ class App(Application):
             yield Running(supervisor, host, site.gateway, service, opened, state)
 
     async def _take_store(self, store: Store, shown: str) -> None:
-        require_members(store)
         try:
             await require_whole(store, shown)
             await claim(store, self.store_as, self.registry, shown)

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from durabridge import stores
+from durabridge.stores.encryption import keys_from, new_key_text
 from durabridge_conformance.contracts import StoreContract
 from tests.redises import Redises
 
@@ -42,3 +43,13 @@ class TestStore(StoreContract):
                         server.client.client_kill_filter(_type=kind)
 
         return disconnect
+
+
+class TestEncryptedStore(TestStore):
+    @pytest.fixture
+    def store_url(self, sqlite_url):
+        return sqlite_url
+
+    @pytest.fixture
+    def open_store(self, store_url):
+        return partial(stores.open_store, store_url, keys=keys_from(new_key_text()))

@@ -9,6 +9,7 @@ import typer
 from durabridge.cli.backup import backup
 from durabridge.cli.call import call
 from durabridge.cli.doctor import doctor
+from durabridge.cli.keys import keys
 from durabridge.cli.migrate import migrate
 from durabridge.cli.serve import serve, work
 from durabridge.cli.tasks import tasks
@@ -37,6 +38,7 @@ cli.add_typer(tasks, name="tasks")
 cli.command()(doctor)
 cli.command()(backup)
 cli.command()(migrate)
+cli.add_typer(keys, name="keys")
 # Commands that speak a protocol come from other packages, since this one imports no protocol's SDK.
 for entry in metadata.entry_points(group="durabridge.commands"):
     cli.command(entry.name)(entry.load())

@@ -21,6 +21,7 @@ from durabridge.engine.queues import TaskQueue
 from durabridge.extras import why_unusable
 from durabridge.server import find_plugins
 from durabridge.stores import DEFAULT_URL, Finding, Store, describe_store, observe_store
+from durabridge.stores.encryption import EncryptedStore
 
 EXAMPLES: Final = 3
 
@@ -63,9 +64,11 @@ def _lines(finding: Finding) -> list[str]:
 async def _examine(url: str, app: App | None, overdue: float) -> list[Finding]:
     findings = []
     try:
-        async with observe_store(url) as store:
+        async with observe_store(url, keys=app.encryption_keys if app else None) as store:
             findings.append(Finding("ok", "store", f"{describe_store(url)} opens."))
             findings += await store.admin.examine()
+            if not isinstance(store, EncryptedStore):
+                findings.append(Finding("ok", "encryption", "Nothing in the store is encrypted."))
             async for finding in _work(store, overdue):
                 findings.append(finding)
             await migration.require_whole(store, describe_store(url))

@@ -72,7 +72,7 @@ def _users_folder(name: str) -> Path:
 
 async def _holds_tasks_of(app: App, url: str) -> bool:
     try:
-        async with observe_store(url) as store:
+        async with observe_store(url, keys=app.encryption_keys) as store:
             if await belonging.app_of(store) not in (None, app.store_as):
                 return False
             for name in app.registry.latest:

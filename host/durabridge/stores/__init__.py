@@ -62,8 +62,8 @@ __all__ = [
     "describe_store",
     "locate_store",
     "observe_store",
+    "observe_to_copy",
     "open_store",
-    "open_to_copy",
 ]
 
 DEFAULT_URL: Final = "sqlite:///durabridge.db"
@@ -76,9 +76,9 @@ def open_store(
     return protected(locate_store(url).open(clock, "create" if create else "write"), keys, "write")
 
 
-def open_to_copy(url: str) -> AbstractAsyncContextManager[Store]:
+def observe_to_copy(url: str) -> AbstractAsyncContextManager[Store]:
     """The source of a migration. It may be unencrypted although a key is set, since that is how it gets encrypted."""
-    return protected(locate_store(url).open(None, "write"), None, "copy")
+    return protected(locate_store(url).open(None, "read"), None, "copy")
 
 
 def observe_store(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, Identity, Query, State, Task, TaskKey
 from durabridge.engine.header import UNFINISHED, Header, owner_of, to_header
-from durabridge.stores import Listed, Selection, Store
+from durabridge.stores import Damaged, Listed, Row, Selection, Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,5 +78,13 @@ async def _newest_of(owner: Identity, store: Store, wanted: Filter, limit: int) 
 
 async def _read(store: Store, keys: Iterable[TaskKey], words: Collection[bytes] = ()) -> list[Header]:
     """Parsing is most of the cost, so a header that lacks one of the `words` is passed over."""
-    rows = await asyncio.gather(*map(store.get, keys))
+    rows = await asyncio.gather(*(_unless_damaged(store, key) for key in keys))
     return [to_header(row) for row in rows if row and all(word in row.header for word in words)]
+
+
+async def _unless_damaged(store: Store, key: TaskKey) -> Row | None:
+    """The store logs such a row, which must not hide all the others."""
+    try:
+        return await store.get(key)
+    except Damaged:
+        return None

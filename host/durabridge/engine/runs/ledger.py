@@ -28,9 +28,10 @@ from durabridge.engine.conversations import earlier_turns
 from durabridge.engine.header import Header, new_lease, owner_of, read_header, to_commit
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost, arrival_name, arrivals_in
 from durabridge.engine.records import INPUT, Call, Input, read_all_calls
+from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.snapshots import prepare_commit, read_content
-from durabridge.stores import Records, Store
+from durabridge.stores import Damaged, Records, Store
 
 T = TypeVar("T")
 
@@ -229,7 +230,8 @@ class Ledger:
                 return await operation()
             except Unavailable as error:
                 self._outages.note(error)
-                if time.monotonic() > self.give_up_at:
+                has_blocked = isinstance(error, Damaged) and await block(self._store, self.key, self.lease, error)
+                if has_blocked or time.monotonic() > self.give_up_at:
                     raise LeaseLost from error
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1)

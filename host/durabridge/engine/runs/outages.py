@@ -5,6 +5,7 @@ import time
 
 from durabridge.contract import Unavailable
 from durabridge.logs import logger, type_and_message
+from durabridge.stores import Damaged
 
 
 class Outages:
@@ -14,6 +15,8 @@ class Outages:
         self._last = -math.inf
 
     def note(self, error: Unavailable) -> None:
+        if isinstance(error, Damaged):  # that is one row's trouble, and is logged where it is found
+            return
         if not self.within(10):
             cause = error.__cause__ or error
             logger.error("The store is failing, and tasks wait until it is back. %s", type_and_message(cause))

@@ -11,6 +11,7 @@ from durabridge.stores.encryption.keyring import KEYRING, RESTORE, UNENCRYPTED, 
 from durabridge.stores.encryption.keys import VARIABLE, Key, keys_from
 from durabridge.stores.encryption.store import encrypted
 from durabridge.stores.interface import Store
+from durabridge.stores.members import require_members
 from durabridge.stores.model import Selection
 
 Purpose: TypeAlias = Literal["serve", "write", "read", "copy"]
@@ -47,6 +48,7 @@ async def protected(
 
 
 async def _checked(store: Store, keys: Sequence[Key], purpose: Purpose) -> Store:
+    require_members(store)
     keyring = await read_keyring(store) or await _settle(store, keys, purpose)
     if keyring is None:
         return store
