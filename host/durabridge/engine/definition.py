@@ -17,13 +17,16 @@ from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
 from durabridge.engine.files import File, OpenFile
 from durabridge.engine.records import Input
+from durabridge.engine.secret_arguments import SecretArguments
 from durabridge.engine.values import NoLongerFits, codec_for, explain
 from durabridge.engine.values.annotations import is_plain
 from durabridge.engine.values.arguments import AS_ADMITTED, pin_arguments, pinned_arguments
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.forms import are_identical
 from durabridge.engine.values.guard import Guard
+from durabridge.engine.values.secrets import has_secrets
 from durabridge.gateway.checking import QUICK_CHARACTERS, in_background, is_quick, to_text, within_budget
+from durabridge.stores import Records
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
 
@@ -91,6 +94,7 @@ class Definition:
         self._is_plain = all(is_plain(types.get(name, Any)) for name in self._names)
         self._flags = [name for name in self._names if types.get(name) in (bool, bool | None)]
         self._classes = Classes(*types.values())
+        self._secret_names = [name for name in self._names if Classes(types.get(name)).has_secrets]
         self._guard = Guard(TypeAdapter(self._arguments), is_plain=self._is_plain)
         self.spec = TaskSpec(name, _description(layers), *schemas, self.check, hints or Hints(), background, needed)
         self.manifest = Manifest(name, str(version), digest(schemas))
@@ -135,6 +139,18 @@ class Definition:
 
         # Small arguments may still be costly. The guard then objects before any validator has run.
         return await (within_budget(lambda _: texts()) if is_quick(data) else in_background(texts))
+
+    async def mask(self, input: Input, message: Message | None = None) -> tuple[Records, Message | None]:
+        """The record of the secrets among the arguments, and the message without them. Most tasks have none."""
+        if not (self._secret_names or has_secrets(input.pinned)):
+            return {}, message
+
+        def masked() -> tuple[Records, Message | None]:
+            secrets = SecretArguments(input.arguments, input.pinned, self._secret_names)
+            shown = message and secrets.mask_message(message)
+            return secrets.records(), shown
+
+        return await in_background(masked)
 
     def is_quick(self, input: Input) -> bool:
         """Whether `arguments_for` may be called on the event loop."""

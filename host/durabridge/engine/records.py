@@ -55,7 +55,7 @@ class Call(Record, frozen=True):
     A step has a `value` and the `text` that it wrote, or a `failure`, with `until` if it will be retried.
     A poll is a step that has `until` for as long as it has found nothing, and is `expired` once its `deadline` passes.
     A wait has `until` if it has a timer, and is `expired` if the timer won. An answer or a signal is in the task's
-    mail, and `value` or `refusal` is what the function's type made of it.
+    mail, and `value` or `refusal` is what the function's type made of it. A question `is_secret` if it takes one.
     An action is first recorded with only its `order`: the intent to dispatch it. Its outcome is unknown
     for as long as it has neither a value nor a failure, and `doubt` is the last reason why.
     Any of them `is_cancelled` if the function gave up waiting before it had an outcome.
@@ -85,6 +85,7 @@ class Call(Record, frozen=True):
     branch: str = ""
     captured: dict[str, str] | None = None
     binding: str = ""
+    is_secret: bool = False
 
     @property
     def is_settled(self) -> bool:

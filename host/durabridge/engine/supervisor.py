@@ -157,7 +157,9 @@ class StoreSupervisor:
             files={id: replace(part, data=None) for id, part in files.items()},
             trace=telemetry.traceparent(),
         )
-        records["about", INPUT] = stored.encode()
+        secrets, message = await definition.mask(stored, request.message)
+        records |= {("about", INPUT): stored.encode(), **secrets}
+        request = replace(request, message=message)
         now = self._store.now()
         task = Task(
             key=own_key,

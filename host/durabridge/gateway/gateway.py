@@ -46,6 +46,7 @@ from durabridge.gateway.arguments import checked_arguments
 from durabridge.gateway.files import Files, Uploaded
 from durabridge.gateway.ids import check_ids, fingerprint_of
 from durabridge.gateway.pacing import Pacer
+from durabridge.gateway.secrecy import MASKED_PARTS, for_history
 from durabridge.gateway.views import (
     Notification,
     TaskView,
@@ -264,7 +265,7 @@ class Gateway:
             task = await self._find(identity, key, "input")
             view = project_task(task, await self._supervisor.content(task))
             if earlier := next((it for it in view.content.messages if it.id == message.id), None):
-                if earlier.parts != message.parts:
+                if earlier.parts not in (message.parts, MASKED_PARTS):
                     raise InvalidInput(f"The id {message.id!r} was already used for other content.")
                 return
             if lost_race:
@@ -340,7 +341,7 @@ class Gateway:
             for question in questions_for(identity, task)
             if (answer := answers.get(question.id))
         }
-        stored = bool(fitted) and await self._supervisor.answer(task.key, fitted, message)
+        stored = bool(fitted) and await self._supervisor.answer(task.key, fitted, for_history(message, task))
         if stored:
             await self._wake(identity, task)
         return stored

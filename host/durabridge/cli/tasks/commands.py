@@ -27,7 +27,7 @@ from durabridge.engine.errors import ActionFailed
 from durabridge.engine.header import Header, require_header
 from durabridge.engine.operating import interventions, survey
 from durabridge.engine.operating.forecast import forecast
-from durabridge.engine.operating.inspection import Summary, inspect_task, read_waits
+from durabridge.engine.operating.inspection import Summary, inspect_task, read_summary, read_waits
 from durabridge.stores import DEFAULT_URL, Store, describe_store
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ tasks = typer.Typer(
 )
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
-Values = Annotated[bool, typer.Option("--values", help="Add arguments, results and answers, which may hold secrets.")]
+Values = Annotated[bool, typer.Option("--values", help="Add arguments, results and answers, but no pydantic secret.")]
 By = Annotated[str | None, typer.Option(help="Who is doing this, for the record. Default: your login name.")]
 
 
@@ -64,7 +64,8 @@ def list_tasks(
     wanted = survey.Filter(states, name or None, tenant or None, owner or None)
 
     async def find(opened: Store) -> tuple[list[Summary], float]:
-        return [Summary.of(it) for it in await survey.newest(opened, wanted, limit + 1)], opened.now()
+        headers = await survey.newest(opened, wanted, limit + 1)
+        return [await read_summary(opened, it) for it in headers], opened.now()
 
     found, now = on_store(store, find)
     if as_json:
@@ -196,7 +197,7 @@ def _intervene(url: str, id: str, act: Callable[[Store], Awaitable[Header]]) -> 
         header = await act(store)
         with suppress(Unavailable):  # it is stored, and workers also read the due index
             await store.hints.wake(id)
-        return Summary.of(header)
+        return await read_summary(store, header)
 
     return _on_task(url, id, act_and_wake, writes=True)
 

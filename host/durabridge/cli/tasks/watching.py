@@ -10,7 +10,14 @@ from durabridge.cli.plain import say, say_json, table
 from durabridge.cli.tasks.page import LAST, timeline_row, traceback_lines, waiting
 from durabridge.contract import Status, TaskKey, Unavailable
 from durabridge.engine.header import Header, require_header
-from durabridge.engine.operating.inspection import Summary, moment_of, read_events, read_trouble, read_waits
+from durabridge.engine.operating.inspection import (
+    Summary,
+    moment_of,
+    read_events,
+    read_redaction,
+    read_trouble,
+    read_waits,
+)
 from durabridge.stores import Store
 
 POLL_SECONDS: Final = 0.2
@@ -45,8 +52,10 @@ class Watch:
     async def _look(self) -> bool:
         header = await require_header(self._store, self._key)
         after = header.task.revision - LAST if self._cursor is None else self._cursor
+        redaction = None
         async for event in read_events(self._store, header.task, after):
-            moment = moment_of(event, self._status, values=self._values)
+            redaction = redaction or await read_redaction(self._store, self._key)
+            moment = moment_of(event, self._status, redaction, values=self._values)
             if self._as_json:
                 say_json(asdict(moment), indent=None)
             else:
@@ -65,6 +74,9 @@ class Watch:
         waits = [] if header.task.status.state.is_terminal else await read_waits(self._store, header)
         if not (waits or failure):
             return None
+        redaction = await read_redaction(self._store, self._key)
+        waits = redaction.of(waits)
+        problem, failure = (text and redaction.scrub(text) for text in (problem, failure))
         if self._as_json:
             return say_json({"waits": waits, "problem": problem, "failure": failure}, indent=None)
         lines = waiting(waits, Summary.of(header), self._store.now(), self._store_option)

@@ -19,6 +19,7 @@ from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
 from durabridge.engine.values import Codec, NoLongerFits, as_json, explain
 from durabridge.gateway.checking import QUICK_CHARACTERS, in_background
+from durabridge.gateway.secrecy import asks_for_secret
 
 
 class WaitingCall(DurableCall):
@@ -185,7 +186,7 @@ async def ask(run: Run, question: Question, codec: Codec, timeout: float | None)
     number = 1
     while True:
         call = Asking(run, question.id, question, codec, timeout)
-        await call.begin(Call(kind="ask", digest=digest(prompt)))
+        await call.begin(Call(kind="ask", digest=digest(prompt), is_secret=asks_for_secret(question.schema)))
         answer = await call.answer()
         if answer is None:
             raise Expired(f"No answer came in time to: {prompt}")

@@ -12,6 +12,7 @@ from durabridge.engine.lifecycle import Checkpoint, Ending
 from durabridge.engine.records import PROBLEM
 from durabridge.engine.runs.ledger import Entry, Ledger
 from durabridge.engine.runs.reply import ReplyText
+from durabridge.stores import Records
 
 BATCH_SECONDS: Final = 0.025
 """How long text and progress wait for company before they get a commit of their own."""
@@ -83,6 +84,9 @@ class Draft:
         self._checkpoint = replace(self._checkpoint, withdrawn_questions=withdrawn)
         self.commit_soon()
 
+    def keep(self, records: Records) -> None:
+        self._checkpoint = replace(self._checkpoint, records={**self._checkpoint.records, **records})
+
     def close_with(self, status: Status) -> None:
         self._checkpoint = replace(self._checkpoint, closing=status)
 
@@ -113,7 +117,7 @@ class Draft:
         output, self._emitted = (*self._emitted, *output), []
         checkpoint = replace(self._checkpoint, output=output, ending=ending)
         if problem:
-            checkpoint = replace(checkpoint, records={("about", PROBLEM): problem.encode()})
+            checkpoint = replace(checkpoint, records={**checkpoint.records, ("about", PROBLEM): problem.encode()})
         entries, waiting = list(self._entries.values()), len(self._waiting)
         self._checkpoint, self._entries, self.commit_by = _BLANK, {}, math.inf
         if entries or checkpoint != _BLANK:

@@ -18,6 +18,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from durabridge.engine.values.annotations import hints_of
+from durabridge.engine.values.forms import SECRETS
 
 
 def name_of(cls: type) -> str:
@@ -33,6 +34,10 @@ class Classes:
     @cached_property
     def _named(self) -> list[type]:
         return _reachable(self._annotations)
+
+    @property
+    def has_secrets(self) -> bool:
+        return any(issubclass(cls, SECRETS) for cls in self._named)
 
     def find(self, name: str, base: type) -> type | None:
         return next((cls for cls in self._candidates(name, base) if issubclass(cls, base)), None)

@@ -32,9 +32,10 @@ from durabridge.engine.values.problems import TOO_DEEP, CannotKeep, NoLongerFits
 from durabridge.engine.values.reader import Reader
 from durabridge.engine.values.sameness import same
 from durabridge.engine.values.shapes import shape_of
-from durabridge.engine.values.views import as_json, flat_scalar, flatten, json_data, plain
+from durabridge.engine.values.views import flat_scalar, flatten, plain, revealed
 from durabridge.engine.values.writer import Writer
 from durabridge.gateway.checking import to_text
+from durabridge.gateway.secrecy import asks_for_secret
 from durabridge.settings import Settings
 
 
@@ -60,9 +61,9 @@ class Codec:
             raise TypeError(TOO_DEEP) from None
 
     def pin(self, value: Any) -> str | None:
-        """Text for `restore`, of a value that `accept` just gave. It may hold secrets. None if it cannot be kept."""
+        """Text for `restore`, of a value that `accept` just gave. None if it cannot be kept."""
         try:
-            return self._as_plain(value) or self._as_exact(value, secrets=True)
+            return self._as_plain(value) or self._as_exact(value)
         except (CannotKeep, RecursionError):
             return None
 
@@ -144,6 +145,8 @@ class Codec:
             schema = definitions[name] | schema
             if f'"#/$defs/{name}"' not in json.dumps(definitions):
                 del definitions[name]
+        if self._classes.has_secrets and not (output or asks_for_secret([schema, definitions])):
+            schema["writeOnly"] = True  # pydantic marks SecretStr and SecretBytes so, but not Secret[T]
         return schema | {"$defs": definitions} if definitions else schema
 
     def _record(self, value: Any) -> str:
@@ -166,8 +169,8 @@ class Codec:
                 return text
         return None
 
-    def _as_exact(self, value: Any, *, secrets: bool = False) -> str:
-        form = Writer(self._classes, secrets=secrets).write(value)
+    def _as_exact(self, value: Any) -> str:
+        form = Writer(self._classes, secrets=True).write(value)
         return (EXACT if self._shape.fits(value) else FINAL) + compact(form)
 
     def _as_pydantic_json(self, value: Any) -> str | None:
@@ -182,22 +185,23 @@ class Codec:
         return self._boxed.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
 
     def _without_classes(self, form: Form) -> Any:
-        return plain(form, Reader(self._classes).read, flat_scalar)
+        read = Reader(self._classes).read
+        return plain(form, read, flat_scalar, read)
 
     def _fit_signal(self, form: Form, text: str) -> Any:
         try:
             value = Reader(self._classes).read(form)
         except NoLongerFits:  # a class that only the sender has, so its data is all that counts
-            return self.accept(json_data(form))
+            return self.accept(revealed(form))
         is_one_instance = next(instances_in(value), None) is value
         if not (is_one_instance and self._shape.fits(value)):
-            self._guard.check([json_data(form)], text)
+            self._guard.check([revealed(form)], text)
         return self._shape.fit(value)
 
 
 def record_signal(value: Any) -> str:
     """Text for `accept_signal`. Equal values give equal text, so that a signal may be sent twice."""
-    writer = Writer(Classes(), canonical=True)
+    writer = Writer(Classes(), secrets=True, canonical=True)
     try:
         form = writer.write(value)
     except CannotKeep:
@@ -212,7 +216,11 @@ def is_same_signal(first: str, second: str) -> bool:
     """Plain JSON names no classes, so it is the same as any value with that data."""
     if is_marked(first) == is_marked(second):
         return first == second
-    return bool(json.loads(as_json(first)) == json.loads(as_json(second)))
+    return bool(_data_in(first) == _data_in(second))
+
+
+def _data_in(text: str) -> Any:
+    return json.loads(compact(revealed(form_in(text))) if is_marked(text) else text)
 
 
 @lru_cache(maxsize=1024)

@@ -18,7 +18,7 @@ MAX_DEPTH: Final = 150
 
 TOO_DEEP: Final = f"It contains itself, or is nested more than {MAX_DEPTH} levels deep."
 BYTES: Final = "bytes would come back as text. Annotate the return type, or pass returns=."
-SECRET: Final = "A pydantic secret would be recorded as asterisks. Keep secrets in ctx.state."
+SECRET: Final = "A pydantic secret would come back as asterisks. Annotate the return type, or pass returns=."
 
 MAX_PROBLEMS: Final = 10
 _MAX_LISTED: Final = 10_000

@@ -9,7 +9,7 @@ from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Va
 from enum import Enum
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Any, Final
+from typing import Any
 
 from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
@@ -28,8 +28,7 @@ from durabridge.engine.values.problems import (
     step_to,
     unknown_type,
 )
-
-_MASK: Final = "**********"
+from durabridge.gateway.secrecy import MASK
 
 
 class _Unknown(CannotKeep):
@@ -91,8 +90,13 @@ def _flat_scalar(value: Any, path: Path) -> Any:
         raise _Unknown(unknown_type(value), path) from None
 
 
-def plain(form: Form, read_key: Callable[[Form], Any], read_scalar: Callable[[Form], Any]) -> Any:
-    """A form without its classes."""
+def plain(
+    form: Form,
+    read_key: Callable[[Form], Any],
+    read_scalar: Callable[[Form], Any],
+    read_secret: Callable[[Form], Any] | None,
+) -> Any:
+    """A form without its classes. With no `read_secret`, a secret is just what it holds."""
 
     def view(form: Form) -> Any:
         if isinstance(form, list):
@@ -109,7 +113,7 @@ def plain(form: Form, read_key: Callable[[Form], Any], read_scalar: Callable[[Fo
         if tag in scalars.BY_TAG:
             return read_scalar(form)
         if tag == "secret":
-            return _MASK
+            return read_secret(form) if read_secret else view(content)
         fields = {name: view(item) for name, item in (content | form.get("extra", {})).items()}
         return fields["root"] if form.get("root") else fields
 
@@ -131,8 +135,18 @@ def flat_scalar(form: Form) -> Any:
 
 
 def json_data(form: Form) -> Any:
-    """A form as what JSON can hold."""
-    return plain(form, _json_key, _json_scalar)
+    """A form as what JSON can hold, with secrets masked."""
+    return plain(form, _json_key, _json_scalar, lambda _: MASK)
+
+
+def revealed(form: Form) -> Any:
+    """`json_data`, with what its secrets hold."""
+    return plain(form, _json_key, _json_scalar, None)
+
+
+def with_bytes(form: Form) -> Any:
+    """`revealed`, except that bytes stay bytes."""
+    return plain(form, _json_key, flat_scalar, None)
 
 
 def as_json(text: str) -> str:

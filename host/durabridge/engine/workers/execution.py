@@ -40,6 +40,9 @@ class Execution:
         key, name, number = ledger.key, manifest.name, ledger.header.fence
         await (ledger.load_mail(ledger.header.mail) if self.is_warm else run.load())
         self.is_warm = False
+        if run.input.pinned is None:  # as in format 1, which did not say what is secret either
+            secrets, _ = await self._definition.mask(run.input)
+            run.draft.keep(secrets)
         if is_takeover:
             telemetry.takeovers.add(1, {telemetry.TASK_NAME: name})
         logger.info("Task %s (%s) begins run %d%s.", key, name, number, ", taken from a dead worker" * is_takeover)

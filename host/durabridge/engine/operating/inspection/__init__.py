@@ -1,7 +1,15 @@
 """What an operator sees of one task: private things too, and with none of its code. Times are Unix seconds."""
 
 from durabridge.engine.operating.inspection.calls import CallReport
-from durabridge.engine.operating.inspection.report import Report, Summary, inspect_task, read_trouble, read_waits
+from durabridge.engine.operating.inspection.redaction import read_redaction
+from durabridge.engine.operating.inspection.report import (
+    Report,
+    Summary,
+    inspect_task,
+    read_summary,
+    read_trouble,
+    read_waits,
+)
 from durabridge.engine.operating.inspection.timeline import Moment, moment_of, read_events
 from durabridge.engine.operating.inspection.waiting import Waiting
 from durabridge.engine.operating.inspection.webhooks import WebhookReport
@@ -16,6 +24,8 @@ __all__ = [
     "inspect_task",
     "moment_of",
     "read_events",
+    "read_redaction",
+    "read_summary",
     "read_trouble",
     "read_waits",
 ]

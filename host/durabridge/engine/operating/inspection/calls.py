@@ -10,6 +10,7 @@ from durabridge.contract import Answer
 from durabridge.engine.ctx.actions import key_of_action
 from durabridge.engine.header import Header
 from durabridge.engine.lifecycle import answer_name, verdict_name
+from durabridge.engine.operating.inspection.redaction import masking_of_answer
 from durabridge.engine.records import Call, Verdict, own_name, read_all_calls, role_of, shown_name
 from durabridge.engine.values import as_json
 from durabridge.stores import Store
@@ -61,7 +62,8 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
         data := mail.get(answer_name(name.removeprefix(_APPROVAL) if kind == "approval" else name))
     ):
         answer = Answer(**json.loads(data))
-        by, value = answer.by, json.dumps(answer.value)
+        masking = masking_of_answer(call)
+        by, value = answer.by, json.dumps(masking.mask(answer.value) if masking else answer.value)
         if answer.declined:
             outcome = "denied"
         elif kind == "approval":

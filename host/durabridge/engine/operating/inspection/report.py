@@ -1,17 +1,18 @@
 """Reads all that the store has on a task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from durabridge.contract import NotFound, State, TaskKey
 from durabridge.engine.header import Header, require_header
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.inspection.calls import CallReport, read_reports
+from durabridge.engine.operating.inspection.redaction import read_redaction
 from durabridge.engine.operating.inspection.timeline import Moment, read_timeline
 from durabridge.engine.operating.inspection.waiting import Waiting, waits_of
 from durabridge.engine.operating.inspection.webhooks import WebhookReport, read_webhook
 from durabridge.engine.operating.interventions import Intervention
 from durabridge.engine.records import FAILURE, INPUT, PROBLEM, Input, read_problem
-from durabridge.stores import Store
+from durabridge.stores import Damaged, Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ class Report:
 
 
 async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> Report:
-    """Arguments, results and answers may hold secrets, and are left out unless `values` asks for them."""
+    """Arguments, results and answers are left out unless `values` asks for them. Pydantic secrets always are."""
     header = await require_header(store, key)
     now = store.now()
     steps = await read_reports(store, header, values=values)
@@ -90,18 +91,32 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
     if INPUT not in about:  # retention removed it just now
         raise NotFound
     problem, failure = await read_trouble(store, header)
-    return Report(
+    redaction = await read_redaction(store, key)
+    arguments = redaction.arguments or Input.model_validate_json(about[INPUT]).arguments
+    report = Report(
         now=now,
         task=Summary.of(header),
         waits=list(waits_of(header, steps, now)),
         problem=problem,
         failure=failure,
-        arguments=Input.model_validate_json(about[INPUT]).arguments if values else None,
+        arguments=arguments if values else None,
         steps=steps,
-        timeline=await read_timeline(store, header.task, values=values),
+        timeline=await read_timeline(store, header.task, redaction, values=values),
         webhooks=[await read_webhook(store, header, it) for it in header.subscribed],
         interventions=[it if values else it.model_copy(update={"value": None}) for it in interventions.history(about)],
     )
+    return redaction.of(report)
+
+
+async def read_summary(store: Store, header: Header) -> Summary:
+    """With no secret in it. A task is still listed if its records, which say what is secret, are damaged."""
+    summary = Summary.of(header)
+    if not (summary.text or summary.questions or summary.signals):
+        return summary
+    try:
+        return (await read_redaction(store, summary.id)).of(summary)
+    except Damaged as error:
+        return replace(summary, text=str(error), questions=(), signals=())
 
 
 async def read_trouble(store: Store, header: Header) -> tuple[str | None, str | None]:

@@ -6,6 +6,7 @@ from typing import Final
 
 from durabridge.contract import REPLY, Chunk, Event, FilePart, Message, Part, Status, Task, TextPart
 from durabridge.engine.events import read_batch
+from durabridge.engine.operating.inspection.redaction import Redaction
 from durabridge.stores import Store
 
 BATCH: Final = 256
@@ -23,12 +24,12 @@ class Moment:
     events: int = 1
 
 
-async def read_timeline(store: Store, task: Task, *, values: bool) -> list[Moment]:
+async def read_timeline(store: Store, task: Task, redaction: Redaction, *, values: bool) -> list[Moment]:
     """A stretch of progress and output is one moment, however long."""
     moments: list[Moment] = []
     status = None
     async for event in read_events(store, task, after=0):
-        moment = moment_of(event, status, values=values)
+        moment = moment_of(event, status, redaction, values=values)
         if moments and {moments[-1].what, moment.what} <= {"progress", "output"}:
             moment = replace(moment, events=moments.pop().events + 1)
         moments.append(moment)
@@ -43,7 +44,7 @@ async def read_events(store: Store, task: Task, after: int) -> AsyncIterator[Eve
             yield event
 
 
-def moment_of(event: Event, before: Status | None, *, values: bool) -> Moment:
+def moment_of(event: Event, before: Status | None, redaction: Redaction, *, values: bool) -> Moment:
     """Messages and output hold arguments, answers and results, so their text needs `values`."""
     match event.body:
         case Message(role=role, parts=parts):
@@ -63,6 +64,7 @@ def moment_of(event: Event, before: Status | None, *, values: bool) -> Moment:
                 text = text or "Internal error"
             elif before and text == before.text and not state.is_terminal:  # old progress
                 text = ""
+    text = redaction.scrub(text)  # before it is cut, perhaps in the middle of a secret
     return Moment(event.id, event.at, what, text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…")
 
 

@@ -1,0 +1,82 @@
+"""Masks a task's secrets in all that an operator is shown, also where its code has unwrapped one into an error."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Final, TypeVar
+
+from pydantic import BaseModel
+
+from durabridge.contract import Answer, TaskKey
+from durabridge.engine.lifecycle import answer_name
+from durabridge.engine.records import Call, in_slices
+from durabridge.engine.secret_arguments import SECRETS, Secrets
+from durabridge.engine.values.secrets import Masking, form_with_secrets, scrubber, secrets_in, texts_of
+from durabridge.stores import Store
+
+T = TypeVar("T")
+
+_FREE_TEXT: Final = {
+    *("arguments", "value", "text", "error", "traceback", "problem", "failure", "reason"),
+    *("name", "questions", "signals", "last_error", "last_refusal"),
+}
+"""The fields of reports that hold users' words. The others hold ids and our own words, which must stay as they are."""
+
+
+@dataclass(frozen=True, slots=True)
+class Redaction:
+    """`arguments` is the task's, masked, if it has secrets among them."""
+
+    scrub: Callable[[str], str]
+    arguments: str | None = None
+
+    def of(self, report: T) -> T:
+        redacted: T = self._redacted(report, is_free_text=False)
+        return redacted
+
+    def _redacted(self, value: Any, *, is_free_text: bool) -> Any:
+        if isinstance(value, str):
+            return self.scrub(value) if is_free_text else value
+        if isinstance(value, list | tuple):
+            return type(value)(self._redacted(item, is_free_text=is_free_text) for item in value)
+        if isinstance(value, BaseModel):
+            return value.model_copy(update=self._fields(dict(value)))
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(value, **self._fields({it.name: getattr(value, it.name) for it in fields(value)}))
+        return value
+
+    def _fields(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self._redacted(value, is_free_text=name in _FREE_TEXT) for name, value in values.items()}
+
+
+async def read_redaction(store: Store, key: TaskKey) -> Redaction:
+    """Read this after what it is for, so that it knows of every secret that can be in there."""
+    about = await store.records(key, "about", SECRETS)
+    given = Secrets.model_validate_json(about[SECRETS]) if about else None
+    texts = set(given.texts if given else ())
+    mail = await store.records(key, "mail")
+    for letter in mail.values():
+        texts |= _recorded_texts(letter.decode())
+    for section in ("calls", "actions"):
+        stored = {name: data for name, data in (await store.records(key, section)).items() if b"secret" in data}
+        for name, call in zip(stored, await in_slices(Call.model_validate_json, stored.values()), strict=True):
+            texts |= _recorded_texts(call.value)
+            texts.update(_answered_texts(call, mail.get(answer_name(name))))
+    return Redaction(scrubber(texts), given.arguments if given else None)
+
+
+def masking_of_answer(call: Call) -> Masking | None:
+    """None if the question took no secret. An answer that was refused, or not yet read, is masked whole."""
+    form = form_with_secrets(call.value)
+    return Masking(form) if form or call.is_secret else None
+
+
+def _recorded_texts(recorded: str | None) -> set[str]:
+    return texts_of(list(secrets_in(form_with_secrets(recorded))))
+
+
+def _answered_texts(call: Call, letter: bytes | None) -> Iterator[str]:
+    masking = masking_of_answer(call)
+    if masking and letter:
+        masking.mask(Answer(**json.loads(letter)).value)
+        yield from masking.texts

@@ -1,0 +1,109 @@
+"""Finds the pydantic secrets in a recorded value, and masks them in the JSON that it was made from and in any text.
+
+Aliases, unions and validators leave no sure way from a place in a value back to a place in its JSON. So the JSON is
+masked by content: a scalar is kept only if the value also has it outside its secrets, and in none of them.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import Any, Final
+from urllib.parse import quote, quote_plus
+
+from durabridge.engine.values.forms import TAG, Form, form_in, is_marked
+from durabridge.engine.values.views import json_data, with_bytes
+from durabridge.gateway.secrecy import MASK
+
+SHORTEST_TEXT: Final = 4
+"""A shorter secret is masked only in its own place, since most texts would have it by chance."""
+
+_SECRET_TAG: Final = f'"{TAG}":"secret"'
+
+
+def has_secrets(recorded: str | None) -> bool:
+    return recorded is not None and is_marked(recorded) and _SECRET_TAG in recorded
+
+
+def form_with_secrets(recorded: str | None) -> Form | None:
+    return form_in(recorded) if recorded and has_secrets(recorded) else None
+
+
+def secrets_in(form: Form) -> Iterator[Any]:
+    """What each of them holds, as plain data."""
+    if isinstance(form, dict) and form.get(TAG) == "secret":
+        yield with_bytes(form["v"])
+    elif isinstance(form, dict | list):
+        for part in form.values() if isinstance(form, dict) else form:
+            yield from secrets_in(part)
+
+
+class Masking:
+    """Of the JSON from which the value with this form was made. With no form, all of that JSON counts as secret.
+
+    `texts` grows by what is masked.
+    """
+
+    def __init__(self, form: Form | None) -> None:
+        secrets = list(secrets_in(form))
+        self._hidden = {*_scalars(secrets), *_keys(secrets)}
+        self._public = set(_scalars(json_data(form))) - self._hidden if isinstance(form, dict | list) else set()
+        self._is_all_secret = form is None
+        self.texts = texts_of(secrets)
+
+    def mask(self, data: Any) -> Any:
+        if data is None:
+            return None
+        if isinstance(data, list) and not self._is_all_secret:
+            return [self.mask(item) for item in data]
+        if isinstance(data, dict) and not (self._is_all_secret or (data and data.keys() <= self._hidden)):
+            return {name: self.mask(item) for name, item in data.items()}
+        if not isinstance(data, dict | list) and data in self._public:
+            return data
+        self.texts |= texts_of(data)
+        return MASK
+
+
+def texts_of(data: Any) -> set[str]:
+    """By which a secret that holds this data would be known in a message or an error."""
+    texts = set()
+    for scalar in _scalars(data):
+        if isinstance(scalar, bytes):
+            texts.add(repr(scalar)[2:-1])
+            texts.add(scalar.decode(errors="replace"))
+        elif not isinstance(scalar, bool | None):
+            with suppress(ValueError):  # too many digits to write, so no text has them
+                texts.add(str(scalar).removesuffix(".0") if isinstance(scalar, float) else str(scalar))
+    return {text for text in texts if len(text) >= SHORTEST_TEXT}
+
+
+def scrubber(texts: Collection[str]) -> Callable[[str], str]:
+    """A function that masks these texts, also as Python, JSON and URLs spell them."""
+    spellings = sorted({spelling for text in texts for spelling in _spellings(text)}, key=len, reverse=True)
+
+    def scrub(text: str) -> str:
+        for spelling in spellings:
+            text = text.replace(spelling, MASK)
+        return text
+
+    return scrub
+
+
+def _spellings(text: str) -> Iterator[str]:
+    yield from (text, repr(text)[1:-1], json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+    yield from (quote(text, errors="replace"), quote(text, "", errors="replace"), quote_plus(text, errors="replace"))
+
+
+def _scalars(data: Any) -> Iterator[Any]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _scalars(item)
+    else:
+        yield bytes(data) if isinstance(data, bytearray) else data
+
+
+def _keys(data: Any) -> Iterator[str]:
+    if isinstance(data, dict):
+        yield from data
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _keys(item)
