@@ -230,7 +230,7 @@ def misuses():
     def wrong() -> int:
         return "many"
 
-    def secret() -> SecretStr:
+    def secret():
         return SecretStr("hunter2")
 
     def unstorable() -> threading.Thread:

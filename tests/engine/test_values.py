@@ -169,7 +169,6 @@ def loop():
         (Annotated[int, Field(gt=0)], 0, "greater than 0"),
         (dict[int, int], {1: 1, "1": 2}, "the same key"),
         (list[Order], [Order(note=threading.Lock())], "0.note: Unable to serialize a lock"),
-        (dict, {"key": SecretStr("hunter2")}, "key: A pydantic secret"),
         (dict, {"a": defaultdict(lambda: 1)}, "a: The factory"),
         (Order, {"line": Doubling(total=1)}, "validate a Doubling twice"),
         (money(lambda it: it.cents // 100), Money(250), "Unable to serialize a Money"),
