@@ -29,8 +29,12 @@ def origin_of(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
 
 
+def _names(value: str | Iterable[str]) -> list[str]:
+    return value.replace(",", " ").split() if isinstance(value, str) else list(value)
+
+
 def _origins(value: str | Iterable[str]) -> list[str]:
-    urls = value.replace(",", " ").split() if isinstance(value, str) else list(value)
+    urls = _names(value)
     for url in urls:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*://[A-Za-z0-9_.:\[\]-]+/?", url):
             raise ValueError(f"{url!r} is not an origin such as https://app.example, with no path and no wildcard")
@@ -43,6 +47,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="DURABRIDGE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
     concurrency: PositiveInt = 500
+    only_tasks: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
+    except_tasks: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
     step_threads: PositiveInt = 256
     lease_seconds: PositiveFloat = 10
     stall_seconds: PositiveFloat = 300
@@ -87,6 +93,14 @@ class Settings(BaseSettings):
         except ValidationError as error:
             problems = (f"DURABRIDGE_{str(it['loc'][0]).upper()}: {it['msg']}." for it in error.errors())
             raise SetupError(" ".join(problems)) from None
+
+    @property
+    def runs_every_task(self) -> bool:
+        return not (self.only_tasks or self.except_tasks)
+
+    def runs(self, task_name: str) -> bool:
+        """Whether this process's worker takes such tasks."""
+        return task_name in (self.only_tasks or [task_name]) and task_name not in self.except_tasks
 
     def over(self, limit: str, what: str) -> str:
         """The message for a limit that was passed. It names the setting, so that it can be raised."""

@@ -47,7 +47,7 @@ async def start(http, site, url, skill="echo", **config):
 async def pause_is_set(site, clock):
     async def backing_off():
         due = await due_times(site)
-        return not site.supervisor._outbox._running and any(at > clock.time for at in due)
+        return not site.supervisor._errands.running and any(at > clock.time for at in due)
 
     await eventually(backing_off)
 
@@ -104,7 +104,7 @@ async def test_delivery_is_given_up_in_the_end(open_site, receiver, http, clock,
     await site.result(key := await start(http, site, hook.url, token="MARKER"))
     await pause_is_set(site, clock)
     clock.advance(101)
-    await eventually(lambda: "given up" in caplog.text and not site.supervisor._outbox._running)
+    await eventually(lambda: "given up" in caplog.text and not site.supervisor._errands.running)
     assert (len(hook.tries), await due_times(site)) == (3, [])  # the last one is of the ending
     assert "MARKER" not in caplog.text
     assert [it.delivered for it in (await inspect_task(site.store, key)).webhooks] == [0]
@@ -116,7 +116,7 @@ async def test_delivery_is_given_up_in_the_end(open_site, receiver, http, clock,
 
 
 async def test_a_dead_receiver_delays_no_other(open_site, receiver, http, monkeypatch):
-    monkeypatch.setattr("durabridge.engine.outbox.AT_ONCE", 20)
+    monkeypatch.setattr("durabridge.engine.errands.AT_ONCE", 20)
     site, dead, alive = await open_site(delivery_seconds=3600), await receiver(), await receiver()
     dead.gate = Gate()
     for _ in range(25):

@@ -17,7 +17,7 @@ from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
 from durabridge.engine.definition import Registry
 from durabridge.engine.operating import belonging, census, migration, survey
-from durabridge.engine.queues import TaskQueue
+from durabridge.engine.queues import DeliveryQueue, TaskQueue
 from durabridge.extras import why_unusable
 from durabridge.server import find_plugins
 from durabridge.stores import DEFAULT_URL, Finding, Store, describe_store, observe_store
@@ -95,8 +95,10 @@ async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
         if backlog.oldest_seconds > overdue or not processes:
             if isinstance(queue, TaskQueue):
                 what = f"Tasks {queue.name}@{queue.version}"
+            elif queue.kind == "delivery":
+                what = f"Webhooks of the {DeliveryQueue.of(queue).sink} bridge"
             else:
-                what = f"Webhooks of the {queue.sink} bridge"
+                what = f"Errands of the kind {queue.kind!r}"
             late[what] = late.get(what, census.Backlog()) + backlog
     cause = "No worker runs that has what they need, and room." if processes else "Start a worker."
     for what, backlog in sorted(late.items()):

@@ -33,6 +33,13 @@ WakeOnly = Annotated[
         "--wake-only", envvar="DURABRIDGE_WAKE_ONLY", help="Pass due tasks to the host's own queue, and run none."
     ),
 ]
+Only = Annotated[
+    list[str] | None, typer.Option("--only", metavar="NAME", help="Run only the tasks of this name; may be repeated.")
+]
+Except = Annotated[
+    list[str] | None,
+    typer.Option("--except", metavar="NAME", help="Leave the tasks of this name to other workers; may be repeated."),
+]
 Agents = Annotated[
     list[str] | None,
     typer.Option(
@@ -57,6 +64,8 @@ def serve(
     port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
     worker: Annotated[bool, typer.Option(envvar="DURABRIDGE_WORKER", help="Also run tasks here.")] = True,
     wake_only: WakeOnly = False,
+    only: Only = None,
+    except_: Except = None,
     bridge: Annotated[
         list[str] | None,
         typer.Option(envvar="DURABRIDGE_BRIDGE", help="Serve this bridge; may be repeated. Default: all installed."),
@@ -102,10 +111,12 @@ def serve(
     """Serve the app's tasks over every installed bridge, and run them."""
     wire = processes.take_stdout() if stdio else None  # before the app's own code can print
     app = _prepare(target, agent or [], agent_token, store, log_level)
-    if isinstance(app, HostApp) and (store or wake_only or not worker):
+    if isinstance(app, HostApp) and (store or wake_only or not worker or only or except_):
         raise SetupError(
-            f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply."
+            f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply, "
+            "nor do --only and --except."
         )
+    _choose_tasks(app, only, except_)
     mode: processes.WorkerMode = "wake" if worker and wake_only else worker
     if wire:
         app.bridges = [it for it in app.bridges or () if getattr(it, "name", None) == "mcp"] or ["mcp"]
@@ -139,6 +150,8 @@ def work(
     agent_token: AgentToken = None,
     store: AppStoreUrl = None,
     wake_only: WakeOnly = False,
+    only: Only = None,
+    except_: Except = None,
     health_port: Annotated[
         int | None,
         typer.Option(envvar="DURABRIDGE_HEALTH_PORT", min=0, max=65535, help="Serve /livez and /readyz here."),
@@ -150,7 +163,14 @@ def work(
     app = _prepare(target, agent or [], agent_token, store, log_level)
     if isinstance(app, HostApp):
         raise SetupError(f"{app.name} has a supervisor of its own, which durabridge's worker cannot run.")
+    _choose_tasks(app, only, except_)
     processes.work(app, "wake" if wake_only else True, host, health_port)
+
+
+def _choose_tasks(app: App | HostApp, only: list[str] | None, except_: list[str] | None) -> None:
+    chosen = {"only_tasks": only, "except_tasks": except_}
+    given = {setting: tuple(",".join(names).split(",")) for setting, names in chosen.items() if names}
+    app.settings = app.settings.model_copy(update=given)
 
 
 def _prepare(

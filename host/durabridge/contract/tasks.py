@@ -178,7 +178,7 @@ class Admission:
 class Task:
     """Times are Unix seconds. `revision` is the id of the latest event; `updated_at` dates the status.
 
-    Events before `first_event` are no longer kept.
+    Events before `first_event` are no longer kept. `weight` is its claim on workers that others want too.
     """
 
     key: TaskKey
@@ -192,6 +192,7 @@ class Task:
     policy_revision: str = ""
     grants: tuple[str, ...] = ()
     first_event: int = 1
+    weight: float = 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -258,6 +258,11 @@ class Registry:
         versions[version] = definition
         self.latest[name] = versions[max(versions, key=_natural_order)]
 
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.latest:
+                raise SetupError(f"The app has no task named {name!r}. It has: {', '.join(self.latest) or 'none'}.")
+
     def find(self, name: str, version: str) -> Definition | None:
         return self._versions.get(name, {}).get(version)
 

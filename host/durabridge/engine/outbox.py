@@ -1,36 +1,33 @@
 """Delivers tasks' events to their subscriptions: in order, at least once, with backoff.
 
 The journal is the queue. Each subscription has a row of its own that holds a cursor into it, and the commit
-that adds an event makes that row due. A row is leased like a task, so one process delivers at a time.
+that adds an event makes that row due. It is an errand (`errands.py`), so one process delivers at a time.
 
 An event that fails holds back those after it, unless its sink says that it is refused for good. A receiver can
 also fail on one event without saying so, and so the newest event gets one try before a subscription is given up.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Final, TypeAlias
 
 from durabridge import telemetry
-from durabridge.contract import Delivery, EventRefused, ReceiverGone, Subscription, Task, Unavailable
+from durabridge.contract import Delivery, EventRefused, ReceiverGone, Subscription, Task
 from durabridge.engine.ctx.retries import asked_pause
 from durabridge.engine.digests import digest
+from durabridge.engine.errands import Attended
 from durabridge.engine.events import read_batch
-from durabridge.engine.header import Subscribed, delivery_key, new_lease, read_header
+from durabridge.engine.header import Subscribed, delivery_key, read_header
 from durabridge.engine.queues import DeliveryQueue
 from durabridge.engine.records import Record
 from durabridge.engine.values import printable
 from durabridge.logs import logger
 from durabridge.settings import Settings
-from durabridge.stores import Commit, Row, Store
+from durabridge.stores import Queue, Row, Store
 
 Deliver: TypeAlias = Callable[[Delivery], Awaitable[bool | None]]
 
-AT_ONCE: Final = 512
-AT_ONCE_FOR_A_DESTINATION: Final = 16
 BATCH: Final = 32
 MAX_PAUSE: Final = 600
 SHORTEST_SECRET: Final = 4
@@ -81,59 +78,23 @@ class Progress(Record, frozen=True):
 
 
 class Outbox:
+    """The `Attendant` of deliveries. A queue is those to one destination."""
+
+    at_once_in_a_queue = 16
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self.sinks: Mapping[str, Deliver] = {}
+        # Long enough for a batch that stops starting deliveries after one timeout, and then for one more.
+        self.lease_seconds = 3 * settings.delivery_seconds
         self._store = store
         self._settings = settings
-        self._running: dict[str, asyncio.Task[None]] = {}
-        self._busy: Counter[DeliveryQueue] = Counter()
 
-    async def start_due(self, queue: DeliveryQueue, on_done: Callable[[], None]) -> None:
-        def has_room() -> bool:
-            return len(self._running) < AT_ONCE and self._busy[queue] < AT_ONCE_FOR_A_DESTINATION
+    def takes(self, queue: Queue) -> bool:
+        return DeliveryQueue.of(queue).sink in self.sinks
 
-        if queue.sink in self.sinks and has_room():
-            for _, key, _ in await self._store.due(queue.stored, AT_ONCE_FOR_A_DESTINATION):
-                if key not in self._running and has_room():
-                    self._busy[queue] += 1
-                    self._running[key] = asyncio.create_task(self._attend(key, queue, on_done))
-
-    async def close(self) -> None:
-        """A delivery that is cut off is made again when its lease ends."""
-        if running := list(self._running.values()):
-            await asyncio.wait(running, timeout=self._settings.shutdown_seconds)
-            for task in running:
-                task.cancel()
-            await asyncio.wait(running)
-
-    async def _attend(self, key: str, queue: DeliveryQueue, on_done: Callable[[], None]) -> None:
-        try:
-            with suppress(Unavailable):
-                if await self._claim_and_deliver(key, queue):
-                    on_done()
-        except Exception:
-            logger.exception("The engine failed while delivering the events of %s.", key)
-        finally:
-            del self._running[key]
-            self._busy -= Counter([queue])
-
-    async def _claim_and_deliver(self, key: str, queue: DeliveryQueue) -> bool:
-        row = await self._store.get(key)
-        if row is None or row.due_at is None or row.due_at > self._store.now():
-            return False
-        progress = Progress.of(row)
-        lease = new_lease()
-        # Long enough for a batch that stops starting deliveries after one timeout, and then for one more.
-        if not await self._write(queue, row, progress, self._store.now() + 3 * self._settings.delivery_seconds, lease):
-            return False
-        row = row._replace(version=row.version + 1, lease=lease)
-        progress, due_at = await self._deliver_some(row, progress)
-        while not await self._write(queue, row, progress, due_at, None):
-            newer = await self._store.get(key)
-            if newer is None or newer.lease != lease:
-                break
-            row, due_at = newer, due_at or self._store.now()  # more events came meanwhile
-        return True
+    async def attend(self, row: Row) -> Attended:
+        progress, due_at = await self._deliver_some(row, Progress.of(row))
+        return Attended(progress.encode(), due_at)
 
     async def _deliver_some(self, row: Row, progress: Progress) -> tuple[Progress, float | None]:
         """Returns the new progress, and when to go on."""
@@ -208,12 +169,6 @@ class Outbox:
                 after = after.model_copy(update={"skipped": after.skipped + last - first + 1})
                 return _noting_refusal(task, after, f"Events {first} to {last} were skipped. {progress.error}")
         return None
-
-    async def _write(
-        self, queue: DeliveryQueue, row: Row, progress: Progress, due_at: float | None, lease: str | None
-    ) -> bool:
-        commit = Commit(row.key, row.version + 1, progress.encode(), self._store.now(), queue=queue.stored.name)
-        return await self._store.commit(replace(commit, due_at=due_at, lease=lease, expected_lease=row.lease))
 
 
 def _noting_refusal(task: Task, progress: Progress, refusal: str) -> Progress:

@@ -35,12 +35,18 @@ class DeliveryQueue(NamedTuple):
     def stored(self) -> Queue:
         return Queue("delivery", f"{self.sink} {self.destination}")
 
+    @classmethod
+    def of(cls, queue: Queue) -> "DeliveryQueue":
+        return cls(*queue.name.rsplit(" ", 1))
 
-def queues_of_work(earliest: Mapping[Queue, float]) -> Iterator[tuple[TaskQueue | DeliveryQueue, float]]:
-    """Those among `Store.queues()`, with when each is due, earliest first."""
+
+def queues_of_work(earliest: Mapping[Queue, float]) -> Iterator[tuple[TaskQueue | Queue, float]]:
+    """Those of tasks and of errands among `Store.queues()`, with when each is due, earliest first."""
     for queue, due_at in sorted(earliest.items(), key=lambda item: item[1]):
-        if queue.kind == "delivery":
-            yield DeliveryQueue(*queue.name.rsplit(" ", 1)), due_at
-        elif queue.kind == "task" and queue != ENDED_TASKS:
+        if queue in (ENDED_TASKS, UPLOADS, BLOBS_IN_DOUBT):
+            continue
+        if queue.kind == "task":
             name, version, crashes = queue.name.split(" ")
             yield TaskQueue(name, version, int(crashes)), due_at
+        else:
+            yield queue, due_at

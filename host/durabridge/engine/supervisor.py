@@ -1,6 +1,7 @@
 """The `Supervisor` over a `Store`."""
 
 import asyncio
+import sys
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -45,6 +46,7 @@ from durabridge.engine.commands import apply
 from durabridge.engine.conversations import note_past
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Registry
+from durabridge.engine.errands import Errands
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.events import read_batch
 from durabridge.engine.files import File
@@ -68,6 +70,7 @@ from durabridge.engine.snapshots import EVERY, read_content
 from durabridge.engine.uploads import save_upload, take_upload
 from durabridge.engine.values import is_same_signal, signal_text
 from durabridge.engine.workers.runner import Runner
+from durabridge.engine.workers.scheduler import Scheduler
 from durabridge.engine.workers.waker import Waker
 from durabridge.engine.workers.worker import Worker
 from durabridge.gateway.checking import by_size, to_text
@@ -86,8 +89,9 @@ class StoreSupervisor:
         self._settings = settings
         self._runner = Runner(store, registry, settings, state)
         self._outbox = Outbox(store, settings)
+        self._errands = Errands(store, settings, {"delivery": self._outbox})
         self._blobs = Blobs(store)
-        self._worker: Worker | None = None
+        self._scheduler: Scheduler | None = None
 
     @asynccontextmanager
     async def running(
@@ -104,25 +108,39 @@ class StoreSupervisor:
         self._outbox.sinks = sinks or {}
         chores = []
         if worker:
+            self._registry.require((*self._settings.only_tasks, *self._settings.except_tasks))
             waker = Waker(self._store, self._settings, wake) if wake else None
-            self._worker = Worker(self._store, self._registry, self._runner, self._outbox, self._settings, waker)
-            chores = [asyncio.create_task(self._worker.work()), asyncio.create_task(keep_sweeping(self._store))]
+            own = Worker(self._store, self._registry, self._runner, self._errands, self._settings, waker)
+            self._scheduler = own.scheduler
+            chores = [asyncio.create_task(own.work()), asyncio.create_task(keep_sweeping(self._store))]
         try:
             yield
         finally:
-            self._worker = None
+            self._scheduler = None
             for chore in chores:
                 chore.cancel()
             if chores:
                 await asyncio.wait(chores)
-            await asyncio.gather(self._runner.close(), self._outbox.close())
+            await asyncio.gather(self._runner.close(), self._errands.close())
 
     def catalogue(self) -> Sequence[TaskSpec]:
         return [definition.spec for definition in self._registry.latest.values()]
 
     async def create(
-        self, identity: Identity, request: Admission, *, policy_revision: str = "", grants: Iterable[str] = ()
+        self,
+        identity: Identity,
+        request: Admission,
+        *,
+        policy_revision: str = "",
+        grants: Iterable[str] = (),
+        weight: float = 1,
+        quota: int | None = None,
     ) -> TaskKey:
+        """`weight` is the task's claim on busy workers. It is refused if its owner has `quota` unfinished tasks."""
+        if not (isinstance(weight, int | float) and 0.001 <= weight <= 1000):
+            raise ValueError(f"weight is a number from 0.001 to 1000, not {weight!r}.")
+        if not (quota is None or (type(quota) is int and quota >= 0)):
+            raise ValueError(f"quota is a number of tasks, not {quota!r}.")
         definition = self._registry.latest.get(request.name)
         if definition is None:
             raise InvalidInput(f"There is no task named {request.name!r}.")
@@ -172,12 +190,16 @@ class StoreSupervisor:
             updated_at=now,
             policy_revision=policy_revision,
             grants=tuple(grants),
+            weight=weight,
         )
         change = lifecycle.admit(task, request, definition.timeout, records, self._settings.max_events)
         origin = Origin("task", owner, task.conversation_id, request.idempotency_key)
+        most = min(self._settings.max_unfinished_tasks, sys.maxsize if quota is None else quota)
         try:
-            key = await self._store_new(change, stored, origin)
+            key = await self._store_new(change, stored, origin, Quota(most, UNFINISHED))
         except OverQuota:
+            if most == quota:
+                raise TooMany(f"You may have {quota:,} unfinished tasks. Try again when one has ended.") from None
             raise TooMany(self._settings.over("max_unfinished_tasks", "The number of unfinished tasks")) from None
         except ConversationTaken:
             raise InvalidInput("This conversation id cannot be used. Leave it out to begin a new one.") from None
@@ -248,7 +270,7 @@ class StoreSupervisor:
 
     async def wake(self, key: TaskKey) -> None:
         """Start the task here if there is room, and otherwise tell another worker."""
-        if not (self._worker and self._worker.offer(key)):
+        if not (self._scheduler and self._scheduler.offer(key)):
             await self._store.hints.wake(key)
 
     async def run(self, key: TaskKey) -> bool:
@@ -280,15 +302,14 @@ class StoreSupervisor:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
         return await read_problem(self._store, key)
 
-    async def _store_new(self, change: Change, input: Input, origin: Origin) -> TaskKey:
+    async def _store_new(self, change: Change, input: Input, origin: Origin, quota: Quota) -> TaskKey:
         """If this process's worker has room, the task is its own from the first commit."""
-        worker = self._worker if self._worker and self._worker.takes_more else None
-        if worker:
+        scheduler = self._scheduler if self._scheduler and self._scheduler.has_room_for(change.header.task) else None
+        if scheduler:
             change = lifecycle.claim_at_once(change, lifecycle.Claim(new_lease(), self._settings.lease_seconds))
         commit = to_commit(change, before=None)
-        quota = Quota(self._settings.max_unfinished_tasks, UNFINISHED)
-        if not worker:
+        if not scheduler:
             return await self._store.create(commit, origin, quota)
         creating = asyncio.ensure_future(self._store.create(commit, origin, quota))
-        worker.adopt(Newborn(change.header, input, creating))
+        scheduler.adopt(Newborn(change.header, input, creating))
         return await asyncio.shield(creating)

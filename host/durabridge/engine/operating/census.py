@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from durabridge.contract import State
-from durabridge.engine.queues import DeliveryQueue, TaskQueue, queues_of_work
-from durabridge.stores import Store
+from durabridge.engine.queues import TaskQueue, queues_of_work
+from durabridge.stores import Queue, Store
 
 MOST_COUNTED: Final = 1000
 
@@ -42,10 +42,11 @@ async def take_census(store: Store) -> Census:
     return Census(by_name, await store.admin.count(State.BLOCKED))
 
 
-async def backlogs(store: Store) -> dict[TaskQueue | DeliveryQueue, Backlog]:
+async def backlogs(store: Store) -> dict[TaskQueue | Queue, Backlog]:
     found = {}
     for queue, due_at in queues_of_work(await store.queues()):
         age = store.now() - due_at
-        if age >= 0 and (due := await store.due(queue.stored, MOST_COUNTED)):
+        stored = queue.stored if isinstance(queue, TaskQueue) else queue
+        if age >= 0 and (due := await store.due(stored, MOST_COUNTED)):
             found[queue] = Backlog(len(due), age)
     return found

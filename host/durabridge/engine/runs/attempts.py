@@ -8,7 +8,6 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from durabridge.contract import Chunk, Task
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.loop import Thread, Watcher, current_watcher
 from durabridge.engine.runs.reply import Passage
+from durabridge.engine.runs.threads import StepThreads
 
 
 @dataclass(eq=False)
@@ -50,7 +50,7 @@ Wrapper: TypeAlias = Callable[[Attempt, Callable[[], Awaitable[Any]]], Awaitable
 current_attempt: Final[ContextVar[Attempt | None]] = ContextVar("attempt", default=None)
 
 
-async def perform(attempt: Attempt, wrappers: Sequence[Wrapper], threads: Executor) -> Any:
+async def perform(attempt: Attempt, wrappers: Sequence[Wrapper], threads: StepThreads) -> Any:
     """Returns only once the user's function has, even if it is cancelled."""
     current_attempt.set(attempt)
     current_watcher.set(attempt)
@@ -79,7 +79,7 @@ def is_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-async def _invoke(attempt: Attempt, threads: Executor) -> Any:
+async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
     loop = asyncio.get_running_loop()
 
     def start_timer() -> None:
@@ -127,7 +127,7 @@ async def _in_task(attempt: Attempt, awaitable: Awaitable[Any]) -> Any:
     return value
 
 
-async def _in_thread(attempt: Attempt, threads: Executor, on_start: Callable[[], None]) -> Any:
+async def _in_thread(attempt: Attempt, threads: StepThreads, on_start: Callable[[], None]) -> Any:
     """The time that it waits for a free thread is not its own."""
     loop = asyncio.get_running_loop()
 
@@ -136,8 +136,9 @@ async def _in_thread(attempt: Attempt, threads: Executor, on_start: Callable[[],
             loop.call_soon_threadsafe(on_start)
         return attempt.fn()
 
-    thread = threads.submit(copy_context().run, run)
-    await _outwait(attempt, thread)
+    async with threads.lent_to(attempt.task) as pool:
+        thread = pool.submit(copy_context().run, run)
+        await _outwait(attempt, thread)
     if thread.cancelled():
         raise Unwinding
     return thread.result()

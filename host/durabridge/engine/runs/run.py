@@ -9,7 +9,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, Final, NoReturn, Protocol
 
@@ -29,6 +28,7 @@ from durabridge.engine.runs.recorder import TIMERS_PER_STEP, Recorder
 from durabridge.engine.runs.replay import Next
 from durabridge.engine.runs.resting import Rest
 from durabridge.engine.runs.shutdown import Shutdown
+from durabridge.engine.runs.threads import StepThreads
 from durabridge.engine.runs.waits import Kind, Waits
 from durabridge.logs import logger
 from durabridge.settings import Settings
@@ -61,7 +61,7 @@ class Resources:
 
     settings: Settings
     now: Clock
-    threads: Executor
+    threads: StepThreads
     state: Any
     shutdown: Shutdown
     wrappers: Sequence[Wrapper]

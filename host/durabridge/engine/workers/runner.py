@@ -9,20 +9,22 @@ from typing import Any
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import Header, queue_of, read_header
+from durabridge.engine.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.runs.attempts import Wrapper, traced
 from durabridge.engine.runs.ledger import Ledger, Newborn
 from durabridge.engine.runs.loop import watch_running_loop
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.runs.run import Rehearsal, Resources, Run
+from durabridge.engine.runs.shares import Shares
 from durabridge.engine.runs.shutdown import Shutdown
+from durabridge.engine.runs.threads import StepThreads
 from durabridge.engine.workers.execution import Execution
 from durabridge.engine.workers.leases import LeaseKeeper
 from durabridge.engine.workers.warm import WarmTasks
 from durabridge.logs import current_task_id, logger
 from durabridge.settings import Settings
-from durabridge.stores import ANYTHING_DUE, Store
+from durabridge.stores import ANYTHING_DUE, NOBODY, Owner, Store
 
 
 class Runner:
@@ -38,6 +40,7 @@ class Runner:
         watch_running_loop()
         self.warm = WarmTasks(store, settings)
         self.outages = Outages()
+        self.slots = Shares(settings.concurrency)
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}
         self._store = store
@@ -46,19 +49,20 @@ class Runner:
         self._closing = False
         # Not the loop's default executor, where long steps would starve name lookups.
         self._threads = ThreadPoolExecutor(settings.step_threads, "durabridge-step")
-        self._resources = Resources(
-            settings, store.now, self._threads, state, Shutdown(), (traced, *wrappers), rehearsal
-        )
+        threads = StepThreads(self._threads, settings.step_threads)
+        self._resources = Resources(settings, store.now, threads, state, Shutdown(), (traced, *wrappers), rehearsal)
         self._keeper = LeaseKeeper(store, settings, self.outages, self._leases)
 
     def start(
-        self, key: TaskKey, *, suspect: bool = True, newborn: Newborn | None = None
+        self, key: TaskKey, owner: Owner = NOBODY, *, suspect: bool = True, newborn: Newborn | None = None
     ) -> asyncio.Task[Header | None]:
         """The task's run in this process, which gives its last header, or None if there was nothing to claim.
 
-        A task that may be killing its workers is claimed only if `suspect` allows it.
+        A task that may be killing its workers is claimed only if `suspect` allows it. Until the task has been read,
+        its slot counts as `owner`'s.
         """
         if key not in self.started:
+            self.slots.hold(key, owner)
             # Fresh context variables: a first run must see nothing of the request that a replay would not.
             self.started[key] = asyncio.create_task(self._run(key, suspect, newborn), context=Variables())
         return self.started[key]
@@ -92,6 +96,7 @@ class Runner:
             logger.exception("The engine failed while running task %s.", key)
         finally:
             del self.started[key]
+            self.slots.release(key)
             self.runs.pop(key, None)
         return None
 
@@ -100,6 +105,7 @@ class Runner:
         if header is None:
             self.warm.drop(key)
             return None
+        self.slots.hold(key, owner_of(header.task.owner), header.task.weight)
         execution = self._execution_of(header, is_newborn=bool(newborn))
         if execution is None:
             return None

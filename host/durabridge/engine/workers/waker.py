@@ -3,7 +3,8 @@
 Nobody calls `wake` for a timer, a retry or a dead worker's task, and a queue can lose a wake. This covers them all.
 """
 
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Awaitable, Callable, Collection
 
 from durabridge.contract import TaskKey
 from durabridge.engine.queues import TaskQueue
@@ -18,7 +19,13 @@ class Waker:
         self._wake = wake
         self._woken: dict[TaskKey, tuple[int, float]] = {}  # at which version, and when to do it again
 
-    async def wake_due(self, queue: TaskQueue) -> None:
+    async def start_due(self, queues: Collection[TaskQueue]) -> float:
+        """In place of the scheduler's. The host's queue decides what runs first."""
+        for queue in queues:
+            await self._wake_due(queue)
+        return math.inf
+
+    async def _wake_due(self, queue: TaskQueue) -> None:
         now = self._store.now()
         self._woken = {key: it for key, it in self._woken.items() if it[1] > now}
         for _, key, _ in await self._store.due(queue.stored, self._settings.concurrency):

@@ -36,6 +36,9 @@ class WarmTasks:
     def __len__(self) -> int:
         return len(self._kept)
 
+    def __contains__(self, key: TaskKey) -> bool:
+        return key in self._kept
+
     def fence_of(self, key: TaskKey) -> int | None:
         return self._kept[key].execution.run.ledger.header.fence if key in self._kept else None
 

@@ -1,4 +1,4 @@
-"""Starts what has come due: new tasks, timers, retries, takeovers and webhooks alike.
+"""Starts what has come due: new tasks, timers, retries, takeovers and errands alike.
 
 A wake names one task, and starts it at once. The due index is read as well, and catches whatever no wake came for.
 """
@@ -8,69 +8,43 @@ import math
 from contextlib import suppress
 from typing import Final
 
-from durabridge.contract import TaskKey, Unavailable
+from durabridge.contract import Unavailable
 from durabridge.engine.definition import Registry
-from durabridge.engine.header import Header
-from durabridge.engine.outbox import Outbox
-from durabridge.engine.queues import DeliveryQueue, TaskQueue, queues_of_work
+from durabridge.engine.errands import Errands
+from durabridge.engine.queues import TaskQueue, queues_of_work
 from durabridge.engine.retention import prune
-from durabridge.engine.runs.ledger import Newborn
 from durabridge.engine.workers.runner import Runner
-from durabridge.engine.workers.suspects import Suspects
+from durabridge.engine.workers.scheduler import BUSY_SECONDS, Scheduler
 from durabridge.engine.workers.waker import Waker
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Store
 
-BUSY_SECONDS: Final = 0.1
 CHORE_SECONDS: Final = 5
 
 
 class Worker:
-    """With a `waker` it runs no tasks itself."""
+    """With a `waker` it runs no tasks itself, and has no `scheduler`."""
 
     def __init__(
-        self, store: Store, registry: Registry, runner: Runner, outbox: Outbox, settings: Settings, waker: Waker | None
+        self,
+        store: Store,
+        registry: Registry,
+        runner: Runner,
+        errands: Errands,
+        settings: Settings,
+        waker: Waker | None,
     ) -> None:
         self._store = store
         self._registry = registry
         self._runner = runner
-        self._outbox = outbox
+        self._errands = errands
         self._settings = settings
-        self._waker = waker
         self._nudged = asyncio.Event()
-        self._is_behind = False  # there was more due than there was room for
-        self._suspects = Suspects(runner.runs, settings, store.now)
-        runner.warm.on_change = self.offer
         self._reported: set[tuple[str, str]] = set()
-
-    def nudge(self) -> None:
-        self._nudged.set()
-
-    @property
-    def takes_more(self) -> bool:
-        """False if there is no room here, or older tasks are waiting their turn."""
-        return not (self._waker or self._is_behind or self._room() <= 0)
-
-    def adopt(self, newborn: Newborn) -> None:
-        self._start(newborn.header.task.key, crashes=0, newborn=newborn)
-
-    def offer(self, key: TaskKey) -> bool:
-        """False if another worker should have it."""
-
-        def look_again(run: asyncio.Task[Header | None]) -> None:
-            last = _last_header(run)
-            if not (last and last.task.status.state.is_terminal):
-                self.nudge()
-
-        if key in self._runner.started:  # it may be just about to park, and so not see what woke it
-            self._runner.started[key].add_done_callback(look_again)
-        elif self.takes_more:
-            self._start(key, crashes=0)
-        else:
-            self._is_behind = True
-            return False
-        return True
+        self._starter = waker or Scheduler(store, runner, settings, self._nudged.set)
+        self.scheduler = self._starter if isinstance(self._starter, Scheduler) else None
+        runner.warm.on_change = self._offer
 
     async def work(self) -> None:
         await asyncio.gather(self._read_due_index(), self._take_wakes(), self._prune())
@@ -87,12 +61,17 @@ class Worker:
 
     async def _take_wakes(self) -> None:
         while True:
-            if self._room() <= 0:  # leave them to workers that have room
+            if self._runner.slots.free <= 0:  # leave them to workers that have room
                 await asyncio.sleep(BUSY_SECONDS)
                 continue
-            for key in await self._store.hints.wakes(min(self._room(), 32)):
-                if key == ANYTHING_DUE or not self.offer(key):
-                    self.nudge()
+            for key in await self._store.hints.wakes(min(self._runner.slots.free, 32)):
+                self._offer(key)
+
+    def _offer(self, key: str) -> None:
+        if key != ANYTHING_DUE and self.scheduler:
+            self.scheduler.offer(key)
+        else:
+            self._nudged.set()
 
     async def _read_due_index(self) -> None:
         while True:
@@ -105,51 +84,30 @@ class Worker:
             except Exception:  # or the process would look alive, and run nothing
                 logger.exception("The engine failed while looking for due tasks.")
                 pause = CHORE_SECONDS
+            await asyncio.sleep(0)  # neither a store's read nor a nudge that has come need give the loop a turn
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._nudged.wait()
 
     async def _start_due(self) -> float:
         """Returns the time until more comes due."""
-        is_behind, pause = False, math.inf
+        pause, runnable = math.inf, []
         for queue, due_at in queues_of_work(await self._store.queues()):
+            if isinstance(queue, TaskQueue) and not self._settings.runs(queue.name):
+                continue
             overdue = self._store.now() - due_at
             if overdue < 0:
                 pause = min(pause, -overdue)
                 break
             if overdue < 1:  # a timer may be hidden behind what has just come due
                 pause = BUSY_SECONDS
-            if isinstance(queue, DeliveryQueue):
-                await self._outbox.start_due(queue, self.nudge)
-            elif self._waker:
-                await self._waker.wake_due(queue)
-            elif not self._registry.find(queue.name, queue.version):
+            if not isinstance(queue, TaskQueue):
+                await self._errands.start_due(queue, self._nudged.set)
+            elif self.scheduler and not self._registry.find(queue.name, queue.version):
                 self._report_stranded(queue, overdue)
-            elif self._has_room(queue):
-                # Tasks whose claims are on their way are still listed, so ask for more than there is room for.
-                for _, key, _ in await self._store.due(queue.stored, self._settings.concurrency):
-                    if key not in self._runner.started and self._has_room(queue):
-                        self._start(key, queue.crashes)
-            is_behind = is_behind or self._room() <= 0
-        self._is_behind = is_behind
-        return pause
-
-    def _start(self, key: TaskKey, crashes: int, newborn: Newborn | None = None) -> None:
-        def done(run: asyncio.Task[Header | None]) -> None:
-            was_suspect = self._suspects.remove(key)
-            last = _last_header(run)
-            if (last or newborn) and (self._is_behind or was_suspect or (last and last.due_at is not None)):
-                self.nudge()
-
-        if crashes:
-            self._suspects.add(key, crashes)
-        self._runner.start(key, suspect=bool(crashes), newborn=newborn).add_done_callback(done)
-
-    def _room(self) -> int:
-        return self._settings.concurrency - len(self._runner.started)
-
-    def _has_room(self, queue: TaskQueue) -> bool:
-        return self._room() > 0 and (not queue.crashes or self._suspects.have_room(queue.crashes))
+            else:
+                runnable.append(queue)
+        return min(pause, await self._starter.start_due(runnable))
 
     def _report_stranded(self, queue: TaskQueue, overdue: float) -> None:
         if overdue > self._settings.lease_seconds and (queue.name, queue.version) not in self._reported:
@@ -160,7 +118,3 @@ class Worker:
                 queue.version,
                 queue.name,
             )
-
-
-def _last_header(run: asyncio.Task[Header | None]) -> Header | None:
-    return None if run.cancelled() else run.result()
