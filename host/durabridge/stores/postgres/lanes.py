@@ -1,0 +1,115 @@
+"""A queue of requests, and the few connections that work it off.
+
+Callers only wait for a future, so a caller that is cancelled cannot disturb a connection. When a connection is lost or
+cannot be made, all that is queued fails with it. So in an outage nobody waits for longer than one try takes.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
+from typing import Final, Generic, NamedTuple, TypeVar
+
+import psycopg
+
+from durabridge.contract import Unavailable
+from durabridge.stores.postgres.server import Server
+from durabridge.stores.postgres.session import Session
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+GROUP_BYTES: Final = 4_000_000
+
+
+class _Waiting(NamedTuple, Generic[Request, Reply]):
+    request: Request
+    size: int
+    reply: asyncio.Future[Reply]
+
+
+class Lanes(Generic[Request, Reply]):
+    """`serve` is given a connected session and up to `group_size` requests, and returns a reply for each."""
+
+    def __init__(
+        self,
+        server: Server,
+        serve: Callable[[Session, Sequence[Request]], Awaitable[Sequence[Reply]]],
+        *,
+        connections: int,
+        group_size: int,
+    ) -> None:
+        self._serve = serve
+        self._group_size = group_size
+        self._sessions = [Session(server) for _ in range(connections)]
+        self._idle = [*self._sessions]
+        self._queue: deque[_Waiting[Request, Reply]] = deque()
+        self._working: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+
+    async def submit(self, request: Request, size: int = 0) -> Reply:
+        if self._is_closed:
+            raise Unavailable
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._queue.append(_Waiting(request, size, reply))
+        if self._idle:  # the last one used, so that a quiet process keeps to one connection
+            work = asyncio.create_task(self._work(self._idle.pop()), context=Context())
+            self._working.add(work)
+            work.add_done_callback(self._working.discard)
+        return await reply
+
+    async def close(self) -> None:
+        self._is_closed = True
+        self._fail_queue(None)
+        for session in self._sessions:
+            session.cut()
+        if self._working:
+            await asyncio.wait(self._working)
+        for session in self._sessions:
+            session.close()
+
+    async def _work(self, session: Session) -> None:
+        try:
+            while self._queue:
+                await self._serve_group(session)
+        finally:
+            self._idle.append(session)
+
+    async def _serve_group(self, session: Session) -> None:
+        group: Sequence[_Waiting[Request, Reply]] = ()
+        cause = None
+        try:
+            await session.connect()
+            group = self._take_group()
+            replies = await self._serve(session, [it.request for it in group]) if group else ()
+            for waiting, reply in zip(group, replies, strict=True):
+                if not waiting.reply.done():
+                    waiting.reply.set_result(reply)
+        except Exception as error:
+            cause = error
+            if not (session.is_connected and isinstance(error, psycopg.Error)):
+                self._fail_queue(cause)
+        finally:
+            _fail(group, cause)
+
+    def _take_group(self) -> Sequence[_Waiting[Request, Reply]]:
+        group: list[_Waiting[Request, Reply]] = []
+        size = 0
+        while self._queue and len(group) < self._group_size and size < GROUP_BYTES:
+            waiting = self._queue.popleft()
+            if not waiting.reply.cancelled():
+                group.append(waiting)
+                size += waiting.size
+        return group
+
+    def _fail_queue(self, cause: Exception | None) -> None:
+        _fail(self._queue, cause)
+        self._queue.clear()
+
+
+def _fail(group: Sequence[_Waiting[Request, Reply]], cause: Exception | None) -> None:
+    for waiting in group:
+        if not waiting.reply.done():
+            error = Unavailable()
+            error.__cause__ = cause.__cause__ if isinstance(cause, Unavailable) else cause
+            waiting.reply.set_exception(error)
