@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final
 
+from redis.asyncio import cluster
 from redis.asyncio.connection import Connection, SSLConnection
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
@@ -32,6 +33,8 @@ OPTIONS: Final[dict[str, Any]] = {
 def connect(url: RedisUrl, address: Address) -> Connection:
     options: dict[str, Any] = {"host": address[0], "port": address[1], "db": url.db, **url.login, **OPTIONS}
     options |= url.tls or {}
+    if hasattr(cluster, "ClusterParser"):  # in redis-py 5, only this one tells a redirection from other errors
+        options["parser_class"] = cluster.ClusterParser
     return Connection(**options) if url.tls is None else SSLConnection(**options)
 
 

@@ -12,7 +12,7 @@ from durabridge.stores.redis.connection import OPTIONS
 from durabridge.stores.redis.layout import Layout, Partition
 from durabridge.stores.redis.url import Address, RedisUrl
 
-PATIENCE_SECONDS: Final = 1
+PATIENCE_SECONDS: Final = 2
 """redis-py asks one server after another, so each that hangs delays the answer by this much."""
 
 

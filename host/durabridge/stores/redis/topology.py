@@ -48,6 +48,7 @@ class Topology:
         self._floor = url.min_replicas
         self._refreshed_at = 0.0
         self._is_in_doubt = False
+        self._is_closed = False
         self._refreshing: asyncio.Task[None] | None = None
 
     @property
@@ -64,6 +65,7 @@ class Topology:
                     await self._check(replica)
 
     async def close(self) -> None:
+        self._is_closed = True
         if self._refreshing:
             self._refreshing.cancel()
             await asyncio.wait([self._refreshing])
@@ -105,6 +107,8 @@ class Topology:
         await asyncio.shield(self._begin_refresh())
 
     async def _send(self, partition: Partition, command: Command) -> Any:
+        if self._is_closed:  # what a failed `gather` left running must not connect again
+            return RedisError("The store is closed.")
         if time.monotonic() > self._refreshed_at + (RETRY_SECONDS if self._is_in_doubt else FRESH_SECONDS):
             self._begin_refresh()
         try:
@@ -112,7 +116,7 @@ class Topology:
         except ClusterDownError as error:
             return error
         reply = await self._node((host, port)).submit(command)
-        if not isinstance(reply, AskError):
+        if self._is_closed or not isinstance(reply, AskError):
             return reply
         has_moved = isinstance(reply, MovedError)
         self._is_in_doubt |= has_moved
