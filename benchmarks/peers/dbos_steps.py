@@ -1,12 +1,14 @@
-"""DBOS on SQLite: prints the steps a second of `python dbos_steps.py WORKFLOWS STEPS`."""
+"""Prints DBOS's steps a second for `python dbos_steps.py WORKFLOWS STEPS`, on SQLite or on `STEPS_DATABASE`."""
 
 import asyncio
+import os
 import sys
 import time
 
 from dbos import DBOS
 
-DBOS(config={"name": "steps", "system_database_url": "sqlite:///dbos.db", "log_level": "ERROR"})
+DATABASE = os.environ.get("STEPS_DATABASE", "sqlite:///dbos.db")
+DBOS(config={"name": "steps", "system_database_url": DATABASE, "log_level": "ERROR"})
 
 
 @DBOS.step()

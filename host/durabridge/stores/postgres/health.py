@@ -43,7 +43,7 @@ async def examine(server: Server) -> list[Finding]:
         try:
             await session.connect()
             rows = await session.ask("SELECT name, current_setting(name) FROM unnest($1::text[]) AS name", [*_SETTINGS])
-            settings = {name: value for name, value in rows}
+            settings: dict[str, str] = dict(rows)
             return [
                 Finding("ok", "store", f"The server is PostgreSQL {settings['server_version']}."),
                 _durability(settings),

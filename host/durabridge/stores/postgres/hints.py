@@ -100,7 +100,8 @@ class PostgresHints:
 
     async def keep_polling(self) -> None:
         """While nothing can be heard, it polls quickly after a change, and ever more slowly while there is none."""
-        pause, before = DEAF_POLL_SECONDS, {}
+        pause = DEAF_POLL_SECONDS
+        before: dict[str, int] = {}
         while True:
             await self._watchers.any.wait()
             self._must_poll.clear()

@@ -6,7 +6,7 @@ wait for the standby. The socket is shut down instead, which fails the query at 
 
 import asyncio
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Final, TypeAlias
 
@@ -30,6 +30,23 @@ class Silent(psycopg.OperationalError):
 class Unconfirmed(psycopg.OperationalError):
     def __init__(self) -> None:
         super().__init__("its synchronous standby has not confirmed a commit")
+
+
+class _Watchdog:
+    """It counts time in ticks, so that a blocked event loop is not taken for a silent server."""
+
+    def __init__(self, seconds: float, bite: Callable[[], None]) -> None:
+        self._bite = bite
+        self._tick(seconds)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _tick(self, left: float) -> None:
+        if left > 0:
+            self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick, left - _TICK_SECONDS)
+        else:
+            self._bite()
 
 
 class Session:
@@ -86,18 +103,8 @@ class Session:
     @contextmanager
     def _answering(self, seconds: float) -> Iterator[Connection]:
         assert self._connection
-        loop = asyncio.get_running_loop()
-
-        # Time is counted in ticks, so that a blocked event loop is not taken for a silent server.
-        def tick(left: float) -> None:
-            nonlocal timer
-            if left > 0:
-                timer = loop.call_later(_TICK_SECONDS, tick, left - _TICK_SECONDS)
-            else:
-                self.cut()
-
         self._was_cut = self._is_unconfirmed = False
-        timer = loop.call_later(_TICK_SECONDS, tick, seconds - _TICK_SECONDS)
+        watchdog = _Watchdog(seconds, self.cut)
         try:
             yield self._connection
         except psycopg.Error as error:
@@ -108,7 +115,7 @@ class Session:
                 raise Silent from error
             raise
         finally:
-            timer.cancel()
+            watchdog.cancel()
         if self._is_unconfirmed:
             raise Unconfirmed
 

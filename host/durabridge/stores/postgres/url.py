@@ -56,7 +56,7 @@ def parse(url: str) -> PostgresUrl:
     secrets |= {name: options.pop(name) for name in tuple(options) if _SECRET_OPTION.fullmatch(name)}
 
     base = f"postgresql://{quote(unquote(user), safe='')}@{place}" if user else f"postgresql://{place}"
-    shown = {name: options[name] for name in _PLACE_OPTIONS if name in options}
+    shown: dict[str, str] = {name: options[name] for name in _PLACE_OPTIONS if name in options}
     if schema != DEFAULT_SCHEMA:
         shown["schema"] = schema
     return PostgresUrl(base + _as_query(shown), schema, base + _as_query(options), secrets)
