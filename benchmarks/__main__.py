@@ -8,10 +8,11 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import callers, growth, operate, restart, scale, speed
+from benchmarks import callers, growth, operate, postgres, restart, scale, speed
 
 BENCHMARKS = speed.BENCHMARKS | {"restart": restart.restart} | scale.BENCHMARKS | {"operate": operate.operate}
 BENCHMARKS |= {"growth": growth.growth, "callers": callers.callers}
+BENCHMARKS |= postgres.BENCHMARKS
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"Default: all of {', '.join(BENCHMARKS)}.")
