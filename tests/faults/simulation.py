@@ -89,7 +89,7 @@ class RemoteStore:
 class Renewals:
     """Stands in for the thread that renews leases, so that it pauses and dies with its process."""
 
-    def __init__(self, store, settings, outages, held):
+    def __init__(self, store, settings, outages, held, clock):
         async def keep():
             while True:
                 await asyncio.sleep(LEASE / 4)

@@ -4,9 +4,13 @@ A task that named every earlier turn would make a conversation of n turns take n
 never changes, keeps its place in the store's listing, and is not removed while its conversation has an unfinished
 task. So a task names only the unfinished turns and the newest ended one, and notes where that one is listed. The
 others are those listed after it, whenever they are looked up.
+
+That needs each new turn to be listed before all the earlier ones, also when the clock has gone back. So a turn is never
+dated earlier than the last change to its conversation.
 """
 
 import asyncio
+import math
 from dataclasses import replace
 from typing import Final, NamedTuple, TypeAlias
 
@@ -16,16 +20,21 @@ from durabridge.engine.records import Input
 from durabridge.stores import Owner, Store
 
 PAGE: Final = 200
+MOMENT: Final = 2e-6  # still a difference where times are kept in microseconds
 _ENDED: Final = LISTED_STATES - UNFINISHED
 
 Position: TypeAlias = tuple[float, TaskKey]
 
 
 class Past(NamedTuple):
-    """The fields of `Input` that say what came before."""
+    """The fields of `Input` that say what came before, and when the conversation last changed."""
 
     earlier: tuple[tuple[TaskKey, int], ...] = ()
     ended_before: Position | None = None
+    updated_at: float = -math.inf
+
+    def date_of_next_turn(self, now: float) -> float:
+        return now if now > self.updated_at else self.updated_at + MOMENT
 
 
 async def note_past(store: Store, owner: Owner, conversation_id: str | None, limit: int) -> Past:
@@ -42,7 +51,8 @@ async def note_past(store: Store, owner: Owner, conversation_id: str | None, lim
     turns = {turn.key: turn for turn in (*unfinished, *just_ended)}
     latest = sorted(turns.values(), key=_position)[-limit:]
     earlier = tuple((turn.key, turn.revision) for turn in sorted(latest, key=_age))
-    return Past(earlier, _position(newest[0]) if newest else None)
+    updated_at = max((turn.updated_at for turn in (*newest, *latest)), default=-math.inf)
+    return Past(earlier, _position(newest[0]) if newest else None, updated_at)
 
 
 async def earlier_turns(store: Store, task: Task, input: Input, limit: int) -> list[tuple[TaskKey, int]]:

@@ -174,7 +174,8 @@ def arrivals_in(mail: Mapping[str, bytes]) -> dict[str, float]:
 
 
 def admit(task: Task, request: Admission, timeout: float | None, records: Records, max_events: int) -> Change:
-    now = task.created_at
+    now = task.updated_at  # `created_at` is later if the clock has gone back during the conversation
+    task = replace(task, updated_at=task.created_at)
     deadline = min((now + limit for limit in (timeout, request.timeout) if limit is not None), default=None)
     subscribed = tuple(Subscribed(subscription, 0) for subscription in request.subscriptions)
     header = Header(task, due_at=now, deadline=deadline, max_events=max_events, subscribed=subscribed)
@@ -183,7 +184,7 @@ def admit(task: Task, request: Admission, timeout: float | None, records: Record
 
 def claim_at_once(admitted: Change, claim: Claim) -> Change:
     """An admission and its first claim as one change, which saves a commit."""
-    claimed = _claim(admitted.header, claim, admitted.header.task.created_at)
+    claimed = _claim(admitted.header, claim, now=admitted.events[-1].at)
     assert claimed is not None
     return Change(claimed.header, admitted.events + claimed.events, admitted.records)
 

@@ -186,7 +186,7 @@ class StoreSupervisor:
             conversation_id=request.conversation_id or new_key(owner),
             status=Status(State.QUEUED),
             revision=0,
-            created_at=now,
+            created_at=past.date_of_next_turn(now),
             updated_at=now,
             policy_revision=policy_revision,
             grants=tuple(grants),
@@ -306,7 +306,7 @@ class StoreSupervisor:
         """If this process's worker has room, the task is its own from the first commit."""
         scheduler = self._scheduler if self._scheduler and self._scheduler.has_room_for(change.header.task) else None
         if scheduler:
-            change = lifecycle.claim_at_once(change, lifecycle.Claim(new_lease(), self._settings.lease_seconds))
+            change = lifecycle.claim_at_once(change, lifecycle.Claim(new_lease(), self._runner.clock.lease_seconds()))
         commit = to_commit(change, before=None)
         if not scheduler:
             return await self._store.create(commit, origin, quota)

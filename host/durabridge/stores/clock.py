@@ -22,5 +22,15 @@ class ServerClock:
         before = time.monotonic()
         server_time = await ask()
         after = time.monotonic()
-        if after - before < SLOW_REPLY_SECONDS or not self._offset:  # a slow reply says little of the time
+        # A slow reply says little of the time, unless it shows that ours cannot be right.
+        could_be_right = before + self._offset <= server_time <= after + self._offset
+        if after - before < SLOW_REPLY_SECONDS or not could_be_right:
             self._offset = server_time - (before + after) / 2
+
+
+def runs_by_itself(now: Callable[[], float]) -> bool:
+    """False for a clock that a test moves. This blocks for a moment, so that nothing can move it meanwhile."""
+    pause = max(0.0005, 2 * time.get_clock_info("time").resolution)
+    before = now()
+    time.sleep(pause)
+    return now() - before > pause / 4

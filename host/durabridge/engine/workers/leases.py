@@ -4,12 +4,16 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Collection
+from typing import Final
 
 from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.runs.outages import Outages
+from durabridge.engine.workers.clock_watch import ClockWatch
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Store
+
+LOOK_SECONDS: Final = 0.25
 
 
 class LeaseKeeper:
@@ -19,11 +23,13 @@ class LeaseKeeper:
         settings: Settings,
         outages: Outages,
         held: Callable[[], Collection[tuple[TaskKey, str]]],
+        clock: ClockWatch,
     ) -> None:
         self._store = store
         self._settings = settings
         self._outages = outages
         self._held = held
+        self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._unanswered_since: float | None = None
         self._closed = threading.Event()
@@ -35,18 +41,27 @@ class LeaseKeeper:
         await asyncio.to_thread(self._thread.join)
 
     def _keep(self) -> None:
-        while not self._closed.wait(self._settings.lease_seconds / 4):
-            if not (held := self._held()):
-                continue
-            if self._stalled_for() > self._settings.stall_seconds:
-                logger.error("The event loop is blocked past stall_seconds. Its tasks go to other workers.")
-                continue
-            try:
-                self._store.renew(held, self._settings.lease_seconds)
-            except Unavailable as error:
-                self._outages.note(error)
-            except Exception:  # or this thread would end, and every later task here would lose its lease
-                logger.exception("The store failed to renew leases. It will be tried again.")
+        interval = self._settings.lease_seconds / 4
+        renew_at = time.monotonic() + interval
+        while not self._closed.wait(min(LOOK_SECONDS, max(0, renew_at - time.monotonic()))):
+            # At once after a step of the clock, since a process that starts now cannot know that there was one.
+            if self._clock.spreads_since_disturbance() < 1 or time.monotonic() >= renew_at:
+                self._renew()
+                renew_at = time.monotonic() + interval
+
+    def _renew(self) -> None:
+        held = self._held()
+        if not held:
+            return
+        if self._stalled_for() > self._settings.stall_seconds:
+            logger.error("The event loop is blocked past stall_seconds. Its tasks go to other workers.")
+            return
+        try:
+            self._store.renew(held, self._clock.lease_seconds())
+        except Unavailable as error:
+            self._outages.note(error)
+        except Exception:  # or this thread would end, and every later task here would lose its lease
+            logger.exception("The store failed to renew leases. It will be tried again.")
 
     def _stalled_for(self) -> float:
         if (since := self._unanswered_since) is None:

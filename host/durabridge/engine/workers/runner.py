@@ -19,6 +19,7 @@ from durabridge.engine.runs.run import Rehearsal, Resources, Run
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.threads import StepThreads
+from durabridge.engine.workers.clock_watch import ClockWatch
 from durabridge.engine.workers.execution import Execution
 from durabridge.engine.workers.leases import LeaseKeeper
 from durabridge.engine.workers.warm import WarmTasks
@@ -40,6 +41,7 @@ class Runner:
         watch_running_loop()
         self.warm = WarmTasks(store, settings)
         self.outages = Outages()
+        self.clock = ClockWatch(store.now, settings.lease_seconds)
         self.slots = Shares(settings.concurrency)
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}
@@ -51,7 +53,7 @@ class Runner:
         self._threads = ThreadPoolExecutor(settings.step_threads, "durabridge-step")
         threads = StepThreads(self._threads, settings.step_threads)
         self._resources = Resources(settings, store.now, threads, state, Shutdown(), (traced, *wrappers), rehearsal)
-        self._keeper = LeaseKeeper(store, settings, self.outages, self._leases)
+        self._keeper = LeaseKeeper(store, settings, self.outages, self._leases, self.clock)
 
     def start(
         self, key: TaskKey, owner: Owner = NOBODY, *, suspect: bool = True, newborn: Newborn | None = None
@@ -146,13 +148,15 @@ class Runner:
         run = execution.run
         if not self._may_claim(run.ledger.header, suspect):
             return False
-        return await run.ledger.claim(self._settings.lease_seconds, early=execution.is_warm and run.has_new_work)
+        return await run.ledger.claim(self.clock.lease_seconds(), early=execution.is_warm and run.has_new_work)
 
     def _may_claim(self, header: Header, suspect: bool) -> bool:
         if self._closing or (not suspect and queue_of(header).crashes):
             return False
+        if header.lease is None or header.due_at is None:
+            return True
         # After an outage every lease looks dead. Their holders get the time to renew them.
-        return not (header.lease and self.outages.within(self._settings.lease_seconds))
+        return self.clock.has_run_out(header.due_at) and not self.outages.within(self._settings.lease_seconds)
 
     def _leases(self) -> list[tuple[TaskKey, str]]:
         return [(key, run.ledger.lease) for key, run in self.runs.copy().items()]

@@ -13,6 +13,7 @@ from durabridge.engine.definition import Registry
 from durabridge.engine.errands import Errands
 from durabridge.engine.queues import TaskQueue, queues_of_work
 from durabridge.engine.retention import prune
+from durabridge.engine.workers.catch_up import CatchUp
 from durabridge.engine.workers.runner import Runner
 from durabridge.engine.workers.scheduler import BUSY_SECONDS, Scheduler
 from durabridge.engine.workers.waker import Waker
@@ -47,7 +48,8 @@ class Worker:
         runner.warm.on_change = self._offer
 
     async def work(self) -> None:
-        await asyncio.gather(self._read_due_index(), self._take_wakes(), self._prune())
+        catch_up = CatchUp(self._store, self._settings, self._runner.clock)
+        await asyncio.gather(self._read_due_index(), self._take_wakes(), self._prune(), catch_up.run())
 
     async def _prune(self) -> None:
         while (seconds := self._settings.retention_seconds) is not None:
