@@ -16,6 +16,8 @@ from tests.support import TOKENS, Caller, FakeClock, Gate, Receiver, served
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 
+EVERY_STORE = ["sqlite", *(pytest.param(it, marks=pytest.mark.slow) for it in ("redis", "postgres"))]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -107,9 +109,9 @@ def pgbouncer_url(shared_pgbouncer):
     return fresh_schema(shared_pgbouncer.url)
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=EVERY_STORE)
 def store_url(request):
-    """Whatever uses this runs on every store."""
+    """Whatever uses this runs on every store, and in the default run on SQLite alone."""
     return request.getfixturevalue(f"{request.param}_url")
 
 

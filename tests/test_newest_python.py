@@ -19,7 +19,17 @@ def test_the_engine_on_python_3_14(tmp_path):
     for command in (
         (*uv, "venv", "--python", python, tmp_path),
         (*uv, "pip", "install", "--python", tmp_path, "--editable", ".[all]", *NEEDS),
-        (tmp_path / "bin" / "python", "-m", "pytest", "-q", "-m", "not install", "-k", "not redis", *TESTS),
+        (
+            tmp_path / "bin" / "python",
+            "-m",
+            "pytest",
+            "-q",
+            "-m",
+            "not install",
+            "-k",
+            "not redis and not postgres",
+            *TESTS,
+        ),
     ):
         done = subprocess.run(list(map(str, command)), cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -13,12 +13,13 @@ from durabridge.engine.operating.inspection import inspect_task
 from durabridge_a2a import A2ABridge
 from durabridge_a2a.network import GuardedNetwork
 from tests.clients import a2a_client, a2a_rpc, a2a_rpc_03, message, message_03, send, validate
+from tests.conftest import EVERY_STORE
 from tests.processes import APPS
 from tests.shop import add_tasks
 from tests.support import ANN, TOKENS, Gate, eventually
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=EVERY_STORE)
 def store_url(request):
     return request.getfixturevalue(f"{request.param}_url")
 

@@ -22,7 +22,7 @@ def cluster_url(cluster):
     return f"redis+cluster://{cluster[0].address}?prefix={uuid.uuid4().hex}"
 
 
-@pytest.fixture(params=["sqlite", "redis", "cluster"])
+@pytest.fixture(params=["sqlite", "redis", "cluster", "postgres", pytest.param("pgbouncer", marks=pytest.mark.slow)])
 def store_url(request):
     return request.getfixturevalue(f"{request.param}_url")
 
@@ -41,6 +41,8 @@ class TestStore(StoreContract):
                 for server in servers if is_cluster else [servers]:
                     for kind in ("normal", "pubsub"):
                         server.client.client_kill_filter(_type=kind)
+            elif store_url.startswith("postgres"):  # a pooler then closes the clients that it was serving
+                request.getfixturevalue("shared_postgres").disconnect()
 
         return disconnect
 
