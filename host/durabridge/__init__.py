@@ -27,6 +27,7 @@ from durabridge.contract import (
 )
 from durabridge.engine.ctx.actions import Done, idempotency_key
 from durabridge.engine.ctx.approvals import Approval, Notice
+from durabridge.engine.ctx.children import Child
 from durabridge.engine.ctx.context import Context, current_context
 from durabridge.engine.ctx.decorators import action, step
 from durabridge.engine.ctx.names import scope
@@ -47,6 +48,7 @@ __all__ = [
     "Approval",
     "Ask",
     "Authenticator",
+    "Child",
     "Context",
     "Credentials",
     "DataPart",

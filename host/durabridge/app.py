@@ -10,12 +10,13 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from durabridge.contract import DurableProtocolHost, SetupError, TaskKey, Unavailable
 from durabridge.engine.ctx.actions import Done
-from durabridge.engine.definition import Definition, Registry, TaskFunction, TaskOptions
+from durabridge.engine.definition import Definition, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
 from durabridge.engine.operating.belonging import claim
 from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
+from durabridge.engine.registry import Registry
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway, wake
 from durabridge.server import Service, Sinks, find_plugins

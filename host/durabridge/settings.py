@@ -77,6 +77,7 @@ class Settings(BaseSettings):
     max_result_bytes: PositiveInt = 4 * MIB
     max_file_bytes: PositiveInt = 64 * MIB
     max_steps: PositiveInt = 50_000
+    max_child_depth: PositiveInt = 8
     max_events: PositiveInt = 100_000
     max_unfinished_tasks: PositiveInt = 100_000
     max_admissions: PositiveInt = 1_000

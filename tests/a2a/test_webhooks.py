@@ -48,7 +48,7 @@ async def start(http, site, url, skill="echo", **config):
 async def pause_is_set(site, clock):
     async def backing_off():
         due = await due_times(site)
-        return not site.supervisor._errands.running and any(at > clock.time for at in due)
+        return not site.supervisor.errands.running and any(at > clock.time for at in due)
 
     await eventually(backing_off)
 
@@ -105,7 +105,7 @@ async def test_delivery_is_given_up_in_the_end(open_site, receiver, http, clock,
     await site.result(key := await start(http, site, hook.url, token="MARKER"))
     await pause_is_set(site, clock)
     clock.advance(101)
-    await eventually(lambda: "given up" in caplog.text and not site.supervisor._errands.running)
+    await eventually(lambda: "given up" in caplog.text and not site.supervisor.errands.running)
     assert (len(hook.tries), await due_times(site)) == (3, [])  # the last one is of the ending
     assert "MARKER" not in caplog.text
     assert [it.delivered for it in (await inspect_task(site.store, key)).webhooks] == [0]

@@ -20,9 +20,10 @@ from durabridge import (
     idempotency_key,
 )
 from durabridge.contract import REPLY, Answer, Status, Subscription, WrongState, fold
-from durabridge.engine.definition import Definition, Registry
+from durabridge.engine.definition import Definition
 from durabridge.engine.header import to_event
 from durabridge.engine.queues import ENDED_TASKS
+from durabridge.engine.registry import Registry
 from tests.faults.simulation import LEASE, Simulation
 from tests.support import ANN, said
 

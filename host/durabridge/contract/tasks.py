@@ -179,6 +179,7 @@ class Task:
     """Times are Unix seconds. `revision` is the id of the latest event; `updated_at` dates the status.
 
     Events before `first_event` are no longer kept. `weight` is its claim on workers that others want too.
+    A child task has a `lineage`: the task that a client started, and so on down to its parent.
     """
 
     key: TaskKey
@@ -193,6 +194,7 @@ class Task:
     grants: tuple[str, ...] = ()
     first_event: int = 1
     weight: float = 1
+    lineage: tuple[TaskKey, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

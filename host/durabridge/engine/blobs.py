@@ -99,6 +99,13 @@ class Blobs:
         """Keep the blob for a holder that is about to be stored with a link to it. False if it is gone."""
         return await self._amend(id, _expecting(holder, self._store.now() + DOUBT_SECONDS))
 
+    async def lend(self, holder: str, id: str, borrower: str) -> Records:
+        """What a task that is about to be stored needs, to have one of this holder's files too."""
+        size = await self._record(holder, "about", _LINK + id)
+        if size is not None and await self.expect(id, borrower):
+            return link(id, int(size))
+        return {("files", id): await self._file_record(holder, id)}
+
     async def held_by(self, holder: str) -> list[str]:
         about = await self._store.records(holder, "about")
         return [name.removeprefix(_LINK) for name in about if name.startswith(_LINK)]

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
-from durabridge.contract import MESSAGE_FORMAT, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
+from durabridge.contract import MESSAGE_FORMAT, FilePart, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
 from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
 from durabridge.engine.files import File, OpenFile
@@ -22,9 +22,10 @@ from durabridge.engine.values import NoLongerFits, codec_for, explain
 from durabridge.engine.values.annotations import is_plain
 from durabridge.engine.values.arguments import AS_ADMITTED, pin_arguments, pinned_arguments
 from durabridge.engine.values.classes import Classes
-from durabridge.engine.values.forms import are_identical
+from durabridge.engine.values.forms import are_identical, form_in
 from durabridge.engine.values.guard import Guard
-from durabridge.engine.values.secrets import has_secrets
+from durabridge.engine.values.secrets import has_secrets, secrets_in
+from durabridge.engine.values.views import revealed
 from durabridge.gateway.checking import QUICK_CHARACTERS, in_background, is_quick, to_text, within_budget
 from durabridge.stores import Records
 
@@ -38,6 +39,7 @@ class TaskOptions(TypedDict, total=False):
     hints: Hints | None
     background: bool | None
     scopes: Iterable[str]
+    hidden: bool
 
 
 class Definition:
@@ -51,6 +53,7 @@ class Definition:
         hints: Hints | None = None,
         background: bool | None = None,
         scopes: Iterable[str] = (),
+        hidden: bool = False,
     ) -> None:
         layers = _layers(fn)
         if not any(map(inspect.iscoroutinefunction, layers)):
@@ -67,6 +70,7 @@ class Definition:
             raise SetupError(f"The scopes of task {name!r} must be a list of names, such as ['refunds'].")
         self.fn = fn
         self.timeout = timeout
+        self.is_hidden = hidden
         try:
             parameters, types = _signature(layers)
             self._context = _context_parameter(parameters, types)
@@ -88,6 +92,8 @@ class Definition:
             config = ConfigDict(extra="forbid", allow_inf_nan=False)
             self._arguments = create_model(name, __config__=config, **fields)
             self.result = codec_for(types.get("return", Any))
+            # For a parent. As with a decorated step, a result keeps its type even without an annotation.
+            self.exact_result = self.result if types.get("return", Any) is not Any else codec_for(object)
             schemas = self._arguments.model_json_schema(), self.result.schema(output=True)
         except (NameError, TypeError, PydanticUserError) as error:
             raise SetupError(f"Task {name!r} cannot be served: {str(error).splitlines()[0]}") from error
@@ -151,6 +157,33 @@ class Definition:
             return secrets.records(), shown
 
         return await in_background(masked)
+
+    def input_from(self, arguments: Mapping[str, Any], files: Mapping[str, FilePart]) -> tuple[Input, Records]:
+        """For a child task, which gets the very values that its parent passed. `files` are the parent's."""
+        name, passed = self.spec.name, dict[str, FilePart]()
+
+        def lend(value: Any) -> str | None:
+            id = _file_id(value)
+            if id is not None:
+                if id not in files:
+                    raise TypeError(f"Only a File that is one of this task's arguments can be passed to {name}.")
+                passed[id] = files[id]
+            return id
+
+        try:
+            model = self._arguments.model_validate(dict(arguments))
+        except ValidationError as error:
+            raise TypeError(f"Invalid arguments for {name}: {explain(error)}") from None
+        values = dict(zip(self._names, vars(model).values(), strict=True))
+        admitted = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False, fallback=repr)
+        pinned = pin_arguments(values, admitted, self._classes, lend)
+        if pinned is None:
+            raise TypeError(f"An argument for {name} cannot be stored. Pass data, and keep clients in ctx.state.")
+        # In place of pydantic's asterisks, which a child that validates its arguments again would take for the secret.
+        admitted |= {name: revealed(form) for name, form in form_in(pinned).items() if list(secrets_in(form))}
+        input = Input(arguments=to_text(admitted), fingerprint="", pinned=pinned, files=passed)
+        secrets = SecretArguments(input.arguments, pinned, self._secret_names).records() if has_secrets(pinned) else {}
+        return input, secrets
 
     def is_quick(self, input: Input) -> bool:
         """Whether `arguments_for` may be called on the event loop."""
@@ -241,31 +274,3 @@ def _check_named(parameters: list[inspect.Parameter]) -> None:
     for parameter in parameters:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"clients pass arguments by name, which `{parameter}` does not allow.")
-
-
-class Registry:
-    """An app's tasks. New work goes to the highest version of a name; old work stays on its own."""
-
-    def __init__(self) -> None:
-        self._versions: dict[str, dict[str, Definition]] = {}
-        self.latest: dict[str, Definition] = {}
-
-    def add(self, definition: Definition) -> None:
-        name, version = definition.manifest.name, definition.manifest.version
-        versions = self._versions.setdefault(name, {})
-        if version in versions:
-            raise SetupError(f"Task {name!r} is registered twice as version {version}.")
-        versions[version] = definition
-        self.latest[name] = versions[max(versions, key=_natural_order)]
-
-    def require(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.latest:
-                raise SetupError(f"The app has no task named {name!r}. It has: {', '.join(self.latest) or 'none'}.")
-
-    def find(self, name: str, version: str) -> Definition | None:
-        return self._versions.get(name, {}).get(version)
-
-
-def _natural_order(version: str) -> list[int | str]:
-    return [int(piece) if piece.isdigit() else piece for piece in re.split(r"(\d+)", version)]

@@ -49,10 +49,13 @@ class Errands:
         self._settings = settings
         self._busy: Counter[Queue | Kind] = Counter()
 
+    def takes(self, queue: Queue) -> bool:
+        return queue.kind in self.attendants and self.attendants[queue.kind].takes(queue)
+
     async def start_due(self, queue: Queue, on_done: Callable[[], None]) -> None:
-        attendant = self.attendants.get(queue.kind)
-        if not (attendant and attendant.takes(queue)):
+        if not self.takes(queue):
             return
+        attendant = self.attendants[queue.kind]
 
         def has_room() -> bool:
             return self._busy[queue.kind] < AT_ONCE and self._busy[queue] < attendant.at_once_in_a_queue
@@ -61,6 +64,13 @@ class Errands:
             if key not in self.running and has_room():
                 self._busy.update([queue, queue.kind])
                 self.running[key] = asyncio.create_task(self._run(key, queue, on_done), context=Variables())
+
+    async def attend_to_due(self, queue: Queue) -> bool:
+        """For the test kit, which has no worker. False if there was nothing."""
+        done: list[None] = []
+        await self.start_due(queue, lambda: done.append(None))
+        await asyncio.gather(*self.running.values())
+        return bool(done)
 
     async def close(self) -> None:
         """One that is cut off is done again when its lease ends."""

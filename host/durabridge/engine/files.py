@@ -38,9 +38,12 @@ class File:
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         """In JSON a file is its id. The validation context, if there is one, opens it."""
-        return core_schema.with_info_after_validator_function(
-            lambda id, info: (info.context or cls)(id),
-            core_schema.str_schema(max_length=128),
+        by_id = core_schema.with_info_after_validator_function(
+            lambda id, info: (info.context or cls)(id), core_schema.str_schema(max_length=128)
+        )
+        return core_schema.json_or_python_schema(
+            by_id,
+            core_schema.union_schema([core_schema.is_instance_schema(cls), by_id]),
             serialization=core_schema.plain_serializer_function_ser_schema(lambda file: file.id),
         )
 

@@ -18,6 +18,7 @@ from durabridge.contract import (
     Identity,
     Message,
     NotFound,
+    Question,
     State,
     Status,
     Subscription,
@@ -25,6 +26,7 @@ from durabridge.contract import (
     TaskKey,
 )
 from durabridge.engine.abridged import abridge
+from durabridge.engine.family import records as family
 from durabridge.engine.queues import ENDED_TASKS, DeliveryQueue, TaskQueue
 from durabridge.engine.stored_json import StoredJson
 from durabridge.stores import Commit, Effect, Owner, Records, Row, Store, StoredEvent
@@ -61,6 +63,9 @@ class Header:
     max_events: int = 100_000
     snapshot_through: int = 0  # the revision that the snapshots of its content reach
     subscribed: tuple[Subscribed, ...] = ()
+    children: int = 0  # that have been ordered, and whose end it has not heard of
+    awaits_children: bool = False  # its last run is over, and it ends as `closing` says once they have
+    relayed: tuple[family.Relayed, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,7 @@ class Change:
     header: Header
     events: tuple[Event, ...] = ()
     records: Records = field(default_factory=dict)
+    errands: tuple[family.Errand, ...] = ()
 
 
 SMALL_BYTES: Final = 2048
@@ -118,7 +124,8 @@ def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
     has_ended = task.status.state.is_terminal
     asked = {actor for question in task.status.questions for actor in question.approvers or [task.owner.actor_id]}
-    inboxes = {Owner(task.owner.tenant_id, actor) for actor in asked}
+    # A child's questions are in the inboxes as its parent's.
+    inboxes = set() if task.lineage else {Owner(task.owner.tenant_id, actor) for actor in asked}
     bodies = (event.body for event in change.events)
     files: Records = {
         ("files", part.id): part.data
@@ -140,14 +147,31 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         expected_lease=before.lease if before else None,
         events=list(_to_stored(change.events, before)),
         records={**change.records, **files} if files else change.records,
-        effects=[
-            _delivery(task.key, it.subscription)
-            for it in header.subscribed
-            if change.events or before is None or it not in before.subscribed
-        ],
+        effects=list(_effects(change, before)),
         first_event=task.first_event,
         inboxes=inboxes if inboxes or (before and before.task.status.questions) else None,
     )
+
+
+def _effects(change: Change, before: Header | None) -> Iterator[Effect]:
+    header, task = change.header, change.header.task
+    for subscribed in header.subscribed:
+        if change.events or before is None or subscribed not in before.subscribed:
+            yield _delivery(task.key, subscribed.subscription)
+    for errand in (*change.errands, *family.starts_for(change.records)):
+        yield family.effect(task.key, errand)
+    if header.children and before and _stage_of_stopping(header) != _stage_of_stopping(before):
+        yield family.effect(task.key, family.STOP)
+    if task.lineage and _news_for_parent(header) != (_news_for_parent(before) if before else (False, ())):
+        yield family.effect(task.key, family.REPORT)
+
+
+def _stage_of_stopping(header: Header) -> tuple[bool, bool]:
+    return header.cancel_requested or header.closing is not None, header.awaits_children
+
+
+def _news_for_parent(header: Header) -> tuple[bool, tuple[Question, ...]]:
+    return header.task.status.state.is_terminal, header.task.status.questions
 
 
 def _delivery(key: TaskKey, subscription: Subscription) -> Effect:

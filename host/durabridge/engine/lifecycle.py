@@ -24,9 +24,12 @@ from durabridge.contract import (
     Status,
     Subscription,
     Task,
+    TaskKey,
     TextPart,
     WrongState,
 )
+from durabridge.engine.family.records import Forward, ending_name, ordered_in
+from durabridge.engine.family.relay import News, closing, relayed_after, with_relayed, without_relayed
 from durabridge.engine.header import Change, Header, Subscribed
 from durabridge.engine.records import FAILURE, PROBLEM
 from durabridge.stores import Records
@@ -35,7 +38,7 @@ _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED
 TRANSITIONS: Final[Mapping[State, set[State]]] = {
     State.QUEUED: {State.RUNNING, State.CANCELED},
     State.RUNNING: {State.SLEEPING, State.INPUT_REQUIRED, State.BLOCKED, *_ENDINGS},
-    State.SLEEPING: {State.RUNNING, State.CANCELED},
+    State.SLEEPING: {State.RUNNING, State.INPUT_REQUIRED, *_ENDINGS},
     State.INPUT_REQUIRED: {State.RUNNING, State.SLEEPING, State.BLOCKED, *_ENDINGS},
     State.BLOCKED: {State.RUNNING, State.CANCELED},
     **{ending: set() for ending in _ENDINGS},
@@ -115,8 +118,16 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class Answers:
+    """One that a parent took for its child `is_in_time`, however long it took to pass on."""
+
     by_question: Mapping[str, bytes]
     message: Message | None = None
+    is_in_time: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Hear:
+    news: Mapping[TaskKey, News]
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +158,7 @@ class Resume:
     note: Records = field(default_factory=dict)
 
 
-Command: TypeAlias = Claim | Checkpoint | Answers | Signal | Cancel | Subscribe | Resume
+Command: TypeAlias = Claim | Checkpoint | Answers | Hear | Signal | Cancel | Subscribe | Resume
 
 
 def answer_name(question_id: str) -> str:
@@ -197,6 +208,8 @@ def decide(header: Header, command: Command, now: float) -> Change | None:
             return _checkpoint(header, command, now)
         case Answers():
             return _answer(header, command, now)
+        case Hear():
+            return _hear(header, command, now)
         case Signal():
             return _signal(header, command, now)
         case Cancel():
@@ -210,7 +223,7 @@ def decide(header: Header, command: Command, now: float) -> Change | None:
 def _claim(header: Header, claim: Claim, now: float) -> Change | None:
     is_due = header.due_at is not None and header.due_at <= now
     is_parked = header.lease is None and header.task.status.state in (State.SLEEPING, State.INPUT_REQUIRED)
-    if not (is_due or (claim.early and is_parked)):
+    if header.awaits_children or not (is_due or (claim.early and is_parked)):
         return None
     header = replace(
         header,
@@ -232,6 +245,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         checkpoints=header.checkpoints + 1,
         crashes=0 if checkpoint.advanced or isinstance(checkpoint.ending, Park) else header.crashes,
         has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
+        children=header.children + len(ordered_in(checkpoint.records)),
     )
     records = checkpoint.records
     if checkpoint.closing:
@@ -248,12 +262,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         status = replace(status, text=checkpoint.progress, message=None)
     if checkpoint.ending is not None:
         header, status = _end_run(replace(header, lease=None), status, checkpoint.ending, now)
-    asked = {question.id for question in header.task.status.questions}
-    prompts = [
-        Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
-        for question in status.questions
-        if question.id not in asked and not (question.approvers or question.message)
-    ]
+    prompts = [_prompt(header, it) for it in _new_for_owner(header, status) if not it.message]
     return _change(header, status, now, (*checkpoint.output, *prompts), records)
 
 
@@ -261,6 +270,9 @@ def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tupl
     cancel_is_news = header.cancel_requested and not header.closing
     header = replace(header, has_cleanup=not isinstance(ending, Park | HandBack) or ending.has_cleanup)
     match ending:
+        case Finish() if header.children:
+            waiting = replace(header, due_at=None, deadline=None, closing=ending.status, awaits_children=True)
+            return waiting, _active(status, (), State.SLEEPING)
         case Finish():
             return replace(header, due_at=None), ending.status
         case Block() if not cancel_is_news:
@@ -277,17 +289,42 @@ def _answer(header: Header, answers: Answers, now: float) -> Change | None:
     taken = frozenset(
         question.id
         for question in header.task.status.questions
-        if question.id in answers.by_question and (question.expires_at is None or now < question.expires_at)
+        if question.id in answers.by_question
+        and (answers.is_in_time or question.expires_at is None or now < question.expires_at)
     )
     if not taken:
         return None
-    return _change(
-        replace(header, mail=header.mail + 1, due_at=now),
+    forwards = tuple(
+        Forward(to="forward", child=it.child, id_in_child=it.id_in_child, id_in_parent=it.question.id)
+        for it in header.relayed
+        if it.question.id in taken
+    )
+    due_at = now if len(forwards) < len(taken) else header.due_at
+    change = _change(
+        replace(header, mail=header.mail + 1, due_at=due_at, relayed=closing(header.relayed, taken)),
         _active(status := header.task.status, [it for it in status.questions if it.id not in taken]),
         now,
         (answers.message,) if answers.message else (),
         _posted(header, {answer_name(id): answers.by_question[id] for id in taken}, now),
     )
+    return replace(change, errands=forwards)
+
+
+def _hear(header: Header, hear: Hear, now: float) -> Change | None:
+    endings = {ending_name(child): news.ending for child, news in hear.news.items() if news.ending}
+    status, relayed = header.task.status, relayed_after(header, hear.news)
+    if status.state.is_terminal or not (endings or relayed != header.relayed):
+        return None
+    own = replace(status, questions=without_relayed(header, status.questions))
+    records = _posted(header, endings, now) if endings else {}
+    header = replace(header, relayed=relayed, children=header.children - len(endings), mail=header.mail + bool(endings))
+    if header.awaits_children and header.closing and not header.children:
+        return _change(header, header.closing, now, records=records)
+    if endings and not (header.awaits_children or status.state == State.BLOCKED):
+        header = replace(header, due_at=now if header.due_at is None else min(header.due_at, now))
+    status = with_relayed(header, own, now)
+    prompts = tuple(it.message or _prompt(header, it) for it in _new_for_owner(header, status))
+    return _change(header, status, now, prompts, records)
 
 
 def _signal(header: Header, signal: Signal, now: float) -> Change:
@@ -303,9 +340,11 @@ def _cancel(header: Header, cancel: Cancel, now: float) -> Change | None:
     status = header.task.status
     if status.state.is_terminal or header.cancel_requested:
         return None
-    header = replace(header, cancel_requested=True)
+    header = replace(header, cancel_requested=True, relayed=closing(header.relayed))
+    if header.awaits_children:
+        return _change(header, status, now, records=cancel.note)
     can_clean_up = header.has_cleanup and status.state != State.BLOCKED
-    if header.lease is None and not (header.has_acted or can_clean_up):
+    if header.lease is None and not (header.has_acted or header.children or can_clean_up):
         return _change(replace(header, due_at=None), Status(State.CANCELED), now, records=cancel.note)
     return _change(replace(header, due_at=now), _active(status, ()), now, records=cancel.note)
 
@@ -336,6 +375,15 @@ def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
     return _journal(replace(header, subscribed=tuple(others.values())), [], now, {})
 
 
+def _new_for_owner(header: Header, status: Status) -> list[Question]:
+    asked = {question.id for question in header.task.status.questions}
+    return [question for question in status.questions if question.id not in asked and not question.approvers]
+
+
+def _prompt(header: Header, question: Question) -> Message:
+    return Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
+
+
 def _posted(header: Header, mail: Mapping[str, bytes], now: float) -> Records:
     arrival = {arrival_name(header.mail + 1): json.dumps(dict.fromkeys(mail, now)).encode()}
     return {("mail", name): data for name, data in {**mail, **arrival}.items()}
@@ -356,6 +404,8 @@ def _change(
     records: Records | None = None,
 ) -> Change:
     before = header.task.status
+    if header.relayed:
+        status = with_relayed(header, status, now)
     if status.state != before.state and status.state not in TRANSITIONS[before.state]:
         raise IllegalTransition(f"{before.state} to {status.state}")
     return _journal(header, list(output) if status == before else [*output, status], now, records or {})

@@ -58,6 +58,7 @@ class Call(Record, frozen=True):
     mail, and `value` or `refusal` is what the function's type made of it. A question `is_secret` if it takes one.
     An action is first recorded with only its `order`: the intent to dispatch it. Its outcome is unknown
     for as long as it has neither a value nor a failure, and `doubt` is the last reason why.
+    A call that has started a task, or waits for one, names that `child`. How it ended is in the mail.
     Any of them `is_cancelled` if the function gave up waiting before it had an outcome.
 
     `turn` orders the final outcomes for a replay, and `place` the texts in the reply. A record `is_added` if it was
@@ -85,6 +86,7 @@ class Call(Record, frozen=True):
     branch: str = ""
     captured: dict[str, str] | None = None
     binding: str = ""
+    child: TaskKey = ""
     is_secret: bool = False
 
     @property

@@ -45,10 +45,10 @@ from durabridge.engine.blobs import Blobs
 from durabridge.engine.commands import apply
 from durabridge.engine.conversations import note_past
 from durabridge.engine.ctx.actions import Done
-from durabridge.engine.definition import Registry
 from durabridge.engine.errands import Errands
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.events import read_batch
+from durabridge.engine.family.attendant import Family
 from durabridge.engine.files import File
 from durabridge.engine.header import (
     UNFINISHED,
@@ -64,6 +64,7 @@ from durabridge.engine.operating import interventions
 from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.reads import read_task, to_task
 from durabridge.engine.records import INPUT, Input, read_problem
+from durabridge.engine.registry import Registry
 from durabridge.engine.retention import keep_sweeping
 from durabridge.engine.runs.ledger import Newborn
 from durabridge.engine.snapshots import EVERY, read_content
@@ -89,7 +90,9 @@ class StoreSupervisor:
         self._settings = settings
         self._runner = Runner(store, registry, settings, state)
         self._outbox = Outbox(store, settings)
-        self._errands = Errands(store, settings, {"delivery": self._outbox})
+        self.errands = Errands(
+            store, settings, {"delivery": self._outbox, "family": Family(store, settings, self.wake)}
+        )
         self._blobs = Blobs(store)
         self._scheduler: Scheduler | None = None
 
@@ -110,7 +113,7 @@ class StoreSupervisor:
         if worker:
             self._registry.require((*self._settings.only_tasks, *self._settings.except_tasks))
             waker = Waker(self._store, self._settings, wake) if wake else None
-            own = Worker(self._store, self._registry, self._runner, self._errands, self._settings, waker)
+            own = Worker(self._store, self._registry, self._runner, self.errands, self._settings, waker)
             self._scheduler = own.scheduler
             chores = [asyncio.create_task(own.work()), asyncio.create_task(keep_sweeping(self._store))]
         try:
@@ -121,10 +124,10 @@ class StoreSupervisor:
                 chore.cancel()
             if chores:
                 await asyncio.wait(chores)
-            await asyncio.gather(self._runner.close(), self._errands.close())
+            await asyncio.gather(self._runner.close(), self.errands.close())
 
     def catalogue(self) -> Sequence[TaskSpec]:
-        return [definition.spec for definition in self._registry.latest.values()]
+        return [definition.spec for definition in self._registry.latest.values() if not definition.is_hidden]
 
     async def create(
         self,

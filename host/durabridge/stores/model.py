@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple, TypeAlias
 
-Kind: TypeAlias = Literal["task", "upload", "blob", "delivery", "setting"]
+Kind: TypeAlias = Literal["task", "upload", "blob", "delivery", "family", "setting"]
 """What a row is. A store keeps it as a word, and must take lower-case words that are not listed here."""
 
-Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files", "content"]
+Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files", "content", "children"]
 """A row's named records fall into sections, so that each reader loads only what it needs."""
 
 Records: TypeAlias = Mapping[tuple[Section, str], bytes]

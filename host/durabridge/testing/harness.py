@@ -17,9 +17,9 @@ from pydantic_core import to_jsonable_python
 from durabridge.app import App
 from durabridge.contract import Admission, FilePart, Identity, Message, TaskKey, TextPart
 from durabridge.engine.definition import Definition, TaskFunction
-from durabridge.engine.header import read_header
+from durabridge.engine.queues import TaskQueue, queues_of_work
 from durabridge.engine.workers.runner import Runner
-from durabridge.stores import open_store
+from durabridge.stores import Queue, open_store
 from durabridge.testing.rehearsal import NotReplaySafe, Stage
 from durabridge.testing.stubs import StubKey, Stubs
 from durabridge.testing.task import TaskUnderTest
@@ -87,16 +87,16 @@ class Harness:
         if not until >= self.now:
             raise ValueError(f"The clock moves forward only, not by {seconds!r}.")
         await self.settle()
-        while (due := await self._next_due()) and due[0] <= until + TICK:
-            self.now = max(self.now, due[0])
+        while (due := await self._next_due()) and due[1] <= until + TICK:
+            self.now = max(self.now, due[1])
             await self.settle()
         self.now = max(self.now, until)
 
     async def settle(self) -> None:
         """Run all that is due. Needed only after the test has reached a task by other means, such as `app.send`."""
-        while (due := await self._next_due()) and due[0] <= self.now:
-            if await self._runner.start(due[1]) is None:
-                raise RuntimeError(f"The engine could not run task {due[1]}. Its log says why.")
+        while (due := await self._next_due()) and due[1] <= self.now:
+            if not await self._do_first_of(due[0]):
+                raise RuntimeError(f"The engine could not run what was due in {due[0]}. Its log says why.")
             if faults := self._stage.faults:
                 raise NotReplaySafe(f"{faults.pop(0)} Put I/O, the time and randomness in steps.")
         for task in self._tasks.values():
@@ -126,6 +126,13 @@ class Harness:
                 return definition
         raise LookupError(f"{task!r} is not the latest version of a task of this app, which has: {', '.join(latest)}.")
 
-    async def _next_due(self) -> tuple[float, TaskKey] | None:
-        headers = [await read_header(self._running.store, key) for key in self._tasks]
-        return min(((it.due_at, it.task.key) for it in headers if it and it.due_at is not None), default=None)
+    async def _next_due(self) -> tuple[TaskQueue | Queue, float] | None:
+        work = queues_of_work(await self._running.store.queues())
+        errands = self._running.supervisor.errands
+        return next(((queue, at) for queue, at in work if isinstance(queue, TaskQueue) or errands.takes(queue)), None)
+
+    async def _do_first_of(self, queue: TaskQueue | Queue) -> bool:
+        if not isinstance(queue, TaskQueue):
+            return await self._running.supervisor.errands.attend_to_due(queue)
+        [first] = await self._running.store.due(queue.stored, 1)
+        return await self._runner.start(first.key) is not None

@@ -85,8 +85,8 @@ class TaskUnderTest:
 
     async def _answer(self, id: str, answer: Answer, by: str | None) -> None:
         identity = replace(self._identity, actor_id=by or self._identity.actor_id)
-        named = [it for it in self.questions if re.fullmatch(re.escape(id) + AUTOMATIC, it)]
-        if id not in self.questions and len(named) == 1:  # the approval of an @action, by its function's name
+        named = [it for it in self.questions if re.fullmatch(f"(.+/)?{re.escape(id)}({AUTOMATIC})?", it)]
+        if id not in self.questions and len(named) == 1:  # an @action's by its function's name, a child's by its own
             [id] = named
         if id not in self.questions:
             raise AssertionError(f"The question {id!r} is not open: {self!r}")

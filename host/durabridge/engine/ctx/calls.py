@@ -25,6 +25,7 @@ from durabridge.engine.runs.waits import Wait
 
 if TYPE_CHECKING:
     from durabridge.engine.ctx.actions import Action
+    from durabridge.engine.ctx.children import Child
 
 
 class Calls:
@@ -37,6 +38,7 @@ class Calls:
         self.deep_digester = Digester(run.resources.state, partial(contents, shared=self.shared))  # for decorated calls
         self.mix_ups = MixUps(run.ledger.calls.values(), self.shared)
         self.actions: list[Action] = []  # those that the function has come to
+        self.children: list[Child[Any]] = []  # from `ctx.start`
         self.automatic_names = Counter[str]()
 
 

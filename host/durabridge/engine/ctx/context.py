@@ -7,11 +7,12 @@ from contextvars import ContextVar
 from typing import Any, Final, TypeVar, Unpack, overload
 
 from durabridge.contract import REPLY, FilePart, Identity, Message, Question, Schema, TaskKey
-from durabridge.engine.ctx import attachments, maps, output, waits
+from durabridge.engine.ctx import attachments, children, maps, output, waits
 from durabridge.engine.ctx.actions import Action, Safeguards
 from durabridge.engine.ctx.approvals import Approval, Consent
 from durabridge.engine.ctx.attachments import NOTHING
 from durabridge.engine.ctx.calls import Calls
+from durabridge.engine.ctx.children import Child
 from durabridge.engine.ctx.entering import admit, enter, from_any_thread, read
 from durabridge.engine.ctx.journal import Journal
 from durabridge.engine.ctx.names import check_name, scope, scoped
@@ -236,6 +237,27 @@ class Context:
         """Wait for `app.send(ctx.key, name, value)`, which may come first. Raises `Expired` after `timeout`."""
         await admit(self._run, "receive")
         return await waits.receive(self._run, check_name(name, "receive"), codec_for(type), as_seconds(timeout))
+
+    @overload
+    async def run(self, task: Callable[..., Awaitable[T]], /, **arguments: Any) -> T: ...
+    @overload
+    async def run(self, task: str, /, **arguments: Any) -> Any: ...
+    async def run(self, task: Callable[..., Any] | str, /, **arguments: Any) -> Any:
+        """Start another of the app's tasks as a child, exactly once, and wait for its result at no cost.
+
+        Its error is raised as a step's is. Giving the wait up, as a timeout does, cancels it.
+        """
+        await admit(self._run, "run")
+        return await children.run_child(self._calls, task, arguments)
+
+    @overload
+    async def start(self, task: Callable[..., Awaitable[T]], /, **arguments: Any) -> Child[T]: ...
+    @overload
+    async def start(self, task: str, /, **arguments: Any) -> Child[Any]: ...
+    async def start(self, task: Callable[..., Any] | str, /, **arguments: Any) -> Child[Any]:
+        """Start a child to await later. If the function returns first, the task waits for it before it completes."""
+        await admit(self._run, "start")
+        return await children.start_child(self._calls, task, arguments)
 
     async def sleep(self, name: str, seconds: float) -> None:
         """A timer that outlives the process. It is set once: a replay does not start it again."""

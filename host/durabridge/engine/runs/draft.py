@@ -12,7 +12,7 @@ from durabridge.engine.lifecycle import Checkpoint, Ending
 from durabridge.engine.records import PROBLEM
 from durabridge.engine.runs.ledger import Entry, Ledger
 from durabridge.engine.runs.reply import ReplyText
-from durabridge.stores import Records
+from durabridge.stores import Records, Section
 
 BATCH_SECONDS: Final = 0.025
 """How long text and progress wait for company before they get a commit of their own."""
@@ -32,6 +32,7 @@ class Draft:
         self._poke = poke
         self._checkpoint = _BLANK
         self._entries: dict[str, Entry] = {}
+        self._records: dict[tuple[Section, str], bytes] = {}
         self._emitted: list[Message | Chunk] = []
         self._waiting: list[asyncio.Future[None]] = []
 
@@ -85,7 +86,8 @@ class Draft:
         self.commit_soon()
 
     def keep(self, records: Records) -> None:
-        self._checkpoint = replace(self._checkpoint, records={**self._checkpoint.records, **records})
+        """Records that are no call's, for the next commit."""
+        self._records |= records
 
     def close_with(self, status: Status) -> None:
         self._checkpoint = replace(self._checkpoint, closing=status)
@@ -115,11 +117,11 @@ class Draft:
         if self._ledger.header.closing:  # the reply is already as it will stay
             output = ()
         output, self._emitted = (*self._emitted, *output), []
-        checkpoint = replace(self._checkpoint, output=output, ending=ending)
         if problem:
-            checkpoint = replace(checkpoint, records={**checkpoint.records, ("about", PROBLEM): problem.encode()})
+            self.keep({("about", PROBLEM): problem.encode()})
+        checkpoint = replace(self._checkpoint, records=self._records, output=output, ending=ending)
         entries, waiting = list(self._entries.values()), len(self._waiting)
-        self._checkpoint, self._entries, self.commit_by = _BLANK, {}, math.inf
+        self._checkpoint, self._entries, self._records, self.commit_by = _BLANK, {}, {}, math.inf
         if entries or checkpoint != _BLANK:
             await self._ledger.commit(checkpoint, entries)
         for committed in self._waiting[:waiting]:

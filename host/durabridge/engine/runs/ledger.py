@@ -134,10 +134,12 @@ class Ledger:
         """Up to the header's count. A run that is kept in memory reads only what is new."""
         if count == self._mail_count:
             return
-        news = await self._read_mail(arrival_name(count)) if count == self._mail_count + 1 else {}
-        for name in arrivals_in(news):
-            news |= await self._read_mail(name)
-        news = news or await self._read_mail()
+        numbers = range(self._mail_count + 1, count + 1)
+        news = await self._read_each(map(arrival_name, numbers)) if len(numbers) <= max(1, count // 8) else {}
+        if len(news) == len(numbers):
+            news |= await self._read_each(arrivals_in(news))
+        else:  # there is much that is new, or format 1 stored it without arrivals
+            news = await self._read_mail()
         self.mail |= news
         self.arrivals |= arrivals_in(news)
         self._mail_count = count
@@ -219,6 +221,10 @@ class Ledger:
         if header is None:
             raise LeaseLost
         return header
+
+    async def _read_each(self, names: Iterable[str]) -> dict[str, bytes]:
+        found = await asyncio.gather(*map(self._read_mail, names))
+        return {name: data for mail in found for name, data in mail.items()}
 
     async def _read_mail(self, name: str | None = None) -> dict[str, bytes]:
         return dict(await self._patiently(partial(self._store.records, self.key, "mail", name)))

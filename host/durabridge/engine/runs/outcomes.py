@@ -22,6 +22,7 @@ class Outcome:
     problem: str | None = None
     result: Part | None = None
     has_diverged: bool = False
+    error: BaseException | None = None  # that the function raised
 
     @property
     def is_success(self) -> bool:
@@ -38,9 +39,9 @@ def failure(error: BaseException) -> Outcome:
         cause = cause.exceptions[0]
     if isinstance(cause, TaskError):
         state = State.REJECTED if isinstance(cause, Rejected) else State.FAILED
-        return Outcome(Finish(Status(state, printable(str(cause)))))
+        return Outcome(Finish(Status(state, printable(str(cause)))), error=error)
     problem = f"{headline(cause)}\n{''.join(traceback.format_exception(error)).rstrip()}"
-    return Outcome(Finish(Status(State.FAILED, internal=True)), problem)
+    return Outcome(Finish(Status(State.FAILED, internal=True)), problem, error=error)
 
 
 def imposed_on(header: Header, settings: Settings, now: float) -> Outcome | None:

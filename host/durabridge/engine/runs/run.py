@@ -8,15 +8,15 @@ only writer. `workers/execution.py` commits the ending.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Final, NoReturn, Protocol
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, Final, NoReturn
 
-from durabridge.contract import Part, TaskKey
+from durabridge.contract import Part
 from durabridge.engine.errors import OverLimit, Unwinding
+from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
 from durabridge.engine.records import Call, Input, own_name, role_of, shown_name
-from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.function import Function
 from durabridge.engine.runs.jobs import Jobs
@@ -26,13 +26,10 @@ from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure, imposed_o
 from durabridge.engine.runs.phases import Move, Phase, Situation, decide, kinds_that_may_end
 from durabridge.engine.runs.recorder import TIMERS_PER_STEP, Recorder
 from durabridge.engine.runs.replay import Next
+from durabridge.engine.runs.resources import Resources
 from durabridge.engine.runs.resting import Rest
-from durabridge.engine.runs.shutdown import Shutdown
-from durabridge.engine.runs.threads import StepThreads
 from durabridge.engine.runs.waits import Kind, Waits
 from durabridge.logs import logger
-from durabridge.settings import Settings
-from durabridge.stores import Clock
 
 RECANCEL_SECONDS: Final = 5
 LINGER_SECONDS: Final = 0.1
@@ -41,31 +38,6 @@ VOUCHED_SECONDS: Final = 5
 
 STOP: Final = own_name("stop", "")
 RESTARTS: Final = own_name("restarts", "")
-
-
-class Rehearsal(Protocol):
-    """How the test kit takes part in a run."""
-
-    forces_replay: bool
-    """Hand the task back after every new outcome, unless that would hold up steps that run side by side."""
-
-    def meet(self, name: str, fn: Callable[..., Any]) -> None:
-        """The function has named something to call, whether or not it will be."""
-
-    def review(self, key: TaskKey, outcome: Outcome, *, got_further: bool) -> Outcome: ...
-
-
-@dataclass(frozen=True, slots=True)
-class Resources:
-    """What the runs of one process share."""
-
-    settings: Settings
-    now: Clock
-    threads: StepThreads
-    state: Any
-    shutdown: Shutdown
-    wrappers: Sequence[Wrapper]
-    rehearsal: Rehearsal | None = None
 
 
 class Run:
@@ -338,11 +310,11 @@ class Run:
         self.function.timers.keep_all()
         waits = list(self.waits)
         shown = tuple(it.question for it in waits if it.question and it.is_shown)
-        is_complete = self.recorder.replay.is_over
+        is_complete, header = self.recorder.replay.is_over, self.ledger.header
         return Park(
-            mail=self.ledger.header.mail,
+            mail=header.mail,
             until=self.waits.time_to_wake(list(Kind) if is_complete else [Kind.STEP, Kind.ADDED_STEP]),
-            questions=shown if is_complete else self.ledger.header.task.status.questions,
+            questions=shown if is_complete else without_relayed(header, header.task.status.questions),
             signals=tuple(it.signal for it in waits if it.signal),
             has_cleanup=self._has_cleanup(),
         )

@@ -51,7 +51,7 @@ class Waits:
         self._due: dict[Kind, dict[Wait, None]] = {kind: {} for kind in Kind}  # or to be shown
         self._timed: list[tuple[float, int, Wait]] = []
         self._numbers = itertools.count()
-        self._by_mail: dict[str, Wait] = {}
+        self._by_mail: dict[str, dict[Wait, None]] = {}
         self._mail_seen = 0
 
     def __iter__(self) -> Iterator[Wait]:
@@ -69,20 +69,23 @@ class Waits:
     def discard(self, wait: Wait) -> None:
         self._waits.pop(wait, None)
         self._due[wait.kind].pop(wait, None)
-        if wait.mail:
-            self._by_mail.pop(wait.mail, None)
+        if wait.mail in self._by_mail:
+            self._by_mail[wait.mail].pop(wait, None)
+            if not self._by_mail[wait.mail]:
+                del self._by_mail[wait.mail]
 
     def kinds_due(self) -> frozenset[Kind]:
         if not self._waits:
             self._timed.clear()
             return frozenset()
         now, mail = self._now(), self._ledger.mail
-        came = [self._by_mail.get(name) for name in itertools.islice(reversed(mail), len(mail) - self._mail_seen)]
+        news = itertools.islice(reversed(mail), len(mail) - self._mail_seen)
+        came = [wait for name in news for wait in self._by_mail.get(name, ())]
         self._mail_seen = len(mail)
         while self._timed and (self._timed[0][0] <= now or self._timed[0][2] not in self._waits):
             came.append(heapq.heappop(self._timed)[2])
         for wait in came:
-            if wait and wait in self._waits:
+            if wait in self._waits:
                 self._due[wait.kind][wait] = None
         return frozenset(kind for kind, due in self._due.items() if due)
 
@@ -115,7 +118,7 @@ class Waits:
             self._due[wait.kind][wait] = None
             return
         if wait.mail:
-            self._by_mail[wait.mail] = wait
+            self._by_mail.setdefault(wait.mail, {})[wait] = None
         if wait.until is not None:
             heapq.heappush(self._timed, (wait.until, next(self._numbers), wait))
 

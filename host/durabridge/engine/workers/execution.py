@@ -9,9 +9,12 @@ from opentelemetry.trace import SpanKind
 from durabridge import telemetry
 from durabridge.contract import DataPart, InvalidInput, Message, Part, State, Status, TextPart
 from durabridge.engine.ctx.calls import Calls
+from durabridge.engine.ctx.children import wait_for_the_rest
 from durabridge.engine.ctx.context import Context, context_of_task
 from durabridge.engine.ctx.undos import is_owed, wind_down
 from durabridge.engine.definition import Definition
+from durabridge.engine.failures import failure_of
+from durabridge.engine.family.records import ERROR, RESULT
 from durabridge.engine.files import File
 from durabridge.engine.lifecycle import Block, Finish, Park
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
@@ -135,9 +138,13 @@ class Execution:
             messages = (await run.function.read(run.ledger.content(run.ledger.key, 1))).messages
             arguments[name] = messages[0] if messages else Message(run.ledger.key, "user", (TextPart(arguments[name]),))
         value = await definition.call(ctx, arguments)
+        value = printable(value) if type(value) is str else value
+        data = None if value is None else definition.result.publish(value, run.resources.settings)
+        if value is not None and run.ledger.header.task.lineage:
+            run.draft.keep({("about", RESULT): definition.exact_result.record(value).encode()})
+        await wait_for_the_rest(calls)
         if value is None:
             return None
-        data = definition.result.publish(printable(value) if type(value) is str else value, run.resources.settings)
         return TextPart(data) if isinstance(data, str) else DataPart(data)
 
     def _owed(self, outcome: Outcome) -> set[str]:
@@ -166,11 +173,13 @@ class Execution:
             is_whole = isinstance(ending, Park) or (isinstance(ending, Finish) and not run.imposed())
             output = run.draft.reply.changes(caught_up=is_whole and run.recorder.replay.is_over)
         problem = outcome.problem and printable(outcome.problem)
+        if outcome.error and run.ledger.header.task.lineage:
+            run.draft.keep({("about", ERROR): failure_of(outcome.error).model_dump_json().encode()})
         if closing:
             run.draft.close_with(closing)
         await run.draft.commit(output, ending=None if closing else ending, problem=problem)
         if problem:
-            task = run.ledger.header.task
+            task, closing = run.ledger.header.task, run.ledger.header.closing if isinstance(ending, Finish) else None
             logger.error(
                 "Task %s (%s) is %s: %s\nThe details: durabridge tasks show %s",
                 *(task.key, task.manifest.name, (closing or task.status).state, problem.partition("\n")[0], task.key),

@@ -8,14 +8,15 @@ from contextvars import Context as Variables
 from typing import Any
 
 from durabridge.contract import TaskKey, Unavailable
-from durabridge.engine.definition import Registry
 from durabridge.engine.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
+from durabridge.engine.registry import Registry
 from durabridge.engine.runs.attempts import Wrapper, traced
 from durabridge.engine.runs.ledger import Ledger, Newborn
 from durabridge.engine.runs.loop import watch_running_loop
 from durabridge.engine.runs.outages import Outages
-from durabridge.engine.runs.run import Rehearsal, Resources, Run
+from durabridge.engine.runs.resources import Rehearsal, Resources
+from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.threads import StepThreads
@@ -52,8 +53,10 @@ class Runner:
         # Not the loop's default executor, where long steps would starve name lookups.
         self._threads = ThreadPoolExecutor(settings.step_threads, "durabridge-step")
         threads = StepThreads(self._threads, settings.step_threads)
-        self._resources = Resources(settings, store.now, threads, state, Shutdown(), (traced, *wrappers), rehearsal)
         self._keeper = LeaseKeeper(store, settings, self.outages, self._leases, self.clock)
+        self._resources = Resources(
+            settings, store.now, threads, state, Shutdown(), (traced, *wrappers), registry.named, rehearsal
+        )
 
     def start(
         self, key: TaskKey, owner: Owner = NOBODY, *, suspect: bool = True, newborn: Newborn | None = None

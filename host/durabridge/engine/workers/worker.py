@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Final
 
 from durabridge.contract import Unavailable
-from durabridge.engine.definition import Registry
 from durabridge.engine.errands import Errands
 from durabridge.engine.queues import TaskQueue, queues_of_work
+from durabridge.engine.registry import Registry
 from durabridge.engine.retention import prune
 from durabridge.engine.workers.catch_up import CatchUp
 from durabridge.engine.workers.runner import Runner

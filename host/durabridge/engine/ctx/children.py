@@ -1,0 +1,172 @@
+"""`ctx.run` and `ctx.start`: the function's side of child tasks. `family/` explains the rest."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, Generic, TypeVar
+
+from durabridge import telemetry
+from durabridge.contract import TaskKey
+from durabridge.engine.ctx.calls import Calls
+from durabridge.engine.ctx.entering import admit
+from durabridge.engine.ctx.names import scoped
+from durabridge.engine.ctx.waits import WaitingCall
+from durabridge.engine.digests import Arguments
+from durabridge.engine.errors import OverLimit
+from durabridge.engine.failures import rebuild
+from durabridge.engine.family.records import Order, child_key, ending_name, unwanted_name
+from durabridge.engine.records import Call
+from durabridge.engine.runs.resources import Startable
+from durabridge.engine.runs.run import Run
+from durabridge.engine.runs.waits import Kind, Wait
+from durabridge.engine.values import NoLongerFits
+
+T = TypeVar("T")
+
+
+class Child(Generic[T]):
+    """A task that `ctx.start` has started. Await it for its result."""
+
+    def __init__(self, run: Run, call: str, task: Startable, key: TaskKey) -> None:
+        self.key = key
+        self.is_settled = False  # the function has had its outcome, or has cancelled it
+        self._run = run
+        self._call = call
+        self._task = task
+        self._waits = 0
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self.result().__await__()
+
+    async def result(self) -> T:
+        """What it returned. An error is raised as a step's is. Giving this wait up does not cancel the child."""
+        await self.wait()
+        value: T = await _outcome(self._run, self._call, self._task, self.key)
+        return value
+
+    async def wait(self) -> None:
+        """Until it has ended, in whatever way."""
+        await admit(self._run, "run")
+        self._waits += 1
+        call = _Waiting(self._run, f"{self._call}/wait-{self._waits}", self.key)
+        await call.begin(Call(kind="wait", child=self.key))
+        await call.outcome()
+        self.is_settled = True
+
+    async def cancel(self) -> None:
+        """Ask it to stop. It has, with its cleanup and its undos, once a wait for it returns."""
+        await admit(self._run, "run")
+        self._waits += 1
+        call = _Cancelling(self._run, f"{self._call}/cancel-{self._waits}")
+        await call.begin(Call(kind="cancel", child=self.key))
+        await call.outcome()
+        self.is_settled = True
+
+
+async def run_child(calls: Calls, task: object, arguments: Mapping[str, Any]) -> Any:
+    call = await _Starting.of(calls, task, arguments, is_awaited=True)
+    await call.outcome()
+    return await _outcome(calls.run, call.name, call.task, call.record.child)
+
+
+async def start_child(calls: Calls, task: object, arguments: Mapping[str, Any]) -> Child[Any]:
+    call = await _Starting.of(calls, task, arguments, is_awaited=False)
+    await call.outcome()
+    child = Child[Any](calls.run, call.name, call.task, call.record.child)
+    calls.children.append(child)
+    return child
+
+
+async def wait_for_the_rest(calls: Calls) -> None:
+    """For a function that has returned. The work that it started is not thrown away."""
+    for child in calls.children:
+        if not child.is_settled:
+            await child.wait()
+
+
+class _Waiting(WaitingCall):
+    def __init__(self, run: Run, name: str, child: TaskKey) -> None:
+        super().__init__(run, name)
+        self.mail = ending_name(child)
+
+    def carry_on(self) -> None:
+        self.wait_for(Wait(Kind.OUTCOME, self._end, mail=self.mail))
+
+
+class _Cancelling(WaitingCall):
+    def carry_on(self) -> None:
+        self.wait_for(Wait(Kind.ACTION, self._cancel, until=0))
+
+    def _cancel(self) -> None:
+        self.run.draft.keep({("children", unwanted_name(self.record.child)): b""})
+        self.conclude(self.record)
+
+
+class _Starting(WaitingCall):
+    """Its record names the child from the commit that orders it. As with an action, no replay under way does that."""
+
+    def __init__(self, run: Run, name: str, task: Startable, *, waits_for_end: bool) -> None:
+        super().__init__(run, name)
+        self.task = task
+        self._waits_for_end = waits_for_end
+        self._order: Order | None = None
+
+    @classmethod
+    async def of(cls, calls: Calls, task: object, arguments: Mapping[str, Any], *, is_awaited: bool) -> "_Starting":
+        run, found = calls.run, calls.run.resources.find_task(task)
+        # Named by its content, as a decorated step is.
+        digest = Arguments((found.manifest.name, dict(arguments)), calls.deep_digester).digest
+        name = scoped(f"{found.manifest.name}-{digest[:12]}")
+        calls.automatic_names[name] += 1
+        name += f"-{calls.automatic_names[name]}" if calls.automatic_names[name] > 1 else ""
+        call = cls(run, name, found, waits_for_end=is_awaited)
+        branch = run.function.branch().id
+        await call.recall(Call(kind="run" if is_awaited else "start", digest=digest, branch=branch))
+        if not (call.record.child or call.record.is_cancelled):
+            call._order = call._order_for(arguments)
+        return call
+
+    def carry_on(self) -> None:
+        if self.record.child:
+            self.mail = ending_name(self.record.child)
+            self.wait_for(Wait(Kind.OUTCOME, self._end, mail=self.mail))
+        else:
+            self.wait_for(Wait(Kind.ACTION, self._start, until=0))
+
+    def give_up(self) -> None:
+        if self.record.child and not self.record.is_cancelled:
+            self.run.draft.keep({("children", unwanted_name(self.record.child)): b""})
+        super().give_up()
+
+    def _order_for(self, arguments: Mapping[str, Any]) -> Order:
+        """Now, since the function may change the arguments once it has passed them."""
+        run, settings = self.run, self.run.resources.settings
+        if len(run.ledger.header.task.lineage) >= settings.max_child_depth:
+            raise OverLimit(settings.over("max_child_depth", "The depth of child tasks"))
+        input, secrets = self.task.input_from(arguments, run.input.files)
+        if len(input.arguments) + len(input.pinned or "") > 2 * settings.max_result_bytes:
+            raise OverLimit(settings.over("max_result_bytes", "The size of a child task's arguments"))
+        input = input.model_copy(update={"trace": telemetry.traceparent()})
+        about = {name: data.decode() for (_, name), data in secrets.items()}
+        return Order(call=self.name, manifest=self.task.manifest, input=input, about=about, timeout=self.task.timeout)
+
+    def _start(self) -> None:
+        assert self._order is not None
+        run, key = self.run, child_key(self.run.ledger.key, self.name)
+        order, self._order = self._order.model_copy(update={"is_cleanup": run.function.is_winding_up}), None
+        run.draft.keep({("children", key): order.encode()})
+        self.record = self.record.model_copy(update={"child": key})
+        if self._waits_for_end:
+            run.recorder.note(self.name, self.record)
+            run.draft.commit_soon(0)
+            self.carry_on()
+        else:
+            self.conclude(self.record)
+
+
+async def _outcome(run: Run, call: str, task: Startable, child: TaskKey) -> Any:
+    ending = Call.model_validate_json(run.ledger.mail[ending_name(child)])
+    if ending.failure:
+        raise rebuild(call, ending.failure)
+    try:
+        return task.exact_result.restore(ending.value) if ending.value else None
+    except NoLongerFits as error:
+        await run.diverge(f"The result of the child task {call!r} no longer fits: {error}.")

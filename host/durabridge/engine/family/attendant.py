@@ -1,0 +1,188 @@
+"""Carries out the effects between parents and children. All of it is safe to repeat."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Final
+from weakref import WeakValueDictionary
+
+from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey, Unavailable
+from durabridge.engine import lifecycle
+from durabridge.engine.blobs import Blobs
+from durabridge.engine.commands import apply
+from durabridge.engine.errands import Attended
+from durabridge.engine.errors import Expired, TaskError
+from durabridge.engine.failures import Failure, failure_of
+from durabridge.engine.family.records import (
+    ERRAND,
+    ERROR,
+    RESULT,
+    Forward,
+    Order,
+    Report,
+    Start,
+    Stop,
+    ending_name,
+    ordered_in,
+    unwanted_name,
+)
+from durabridge.engine.family.relay import News
+from durabridge.engine.header import Change, Header, owner_of, read_header, require_header, to_commit
+from durabridge.engine.records import INPUT, Call
+from durabridge.settings import Settings
+from durabridge.stores import Origin, Queue, Row, Section, Store
+
+STOPS_AT_ONCE: Final = 32
+
+
+class _Reports:
+    """Children whose reports wait for one parent. They share a commit, or they would keep conflicting."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.waiting: set[TaskKey] = set()
+
+
+class Family:
+    """An `Attendant`. `wake` is told of each task that it has made due."""
+
+    at_once_in_a_queue = 128
+
+    def __init__(self, store: Store, settings: Settings, wake: Callable[[TaskKey], Awaitable[object]]) -> None:
+        self.lease_seconds = settings.lease_seconds
+        self._store = store
+        self._settings = settings
+        self._wake = wake
+        self._reports = WeakValueDictionary[TaskKey, _Reports]()
+
+    def takes(self, queue: Queue) -> bool:
+        return True
+
+    async def attend(self, row: Row) -> Attended:
+        assert row.parent is not None
+        with suppress(NotFound):  # the other task has ended, and was removed
+            match ERRAND.validate_json(row.header):
+                case Start(child=child):
+                    await self._start(row.parent, child)
+                case Forward() as forward:
+                    await self._forward(row.parent, forward)
+                case Stop():
+                    await self._stop(row.parent)
+                case Report():
+                    await self._report(row.parent)
+        return Attended(row.header)
+
+    async def _start(self, key: TaskKey, child: TaskKey) -> None:
+        """Or cancel it, if it is no longer wanted."""
+        if await self._record(key, "mail", ending_name(child)):
+            return
+        parent, order = await require_header(self._store, key), await self._order(key, child)
+        is_stopping = parent.cancel_requested or parent.closing is not None
+        is_unwanted = (
+            parent.awaits_children
+            or (is_stopping and not order.is_cleanup)
+            or await self._record(key, "children", unwanted_name(child)) is not None
+        )
+        if await self._store.get(child) is None:
+            await self._create(parent, child, order, is_unwanted)
+        if is_unwanted:
+            await apply(self._store, child, lifecycle.Cancel())
+        await self._try_to_wake(child)
+
+    async def _create(self, parent: Header, key: TaskKey, order: Order, is_unwanted: bool) -> None:
+        now, blobs = self._store.now(), Blobs(self._store)
+        task = replace(
+            parent.task,
+            key=key,
+            manifest=order.manifest,
+            conversation_id=key,
+            status=Status(State.QUEUED),
+            revision=0,
+            created_at=now,
+            updated_at=now,
+            first_event=1,
+            lineage=(*parent.task.lineage, parent.task.key),
+        )
+        records: dict[tuple[Section, str], bytes] = {("about", INPUT): order.input.encode()}
+        records |= {("about", name): text.encode() for name, text in order.about.items()}
+        for file in order.input.files.values():
+            records |= await blobs.lend(parent.task.key, file.id, key)
+        time_left = None if parent.deadline is None else max(0, parent.deadline - now)
+        request = Admission(order.manifest.name, {}, timeout=time_left)
+        change = lifecycle.admit(task, request, order.timeout, records, self._settings.max_events)
+        if is_unwanted:  # in the same commit, so that no worker can begin it
+            cancel = lifecycle.decide(change.header, lifecycle.Cancel(), now)
+            assert cancel is not None
+            change = Change(cancel.header, change.events + cancel.events, records)
+        await self._store.create(to_commit(change, before=None), Origin("task", owner_of(task.owner), key))
+
+    async def _stop(self, key: TaskKey) -> None:
+        children = ordered_in({("children", name): b"" for name in await self._store.records(key, "children")})
+        for first in range(0, len(children), STOPS_AT_ONCE):
+            await asyncio.gather(*(self._start(key, child) for child in children[first : first + STOPS_AT_ONCE]))
+
+    async def _forward(self, key: TaskKey, forward: Forward) -> None:
+        answer = await self._record(key, "mail", lifecycle.answer_name(forward.id_in_parent))
+        if answer is not None:
+            await apply(self._store, forward.child, lifecycle.Answers({forward.id_in_child: answer}, is_in_time=True))
+            await self._try_to_wake(forward.child)
+
+    async def _report(self, child: TaskKey) -> None:
+        key = (await require_header(self._store, child)).task.lineage[-1]
+        reports = self._reports.setdefault(key, _Reports())
+        reports.waiting.add(child)
+        async with reports.lock:
+            children, reports.waiting = reports.waiting, set()
+            try:
+                if children:
+                    await self._tell(key, children)
+            except BaseException:
+                reports.waiting |= children  # so that the others do not take theirs for done
+                raise
+
+    async def _tell(self, key: TaskKey, children: set[TaskKey]) -> None:
+        # Read after the parent's header, so that of two workers the one with older news has a conflict.
+        async def hear(_: Header) -> lifecycle.Hear:
+            news = await asyncio.gather(*(self._news(key, child) for child in children))
+            return lifecycle.Hear({child: it for child, it in zip(children, news, strict=True) if it})
+
+        parent = (await apply(self._store, key, hear)).header
+        if parent.lease is None and parent.due_at is not None and parent.due_at <= self._store.now():
+            await self._try_to_wake(key)
+
+    async def _news(self, key: TaskKey, child: TaskKey) -> News | None:
+        """None if the parent knows of its end."""
+        header = await read_header(self._store, child)
+        if header is None or await self._record(key, "mail", ending_name(child)):
+            return None
+        if header.task.status.state.is_terminal:
+            return News("", (), (await self._ending(header.task)).encode())
+        return News((await self._order(key, child)).call, header.task.status.questions)
+
+    async def _ending(self, child: Task) -> Call:
+        status, name = child.status, child.manifest.name
+        if status.state == State.COMPLETED:
+            return Call(kind="child", value=(await self._record(child.key, "about", RESULT) or b"").decode())
+        if status.state == State.CANCELED:
+            error: Exception = TaskError(f"The child task {name} was canceled.")
+        elif raised := await self._record(child.key, "about", ERROR):
+            return Call(kind="child", failure=Failure.model_validate_json(raised))
+        elif status.internal:
+            error = RuntimeError(f"The child task {name} failed. See: durabridge tasks show {child.key}")
+        else:
+            error = Expired(status.text)
+        return Call(kind="child", failure=failure_of(error))
+
+    async def _order(self, key: TaskKey, child: TaskKey) -> Order:
+        stored = await self._record(key, "children", child)
+        if stored is None:
+            raise NotFound
+        return Order.model_validate_json(stored)
+
+    async def _record(self, key: TaskKey, section: Section, name: str) -> bytes | None:
+        return (await self._store.records(key, section, name)).get(name)
+
+    async def _try_to_wake(self, key: TaskKey) -> None:
+        with suppress(Unavailable):
+            await self._wake(key)

@@ -1,0 +1,101 @@
+"""What a parent stores about its children, and the effects between them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Annotated, Final, Literal, TypeAlias
+
+from pydantic import Field, TypeAdapter
+
+from durabridge.contract import Manifest, Question, TaskKey
+from durabridge.engine.records import Input, Record
+from durabridge.stores import Effect, Queue, Records
+
+QUEUE: Final = Queue("family", "effects")
+
+RESULT: Final = "result"
+ERROR: Final = "error"
+"""A child keeps for its parent the exact value that it returned, or the `Failure` that it raised."""
+
+_UNWANTED: Final = "unwanted "
+
+
+class Order(Record, frozen=True):
+    """All that it takes to start a child, so that any worker can. `call` is its name in the parent.
+
+    One that `is_cleanup` was started by a parent that was already stopping, and is not stopped with the others.
+    """
+
+    call: str
+    manifest: Manifest
+    input: Input
+    about: dict[str, str] = Field(default_factory=dict)  # further records of that section
+    timeout: float | None = None
+    is_cleanup: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Relayed:
+    """A child's question, as the parent shows it. It is kept after it closes, until the child has let it go too."""
+
+    question: Question
+    child: TaskKey
+    id_in_child: str
+    is_open: bool = True
+
+
+class Start(Record, frozen=True):
+    to: Literal["start"]
+    child: TaskKey
+
+
+class Forward(Record, frozen=True):
+    to: Literal["forward"]
+    child: TaskKey
+    id_in_child: str
+    id_in_parent: str
+
+
+class Stop(Record, frozen=True):
+    to: Literal["stop"]
+
+
+class Report(Record, frozen=True):
+    to: Literal["report"]
+
+
+Errand: TypeAlias = Start | Forward | Stop | Report
+ERRAND: Final = TypeAdapter[Errand](Annotated[Errand, Field(discriminator="to")])
+STOP: Final = Stop(to="stop")
+REPORT: Final = Report(to="report")
+
+
+def effect(of: TaskKey, errand: Errand) -> Effect:
+    """The same errand always has the same row."""
+    header = errand.encode()
+    return Effect(f"{of}.{hashlib.sha256(header).hexdigest()[:24]}", *QUEUE, header)
+
+
+def child_key(parent: TaskKey, call: str) -> TaskKey:
+    """It begins as its parent's does, since they have one owner."""
+    return parent[:2] + hashlib.sha256(json.dumps(["child", parent, call]).encode()).hexdigest()[:32]
+
+
+def ending_name(child: TaskKey) -> str:
+    """Of the parent's mail that says how the child ended, as a `Call`."""
+    return f"child {child}"
+
+
+def unwanted_name(child: TaskKey) -> str:
+    """Of the record that asks for the child to be cancelled. An `Order` is beside it, under the child's key."""
+    return _UNWANTED + child
+
+
+def ordered_in(records: Records) -> list[TaskKey]:
+    return [name for section, name in records if section == "children" and not name.startswith(_UNWANTED)]
+
+
+def starts_for(records: Records) -> list[Start]:
+    """A child that is ordered or unwanted needs looking at."""
+    children = {name.removeprefix(_UNWANTED) for section, name in records if section == "children"}
+    return [Start(to="start", child=child) for child in sorted(children)]

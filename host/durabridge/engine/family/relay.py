@@ -1,0 +1,50 @@
+"""A parent shows its children's questions as its own. These are the parts of the lifecycle that see to it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from durabridge.contract import Question, State, Status, TaskKey
+from durabridge.engine.family.records import Relayed
+from durabridge.engine.header import Header
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """How a child stands. Once it has ended, `ending` is the mail that says how."""
+
+    call: str
+    questions: tuple[Question, ...]
+    ending: bytes | None = None
+
+
+def relayed_after(header: Header, news: Mapping[TaskKey, News]) -> tuple[Relayed, ...]:
+    asked = {(child, question.id): question for child, it in news.items() for question in it.questions}
+    kept = [it for it in header.relayed if it.child not in news or (it.child, it.id_in_child) in asked]
+    known = {(it.child, it.id_in_child) for it in kept}
+    new = [
+        Relayed(replace(question, id=f"{news[child].call}/{id}"), child, id)
+        for (child, id), question in asked.items()
+        if (child, id) not in known
+    ]
+    return (*kept, *new)
+
+
+def closing(relayed: Iterable[Relayed], ids: Collection[str] | None = None) -> tuple[Relayed, ...]:
+    """With those of these ids closed, or else all."""
+    return tuple(replace(it, is_open=False) if ids is None or it.question.id in ids else it for it in relayed)
+
+
+def without_relayed(header: Header, questions: Iterable[Question]) -> tuple[Question, ...]:
+    relayed = {it.question.id for it in header.relayed}
+    return tuple(question for question in questions if question.id not in relayed)
+
+
+def with_relayed(header: Header, status: Status, now: float) -> Status:
+    """The status with the children's open questions after the task's own, and the state that follows from that."""
+    if status.state not in (State.RUNNING, State.SLEEPING, State.INPUT_REQUIRED):
+        return status
+    questions = (*without_relayed(header, status.questions), *(it.question for it in header.relayed if it.is_open))
+    is_parked = header.lease is None and (header.due_at is None or header.due_at > now)
+    otherwise = State.SLEEPING if is_parked else State.RUNNING
+    state = State.INPUT_REQUIRED if any(not question.approvers for question in questions) else otherwise
+    return replace(status, state=state, questions=questions)
