@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
-from durabridge.contract import DurableProtocolHost, SetupError, TaskKey, Unavailable
+from durabridge.contract import DurableProtocolHost, Identity, SetupError, TaskKey, Unavailable, WrongState
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Definition, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
 from durabridge.engine.operating.belonging import claim
+from durabridge.engine.operating.erasure import WAIT_SECONDS, Erasure, Subject, erase
 from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
 from durabridge.engine.registry import Registry
@@ -65,6 +66,7 @@ class App(Application):
         self.registry = Registry()
         self._host: DurableProtocolHost | None = None
         self._supervisor: StoreSupervisor | None = None
+        self._opened: Store | None = None
 
     @overload
     def task(self, fn: Function, /) -> Function: ...
@@ -105,6 +107,26 @@ class App(Application):
         await self.supervisor.resolve(key, action, outcome, by=by)
         await self._wake(key)
 
+    async def erase(
+        self,
+        *,
+        tenant: str | None = None,
+        owner: Identity | None = None,
+        task: TaskKey | None = None,
+        wait: float = WAIT_SECONDS,
+    ) -> Erasure:
+        """Delete all of a tenant, an owner or a task for good. Unfinished tasks are canceled and undone first.
+
+        If some cannot end, or none has for `wait` seconds, it erases the rest and raises `WrongState`, naming them.
+        """
+        subject = Subject.of(tenant=tenant, owner=owner, task=task)
+        if self._opened is None:
+            raise RuntimeError(NOT_RUNNING)
+        erasure = await erase(self._opened, subject, by="app.erase", wait=wait, wake=self._wake)
+        if not erasure.is_complete:
+            raise WrongState(" ".join([erasure.shortfall, *map(str, erasure.left)]))
+        return erasure
+
     @asynccontextmanager
     async def running(
         self, *, worker: bool | Literal["wake"] = True, bridges: bool = True, store: OpenStore | None = None
@@ -120,6 +142,7 @@ class App(Application):
             opening = open_store(chosen, self.clock) if isinstance(chosen, str) else chosen()
             opened = await stack.enter_async_context(protected(opening, self.encryption_keys, "serve"))
             await self._take_store(opened, describe_store(chosen) if isinstance(chosen, str) else "The store")
+            self._opened = opened
             state = await stack.enter_async_context(self._lifespan())
             self._supervisor = supervisor = StoreSupervisor(opened, self.registry, self.settings, state)
             self._host = host = self._make_host(supervisor)
@@ -143,4 +166,4 @@ class App(Application):
             await wake(self._host, key)
 
     def _stopped(self) -> None:
-        self._host = self._supervisor = None
+        self._host = self._supervisor = self._opened = None

@@ -12,8 +12,8 @@ from rich.cells import cell_len
 from durabridge.logs import inert
 
 
-def say(lines: Iterable[str]) -> None:
-    typer.echo("\n".join(map(inert, lines)))
+def say(lines: Iterable[str], *, err: bool = False) -> None:
+    typer.echo("\n".join(map(inert, lines)), err=err)
 
 
 def say_json(value: Any, *, indent: int | None = 2) -> None:

@@ -17,6 +17,7 @@ from durabridge.cli.operating import on_store
 from durabridge.cli.options import AsJson, StoreUrl, duration
 from durabridge.cli.plain import counted, say, say_json
 from durabridge.cli.tasks.advice import advise
+from durabridge.cli.tasks.erasing import Erasing, subject_of
 from durabridge.cli.tasks.listing import listing
 from durabridge.cli.tasks.page import page
 from durabridge.cli.tasks.watching import Watch
@@ -26,6 +27,7 @@ from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.header import Header, require_header
 from durabridge.engine.operating import interventions, survey
+from durabridge.engine.operating.erasure import WAIT_SECONDS
 from durabridge.engine.operating.forecast import forecast
 from durabridge.engine.operating.inspection import Summary, inspect_task, read_summary, read_waits
 from durabridge.stores import DEFAULT_URL, Store, describe_store
@@ -178,6 +180,28 @@ def prune(
     if fates["kept"]:
         say([f"{kept} {fates['kept']:,} that an undelivered webhook or an unfinished turn of a conversation needs."])
     return None
+
+
+@tasks.command()
+def erase(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One task's id.")] = None,
+    owner: Annotated[str | None, typer.Option(metavar="TENANT/ACTOR", help="All of one owner.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="All of one tenant. With it, --owner is only the actor.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    wait: Annotated[
+        float, typer.Option(parser=duration, metavar="TIME", help="Give up on tasks after this long without progress.")
+    ] = f"{WAIT_SECONDS}s",  # type: ignore[assignment]  # it goes through the parser
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a task, or all of an owner or a tenant, for good. Unfinished tasks are canceled and undone first."""
+    erasing = Erasing(subject_of(id, tenant, owner), store, _store_option(store), as_json)
+    if dry_run:
+        return erasing.show_dry_run()
+    if not yes:
+        erasing.confirm()
+    raise typer.Exit(0 if erasing.carry_out("tasks erase", wait) else 1)
 
 
 def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes: bool = False) -> T:

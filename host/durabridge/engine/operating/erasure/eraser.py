@@ -1,0 +1,69 @@
+"""The rounds of an erasure, from the first to the store's scrub."""
+
+import asyncio
+import math
+import time
+from typing import Final
+
+from durabridge.contract import WrongState
+from durabridge.engine.header import owner_of, read_header
+from durabridge.engine.operating.erasure.outcome import Erasure
+from durabridge.engine.operating.erasure.rounds import Job, Report, Round, Wake
+from durabridge.engine.operating.erasure.subject import Subject
+from durabridge.logs import current_task_id
+from durabridge.stores import Owner, Store
+
+WAIT_SECONDS: Final = 60
+PAUSE_SECONDS: Final = 0.25
+"""After a cancel. It also lets a client that streams the task see it end, before it is gone."""
+
+
+async def preview(store: Store, subject: Subject) -> Erasure:
+    """What `erase` would remove, if each task that it cancels comes to an end. This only reads."""
+    job = Job(store, subject, await _owner_of_task(store, subject), is_dry=True)
+    last = await Round.run(job)
+    return _concluded(job.erasure, last, is_complete=not last.left_count)
+
+
+async def erase(
+    store: Store, subject: Subject, *, by: str, wait: float, wake: Wake, report: Report = lambda done, total: None
+) -> Erasure:
+    """It gives up on what is left once it has come no nearer to the end for `wait` seconds."""
+    if not 0 <= wait < math.inf:
+        raise ValueError(f"wait is a number of seconds, not {wait!r}.")
+    await _refuse_to_erase_the_caller(store, subject)
+    job = Job(store, subject, await _owner_of_task(store, subject), by=by, wake=wake, report=report)
+    least_work, give_up_at, empty_rounds = math.inf, math.inf, 0
+    # Twice, since a scan can miss a task that changes just then.
+    while empty_rounds < 2:
+        began = time.monotonic()
+        last = await Round.run(job)
+        now = time.monotonic()
+        empty_rounds = 0 if last.work else empty_rounds + 1
+        if last.work < least_work:
+            least_work, give_up_at = last.work, now + wait
+        elif last.work and now >= give_up_at:
+            break
+        if last.is_stuck:
+            break
+        if last.is_waiting:  # for as long as the round took, to leave the store to the workers half of the time
+            await asyncio.sleep(max(PAUSE_SECONDS, min(now - began, give_up_at - now)))
+    job.erasure.scrubbed = await store.admin.scrub()
+    return _concluded(job.erasure, last, is_complete=not last.work)
+
+
+def _concluded(erasure: Erasure, last: Round, *, is_complete: bool) -> Erasure:
+    erasure.is_complete, erasure.left_count, erasure.left = is_complete, last.left_count, last.left
+    return erasure
+
+
+async def _owner_of_task(store: Store, subject: Subject) -> Owner | None:
+    header = await read_header(store, subject.task) if subject.task else None
+    return owner_of(header.task.owner) if header else None
+
+
+async def _refuse_to_erase_the_caller(store: Store, subject: Subject) -> None:
+    key = current_task_id.get(None)
+    caller = await read_header(store, key) if key else None
+    if caller and subject.includes(caller.task):
+        raise WrongState(f"Task {key} cannot erase {subject}: it would wait for its own end. Give it another owner.")

@@ -1,0 +1,61 @@
+"""What an erasure did, and what stood in its way."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from durabridge.contract import State
+from durabridge.engine.header import Header
+
+
+@dataclass(frozen=True, slots=True)
+class Left:
+    """A task or a file that could not be erased yet. `unfinished` is the task that has to end first."""
+
+    id: str
+    reason: Literal["blocked", "unfinished", "conversation", "expected"]
+    unfinished: Header | None = None
+
+    @property
+    def may_clear_soon(self) -> bool:
+        """Without a person's doing."""
+        if self.unfinished is None:
+            return False
+        state = self.unfinished.task.status.state
+        return state != State.BLOCKED and (self.unfinished.cancel_requested or state in (State.QUEUED, State.RUNNING))
+
+    def __str__(self) -> str:
+        match self.reason:
+            case "blocked":
+                return f"Task {self.id} is blocked, and cannot end until an operator resolves it."
+            case "unfinished":
+                return f"Task {self.id} has been told to stop, but no worker has finished its undos and cleanup."
+            case "conversation":
+                assert self.unfinished
+                turn = self.unfinished.task.key
+                return f"Task {self.id} may still be read by {turn}, an unfinished turn of its conversation."
+            case "expected":
+                return f"File {self.id} is promised to a task that may be about to start. That lapses in ten minutes."
+
+
+@dataclass(slots=True)
+class Erasure:
+    """The numbers removed. `canceled` counts the tasks that were unfinished, and `scrubbed` is the store's own word.
+
+    `left` has the first of the `left_count` that remain. If none do and it is not complete, new ones kept arriving.
+    """
+
+    tasks: int = 0
+    canceled: int = 0
+    uploads: int = 0
+    files: int = 0
+    is_complete: bool = False
+    left_count: int = 0
+    left: list[Left] = field(default_factory=list)
+    scrubbed: str = ""
+
+    @property
+    def shortfall(self) -> str:
+        """Of one that is not complete."""
+        if self.left_count:
+            return f"{self.left_count:,} could not be erased yet."
+        return "New tasks or files kept arriving. Take away the owner's access first."

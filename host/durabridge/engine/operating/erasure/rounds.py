@@ -1,0 +1,195 @@
+"""One pass over all that the subject has in the store."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Final, Self, TypeAlias
+
+from durabridge.contract import LISTED_STATES, NotFound, Query, State, TaskKey, Unavailable, WrongState
+from durabridge.engine.blobs import Blobs
+from durabridge.engine.header import UNFINISHED, Header, owner_of, read_header, to_header
+from durabridge.engine.operating import interventions
+from durabridge.engine.operating.erasure.outcome import Erasure, Left
+from durabridge.engine.operating.erasure.spool import Spool
+from durabridge.engine.operating.erasure.subject import Subject
+from durabridge.stores import Owner, Row, Selection, Store
+
+AT_ONCE: Final = 256
+MOST_NAMED: Final = 100
+
+Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]
+Report: TypeAlias = Callable[[int, int], None]
+"""Is told how many rows are removed, and how many that will be at the end."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What the rounds share. `task_owner` is that of a subject that is a task, unless it was gone from the start."""
+
+    store: Store
+    subject: Subject
+    task_owner: Owner | None
+    is_dry: bool = False
+    by: str = ""
+    wake: Wake | None = None
+    report: Report = lambda done, total: None
+    erasure: Erasure = field(default_factory=Erasure)
+
+
+class Round:
+    def __init__(self, job: Job) -> None:
+        self.left: list[Left] = []
+        self.left_count = 0
+        self.is_waiting = False  # for tasks to end
+        self.work = 0  # one for each row found, and one more for each cancel: it falls as the erasure goes on
+        self._job = job
+        self._store = job.store
+        self._subject = job.subject
+        self._erasure = job.erasure
+        self._blobs = Blobs(job.store)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Nothing was done, and nothing will change by itself."""
+        return 0 < self.left_count == self.work and not self.is_waiting
+
+    @classmethod
+    async def run(cls, job: Job) -> Self:
+        self = cls(job)
+        with Spool() as tasks, Spool() as uploads, Spool() as files:
+            await self._find(tasks, uploads, files)
+            total = self._removed + tasks.count + uploads.count + files.count
+            # Files go last, and one at a time, since each may be large.
+            for spool, erase, at_once in (
+                (tasks, self._erase_task, AT_ONCE),
+                (uploads, self._erase_upload, AT_ONCE),
+                (files, self._erase_file, 1),
+            ):
+                for keys in spool.batches(at_once):
+                    for error in await asyncio.gather(*map(erase, keys), return_exceptions=True):
+                        if error:
+                            raise error
+                    job.report(self._removed, max(total, self._removed))
+        return self
+
+    @property
+    def _removed(self) -> int:
+        return self._erasure.tasks + self._erasure.uploads + self._erasure.files
+
+    async def _find(self, tasks: Spool, uploads: Spool, files: Spool) -> None:
+        scan, subject = self._store.admin.scan, self._subject
+        if subject.task:
+            tasks.add([subject.task])
+            # A file knows its holders, and a task does not know the files that it never finished writing.
+            # The keys of one owner's rows start alike, which spares most reads if that owner is no longer known.
+            async for batch in scan(Selection("blob", None, *self._job.task_owner or ())):
+                files.add([it.key for it in batch if it.key[:2] == subject.task[:2]])
+            return
+        # In this order, a task that ends meanwhile is not missed.
+        for spool, selection in (
+            (tasks, Selection("task", UNFINISHED, subject.tenant, subject.actor)),
+            (tasks, Selection("task", LISTED_STATES - UNFINISHED, subject.tenant, subject.actor)),
+            (uploads, Selection("upload", None, subject.tenant, subject.actor)),
+            (files, Selection("blob", None, subject.tenant, subject.actor)),
+        ):
+            async for batch in scan(selection):
+                spool.add([it.key for it in batch])
+                await asyncio.sleep(0)  # a store's read need not give the loop a turn
+
+    async def _erase_task(self, key: TaskKey) -> None:
+        header = await read_header(self._store, key)
+        if header is None:
+            return
+        self.work += 1
+        if self._job.is_dry:
+            await self._foresee(header)
+        elif header.task.status.state.is_terminal:
+            await self._remove_task(header)
+        elif not header.cancel_requested:
+            await self._cancel(key)
+        else:
+            self._leave(Left(key, "blocked" if header.task.status.state == State.BLOCKED else "unfinished", header))
+
+    async def _cancel(self, key: TaskKey) -> None:
+        self.work += 1
+        self.is_waiting = True
+        with suppress(NotFound, WrongState):  # it ended just now
+            header = await interventions.cancel(self._store, key, by=self._job.by)
+            self._erasure.canceled += 1
+            if self._job.wake and not header.task.status.state.is_terminal:
+                with suppress(Unavailable):  # it is stored, and workers also read the due index
+                    await self._job.wake(key)
+
+    async def _remove_task(self, header: Header) -> None:
+        """An unfinished turn may read this one again in a replay, and must find it as it was."""
+        key = header.task.key
+        await self._blobs.release(key)
+        if await self._store.remove(key, header.version, UNFINISHED):
+            self._erasure.tasks += 1
+        elif turn := await self._unfinished_turn(header):
+            self._leave(Left(key, "conversation", turn))
+
+    async def _foresee(self, header: Header) -> None:
+        turn = await self._unfinished_turn(header) if self._subject.task else None
+        self._erasure.canceled += not header.task.status.state.is_terminal
+        if turn:
+            self._leave(Left(header.task.key, "conversation", turn))
+        else:
+            self._erasure.tasks += 1
+
+    async def _unfinished_turn(self, header: Header) -> Header | None:
+        task = header.task
+        rows, _ = await self._store.list(owner_of(task.owner), Query(UNFINISHED, task.conversation_id, limit=2))
+        return next((to_header(row) for row in rows if row.key != task.key), None)
+
+    async def _erase_upload(self, key: str) -> None:
+        row = await self._store.get(key)
+        if row is None:
+            return
+        self.work += 1
+        if not self._job.is_dry:
+            await self._blobs.release(key)
+        if self._job.is_dry or await self._store.remove(key, row.version):
+            self._erasure.uploads += 1
+
+    async def _erase_file(self, id: str) -> None:
+        """One task's file goes with the upload that it came from, unless another task has it too."""
+        holders, task = await self._blobs.holders(id), self._subject.task
+        if task and task not in holders:
+            return
+        uploads, is_expected = [], False
+        for key, expected_until in holders.items():
+            holder = await self._store.get(key)
+            if holder is None:
+                is_expected |= expected_until > self._store.now()
+            elif holder.kind == "upload":
+                uploads.append(key)
+            elif self._stays(holder):
+                return
+        if task and is_expected:
+            self.work += 1
+            self._leave(Left(id, "expected"))
+            return
+        for key in uploads if task else ():
+            await self._erase_upload(key)
+        await self._remove_file(id, holders)
+
+    async def _remove_file(self, id: str, holders: dict[str, float]) -> None:
+        row = await self._store.get(id)
+        if row is None:
+            return
+        self.work += 1
+        has_new_holder = (await self._blobs.holders(id)).keys() != holders.keys()
+        if self._job.is_dry or (not has_new_holder and await self._store.remove(id, row.version)):
+            self._erasure.files += 1
+
+    def _stays(self, task: Row) -> bool:
+        would_be_gone = self._job.is_dry and not self.left_count and self._subject.task in (None, task.key)
+        return not would_be_gone
+
+    def _leave(self, left: Left) -> None:
+        self.left_count += 1
+        self.is_waiting |= left.may_clear_soon
+        if len(self.left) < MOST_NAMED:
+            self.left.append(left)
