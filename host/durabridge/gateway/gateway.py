@@ -238,7 +238,8 @@ class Gateway:
         while True:
             task = await self._find(identity, key, "read")
             left = deadline - time.monotonic()
-            if task.status.state.is_terminal or until(task.status) or left <= 0 or self.closed.is_set():
+            status = project_task(task).status  # `until` may compare it with a view's, or show it
+            if status.state.is_terminal or until(status) or left <= 0 or self.closed.is_set():
                 return project_task(task, await self._supervisor.content(task))
             await self._supervisor.events(key, task.revision, wait=min(left, self.settings.recheck_seconds))
 
