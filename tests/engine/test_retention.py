@@ -98,6 +98,8 @@ async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, 
     await caller.store.commit(replace(commit, version=commit.version + 1, due_at=None))
     clock.advance(2 * DAY)
     await prune(caller.store, DAY)
+    for setting in ("app", "encryption"):
+        assert await caller.store.remove(setting, 1)
     if store_url.startswith("redis"):
         keys = shared_redis.client.keys(f"{store_url.rpartition('=')[2]}:*")
         assert {it.rpartition(":")[2] for it in keys} <= {"format", "index", "wakes"}

@@ -1,6 +1,7 @@
 import asyncio
 import json
 from functools import cache, partial
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -26,10 +27,10 @@ class Operator:
     def __init__(self, url):
         self.url = url
 
-    async def __call__(self, *arguments, code=0, **env):
+    async def __call__(self, *arguments, code=0, input=None, **env):
         env = {"DURABRIDGE_STORE": self.url, "COLUMNS": "300", **env}
         # With colour, or the runner itself would strip the escape codes that tests look for.
-        invoke = partial(testing.CliRunner().invoke, cli, list(map(str, arguments)), env=env, color=True)
+        invoke = partial(testing.CliRunner().invoke, cli, list(map(str, arguments)), input, env, color=True)
         result = await asyncio.to_thread(invoke, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result.stdout if "--json" in arguments and result.stdout else result.output
@@ -44,8 +45,13 @@ class Operator:
 @pytest.fixture
 def operator(store_url, clock, monkeypatch):
     """On the test's store and clock."""
-    real = stores._open
-    monkeypatch.setattr(stores, "_open", lambda url, _, access: real(url, clock, access))
+    locate = stores.locate_store
+
+    def on_our_clock(url):
+        location = locate(url)
+        return SimpleNamespace(shown=location.shown, open=lambda _, access: location.open(clock, access))
+
+    monkeypatch.setattr(stores, "locate_store", on_our_clock)
     return Operator(store_url)
 
 

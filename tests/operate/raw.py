@@ -46,7 +46,8 @@ def _redis(url):
             b"list": lambda key: client.lrange(key, 0, -1),
             b"none": lambda key: [],
         }
-        found = {key: read[client.type(key)](key) for key in client.keys(f"{prefix}:*")}
+        keys = [key for key in client.keys(f"{prefix}:*") if not key.endswith(b":wakes")]  # random ids of late tasks
+        found = {key: read[client.type(key)](key) for key in keys}
     data = b"\n".join(it for key, entries in found.items() for it in (key, *entries))
     return Raw(data, {key: len(entries) for key, entries in found.items()})
 

@@ -10,7 +10,7 @@ from durabridge import App
 from durabridge.server import bridges
 from durabridge.stores import open_store
 from durabridge.stores.sqlite import connections, health
-from durabridge_conformance.contracts.store import create
+from durabridge_conformance.contracts.store.support import create
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app
 

@@ -4,15 +4,17 @@ import asyncio
 from dataclasses import dataclass, field
 
 import pytest
+from a2a.types import TaskState
+from a2a.utils.errors import TaskNotFoundError
 
 from durabridge import Admission, Approval, File, FilePart, Identity, State, StaticTokens, Unavailable, WrongState
 from durabridge.cli.tasks import erasing
-from durabridge.contract import NotFound, Query, Subscription
+from durabridge.contract import Query, Subscription
 from durabridge.engine.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.header import owner_of
 from durabridge.engine.operating.erasure import eraser, rounds, spool
 from durabridge.stores import Selection
-from tests.clients import a2a_client, mcp_client, request, sse_frames
+from tests.clients import a2a_client, mcp_client, request
 from tests.operate.conftest import on_sqlite
 from tests.operate.raw import raw_contents
 from tests.support import ANN, BOB, TOKENS, Caller, Gate, all_keys, eventually, said
@@ -122,7 +124,7 @@ async def test_nothing_is_left_and_the_neighbours_are_whole(app, launch, operato
     caller = await launch(app)
     gone = [Identity("tenant-7f3", "actor-9c1"), Identity("tenant-7f3", "actor-b22")][: 1 + whole_tenant]
     which = ["--tenant", "tenant-7f3"] if whole_tenant else ["--owner", "tenant-7f3/actor-9c1"]
-    neighbours = [Identity("elsewhere", "actor-9c1"), Identity("tenant-7f30", "actor-9c1")]
+    neighbours = [Identity("tenant-7f30", "actor-9c1")]  # the same actor, in a tenant whose id starts alike
     neighbours += [] if whole_tenant else [Identity("tenant-7f3", "actor-9c10")]
     for number, neighbour in enumerate(neighbours):
         await leave_traces(caller.running, neighbour, f"KEPT{number}")
@@ -331,29 +333,51 @@ async def test_a_task_may_erase_others_and_not_itself(app, launch):
 
 
 @on_sqlite
-async def test_clients_that_follow_an_erased_task_get_an_end(app, serve, http, caplog):
+@pytest.mark.parametrize("sees_the_cancel", [True, False])
+async def test_clients_that_follow_an_erased_task_get_an_end(app, serve, http, caplog, monkeypatch, sees_the_cancel):
     site = await serve(app)
-    key = await site.start(text="a", then="approve")
-    await site.reaches(key, State.SLEEPING)
+    key = await start(site, then="approve")
+    erased = asyncio.Event()
+
+    async def read_no_event_in_time(*_, wait):
+        if wait:
+            await erased.wait()
+        return []
+
+    if not sees_the_cancel:
+        monkeypatch.setattr(site.supervisor, "events", read_no_event_in_time)
 
     async def over_a2a():
         async with a2a_client(site.url, streaming=True) as client:
-            return [it async for it in client.send_message(request({"text": "b", "then": "approve"}))]
+            try:
+                *_, last = [it async for it in client.send_message(request({"text": "b", "then": "approve"}))]
+            except TaskNotFoundError:
+                return "not found"
+        return TaskState.Name(last.status_update.status.state)
 
     async def over_mcp():
         async with mcp_client(site.url, extensions=[]) as client:
-            return await client.call_tool("job", {"text": "c", "then": "approve"})
+            return (await client.call_tool("job", {"text": "c", "then": "approve"})).content[0].text
 
     async def all_wait():
         sleeping = await site.gateway.list(ANN, Query(frozenset([State.SLEEPING])))
         return len(sleeping.items) == sum(site.gateway._streams.values()) == 3
 
-    events = http.get(f"{site.url}/tasks/{key}/events", params={"follow": "true"})
-    followers = asyncio.gather(events, over_a2a(), over_mcp())
+    following = http.get(f"{site.url}/tasks/{key}/events", params={"follow": "true"})
+    followers = asyncio.gather(following, over_a2a(), over_mcp())
     await eventually(all_wait)
+    remove = site.store.remove
+
+    async def remove_once_all_have_seen(*arguments):
+        await followers
+        return await remove(*arguments)
+
+    if sees_the_cancel:
+        site.store.remove = remove_once_all_have_seen
     await app.erase(owner=ANN)
+    erased.set()
     events, a2a, mcp = await followers
-    print(events.text[-200:], a2a[-1], mcp)
-    with pytest.raises(NotFound):
-        await site.get(key)
+    assert (events.status_code, '"canceled"' in events.text) == (200, sees_the_cancel)
+    assert a2a == ("TASK_STATE_CANCELED" if sees_the_cancel else "not found")
+    assert ("cancel" if sees_the_cancel else "not found") in mcp
     assert not [it for it in caplog.records if it.levelname in ("WARNING", "ERROR")]

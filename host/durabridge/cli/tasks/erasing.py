@@ -97,7 +97,7 @@ class Erasing:
         if erasure.is_complete and not (erasure.tasks or erasure.uploads or erasure.files):
             return f"There is nothing of {self.subject} in {where}."
         tasks, uploads = counted(erasure.tasks, "task"), counted(erasure.uploads, "upload")
-        text = f"{erases} {tasks}, {uploads} and {counted(erasure.files, 'file')} of {self.subject} in {where}."
+        text = f"{erases} {tasks}, {uploads} and {counted(erasure.files, 'file')} for {self.subject} in {where}."
         return f"{text} {cancels} {counted(erasure.canceled, 'unfinished task')}." if erasure.canceled else text
 
 

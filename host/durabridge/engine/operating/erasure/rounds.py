@@ -42,12 +42,18 @@ class Round:
         self.left: list[Left] = []
         self.left_count = 0
         self.is_waiting = False  # for tasks to end
-        self.work = 0  # one for each row found, and one more for each cancel: it falls as the erasure goes on
+        self._found = 0
+        self._canceled = 0
         self._job = job
         self._store = job.store
         self._subject = job.subject
         self._erasure = job.erasure
         self._blobs = Blobs(job.store)
+
+    @property
+    def work(self) -> int:
+        """What there was to do. A task that needed a cancel counts twice, so this falls as the erasure goes on."""
+        return self._found + self._canceled
 
     @property
     def is_stuck(self) -> bool:
@@ -59,7 +65,7 @@ class Round:
         self = cls(job)
         with Spool() as tasks, Spool() as uploads, Spool() as files:
             await self._find(tasks, uploads, files)
-            total = self._removed + tasks.count + uploads.count + files.count
+            unseen = tasks.count + uploads.count + files.count
             # Files go last, and one at a time, since each may be large.
             for spool, erase, at_once in (
                 (tasks, self._erase_task, AT_ONCE),
@@ -70,7 +76,8 @@ class Round:
                     for error in await asyncio.gather(*map(erase, keys), return_exceptions=True):
                         if error:
                             raise error
-                    job.report(self._removed, max(total, self._removed))
+                    unseen -= len(keys)
+                    job.report(self._removed, self._removed + unseen + self._canceled + self.left_count)
         return self
 
     @property
@@ -101,7 +108,7 @@ class Round:
         header = await read_header(self._store, key)
         if header is None:
             return
-        self.work += 1
+        self._found += 1
         if self._job.is_dry:
             await self._foresee(header)
         elif header.task.status.state.is_terminal:
@@ -112,7 +119,7 @@ class Round:
             self._leave(Left(key, "blocked" if header.task.status.state == State.BLOCKED else "unfinished", header))
 
     async def _cancel(self, key: TaskKey) -> None:
-        self.work += 1
+        self._canceled += 1
         self.is_waiting = True
         with suppress(NotFound, WrongState):  # it ended just now
             header = await interventions.cancel(self._store, key, by=self._job.by)
@@ -147,7 +154,7 @@ class Round:
         row = await self._store.get(key)
         if row is None:
             return
-        self.work += 1
+        self._found += 1
         if not self._job.is_dry:
             await self._blobs.release(key)
         if self._job.is_dry or await self._store.remove(key, row.version):
@@ -168,7 +175,7 @@ class Round:
             elif self._stays(holder):
                 return
         if task and is_expected:
-            self.work += 1
+            self._found += 1
             self._leave(Left(id, "expected"))
             return
         for key in uploads if task else ():
@@ -179,7 +186,7 @@ class Round:
         row = await self._store.get(id)
         if row is None:
             return
-        self.work += 1
+        self._found += 1
         has_new_holder = (await self._blobs.holders(id)).keys() != holders.keys()
         if self._job.is_dry or (not has_new_holder and await self._store.remove(id, row.version)):
             self._erasure.files += 1
