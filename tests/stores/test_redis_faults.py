@@ -84,7 +84,6 @@ async def test_a_redis_that_comes_back_empty_is_not_ready_until_its_data_is_back
         server.kill()
         files.rename(tmp_path / "lost")
         server.start()
-        await eventually(store.admin.examine)
         with suppress(Unavailable):  # this may meet the dead connection
             await store.get(KEY)
         with pytest.raises(Unavailable, match="lost its data"):
@@ -103,7 +102,8 @@ async def test_a_redis_that_would_refuse_a_new_task_is_not_ready(redises, settin
     server = redises.server()
     async with open_store(server.url) as store:
         server.client.config_set(setting, 1)
-        assert not await is_ready(store)
+        async with open_store(server.url) as late:
+            assert not (await is_ready(store) or await is_ready(late))
         server.client.config_set(setting, 0)
         assert await is_ready(store)
 

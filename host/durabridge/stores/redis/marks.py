@@ -28,8 +28,10 @@ class Marks:
 
     async def learn(self) -> None:
         async def one(partition: Partition) -> None:
-            command = scripts.MARK([partition.index], f"mark|{secrets.token_hex(8)}")
-            self._marks[partition] = await self._topology.call(partition, *command)
+            # Read first, so that a store still opens while Redis takes no writes.
+            found = await self._topology.call(partition, "ZRANGE", partition.index, "[mark|", "(mark}", "BYLEX")
+            making = scripts.MARK([partition.index], f"mark|{secrets.token_hex(8)}")
+            self._marks[partition] = found[0] if found else await self._topology.call(partition, *making)
 
         await asyncio.gather(*map(one, self._layout.partitions))
 
