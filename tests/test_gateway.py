@@ -127,7 +127,7 @@ async def test_the_host_sets_what_clients_cannot_and_none_of_it_shows(make_app, 
 
 @pytest.mark.parametrize("fault", ["raises", "hangs", "is not allowed"])
 async def test_a_lost_wake_fails_no_request_and_strands_no_task(make_app, launch, monkeypatch, fault):
-    monkeypatch.setattr("durabridge.gateway.gateway.WAKE_SECONDS", 0.01)
+    monkeypatch.setattr("durabridge.gateway.waking.WAKE_SECONDS", 0.01)
     woken = []
 
     class Flaky(Host):

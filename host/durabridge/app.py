@@ -4,11 +4,13 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
-from durabridge.contract import DurableProtocolHost, Identity, SetupError, TaskKey, Unavailable, WrongState
+from durabridge.blocking import Background
+from durabridge.contract import Admission, DurableProtocolHost, Identity, SetupError, TaskKey, Unavailable, WrongState
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Definition, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
@@ -19,10 +21,12 @@ from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
 from durabridge.engine.registry import Registry
 from durabridge.engine.supervisor import StoreSupervisor
+from durabridge.engine.transactions import Starter
 from durabridge.gateway import Gateway, wake
 from durabridge.server import Service, Sinks, find_plugins
 from durabridge.server.application import NOT_RUNNING, Application, AppOptions
 from durabridge.stores import DEFAULT_URL, Clock, Store, describe_store, open_store
+from durabridge.stores.borrowed import borrow, borrow_blocking
 from durabridge.stores.encryption import KeyText, keys_from, protected
 
 Function = TypeVar("Function", bound=TaskFunction)
@@ -67,6 +71,8 @@ class App(Application):
         self._host: DurableProtocolHost | None = None
         self._supervisor: StoreSupervisor | None = None
         self._opened: Store | None = None
+        self._starter: Starter | None = None
+        self._spare_starter = Background(self._only_to_start)
 
     @overload
     def task(self, fn: Function, /) -> Function: ...
@@ -106,6 +112,20 @@ class App(Application):
         """Settle an action whose outcome is unknown, so that its blocked task goes on. `by` is recorded."""
         await self.supervisor.resolve(key, action, outcome, by=by)
         await self._wake(key)
+
+    async def start_in(self, transaction: object, identity: Identity, request: Admission) -> TaskKey:
+        """Start a task that exists, and runs, only if your own PostgreSQL transaction commits.
+
+        `transaction` is the async connection or session that has it open. See `docs/transactions.md`.
+        """
+        if self._starter is None:
+            raise RuntimeError(NOT_RUNNING)
+        return await self._starter.start(borrow(transaction), identity, request)
+
+    def start_in_sync(self, transaction: object, identity: Identity, request: Admission) -> TaskKey:
+        """`start_in` for a blocking connection or session. The app need not be running in this process."""
+        execute = borrow_blocking(transaction)
+        return (self._starter or self._spare_starter.get()).start_blocking(execute, identity, request)
 
     async def erase(
         self,
@@ -152,6 +172,7 @@ class App(Application):
             await stack.enter_async_context(supervisor.running(worker=bool(worker), sinks=sinks.by_name, wake=wake_due))
             stack.callback(asyncio.create_task(keep_gauges(opened, self.registry, self.settings)).cancel)
             service = await self._serve(stack, site, plugins if bridges else find_plugins(()))
+            self._starter = Starter(opened, site.gateway)
             yield Running(supervisor, host, site.gateway, service, opened, state)
 
     async def _take_store(self, store: Store, shown: str) -> None:
@@ -161,9 +182,17 @@ class App(Application):
         except Unavailable as error:
             raise SetupError(f"{shown} failed as the app started: {error.__cause__ or error}") from error
 
+    @asynccontextmanager
+    async def _only_to_start(self) -> AsyncIterator[Starter]:
+        """A copy runs, so that this app can still be started in the usual way."""
+        spare = copy(self)
+        spare._entered = False
+        async with spare.running(worker=False, bridges=False) as running:
+            yield Starter(running.store, running.gateway)
+
     async def _wake(self, key: TaskKey) -> None:
         if self._host:
             await wake(self._host, key)
 
     def _stopped(self) -> None:
-        self._host = self._supervisor = self._opened = None
+        self._host = self._supervisor = self._opened = self._starter = None

@@ -18,6 +18,7 @@ from durabridge.contract import LISTED_STATES, Query, Task, TaskKey
 from durabridge.engine.header import UNFINISHED, owner_of, read_header, to_header
 from durabridge.engine.records import Input
 from durabridge.stores import Owner, Store
+from durabridge.stores.transactions import Admitting
 
 PAGE: Final = 200
 MOMENT: Final = 2e-6  # still a difference where times are kept in microseconds
@@ -37,7 +38,7 @@ class Past(NamedTuple):
         return now if now > self.updated_at else self.updated_at + MOMENT
 
 
-async def note_past(store: Store, owner: Owner, conversation_id: str | None, limit: int) -> Past:
+async def note_past(store: Admitting, owner: Owner, conversation_id: str | None, limit: int) -> Past:
     """What to store with a task that is being admitted to this conversation."""
     if conversation_id is None:
         return Past()
@@ -76,7 +77,7 @@ async def earlier_turns(store: Store, task: Task, input: Input, limit: int) -> l
     return [(turn.key, named.get(turn.key, turn.revision)) for turn in sorted(turns, key=_age)]
 
 
-async def _list(store: Store, owner: Owner, query: Query) -> list[Task]:
+async def _list(store: Admitting, owner: Owner, query: Query) -> list[Task]:
     """A long listing of ended turns is read in pages, with a turn for the event loop between them."""
     # An unfinished turn moves in the listing, and could slip between two pages.
     size = PAGE if query.states == _ENDED else query.limit

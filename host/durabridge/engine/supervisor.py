@@ -68,6 +68,7 @@ from durabridge.engine.registry import Registry
 from durabridge.engine.retention import keep_sweeping
 from durabridge.engine.runs.ledger import Newborn
 from durabridge.engine.snapshots import EVERY, read_content
+from durabridge.engine.transactions import store_for_new_task
 from durabridge.engine.uploads import save_upload, take_upload
 from durabridge.engine.values import is_same_signal, signal_text
 from durabridge.engine.workers.runner import Runner
@@ -77,6 +78,7 @@ from durabridge.engine.workers.worker import Worker
 from durabridge.gateway.checking import by_size, to_text
 from durabridge.settings import Settings
 from durabridge.stores import ConversationTaken, Origin, OverQuota, Quota, Section, Store
+from durabridge.stores.transactions import Admitting
 
 EVENT_BATCH: Final = 256
 
@@ -149,6 +151,7 @@ class StoreSupervisor:
             raise InvalidInput(f"There is no task named {request.name!r}.")
         if isinstance(grants, str):
             raise TypeError(f"grants is a list of strings. Pass [{grants!r}].")
+        store = store_for_new_task(self._store)
         owner = owner_of(identity)
         file_ids: list[str] = []
 
@@ -167,7 +170,7 @@ class StoreSupervisor:
             if id not in files:
                 files[id], links = await take_upload(self._store, owner, id, own_key)
                 records.update(links)
-        past = await note_past(self._store, owner, request.conversation_id, self._settings.max_history_turns)
+        past = await note_past(store, owner, request.conversation_id, self._settings.max_history_turns)
         stored = Input(
             arguments=arguments,
             fingerprint=request.fingerprint,
@@ -199,7 +202,7 @@ class StoreSupervisor:
         origin = Origin("task", owner, task.conversation_id, request.idempotency_key)
         most = min(self._settings.max_unfinished_tasks, sys.maxsize if quota is None else quota)
         try:
-            key = await self._store_new(change, stored, origin, Quota(most, UNFINISHED))
+            key = await self._store_new(store, change, stored, origin, Quota(most, UNFINISHED))
         except OverQuota:
             if most == quota:
                 raise TooMany(f"You may have {quota:,} unfinished tasks. Try again when one has ended.") from None
@@ -207,7 +210,7 @@ class StoreSupervisor:
         except ConversationTaken:
             raise InvalidInput("This conversation id cannot be used. Leave it out to begin a new one.") from None
         if key != task.key:
-            if not (first := await self._store.records(key, "about", INPUT)):  # retention removed it just now
+            if not (first := await store.records(key, "about", INPUT)):  # retention removed it just now
                 raise Unavailable
             if Input.model_validate_json(first[INPUT]).fingerprint != request.fingerprint:
                 raise InvalidInput(f"The id {request.idempotency_key!r} was already used for other content.")
@@ -305,8 +308,10 @@ class StoreSupervisor:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
         return await read_problem(self._store, key)
 
-    async def _store_new(self, change: Change, input: Input, origin: Origin, quota: Quota) -> TaskKey:
+    async def _store_new(self, store: Admitting, change: Change, input: Input, origin: Origin, quota: Quota) -> TaskKey:
         """If this process's worker has room, the task is its own from the first commit."""
+        if store is not self._store:  # it is in the user's transaction, and must not run before that commits
+            return await store.create(to_commit(change, before=None), origin, quota)
         scheduler = self._scheduler if self._scheduler and self._scheduler.has_room_for(change.header.task) else None
         if scheduler:
             change = lifecycle.claim_at_once(change, lifecycle.Claim(new_lease(), self._runner.clock.lease_seconds()))

@@ -3,8 +3,9 @@
 from durabridge.gateway.answers import checked_answer, fit
 from durabridge.gateway.arguments import checked_arguments
 from durabridge.gateway.cursors import decode_cursor, encode_cursor
-from durabridge.gateway.gateway import Gateway, wake
+from durabridge.gateway.gateway import Gateway
 from durabridge.gateway.views import INTERNAL_ERROR, Notification, TaskView, Waiting
+from durabridge.gateway.waking import wake
 
 __all__ = [
     "INTERNAL_ERROR",

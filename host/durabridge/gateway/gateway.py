@@ -57,10 +57,10 @@ from durabridge.gateway.views import (
     project_task,
     questions_for,
 )
-from durabridge.logs import logger, type_and_message
+from durabridge.gateway.waking import wake
+from durabridge.logs import logger
 from durabridge.settings import Settings
 
-WAKE_SECONDS: Final = 2
 PROBE_SECONDS: Final = 2
 
 
@@ -108,18 +108,14 @@ class Gateway:
         return project_spec(self._named(name, identity))
 
     async def start(self, identity: Identity, request: Admission, *, content: bool = True) -> TaskView:
-        message_id = request.message.id if request.message else None
-        subscription_ids = [subscription.id for subscription in request.subscriptions]
-        check_ids(self.settings, request.conversation_id, request.idempotency_key, message_id, *subscription_ids)
-        if request.subscriptions:
-            self._subscriptions()
-        spec = self._named(request.name, identity)
-        arguments = await checked_arguments(spec, request.arguments, self.settings.max_input_steps)
-        self._files.check(request.message.parts if request.message else ())
-        request = replace(request, arguments=arguments, fingerprint=await fingerprint_of(request))
+        request = await self._checked(identity, request)
         # A client that hangs up must not cut the host off halfway through admitting.
         task = await self._permitted(identity, await asyncio.shield(self._admit(identity, request)), "read")
         return project_task(task, await self._supervisor.content(task) if content else None)
+
+    async def admit(self, identity: Identity, request: Admission) -> TaskKey:
+        """`start` for a task that cannot be read or woken yet, since it is in the caller's transaction."""
+        return await self._ask_host(identity, await self._checked(identity, request))
 
     async def get(self, identity: Identity, key: TaskKey, *, content: bool | Literal["ended"] = True) -> TaskView:
         """With `content="ended"`, only a task that has ended comes with its content."""
@@ -319,13 +315,27 @@ class Gateway:
             raise CursorOutOfRange(task.first_event, task.revision)
         return [project_event(event) for event in events]
 
-    async def _admit(self, identity: Identity, request: Admission) -> Task | None:
+    async def _checked(self, identity: Identity, request: Admission) -> Admission:
+        message_id = request.message.id if request.message else None
+        subscription_ids = [subscription.id for subscription in request.subscriptions]
+        check_ids(self.settings, request.conversation_id, request.idempotency_key, message_id, *subscription_ids)
+        if request.subscriptions:
+            self._subscriptions()
+        spec = self._named(request.name, identity)
+        arguments = await checked_arguments(spec, request.arguments, self.settings.max_input_steps)
+        self._files.check(request.message.parts if request.message else ())
+        return replace(request, arguments=arguments, fingerprint=await fingerprint_of(request))
+
+    async def _ask_host(self, identity: Identity, request: Admission) -> TaskKey:
         with telemetry.span(
             f"admit {request.name}", {telemetry.TASK_NAME: request.name}, kind=SpanKind.PRODUCER
         ) as span:
             key = await self._pacer.admit(partial(self._host.admit, identity, request))
             span.set_attribute(telemetry.TASK_ID, key)
-        if task := await self._supervisor.get(key):
+        return key
+
+    async def _admit(self, identity: Identity, request: Admission) -> Task | None:
+        if task := await self._supervisor.get(await self._ask_host(identity, request)):
             await self._wake(identity, task)
         return task
 
@@ -382,14 +392,3 @@ class Gateway:
         if not isinstance(self._supervisor, KeepsSubscriptions):
             raise Unsupported("This server sends no webhooks.")
         return self._supervisor
-
-
-async def wake(host: DurableProtocolHost, key: TaskKey) -> bool:
-    """A wake is a hint: one that fails or hangs fails nothing, since the task is due in the store."""
-    try:
-        async with asyncio.timeout(WAKE_SECONDS):
-            await host.wake(key)
-    except Exception as error:
-        logger.warning("wake failed for task %s. %s", key, type_and_message(error))
-        return False
-    return True

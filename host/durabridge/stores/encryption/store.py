@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from durabridge.contract import Query
+from durabridge.stores.borrowed import Execute
 from durabridge.stores.damage import Damaged
 from durabridge.stores.encryption.admin import EncryptedAdmin
 from durabridge.stores.encryption.cipher import Cipher
@@ -15,11 +17,12 @@ from durabridge.stores.encryption.quarantine import Quarantine
 from durabridge.stores.encryption.rows import Rows
 from durabridge.stores.interface import Hints, Store
 from durabridge.stores.model import Commit, Due, Listing, Origin, Owner, Queue, Quota, Row, Section
+from durabridge.stores.transactions import Admitting, JoinsTransactions
 
 
 def encrypted(inner: Store, keyring: Keyring, keys: Sequence[Key]) -> Store:
     """Raises `SetupError` unless one of the keys opens the keyring."""
-    kind = EncryptedStoreWithTransactions if hasattr(inner, "create_in") else EncryptedStore
+    kind = EncryptedStoreWithTransactions if isinstance(inner, JoinsTransactions) else EncryptedStore
     return kind(inner, keyring, keys)
 
 
@@ -117,8 +120,10 @@ class EncryptedStoreWithTransactions(EncryptedStore):
 
     _inner: Any
 
-    async def create_in(self, transaction: Any, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
-        return self._rows.key(await self._inner.create_in(transaction, *await self._new_row(commit, origin), quota))
+    def within(self, execute: Execute) -> Admitting:
+        joined = copy(self)
+        joined._inner = self._inner.within(execute)
+        return joined
 
 
 class EncryptedHints:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from durabridge.contract import Query
+from durabridge.stores.borrowed import Execute
 from durabridge.stores.interface import ANYTHING_DUE, Clock
 from durabridge.stores.model import Commit, Due, Listing, Origin, Owner, Queue, Quota, Row, Section
 from durabridge.stores.postgres import changes
@@ -14,7 +16,7 @@ from durabridge.stores.postgres.hints import PostgresHints
 from durabridge.stores.postgres.reader import Reader
 from durabridge.stores.postgres.renewer import Renewer
 from durabridge.stores.postgres.server import Server
-from durabridge.stores.postgres.transactions import Transactions
+from durabridge.stores.postgres.transactions import Transaction
 from durabridge.stores.postgres.writer import Writer
 
 
@@ -32,7 +34,7 @@ class PostgresStore:
         self._reader = reader
         self._writer = writer
         self._renewer = renewer
-        self._transactions = Transactions(server, identity, reader, writer)
+        self._transaction = partial(Transaction, server=server, identity=identity, reader=reader, writer=writer)
         self.hints = hints
         self.admin = PostgresAdmin(server, reader, writer)
         self._clock = clock
@@ -46,9 +48,8 @@ class PostgresStore:
             await self._tell_of(commit)
         return changes.created_key(commit, outcome)
 
-    async def create_in(self, transaction: object, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
-        """As `create`, but the row exists only if the user's own transaction commits. That wakes the workers."""
-        return await self._transactions.create(transaction, commit, origin, quota)
+    def within(self, execute: Execute) -> Transaction:
+        return self._transaction(execute, self)
 
     async def commit(self, commit: Commit) -> bool:
         applied = await self._writer.write(changes.to_commit(commit)) == "done"

@@ -1,80 +1,118 @@
-"""Creates a row inside a transaction of the user's own, on the user's connection.
+"""Creates rows inside a transaction of the user's own, on the user's connection.
 
-That is one statement with two text parameters and a text result, so that any driver can send it. A refusal comes back
-as that result, and leaves the transaction as it was. Whatever the transaction's snapshot cannot tell is read on one of
-the store's own connections.
+That is one statement, whose refusals come back as its result. Reads go to the store's own connections, since the
+transaction's snapshot may be old. The transaction is asked only for what nobody else can see: the rows that it made.
 """
 
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Mapping
 from functools import partial
-from typing import Final, TypeAlias
+from typing import Final
 
-import psycopg
-from psycopg.rows import scalar_row
 from pydantic_core import to_json
 
-from durabridge.contract import SetupError
-from durabridge.stores.model import Commit, Origin, Quota
+from durabridge.contract import Query, SetupError
+from durabridge.stores.borrowed import Execute, Rows, sqlstate_of
+from durabridge.stores.model import Commit, Listing, Origin, Owner, Quota, Row, Section
 from durabridge.stores.postgres import changes
+from durabridge.stores.postgres.changes import LAST_DIGEST, digest, to_bytes, to_text
 from durabridge.stores.postgres.reader import Reader
 from durabridge.stores.postgres.server import Server
 from durabridge.stores.postgres.writer import Writer, until_unlocked
-
-Send: TypeAlias = Callable[[str, str, str], Awaitable[str]]
-"""Runs `SELECT function(first, second)` in the user's transaction. It is given those three."""
+from durabridge.stores.transactions import Admitting
 
 _NO_SUCH_SCHEMA_OR_FUNCTION: Final = ("3F000", "42883")
+_NO_PRIVILEGE: Final = "42501"
+
+# A read in a serializable transaction can make another one fail, so none is made before there is a row to find.
+_NOTE_A_ROW: Final = "set_config('durabridge.has_rows', 'on', true)"
+_HAS_ROWS: Final = "current_setting('durabridge.has_rows', true) = 'on'"
 
 
-class Transactions:
-    def __init__(self, server: Server, identity: str, reader: Reader, writer: Writer) -> None:
+class Transaction:
+    """`committed` is the store itself."""
+
+    def __init__(
+        self, execute: Execute, committed: Admitting, server: Server, identity: str, reader: Reader, writer: Writer
+    ) -> None:
+        self._execute = execute
+        self._committed = committed
         self._server = server
         self._identity = identity
         self._reader = reader
         self._writer = writer
 
-    async def create(self, transaction: object, commit: Commit, origin: Origin, quota: Quota | None) -> str:
-        send = _sender(transaction)
+    async def create(self, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
         change = changes.to_create(commit, origin, quota)
-        outcome = await self._send(send, change)
+        outcome = await until_unlocked(partial(self._send, change))
         if quota and outcome == "uncounted":
             states = [str(state) for state in set(quota.states)]
             counted = await self._reader.value("tally", changes.owner_digest(origin.owner), states)
-            outcome = await self._send(send, change | {"counted": counted})
+            outcome = await until_unlocked(partial(self._send, change | {"counted": counted}))
         if outcome in ("unseen", "over-quota"):  # the same request may have been accepted since the snapshot
-            key = await self._reader.value("earlier_key", changes.to_bytes(commit.key), changes.request_digest(origin))
+            key = await self._reader.value("earlier_key", to_bytes(commit.key), changes.request_digest(origin))
             outcome = f"exists {key.hex()}" if key else outcome
         if outcome.startswith("exists"):  # the user's transaction may write nothing, and so wait for no standby
             await self._writer.heartbeat()
         return changes.created_key(commit, outcome)
 
-    async def _send(self, send: Send, change: changes.Change) -> str:
-        function = f"{self._server.schema}.create_in_transaction"
-        try:
-            outcome = await until_unlocked(partial(send, function, self._identity, to_json(change).decode()))
-        except Exception as error:
-            if getattr(error, "sqlstate", None) in _NO_SUCH_SCHEMA_OR_FUNCTION:
-                raise self._elsewhere() from error
-            raise
+    async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:
+        if found := await self._committed.records(key, section, name):
+            return found
+        first, last = (b"", LAST_DIGEST) if name is None else (digest(name), digest(name))
+        records: dict[str, bytes] = {}
+        while True:
+            rows = await self._read("read_records", to_bytes(key), section, last, first)
+            records |= {to_text(bytes(label)): bytes(data) for _, label, data in rows if data is not None}
+            if not rows or rows[-1][-1] is not None:
+                return records
+            first = bytes(rows[-1][0])
+
+    async def list(self, owner: Owner, query: Query) -> Listing:
+        """The transaction's own rows come first, and there is no total."""
+        conversation = changes.conversation_digest(query.conversation_id)
+        states = [str(state) for state in query.states]
+        time, before = query.before or (math.inf, "")
+        selection = (changes.owner_digest(owner), query.inbox, conversation, states, float(query.updated_since))
+        seen = await self._read("list_tasks", *selection, float(time), to_bytes(before), query.limit)
+        versions = await self._reader.value("versions", [bytes(row[0]) for row in seen]) if seen else ()
+        own = [
+            Row(to_text(bytes(key)), kind, version, bytes(header), due_at)
+            for (key, kind, version, header, due_at, *_), committed in zip(seen, versions, strict=True)
+            if committed is None and version == 1  # any other was removed since the snapshot
+        ]
+        rows, _ = await self._committed.list(owner, query)
+        return Listing([*own, *rows][: query.limit], None)
+
+    async def _send(self, change: changes.Change) -> str:
+        statement = f"SELECT {self._server.schema}.create_in_transaction($1, $2), {_NOTE_A_ROW}"
+        [(outcome, _)] = await self._ask(statement, self._identity, to_json(change).decode())
         if outcome == "elsewhere":
             raise self._elsewhere()
-        return outcome
+        return str(outcome)
+
+    async def _read(self, function: str, *arguments: object) -> Rows:
+        places = ", ".join(f"${number + 1}" for number in range(len(arguments)))
+        return await self._ask(
+            f"SELECT * FROM {self._server.schema}.{function}({places}) WHERE {_HAS_ROWS}", *arguments
+        )
+
+    async def _ask(self, statement: str, *values: object) -> Rows:
+        """Other errors stay the driver's own, since the user's code may retry on one, as on a serialization failure."""
+        try:
+            return await self._execute(statement, values)
+        except Exception as error:
+            if sqlstate_of(error) in _NO_SUCH_SCHEMA_OR_FUNCTION:
+                raise self._elsewhere() from None
+            if sqlstate_of(error) == _NO_PRIVILEGE:
+                raise SetupError(
+                    f"The transaction's role may not write to the schema {self._server.schema}. Connect as the "
+                    "store's role, or have an administrator run GRANT <the store's role> TO <this role>."
+                ) from None
+            raise
 
     def _elsewhere(self) -> SetupError:
         return SetupError(
             f"The transaction is in another database than the store, {self._server.url.shown}. "
             "A task can be started only in a transaction of the store's own database."
         )
-
-
-def _sender(transaction: object) -> Send:
-    if isinstance(transaction, psycopg.AsyncConnection):
-        return partial(_send_with_psycopg, transaction)
-    raise TypeError(f"The transaction must be a psycopg AsyncConnection, not {type(transaction).__name__}.")
-
-
-async def _send_with_psycopg(connection: psycopg.AsyncConnection[object], function: str, *arguments: str) -> str:
-    # A cursor of our own, since the connection may be set to make other kinds of cursor and of row.
-    async with psycopg.AsyncCursor(connection, row_factory=scalar_row) as cursor:
-        await cursor.execute(f"SELECT {function}(%s, %s)", arguments, prepare=False)
-        return str(await cursor.fetchone())
