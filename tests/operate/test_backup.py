@@ -27,7 +27,8 @@ from tests.support import eventually
 
 
 def restore(folder, word):
-    blocks = re.findall(r"```sh\n(old=.*?)```", (ROOT / "docs" / "deploy.md").read_text(), re.DOTALL)
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("deploy.md", "redis.md"))
+    blocks = re.findall(r"```sh\n(old=.*?)```", pages, re.DOTALL)
     [commands] = [it for it in blocks if word in it]
     for _ in range(2):  # as pasted, and a second restore must work as the first did
         done = subprocess.run(["sh", "-c", commands], cwd=folder, capture_output=True, check=True)
