@@ -103,7 +103,8 @@ async def test_a_redis_that_would_refuse_a_new_task_is_not_ready(redises, settin
     async with open_store(server.url) as store:
         server.client.config_set(setting, 1)
         async with open_store(server.url) as late:
-            assert not (await is_ready(store) or await is_ready(late))
+            assert not await is_ready(store)
+            assert not await is_ready(late)
         server.client.config_set(setting, 0)
         assert await is_ready(store)
 
