@@ -63,8 +63,8 @@ def _account():
 
 
 def _new_folder():
-    """Not one of pytest's, which no other user can reach."""
-    folder = Path(tempfile.mkdtemp(prefix="durabridge-postgres-"))
+    """Not one of pytest's, nor under root's own TMPDIR, which no other user can reach."""
+    folder = Path(tempfile.mkdtemp(prefix="durabridge-postgres-", dir="/tmp" if _account() else None))
     if _account():
         os.chown(folder, _account()["user"], _account()["group"])
     return folder
