@@ -114,9 +114,16 @@ def created_key(commit: Commit, outcome: str) -> str:
 
 
 def failure(outcome: str) -> Unavailable:
-    reason = "another transaction holds a lock that a write needs" if outcome == "locked" else outcome
+    """With the server's own error as its cause."""
     error = Unavailable()
-    error.__cause__ = psycopg.OperationalError(reason)
+    match outcome.split(" ", 2):
+        case ["failed", sqlstate, message]:
+            try:
+                error.__cause__ = psycopg.errors.lookup(sqlstate)(message)
+            except KeyError:
+                error.__cause__ = psycopg.DatabaseError(message)
+        case _:
+            error.__cause__ = psycopg.errors.LockNotAvailable("another transaction holds a lock that a write needs")
     return error
 
 

@@ -79,6 +79,10 @@ class Writer:
         except Silent:
             self._was_unanswered = True
             raise
+        except psycopg.Error:
+            if not session.is_connected:  # it may have been ended while it waited for the standby
+                self._server.doubt()
+            raise
         self._server.settled_doubts = doubts
         return [*outcomes]
 

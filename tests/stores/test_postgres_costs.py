@@ -1,0 +1,137 @@
+"""What the PostgreSQL store costs, by counting pages, queries and connections."""
+
+import asyncio
+import math
+
+import psycopg
+import pytest
+from pydantic_core import to_json
+
+from durabridge import Admission, App, Context
+from durabridge.stores import Origin, Quota
+from durabridge.stores.postgres import changes
+from durabridge_conformance.contracts.store import support
+from durabridge_conformance.contracts.store.support import KEY, commit, create, delivery, events
+from tests.stores.test_postgres import schema_of
+from tests.stores.test_postgres_faults import open_bare
+from tests.support import ANN, eventually
+
+pytestmark = pytest.mark.slow
+
+OWNER = changes.owner_digest(support.ANN)
+WRITES = ("create", "commit", "remove", "heartbeat")
+MANY_ROWS = """
+    WITH new AS (
+        SELECT number, convert_to(md5(number::text), 'UTF8') AS key,
+               regexp_replace(md5(number::text), '(....)(?=.)', '\\1:', 'g')::inet AS digest
+        FROM generate_series(1, 40000) AS number
+    ), tasks AS (
+        INSERT INTO rows (version, updated_at, due_at, key, kind, owner, parent, state, queue, header)
+        SELECT 1, number, number, key, 'task', %(owner)s, key, 'queued', 'q', '' FROM new
+    ), their_origins AS (
+        INSERT INTO origins SELECT key, '', '', '', '', key, digest, digest FROM new
+    ), their_events AS (
+        INSERT INTO events SELECT 1, false, key, '' FROM new
+    ), their_records AS (
+        INSERT INTO records SELECT key, 'calls', '', '', '' FROM new
+    ), their_inboxes AS (
+        INSERT INTO inboxes SELECT number, key, %(owner)s, '', '' FROM new
+    )
+    INSERT INTO tallies SELECT 1, false, 'completed', key FROM new
+"""
+
+
+def calls(key):
+    """Each operation, as the call that the store makes for it."""
+    parts = {"records": {("calls", "a"): b""}, "inboxes": [support.ANN], "effects": [delivery(f"{key}.hook")]}
+    origin, quota = Origin("task", support.ANN, key, key), Quota(100_000, ["queued", "running"])
+    writes = {
+        "create": changes.to_create(commit(1, key, due_at=0, events=events(1), **parts), origin, quota),
+        "commit": changes.to_commit(commit(2, key, state="running", events=events(2), first_event=2, **parts)),
+        "remove": changes.to_remove(key, 2, ["queued"]),
+        "heartbeat": {"operation": "heartbeat"},
+    }
+    group = "apply_group(identity(), gen_random_uuid(), %s)"
+    listing = "list_tasks(%s, %s, %s, '{queued,running}', 0, 'Infinity', '', 5)"
+    due = "due('task', 'q', %s, %s, '', 'Infinity', 5)"
+    return {name: (group, [to_json([change]).decode()]) for name, change in writes.items()} | {
+        "get": ("get(%s)", [b"zz"]),
+        "versions": ("versions(%s)", [[b"zz"]]),
+        "renew": ("renew_rows(%s, %s, 1, false)", [[b"zz"], [b""]]),
+        "records": ("read_records(%s, 'calls', 'z', '')", [b"zz"]),
+        "events": ("read_events(%s, false, 9, 1)", [b"zz"]),
+        "list": (listing, [OWNER, False, None]),
+        "list of another owner": (listing, [b"other", False, None]),
+        "inbox": (listing, [OWNER, True, None]),
+        "conversation": (listing, [OWNER, False, changes.conversation_digest(key)]),
+        "total": ("total_tasks(%s, false, NULL, '{queued,completed}', 0)", [OWNER]),
+        "count": ("count_tasks('blocked')", []),
+        "queues": ("queues()", []),
+        "due": (due, [None, -math.inf]),
+        "due after": (due, [None, 39_000.0]),
+        "due of another owner": (due, [b"other", -math.inf]),
+        "kinds": ("kinds_and_states()", []),
+        "scan": ("scan('task', 'queued', %s, 5, %s, 39000, '')", [OWNER, OWNER]),
+    }
+
+
+def pages_read(connection, key):
+    pages = {}
+    for name, (call, parameters) in calls(key).items():
+        explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT * FROM {call}"
+        [([explained],)] = connection.execute(explain, parameters, prepare=False)
+        pages[name] = explained["Plan"]["Shared Hit Blocks"] + explained["Plan"]["Shared Read Blocks"]
+    return pages
+
+
+@pytest.mark.parametrize("statistics", ["none", "of empty tables", "of one row"])
+async def test_plans_that_were_made_for_a_small_store_read_few_pages_of_a_large_one(postgreses, statistics):
+    server = postgreses.server(autovacuum="off")
+    async with open_bare(server.url) as store:
+        if statistics == "of one row":
+            await create(store, due_at=1, events=events(1), records={("calls", "a"): b""}, inboxes=[support.ANN])
+    if statistics != "none":
+        server.sql("VACUUM ANALYZE")
+    with psycopg.connect(server.url, autocommit=True, options="-c search_path=durabridge") as connection:
+        pages_read(connection, "zz-first")
+        connection.execute(MANY_ROWS, {"owner": OWNER})
+        for _ in ("with the old plans", "with new ones"):
+            pages = pages_read(connection, "zz-again")
+            assert not {name: it for name, it in pages.items() if it > (250 if name in WRITES else 60)}
+            connection.execute("ANALYZE")
+            pages_read(connection, "zz-planning")
+
+
+async def test_a_step_updates_its_row_in_place(shared_postgres, postgres_url):
+    async with open_bare(postgres_url) as store:
+        await create(store, lease="mine", due_at=1)
+        for version in range(2, 12):
+            await store.commit(commit(version, KEY, lease="mine", expected_lease="mine"))
+    updates = "SELECT n_tup_upd, n_tup_hot_upd FROM pg_stat_user_tables WHERE schemaname = %s AND relname = 'rows'"
+    await eventually(lambda: shared_postgres.sql(updates, [schema_of(postgres_url)])[0][0] == 10)
+    assert shared_postgres.sql(updates, [schema_of(postgres_url)]) == [(10, 10)]
+
+
+async def nap(ctx: Context) -> None:
+    await ctx.sleep("a day", 86_400)
+
+
+@pytest.mark.parametrize(("is_pooled", "most"), [(False, 15), (True, 30)])
+async def test_an_idle_app_with_watchers_makes_few_queries_on_few_connections(postgreses, is_pooled, most):
+    """They are counted from one reading of the server's clock to the next, which are five seconds apart."""
+    server = postgreses.server(log_statement="all")
+    app = App("idle", store=postgreses.pgbouncer(server).url if is_pooled else server.url)
+    app.task(nap)
+
+    def between_readings():
+        return server.log.read_text().split("SELECT date_part('epoch', clock_timestamp())")[1:-1]
+
+    async with app.running() as running:
+        views = await asyncio.gather(*(running.gateway.start(ANN, Admission("nap", {})) for _ in range(20)))
+        watching = [asyncio.create_task(running.gateway.wait(ANN, it.key, lambda _: False)) for it in views]
+        await eventually(lambda: len(between_readings()) >= 2)
+        assert between_readings()[1].count("LOG:  execute ") <= most
+        assert len(server.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'app'")) <= 6
+        assert ("LISTEN" in server.log.read_text()) != is_pooled
+        for it in watching:
+            it.cancel()
