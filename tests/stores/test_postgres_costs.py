@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from contextlib import ExitStack
 
 import psycopg
 import pytest
@@ -24,7 +25,7 @@ MANY_ROWS = """
     WITH new AS (
         SELECT number, convert_to(md5(number::text), 'UTF8') AS key,
                regexp_replace(md5(number::text), '(....)(?=.)', '\\1:', 'g')::inet AS digest
-        FROM generate_series(1, 40000) AS number
+        FROM generate_series(1, 12000) AS number
     ), tasks AS (
         INSERT INTO rows (version, updated_at, due_at, key, kind, owner, parent, state, queue, header)
         SELECT 1, number, number, key, 'task', %(owner)s, key, 'queued', 'q', '' FROM new
@@ -58,8 +59,8 @@ def calls(key):
         "get": ("get(%s)", [b"zz"]),
         "versions": ("versions(%s)", [[b"zz"]]),
         "renew": ("renew_rows(%s, %s, 1, false)", [[b"zz"], [b""]]),
-        "records": ("read_records(%s, 'calls', 'z', '')", [b"zz"]),
-        "events": ("read_events(%s, false, 9, 1)", [b"zz"]),
+        "records": ("read_records(%s, 'calls', '', 'z', 999, true)", [b"zz"]),
+        "events": ("read_events(%s, false, 1, 9, 999, true)", [b"zz"]),
         "list": (listing, [OWNER, False, None]),
         "list of another owner": (listing, [b"other", False, None]),
         "inbox": (listing, [OWNER, True, None]),
@@ -68,10 +69,10 @@ def calls(key):
         "count": ("count_tasks('blocked')", []),
         "queues": ("queues()", []),
         "due": (due, [None, -math.inf]),
-        "due after": (due, [None, 39_000.0]),
+        "due after": (due, [None, 11_000.0]),
         "due of another owner": (due, [b"other", -math.inf]),
         "kinds": ("kinds_and_states()", []),
-        "scan": ("scan('task', 'queued', %s, 5, %s, 39000, '')", [OWNER, OWNER]),
+        "scan": ("scan('task', 'queued', %s, 5, %s, 11000, '')", [OWNER, OWNER]),
     }
 
 
@@ -128,10 +129,23 @@ async def test_an_idle_app_with_watchers_makes_few_queries_on_few_connections(po
 
     async with app.running() as running:
         views = await asyncio.gather(*(running.gateway.start(ANN, Admission("nap", {})) for _ in range(20)))
-        watching = [asyncio.create_task(running.gateway.wait(ANN, it.key, lambda _: False)) for it in views]
-        await eventually(lambda: len(between_readings()) >= 2)
+        with ExitStack() as watches:
+            for view in views:
+                watches.enter_context(running.store.hints.watch(view.key, lambda _: None))
+            await eventually(lambda: len(between_readings()) >= 2)
         assert between_readings()[1].count("LOG:  execute ") <= most
         assert len(server.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'app'")) <= 6
         assert ("LISTEN" in server.log.read_text()) != is_pooled
-        for it in watching:
-            it.cancel()
+
+
+async def test_reads_that_queue_up_share_a_statement(postgreses):
+    server = postgreses.server(log_statement="all")
+    keys = [f"aa{number}" for number in range(30)]
+    async with open_bare(server.url) as store:
+        for number, key in enumerate(keys):
+            await create(store, key, events=events(*range(1, number + 1)))
+        rows = asyncio.gather(*(store.get(key) for key in [*keys, "aa-unknown"]))
+        journals = asyncio.gather(*(store.events(key, 0, 99) for key in keys))
+        assert [it and it.key for it in await rows] == [*keys, None]
+        assert [[*it] for it in await journals] == [[*range(1, number + 1)] for number in range(30)]
+    assert server.log.read_text().count('SELECT 0, * FROM "durabridge".') == 2

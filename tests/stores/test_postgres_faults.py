@@ -49,7 +49,7 @@ async def test_writes_that_queue_up_share_a_transaction_and_a_bad_one_fails_alon
         assert [type(it) for it in outcomes] == [str] * 10 + [Unavailable] + [str] * 10
         assert await store.get("aa-bad") is None
         assert await store.admin.count("queued") == 20
-    # Each change is a subtransaction, whose commands are numbered through the whole transaction.
+    # Commands are numbered through a transaction, so rows of separate transactions would have the same number.
     first_commands = f"SELECT count(DISTINCT cmin::text) FROM {schema_of(postgres_url)}.rows"
     assert shared_postgres.sql(first_commands) == [(20,)]
 

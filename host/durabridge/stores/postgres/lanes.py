@@ -6,7 +6,7 @@ cannot be made, all that is queued fails with it. So in an outage nobody waits f
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextvars import Context
 from typing import Final, Generic, NamedTuple, TypeVar
 
@@ -43,15 +43,16 @@ class Lanes(Generic[Request, Reply]):
         self._group_size = group_size
         self._sessions = [Session(server) for _ in range(connections)]
         self._idle = [*self._sessions]
-        self._queue: deque[_Waiting[Request, Reply]] = deque()
+        self._queues: dict[Hashable, deque[_Waiting[Request, Reply]]] = {}
         self._working: set[asyncio.Task[None]] = set()
         self._is_closed = False
 
-    async def submit(self, request: Request, size: int = 0) -> Reply:
+    async def submit(self, request: Request, *, group: Hashable = None, size: int = 0) -> Reply:
+        """It is served together only with requests of the same `group`."""
         if self._is_closed:
             raise Unavailable
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._queue.append(_Waiting(request, size, reply))
+        self._queues.setdefault(group, deque()).append(_Waiting(request, size, reply))
         if self._idle:  # the last one used, so that a quiet process keeps to one connection
             work = asyncio.create_task(self._work(self._idle.pop()), context=Context())
             self._working.add(work)
@@ -70,7 +71,7 @@ class Lanes(Generic[Request, Reply]):
 
     async def _work(self, session: Session) -> None:
         try:
-            while self._queue:
+            while self._queues:
                 await self._serve_group(session)
         finally:
             self._idle.append(session)
@@ -95,16 +96,20 @@ class Lanes(Generic[Request, Reply]):
     def _take_group(self) -> Sequence[_Waiting[Request, Reply]]:
         group: list[_Waiting[Request, Reply]] = []
         size = 0
-        while self._queue and len(group) < self._group_size and size < GROUP_BYTES:
-            waiting = self._queue.popleft()
+        name = next(iter(self._queues), None)
+        queue = self._queues.pop(name, deque())
+        while queue and len(group) < self._group_size and size < GROUP_BYTES:
+            waiting = queue.popleft()
             if not waiting.reply.cancelled():
                 group.append(waiting)
                 size += waiting.size
+        if queue:
+            self._queues[name] = queue  # behind the others
         return group
 
     def _fail_queue(self, cause: Exception | None) -> None:
-        _fail(self._queue, cause)
-        self._queue.clear()
+        while self._queues:
+            _fail(self._queues.popitem()[1], cause)
 
 
 def _fail(group: Sequence[_Waiting[Request, Reply]], cause: Exception | None) -> None:

@@ -1,7 +1,11 @@
-"""Runs the queries that are not writes, on a few connections."""
+"""Runs the queries that are not writes, on a few connections.
 
-from collections.abc import Sequence
-from typing import Any, Final, TypeAlias
+Reads of single rows are many and small, so those that queue up for the same function go as one statement.
+"""
+
+from collections.abc import Hashable, Sequence
+from itertools import count
+from typing import Any, Final, NamedTuple
 
 from durabridge.stores.postgres.changes import LAST_DIGEST, digest, to_bytes, to_text
 from durabridge.stores.postgres.lanes import Lanes
@@ -10,27 +14,33 @@ from durabridge.stores.postgres.session import Rows, Session
 from durabridge.stores.postgres.writer import Writer
 
 CONNECTIONS: Final = 3
+GROUP_SIZE: Final = 100
+FIRST_PAGE_BYTES: Final = 128_000
+PAGE_BYTES: Final = 4_000_000
 LAST_ID: Final = 2**63 - 1
 
-_Query: TypeAlias = tuple[str, Sequence[object]]
+
+class _Query(NamedTuple):
+    text: str
+    """A statement, or the name of a function in `sql/reads.sql`."""
+    parameters: Sequence[object]
 
 
 class Reader:
     def __init__(self, server: Server, writer: Writer) -> None:
         self._server = server
         self._writer = writer
-        self._lanes = Lanes(server, self._send, connections=CONNECTIONS, group_size=1)
+        self._lanes = Lanes(server, self._send, connections=CONNECTIONS, group_size=GROUP_SIZE)
 
     async def ask(self, sql: str, *parameters: object) -> Rows:
-        rows = await self._lanes.submit((sql, parameters))
-        if self._server.settled_doubts < self._server.doubts:
-            await self._writer.heartbeat()
-        return rows
+        return await self._submit(_Query(sql, parameters), group=object())
 
     async def call(self, function: str, *arguments: object) -> Rows:
-        """One of those in `sql/reads.sql`."""
-        places = ", ".join(f"${number + 1}" for number in range(len(arguments)))
-        return await self.ask(f"SELECT * FROM {self._server.schema}.{function}({places})", *arguments)
+        return await self._submit(_Query(function, arguments), group=object())
+
+    async def call_in_group(self, function: str, *arguments: object) -> Rows:
+        """For a call that is quick, and that no argument can make fail."""
+        return await self._submit(_Query(function, arguments), group=function)
 
     async def value(self, function: str, *arguments: object) -> Any:
         [(value,)] = await self.call(function, *arguments)
@@ -43,7 +53,8 @@ class Reader:
 
     async def events(self, key: str, first: int, last: int, lasting_only: bool) -> Rows:
         """Each is its id, whether it is lasting, and its data."""
-        return await self._in_pages("read_events", key, lasting_only, min(first, LAST_ID), min(last, LAST_ID))
+        first, last = (max(0, min(id, LAST_ID)) for id in (first, last))
+        return await self._in_pages("read_events", key, lasting_only, first, last)
 
     async def close(self) -> None:
         await self._lanes.close()
@@ -51,15 +62,33 @@ class Reader:
     async def _in_pages(self, function: str, key: str, selector: object, first: object, last: object) -> Rows:
         """So that no one query has to outlast the patience with a silent server, or holds up the event loop."""
         stored_key = to_bytes(key)
-        rows = [*await self.call(function, stored_key, selector, last, first)]
+        rows = [*await self.call_in_group(function, stored_key, selector, first, last, FIRST_PAGE_BYTES, False)]
         is_one_page = True
         while rows and rows[-1][-1] is None:
             is_one_page = False
             resume_at = rows.pop()[0]
-            rows += await self.call(function, stored_key, selector, last, resume_at)
+            rows += await self.call(function, stored_key, selector, resume_at, last, PAGE_BYTES, True)
         if is_one_page or await self.value("versions", [stored_key]) != [None]:
             return rows
         return ()  # the row was removed meanwhile, and a part must not pass for the whole
 
+    async def _submit(self, query: _Query, group: Hashable) -> Rows:
+        rows = await self._lanes.submit(query, group=group)
+        if self._server.settled_doubts < self._server.doubts:
+            await self._writer.heartbeat()
+        return rows
+
     async def _send(self, session: Session, queries: Sequence[_Query]) -> Sequence[Rows]:
-        return [await session.ask(sql, *parameters) for sql, parameters in queries]
+        text, parameters = queries[0]
+        if not text.isidentifier():
+            return [await session.ask(text, *parameters)]
+        numbers = count(1)
+        selects = [
+            f"SELECT {place}, * FROM {self._server.schema}.{text}({', '.join(f'${next(numbers)}' for _ in parameters)})"
+            for place in range(len(queries))
+        ]
+        arguments = [argument for query in queries for argument in query.parameters]
+        replies: list[list[tuple[Any, ...]]] = [[] for _ in queries]
+        for row in await session.ask(" UNION ALL ".join(selects), *arguments):
+            replies[row[0]].append(row[1:])
+        return replies

@@ -61,7 +61,7 @@ class PostgresStore:
         return await self._writer.write(changes.to_remove(key, version, unless_conversation_has)) == "done"
 
     async def get(self, key: str) -> Row | None:
-        rows = await self._reader.call("get", to_bytes(key))
+        rows = await self._reader.call_in_group("get", to_bytes(key))
         return _to_row(*rows[0]) if rows else None
 
     async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:

@@ -44,7 +44,7 @@ class Writer:
     async def write(self, change: Change) -> str:
         """Returns the outcome, as `sql/writes.sql` words it."""
         encoded = to_json(change)
-        outcome = await until_unlocked(partial(self._lanes.submit, encoded, len(encoded)))
+        outcome = await until_unlocked(partial(self._lanes.submit, encoded, size=len(encoded)))
         if outcome.startswith("failed"):
             self._may_lack_space |= not outcome.startswith(_FAULTS_OF_THE_CHANGE)
             raise failure(outcome)

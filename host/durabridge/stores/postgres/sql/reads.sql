@@ -25,30 +25,29 @@ BEGIN
     );
 END $$;
 
--- This and the next stop after 2,000 rows or 4 MB. Then a last row with no data says where to go on.
-CREATE FUNCTION read_records(of_key bytea, of_section text, last bytea, first bytea)
+-- This and the next give as many rows as fit into `room` bytes, and with `at_least_one` the first in any case. If
+-- there are more, a last row with no content says where to go on.
+CREATE FUNCTION read_records(of_key bytea, of_section text, first bytea, last bytea, room bigint, at_least_one boolean)
 RETURNS TABLE (place bytea, label bytea, content bytea) LANGUAGE plpgsql STABLE :settings AS $$
-DECLARE
-    room bigint := 4000000;
 BEGIN
     FOR place, label, content IN
         SELECT name_digest, name, data FROM records
         WHERE key = of_key AND section = of_section AND name_digest BETWEEN first AND last
         ORDER BY name_digest
     LOOP
-        IF room <= 0 THEN
+        room := room - greatest(length(content), 500);
+        IF room < 0 AND NOT at_least_one THEN
             content := NULL;
         END IF;
         RETURN NEXT;
         EXIT WHEN content IS NULL;
-        room := room - greatest(length(content), 2000);
+        at_least_one := false;
     END LOOP;
 END $$;
 
-CREATE FUNCTION read_events(of_key bytea, lasting_only boolean, last bigint, first bigint)
-RETURNS TABLE (place bigint, label boolean, content bytea) LANGUAGE plpgsql STABLE :settings AS $$
-DECLARE
-    room bigint := 4000000;
+CREATE FUNCTION read_events(
+    of_key bytea, lasting_only boolean, first bigint, last bigint, room bigint, at_least_one boolean
+) RETURNS TABLE (place bigint, label boolean, content bytea) LANGUAGE plpgsql STABLE :settings AS $$
 BEGIN
     FOR place, label, content IN
         (SELECT id, lasting, data FROM events
@@ -58,12 +57,13 @@ BEGIN
          WHERE key = of_key AND lasting = false AND id BETWEEN first AND last AND NOT lasting_only ORDER BY id)
         ORDER BY id
     LOOP
-        IF room <= 0 THEN
+        room := room - greatest(length(content), 500);
+        IF room < 0 AND NOT at_least_one THEN
             content := NULL;
         END IF;
         RETURN NEXT;
         EXIT WHEN content IS NULL;
-        room := room - greatest(length(content), 2000);
+        at_least_one := false;
     END LOOP;
 END $$;
 
@@ -178,13 +178,15 @@ BEGIN
             ORDER BY due_at, key LIMIT most
         ) AS page, LATERAL (SELECT tenant, actor FROM origins WHERE key = page.key LIMIT 1) AS origin;
     ELSE
+        -- With `owner = of_owner`, the index of the whole queue would give the right order too, and might be walked.
         RETURN QUERY
         SELECT due_at, key, tenant, actor FROM (
             SELECT due_at, key FROM rows
-            WHERE kind = of_kind AND queue = of_queue AND owner = of_owner
-                AND due_at <= until AND (due_at, key) > (after_time, after_key)
-            ORDER BY due_at, key LIMIT most
-        ) AS page, LATERAL (SELECT tenant, actor FROM origins WHERE key = page.key LIMIT 1) AS origin;
+            WHERE kind = of_kind AND queue = of_queue AND due_at IS NOT NULL
+                AND owner <= of_owner AND (owner, due_at, key) > (of_owner, after_time, after_key)
+            ORDER BY owner, due_at, key LIMIT most
+        ) AS page, LATERAL (SELECT tenant, actor FROM origins WHERE key = page.key LIMIT 1) AS origin
+        WHERE due_at <= until;
     END IF;
 END $$;
 
