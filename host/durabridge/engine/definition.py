@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
@@ -17,7 +17,7 @@ from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
 from durabridge.engine.files import File, OpenFile
 from durabridge.engine.records import Input
-from durabridge.engine.secret_arguments import SecretArguments
+from durabridge.engine.secret_arguments import SecretArguments, contents_of, errors_unquoted
 from durabridge.engine.values import NoLongerFits, codec_for, explain
 from durabridge.engine.values.annotations import is_plain
 from durabridge.engine.values.arguments import AS_ADMITTED, pin_arguments, pinned_arguments
@@ -26,7 +26,7 @@ from durabridge.engine.values.forms import are_identical, form_in
 from durabridge.engine.values.guard import Guard
 from durabridge.engine.values.secrets import has_secrets, secrets_in
 from durabridge.engine.values.views import revealed
-from durabridge.gateway.checking import QUICK_CHARACTERS, in_background, is_quick, to_text, within_budget
+from durabridge.gateway.checking import QUICK_CHARACTERS, by_size, in_background, is_quick, to_text, within_budget
 from durabridge.stores import Records
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
@@ -156,7 +156,7 @@ class Definition:
             shown = message and secrets.mask_message(message)
             return secrets.records(), shown
 
-        return await in_background(masked)
+        return await by_size([input.arguments, input.pinned, contents_of(message)], masked)
 
     def input_from(self, arguments: Mapping[str, Any], files: Mapping[str, FilePart]) -> tuple[Input, Records]:
         """For a child task, which gets the very values that its parent passed. `files` are the parent's."""
@@ -207,7 +207,8 @@ class Definition:
         text = to_text(data)
         try:
             self._guard.check(data, text, expected=sum(type(data.get(name)) is bool for name in self._flags))
-            return self._arguments.model_validate_json(text, context=open_file)
+            with errors_unquoted(self.spec.name) if self._secret_names else nullcontext():
+                return self._arguments.model_validate_json(text, context=open_file)
         except ValidationError as error:
             raise InvalidInput(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
 

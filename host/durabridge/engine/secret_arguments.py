@@ -5,12 +5,15 @@ An operator's command has none of the app's types, so a record beside them says 
 """
 
 import json
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Final
 
-from durabridge.contract import DataPart, Message, Part, TextPart
+from pydantic import ValidationError
+
+from durabridge.contract import DataPart, Message, Part, RequestError, TextPart
+from durabridge.engine.errors import headline
 from durabridge.engine.records import Record
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.forms import Form, form_in
@@ -23,7 +26,7 @@ from durabridge.stores import Records
 SECRETS: Final = "secrets"
 """The name of that record. Only a task with secrets has it."""
 
-MOST_SEARCHED: Final = 64
+MOST_SEARCHED: Final = 16
 """Secrets that the rest of a message is searched for. Each costs a pass over it, and a client chooses how many."""
 
 
@@ -44,6 +47,8 @@ class SecretArguments:
         # What has no form of its own is as it was admitted.
         self._maskings = {name: Masking(forms.get(name) or (pinned and self._form_of(name))) for name in names}
         self._masked = self._mask(self._admitted)
+        sent = (self._admitted.get(name) for name in names)
+        self._secret_lines = {line for it in sent if isinstance(it, str) for line in it.split("\n")}
 
     def records(self) -> Records:
         secrets = Secrets(arguments=to_text(self._masked), texts=tuple(self._texts()))
@@ -80,8 +85,7 @@ class SecretArguments:
 
     def _is_piece_of_a_secret(self, text: str) -> bool:
         """Text parts are joined by line breaks to make an argument."""
-        sent = (self._admitted.get(name) for name in self._maskings)
-        return bool(text) and any(isinstance(it, str) and f"\n{text}\n" in f"\n{it}\n" for it in sent)
+        return bool(text) and self._secret_lines.issuperset(text.split("\n"))
 
     def _masked_json(self, text: str) -> str | None:
         """None unless the text is an object that has a secret argument."""
@@ -90,6 +94,25 @@ class SecretArguments:
             if data.keys() & self._maskings.keys():
                 return to_text(self._mask(data))
         return None
+
+
+def contents_of(message: Message | None) -> list[Any]:
+    """All that masking it would look at."""
+    if message is None:
+        return []
+    data = [it.data for it in message.parts if isinstance(it, DataPart)]
+    return [message.text, data, message.extra, [it.extra for it in message.parts]]
+
+
+@contextmanager
+def errors_unquoted(task: str) -> Iterator[None]:
+    """Round a task's validators. What one raises by mistake is logged, and may quote what it was given."""
+    try:
+        yield
+    except (ValidationError, RequestError):
+        raise
+    except Exception as error:
+        raise RuntimeError(f"A validator of {task} raised {headline(error)}") from None
 
 
 def _scrub_part(part: Part, scrub: Callable[[str], str]) -> Part:

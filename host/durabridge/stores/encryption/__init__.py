@@ -6,7 +6,7 @@ bound to its place (`rows`). `store` is the wrapper, and `opening` decides wheth
 """
 
 from durabridge.stores.encryption.keys import VARIABLE, Key, KeyText, keys_from, new_key_text
-from durabridge.stores.encryption.opening import protected
+from durabridge.stores.encryption.opening import NOT_ENCRYPTED, protected
 from durabridge.stores.encryption.store import EncryptedStore
 
-__all__ = ["VARIABLE", "EncryptedStore", "Key", "KeyText", "keys_from", "new_key_text", "protected"]
+__all__ = ["NOT_ENCRYPTED", "VARIABLE", "EncryptedStore", "Key", "KeyText", "keys_from", "new_key_text", "protected"]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import SetupError, Unavailable
+from durabridge.stores.damage import Damaged
 from durabridge.stores.encryption import keyring
 from durabridge.stores.encryption.keyring import KEYRING, Keyring
 from durabridge.stores.encryption.keys import Key
@@ -15,6 +16,8 @@ from durabridge.stores.interface import Store
 from durabridge.stores.model import Commit, Listed, Origin, Owner, Selection
 
 CONFIRM_SECONDS: Final = 1
+MOST_EXAMINED: Final = 100
+"""Rows of each queue."""
 
 
 class EncryptedAdmin:
@@ -52,7 +55,7 @@ class EncryptedAdmin:
         return await self._inner.admin.scrub()
 
     async def examine(self) -> Sequence[Finding]:
-        return [*await self._inner.admin.examine(), *self._findings()]
+        return [*await self._inner.admin.examine(), *self._findings(), *await self._damaged_and_due()]
 
     async def rotate(self) -> str:
         """Make the first key the store's only one. Returns the id of the key that it had."""
@@ -67,6 +70,19 @@ class EncryptedAdmin:
         elif spare := [it.id for it in self._keys if it.id != in_use]:
             text = f"The store does not need the other keys that are set: {', '.join(spare)}."
             findings.append(Finding("warning", "encryption", text))
+        return findings
+
+    async def _damaged_and_due(self) -> Sequence[Finding]:
+        """A task with a damaged header cannot even be blocked, so it stays at the front of its queue."""
+        findings = []
+        for queue in await self._inner.queues():
+            for due in await self._inner.due(queue, MOST_EXAMINED):
+                stored = await self._inner.get(due.key)
+                try:
+                    if stored:
+                        self._rows.row(self._rows.key(due.key), stored)
+                except Damaged as error:
+                    findings.append(Finding("fault", "encryption", f"{error} Restore it from a backup."))
         return findings
 
     async def _confirm_keyring(self) -> None:

@@ -20,6 +20,12 @@ Purpose: TypeAlias = Literal["serve", "write", "read", "copy"]
 The source of a `copy` may be unencrypted although there is a key, which is then the target's.
 """
 
+NOT_ENCRYPTED: Final = (
+    "An encryption key is set, but this store was begun without one, and its data is not encrypted. "
+    f"To encrypt it, stop every process and, with {VARIABLE} set, copy it to a new store: "
+    "durabridge migrate FROM TO. To use it as it is, unset the key."
+)
+
 _is_opening: Final = ContextVar("is_opening_a_store", default=False)
 
 
@@ -55,11 +61,7 @@ async def _checked(store: Store, keys: Sequence[Key], purpose: Purpose) -> Store
     if keyring != UNENCRYPTED:
         return encrypted(store, keyring, keys)
     if keys and purpose != "copy":
-        raise SetupError(
-            "An encryption key is set, but this store was begun without one, and its data is not encrypted. "
-            f"To encrypt it, stop every process and, with {VARIABLE} set, copy it to a new store: "
-            "durabridge migrate FROM TO. To use it as it is, unset the key."
-        )
+        raise SetupError(NOT_ENCRYPTED)
     return store
 
 
