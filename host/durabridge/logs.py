@@ -9,6 +9,11 @@ _CONTROL: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u
 _INDENT: Final = "  | "
 
 current_task_id: Final[ContextVar[str | None]] = ContextVar("task_id", default=None)
+current_secrets: Final[ContextVar[set[str] | None]] = ContextVar("secrets", default=None)
+"""How the pydantic secrets that the current task has been given would be spelled, were it to unwrap them."""
+
+MASK: Final = "**********"
+"""Stands for a secret, as it does in pydantic."""
 
 
 def inert(text: str) -> str:
@@ -23,11 +28,17 @@ def type_and_message(error: BaseException) -> str:
 
 
 def keep_text_inert(record: logging.LogRecord) -> bool:
-    """A filter, for a logger or a handler."""
-    record.msg, record.args = inert(record.getMessage()), None
+    """A filter, for a logger or a handler. It also masks the current task's secrets."""
+    record.msg, record.args = inert(_masked(record.getMessage())), None
     if record.exc_info:
-        record.exc_text = _INDENT + inert(logging.Formatter().formatException(record.exc_info))
+        record.exc_text = _INDENT + inert(_masked(logging.Formatter().formatException(record.exc_info)))
     return True
+
+
+def _masked(text: str) -> str:
+    for spelling in sorted(current_secrets.get() or (), key=len, reverse=True):
+        text = text.replace(spelling, MASK)
+    return text
 
 
 def add_task_id(record: logging.LogRecord) -> bool:

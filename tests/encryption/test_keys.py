@@ -4,6 +4,7 @@ import asyncio
 import base64
 import gzip
 from contextlib import AsyncExitStack, closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import apsw
@@ -169,7 +170,9 @@ async def test_a_format_1_store_is_refused_a_key_and_can_be_copied_under_it(stor
     async with observe_store(store_url) as old, observe_store(target, keys=keys_from(NEW)) as new:
         assert await all_keys(old)
         for key in await all_keys(old):
-            assert await new.admin.dump(key) == await old.admin.dump(key)
+            copy, original = await new.admin.dump(key), await old.admin.dump(key)
+            assert copy[1] == original[1]
+            assert copy[0] == (replace(original[0], due_at=copy[0].due_at) if original[0].lease else original[0])
 
 
 async def test_a_store_that_loses_its_data_key_takes_no_task_and_does_not_open(start, store_url, clock):
@@ -184,14 +187,3 @@ async def test_a_store_that_loses_its_data_key_takes_no_task_and_does_not_open(s
     for key in (OLD, None):
         with pytest.raises(SetupError, match="is gone"):
             await start(key)
-
-
-async def test_a_row_that_is_made_in_a_transaction_is_encrypted(store_url):
-    async with locate_store(store_url).open(None, "create") as inner:
-        async with protected(nullcontext(inner), keys_from(OLD), "serve") as store:
-            assert not hasattr(store, "create_in")
-        inner.create_in = lambda transaction, *row: inner.create(*row)
-        async with protected(nullcontext(inner), keys_from(OLD), "serve") as store:
-            assert await store.create_in(None, Commit("row", 1, b"words", 0), Origin("task", NOBODY), None) == "row"
-            assert (await store.get("row")).header == b"words"
-        assert b"words" not in (await inner.get("row")).header

@@ -177,9 +177,12 @@ async def test_secrets_from_every_source_reach_no_operator_and_no_client(
         pin = await ctx.ask("pin", "Your PIN?", Secret[int])
         signals = [await ctx.receive("typed", SecretStr), await ctx.receive("wrapped")]
         got.append(unwrapped([key, default, login, pin, *signals]))
+        ctx.log.info("Using %s", got[-1])
+        await ctx.step("log", ctx.log.info, "A step has %s", got[-1])
         try:
             await ctx.step("call", call_api, key)
         except OSError as error:
+            ctx.log.exception("It failed.")
             raise RuntimeError(got[-1]) from error
 
     @app.task
@@ -207,7 +210,9 @@ async def test_secrets_from_every_source_reach_no_operator_and_no_client(
         assert MASK in str(seen)
         assert "hunter" not in str(seen)
         assert "987654" not in str(seen)
+    assert f"A step has '{MASK}'" in caplog.text
     assert "hunter" not in caplog.text
+    assert "987654" not in caplog.text
 
 
 async def test_an_answer_is_masked_before_the_task_has_read_it_and_may_be_repeated(app, serve, send, operator):

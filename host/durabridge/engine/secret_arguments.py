@@ -20,7 +20,7 @@ from durabridge.engine.values.forms import Form, form_in
 from durabridge.engine.values.secrets import Masking, scrubber, secrets_in
 from durabridge.engine.values.writer import Writer
 from durabridge.gateway.checking import to_text
-from durabridge.gateway.secrecy import MASK
+from durabridge.logs import MASK
 from durabridge.stores import Records
 
 SECRETS: Final = "secrets"

@@ -4,9 +4,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 from durabridge.contract import Message, Task, TextPart
-
-MASK: Final = "**********"
-"""Stands for a secret, as it does in pydantic."""
+from durabridge.logs import MASK
 
 MASKED_PARTS: Final = (TextPart(MASK),)
 

@@ -19,6 +19,7 @@ from durabridge.engine.values import scalars
 from durabridge.engine.values.classes import Classes, field_names, set_state
 from durabridge.engine.values.forms import FACTORIES, MAPPINGS, SECRETS, SEQUENCES, TAG, Form
 from durabridge.engine.values.problems import NoLongerFits, Path, step_to
+from durabridge.engine.values.secrets import keep_out_of_logs
 
 _REQUIRED: Final = "Field required"
 
@@ -123,6 +124,7 @@ class Reader:
         cls = self._class(form, object, path)
         if not issubclass(cls, SECRETS):
             raise NoLongerFits(f"{cls.__qualname__} is no longer a secret", path)
+        keep_out_of_logs(form)
         secret = object.__new__(cls)
         secret._secret_value = self.read(form["v"], path)
         return secret

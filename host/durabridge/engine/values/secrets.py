@@ -12,7 +12,7 @@ from urllib.parse import quote, quote_plus
 
 from durabridge.engine.values.forms import TAG, Form, form_in, is_marked
 from durabridge.engine.values.views import json_data, with_bytes
-from durabridge.gateway.secrecy import MASK
+from durabridge.logs import MASK, current_secrets
 
 SHORTEST_TEXT: Final = 4
 """A shorter secret is masked only in its own place, since most texts would have it by chance."""
@@ -86,6 +86,13 @@ def scrubber(texts: Collection[str]) -> Callable[[str], str]:
         return text
 
     return scrub
+
+
+def keep_out_of_logs(secret: Form) -> None:
+    """For the rest of the current task's run."""
+    known = current_secrets.get()
+    if known is not None:
+        known.update([spelling for text in texts_of(with_bytes(secret)) for spelling in _spellings(text)])
 
 
 def _spellings(text: str) -> Iterator[str]:

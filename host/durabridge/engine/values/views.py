@@ -28,7 +28,7 @@ from durabridge.engine.values.problems import (
     step_to,
     unknown_type,
 )
-from durabridge.gateway.secrecy import MASK
+from durabridge.logs import MASK
 
 
 class _Unknown(CannotKeep):

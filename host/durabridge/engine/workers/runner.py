@@ -24,7 +24,7 @@ from durabridge.engine.workers.clock_watch import ClockWatch
 from durabridge.engine.workers.execution import Execution
 from durabridge.engine.workers.leases import LeaseKeeper
 from durabridge.engine.workers.warm import WarmTasks
-from durabridge.logs import current_task_id, logger
+from durabridge.logs import current_secrets, current_task_id, logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, NOBODY, Owner, Store
 
@@ -90,6 +90,7 @@ class Runner:
 
     async def _run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
         current_task_id.set(key)
+        current_secrets.set(set())
         try:
             return await self._claim_and_run(key, suspect, newborn)
         except LeaseLost:
