@@ -12,6 +12,7 @@ from durabridge.cli.tasks import erasing
 from durabridge.contract import Query, Subscription
 from durabridge.engine.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.header import owner_of
+from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import eraser, rounds, spool
 from durabridge.stores import Selection
 from tests.clients import a2a_client, mcp_client, request
@@ -203,6 +204,33 @@ async def test_a_turn_stays_while_a_later_one_may_replay(app, launch, operator, 
     assert outside.histories == [[], ["one", "one"], ["one", "one"]]
     assert "a later turn kept in its steps" in await operator("tasks", "erase", first, "--yes")
     assert await all_keys(caller.store) == [later]
+
+
+@on_sqlite
+@pytest.mark.parametrize("which", ["owner", "parent", "child"])
+async def test_children_go_with_their_parent_which_is_never_left_waiting(app, launch, outside, which):
+    @app.task
+    async def tidy(ctx) -> str:
+        return await ctx.step("tidy", asyncio.sleep, 0.05, "tidied")  # long enough for a round to find it
+
+    @app.task
+    async def parent(ctx):
+        try:
+            await ctx.run("job", text="first", then="attach")
+            await ctx.run("job", text="second", then="ask")
+        finally:
+            outside.undone.append(await ctx.run(tidy))
+
+    caller = await launch(app)
+    await caller.reaches(key := await caller.start("parent"), State.INPUT_REQUIRED)
+    if which == "child":
+        [asking] = [it.task.key async for it in survey.unfinished(caller.store) if it.task.lineage]
+        assert (await app.erase(task=asking)).tasks == 1
+        await caller.reaches(key, State.FAILED)
+    else:
+        erasure = await (app.erase(owner=ANN) if which == "owner" else app.erase(task=key))
+        assert (erasure.tasks, erasure.files, await all_keys(caller.store)) == (4, 1, [])
+    assert set(outside.undone) == {"second", "tidied"}
 
 
 async def test_a_task_in_doubt_is_named_and_the_rest_is_erased(app, launch, operator, outside):

@@ -12,7 +12,7 @@ class Left:
     """A task or a file that could not be erased yet. `unfinished` is the task that has to end first."""
 
     id: str
-    reason: Literal["blocked", "unfinished", "conversation", "expected"]
+    reason: Literal["blocked", "unfinished", "conversation", "parent", "expected"]
     unfinished: Header | None = None
 
     @property
@@ -20,6 +20,8 @@ class Left:
         """Without a person's doing."""
         if self.unfinished is None:
             return False
+        if self.reason == "parent":
+            return True
         state = self.unfinished.task.status.state
         return state != State.BLOCKED and (self.unfinished.cancel_requested or state in (State.QUEUED, State.RUNNING))
 
@@ -33,6 +35,8 @@ class Left:
                 assert self.unfinished
                 turn = self.unfinished.task.key
                 return f"Task {self.id} may still be read by {turn}, an unfinished turn of its conversation."
+            case "parent":
+                return f"Task {self.id} has ended, but no worker has told its parent yet."
             case "expected":
                 return f"File {self.id} is promised to a task that may be about to start. That lapses in ten minutes."
 

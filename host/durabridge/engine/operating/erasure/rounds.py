@@ -8,6 +8,7 @@ from typing import Final, Self, TypeAlias
 
 from durabridge.contract import LISTED_STATES, NotFound, Query, State, TaskKey, Unavailable, WrongState
 from durabridge.engine.blobs import Blobs
+from durabridge.engine.family.records import REPORT, effect, ordered_in
 from durabridge.engine.header import UNFINISHED, Header, owner_of, read_header, to_header
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.erasure.outcome import Erasure, Left
@@ -43,6 +44,8 @@ class Round:
         self.left_count = 0
         self.is_waiting = False  # for tasks to end
         self._found = 0
+        self._family: set[TaskKey] = set()  # a subject that is a task, and all that it ever started
+        self._parents: set[TaskKey] = set()  # those of them that still have a child in the store
         self._canceled = 0
         self._job = job
         self._store = job.store
@@ -87,7 +90,7 @@ class Round:
     async def _find(self, tasks: Spool, uploads: Spool, files: Spool) -> None:
         scan, subject = self._store.admin.scan, self._subject
         if subject.task:
-            tasks.add([subject.task])
+            await self._find_family(subject.task, tasks)
             # A file knows its holders, and a task does not know the files that it never finished writing.
             # The keys of one owner's rows start alike, which spares most reads if that owner is no longer known.
             async for batch in scan(Selection("blob", None, *self._job.task_owner or ())):
@@ -104,16 +107,29 @@ class Round:
                 spool.add([it.key for it in batch])
                 await asyncio.sleep(0)  # a store's read need not give the loop a turn
 
+    async def _find_family(self, key: TaskKey, tasks: Spool) -> bool:
+        """False if the task is gone."""
+        self._family.add(key)
+        if await self._store.get(key) is None:
+            return False
+        tasks.add([key])
+        for child in ordered_in({("children", name): b"" for name in await self._store.records(key, "children")}):
+            if await self._find_family(child, tasks):
+                self._parents.add(key)
+        return True
+
     async def _erase_task(self, key: TaskKey) -> None:
         header = await read_header(self._store, key)
         if header is None:
             return
         self._found += 1
+        # Its parent passes the cancel on, and spares a child that is part of its cleanup.
+        is_stopped_by_parent = header.task.lineage and key != self._subject.task
         if self._job.is_dry:
             await self._foresee(header)
         elif header.task.status.state.is_terminal:
             await self._remove_task(header)
-        elif not header.cancel_requested:
+        elif not (header.cancel_requested or is_stopped_by_parent):
             await self._cancel(key)
         else:
             self._leave(Left(key, "blocked" if header.task.status.state == State.BLOCKED else "unfinished", header))
@@ -129,13 +145,26 @@ class Round:
                     await self._job.wake(key)
 
     async def _remove_task(self, header: Header) -> None:
-        """An unfinished turn may read this one again in a replay, and must find it as it was."""
         key = header.task.key
+        if key in self._parents:  # it goes last, since its children are found through it
+            return
+        if parent := await self._waiting_parent(header):
+            self._leave(Left(key, "parent", parent))
+            return
         await self._blobs.release(key)
+        # An unfinished turn may read this one again in a replay, and must find it as it was.
         if await self._store.remove(key, header.version, UNFINISHED):
             self._erasure.tasks += 1
         elif turn := await self._unfinished_turn(header):
             self._leave(Left(key, "conversation", turn))
+
+    async def _waiting_parent(self, child: Header) -> Header | None:
+        """One that would never learn of the child's end."""
+        report = await self._store.get(effect(child.task.key, REPORT).key) if child.task.lineage else None
+        if report is None or report.due_at is None:
+            return None
+        parent = await read_header(self._store, child.task.lineage[-1])
+        return parent if parent and not parent.task.status.state.is_terminal else None
 
     async def _foresee(self, header: Header) -> None:
         turn = await self._unfinished_turn(header) if self._subject.task else None
@@ -163,7 +192,7 @@ class Round:
     async def _erase_file(self, id: str) -> None:
         """One task's file goes with the upload that it came from, unless another task has it too."""
         holders, task = await self._blobs.holders(id), self._subject.task
-        if task and task not in holders:
+        if task and self._family.isdisjoint(holders):
             return
         uploads, is_expected = [], False
         for key, expected_until in holders.items():
@@ -192,7 +221,8 @@ class Round:
             self._erasure.files += 1
 
     def _stays(self, task: Row) -> bool:
-        would_be_gone = self._job.is_dry and not self.left_count and self._subject.task in (None, task.key)
+        is_the_subjects = not self._subject.task or task.key in self._family
+        would_be_gone = self._job.is_dry and is_the_subjects and not self.left_count
         return not would_be_gone
 
     def _leave(self, left: Left) -> None:

@@ -9,7 +9,7 @@ from durabridge.contract import Identity, Task, TaskKey
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """A tenant, one actor in it, or one task. Build it with `of`: to a store, None matches everything."""
+    """A tenant, an actor in it, or a task and its children. Build it with `of`: to a store, None matches everything."""
 
     tenant: str | None = None
     actor: str | None = None
@@ -33,7 +33,7 @@ class Subject:
 
     def includes(self, task: Task) -> bool:
         if self.task:
-            return task.key == self.task
+            return self.task in (task.key, *task.lineage)
         return task.owner.tenant_id == self.tenant and self.actor in (None, task.owner.actor_id)
 
     def __str__(self) -> str:
