@@ -7,6 +7,7 @@ from durabridge.stores import (
     NOBODY,
     Commit,
     Origin,
+    Owner,
     Records,
     Selection,
     Store,
@@ -17,7 +18,6 @@ from durabridge_conformance.contracts.store.support import (
     CY,
     HOOK,
     KEY,
-    PATIENCE,
     Clock,
     OpenStore,
     all_keys,
@@ -26,6 +26,7 @@ from durabridge_conformance.contracts.store.support import (
     delivery,
     events,
     listed,
+    patiently,
     scanned,
 )
 
@@ -65,6 +66,17 @@ class Admin:
         assert await all_keys(store, Selection("task", ["failed"], ANN.tenant)) == ["bb1"]
         assert await all_keys(store, Selection(tenant=ANN.tenant, actor=ANN.actor)) == [KEY, HOOK, "aa-upload"]
 
+    async def test_a_scan_tells_an_owner_from_those_whose_ids_start_alike(self, store: Store) -> None:
+        """Erasure removes whatever it gives."""
+        tails = ["", "2", "\0", ":", "|", "*", "%", "\U0010ffff"]
+        for index, tail in enumerate(tails):
+            await create(store, f"aa{index}", Owner("acme", f"ann{tail}"))
+            await create(store, f"bb{index}", Owner(f"acme{tail}x", "ann"))
+        assert await all_keys(store, Selection(tenant="acme")) == [f"aa{index}" for index in range(len(tails))]
+        for index, tail in enumerate(tails):
+            assert await all_keys(store, Selection(tenant="acme", actor=f"ann{tail}")) == [f"aa{index}"]
+            assert await all_keys(store, Selection(tenant=f"acme{tail}x")) == [f"bb{index}"]
+
     async def test_a_dump_makes_the_same_row_again(self, store: Store) -> None:
         origin = Origin("task", ANN, "chat", "once")
         records: Records = {("about", "a"): b"1", ("files", "f"): b"\0"}
@@ -90,7 +102,7 @@ class Admin:
         self, store: Store, open_store: OpenStore, clock: Clock
     ) -> None:
         async def count_becomes(number: int) -> None:
-            async with asyncio.timeout(PATIENCE):
+            async with patiently():
                 while await store.admin.other_processes() != number:
                     await asyncio.sleep(0.005)
 

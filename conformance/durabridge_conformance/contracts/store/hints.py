@@ -10,12 +10,12 @@ from durabridge.stores import (
 )
 from durabridge_conformance.contracts.store.support import (
     KEY,
-    PATIENCE,
     Connect,
     Disconnect,
     commit,
     create,
     eventually,
+    patiently,
 )
 
 
@@ -68,7 +68,7 @@ async def _be_woken(store: Store) -> None:
         while not {KEY, ANYTHING_DUE} & set(await store.hints.wakes(8)):
             await asyncio.sleep(0)
 
-    async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as group:
+    async with patiently(), asyncio.TaskGroup() as group:
         waiting = group.create_task(wait())
         while not waiting.done():
             with suppress(Unavailable):

@@ -1,6 +1,7 @@
 """Listings, totals, inboxes, quotas and the due index."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from durabridge.stores import (
     Row,
     Store,
 )
+from durabridge_conformance.contracts.store import support
 from durabridge_conformance.contracts.store.support import (
     ANN,
     BOB,
@@ -102,6 +104,14 @@ class Indexes:
         assert not await due(store, 1)
         clock.advance(2)
         assert await due(store, 1) == [KEY]
+
+    async def test_leases_are_renewed_while_the_event_loop_is_blocked(self, store: Store) -> None:
+        await create(store, lease="mine", due_at=5)
+        renewal = threading.Thread(target=store.renew, args=([(KEY, "mine")], 100), daemon=True)
+        renewal.start()
+        renewal.join(support.PATIENCE)
+        assert not renewal.is_alive()
+        assert (await row(store)).due_at == store.now() + 100
 
     async def test_a_released_lease_cannot_be_renewed(self, store: Store) -> None:
         await create(store)

@@ -1,19 +1,24 @@
 """Writing, reading and removing a row."""
 
 import asyncio
+from typing import Any
 
 import pytest
 
 from durabridge.contract import Query
 from durabridge.stores import (
+    NOBODY,
     ConversationTaken,
+    Origin,
     Owner,
     Queue,
     Records,
     Row,
+    Selection,
     Store,
     StoredEvent,
 )
+from durabridge.stores.members import require_members
 from durabridge_conformance.contracts.store.support import (
     ANN,
     BOB,
@@ -29,12 +34,18 @@ from durabridge_conformance.contracts.store.support import (
     delivery,
     events,
     listed,
+    patiently,
     read_events,
     row,
 )
 
 
 class Rows:
+    async def test_it_has_every_member_and_the_clock_that_it_was_given(self, store: Store, clock: Clock) -> None:
+        require_members(store)
+        clock.advance(5)
+        assert store.now() == clock.time
+
     async def test_an_unknown_task_has_nothing(self, store: Store) -> None:
         assert await store.get(KEY) is None
         assert not await store.records(KEY, "calls")
@@ -78,6 +89,24 @@ class Rows:
         second = commit(2, events=events(2))
         assert [await store.commit(second) for _ in range(2)] == [True, False]
         assert await read_events(store, 0, 10) == [b"e1", b"e2"]
+
+    async def test_of_racing_creations_of_one_key_only_the_first_writes(self, store: Store, connect: Connect) -> None:
+        stores, origin = [store, await connect()], Origin("setting", NOBODY)
+        commits = [commit(key="app", state="", header=b"%d" % i, records={("about", str(i)): b""}) for i in range(8)]
+        keys = await asyncio.gather(*(stores[i % 2].create(it, origin) for i, it in enumerate(commits)))
+        winner = await store.get("app")
+        assert winner
+        assert (keys, list(await store.records("app", "about"))) == (["app"] * 8, [winner.header.decode()])
+        assert await store.commit(commit(2, "app", state=""))
+        assert await store.remove("app", 2)
+
+    async def test_kinds_and_states_are_only_words(self, store: Store) -> None:
+        kind: Any = "parcel"
+        await store.create(commit(state="", due_at=1), Origin(kind, ANN))
+        await create(store, "aa-other", state="wrapping")
+        assert ((await row(store)).kind, await store.queues()) == (kind, {Queue(kind, "q"): 1})
+        assert await all_keys(store, Selection(kind)) == [KEY]
+        assert await store.admin.count("wrapping") == 1
 
     async def test_one_of_many_racing_commits_wins(self, store: Store, connect: Connect) -> None:
         stores = [store, await connect()]
@@ -123,6 +152,11 @@ class Rows:
         assert await store.commit(commit(2, events=events(*range(1, 10_001)), records=records))
         assert len(await store.records(KEY, "calls")) == len(await store.events(KEY, 0, 20_000)) == 10_000
 
+    async def test_a_record_can_be_a_piece_of_a_file(self, store: Store) -> None:
+        piece = bytes(range(256)) * 4096
+        await create(store, records={("files", "0"): piece})
+        assert await store.records(KEY, "files", "0") == {"0": piece}
+
     async def test_old_events_are_dropped_unless_they_are_lasting(self, store: Store) -> None:
         await create(store, events=events(1) + events(2, lasting=True) + events(3, 4))
         await store.commit(commit(2, events=events(5), first_event=4))
@@ -156,6 +190,35 @@ class Rows:
         await store.commit(commit(3, updated_at=now, effects=[delivery(queue="moved")]))
         assert await store.get(HOOK) == Row(HOOK, "delivery", 5, b"cursor", now + 60, "l", KEY)
         assert await listed(store) == [KEY]
+
+    async def test_no_reader_sees_a_commit_without_its_effects(self, store: Store, connect: Connect) -> None:
+        other, last = await connect(), 20
+        await create(store, effects=[delivery()])
+
+        async def write() -> None:
+            for version in range(2, last + 1):
+                assert await store.commit(commit(version, effects=[delivery()]))
+
+        async def read() -> None:
+            version = 1
+            while version < last:
+                version = (await row(other)).version
+                effect = await other.get(HOOK)
+                assert effect
+                assert effect.version >= version
+                await asyncio.sleep(0)
+
+        async with patiently(), asyncio.TaskGroup() as group:
+            group.create_task(write())
+            group.create_task(read())
+
+    async def test_a_read_that_meets_a_removal_gives_all_or_nothing(self, store: Store, connect: Connect) -> None:
+        other, count = await connect(), 3000
+        records: Records = {("calls", str(i)): b"x" for i in range(count)}
+        await create(store, events=events(*range(1, count + 1)), records=records)
+        reads = (store.records(KEY, "calls"), store.events(KEY, 0, count))
+        _, calls, journal = await asyncio.gather(other.remove(KEY, 1), *reads)
+        assert {len(calls), len(journal)} <= {0, count}
 
     async def test_removing_a_task_leaves_nothing_of_it(self, store: Store) -> None:
         records = {("calls", "a"): b"1", ("files", "f"): b"2"}

@@ -71,8 +71,12 @@ async def listed(store: Store, owner: Owner = ANN, **query: Any) -> list[str]:
     return [row.key for row in (await store.list(owner, Query(**query))).rows]
 
 
+def patiently() -> asyncio.Timeout:
+    return asyncio.timeout(PATIENCE)
+
+
 async def eventually(condition: Callable[[], bool]) -> None:
-    async with asyncio.timeout(PATIENCE):
+    async with patiently():
         while not condition():
             await asyncio.sleep(0.005)
 
