@@ -152,10 +152,11 @@ def test_an_installed_app_has_one_store_wherever_it_is_launched(tmp_path):
     assert list(tmp_path.rglob("*.db")) == [tmp_path / "home" / ".durabridge" / "shop.app" / "durabridge.db"]
 
 
-@pytest.mark.parametrize("is_the_apps", [True, False])
-async def test_a_store_in_the_launch_folder_is_used_only_if_it_has_tasks_of_the_app(tmp_path, is_the_apps):
+@pytest.mark.parametrize("change", [("", ""), ("greet", "wave"), ('App("hello")', 'App("another")')])
+async def test_a_store_in_the_launch_folder_is_used_only_if_it_has_tasks_of_the_app(tmp_path, change):
+    is_the_apps = HELLO.replace(*change) == HELLO
     (package := tmp_path / "project" / "shop").mkdir(parents=True)
-    (package / "main.py").write_text(HELLO if is_the_apps else HELLO.replace("greet", "wave"))
+    (package / "main.py").write_text(HELLO.replace(*change))
     (here := tmp_path / "here").mkdir()
     app = runpy.run_path(tmp_path / "hello.py")["app"]
     app.store = f"sqlite:///{here}/durabridge.db"

@@ -67,6 +67,8 @@ async def test_stuck_tasks_are_found(operator, keys, store_url, clock, world, lo
         load(changed := App("stored"))
         changed.task(version=version)(order)
         assert finding in await found(operator, "APP")
+    load(App("another"))
+    assert "belongs to the app 'stored', and this is 'another'" in await found(operator, "APP")
 
 
 async def test_a_mistyped_store_is_not_made(operator, store_url, tmp_path, shared_redis):
