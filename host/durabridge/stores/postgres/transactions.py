@@ -16,7 +16,7 @@ from durabridge.stores.borrowed import Execute, Rows, sqlstate_of
 from durabridge.stores.model import Commit, Listing, Origin, Owner, Quota, Row, Section
 from durabridge.stores.postgres import changes
 from durabridge.stores.postgres.changes import LAST_DIGEST, digest, to_bytes, to_text
-from durabridge.stores.postgres.reader import Reader
+from durabridge.stores.postgres.reader import PAGE_BYTES, Reader
 from durabridge.stores.postgres.server import Server
 from durabridge.stores.postgres.writer import Writer, until_unlocked
 from durabridge.stores.transactions import Admitting
@@ -62,7 +62,7 @@ class Transaction:
         first, last = (b"", LAST_DIGEST) if name is None else (digest(name), digest(name))
         records: dict[str, bytes] = {}
         while True:
-            rows = await self._read("read_records", to_bytes(key), section, last, first)
+            rows = await self._read("read_records", to_bytes(key), section, first, last, PAGE_BYTES, True)
             records |= {to_text(bytes(label)): bytes(data) for _, label, data in rows if data is not None}
             if not rows or rows[-1][-1] is not None:
                 return records
