@@ -47,6 +47,7 @@ from durabridge.gateway.files import Files, Uploaded
 from durabridge.gateway.ids import check_ids, fingerprint_of
 from durabridge.gateway.pacing import Pacer
 from durabridge.gateway.secrecy import MASKED_PARTS, for_history
+from durabridge.gateway.shielding import to_its_end
 from durabridge.gateway.views import (
     Notification,
     TaskView,
@@ -110,7 +111,7 @@ class Gateway:
     async def start(self, identity: Identity, request: Admission, *, content: bool = True) -> TaskView:
         request = await self._checked(identity, request)
         # A client that hangs up must not cut the host off halfway through admitting.
-        task = await self._permitted(identity, await asyncio.shield(self._admit(identity, request)), "read")
+        task = await self._permitted(identity, await to_its_end(self._admit(identity, request)), "read")
         return project_task(task, await self._supervisor.content(task) if content else None)
 
     async def admit(self, identity: Identity, request: Admission) -> TaskKey:
