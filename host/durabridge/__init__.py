@@ -25,6 +25,7 @@ from durabridge.contract import (
     Unavailable,
     WrongState,
 )
+from durabridge.engine.budgets.budget import Budget, spend
 from durabridge.engine.ctx.actions import Done, idempotency_key
 from durabridge.engine.ctx.approvals import Approval, Notice
 from durabridge.engine.ctx.children import Child
@@ -32,7 +33,16 @@ from durabridge.engine.ctx.context import Context, current_context
 from durabridge.engine.ctx.decorators import action, step
 from durabridge.engine.ctx.names import scope
 from durabridge.engine.ctx.retries import Retry, RetryAfter
-from durabridge.engine.errors import ActionFailed, Declined, Denied, Expired, Rejected, StepFailed, TaskError
+from durabridge.engine.errors import (
+    ActionFailed,
+    Declined,
+    Denied,
+    Expired,
+    OverBudget,
+    Rejected,
+    StepFailed,
+    TaskError,
+)
 from durabridge.engine.files import File
 from durabridge.engine.host import Host
 from durabridge.gateway import Gateway, TaskView
@@ -48,6 +58,7 @@ __all__ = [
     "Approval",
     "Ask",
     "Authenticator",
+    "Budget",
     "Child",
     "Context",
     "Credentials",
@@ -70,6 +81,7 @@ __all__ = [
     "NotFound",
     "Notice",
     "Operation",
+    "OverBudget",
     "Refused",
     "Rejected",
     "Retry",
@@ -91,5 +103,6 @@ __all__ = [
     "current_context",
     "idempotency_key",
     "scope",
+    "spend",
     "step",
 ]

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from durabridge.blocking import Background
 from durabridge.contract import Admission, DurableProtocolHost, Identity, SetupError, TaskKey, Unavailable, WrongState
+from durabridge.engine.budgets.budget import TenantBudgets, checked
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Definition, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
@@ -58,6 +59,7 @@ class App(Application):
         host: Callable[[StoreSupervisor], DurableProtocolHost] = Host,
         lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext,
         clock: Clock | None = None,
+        tenant_budget: TenantBudgets = None,
         **options: Unpack[AppOptions],
     ) -> None:
         super().__init__(name, **options)
@@ -67,6 +69,7 @@ class App(Application):
         self._make_host = host
         self._lifespan = lifespan
         self.clock = clock
+        self.tenant_budget = checked(tenant_budget)
         self.registry = Registry()
         self._host: DurableProtocolHost | None = None
         self._supervisor: StoreSupervisor | None = None
@@ -165,6 +168,7 @@ class App(Application):
             self._opened = opened
             state = await stack.enter_async_context(self._lifespan())
             self._supervisor = supervisor = StoreSupervisor(opened, self.registry, self.settings, state)
+            supervisor.tenant_budget = self.tenant_budget
             self._host = host = self._make_host(supervisor)
             site = self._site_of(host)
             sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))

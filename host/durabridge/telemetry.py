@@ -30,6 +30,8 @@ step_duration: Final = _meter.create_histogram(
 )
 takeovers: Final = _meter.create_counter("durabridge.takeovers", "{task}", "Tasks taken from a worker that died.")
 webhook_failures: Final = _meter.create_counter("durabridge.webhook.failures", "{try}", "Failed deliveries.")
+usage: Final = _meter.create_counter("durabridge.usage", "1", "What steps have reported with spend, by unit.")
+refusals: Final = _meter.create_counter("durabridge.budget.refusals", "{step}", "Steps that a budget refused.")
 queue_depth: Final = _meter.create_gauge("durabridge.queue.depth", "{task}", "Due, and not taken by a worker.")
 queue_age: Final = _meter.create_gauge("durabridge.queue.age", "s", "How long the oldest of those has been due.")
 blocked_tasks: Final = _meter.create_gauge("durabridge.tasks.blocked", "{task}", "Waiting for an operator.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar
 
@@ -180,6 +181,7 @@ class Task:
 
     Events before `first_event` are no longer kept. `weight` is its claim on workers that others want too.
     A child task has a `lineage`: the task that a client started, and so on down to its parent.
+    `usage` is what its steps have reported, by unit, with that of its children that have ended.
     """
 
     key: TaskKey
@@ -195,6 +197,7 @@ class Task:
     first_event: int = 1
     weight: float = 1
     lineage: tuple[TaskKey, ...] = ()
+    usage: dict[str, Decimal] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

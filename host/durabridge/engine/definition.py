@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from durabridge.contract import MESSAGE_FORMAT, FilePart, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
+from durabridge.engine.budgets.budget import Budget, task_cap
 from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
 from durabridge.engine.files import File, OpenFile
@@ -40,6 +41,7 @@ class TaskOptions(TypedDict, total=False):
     background: bool | None
     scopes: Iterable[str]
     hidden: bool
+    budget: Budget | None
 
 
 class Definition:
@@ -54,6 +56,7 @@ class Definition:
         background: bool | None = None,
         scopes: Iterable[str] = (),
         hidden: bool = False,
+        budget: Budget | None = None,
     ) -> None:
         layers = _layers(fn)
         if not any(map(inspect.iscoroutinefunction, layers)):
@@ -68,6 +71,10 @@ class Definition:
         needed = tuple(scopes) if isinstance(scopes, Iterable) else ("",)
         if isinstance(scopes, str) or not all(isinstance(it, str) and it for it in needed):
             raise SetupError(f"The scopes of task {name!r} must be a list of names, such as ['refunds'].")
+        try:
+            self.cap = task_cap(budget)
+        except (TypeError, ValueError) as error:
+            raise SetupError(f"Task {name!r} cannot be served: {error}") from None
         self.fn = fn
         self.timeout = timeout
         self.is_hidden = hidden

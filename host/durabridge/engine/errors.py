@@ -16,6 +16,15 @@ class OverLimit(TaskError):
     """The task passed one of the limits in `Settings`."""
 
 
+class OverBudget(TaskError):
+    """A step was refused, since a budget has too little left in these `units`. A tenant's budget is `per` a period."""
+
+    def __init__(self, message: str, units: tuple[str, ...] = (), per: str | None = None) -> None:
+        super().__init__(message)
+        self.units = units
+        self.per = per
+
+
 class Declined(TaskError):
     """The client declined to answer a question."""
 

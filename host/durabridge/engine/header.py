@@ -26,6 +26,7 @@ from durabridge.contract import (
     TaskKey,
 )
 from durabridge.engine.abridged import abridge
+from durabridge.engine.budgets.model import Spending, needs_settling, settling
 from durabridge.engine.family import records as family
 from durabridge.engine.queues import ENDED_TASKS, DeliveryQueue, TaskQueue
 from durabridge.engine.stored_json import StoredJson
@@ -66,6 +67,7 @@ class Header:
     children: int = 0  # that have been ordered, and whose end it has not heard of
     awaits_children: bool = False  # its last run is over, and it ends as `closing` says once they have
     relayed: tuple[family.Relayed, ...] = ()
+    spending: Spending | None = None  # unless it has no budget and has used nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +166,9 @@ def _effects(change: Change, before: Header | None) -> Iterator[Effect]:
         yield family.effect(task.key, family.STOP)
     if task.lineage and _news_for_parent(header) != (_news_for_parent(before) if before else (False, ())):
         yield family.effect(task.key, family.REPORT)
+    run_is_over = before is not None and before.lease not in (None, header.lease)
+    if before and run_is_over and needs_settling(header.spending, before.fence, has_died=header.lease is not None):
+        yield settling(task.key)
 
 
 def _stage_of_stopping(header: Header) -> tuple[bool, bool]:

@@ -28,6 +28,8 @@ from durabridge.contract import (
     TextPart,
     WrongState,
 )
+from durabridge.engine.budgets.model import Spending
+from durabridge.engine.budgets.totals import with_spending, with_usage
 from durabridge.engine.family.records import Forward, ending_name, ordered_in
 from durabridge.engine.family.relay import News, closing, relayed_after, with_relayed, without_relayed
 from durabridge.engine.header import Change, Header, Subscribed
@@ -114,6 +116,7 @@ class Checkpoint:
     advanced: bool = False
     closing: Status | None = None
     ending: Ending | None = None
+    spending: Spending | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,7 +244,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
     if header.lease != checkpoint.lease:
         raise LeaseLost
     header = replace(
-        header,
+        with_spending(header, checkpoint.spending),
         checkpoints=header.checkpoints + 1,
         crashes=0 if checkpoint.advanced or isinstance(checkpoint.ending, Park) else header.crashes,
         has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
@@ -317,6 +320,7 @@ def _hear(header: Header, hear: Hear, now: float) -> Change | None:
         return None
     own = replace(status, questions=without_relayed(header, status.questions))
     records = _posted(header, endings, now) if endings else {}
+    header = with_usage(header, *(news.usage for news in hear.news.values()))
     header = replace(header, relayed=relayed, children=header.children - len(endings), mail=header.mail + bool(endings))
     if header.awaits_children and header.closing and not header.children:
         return _change(header, header.closing, now, records=records)

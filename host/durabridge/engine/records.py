@@ -8,6 +8,7 @@ from typing import Final, Literal, TypeAlias, TypeVar
 from pydantic import BaseModel
 
 from durabridge.contract import FilePart, TaskKey
+from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.failures import Failure
 from durabridge.stores import Section, Store
 
@@ -88,6 +89,7 @@ class Call(Record, frozen=True):
     binding: str = ""
     child: TaskKey = ""
     is_secret: bool = False
+    used: Amounts | None = None  # by all of its tries
 
     @property
     def is_settled(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import Unavailable
 from durabridge.engine.blobs import Blobs
+from durabridge.engine.budgets.model import settling
 from durabridge.engine.family.records import REPORT, effect
 from durabridge.engine.header import UNFINISHED, Change, Header, delivery_key, to_commit, to_header
 from durabridge.engine.queues import ENDED_TASKS, UPLOADS
@@ -34,10 +35,12 @@ async def prune(store: Store, seconds: float, batch: int = BATCH) -> Counter[Fat
 
 
 async def has_deliveries_left(store: Store, header: Header) -> bool:
-    """To webhooks, or to its parent. If not, then none comes before the task's version changes."""
+    """To webhooks, its parent or its accounts. If not, then none comes before the task's version changes."""
     keys = [delivery_key(header.task.key, it.subscription) for it in header.subscribed]
     if header.task.lineage:
         keys.append(effect(header.task.key, REPORT).key)
+    if header.spending:
+        keys.append(settling(header.task.key).key)
     rows = [await store.get(key) for key in keys]
     return any(row and row.due_at is not None for row in rows)
 

@@ -42,6 +42,8 @@ from durabridge.contract import (
 from durabridge.contract.content import in_pieces
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs
+from durabridge.engine.budgets.budget import Budget, TenantBudget, TenantBudgets, task_cap, tenant_caps
+from durabridge.engine.budgets.totals import with_caps
 from durabridge.engine.commands import apply
 from durabridge.engine.conversations import note_past
 from durabridge.engine.ctx.actions import Done
@@ -95,6 +97,8 @@ class StoreSupervisor:
         self.errands = Errands(
             store, settings, {"delivery": self._outbox, "family": Family(store, settings, self.wake)}
         )
+        self.errands.attendants["usage"] = self._runner.books
+        self.tenant_budget: TenantBudgets = None
         self._blobs = Blobs(store)
         self._scheduler: Scheduler | None = None
 
@@ -140,8 +144,13 @@ class StoreSupervisor:
         grants: Iterable[str] = (),
         weight: float = 1,
         quota: int | None = None,
+        budget: Budget | None = None,
+        tenant_budget: TenantBudget | None = None,
     ) -> TaskKey:
-        """`weight` is the task's claim on busy workers. It is refused if its owner has `quota` unfinished tasks."""
+        """`weight` is the task's claim on busy workers. It is refused if its owner has `quota` unfinished tasks.
+
+        `budget` and `tenant_budget` take the place of those that the app has set.
+        """
         if not (isinstance(weight, int | float) and 0.001 <= weight <= 1000):
             raise ValueError(f"weight is a number from 0.001 to 1000, not {weight!r}.")
         if not (quota is None or (type(quota) is int and quota >= 0)):
@@ -153,6 +162,8 @@ class StoreSupervisor:
             raise TypeError(f"grants is a list of strings. Pass [{grants!r}].")
         store = store_for_new_task(self._store)
         owner = owner_of(identity)
+        own_cap = task_cap(budget) or definition.cap
+        shared_caps = tenant_caps(self.tenant_budget if tenant_budget is None else tenant_budget, owner.tenant)
         file_ids: list[str] = []
 
         def note_file(id: str) -> File:
@@ -199,6 +210,7 @@ class StoreSupervisor:
             weight=weight,
         )
         change = lifecycle.admit(task, request, definition.timeout, records, self._settings.max_events)
+        change = with_caps(change, own_cap, shared_caps)
         origin = Origin("task", owner, task.conversation_id, request.idempotency_key)
         most = min(self._settings.max_unfinished_tasks, sys.maxsize if quota is None else quota)
         try:

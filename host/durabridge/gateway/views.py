@@ -1,6 +1,7 @@
 """Projections: everything that leaves for a client is rebuilt here from a list of allowed fields."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, Final
 
 from durabridge.contract import (
@@ -33,6 +34,7 @@ class TaskView:
     updated_at: float
     first_event: int
     content: Content
+    usage: dict[str, Decimal] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,7 @@ def project_task(task: Task, content: Content | None = None) -> TaskView:
         updated_at=task.updated_at,
         first_event=task.first_event,
         content=content or Content(),
+        usage=dict(task.usage),
     )
 
 

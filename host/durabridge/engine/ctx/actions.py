@@ -155,7 +155,7 @@ class Action(Step):
             """Nothing but cleanup is dispatched for a task whose cancel reached the store first."""
             return function.is_gone or (run.ledger.header.cancel_requested and not self.is_cleanup)
 
-        if function.is_gone or not self.is_awaited:
+        if not (self._is_wanted() and await self._is_let_in()):
             return
         update = {"order": run.recorder.replay.next_number(), "undoable": self.safeguards.undo is not None}
         intent = self.record.model_copy(update=update)

@@ -146,7 +146,10 @@ class _Starting(WaitingCall):
             raise OverLimit(settings.over("max_result_bytes", "The size of a child task's arguments"))
         input = input.model_copy(update={"trace": telemetry.traceparent()})
         about = {name: data.decode() for (_, name), data in secrets.items()}
-        return Order(call=self.name, manifest=self.task.manifest, input=input, about=about, timeout=self.task.timeout)
+        task = self.task
+        return Order(
+            call=self.name, manifest=task.manifest, input=input, about=about, timeout=task.timeout, cap=task.cap
+        )
 
     def _start(self) -> None:
         assert self._order is not None

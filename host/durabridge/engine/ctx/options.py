@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Final, TypedDict, TypeVar
 
+from durabridge.engine.budgets.amounts import Number
+from durabridge.engine.budgets.budget import reservation
 from durabridge.engine.ctx.approvals import Approval
 from durabridge.engine.ctx.retries import ErrorFilter, Retry
 from durabridge.engine.ctx.steps import DecoratedCall, Work
@@ -19,6 +21,8 @@ class StepOptions(TypedDict, total=False):
     retry: Retry | None
     timeout: float | None
     returns: Any
+    reserve: Mapping[str, Number] | Callable[..., Mapping[str, Number]] | None
+    free: bool
 
 
 class ActionOptions(StepOptions, total=False):
@@ -39,6 +43,7 @@ class PollOptions(TypedDict, total=False):
     max_delay: float
     timeout: float | None
     tolerate: ErrorFilter
+    free: bool
     returns: Any
 
 
@@ -59,9 +64,8 @@ def work_of(method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...
     if not isinstance(retry, Retry | None):
         raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
     codec = codec_for(options["returns"] if "returns" in options else return_type(fn))
-    return Work(
-        fn if isinstance(fn, DecoratedCall) else partial(fn, *args), codec, retry, as_seconds(options.get("timeout"))
-    )
+    call = fn if isinstance(fn, DecoratedCall) else partial(fn, *args)
+    return Work(call, codec, retry, as_seconds(options.get("timeout")), reserve=reservation(call, options))
 
 
 def as_text(text: str) -> str:

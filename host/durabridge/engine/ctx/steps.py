@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
+from durabridge.engine.budgets.amounts import Amounts, plus
+from durabridge.engine.budgets.gate import BudgetGate
 from durabridge.engine.ctx.calls import Calls, DurableCall
+from durabridge.engine.ctx.gates import Gate, enter_all
 from durabridge.engine.ctx.mixups import hidden_in
 from durabridge.engine.ctx.retries import Retry, RetryAfter
 from durabridge.engine.digests import Arguments
-from durabridge.engine.errors import Expired, OverLimit
+from durabridge.engine.errors import Expired, OverLimit, TaskError
 from durabridge.engine.failures import failure_of, rebuild
 from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs import shutdown
@@ -36,6 +39,7 @@ class Work:
     retry: Retry | None = None
     timeout: float | None = None
     holds_steps: bool = False
+    reserve: Amounts | None = None  # None if no budget holds it back
 
 
 class DecoratedCall(partial[Any]):
@@ -57,6 +61,7 @@ class Step(DurableCall):
         self._made_at = calls.run.function.moves
         self._variables = copy_context()
         self._job: asyncio.Task[None] | None = None
+        self._gates = self._make_gates()
 
     async def result(self) -> Any:
         await self.look_up()
@@ -90,10 +95,15 @@ class Step(DurableCall):
 
     def carry_on(self) -> None:
         is_added = self.waits_as is Kind.STEP and self.run.recorder.replay.has_more_of(self.record.branch)
-        self.wait_for(Wait(Kind.ADDED_STEP if is_added else self.waits_as, self._proceed, until=self.record.until or 0))
+        wait = Wait(Kind.ADDED_STEP if is_added else self.waits_as, self._proceed, until=self.record.until or 0)
+        for gate in self._gates:
+            wait = gate.held(wait)
+        self.wait_for(wait)
 
     def give_up(self) -> None:
         super().give_up()
+        for gate in self._gates:
+            gate.give_up()
         if self._job:
             self.run.jobs.cancel(self._job)
 
@@ -103,7 +113,7 @@ class Step(DurableCall):
         return self.work.fn.args, self.work.fn.keywords
 
     def _proceed(self) -> None:
-        self._start(self._try(self.work.fn))
+        self._start(self._try_if_let_in())
 
     def _after_value(self, value: Any) -> Update:
         return {"value": self._encode(value)}
@@ -123,11 +133,45 @@ class Step(DurableCall):
 
     # One try.
 
+    def _make_gates(self) -> list[Gate]:
+        function, reserve = self.run.function, self.work.reserve
+        if not function.has_budget or reserve is None or function.is_cleaning_up() or function.is_in_finally():
+            return []
+        return [BudgetGate(self.run, reserve)]
+
+    async def _is_let_in(self) -> bool:
+        try:
+            return await enter_all(self._gates) and (not self._gates or self._is_wanted())
+        except TaskError as refusal:
+            if self._is_wanted():
+                update = {"failure": failure_of(refusal.with_traceback(None)), "until": None}
+                self.conclude(self.record.model_copy(update=update))
+            return False
+
+    def _is_wanted(self) -> bool:
+        return self.is_awaited and not self.run.function.is_gone
+
+    async def _try_if_let_in(self) -> None:
+        if await self._is_let_in():
+            await self._try(self.work.fn)
+
+    def _release_gates(self) -> None:
+        for gate in self._gates:
+            gate.release()
+
+    def _spend(self, amounts: Amounts) -> None:
+        if asyncio._get_running_loop() is not self.run.loop:
+            self.run.loop.call_soon_threadsafe(self._spend, amounts)
+            return
+        self.record = self.record.model_copy(update={"used": plus(self.record.used or {}, amounts)})
+        self.run.meter.count(amounts)
+
     def _start(self, job: Coroutine[Any, Any, None], *, cancellable: bool = True) -> None:
         self._job = self.run.jobs.start(job, self._variables, cancellable=cancellable, then=self._after_job)
 
     def _after_job(self) -> None:
         self._job = None
+        self._release_gates()
         if self.is_awaited and not (self.has_outcome or self.run.function.is_gone):
             self.carry_on()
 
@@ -146,6 +190,7 @@ class Step(DurableCall):
             self.work.timeout,
             self.work.holds_steps,
             on_outwait=partial(run.jobs.do_not_wait_for, asyncio.current_task()),
+            on_spend=self._spend,
         )
         signals = resources.shutdown.signals
         value, error = None, None
@@ -181,6 +226,7 @@ class Step(DurableCall):
             draft.artifacts -= attempt.attached.keys()
             attempt.attached.clear()
         passage.closed = True
+        self._release_gates()
         if update is None:
             return
         fresh = {"attempts": attempt.number, "failure": None, "until": None}
@@ -217,7 +263,7 @@ class InnerStep(Step):
         return await self.deliver(await self.outcome(is_inner=True))
 
     def _proceed(self) -> None:
-        self._start(self._try(self.work.fn), cancellable=False)
+        self._start(self._try_if_let_in(), cancellable=False)
 
     def _after_job(self) -> None:
         super()._after_job()

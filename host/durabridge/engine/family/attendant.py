@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey, Unavailable
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs
+from durabridge.engine.budgets.totals import caps_of, with_caps
 from durabridge.engine.commands import apply
 from durabridge.engine.errands import Attended
 from durabridge.engine.errors import Expired, TaskError
@@ -103,6 +104,7 @@ class Family:
             updated_at=now,
             first_event=1,
             lineage=(*parent.task.lineage, parent.task.key),
+            usage={},
         )
         records: dict[tuple[Section, str], bytes] = {("about", INPUT): order.input.encode()}
         records |= {("about", name): text.encode() for name, text in order.about.items()}
@@ -111,6 +113,7 @@ class Family:
         time_left = None if parent.deadline is None else max(0, parent.deadline - now)
         request = Admission(order.manifest.name, {}, timeout=time_left)
         change = lifecycle.admit(task, request, order.timeout, records, self._settings.max_events)
+        change = with_caps(change, order.cap, caps_of(parent))
         if is_unwanted:  # in the same commit, so that no worker can begin it
             cancel = lifecycle.decide(change.header, lifecycle.Cancel(), now)
             assert cancel is not None
@@ -157,7 +160,7 @@ class Family:
         if header is None or await self._record(key, "mail", ending_name(child)):
             return None
         if header.task.status.state.is_terminal:
-            return News("", (), (await self._ending(header.task)).encode())
+            return News("", (), (await self._ending(header.task)).encode(), header.task.usage)
         return News((await self._order(key, child)).call, header.task.status.questions)
 
     async def _ending(self, child: Task) -> Call:

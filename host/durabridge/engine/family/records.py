@@ -8,6 +8,7 @@ from typing import Annotated, Final, Literal, TypeAlias
 from pydantic import Field, TypeAdapter
 
 from durabridge.contract import Manifest, Question, TaskKey
+from durabridge.engine.budgets.model import Cap
 from durabridge.engine.records import Input, Record
 from durabridge.stores import Effect, Queue, Records
 
@@ -32,6 +33,7 @@ class Order(Record, frozen=True):
     about: dict[str, str] = Field(default_factory=dict)  # further records of that section
     timeout: float | None = None
     is_cleanup: bool = False
+    cap: Cap | None = None
 
 
 @dataclass(frozen=True, slots=True)

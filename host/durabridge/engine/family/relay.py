@@ -1,20 +1,22 @@
 """A parent shows its children's questions as its own. These are the parts of the lifecycle that see to it."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from durabridge.contract import Question, State, Status, TaskKey
+from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.family.records import Relayed
 from durabridge.engine.header import Header
 
 
 @dataclass(frozen=True, slots=True)
 class News:
-    """How a child stands. Once it has ended, `ending` is the mail that says how."""
+    """How a child stands. Once it has ended, `ending` is the mail that says how, and it has `usage`."""
 
     call: str
     questions: tuple[Question, ...]
     ending: bytes | None = None
+    usage: Amounts = field(default_factory=dict)
 
 
 def relayed_after(header: Header, news: Mapping[TaskKey, News]) -> tuple[Relayed, ...]:

@@ -16,6 +16,7 @@ from typing import Any, Final, TypeAlias
 
 from durabridge import telemetry
 from durabridge.contract import Chunk, Task
+from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.loop import Thread, Watcher, current_watcher
 from durabridge.engine.runs.reply import Passage
@@ -34,6 +35,7 @@ class Attempt(Watcher):
     timeout: float | None = None
     holds_steps: bool = False
     on_outwait: Callable[[], None] = lambda: None  # it was cancelled, and only a thread keeps it from returning
+    on_spend: Callable[[Amounts], None] = lambda _: None  # from any thread
     passage: Passage = field(default_factory=Passage)
     attached: dict[str, Chunk] = field(default_factory=dict)
     threads: list[Thread] = field(default_factory=list)

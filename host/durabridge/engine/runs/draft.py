@@ -3,11 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import Chunk, Content, EventBody, Message, Question, Status, TextPart, join
+from durabridge.engine.budgets.model import Spending
 from durabridge.engine.lifecycle import Checkpoint, Ending
 from durabridge.engine.records import PROBLEM
 from durabridge.engine.runs.ledger import Entry, Ledger
@@ -28,6 +29,7 @@ class Draft:
         self.artifacts: set[str] = set()
         self.last_word: Message | None = None
         self.commit_by = math.inf
+        self.after_commit: Callable[[], Awaitable[None]] | None = None
         self._ledger = ledger
         self._poke = poke
         self._checkpoint = _BLANK
@@ -89,6 +91,9 @@ class Draft:
         """Records that are no call's, for the next commit."""
         self._records |= records
 
+    def note_spending(self, spending: Spending) -> None:
+        self._checkpoint = replace(self._checkpoint, spending=spending)
+
     def close_with(self, status: Status) -> None:
         self._checkpoint = replace(self._checkpoint, closing=status)
 
@@ -124,6 +129,8 @@ class Draft:
         self._checkpoint, self._entries, self._records, self.commit_by = _BLANK, {}, {}, math.inf
         if entries or checkpoint != _BLANK:
             await self._ledger.commit(checkpoint, entries)
+        if self.after_commit:
+            await self.after_commit()
         for committed in self._waiting[:waiting]:
             if not committed.done():
                 committed.set_result(None)

@@ -19,6 +19,7 @@ from durabridge.engine.errors import StepFailed, Unwinding
 from durabridge.engine.lifecycle import Finish
 from durabridge.engine.origins import package_of
 from durabridge.engine.runs.branches import Branch, Branches
+from durabridge.engine.runs.finals import is_in_finally
 from durabridge.engine.runs.leftovers import OpenCall, calls_to_finish, lost_action, next_to_cancel
 from durabridge.engine.runs.loop import Callback, MakeTask, Thread, Watcher, current_watcher
 from durabridge.engine.runs.outcomes import Outcome, completion, failure
@@ -72,6 +73,7 @@ class Function(Watcher):
         self.is_gone = False
         self.will_not_stop = False
         self.has_failed_in_cleanup = False
+        self.has_budget = False
         self.call_count = 0
         self.parkable = 0  # blocks in which the function vouches that it waits for nothing but `ctx`
         self._code: CodeType | None = getattr(inspect.unwrap(fn), "__code__", None)
@@ -102,7 +104,10 @@ class Function(Watcher):
         if self.is_gone:
             return usual(coro, **options)
         self._unawaited.pop(id(coro), None)
-        return self._branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
+        task = self._branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
+        if self.has_budget and self._branches.by_task[task].task is task:
+            self._branches.by_task[task].is_in_finally = self.is_in_finally()
+        return task
 
     def timer_is_set(self, seconds: float, callback: Callback) -> Timer | None:
         site = None if self.is_gone else call_site(self._code, self._package)
@@ -129,6 +134,9 @@ class Function(Watcher):
         error = sys.exception()
         is_handling = error is not None if self.is_winding_up else isinstance(error, asyncio.CancelledError)
         return is_handling or self.branch().is_cleanup
+
+    def is_in_finally(self) -> bool:
+        return self.branch().is_in_finally or is_in_finally()
 
     async def enter(self) -> None:
         """The start of every call outside a step."""

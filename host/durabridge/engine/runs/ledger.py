@@ -71,7 +71,7 @@ class Ledger:
         self.give_up_at = math.inf
         self._store = store
         self._outages = outages
-        self._blobs = Blobs(store, self._patiently)
+        self._blobs = Blobs(store, self.patiently)
         self._links: dict[str, Records] = {}  # to the blobs that this run wrote
         self._input: Input | None = None
         self._mail_count = 0
@@ -114,7 +114,7 @@ class Ledger:
         except Exception:  # refused, as whoever admits it is told
             return False
         try:
-            header = await self._patiently(partial(read_header, self._store, self.key))
+            header = await self.patiently(partial(read_header, self._store, self.key))
         except LeaseLost:  # at a shutdown, and there is probably no task to warn of
             return False
         self.header = header or self.header
@@ -122,10 +122,10 @@ class Ledger:
 
     async def load(self) -> Input:
         if self._input is None:
-            about = await self._patiently(partial(self._store.records, self.key, "about", INPUT))
+            about = await self.patiently(partial(self._store.records, self.key, "about", INPUT))
             self._input = Input.model_validate_json(about[INPUT])
         if self.header.fence > 1:
-            self.calls = await self._patiently(partial(read_all_calls, self._store, self.key))
+            self.calls = await self.patiently(partial(read_all_calls, self._store, self.key))
             self.actions = {name: call for name, call in self.calls.items() if call.order}
         await self.load_mail(self.header.mail)
         return self._input
@@ -146,14 +146,14 @@ class Ledger:
 
     async def earlier_turns(self, limit: int) -> list[tuple[TaskKey, int]]:
         assert self._input is not None
-        return await self._patiently(partial(earlier_turns, self._store, self.header.task, self._input, limit))
+        return await self.patiently(partial(earlier_turns, self._store, self.header.task, self._input, limit))
 
     async def content(self, key: TaskKey, revision: int) -> Content:
-        return await self._patiently(partial(read_content, self._store, key, revision))
+        return await self.patiently(partial(read_content, self._store, key, revision))
 
     async def result_in(self, key: TaskKey, revision: int, name: str) -> str | None:
         """The result of a step in another task of this name, if that task had ended by this revision."""
-        header = await self._patiently(partial(read_header, self._store, key))
+        header = await self.patiently(partial(read_header, self._store, key))
         task = header and header.task
         if not (
             task
@@ -162,7 +162,7 @@ class Ledger:
             and task.manifest.name == self.header.task.manifest.name
         ):
             return None
-        records = await self._patiently(partial(self._store.records, key, "calls", name))
+        records = await self.patiently(partial(self._store.records, key, "calls", name))
         return Call.model_validate_json(records[name]).value if records else None
 
     async def file(self, key: TaskKey, id: str, offset: int | None) -> bytes | None:
@@ -199,8 +199,8 @@ class Ledger:
             )
             change = lifecycle.decide(self.header, whole, self._store.now())
             assert change is not None
-            commit, header = await self._patiently(partial(prepare_commit, self._store, change, self.header))
-            if await self._patiently(partial(self._store.commit, commit)):
+            commit, header = await self.patiently(partial(prepare_commit, self._store, change, self.header))
+            if await self.patiently(partial(self._store.commit, commit)):
                 self.header = header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
@@ -217,7 +217,7 @@ class Ledger:
         return {address: data for records in links for address, data in records.items()}
 
     async def _read_header(self) -> Header:
-        header = await self._patiently(partial(read_header, self._store, self.key))
+        header = await self.patiently(partial(read_header, self._store, self.key))
         if header is None:
             raise LeaseLost
         return header
@@ -227,9 +227,9 @@ class Ledger:
         return {name: data for mail in found for name, data in mail.items()}
 
     async def _read_mail(self, name: str | None = None) -> dict[str, bytes]:
-        return dict(await self._patiently(partial(self._store.records, self.key, "mail", name)))
+        return dict(await self.patiently(partial(self._store.records, self.key, "mail", name)))
 
-    async def _patiently(self, operation: Callable[[], Awaitable[T]]) -> T:
+    async def patiently(self, operation: Callable[[], Awaitable[T]]) -> T:
         pause = 0.02
         while True:
             try:

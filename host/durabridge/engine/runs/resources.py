@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from durabridge.contract import FilePart, Manifest, TaskKey
+from durabridge.engine.budgets.books import Books
+from durabridge.engine.budgets.model import Cap
 from durabridge.engine.records import Input
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.outcomes import Outcome
@@ -32,6 +34,7 @@ class Startable(Protocol):
 
     manifest: Manifest
     timeout: float | None
+    cap: Cap | None
     exact_result: Codec
 
     def input_from(self, arguments: Mapping[str, Any], files: Mapping[str, FilePart]) -> tuple[Input, Records]: ...
@@ -46,4 +49,5 @@ class Resources:
     shutdown: Shutdown
     wrappers: Sequence[Wrapper]
     find_task: Callable[[object], Startable]
+    books: Books
     rehearsal: Rehearsal | None = None

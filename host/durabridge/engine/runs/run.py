@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any, Final, NoReturn
 
 from durabridge.contract import Part
+from durabridge.engine.budgets.meter import Meter
 from durabridge.engine.errors import OverLimit, Unwinding
 from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
@@ -52,6 +53,7 @@ class Run:
         self.on_work: Callable[[], None] | None = None  # for a parked run that is kept in memory
         self.draft = Draft(ledger, self.poke)
         self.waits = Waits(ledger, self.draft, resources.now, self._has_work)
+        self.meter = Meter(ledger, self.draft, resources.books, resources.now)
         self.jobs = Jobs(self.poke)
         self.got_further = False
         self._can_be_stopped = True
@@ -91,6 +93,7 @@ class Run:
     ) -> None:
         self._can_be_stopped, self._blocked = can_be_stopped, None
         self.function = Function(call, fn, self.recorder, self.waits, self._function_is_still)
+        self.function.has_budget = bool(self.meter.spending.caps)
         restarts = self.recorder.recall(RESTARTS)
         self._restarts = restarts.attempts if restarts else 0
         stop = self.recorder.recall(STOP)

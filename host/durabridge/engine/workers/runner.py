@@ -8,6 +8,7 @@ from contextvars import Context as Variables
 from typing import Any
 
 from durabridge.contract import TaskKey, Unavailable
+from durabridge.engine.budgets.books import Books
 from durabridge.engine.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.registry import Registry
@@ -42,6 +43,7 @@ class Runner:
         watch_running_loop()
         self.warm = WarmTasks(store, settings)
         self.outages = Outages()
+        self.books = Books(store, settings)
         self.clock = ClockWatch(store.now, settings.lease_seconds)
         self.slots = Shares(settings.concurrency)
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
@@ -55,7 +57,7 @@ class Runner:
         threads = StepThreads(self._threads, settings.step_threads)
         self._keeper = LeaseKeeper(store, settings, self.outages, self._leases, self.clock)
         self._resources = Resources(
-            settings, store.now, threads, state, Shutdown(), (traced, *wrappers), registry.named, rehearsal
+            settings, store.now, threads, state, Shutdown(), (traced, *wrappers), registry.named, self.books, rehearsal
         )
 
     def start(

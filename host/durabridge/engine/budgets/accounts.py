@@ -1,0 +1,123 @@
+"""The usage that tasks share, and what it allows. Nothing here does I/O."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+from durabridge.contract import TaskKey
+from durabridge.engine.budgets.amounts import ZERO, Amounts, beyond, plus
+from durabridge.engine.budgets.model import Cap, Period, Request, label_of
+
+
+@dataclass(slots=True)
+class Tally:
+    """Of one period. `extra` was approved, in that many `rounds`."""
+
+    label: str = ""
+    used: Amounts = field(default_factory=dict)
+    extra: Amounts = field(default_factory=dict)
+    rounds: int = 0
+    denied_at: float | None = None
+
+
+@dataclass(slots=True)
+class Entry:
+    """A task that is at work. What it has `reserved` is for its `run` alone. It `asks` if it has a request open."""
+
+    counted: Amounts
+    settled: Amounts
+    checked_at: float
+    run: int = 0
+    reserved: Amounts = field(default_factory=dict)
+    asks: bool = False
+
+
+class Posting(NamedTuple):
+    """How a task stands. `reserved` is None from anyone but the run itself, while that is alive."""
+
+    task: TaskKey
+    run: int
+    used: Amounts
+    reserved: Amounts | None = None
+    asks: bool = False
+    settled: Amounts | None = None
+
+
+class Objection(NamedTuple):
+    """Why a step cannot begin. The cap is `short` in these units."""
+
+    to: Literal["wait", "ask", "refuse"]
+    cap: Cap
+    tally: Tally
+    short: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Account:
+    tallies: dict[str, Tally] = field(default_factory=dict)  # by the length of their period
+    entries: dict[TaskKey, Entry] = field(default_factory=dict)
+
+    def turn_to(self, now: float, *, is_tenants: bool) -> list[Tally]:
+        """Begin the periods that have come, and return those that they end. None is reopened if the clock goes back."""
+        ended = []
+        for per in get_args(Period) if is_tenants else (None,):
+            label, tally = label_of(per, now), self.tallies.get(per or "")
+            if tally is None or tally.label < label:
+                self.tallies[per or ""] = Tally(label)
+                ended += [tally] if tally and tally.used else []
+        return ended
+
+    def post(self, posting: Posting) -> None:
+        """The task must have an entry. Totals only grow, so an old posting adds nothing."""
+        entry = self.entries[posting.task]
+        news = beyond(posting.used, entry.counted)
+        entry.counted = plus(entry.counted, news)
+        for tally in self.tallies.values():
+            tally.used = plus(tally.used, news)
+        if posting.settled:
+            entry.settled = plus(entry.settled, beyond(posting.settled, entry.settled))
+        if posting.run > entry.run or (posting.run == entry.run and posting.reserved is not None):
+            entry.run, entry.reserved, entry.asks = posting.run, posting.reserved or {}, posting.asks
+
+    def drop_idle_entries(self) -> None:
+        self.entries = {
+            key: it for key, it in self.entries.items() if it.reserved or it.asks or it.counted != it.settled
+        }
+
+    def reserve(self, task: TaskKey, caps: Iterable[Cap], wanted: Amounts, born_at: float) -> Objection | None:
+        """For one step of a task that has just posted. If there is no objection, the amounts are the task's."""
+        entry = self.entries[task]
+        objections = [it for cap in caps if (it := self._objection(task, cap, wanted, born_at))]
+        if not objections:
+            entry.reserved = plus(entry.reserved, wanted)
+            return None
+        gravest = max(objections, key=lambda it: ("wait", "ask", "refuse").index(it.to))
+        entry.asks |= gravest.to == "ask"
+        return gravest
+
+    def decide(self, request: Request, *, is_approved: bool, now: float) -> None:
+        tally = self.tallies[request.cap.per or ""]
+        if (tally.label, tally.rounds) == (request.label, request.round):
+            tally.rounds += 1
+            tally.extra = plus(tally.extra, request.cap.ask_for) if is_approved else tally.extra
+            tally.denied_at = None if is_approved else now
+
+    def _objection(self, task: TaskKey, cap: Cap, wanted: Amounts, born_at: float) -> Objection | None:
+        tally = self.tallies[cap.per or ""]
+        short = _short(cap, tally, tally.used, wanted)
+        if not short:
+            promised = plus(tally.used, *(entry.reserved for entry in self.entries.values()))
+            short = _short(cap, tally, promised, wanted)
+            return Objection("wait", cap, tally, short) if short else None
+        # A denial is final for a task and its descendants. A tenant's later tasks may ask again.
+        is_denied = tally.denied_at is not None and (cap.per is None or born_at <= tally.denied_at)
+        if is_denied or not cap.ask_for.keys() >= set(short):
+            return Objection("refuse", cap, tally, short)
+        another_asks = any(entry.asks for key, entry in self.entries.items() if key != task)
+        return Objection("wait" if another_asks else "ask", cap, tally, short)
+
+
+def _short(cap: Cap, tally: Tally, taken: Amounts, wanted: Amounts) -> tuple[str, ...]:
+    """The units of which nothing is left, or less than is wanted."""
+    left = beyond(plus(cap.most, tally.extra), taken)
+    return tuple(unit for unit in cap.most if unit not in left or left[unit] < wanted.get(unit, ZERO))

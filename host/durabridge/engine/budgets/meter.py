@@ -1,0 +1,198 @@
+"""A run's side of budgets: it counts what steps report, posts that, and asks the accounts for room."""
+
+import asyncio
+import json
+import random
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
+
+from durabridge import telemetry
+from durabridge.contract import DECISION, Answer, ApprovalRequest, Question
+from durabridge.engine.budgets.accounts import Account, Objection, Posting
+from durabridge.engine.budgets.amounts import Amounts, as_texts, beyond, in_words, plus
+from durabridge.engine.budgets.books import Address, Books, addresses_of, asks_at
+from durabridge.engine.budgets.model import Cap, Request, Spending
+from durabridge.engine.lifecycle import answer_name
+from durabridge.engine.runs.draft import Draft
+from durabridge.engine.runs.ledger import Ledger
+from durabridge.stores import Clock
+
+if TYPE_CHECKING:
+    from durabridge.engine.budgets.gate import BudgetGate
+
+SHORTEST_PAUSE: Final = 0.1
+LONGEST_PAUSE: Final = 30
+"""Between two looks at an account whose room other tasks have reserved, or are asking for."""
+
+_NOTHING: Final = Spending()
+
+
+class Meter:
+    """`line` has the steps that wait for room, in order. One of them may be the `asker`, which shows the request."""
+
+    def __init__(self, ledger: Ledger, draft: Draft, books: Books, now: Clock) -> None:
+        self.spending = ledger.header.spending or _NOTHING  # ahead of the header, until the next commit
+        self.line: dict[BudgetGate, None] = {}
+        self.asker: BudgetGate | None = None
+        self._ledger = ledger
+        self._draft = draft
+        self._books = books
+        self._now = now
+        self._reserved: Amounts = {}
+        self._posted: dict[Address, Posting | None] = {}  # None if a commit may or may not have applied
+        self._has_released = False
+        self._lock = asyncio.Lock()
+
+    def count(self, amounts: Amounts) -> None:
+        self._update(used=plus(self.spending.used, amounts))
+        self._draft.commit_soon()
+        name = self._ledger.header.task.manifest.name
+        for unit, amount in amounts.items():
+            telemetry.usage.add(float(amount), {telemetry.TASK_NAME: name, "durabridge.usage.unit": unit})
+
+    async def reserve(self, wanted: Amounts) -> Objection | None:
+        """In all of the task's accounts, or in none."""
+        self._update()
+        async with self._lock:
+            is_reserved = False
+            try:
+                await self._take_answer()
+                for address in filter(self._caps_at, addresses_of(self._ledger.header)):
+                    objection = await self._reserve_at(address, wanted)
+                    if objection:
+                        return self._as_it_stands(objection)
+                self._reserved, is_reserved = plus(self._reserved, wanted), True
+                self._update(waiting_since=None)
+                return None
+            finally:
+                if not is_reserved and any(it != self._posting(address) for address, it in self._posted.items()):
+                    self._draft.commit_soon(0)  # after which what it took is given back
+
+    def release(self, reserved: Amounts) -> None:
+        self._reserved = beyond(self._reserved, reserved)
+        self._has_released = True
+        self._draft.commit_soon()
+
+    def call_next(self) -> None:
+        """One at a time, since each calls the next if it finds that it need wait no longer."""
+        first = next((gate for gate in self.line if gate is not self.asker), None)
+        if first:
+            first.call()
+
+    def time_to_look_again(self) -> float:
+        """Later and later, so that many tasks can wait at little cost."""
+        now, since = self._now(), self.spending.waiting_since
+        if since is None:
+            self._update(waiting_since=now)
+        pause = min(max((now - (since or now)) / 4, SHORTEST_PAUSE), LONGEST_PAUSE)
+        return now + pause * random.uniform(0.5, 1)
+
+    def ask(self, objection: Objection) -> Question:
+        """The request for more, which an earlier run may have opened."""
+        cap, tally, request = objection.cap, objection.tally, self.spending.request
+        if request is None:
+            number = self.spending.requests + 1
+            expires_at = cap.ask_timeout and self._now() + cap.ask_timeout
+            request = Request(f"budget#more-{number}", cap, tally.label, tally.rounds, expires_at)
+            self._update(requests=number, request=request)
+        question = self._question(request)
+        if self._ledger.question(request.id) is None:
+            self._draft.open(question)
+        return question
+
+    def withdraw(self) -> None:
+        request = self.spending.request
+        if request and answer_name(request.id) not in self._ledger.mail:
+            self._close(request)
+
+    async def _after_commit(self) -> None:
+        """The run waits for this. So a step's usage is in the accounts before the function goes on from that step."""
+        async with self._lock:
+            await self._take_answer()
+            changed = [address for address, posted in self._posted.items() if posted != self._posting(address)]
+            has_released, self._has_released = self._has_released, False
+            await asyncio.gather(*map(self._post, changed))
+        if changed or has_released:
+            self.call_next()
+
+    def _update(self, **changes: Any) -> None:
+        """For the next commit. Until this is first called, the meter has no part in the run's commits."""
+        if not self._posted:
+            self._posted = {address: self._posting(address) for address in addresses_of(self._ledger.header)}
+            self._draft.after_commit = self._after_commit
+        spending = replace(self.spending, posted_in=self._ledger.header.fence, **changes)
+        if spending != self.spending:
+            self.spending = spending
+            self._draft.note_spending(spending)
+
+    def _posting(self, address: Address) -> Posting:
+        """Only committed usage is posted as used. The rest counts as reserved until it is."""
+        header = self._ledger.header
+        used = (header.spending or _NOTHING).used
+        reserved = plus(self._reserved, beyond(self.spending.used, used)) if self._caps_at(address) else {}
+        return Posting(header.task.key, header.fence, used, reserved, asks_at(address, self.spending))
+
+    def _caps_at(self, address: Address) -> list[Cap]:
+        return [cap for cap in self.spending.caps if cap.holder == address.holder]
+
+    async def _post(self, address: Address, then: Any = None) -> Any:
+        posting, self._posted[address] = self._posting(address), None
+        result = await self._ledger.patiently(partial(self._books.post, address, posting, then))
+        self._posted[address] = posting
+        return result
+
+    async def _reserve_at(self, address: Address, wanted: Amounts) -> Objection | None:
+        task, caps = self._ledger.header.task, self._caps_at(address)
+        reserving = partial(Account.reserve, task=task.key, caps=caps, wanted=wanted, born_at=task.created_at)
+        objection: Objection | None = await self._post(address, reserving)
+        posted = self._posted[address]
+        assert posted is not None
+        if objection is None:
+            self._posted[address] = posted._replace(reserved=plus(posted.reserved or {}, wanted))
+        elif objection.to == "ask":
+            self._posted[address] = posted._replace(asks=True)
+        return objection
+
+    def _as_it_stands(self, objection: Objection) -> Objection:
+        """Nobody can be asked by a task that is stopping, or whose owner is the only approver."""
+        cannot_ask = self._ledger.header.cancel_requested or (
+            objection.cap.approvers and not self._approvers(objection.cap)
+        )
+        return objection._replace(to="refuse") if objection.to == "ask" and cannot_ask else objection
+
+    async def _take_answer(self) -> None:
+        request, now = self.spending.request, self._now()
+        if request is None:
+            return
+        letter = self._ledger.mail.get(answer_name(request.id))
+        if letter is None and (request.expires_at is None or now < request.expires_at):
+            return
+        answer = Answer(**json.loads(letter)) if letter else Answer(declined=True)
+        is_approved = not answer.declined and answer.value["approved"] is True
+        [address] = [it for it in self._posted if it.holder == request.cap.holder]
+        await self._post(address, partial(Account.decide, request=request, is_approved=is_approved, now=now))
+        self._close(request)
+
+    def _close(self, request: Request) -> None:
+        self._update(request=None)
+        self._draft.withdraw(request.id)
+        asker, self.asker = self.asker, None
+        if asker:
+            asker.call()
+        self.call_next()
+
+    def _approvers(self, cap: Cap) -> tuple[str, ...]:
+        return tuple(sorted(set(cap.approvers) - {self._ledger.header.task.owner.actor_id}))
+
+    def _question(self, request: Request) -> Question:
+        cap, task = request.cap, self._ledger.header.task
+        prompt = f"{named(cap)} is spent. Allow {in_words(cap.ask_for)} more?"
+        details = {"task": task.manifest.name, "owner": task.owner.actor_id, "more": as_texts(cap.ask_for)}
+        approval = ApprovalRequest("budget", details)
+        return Question(request.id, prompt, DECISION, request.expires_at, approval, self._approvers(cap))
+
+
+def named(cap: Cap) -> str:
+    """For clients, who need not learn how much their tenant may spend."""
+    return f"The tenant's budget for the {cap.per}" if cap.per else f"The task's budget of {in_words(cap.most)}"

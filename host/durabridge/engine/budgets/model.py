@@ -1,0 +1,64 @@
+"""What a task's header says of its budgets and its usage."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Final, Literal, TypeAlias
+
+from durabridge.contract import TaskKey
+from durabridge.engine.budgets.amounts import Amounts
+from durabridge.stores import Effect, Queue
+
+Period: TypeAlias = Literal["day", "week", "month"]
+
+QUEUE: Final = Queue("usage", "postings")
+_LABELS: Final[dict[Period, str]] = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+
+
+@dataclass(frozen=True, slots=True)
+class Cap:
+    """A budget as it is stored. It is the `holder`'s, who is this task or an ancestor, or else the tenant's."""
+
+    most: Amounts
+    holder: TaskKey = ""
+    per: Period | None = None
+    ask_for: Amounts = field(default_factory=dict)
+    approvers: tuple[str, ...] = ()
+    ask_timeout: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """An open request for more. It is for one `round` of one period, so that its approval cannot count twice."""
+
+    id: str
+    cap: Cap
+    label: str
+    round: int
+    expires_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """`used` is by the task's own steps. `caps` has the nearest budget first, and the tenant's last."""
+
+    caps: tuple[Cap, ...] = ()
+    used: Amounts = field(default_factory=dict)
+    requests: int = 0  # so far
+    request: Request | None = None
+    waiting_since: float | None = None  # for other tasks to make room
+    posted_in: int = 0  # the last run that had anything for the accounts
+
+
+def label_of(per: Period | None, now: float) -> str:
+    """Of the period that this time is in. Later periods sort later. A task's budget has one period, with no label."""
+    return datetime.fromtimestamp(now, UTC).strftime(_LABELS[per]) if per else ""
+
+
+def settling(key: TaskKey) -> Effect:
+    """The errand that settles a task. Its header is the total that it has settled."""
+    return Effect(f"{key}.usage", *QUEUE, header=b"{}")
+
+
+def needs_settling(spending: Spending | None, run: int, *, has_died: bool) -> bool:
+    """As this run comes to its end. A dead one may have reserved without a commit of the task to show for it."""
+    return spending is not None and (spending.posted_in == run or (has_died and bool(spending.caps)))

@@ -1,0 +1,33 @@
+"""What may hold a try back before it begins, such as a budget.
+
+A gate comes before the step's timeout starts, and before an action's intent. A step that is held back waits as it
+does between two tries, so its task can park.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from durabridge.engine.runs.waits import Wait
+
+
+class Gate(Protocol):
+    """One step's, for all of its tries in a run."""
+
+    async def enter(self) -> bool:
+        """False if the step must wait. A `TaskError` refuses it, and becomes its outcome."""
+
+    def held(self, wait: Wait) -> Wait:
+        """The wait before the next try: this one, or a longer one if the last `enter` said so."""
+
+    def release(self) -> None:
+        """The try is over, or never began. This is called whether or not it had entered, and perhaps twice."""
+
+    def give_up(self) -> None:
+        """The function no longer waits for the step."""
+
+
+async def enter_all(gates: Sequence[Gate]) -> bool:
+    for gate in gates:
+        if not await gate.enter():
+            return False
+    return True
