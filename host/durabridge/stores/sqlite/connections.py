@@ -61,6 +61,7 @@ def prepare(path: Path) -> apsw.Connection:
         path.touch(mode=0o600, exist_ok=False)
     db = connect_to_write(path)
     try:
+        db.pragma("temp_store", "MEMORY")  # or a batch's statement journal spills into a file
         db.execute("BEGIN IMMEDIATE")
         if not format_of(db, path):
             db.execute(ROWS + PARTS)

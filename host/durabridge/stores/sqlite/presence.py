@@ -26,6 +26,7 @@ class Presence:
     def take_lock(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._lock = apsw.Connection(str(self._folder / self.id))
+        self._lock.set_busy_timeout(3000)  # a process that is opening the store may be looking at it just now
         self._lock.pragma("journal_mode", "OFF")
         self._lock.execute("BEGIN EXCLUSIVE")
 

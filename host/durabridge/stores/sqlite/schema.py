@@ -32,7 +32,7 @@ ROWS: Final = """
     ) STRICT;
     CREATE UNIQUE INDEX rows_retried ON rows (tenant, actor, idempotency_key) WHERE idempotency_key IS NOT NULL;
     CREATE INDEX rows_listed ON rows (kind, state, tenant, actor, updated_at, key);
-    CREATE INDEX rows_in_conversation ON rows (conversation) WHERE conversation IS NOT NULL;
+    CREATE INDEX rows_in_conversation ON rows (conversation, state, updated_at, key) WHERE conversation IS NOT NULL;
     CREATE INDEX rows_of_parent ON rows (parent) WHERE parent IS NOT NULL;
     CREATE INDEX rows_due ON rows (kind, queue, due_at, key) WHERE due_at IS NOT NULL;
     CREATE INDEX rows_due_for ON rows (tenant, actor, kind, queue, due_at, key) WHERE due_at IS NOT NULL;

@@ -2,8 +2,9 @@
 
 Every connection that writes has `secure_delete` on, so SQLite zeroes each cell and each page that it frees. That misses
 two places. One is the WAL, which has earlier versions of pages. The other is the gap in the middle of a b-tree page:
-when SQLite moves cells to balance a tree, it leaves copies there, which outlive the row. VACUUM would clear them, but
-holds the write lock while it copies the whole file. So this zeroes the gaps in place, a stretch of the file at a time.
+when SQLite (up to 3.54 at least) moves cells to balance a tree, it leaves copies there, which outlive the row. VACUUM
+would clear them, but holds the write lock while it copies the whole file. So this zeroes the gaps in place, a stretch
+of the file at a time.
 
 The file format (https://sqlite.org/fileformat2.html) gives the gap no meaning, so no reader is disturbed, and a crash
 cannot leave a page half right. What must not happen is that a checkpoint replaces a page between our reading it and

@@ -143,7 +143,7 @@ class SqliteStore:
 
     async def list(self, owner: Owner, query: Query) -> Listing:
         sql, parameters = listing.page(owner, query)
-        rows = [Row(*row) for row in self._db.read(sql, *parameters)]
+        rows = [*map(Row._make, self._db.read(sql, *parameters))]
         if not query.count:
             return Listing(rows, None)
         sql, parameters = listing.total(owner, query)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import apsw
 
@@ -15,6 +15,8 @@ from durabridge.stores.sqlite.connections import connect, connect_to_write, form
 from durabridge.stores.sqlite.files import size_of
 from durabridge.stores.sqlite.presence import Presence, locks_folder
 from durabridge.stores.sqlite.schema import FORMAT, ROWS
+
+CACHE_KIBIBYTES: Final = 32 * 1024
 
 
 def upgrade_if_old(path: Path) -> None:
@@ -72,6 +74,7 @@ def _upgrade(path: Path) -> None:
     with closing(connect_to_write(path)) as db:
         _refuse_old_processes(db, path)
         logger.warning("Upgrading %s to store format 2. Older versions of durabridge will refuse it.", path)
+        db.pragma("cache_size", -CACHE_KIBIBYTES)
         db.execute("VACUUM")  # format 1 left the bytes of what it deleted in places where `scrub.py` does not look
         db.execute("BEGIN IMMEDIATE")
         _refuse_old_processes(db, path)
@@ -98,7 +101,9 @@ def _convert(db: apsw.Connection) -> None:
            ALTER TABLE events RENAME COLUMN task TO row_id;
            ALTER TABLE records RENAME COLUMN task TO row_id;"""
     )
+    _drop_indexes(db, "tasks")  # now, so that their pages are used again
     db.execute(ROWS)
+    indexes = _drop_indexes(db, "rows")  # it is much quicker to sort afterwards
     db.executemany(
         """INSERT INTO rows (kind, state, queue, parent, tenant, actor, header, key,
                              id, conversation, idempotency_key, version, updated_at, due_at, lease, holder)
@@ -111,6 +116,16 @@ def _convert(db: apsw.Connection) -> None:
         ((*format_1.owner_in(owner), updated_at, key) for owner, updated_at, key in inboxes),
     )
     db.execute("DROP TABLE tasks; DROP TABLE old_inboxes")
+    db.execute(";".join(indexes))
+
+
+def _drop_indexes(db: apsw.Connection, table: str) -> list[str]:
+    """Returns the statements that made them."""
+    sql = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ? AND sql IS NOT NULL"
+    indexes = db.execute(sql, (table,)).fetchall()
+    for name, _ in indexes:
+        db.execute(f'DROP INDEX "{name}"')
+    return [str(statement) for _, statement in indexes]
 
 
 def _rows(db: apsw.Connection) -> Iterator[tuple[Any, ...]]:

@@ -1,6 +1,7 @@
 """The statements of a commit. They run on the writer's thread, inside its transaction."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 import apsw
@@ -13,11 +14,7 @@ def create(commit: Commit, origin: Origin, quota: Quota | None, holder: str, db:
     """A refusal is returned, since raising it would roll back the whole batch."""
     states = quota.states if quota else ()
     earlier, is_taken, counted = db.execute(
-        f"""SELECT (SELECT key FROM rows WHERE key = ?1
-                    UNION ALL SELECT key FROM rows WHERE tenant = ?2 AND actor = ?3 AND idempotency_key = ?4),
-                   (SELECT tenant != ?2 OR actor != ?3 FROM rows WHERE conversation = ?5),
-                   (SELECT total(number) FROM counts
-                    WHERE kind = 'task' AND tenant = ?2 AND actor = ?3 AND {any_state(states)})""",
+        _what_is_in_the_way(len(states)),
         (commit.key, *origin.owner, origin.idempotency_key, origin.conversation, *states),
     ).get
     if earlier is not None:
@@ -38,7 +35,29 @@ def create(commit: Commit, origin: Origin, quota: Quota | None, holder: str, db:
 
 
 def update(commit: Commit, holder: str, db: apsw.Connection) -> bool:
+    row_id = _update_in_place(commit, db) or _update_and_reindex(commit, holder, db)
+    if row_id:
+        _write_parts(commit, row_id, db)
+    return bool(row_id)
+
+
+def _update_in_place(commit: Commit, db: apsw.Connection) -> Any:
+    """Most commits of a run move nothing. SQLite rewrites each index of a column that is set, even to its old value."""
+    if commit.lease is None or commit.lease != commit.expected_lease:
+        return None
+    # RETURNING would cost a temporary table.
     row_id = db.execute(
+        """SELECT id FROM rows
+           WHERE key = ? AND version = ? AND lease = ? AND state = ? AND updated_at = ? AND queue = ?""",
+        (commit.key, commit.version - 1, commit.lease, commit.state, commit.updated_at, commit.queue),
+    ).get
+    if row_id:
+        db.execute("UPDATE rows SET version = ?, header = ? WHERE id = ?", (commit.version, commit.header, row_id))
+    return row_id
+
+
+def _update_and_reindex(commit: Commit, holder: str, db: apsw.Connection) -> Any:
+    return db.execute(
         """UPDATE rows
            SET version = ?2, header = ?3, state = ?4, updated_at = ?5, queue = ?6, lease = ?8,
                due_at = if(lease = ?8, due_at, ?7),
@@ -47,9 +66,6 @@ def update(commit: Commit, holder: str, db: apsw.Connection) -> bool:
            RETURNING id""",
         (*_columns(commit), commit.expected_lease, holder),
     ).get
-    if row_id is not None:
-        _write_parts(commit, row_id, db)
-    return row_id is not None
 
 
 def remove(key: str, version: int, unless_states: Collection[str], db: apsw.Connection) -> bool:
@@ -65,6 +81,16 @@ def remove(key: str, version: int, unless_states: Collection[str], db: apsw.Conn
     db.executemany("DELETE FROM records WHERE row_id = ?", removed)
     db.execute("DELETE FROM inboxes WHERE key = ?", (key,))
     return True
+
+
+@cache
+def _what_is_in_the_way(states: int) -> str:
+    # A lookup for each state. For IN, SQLite would fill a temporary table each time.
+    count = "ifnull((SELECT number FROM counts WHERE kind = 'task' AND state = ? AND tenant = ?2 AND actor = ?3), 0)"
+    return f"""SELECT (SELECT key FROM rows WHERE key = ?1
+                       UNION ALL SELECT key FROM rows WHERE tenant = ?2 AND actor = ?3 AND idempotency_key = ?4),
+                      (SELECT tenant != ?2 OR actor != ?3 FROM rows WHERE conversation = ?5),
+                      {" + ".join([count] * states) or 0}"""
 
 
 def _columns(it: Commit) -> tuple[Any, ...]:
