@@ -168,14 +168,17 @@ async def test_work_does_not_grow_with_what_is_stored(path):
         await store.list(ANN, Query(limit=5))
         await store.events(KEY, 10, 5)
         await store.events(KEY, 0, 10**7, lasting_only=True)
-        await create(store, f"new{version}", idempotency_key=str(version))
+        await store.list(ANN, Query(conversation_id="chat", limit=5))
+        await create(store, f"new{version}", conversation="chat", idempotency_key=str(version))
+        assert await store.remove(f"new{version}", 1, ["running"])
+        assert await store.remove(await create(store, f"new{version}"), 1)
         return len(ticks)
 
     async with opened(path) as store:
         await create(store)
         costs = []
         for version, ids in ((2, range(1, 100)), (4, range(100, 3000))):
-            await asyncio.gather(*(create(store, f"aa{i}", due_at=i, updated_at=i) for i in ids))
+            await asyncio.gather(*(create(store, f"aa{i}", conversation="chat", due_at=i, updated_at=i) for i in ids))
             await store.commit(commit(version, events=events(*ids), records={("calls", str(i)): b"" for i in ids}))
             costs.append(await cost(store, version + 1))
         assert costs[1] < costs[0] * 1.2
