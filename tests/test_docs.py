@@ -61,6 +61,15 @@ async def test_the_first_example_of_writing_tasks(tmp_path):
     assert task.result == "Report\nTea, in 50 words."
 
 
+async def test_the_example_of_child_tasks(tmp_path):
+    write_programs(tmp_path)
+    async with Harness(runpy.run_path(tmp_path / "family.py")["app"]) as harness:
+        task = await harness.start("report", topic="tea")
+        for id, question in list(task.questions.items()):
+            await task.answer(id, question.prompt.upper())
+    assert task.result == "WHAT IS TEA?\nWHO BUYS TEA?"
+
+
 async def test_the_embedding_example(tmp_path, monkeypatch):
     write_programs(tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -106,7 +115,7 @@ def test_every_setting_is_listed_with_its_default():
         name: float(number.replace(",", "")) * (2**20 if unit else 1)
         for name, number, unit in re.findall(r"^\| `(\w+)` \| ([\d.,]+)( MiB)? \|", table, re.MULTILINE)
     }
-    assert listed == Settings().model_dump(exclude_none=True, exclude={"allowed_origins"})
+    assert listed == Settings().model_dump(exclude_none=True, exclude={"allowed_origins", "only_tasks", "except_tasks"})
     assert all(f"| `{name}` |" in table for name in Settings.model_fields)
 
 

@@ -142,7 +142,7 @@ class _Starting(WaitingCall):
         if len(run.ledger.header.task.lineage) >= settings.max_child_depth:
             raise OverLimit(settings.over("max_child_depth", "The depth of child tasks"))
         input, secrets = self.task.input_from(arguments, run.input.files)
-        if len(input.arguments) + len(input.pinned or "") > 2 * settings.max_result_bytes:
+        if max(len(input.arguments), len(input.pinned or "")) > settings.max_result_bytes:
             raise OverLimit(settings.over("max_result_bytes", "The size of a child task's arguments"))
         input = input.model_copy(update={"trace": telemetry.traceparent()})
         about = {name: data.decode() for (_, name), data in secrets.items()}
