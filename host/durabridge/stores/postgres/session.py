@@ -66,9 +66,8 @@ class Session:
             return self._connection
         self.close()
         self._era = self._server.era
-        self._connection = connection = await psycopg.AsyncConnection.connect(
-            **self._server.connection_arguments(), cursor_factory=psycopg.AsyncRawCursor
-        )
+        self._connection = connection = await psycopg.AsyncConnection.connect(**self._server.connection_arguments())
+        self._cursor = psycopg.AsyncRawCursor(connection)  # kept, since it remembers how to send its last statement
         connection.add_notice_handler(self._note)
         try:
             [greeting] = await self.ask(GREETING)
@@ -80,14 +79,14 @@ class Session:
 
     async def ask(self, sql: str, *parameters: object, seconds: float = PATIENCE_SECONDS) -> Rows:
         """One statement, with $1 for its first parameter, on the connection that `connect` has made."""
-        with self._answering(seconds) as connection:
-            cursor = await connection.execute(sql, parameters, binary=True)
+        with self._answering(seconds):
+            cursor = await self._cursor.execute(sql, parameters, binary=True)
             return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else ()
 
     async def run_script(self, sql: str, seconds: float) -> None:
         """Several statements, as one message and one transaction."""
-        with self._answering(seconds) as connection:
-            await connection.execute(sql)
+        with self._answering(seconds):
+            await self._cursor.execute(sql)
 
     def cut(self) -> None:
         """Make the query that is under way fail."""
@@ -101,12 +100,12 @@ class Session:
             self._connection = None
 
     @contextmanager
-    def _answering(self, seconds: float) -> Iterator[Connection]:
+    def _answering(self, seconds: float) -> Iterator[None]:
         assert self._connection
         self._was_cut = self._is_unconfirmed = False
         watchdog = _Watchdog(seconds, self.cut)
         try:
-            yield self._connection
+            yield
         except psycopg.Error as error:
             if self._connection.closed or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
                 self.close()

@@ -215,9 +215,9 @@ BEGIN
 END $$;
 
 -- A copy of the schema in another database is another store.
-CREATE FUNCTION identity() RETURNS text LANGUAGE plpgsql STABLE :settings AS $$
+CREATE FUNCTION identity() RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT concat_ws(' ', format, id, current_database()) FROM durabridge);
+    RETURN (SELECT concat_ws(' ', format, id, current_database()) FROM :schema.durabridge);
 END $$;
 
 -- Each change is a subtransaction, so one that fails takes no other with it. One that meets a lock gives up almost at
@@ -274,7 +274,9 @@ BEGIN
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
     -- A wait for the standby that is cut short is reported by a warning alone, which the client must get.
-    PERFORM set_config('client_min_messages', 'warning', true);
+    IF current_setting('client_min_messages') = 'error' THEN
+        SET LOCAL client_min_messages = warning;
+    END IF;
     outcomes := :schema.apply_group(store, process, changes);
     COMMIT;
 END $$;
