@@ -58,7 +58,7 @@ def calls(key):
     return {name: (group, [to_json([change]).decode()]) for name, change in writes.items()} | {
         "get": ("get(%s)", [b"zz"]),
         "versions": ("versions(%s)", [[b"zz"]]),
-        "renew": ("renew_rows(%s, %s, 1, false)", [[b"zz"], [b""]]),
+        "renew": ("renew_rows(%s, %s, 1, '{1}', 1)", [[b"zz"], [b""]]),
         "records": ("read_records(%s, 'calls', '', 'z', 999, true)", [b"zz"]),
         "events": ("read_events(%s, false, 1, 9, 999, true)", [b"zz"]),
         "list": (listing, [OWNER, False, None]),

@@ -73,6 +73,16 @@ async def test_a_locked_row_holds_up_only_its_own_commit(shared_postgres, postgr
         assert (await store.get("aa-free")).due_at > store.now()
 
 
+async def test_a_renewal_waits_for_rows_that_are_being_committed(shared_postgres, postgres_url):
+    async with open_bare(postgres_url) as store:
+        await create(store, lease="mine", due_at=1)
+        async with locking(shared_postgres, postgres_url, KEY):
+            renewing = asyncio.create_task(asyncio.to_thread(store.renew, [(KEY, "mine")], 100))
+            await eventually(lambda: shared_postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        await renewing
+        assert (await store.get(KEY)).due_at > store.now()
+
+
 async def test_groups_that_want_the_same_rows_in_any_order_all_finish_and_totals_stay_true(postgres_url):
     keys, order = [f"aa{number}" for number in range(30)], random.Random(1)
     async with open_bare(postgres_url) as one, open_bare(postgres_url) as other:

@@ -281,43 +281,47 @@ BEGIN
     COMMIT;
 END $$;
 
--- A busy task's row is locked most of the time, so it must be waited for. That is done with no other row locked.
+-- A busy task's row is locked most of the time, so it must be waited for. Each round waits for one row while it holds
+-- no other, and then takes all that are free, as those of the same group of commits now are.
 CREATE PROCEDURE renew(keys bytea[], leases bytea[], until float8, INOUT missed integer) LANGUAGE plpgsql AS $$
 DECLARE
-    locked integer[];
-    place integer;
+    places integer[] := ARRAY(SELECT generate_subscripts(keys, 1));
+    awaited integer;
 BEGIN
-    COMMIT;
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    locked := :schema.renew_rows(keys, leases, until, false);
     missed := 0;
-    FOREACH place IN ARRAY locked LOOP
-        COMMIT;
-        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        missed := missed + cardinality(:schema.renew_rows(keys[place:place], leases[place:place], until, true));
-    END LOOP;
     COMMIT;
+    WHILE cardinality(places) > 0 LOOP
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        places := :schema.renew_rows(keys, leases, until, places, awaited);
+        IF places[1] = awaited THEN
+            missed := missed + 1;
+            places := places[2:];
+        END IF;
+        awaited := places[1];
+        COMMIT;
+    END LOOP;
 END $$;
 
 -- Returns the places of the rows that were locked.
-CREATE FUNCTION renew_rows(keys bytea[], leases bytea[], until float8, waits boolean) RETURNS integer[]
-LANGUAGE plpgsql :settings SET lock_timeout = '250ms' AS $$
+CREATE FUNCTION renew_rows(keys bytea[], leases bytea[], until float8, places integer[], awaited integer)
+RETURNS integer[] LANGUAGE plpgsql :settings SET lock_timeout = '2s' AS $$
 DECLARE
     locked integer[] := '{}';
+    place integer;
 BEGIN
     -- A renewal that is lost only lets a lease end sooner, and one that waited for a standby would keep rows locked.
     PERFORM set_config('synchronous_commit', 'off', true);
-    FOR place IN 1 .. cardinality(keys) LOOP
+    FOREACH place IN ARRAY places LOOP
         PERFORM FROM rows WHERE key = keys[place] FOR NO KEY UPDATE SKIP LOCKED;
-        IF FOUND OR waits THEN
+        IF FOUND OR place = awaited THEN
             UPDATE rows SET due_at = until WHERE key = keys[place] AND lease = leases[place];
-        ELSE
+        ELSIF EXISTS (SELECT FROM rows WHERE key = keys[place]) THEN
             locked := locked || place;
         END IF;
     END LOOP;
     RETURN locked;
 EXCEPTION WHEN lock_not_available THEN
-    RETURN ARRAY(SELECT generate_subscripts(keys, 1));
+    RETURN places;
 END $$;
 
 -- `create_row` for a user's transaction. It takes no lock that another admission needs, and a refusal is no error.
