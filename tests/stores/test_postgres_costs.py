@@ -38,7 +38,7 @@ MANY_ROWS = """
     ), their_inboxes AS (
         INSERT INTO inboxes SELECT number, key, %(owner)s, '', '' FROM new
     )
-    INSERT INTO tallies SELECT 1, false, 'completed', key FROM new
+    INSERT INTO tallies (tasks, state, owner) SELECT 1, 'completed', key FROM new
 """
 
 
@@ -101,6 +101,23 @@ async def test_plans_that_were_made_for_a_small_store_read_few_pages_of_a_large_
             assert not {name: it for name, it in pages.items() if it > (250 if name in WRITES else 60)}
             connection.execute("ANALYZE")
             pages_read(connection, "zz-planning")
+
+
+async def test_an_open_transaction_does_not_make_the_tallies_costly(postgreses):
+    server = postgreses.server()
+    async with open_bare(server.url) as store, await psycopg.AsyncConnection.connect(server.url) as lingering:
+        await lingering.execute("SELECT pg_current_xact_id()")
+        await create(store)
+        churn = "SELECT count(add_to_tally(%s, 'queued', 0)) FROM generate_series(1, 100)"
+        with psycopg.connect(server.url, autocommit=True, options="-c search_path=durabridge") as connection:
+            pages_read(connection, "zz-first")
+            connection.execute("SET enable_seqscan = off; SET enable_bitmapscan = off")
+            for _ in range(100):
+                connection.execute(churn, [OWNER])
+            pages = pages_read(connection, "zz-again")
+        assert pages["total"] < 20
+        assert pages["create"] < 120
+        assert await store.admin.count("queued") == 1
 
 
 async def test_a_step_updates_its_row_in_place(shared_postgres, postgres_url):

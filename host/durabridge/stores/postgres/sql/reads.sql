@@ -67,17 +67,29 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE FUNCTION slots(of_owner bytea, of_state text) RETURNS TABLE (place tid, tasks bigint) LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE hops AS (
+        (SELECT ctid AS place, slot, tasks FROM tallies WHERE state = of_state AND owner = of_owner
+         ORDER BY slot DESC, edition DESC LIMIT 1)
+        UNION ALL
+        SELECT following.* FROM hops, LATERAL (
+            SELECT ctid, slot, tasks FROM tallies WHERE state = of_state AND owner = of_owner AND slot < hops.slot
+            ORDER BY slot DESC, edition DESC LIMIT 1
+        ) AS following
+    )
+    SELECT place, tasks FROM hops
+$$;
+
 CREATE FUNCTION tally(of_owner bytea, states text[]) RETURNS bigint LANGUAGE plpgsql STABLE :settings AS $$
 BEGIN
-    RETURN (
-        SELECT coalesce(sum((SELECT sum(tasks) FROM tallies WHERE state = wanted AND owner = of_owner)), 0)
-        FROM unnest(states) AS wanted
-    );
+    RETURN (SELECT coalesce(sum(tasks), 0) FROM unnest(states) AS wanted, slots(of_owner, wanted))
+        + (SELECT count(*) FROM untallied WHERE owner = of_owner AND state = ANY (states));
 END $$;
 
 CREATE FUNCTION count_tasks(of_state text) RETURNS bigint LANGUAGE plpgsql STABLE :settings AS $$
 BEGIN
-    RETURN (SELECT coalesce(sum(tasks), 0) FROM tallies WHERE state = of_state);
+    RETURN (SELECT coalesce(sum(tasks), 0) FROM tallies WHERE state = of_state)
+        + (SELECT count(*) FROM untallied WHERE state = of_state);
 END $$;
 
 CREATE FUNCTION turns(of_conversation inet) RETURNS SETOF rows LANGUAGE plpgsql STABLE AS $$

@@ -100,17 +100,27 @@ CREATE TABLE inboxes (
 CREATE INDEX inboxes_of_task ON inboxes (key);
 CREATE INDEX inboxes_listed ON inboxes (owner, updated_at, key) WHERE owner <> '';
 
--- An owner's number of tasks in a state is the sum of a few rows. A writer adds to one that nobody has locked, and
--- makes another if there is none, so writers never wait for each other. A user's transaction may be unable to see the
--- newest version of a row, so it always makes a `loose` one, which the next heartbeat folds into the others.
+-- An owner's number of tasks in a state is the sum of a few slots. A writer adds to one that nobody has locked, and
+-- makes another if there is none, so writers never wait for each other.
+--
+-- While any transaction stays open, a slot's old versions cannot be cleaned up, and a plain lookup would read them all.
+-- So each version has a higher `edition`, and a slot is looked up from that end of the index.
 CREATE TABLE tallies (
+    slot bigint GENERATED ALWAYS AS IDENTITY,
+    edition bigint NOT NULL DEFAULT 0,
     tasks bigint NOT NULL,
-    loose boolean NOT NULL DEFAULT false,
     state text COLLATE "C" NOT NULL,
     owner bytea NOT NULL
-) WITH (fillfactor = 30, autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = off);
-CREATE INDEX tallies_of_state ON tallies (state, owner);
-CREATE INDEX tallies_loose ON tallies (loose) WHERE loose;
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX tallies_of_state ON tallies (state, owner, slot, edition);
+
+-- A user's transaction may be unable to see the newest version of a slot, so it notes each of its tasks here. The next
+-- heartbeat moves them to the tallies.
+CREATE TABLE untallied (
+    state text COLLATE "C" NOT NULL,
+    owner bytea NOT NULL
+) WITH (vacuum_truncate = off);
+CREATE INDEX untallied_of_owner ON untallied (owner);
 
 -- Those that have the store open to write. Behind a pooler, the server's own list of sessions would not tell.
 CREATE TABLE processes (

@@ -17,14 +17,16 @@ CREATE TYPE change AS (
 
 CREATE FUNCTION add_to_tally(of_owner bytea, of_state text, more bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    unlocked CURSOR FOR
-        SELECT FROM tallies WHERE state = of_state AND owner = of_owner AND NOT loose FOR UPDATE SKIP LOCKED;
+    free_slot tid;
 BEGIN
-    FOR tally IN unlocked LOOP
-        UPDATE tallies SET tasks = tasks + more WHERE CURRENT OF unlocked;
-        RETURN;
-    END LOOP;
-    INSERT INTO tallies (tasks, state, owner) VALUES (more, of_state, of_owner);
+    SELECT free.ctid INTO free_slot
+    FROM slots(of_owner, of_state), LATERAL (SELECT ctid FROM tallies WHERE ctid = place FOR UPDATE SKIP LOCKED) AS free
+    LIMIT 1;
+    IF FOUND THEN
+        UPDATE tallies SET tasks = tasks + more, edition = edition + 1 WHERE ctid = free_slot;
+    ELSE
+        INSERT INTO tallies (tasks, state, owner) VALUES (more, of_state, of_owner);
+    END IF;
 END $$;
 
 CREATE FUNCTION write_parts(it change, of_owner bytea) RETURNS void LANGUAGE plpgsql AS $$
@@ -149,17 +151,18 @@ END $$;
 -- So that an owner whose last task is gone leaves nothing behind.
 CREATE FUNCTION drop_empty_tallies(of_owner bytea) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    each_state text := (SELECT min(state) FROM tallies);
+    each_state text := (SELECT max(state) FROM tallies);
     places tid[];
     total bigint;
 BEGIN
     WHILE each_state IS NOT NULL LOOP
-        SELECT array_agg(ctid), sum(tasks) INTO places, total
-        FROM (SELECT ctid, tasks FROM tallies WHERE state = each_state AND owner = of_owner FOR UPDATE SKIP LOCKED) AS t;
+        SELECT array_agg(free.ctid), sum(free.tasks) INTO places, total
+        FROM slots(of_owner, each_state),
+            LATERAL (SELECT ctid, tasks FROM tallies WHERE ctid = place FOR UPDATE SKIP LOCKED) AS free;
         IF total = 0 THEN
             DELETE FROM tallies WHERE ctid = ANY (places);
         END IF;
-        each_state := (SELECT min(state) FROM tallies WHERE state > each_state);
+        each_state := (SELECT max(state) FROM tallies WHERE state < each_state);
     END LOOP;
 END $$;
 
@@ -178,11 +181,11 @@ BEGIN
     WHERE id = ANY (ARRAY(SELECT id FROM processes WHERE expires_at < clock_timestamp() FOR UPDATE SKIP LOCKED));
     FOR folded IN
         WITH taken AS (
-            DELETE FROM tallies
-            WHERE ctid = ANY (ARRAY(SELECT ctid FROM tallies WHERE loose LIMIT 10000 FOR UPDATE SKIP LOCKED))
+            DELETE FROM untallied
+            WHERE ctid = ANY (ARRAY(SELECT ctid FROM untallied LIMIT 10000 FOR UPDATE SKIP LOCKED))
             RETURNING *
         )
-        SELECT owner, state, sum(tasks)::bigint AS tasks FROM taken GROUP BY owner, state
+        SELECT owner, state, count(*) AS tasks FROM taken GROUP BY owner, state
     LOOP
         PERFORM add_to_tally(folded.owner, folded.state, folded.tasks);
     END LOOP;
@@ -289,8 +292,8 @@ DECLARE
     awaited integer;
 BEGIN
     missed := 0;
-    COMMIT;
     WHILE cardinality(places) > 0 LOOP
+        COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
         places := :schema.renew_rows(keys, leases, until, places, awaited);
         IF places[1] = awaited THEN
@@ -298,8 +301,8 @@ BEGIN
             places := places[2:];
         END IF;
         awaited := places[1];
-        COMMIT;
     END LOOP;
+    COMMIT;
 END $$;
 
 -- Returns the places of the rows that were locked.
@@ -345,7 +348,7 @@ BEGIN
     END IF;
     PERFORM commit_synchronously(), insert_row(it);
     IF it.kind = 'task' THEN
-        INSERT INTO tallies (tasks, loose, state, owner) VALUES (1, true, it.state, it.owner);
+        INSERT INTO untallied VALUES (it.state, it.owner);
     END IF;
     PERFORM pg_notify(current_schema(), 'wake ');
     RETURN 'done';
