@@ -21,7 +21,7 @@ from durabridge.contract import (
     Status,
     TextPart,
 )
-from durabridge.gateway import TaskView
+from durabridge.gateway import TaskView, usage_texts
 from durabridge_a2a import questions, records
 from durabridge_a2a.inserts import Inserts
 
@@ -58,6 +58,7 @@ class Writer:
             status=await self._status(view.status, view.updated_at),
             history=[await self._message(message) for message in messages],
             artifacts=[await self._artifact(artifact) for artifact in view.content.artifacts if artifacts],
+            metadata={"usage": usage_texts(view.usage)} if view.usage else None,
         )
 
     async def update(self, event: Event) -> a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent | None:

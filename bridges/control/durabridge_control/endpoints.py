@@ -30,7 +30,7 @@ from durabridge.contract import (
     TextPart,
     WrongState,
 )
-from durabridge.gateway import Gateway, decode_cursor, encode_cursor
+from durabridge.gateway import Gateway, decode_cursor, encode_cursor, usage_texts
 from durabridge.server import identity_of
 from durabridge_control import models, replies
 
@@ -98,6 +98,19 @@ async def get_view(call: Call) -> Response:
     """Read a task in full: its questions, messages, artifacts and result."""
     view = await call.gateway.get(call.identity, call.key)
     return await replies.gathered(models.full_json(view, call.link), "application/json")
+
+
+async def get_usage(call: Call) -> models.Usage:
+    """Read what a task and its children have used so far."""
+    view = await call.gateway.get(call.identity, call.key, content=False)
+    return models.Usage(used=usage_texts(await call.gateway.usage.of_task(view)))
+
+
+async def get_tenant_usage(call: Call) -> models.TenantUsage:
+    """Read what your tenant has used in this day, week and month. It takes the scope `usage`."""
+    found = await call.gateway.usage.of_tenant(call.identity)
+    periods = [models.PeriodUsage(per=it.per, label=it.label, used=usage_texts(it.used)) for it in found]
+    return models.TenantUsage(periods=periods)
 
 
 async def cancel(call: Call) -> models.CancelReceipt:
@@ -195,9 +208,11 @@ class Endpoint:
 ENDPOINTS = (
     Endpoint("GET", "", list_tasks, query=models.TaskQuery, gives=models.TaskPage),
     Endpoint("GET", "/questions", list_questions, query=models.ListQuery, gives=models.QuestionPage),
+    Endpoint("GET", "/usage", get_tenant_usage, gives=models.TenantUsage),
     Endpoint("POST", "/files", upload_file, 201, models.UploadQuery, "*/*", models.Uploaded),
     Endpoint("GET", "/{taskId}", get_summary, gives=models.Summary),
     Endpoint("GET", "/{taskId}/view", get_view, gives=models.Full),
+    Endpoint("GET", "/{taskId}/usage", get_usage, gives=models.Usage),
     Endpoint("GET", "/{taskId}/events", events, query=models.EventsQuery, gives="text/event-stream", may_conflict=True),
     Endpoint("POST", "/{taskId}/cancel", cancel, 202, gives=models.CancelReceipt, may_conflict=True),
     Endpoint("POST", "/{taskId}/questions/{id:any_text}", answer, 204, takes=models.Reply, may_conflict=True),

@@ -201,6 +201,19 @@ class Full(Listed):
     artifacts: list[Artifact]
 
 
+class Usage(Model):
+    used: dict[str, str] = Field(description="By unit. Each amount is an exact decimal number, as text.")
+
+
+class PeriodUsage(Usage):
+    per: Literal["day", "week", "month"]
+    label: str = Field(description="Such as 2027-03-01, 2027-W09 or 2027-03, in UTC.")
+
+
+class TenantUsage(Model):
+    periods: list[PeriodUsage]
+
+
 class CancelReceipt(Model):
     task_id: str
     delivery_pending: bool = Field(description="The cancel is stored, and no worker could be told of it yet.")

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from mcp_types import INTERNAL_ERROR
 
 from durabridge.contract import REPLY, DataPart, FilePart, Part, State, TextPart
-from durabridge.gateway import TaskView
+from durabridge.gateway import TaskView, usage_texts
 from durabridge.gateway.checking import in_background, is_quick
 from durabridge_mcp.call import Call
 from durabridge_mcp.elicit import requests_for
@@ -78,8 +78,9 @@ async def detail(call: Call, view: TaskView) -> dict[str, Any]:
 
 async def tool_result(call: Call, view: TaskView) -> dict[str, Any]:
     """Of a task that has ended."""
+    meta = {"_meta": {"durabridge/usage": usage_texts(view.usage)}} if view.usage else {}
     if view.status.state != State.COMPLETED:
-        return text_result(call, view.status.text or f"The task was {view.status.state}.", is_error=True)
+        return text_result(call, view.status.text or f"The task was {view.status.state}.", is_error=True) | meta
     blocks: list[dict[str, Any]] = []
     room, structured = INLINE_BYTES, {}
     for artifact in sorted(view.content.artifacts, key=lambda artifact: artifact.name != REPLY):
@@ -112,7 +113,7 @@ async def tool_result(call: Call, view: TaskView) -> dict[str, Any]:
                 structured = {"structuredContent": part.data if fits else stand_in(view, f"Read the resource {uri}.")}
     if view.status.text and view.status.text not in [block.get("text") for block in blocks]:
         blocks.append({"type": "text", "text": view.status.text})
-    return _result(call, {"content": blocks, "isError": False, **structured})
+    return _result(call, {"content": blocks, "isError": False, **structured}) | meta
 
 
 def text_result(call: Call, text: str, data: Any = None, *, is_error: bool = False) -> dict[str, Any]:

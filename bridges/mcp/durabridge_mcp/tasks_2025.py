@@ -51,7 +51,8 @@ async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
         raise Unavailable("The server is stopping. Ask again.")
     if view.status.internal:
         raise MCPError(code=INTERNAL_ERROR, message=view.status.text)
-    return await results.tool_result(call, view) | {"_meta": {RELATED_TASK_META: {"taskId": key}}}
+    result = await results.tool_result(call, view)
+    return result | {"_meta": result.get("_meta", {}) | {RELATED_TASK_META: {"taskId": key}}}
 
 
 async def _cancel(call: Call, key: str) -> TaskView:

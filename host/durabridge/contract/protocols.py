@@ -1,12 +1,24 @@
 """The interfaces behind the gateway. Implement a host to set policy, a supervisor to run tasks."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Protocol, runtime_checkable
 
 from durabridge.contract.content import Content, FilePart, Message
 from durabridge.contract.events import Event, fold
 from durabridge.contract.identity import Identity
-from durabridge.contract.tasks import Admission, Answer, Operation, Page, Query, Subscription, Task, TaskKey, TaskSpec
+from durabridge.contract.tasks import (
+    Admission,
+    Answer,
+    Operation,
+    Page,
+    PeriodUsage,
+    Query,
+    Subscription,
+    Task,
+    TaskKey,
+    TaskSpec,
+)
 
 
 class Supervisor(Protocol):
@@ -78,6 +90,17 @@ class KeepsSubscriptions(Protocol):
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         """Set the subscription of that id, or with None remove it."""
+
+
+@runtime_checkable
+class KeepsUsage(Protocol):
+    """A supervisor that adds up usage has these too. Without them, clients see only a task's own `usage`."""
+
+    async def usage(self, key: TaskKey) -> dict[str, Decimal]:
+        """Of a task with all of its children, ended or not."""
+
+    async def tenant_usage(self, tenant: str) -> Sequence[PeriodUsage]:
+        """In the current day, week and month."""
 
 
 @runtime_checkable

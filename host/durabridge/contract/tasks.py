@@ -201,6 +201,15 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
+class PeriodUsage:
+    """What a tenant has used in one day, week or month of UTC, such as 2027-03-01, 2027-W09 or 2027-03."""
+
+    per: Literal["day", "week", "month"]
+    label: str
+    used: dict[str, Decimal]
+
+
+@dataclass(frozen=True, slots=True)
 class Query:
     """Selects among one owner's tasks, newest status first. `before` is a page's `next`.
 

@@ -28,6 +28,7 @@ from durabridge.contract import (
     InvalidInput,
     Message,
     Page,
+    PeriodUsage,
     Query,
     State,
     Status,
@@ -42,7 +43,9 @@ from durabridge.contract import (
 from durabridge.contract.content import in_pieces
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs
+from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.budget import Budget, TenantBudget, TenantBudgets, task_cap, tenant_caps
+from durabridge.engine.budgets.reports import tenant_usage, usage_with_children
 from durabridge.engine.budgets.totals import with_caps
 from durabridge.engine.commands import apply
 from durabridge.engine.conversations import note_past
@@ -282,6 +285,12 @@ class StoreSupervisor:
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         await apply(self._store, key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
+
+    async def usage(self, key: TaskKey) -> Amounts:
+        return await usage_with_children(self._store, await require_header(self._store, key))
+
+    async def tenant_usage(self, tenant: str) -> Sequence[PeriodUsage]:
+        return await tenant_usage(self._store, tenant)
 
     async def check_ready(self) -> None:
         await self._store.admin.check_ready()

@@ -4,6 +4,7 @@ from durabridge.gateway.answers import checked_answer, fit
 from durabridge.gateway.arguments import checked_arguments
 from durabridge.gateway.cursors import decode_cursor, encode_cursor
 from durabridge.gateway.gateway import Gateway
+from durabridge.gateway.usage import usage_texts
 from durabridge.gateway.views import INTERNAL_ERROR, Notification, TaskView, Waiting
 from durabridge.gateway.waking import wake
 
@@ -18,5 +19,6 @@ __all__ = [
     "decode_cursor",
     "encode_cursor",
     "fit",
+    "usage_texts",
     "wake",
 ]

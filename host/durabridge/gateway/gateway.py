@@ -48,6 +48,7 @@ from durabridge.gateway.ids import check_ids, fingerprint_of
 from durabridge.gateway.pacing import Pacer
 from durabridge.gateway.secrecy import MASKED_PARTS, for_history
 from durabridge.gateway.shielding import to_its_end
+from durabridge.gateway.usage import Usage
 from durabridge.gateway.views import (
     Notification,
     TaskView,
@@ -71,6 +72,7 @@ class Gateway:
         self._host = host
         self._supervisor = host.supervisor
         self.takes_subscriptions = isinstance(host.supervisor, KeepsSubscriptions)
+        self.usage = Usage(host.supervisor)
         self.closed = asyncio.Event()
         self._streams: Counter[tuple[str, str]] = Counter()
         self._files = Files(host.supervisor, self.settings)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from pydantic import ValidationError
@@ -32,6 +33,8 @@ class TaskUnderTest:
     """By name: bytes for a file, and otherwise data."""
     steps: dict[str, Any]
     """The result of each step, action and undo that succeeded, as plain JSON data, in the order of their ending."""
+    usage: dict[str, Decimal]
+    """What its steps and its children have reported with `spend`, by unit."""
     problem: str | None
     """The private reason why it is blocked, or failed."""
     conversation_id: str
@@ -100,6 +103,7 @@ class TaskUnderTest:
         view, task = await running.gateway.get(self._identity, self.key), await running.supervisor.get(self.key)
         assert task is not None
         self.state, self.status, self.conversation_id = view.status.state, view.status.text, view.conversation_id
+        self.usage = await running.gateway.usage.of_task(view)
         self.questions = {question.id: question for question in task.status.questions}
         self.artifacts = {it.name: await self._value(it.parts[0]) for it in view.content.artifacts if it.parts}
         self._returned = self.artifacts.pop(REPLY, None)

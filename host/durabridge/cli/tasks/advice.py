@@ -42,6 +42,8 @@ def advise(wait: Waiting, task: Summary, now: float, store_option: str) -> Advic
             return Advice(f"A retry of {name}, at {at}. The last try: {brief(wait.text or '', 200)}")
         case "poll":
             return Advice(f"The poll {name}, which has found nothing yet and looks again at {at}.")
+        case "budget":
+            return Advice(f"Room in a budget, since {at}. Other steps have reserved it, or another task asks for more.")
         case "run":
             crashes = f" Its workers have died {counted(task.crashes, 'time')} in a row." if task.crashes else ""
             return Advice(

@@ -20,6 +20,7 @@ from durabridge.cli.tasks.advice import advise
 from durabridge.cli.tasks.erasing import Erasing, subject_of
 from durabridge.cli.tasks.listing import listing
 from durabridge.cli.tasks.page import page
+from durabridge.cli.tasks.usage import usage
 from durabridge.cli.tasks.watching import Watch
 from durabridge.contract import NotFound, State, Unavailable, WrongState
 from durabridge.engine import retention
@@ -202,6 +203,9 @@ def erase(
     if not yes:
         erasing.confirm()
     raise typer.Exit(0 if erasing.carry_out("tasks erase", wait) else 1)
+
+
+tasks.command()(usage)
 
 
 def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes: bool = False) -> T:

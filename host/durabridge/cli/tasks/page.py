@@ -7,6 +7,8 @@ from typing import Final, TypeVar
 
 from durabridge.cli.plain import brief, counted, quoted, stamp, table, when
 from durabridge.cli.tasks.advice import advise
+from durabridge.cli.tasks.usage import usage_lines
+from durabridge.engine.budgets.amounts import in_words
 from durabridge.engine.operating.inspection import CallReport, Moment, Report, Summary, Waiting, WebhookReport
 from durabridge.engine.operating.interventions import Intervention
 
@@ -32,6 +34,7 @@ def page(report: Report, store_option: str, *, whole: bool) -> Iterator[str]:
         "Problem (clients never see this)": traceback_lines(report.problem, whole),
         'Failure (clients see only "Internal error")': traceback_lines(report.failure, whole),
         "Operators": (line for it in report.interventions for line in _intervention(it, whole)),
+        "Usage": usage_lines(report.usage, task.id),
         _steps_title(report.steps): _steps(report, whole),
         "Errors of steps": _tracebacks(report, whole),
         "Webhooks": (line for it in report.webhooks for line in _webhook(it, now)),
@@ -107,6 +110,7 @@ def _steps(report: Report, whole: bool) -> Iterator[str]:
             it.by and f"by {brief(it.by)}",
             it.until and f"until {when(it.until, report.now)}",
             it.idempotency_key and f"idempotency key {it.idempotency_key}",
+            f"used {in_words(it.used)}" if it.used else None,
             it.error and brief(it.error),
             it.value and f"= {brief(it.value, 200)}",
         ]

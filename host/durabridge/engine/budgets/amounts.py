@@ -41,11 +41,6 @@ def beyond(amounts: Amounts, base: Amounts) -> Amounts:
     return {unit: difference for unit, difference in differences.items() if difference > 0}
 
 
-def as_texts(amounts: Amounts) -> dict[str, str]:
-    """For JSON, whose numbers most readers round."""
-    return {unit: f"{amount:f}" for unit, amount in sorted(amounts.items())}
-
-
 def in_words(amounts: Amounts) -> str:
     return ", ".join(f"{amount:,f} {unit}" for unit, amount in sorted(amounts.items()))
 

@@ -21,6 +21,7 @@ class BudgetGate:
         self._meter = run.meter
         self._wanted = wanted
         self._is_reserved = False
+        self._is_on_its_way = False  # unlike a step whose record says that it was given up before
         self._objection: Objection | None = None
         self._wait: Wait | None = None
 
@@ -44,6 +45,7 @@ class BudgetGate:
     def held(self, wait: Wait) -> Wait:
         """In place of the wait for a try to begin, if the last one was not let in."""
         meter, objection = self._meter, self._objection
+        self._is_on_its_way = True
         if objection is None:
             return wait
         if objection.to == "ask" and meter.asker in (None, self):
@@ -70,7 +72,7 @@ class BudgetGate:
         self._is_reserved = False
 
     def give_up(self) -> None:
-        if self._meter.asker is None:  # a replay may not have come as far as asking again
+        if self._is_on_its_way and self._meter.asker is None:  # a replay may not have come as far as asking again
             self._meter.withdraw()
         self._leave_line()
 

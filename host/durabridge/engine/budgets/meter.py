@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Final
 from durabridge import telemetry
 from durabridge.contract import DECISION, Answer, ApprovalRequest, Question
 from durabridge.engine.budgets.accounts import Account, Objection, Posting
-from durabridge.engine.budgets.amounts import Amounts, as_texts, beyond, in_words, plus
+from durabridge.engine.budgets.amounts import Amounts, beyond, in_words, plus
 from durabridge.engine.budgets.books import Address, Books, addresses_of, asks_at
 from durabridge.engine.budgets.model import Cap, Request, Spending
 from durabridge.engine.lifecycle import answer_name
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.gateway import usage_texts
 from durabridge.stores import Clock
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Meter:
         self._reserved: Amounts = {}
         self._posted: dict[Address, Posting | None] = {}  # None if a commit may or may not have applied
         self._has_released = False
+        self._committed = self.spending.used
         self._lock = asyncio.Lock()
 
     def count(self, amounts: Amounts) -> None:
@@ -111,9 +113,11 @@ class Meter:
         async with self._lock:
             await self._take_answer()
             changed = [address for address, posted in self._posted.items() if posted != self._posting(address)]
-            has_released, self._has_released = self._has_released, False
+            used = (self._ledger.header.spending or _NOTHING).used
+            has_news = self._has_released or used != self._committed
+            self._has_released, self._committed = False, used
             await asyncio.gather(*map(self._post, changed))
-        if changed or has_released:
+        if has_news:
             self.call_next()
 
     def _update(self, **changes: Any) -> None:
@@ -188,7 +192,7 @@ class Meter:
     def _question(self, request: Request) -> Question:
         cap, task = request.cap, self._ledger.header.task
         prompt = f"{named(cap)} is spent. Allow {in_words(cap.ask_for)} more?"
-        details = {"task": task.manifest.name, "owner": task.owner.actor_id, "more": as_texts(cap.ask_for)}
+        details = {"task": task.manifest.name, "owner": task.owner.actor_id, "more": usage_texts(cap.ask_for)}
         approval = ApprovalRequest("budget", details)
         return Question(request.id, prompt, DECISION, request.expires_at, approval, self._approvers(cap))
 

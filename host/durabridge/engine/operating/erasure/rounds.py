@@ -8,6 +8,7 @@ from typing import Final, Self, TypeAlias
 
 from durabridge.contract import LISTED_STATES, NotFound, Query, State, TaskKey, Unavailable, WrongState
 from durabridge.engine.blobs import Blobs
+from durabridge.engine.budgets.books import Address
 from durabridge.engine.family.records import REPORT, effect, ordered_in
 from durabridge.engine.header import UNFINISHED, Header, owner_of, read_header, to_header
 from durabridge.engine.operating import interventions
@@ -81,6 +82,7 @@ class Round:
                             raise error
                     unseen -= len(keys)
                     job.report(self._removed, self._removed + unseen + self._canceled + self.left_count)
+        await self._erase_usage()
         return self
 
     @property
@@ -188,6 +190,14 @@ class Round:
             await self._blobs.release(key)
         if self._job.is_dry or await self._store.remove(key, row.version):
             self._erasure.uploads += 1
+
+    async def _erase_usage(self) -> None:
+        """A whole tenant's, once its tasks are gone. What one owner or task has used stays in the tenant's totals."""
+        tenant = self._subject.tenant
+        if tenant and not (self._subject.actor or self._job.is_dry or self._found):
+            row = await self._store.get(Address(Owner(tenant, "")).key)
+            if row and not await self._store.remove(row.key, row.version):
+                self._found += 1
 
     async def _erase_file(self, id: str) -> None:
         """One task's file goes with the upload that it came from, unless another task has it too."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import Answer
+from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.ctx.actions import key_of_action
 from durabridge.engine.header import Header
 from durabridge.engine.lifecycle import answer_name, verdict_name
@@ -35,6 +36,7 @@ class CallReport:
     traceback: str | None
     idempotency_key: str | None
     value: str | None
+    used: Amounts
 
 
 async def read_reports(store: Store, header: Header, *, values: bool) -> list[CallReport]:
@@ -89,6 +91,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
         traceback,
         reference,
         value if values else None,
+        call.used or {},
     )
 
 

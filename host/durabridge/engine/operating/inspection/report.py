@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from durabridge.contract import NotFound, State, TaskKey
+from durabridge.engine.budgets.reports import UsageReport, read_usage
 from durabridge.engine.header import Header, require_header
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.inspection.calls import CallReport, read_reports
@@ -76,6 +77,7 @@ class Report:
     problem: str | None
     failure: str | None
     arguments: str | None
+    usage: UsageReport
     steps: list[CallReport]
     timeline: list[Moment]
     webhooks: list[WebhookReport]
@@ -100,6 +102,7 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
         problem=problem,
         failure=failure,
         arguments=arguments if values else None,
+        usage=await read_usage(store, header),
         steps=steps,
         timeline=await read_timeline(store, header.task, redaction, values=values),
         webhooks=[await read_webhook(store, header, it) for it in header.subscribed],

@@ -9,7 +9,18 @@ from durabridge.engine.header import Header
 from durabridge.engine.operating.inspection.calls import CallReport
 
 Kind: TypeAlias = Literal[
-    "operator", "question", "sign-in", "approval", "signal", "timer", "retry", "poll", "run", "takeover", "worker"
+    "operator",
+    "question",
+    "sign-in",
+    "approval",
+    "signal",
+    "timer",
+    "retry",
+    "poll",
+    "run",
+    "takeover",
+    "budget",
+    "worker",
 ]
 _TIMERS: Final[dict[str, Kind]] = {
     "sleep": "timer",
@@ -54,6 +65,8 @@ def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterato
         )
     if is_due or (header.cancel_requested and not header.closing):  # the next run will see what is still to wait for
         return
+    if header.spending and header.spending.waiting_since is not None:
+        yield Waiting("budget", at=header.spending.waiting_since)
     timeouts = {call.name: call.until for call in calls if call.kind == "receive"}
     for name in header.awaited_signals:
         yield Waiting("signal", name, timeouts.get(name))
