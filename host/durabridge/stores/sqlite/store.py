@@ -77,6 +77,8 @@ def _reason(path: Path, error: Exception) -> object:
         return "it is a folder"
     if isinstance(error, FileNotFoundError):
         return f"the folder {path.parent} does not exist"
+    if isinstance(error, apsw.CantOpenError | apsw.ReadOnlyError) and not os.access(path.parent, os.W_OK):
+        return "its folder is read-only, and SQLite needs to make files there even to read"
     if isinstance(error, apsw.BusyError):
         return "another process holds its write lock, and may be stopped or hung"
     return error.strerror if isinstance(error, OSError) else error
