@@ -45,6 +45,7 @@ from durabridge.engine.errors import (
 )
 from durabridge.engine.files import File
 from durabridge.engine.host import Host
+from durabridge.engine.limits.limit import Limit
 from durabridge.gateway import Gateway, TaskView
 from durabridge.server import AnyOf, ApiKeys, HostApp, JWTAuth, StaticTokens
 from durabridge.settings import Settings
@@ -77,6 +78,7 @@ __all__ = [
     "Identity",
     "InvalidInput",
     "JWTAuth",
+    "Limit",
     "Message",
     "NotFound",
     "Notice",

@@ -15,6 +15,7 @@ from durabridge.contract import Task
 
 TASK_ID: Final = "durabridge.task.id"
 TASK_NAME: Final = "durabridge.task.name"
+LIMIT_NAME: Final = "durabridge.limit.name"
 STATE: Final = "durabridge.task.state"
 
 _SECONDS: Final = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600, 21_600, 86_400, 604_800)
@@ -32,6 +33,8 @@ takeovers: Final = _meter.create_counter("durabridge.takeovers", "{task}", "Task
 webhook_failures: Final = _meter.create_counter("durabridge.webhook.failures", "{try}", "Failed deliveries.")
 usage: Final = _meter.create_counter("durabridge.usage", "1", "What steps have reported with spend, by unit.")
 refusals: Final = _meter.create_counter("durabridge.budget.refusals", "{step}", "Steps that a budget refused.")
+limit_waits: Final = _meter.create_counter("durabridge.limit.waits", "{wait}", "A task found no room in a limit.")
+limit_pauses: Final = _meter.create_counter("durabridge.limit.pauses", "{pause}", "A Retry-After paused a limit.")
 queue_depth: Final = _meter.create_gauge("durabridge.queue.depth", "{task}", "Due, and not taken by a worker.")
 queue_age: Final = _meter.create_gauge("durabridge.queue.age", "s", "How long the oldest of those has been due.")
 blocked_tasks: Final = _meter.create_gauge("durabridge.tasks.blocked", "{task}", "Waiting for an operator.")

@@ -17,6 +17,7 @@ from durabridge.engine.budgets.budget import Budget, task_cap
 from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
 from durabridge.engine.files import File, OpenFile
+from durabridge.engine.limits.limit import Limits, limits_in
 from durabridge.engine.records import Input
 from durabridge.engine.secret_arguments import SecretArguments, contents_of, errors_unquoted
 from durabridge.engine.values import NoLongerFits, codec_for, explain
@@ -42,6 +43,7 @@ class TaskOptions(TypedDict, total=False):
     scopes: Iterable[str]
     hidden: bool
     budget: Budget | None
+    limit: Limits
 
 
 class Definition:
@@ -57,6 +59,7 @@ class Definition:
         scopes: Iterable[str] = (),
         hidden: bool = False,
         budget: Budget | None = None,
+        limit: Limits = None,
     ) -> None:
         layers = _layers(fn)
         if not any(map(inspect.iscoroutinefunction, layers)):
@@ -79,6 +82,7 @@ class Definition:
         self.timeout = timeout
         self.is_hidden = hidden
         try:
+            self.limits = limits_in(limit)
             parameters, types = _signature(layers)
             self._context = _context_parameter(parameters, types)
             self._takes_context_first = _is_passed_first(self._context, parameters)

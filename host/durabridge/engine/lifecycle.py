@@ -33,7 +33,7 @@ from durabridge.engine.budgets.totals import with_spending, with_usage
 from durabridge.engine.family.records import Forward, ending_name, ordered_in
 from durabridge.engine.family.relay import News, closing, relayed_after, with_relayed, without_relayed
 from durabridge.engine.header import Change, Header, Subscribed
-from durabridge.engine.records import FAILURE, PROBLEM
+from durabridge.engine.records import FAILURE, OWN, PROBLEM
 from durabridge.stores import Records
 
 _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED}
@@ -69,6 +69,11 @@ class Park:
     questions: tuple[Question, ...] = ()
     signals: tuple[str, ...] = ()
     has_cleanup: bool = False
+
+    @property
+    def is_for_permit(self) -> bool:
+        """Then the task has yet to try what may have killed its last worker."""
+        return any(signal.startswith(OWN) for signal in self.signals)
 
 
 @dataclass(frozen=True, slots=True)
@@ -243,10 +248,11 @@ def _claim(header: Header, claim: Claim, now: float) -> Change | None:
 def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
     if header.lease != checkpoint.lease:
         raise LeaseLost
+    is_at_rest = isinstance(checkpoint.ending, Park) and not checkpoint.ending.is_for_permit
     header = replace(
         with_spending(header, checkpoint.spending),
         checkpoints=header.checkpoints + 1,
-        crashes=0 if checkpoint.advanced or isinstance(checkpoint.ending, Park) else header.crashes,
+        crashes=0 if checkpoint.advanced or is_at_rest else header.crashes,
         has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
         children=header.children + len(ordered_in(checkpoint.records)),
     )

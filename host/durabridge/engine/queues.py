@@ -12,6 +12,9 @@ UPLOADS: Final = Queue("upload", "ended")
 BLOBS_IN_DOUBT: Final = Queue("blob", "in doubt")
 """Files that a crash may have left without a holder. See `blobs.py`."""
 
+WAITERS: Final = Queue("waiter", "lines")
+"""Tasks that wait for a limit. Their due times are only an order. See `limits/line.py`."""
+
 
 class TaskQueue(NamedTuple):
     """Unfinished tasks that need the same code. `crashes` is 0 unless they are suspects."""
@@ -43,7 +46,7 @@ class DeliveryQueue(NamedTuple):
 def queues_of_work(earliest: Mapping[Queue, float]) -> Iterator[tuple[TaskQueue | Queue, float]]:
     """Those of tasks and of errands among `Store.queues()`, with when each is due, earliest first."""
     for queue, due_at in sorted(earliest.items(), key=lambda item: item[1]):
-        if queue in (ENDED_TASKS, UPLOADS, BLOBS_IN_DOUBT):
+        if queue in (ENDED_TASKS, UPLOADS, BLOBS_IN_DOUBT, WAITERS):
             continue
         if queue.kind == "task":
             name, version, crashes = queue.name.split(" ")

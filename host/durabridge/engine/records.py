@@ -23,7 +23,7 @@ FAILURE: Final = "failure"
 OWN: Final = "\x1f"
 """Starts the names of the records that the engine makes for itself. No name of a user's may."""
 
-Role: TypeAlias = Literal["approval", "notify", "undo", "timer", "thread", "stop", "restarts"]
+Role: TypeAlias = Literal["approval", "notify", "undo", "timer", "thread", "stop", "restarts", "limit"]
 
 
 class Record(BaseModel, frozen=True):

@@ -7,6 +7,7 @@ from itertools import chain
 
 from durabridge.contract import SetupError
 from durabridge.engine.definition import Definition
+from durabridge.engine.limits.limit import Declared
 
 
 class Registry:
@@ -15,8 +16,10 @@ class Registry:
     def __init__(self) -> None:
         self._versions: dict[str, dict[str, Definition]] = {}
         self.latest: dict[str, Definition] = {}
+        self.limits = Declared()
 
     def add(self, definition: Definition) -> None:
+        self.limits.add(definition.limits, "tasks")
         name, version = definition.manifest.name, definition.manifest.version
         versions = self._versions.setdefault(name, {})
         if version in versions:

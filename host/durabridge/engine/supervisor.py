@@ -102,6 +102,8 @@ class StoreSupervisor:
         )
         self.errands.attendants["usage"] = self._runner.books
         self.tenant_budget: TenantBudgets = None
+        self.errands.attendants["limit"] = self._runner.desks
+        self._runner.desks.wake = self.wake
         self._blobs = Blobs(store)
         self._scheduler: Scheduler | None = None
 

@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple, TypeAlias
 
-Kind: TypeAlias = Literal["task", "upload", "blob", "delivery", "family", "setting", "account", "usage"]
+Kind: TypeAlias = Literal[
+    "task", "upload", "blob", "delivery", "family", "setting", "account", "usage", "limit", "waiter"
+]
 """What a row is. A store keeps it as a word, and must take lower-case words that are not listed here."""
 
 Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files", "content", "children"]

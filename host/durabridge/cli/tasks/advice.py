@@ -36,6 +36,8 @@ def advise(wait: Waiting, task: Summary, now: float, store_option: str) -> Advic
         case "signal":
             send = f"await app.send({task.id!r}, {wait.name!r}, value)  # in the app's code"
             return Advice(f"The signal {name}.{limit}", [send, cancel])
+        case "limit":
+            return Advice(f"A permit from the limit {name}. It stands in line, and holds no worker.", [cancel])
         case "timer":
             return Advice(f"The timer {name}, which ends at {at}.")
         case "retry":

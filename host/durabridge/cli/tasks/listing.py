@@ -16,6 +16,7 @@ def _row(task: Summary, now: float) -> list[str]:
         task.due_at is not None and now - task.due_at >= 1 and f"due for {span(now - task.due_at)}",
         task.due_at is not None and task.due_at > now and not task.leased and f"wakes in {span(task.due_at - now)}",
         task.questions and brief(f"asks {', '.join(task.questions)}", 60),
+        task.limits and brief(f"waits for the limit {', '.join(task.limits)}", 60),
         task.signals and brief(f"awaits {', '.join(task.signals)}", 60),
         task.crashes and not task.state.is_terminal and f"died {counted(task.crashes, 'time')}",
         task.ending_as and f"will end {task.ending_as}",

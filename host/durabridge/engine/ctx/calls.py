@@ -16,6 +16,7 @@ from durabridge.engine.ctx.bindings import contents
 from durabridge.engine.ctx.mixups import MixUps
 from durabridge.engine.ctx.sharing import Shared
 from durabridge.engine.digests import Digester
+from durabridge.engine.limits.waiting import Parties
 from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.leftovers import OpenCall
@@ -39,6 +40,7 @@ class Calls:
         self.mix_ups = MixUps(run.ledger.calls.values(), self.shared)
         self.actions: list[Action] = []  # those that the function has come to
         self.children: list[Child[Any]] = []  # from `ctx.start`
+        self.parties = Parties(run)
         self.automatic_names = Counter[str]()
 
 

@@ -22,6 +22,8 @@ from durabridge.engine.ctx.names import scoped
 from durabridge.engine.ctx.options import STEP_OPTIONS, StepOptions
 from durabridge.engine.ctx.steps import DecoratedCall
 from durabridge.engine.digests import Arguments
+from durabridge.engine.limits.limit import limits_in
+from durabridge.engine.limits.nested import Nested
 from durabridge.engine.runs.attempts import current_attempt
 from durabridge.engine.runs.sites import DURABLE
 from durabridge.engine.values import return_type
@@ -78,6 +80,7 @@ def _checked(kind: str, fn: object, options: Any, known: Any) -> dict[str, Any]:
     unknown = options.keys() - known.__optional_keys__
     if unknown:
         raise TypeError(f"@{kind} has no option {min(unknown)!r}.")
+    limits_in(options.get("limit"))
     return dict(options)
 
 
@@ -92,15 +95,17 @@ def _decorate(kind: str, declared: dict[str, Any], fn: Callable[..., Any]) -> Ca
         ctx = durable.context()
         if ctx:
             return await durable.call(ctx, args, keywords)
+        nested = durable.nested(args, keywords)
         with durable.plainly():
-            return await fn(*args, **keywords)
+            return await (nested.call() if nested else fn(*args, **keywords))
 
     @wraps(fn)
     def call_sync(*args: Any, **keywords: Any) -> Any:
         ctx = durable.context()
         if ctx is None:
+            nested = durable.nested(args, keywords)
             with durable.plainly():
-                return fn(*args, **keywords)
+                return nested.call_in_thread() if nested else fn(*args, **keywords)
         call, loop = durable.call(ctx, args, keywords), ctx._run.loop
         if asyncio._get_running_loop() is loop:
             return ctx._run.function.must_be_awaited(call, durable.name)
@@ -134,6 +139,13 @@ class _Durable:
                 "Call it directly from the task's function."
             )
         return None
+
+    def nested(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Nested | None:
+        """Inside a step, its limit still holds."""
+        attempt, ctx, limits = current_attempt.get(), context_of_task.get(), limits_in(self._options.get("limit"))
+        if not (attempt and ctx and limits):
+            return None
+        return Nested(ctx._calls.parties, attempt, self.name, limits, partial(self._fn, *args, **keywords))
 
     @contextmanager
     def plainly(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from durabridge.engine.budgets.budget import reservation
 from durabridge.engine.ctx.approvals import Approval
 from durabridge.engine.ctx.retries import ErrorFilter, Retry
 from durabridge.engine.ctx.steps import DecoratedCall, Work
+from durabridge.engine.limits.limit import Limits, limits_in
 from durabridge.engine.values import codec_for, printable, return_type
 
 STEP_OPTIONS: Final = "durabridge_step_options"
@@ -20,6 +21,7 @@ STEP_OPTIONS: Final = "durabridge_step_options"
 class StepOptions(TypedDict, total=False):
     retry: Retry | None
     timeout: float | None
+    limit: Limits
     returns: Any
     reserve: Mapping[str, Number] | Callable[..., Mapping[str, Number]] | None
     free: bool
@@ -44,6 +46,7 @@ class PollOptions(TypedDict, total=False):
     timeout: float | None
     tolerate: ErrorFilter
     free: bool
+    limit: Limits
     returns: Any
 
 
@@ -64,8 +67,11 @@ def work_of(method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...
     if not isinstance(retry, Retry | None):
         raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
     codec = codec_for(options["returns"] if "returns" in options else return_type(fn))
+    limits = limits_in(getattr(fn, STEP_OPTIONS, {}).get("limit"), given.get("limit"))
     call = fn if isinstance(fn, DecoratedCall) else partial(fn, *args)
-    return Work(call, codec, retry, as_seconds(options.get("timeout")), reserve=reservation(call, options))
+    return Work(
+        call, codec, retry, as_seconds(options.get("timeout")), reserve=reservation(call, options), limits=limits
+    )
 
 
 def as_text(text: str) -> str:

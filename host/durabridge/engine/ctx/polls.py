@@ -34,6 +34,10 @@ class Poll(Step):
             return update | self._nothing_yet(max(self._usual_pause(), asked_pause(error, self.run.resources.now())))
         return update
 
+    def _pause_asked_by(self, error: BaseException) -> float:
+        """In a poll, `RetryAfter` says only that this one thing is not ready."""
+        return 0 if isinstance(error, RetryAfter) else super()._pause_asked_by(error)
+
     def _usual_pause(self) -> float:
         return self._pace.pause(self.record.attempts + 1)
 

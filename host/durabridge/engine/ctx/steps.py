@@ -15,10 +15,13 @@ from durabridge.engine.budgets.gate import BudgetGate
 from durabridge.engine.ctx.calls import Calls, DurableCall
 from durabridge.engine.ctx.gates import Gate, enter_all
 from durabridge.engine.ctx.mixups import hidden_in
-from durabridge.engine.ctx.retries import Retry, RetryAfter
+from durabridge.engine.ctx.retries import Retry, RetryAfter, asked_pause
 from durabridge.engine.digests import Arguments
 from durabridge.engine.errors import Expired, OverLimit, TaskError
 from durabridge.engine.failures import failure_of, rebuild
+from durabridge.engine.limits.limit import Limit
+from durabridge.engine.limits.permits import current_permit
+from durabridge.engine.limits.waiting import Seeker
 from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs import shutdown
 from durabridge.engine.runs.attempts import Attempt, is_cancelled, perform
@@ -40,6 +43,7 @@ class Work:
     timeout: float | None = None
     holds_steps: bool = False
     reserve: Amounts | None = None  # None if no budget holds it back
+    limits: tuple[Limit, ...] = ()
 
 
 class DecoratedCall(partial[Any]):
@@ -62,6 +66,7 @@ class Step(DurableCall):
         self._variables = copy_context()
         self._job: asyncio.Task[None] | None = None
         self._gates = self._make_gates()
+        self.seeker = Seeker(calls.parties, calls.parties.rules_for(work.limits, fn))
 
     async def result(self) -> Any:
         await self.look_up()
@@ -95,7 +100,8 @@ class Step(DurableCall):
 
     def carry_on(self) -> None:
         is_added = self.waits_as is Kind.STEP and self.run.recorder.replay.has_more_of(self.record.branch)
-        wait = Wait(Kind.ADDED_STEP if is_added else self.waits_as, self._proceed, until=self.record.until or 0)
+        kind = Kind.ADDED_STEP if is_added else self.waits_as
+        wait = Wait(kind, partial(self._proceed_with_permit, kind), until=self.record.until or 0)
         for gate in self._gates:
             wait = gate.held(wait)
         self.wait_for(wait)
@@ -106,6 +112,8 @@ class Step(DurableCall):
             gate.give_up()
         if self._job:
             self.run.jobs.cancel(self._job)
+        else:
+            self.seeker.let_go()
 
     # What polls and actions do otherwise.
 
@@ -131,7 +139,21 @@ class Step(DurableCall):
     def _wants_outcome(self) -> bool:
         return not self.record.is_cancelled
 
+    def _pause_asked_by(self, error: BaseException) -> float:
+        """Of everyone who shares its limits."""
+        return asked_pause(error, self.run.resources.now())
+
     # One try.
+
+    def _proceed_with_permit(self, kind: Kind) -> None:
+        """A permit comes before the gates, since reconciling and undoing need one too."""
+        if not self.seeker.may_proceed:
+            at_once = Wait(kind, partial(self._proceed_with_permit, kind), until=0)
+            self.seeker.seek(kind, then=partial(self.wait_for, at_once))
+            return
+        self._proceed()
+        if not self._job:
+            self.seeker.let_go()
 
     def _make_gates(self) -> list[Gate]:
         function, reserve = self.run.function, self.work.reserve
@@ -172,6 +194,7 @@ class Step(DurableCall):
     def _after_job(self) -> None:
         self._job = None
         self._release_gates()
+        self.seeker.let_go()
         if self.is_awaited and not (self.has_outcome or self.run.function.is_gone):
             self.carry_on()
 
@@ -192,12 +215,17 @@ class Step(DurableCall):
             on_outwait=partial(run.jobs.do_not_wait_for, asyncio.current_task()),
             on_spend=self._spend,
         )
+        permit = self.seeker.permit
+        current_permit.set(permit)
+        attempt.on_start = permit.start if permit else None
         signals = resources.shutdown.signals
         value, error = None, None
         try:
             value = await perform(attempt, resources.wrappers, resources.threads)
         except BaseException as raised:
             error = raised
+        if permit and error:
+            permit.pause_all(self._pause_asked_by(error))
         misuse = run.jobs.release(self.arguments)
         is_going_down = resources.shutdown.has_begun or resources.shutdown.signals != signals
         if (error and is_cancelled()) or not self._wants_outcome():  # cut off, which is no outcome

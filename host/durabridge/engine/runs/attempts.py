@@ -7,8 +7,8 @@ kit's stubs are another.
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import partial
@@ -36,10 +36,38 @@ class Attempt(Watcher):
     holds_steps: bool = False
     on_outwait: Callable[[], None] = lambda: None  # it was cancelled, and only a thread keeps it from returning
     on_spend: Callable[[Amounts], None] = lambda _: None  # from any thread
+    on_start: Callable[[], None] | None = None  # of the function itself, after any wait for a thread
     passage: Passage = field(default_factory=Passage)
     attached: dict[str, Chunk] = field(default_factory=dict)
     threads: list[Thread] = field(default_factory=list)
     calls: int = 0
+    timer: asyncio.Timeout | None = None
+    is_cut_off: bool = False  # and its thread goes on
+    _awaited: set[asyncio.Future[Any]] = field(default_factory=set)
+    _time_left: float | None = None
+
+    @contextmanager
+    def waiting_for(self, future: asyncio.Future[Any]) -> Iterator[None]:
+        """The timeout stands still meanwhile, and cutting the attempt off cancels the future."""
+        timer, now = self.timer, asyncio.get_running_loop().time
+        ends_at = timer.when() if timer and not timer.expired() else None
+        if timer and ends_at is not None:
+            self._time_left = ends_at - now()
+            timer.reschedule(None)
+        self._awaited.add(future)
+        try:
+            yield
+        finally:
+            self._awaited.discard(future)
+            if self.timer and self._time_left is not None and not self._awaited:
+                self.timer.reschedule(now() + self._time_left)
+                self._time_left = None
+
+    def cut_off(self) -> None:
+        self.is_cut_off = True
+        for future in self._awaited:
+            future.cancel()
+        self.on_outwait()
 
     def thread_is_started(self, thread: Thread) -> asyncio.Future[Any]:
         self.threads = [*(it for it in self.threads if not it.done()), thread]
@@ -85,11 +113,14 @@ async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
     loop = asyncio.get_running_loop()
 
     def start_timer() -> None:
+        if attempt.on_start:
+            attempt.on_start()
         if attempt.timeout is not None:
             timer.reschedule(loop.time() + attempt.timeout)
 
     try:
         async with asyncio.timeout(None) as timer:
+            attempt.timer = timer
             if inspect.iscoroutinefunction(attempt.fn):
                 start_timer()
                 value = attempt.fn()
@@ -100,6 +131,8 @@ async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
     except (TimeoutError, Unwinding):
         if not timer.expired():
             raise
+    finally:
+        attempt.timer = None
     if timer.expired():
         raise TimeoutError(f"It took longer than its timeout of {attempt.timeout:g} s.")
     return value
@@ -134,7 +167,7 @@ async def _in_thread(attempt: Attempt, threads: StepThreads, on_start: Callable[
     loop = asyncio.get_running_loop()
 
     def run() -> Any:
-        if attempt.timeout is not None:
+        if attempt.timeout is not None or attempt.on_start:
             loop.call_soon_threadsafe(on_start)
         return attempt.fn()
 
@@ -152,6 +185,6 @@ async def _outwait(attempt: Attempt, thread: Thread) -> None:
     thread.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set))
     while not done.is_set():
         if is_cancelled() and not thread.cancel():
-            attempt.on_outwait()
+            attempt.cut_off()
         with suppress(asyncio.CancelledError):
             await done.wait()

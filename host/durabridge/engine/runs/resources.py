@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from durabridge.contract import FilePart, Manifest, TaskKey
 from durabridge.engine.budgets.books import Books
 from durabridge.engine.budgets.model import Cap
+from durabridge.engine.limits.desk import Desks
 from durabridge.engine.records import Input
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.outcomes import Outcome
@@ -50,4 +51,5 @@ class Resources:
     wrappers: Sequence[Wrapper]
     find_task: Callable[[object], Startable]
     books: Books
+    desks: Desks
     rehearsal: Rehearsal | None = None

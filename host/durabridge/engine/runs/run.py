@@ -17,6 +17,7 @@ from durabridge.engine.budgets.meter import Meter
 from durabridge.engine.errors import OverLimit, Unwinding
 from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
+from durabridge.engine.limits.permits import Permits
 from durabridge.engine.records import Call, Input, own_name, role_of, shown_name
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.function import Function
@@ -55,6 +56,7 @@ class Run:
         self.waits = Waits(ledger, self.draft, resources.now, self._has_work)
         self.meter = Meter(ledger, self.draft, resources.books, resources.now)
         self.jobs = Jobs(self.poke)
+        self.permits = Permits(ledger, resources.desks)
         self.got_further = False
         self._can_be_stopped = True
         self._blocked: Outcome | None = None

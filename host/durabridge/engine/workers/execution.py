@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 from opentelemetry.trace import SpanKind
 
@@ -17,6 +17,7 @@ from durabridge.engine.failures import failure_of
 from durabridge.engine.family.records import ERROR, RESULT
 from durabridge.engine.files import File
 from durabridge.engine.lifecycle import Block, Finish, Park
+from durabridge.engine.limits.tasks import TaskLimits
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
 from durabridge.engine.runs.run import Run
 from durabridge.engine.values import printable
@@ -36,13 +37,14 @@ class Execution:
         self.parked_at = 0.0  # on the event loop's clock
         self._definition = definition
         self._calls: Calls | None = None
+        self._limits = TaskLimits(run, definition.limits, self._arguments_for_keys)
 
     async def carry_on(self, *, is_takeover: bool) -> None:
         """Under a lease that has just been taken."""
         run, ledger, manifest = self.run, self.run.ledger, self._definition.manifest
         key, name, number = ledger.key, manifest.name, ledger.header.fence
         await (ledger.load_mail(ledger.header.mail) if self.is_warm else run.load())
-        self.is_warm = False
+        was_warm, self.is_warm = self.is_warm, False
         if run.input.pinned is None:  # as in format 1, which did not say what is secret either
             secrets, _ = await self._definition.mask(run.input)
             run.draft.keep(secrets)
@@ -57,7 +59,12 @@ class Execution:
             "durabridge.run.takeover": is_takeover,
         }
         with telemetry.span(f"run {name}", attributes, parent=run.input.trace, kind=SpanKind.CONSUMER) as span:
-            await self._conclude(await self._outcome())
+            async with self._limits.entered() as instead:
+                if instead and isinstance(instead.ending, Park):  # with its reply and its function as they were
+                    await run.draft.commit((), ending=instead.ending)
+                    self.is_warm = was_warm and not run.has_new_work
+                else:
+                    await self._conclude(instead or await self._outcome())
             state = ledger.header.task.status.state
             span.set_attribute(telemetry.STATE, state.value)
             if state in (State.FAILED, State.BLOCKED):
@@ -146,6 +153,11 @@ class Execution:
         if value is None:
             return None
         return TextPart(data) if isinstance(data, str) else DataPart(data)
+
+    async def _arguments_for_keys(self) -> dict[str, Any]:
+        input, definition = self.run.input, self._definition
+        read = partial(definition.arguments_for, input, self.run.ledger.header.task.manifest, File)
+        return read() if definition.is_quick(input) else await in_background(read)
 
     def _owed(self, outcome: Outcome) -> set[str]:
         """The actions that must be settled or undone before the task may end this way."""

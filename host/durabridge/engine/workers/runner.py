@@ -11,6 +11,7 @@ from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.budgets.books import Books
 from durabridge.engine.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
+from durabridge.engine.limits.desk import Desks
 from durabridge.engine.registry import Registry
 from durabridge.engine.runs.attempts import Wrapper, traced
 from durabridge.engine.runs.ledger import Ledger, Newborn
@@ -45,6 +46,7 @@ class Runner:
         self.outages = Outages()
         self.books = Books(store, settings)
         self.clock = ClockWatch(store.now, settings.lease_seconds)
+        self.desks = Desks(store, settings, self.outages, registry.limits)
         self.slots = Shares(settings.concurrency)
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}
@@ -57,7 +59,16 @@ class Runner:
         threads = StepThreads(self._threads, settings.step_threads)
         self._keeper = LeaseKeeper(store, settings, self.outages, self._leases, self.clock)
         self._resources = Resources(
-            settings, store.now, threads, state, Shutdown(), (traced, *wrappers), registry.named, self.books, rehearsal
+            settings,
+            store.now,
+            threads,
+            state,
+            Shutdown(),
+            (traced, *wrappers),
+            registry.named,
+            self.books,
+            self.desks,
+            rehearsal,
         )
 
     def start(
@@ -83,6 +94,7 @@ class Runner:
         while self.started:
             await asyncio.wait(self.started.values())
         await self.warm.close()
+        await self.desks.close()
         if handed_back and not self.outages.within(self._settings.lease_seconds):
             with suppress(Unavailable):
                 await self._store.hints.wake(ANYTHING_DUE)
@@ -134,6 +146,7 @@ class Runner:
                 self.warm.keep(execution)
             else:
                 await run.unwind()
+            await run.permits.give_all_back()
 
     def _execution_of(self, header: Header, *, is_newborn: bool) -> Execution | None:
         """The one in memory, unless another worker has had the task since, or it has ended."""

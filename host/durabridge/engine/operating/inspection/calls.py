@@ -52,7 +52,7 @@ async def read_reports(store: Store, header: Header, *, values: bool) -> list[Ca
 
 def _is_of_interest(name: str, call: Call, now: float) -> bool:
     """Of the function's own timers and threads, only a deadline that is still to come."""
-    if role_of(name) in ("timer", "thread", "stop", "restarts"):
+    if role_of(name) in ("timer", "thread", "stop", "restarts", "limit"):
         return not (call.turn or call.is_cancelled) and call.until is not None and call.until > now
     return True
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from durabridge.contract import NotFound, State, TaskKey
 from durabridge.engine.budgets.reports import UsageReport, read_usage
 from durabridge.engine.header import Header, require_header
+from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.inspection.calls import CallReport, read_reports
 from durabridge.engine.operating.inspection.redaction import read_redaction
@@ -34,6 +35,7 @@ class Summary:
     deadline: float | None
     questions: tuple[str, ...]
     signals: tuple[str, ...]
+    limits: tuple[str, ...]
     leased: bool
     runs: int
     crashes: int
@@ -44,6 +46,7 @@ class Summary:
     def of(cls, header: Header) -> "Summary":
         task = header.task
         ending = header.closing.state if header.closing else State.CANCELED if header.cancel_requested else None
+        awaited = {} if task.status.state.is_terminal else {it: rule_awaited(it) for it in header.awaited_signals}
         return cls(
             id=task.key,
             name=task.manifest.name,
@@ -58,7 +61,8 @@ class Summary:
             due_at=header.due_at,
             deadline=header.deadline,
             questions=tuple(it.id for it in task.status.questions),
-            signals=() if task.status.state.is_terminal else header.awaited_signals,
+            signals=tuple(signal for signal, rule in awaited.items() if not rule),
+            limits=tuple(rule.name for rule in awaited.values() if rule),
             leased=header.lease is not None,
             runs=header.fence,
             crashes=header.crashes,

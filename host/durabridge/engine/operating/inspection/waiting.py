@@ -6,6 +6,7 @@ from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import State
 from durabridge.engine.header import Header
+from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating.inspection.calls import CallReport
 
 Kind: TypeAlias = Literal[
@@ -14,6 +15,7 @@ Kind: TypeAlias = Literal[
     "sign-in",
     "approval",
     "signal",
+    "limit",
     "timer",
     "retry",
     "poll",
@@ -69,7 +71,8 @@ def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterato
         yield Waiting("budget", at=header.spending.waiting_since)
     timeouts = {call.name: call.until for call in calls if call.kind == "receive"}
     for name in header.awaited_signals:
-        yield Waiting("signal", name, timeouts.get(name))
+        rule = rule_awaited(name)
+        yield Waiting("limit", rule.name) if rule else Waiting("signal", name, timeouts.get(name))
     timers = [call for call in calls if call.kind in _TIMERS and call.until is not None and call.until > now]
     for call in sorted(timers, key=lambda call: call.until or 0):
         yield Waiting(_TIMERS[call.kind], call.name, call.until, text=call.error)

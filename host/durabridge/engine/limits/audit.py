@@ -1,0 +1,51 @@
+"""Takes back the permits of dead workers, and those that were set aside for a task that has not come."""
+
+import asyncio
+
+from durabridge.contract import TaskKey
+from durabridge.engine.header import Header, read_header
+from durabridge.engine.limits.line import Line, waits_for_later
+from durabridge.engine.limits.tally import Aside, Held, Tally
+from durabridge.stores import Damaged, Store
+
+
+async def audit(tally: Tally, store: Store, line: Line, lease_seconds: float) -> None:
+    began = store.now()
+    late = {task: it for task, it in tally.aside.items() if it.since + lease_seconds <= began}
+    # Whoever set one aside may have died before it told the task, which is no longer in the line.
+    await asyncio.gather(*(line.call(task, it.ticket, tally.rule) for task, it in late.items() if it.ticket))
+    tasks = list({*late, *(it.task for it in tally.held.values())})
+    headers = dict(zip(tasks, await asyncio.gather(*(_read(store, task) for task in tasks)), strict=True))
+    now = store.now()
+    for permit, held in list(tally.held.items()):
+        if _is_dead(held, headers[held.task], now, lease_seconds):
+            tally.give_back(permit, started_by=now)
+    for task, aside in late.items():
+        aside.ticket = 0
+        if not _is_kept(aside, headers[task], tally, now - lease_seconds):
+            del tally.aside[task]
+
+
+async def _read(store: Store, task: TaskKey) -> Header | None:
+    try:
+        return await read_header(store, task)
+    except Damaged:  # one task's trouble must not stop the limit
+        return None
+
+
+def _is_dead(held: Held, header: Header | None, now: float, lease_seconds: float) -> bool:
+    """A lease that has only run out gets as long again to be renewed, since after an outage they all have."""
+    if header is None or header.lease != held.lease:
+        return True
+    if header.due_at is None or header.due_at > now:
+        held.overdue = None
+    elif held.overdue is None or held.overdue < header.due_at:
+        held.overdue = now
+    return held.overdue is not None and held.overdue + lease_seconds <= now
+
+
+def _is_kept(aside: Aside, header: Header | None, tally: Tally, long_ago: float) -> bool:
+    if header is None or header.task.status.state.is_terminal:
+        return False
+    has_no_worker = header.due_at is not None and header.due_at <= long_ago
+    return not has_no_worker and (header.lease == aside.lease or waits_for_later(header, tally.rule))

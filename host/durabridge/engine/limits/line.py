@@ -1,0 +1,91 @@
+"""The tasks that wait for one limit. Each has one small row, however many of its steps wait.
+
+All lines share one queue of the due index, in which a row's due time is its place. Its owner is the limit, since a
+store finds one owner's rows at once. It holds nothing but the task's id, and goes when its turn comes.
+"""
+
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Final, NamedTuple, TypeAlias
+
+from durabridge.contract import NotFound, TaskKey, WrongState
+from durabridge.engine.commands import apply
+from durabridge.engine.header import Header
+from durabridge.engine.lifecycle import Signal
+from durabridge.engine.limits.limit import Rule
+from durabridge.engine.queues import WAITERS
+from durabridge.engine.records import OWN
+from durabridge.stores import Commit, Origin, Owner, Store
+
+Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]
+
+_SIGNAL: Final = f"{OWN}limit "
+
+
+class Waiter(NamedTuple):
+    task: TaskKey
+    place: float
+
+
+def new_version() -> int:
+    """For a row whose key is used again. A writer that read the old row must not take the new one for it."""
+    return 1 + secrets.randbelow(2**30)
+
+
+def signal_for(rule: Rule, ticket: int) -> str:
+    return f"{_SIGNAL}{rule.rank} {rule.row} {rule.name} {ticket}"
+
+
+def rule_awaited(signal: str) -> Rule | None:
+    """Without its numbers. None for a signal of the user's."""
+    if not signal.startswith(_SIGNAL):
+        return None
+    rank, row, name, _ = signal.removeprefix(_SIGNAL).split(" ")
+    return Rule(int(rank), row, name)
+
+
+def waits_for_later(header: Header, rule: Rule) -> bool:
+    """Whether the task is parked for a limit that is taken after this one. Only then may it keep this one."""
+    awaited = filter(None, map(rule_awaited, header.awaited_signals))
+    return any((it.rank, it.row) > (rule.rank, rule.row) for it in awaited)
+
+
+class Line:
+    """A waiter's *ticket* is the version of its row, and makes its signal one that the task has never had."""
+
+    def __init__(self, store: Store, row: str, wake: Wake) -> None:
+        self._store = store
+        self._owner = Owner("", row)
+        self._prefix = f"{row}-"
+        self._wake = wake
+
+    async def first(self, count: int) -> Sequence[Waiter]:
+        rows = await self._store.due(WAITERS, count, owner=self._owner)
+        return [Waiter(it.key.removeprefix(self._prefix), it.due_at) for it in rows]
+
+    async def ticket_of(self, task: TaskKey) -> int | None:
+        row = await self._store.get(self._prefix + task)
+        return row.version if row else None
+
+    async def join(self, waiter: Waiter, ticket: int) -> None:
+        key, now = self._prefix + waiter.task, self._store.now()
+        commit = Commit(key, ticket, b"{}", now, queue=WAITERS.name, due_at=waiter.place)
+        await self._store.create(commit, Origin(WAITERS.kind, self._owner))
+
+    async def leave(self, task: TaskKey, ticket: int | None = None) -> None:
+        ticket = ticket or await self.ticket_of(task)
+        if ticket:
+            await self._store.remove(self._prefix + task, ticket)
+
+    async def call(self, task: TaskKey, ticket: int, rule: Rule) -> bool:
+        """False if the task will not come. Its row goes first, so that no row is left whose signal has been sent."""
+        await self.leave(task, ticket)
+        signal = signal_for(rule, ticket)
+        with suppress(NotFound, WrongState):  # it has ended
+            header = (await apply(self._store, task, Signal(signal, b"null"))).header
+            is_due = header.due_at is not None and header.due_at <= self._store.now()
+            if is_due and not header.lease:
+                await self._wake(task)
+            return bool(header.lease) or is_due or waits_for_later(header, rule)
+        return False

@@ -1,0 +1,93 @@
+"""A `@step` with a limit that is called inside another step. It is only a part of that one, and waits where it is."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from durabridge.engine.ctx.retries import asked_pause
+from durabridge.engine.errors import Unwinding
+from durabridge.engine.limits.limit import Limit
+from durabridge.engine.limits.permits import Permit, current_permit
+from durabridge.engine.limits.waiting import Parties
+from durabridge.engine.runs.attempts import Attempt
+from durabridge.engine.runs.waits import Kind
+
+
+class Nested:
+    def __init__(
+        self, parties: Parties, attempt: Attempt, name: str, limits: Sequence[Limit], fn: partial[Any]
+    ) -> None:
+        self._parties = parties
+        self._run = parties.run
+        self._attempt = attempt
+        self._name = name
+        self._rules = parties.rules_for(limits, fn)
+        self._fn = fn
+
+    async def call(self) -> Any:
+        if self._borrows():
+            return await self._fn()
+        with self._using(await self._permit(), lambda then, *args: then(*args)):
+            return await self._fn()
+
+    def call_in_thread(self) -> Any:
+        if self._borrows():
+            return self._fn()
+        loop = self._run.loop
+        if asyncio._get_running_loop() is loop:
+            raise RuntimeError(
+                f"{self._name} has a limit and is not async, so it cannot wait inside the async step "
+                f"{self._attempt.name!r}. Write `await asyncio.to_thread({self._name}, ...)`."
+            )
+        permit = asyncio.run_coroutine_threadsafe(self._permit(), loop).result()
+        with self._using(permit, loop.call_soon_threadsafe):
+            return self._fn()
+
+    def _borrows(self) -> bool:
+        """A step that holds a permit never waits for another, or two of them could wait for each other."""
+        outer = current_permit.get()
+        if outer is None:
+            return False
+        if outer.is_lent or not set(self._rules) <= set(outer.rules):
+            raise RuntimeError(
+                f"{self._name} has a limit, and was called inside {self._attempt.name!r}, which holds a permit "
+                "already. That is good for one call under the same limits. Take the limit off the outer step."
+            )
+        outer.is_lent = True
+        return True
+
+    async def _permit(self) -> Permit:
+        attempt, given = self._attempt, asyncio.Future[Permit]()
+        if attempt.is_cut_off or attempt.passage.closed:
+            raise Unwinding
+
+        def take(permit: Permit) -> None:
+            if given.done():
+                permit.give_back()
+            else:
+                given.set_result(permit)
+
+        party = self._parties.join(self._rules, Kind.INNER, take)
+        try:
+            with attempt.waiting_for(given):
+                return await given
+        except asyncio.CancelledError:
+            party.leave(take)
+            if given.done() and not given.cancelled():
+                given.result().give_back()
+            raise
+
+    @contextmanager
+    def _using(self, permit: Permit, on_loop: Callable[..., object]) -> Iterator[None]:
+        token = current_permit.set(permit)
+        on_loop(permit.start)
+        try:
+            yield
+        except Exception as error:
+            on_loop(permit.pause_all, asked_pause(error, self._run.resources.now()))
+            raise
+        finally:
+            on_loop(permit.give_back)
+            current_permit.reset(token)

@@ -1,0 +1,132 @@
+"""The permits that one run holds, and how it takes them."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextvars import Context as Variables
+from contextvars import ContextVar
+from functools import partial
+from typing import Final, NamedTuple
+
+from durabridge import telemetry
+from durabridge.engine.limits.desk import Desks, Edit, Reply, Request
+from durabridge.engine.limits.limit import Rule
+from durabridge.engine.limits.tally import Tally
+from durabridge.engine.runs.ledger import Ledger
+
+ARRIVAL_SECONDS: Final = 1
+"""A provider counts a request when it arrives. So a start counts from this much later, or from its return if sooner."""
+
+
+class Permit:
+    """For one try, under each of its `rules`."""
+
+    def __init__(self, permits: "Permits", id: str, rules: Sequence[Rule]) -> None:
+        self.rules = rules
+        self.is_held = True
+        self.is_lent = False  # to a step inside the step that has it
+        self._permits = permits
+        self._id = id
+        self._has_started = False
+        self._arrival: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self._has_started = True
+        if self.is_held and any(rule.per_minute for rule in self.rules):
+            loop = asyncio.get_running_loop()
+            self._arrival = loop.call_later(ARRIVAL_SECONDS, self._has_arrived, context=Variables())
+
+    def pause_all(self, seconds: float) -> None:
+        if seconds:
+            self._edit(partial(Tally.pause, until=self._now() + seconds))
+            for rule in self.rules:
+                telemetry.limit_pauses.add(1, {telemetry.LIMIT_NAME: rule.name})
+
+    def give_back(self) -> None:
+        """One that was never used does not count against the rate."""
+        if self._arrival:
+            self._arrival.cancel()
+        if self.is_held:
+            self.is_held = False
+            self._permits.held.discard(self)
+            started_by = self._now() if self._has_started else None
+            self._edit(partial(Tally.give_back, permit=self._id, started_by=started_by))
+
+    def _has_arrived(self) -> None:
+        self._edit(partial(Tally.count_start, permit=self._id, at=self._now()))
+
+    def _edit(self, edit: Edit) -> None:
+        for rule in self.rules:
+            self._permits.edit(rule, edit)
+
+    def _now(self) -> float:
+        return self._permits.desks.store.now()
+
+
+current_permit: Final[ContextVar[Permit | None]] = ContextVar("permit", default=None)
+
+
+class Refusal(NamedTuple):
+    """The task stands in the line of this rule, and is to ask again at the signal."""
+
+    rule: Rule
+    signal: str
+
+
+class Permits:
+    def __init__(self, ledger: Ledger, desks: Desks) -> None:
+        self.desks = desks
+        self.held: set[Permit] = set()
+        self._ledger = ledger
+        self._rows: set[str] = set()  # that this run has changed
+
+    async def take(self, rules: Sequence[Rule], most: int) -> list[Permit] | Refusal:
+        """At least one permit under all of the rules, or none. It waits out a failing store, and can be cancelled."""
+        prefix = secrets.token_hex(6)
+        asked = [f"{prefix}{number:x}" for number in range(most)]
+        ids: Sequence[str] = asked
+        granted: set[str] = set()
+        try:
+            for index, rule in enumerate(rules):
+                reply = await self._ask(rule, ids)
+                if reply.signal:
+                    telemetry.limit_waits.add(1, {telemetry.LIMIT_NAME: rule.name})
+                    for earlier in rules[:index]:
+                        self.edit(earlier, partial(Tally.set_aside, permit=ids[0], now=self.desks.store.now()))
+                    return Refusal(rule, reply.signal)
+                ids = reply.permits
+            permits = [Permit(self, id, rules) for id in ids]
+            self.held.update(permits)
+            granted.update(ids)
+            return permits
+        finally:
+            spare = [id for id in asked if id not in granted]
+            for rule in rules if spare else ():
+                self.edit(rule, partial(_give_back_unused, spare))
+
+    def edit(self, rule: Rule, edit: Edit) -> None:
+        self._rows.add(rule.row)
+        self.desks.at(rule.row).edit(edit)
+
+    def withdraw(self, rule: Rule) -> None:
+        self._rows.add(rule.row)
+        self.desks.at(rule.row).withdraw(self._ledger.key)
+
+    async def give_all_back(self) -> None:
+        """At the end of a run, when none of its code is at work."""
+        for permit in list(self.held):
+            permit.give_back()
+        rows, self._rows = self._rows, set()
+        if rows:
+            await self.desks.catch_up(list(rows))
+
+    async def _ask(self, rule: Rule, ids: Sequence[str]) -> Reply:
+        request = Request(rule, self._ledger.header.task, self._ledger.lease, ids)
+        self._rows.add(rule.row)
+        self.desks.at(rule.row).ask(request)
+        return await request.reply
+
+
+def _give_back_unused(permits: Sequence[str], tally: Tally) -> None:
+    for permit in permits:
+        tally.give_back(permit, started_by=None)

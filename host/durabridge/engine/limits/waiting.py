@@ -1,0 +1,172 @@
+"""The calls of one run that wait for permits. Those under the same rules wait as one party, in order."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextvars import Context as Variables
+from functools import partial
+from typing import Any, Final, TypeAlias
+
+from durabridge.engine.lifecycle import signal_name
+from durabridge.engine.limits.limit import Limit, Rule, step_rules
+from durabridge.engine.limits.permits import Permit, Refusal
+from durabridge.engine.runs.run import Run
+from durabridge.engine.runs.waits import Kind, Wait
+
+MOST_ASKED: Final = 256
+LOOK_SECONDS: Final = 0.5
+
+Taker: TypeAlias = Callable[[Permit], None]
+
+
+class Parties:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.all: dict[tuple[object, ...], Party] = {}
+
+    def rules_for(self, limits: Sequence[Limit], call: partial[Any]) -> tuple[Rule, ...]:
+        if not limits:
+            return ()
+        self.run.resources.desks.declared.add(limits, "steps")
+        return step_rules(limits, self.run.ledger.header.task.owner, call.func, call.args, call.keywords)
+
+    def join(self, rules: tuple[Rule, ...], kind: Kind, taker: Taker) -> "Party":
+        """`taker` is called with its permit. Like the call's own waits, it is asked for only when `kind` may start."""
+        key = (self.run.function, kind, rules)
+        if key not in self.all:
+            self.all[key] = Party(self, key, rules, kind)
+        self.all[key].takers[taker] = None
+        return self.all[key]
+
+    def in_line_of(self, rule: Rule) -> list["Party"]:
+        return [it for it in self.all.values() if it.refusal and it.refusal.rule == rule]
+
+
+class Seeker:
+    """Gets one call its permits, a try at a time."""
+
+    __slots__ = ("_leave", "_parties", "permit", "rules")
+
+    def __init__(self, parties: Parties, rules: tuple[Rule, ...]) -> None:
+        self.rules = rules
+        self.permit: Permit | None = None
+        self._parties = parties
+        self._leave: Callable[[], None] | None = None
+
+    @property
+    def may_proceed(self) -> bool:
+        return not self.rules or (self.permit is not None and self.permit.is_held)
+
+    def seek(self, kind: Kind, then: Callable[[], None]) -> None:
+        def take(permit: Permit) -> None:
+            self.permit, self._leave = permit, None
+            then()
+
+        self._leave = partial(self._parties.join(self.rules, kind, take).leave, take)
+
+    def let_go(self) -> None:
+        """Of its place among those who wait, or of its permit."""
+        if self._leave:
+            self._leave()
+        if self.permit:
+            self.permit.give_back()
+        self.permit = self._leave = None
+
+
+class Party:
+    """It is either asking, in a job of the run's, or has a `Wait` to ask again. With only that, the task can park."""
+
+    def __init__(self, parties: Parties, key: tuple[object, ...], rules: tuple[Rule, ...], kind: Kind) -> None:
+        self.takers: dict[Taker, None] = {}
+        self.refusal: Refusal | None = None
+        self._parties = parties
+        self._run = parties.run
+        self._function = parties.run.function
+        self._key = key
+        self._rules = rules
+        self._kind = kind
+        self._job: asyncio.Task[None] | None = None
+        self._wait = self._run.waits.add(Wait(kind, self._start_asking, until=0))
+
+    def leave(self, taker: Taker) -> None:
+        if taker not in self.takers:
+            return
+        del self.takers[taker]
+        if self.takers:
+            return
+        self._disband()
+        if self._job:
+            self._job.cancel()
+        for rule in self._rules:
+            if not any(rule in other._rules for other in self._parties.all.values()):
+                self._run.permits.withdraw(rule)
+
+    def _disband(self) -> None:
+        self._run.waits.discard(self._wait)
+        if self._parties.all.get(self._key) is self:
+            del self._parties.all[self._key]
+
+    def _start_asking(self) -> None:
+        if not self.takers:  # they left in the same round of waits
+            return
+        self.refusal = None
+        # What a step in flight needs is not cut off with the steps.
+        cancellable = self._kind is not Kind.INNER
+        self._job = self._run.jobs.start(self._ask(), Variables(), cancellable=cancellable, then=self._wait_again)
+
+    async def _ask(self) -> None:
+        while self.takers and not self.refusal:
+            taken = await self._take()
+            if isinstance(taken, Refusal):
+                self.refusal = taken
+                self._release_later_rules(taken.rule)
+                continue
+            for permit in taken:
+                self._hand_out(permit)
+            for other in (it for rule in self._rules for it in self._parties.in_line_of(rule)):
+                other._ask_soon()  # this party may have taken what was set aside for that one
+
+    async def _take(self) -> list[Permit] | Refusal:
+        taking = self._run.permits.take(self._rules, min(len(self.takers), MOST_ASKED))
+        if self._kind is not Kind.INNER:
+            return await taking
+        task = asyncio.create_task(taking)
+        try:
+            while not (task.done() or self._function.is_gone):  # nothing else would end this wait in an outage
+                await asyncio.wait([task], timeout=LOOK_SECONDS)
+        except asyncio.CancelledError:
+            if task.cancel():  # otherwise it has just taken them, and they must be handed out or back
+                raise
+        task.cancel()
+        return await task
+
+    def _hand_out(self, permit: Permit) -> None:
+        taker = next(iter(self.takers), None)
+        if taker is None:
+            permit.give_back()
+            return
+        del self.takers[taker]
+        if not self.takers:
+            self._disband()
+        taker(permit)
+
+    def _release_later_rules(self, refused: Rule) -> None:
+        for rule in self._rules[self._rules.index(refused) + 1 :]:
+            if not self._parties.in_line_of(rule):
+                self._run.permits.withdraw(rule)
+
+    def _ask_soon(self) -> None:
+        self.refusal = None
+        if self._job is None and self._wait in self._run.waits:
+            self._run.waits.discard(self._wait)
+            self._wait_again()
+
+    def _wait_again(self) -> None:
+        self._job = None
+        if not self.takers or self._function.is_gone:
+            self._disband()
+        elif self.refusal:
+            signal = self.refusal.signal
+            wait = Wait(self._kind, self._start_asking, mail=signal_name(signal), signal=signal)
+            self._wait = self._run.waits.add(wait)
+        else:
+            self._wait = self._run.waits.add(Wait(self._kind, self._start_asking, until=0))
