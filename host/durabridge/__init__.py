@@ -22,6 +22,7 @@ from durabridge.contract import (
     Task,
     TaskKey,
     TextPart,
+    Tick,
     Unavailable,
     WrongState,
 )
@@ -99,6 +100,7 @@ __all__ = [
     "TaskKey",
     "TaskView",
     "TextPart",
+    "Tick",
     "Unavailable",
     "WrongState",
     "action",

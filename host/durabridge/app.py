@@ -21,6 +21,8 @@ from durabridge.engine.operating.erasure import WAIT_SECONDS, Erasure, Subject, 
 from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
 from durabridge.engine.registry import Registry
+from durabridge.engine.schedules.declaration import Schedule, ScheduleOptions
+from durabridge.engine.schedules.timetable import Timetable
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.engine.transactions import Starter
 from durabridge.gateway import Gateway, wake
@@ -71,6 +73,7 @@ class App(Application):
         self.clock = clock
         self.tenant_budget = checked(tenant_budget)
         self.registry = Registry()
+        self.timetable = Timetable()
         self._host: DurableProtocolHost | None = None
         self._supervisor: StoreSupervisor | None = None
         self._opened: Store | None = None
@@ -94,6 +97,10 @@ class App(Application):
             return fn
 
         return register if fn is None else register(fn)
+
+    def schedule(self, task: str | TaskFunction, cron: str, /, **options: Unpack[ScheduleOptions]) -> None:
+        """Start a registered task as `owner` at each time that `cron` names. See `docs/schedules.md`."""
+        self.timetable.add(Schedule(self.registry, task, cron, **options))
 
     @property
     def supervisor(self) -> StoreSupervisor:
@@ -161,6 +168,7 @@ class App(Application):
         """
         async with self._starting(bridges=bridges) as (stack, plugins):
             stack.callback(self._stopped)
+            self.timetable.check_against(self.registry)
             chosen = store or self.store
             opening = open_store(chosen, self.clock) if isinstance(chosen, str) else chosen()
             opened = await stack.enter_async_context(protected(opening, self.encryption_keys, "serve"))
@@ -172,6 +180,8 @@ class App(Application):
             self._host = host = self._make_host(supervisor)
             site = self._site_of(host)
             sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))
+            if worker:
+                await stack.enter_async_context(self.timetable.ticking(opened, supervisor.errands, host, self.settings))
             wake_due = partial(wake, host) if worker == "wake" else None
             await stack.enter_async_context(supervisor.running(worker=bool(worker), sinks=sinks.by_name, wake=wake_due))
             stack.callback(asyncio.create_task(keep_gauges(opened, self.registry, self.settings)).cancel)

@@ -35,6 +35,8 @@ usage: Final = _meter.create_counter("durabridge.usage", "1", "What steps have r
 refusals: Final = _meter.create_counter("durabridge.budget.refusals", "{step}", "Steps that a budget refused.")
 limit_waits: Final = _meter.create_counter("durabridge.limit.waits", "{wait}", "A task found no room in a limit.")
 limit_pauses: Final = _meter.create_counter("durabridge.limit.pauses", "{pause}", "A Retry-After paused a limit.")
+ticks: Final = _meter.create_counter("durabridge.schedule.ticks", "{tick}", "Ticks of schedules, by outcome.")
+children: Final = _meter.create_counter("durabridge.children", "{task}", "Child tasks that have ended.")
 queue_depth: Final = _meter.create_gauge("durabridge.queue.depth", "{task}", "Due, and not taken by a worker.")
 queue_age: Final = _meter.create_gauge("durabridge.queue.age", "s", "How long the oldest of those has been due.")
 blocked_tasks: Final = _meter.create_gauge("durabridge.tasks.blocked", "{task}", "Waiting for an operator.")
@@ -95,3 +97,5 @@ def note_change(task: Task) -> None:
     if task.status.state.is_terminal:
         labels = {TASK_NAME: task.manifest.name, STATE: task.status.state.value}
         task_duration.record(task.updated_at - task.created_at, labels)
+        if task.lineage:
+            children.add(1, labels)

@@ -11,6 +11,7 @@ from durabridge.cli.call import call
 from durabridge.cli.doctor import doctor
 from durabridge.cli.keys import keys
 from durabridge.cli.migrate import migrate
+from durabridge.cli.schedules import schedules
 from durabridge.cli.serve import serve, work
 from durabridge.cli.tasks import tasks
 from durabridge.contract import SetupError
@@ -35,6 +36,7 @@ cli.command()(serve)
 cli.command("worker")(work)
 cli.command()(call)
 cli.add_typer(tasks, name="tasks")
+cli.command()(schedules)
 cli.command()(doctor)
 cli.command()(backup)
 cli.command()(migrate)

@@ -15,7 +15,7 @@ from durabridge.cli.operating import refusals
 from durabridge.cli.options import AppStoreUrl, AsJson, duration
 from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
-from durabridge.engine.operating import belonging, census, migration, survey
+from durabridge.engine.operating import belonging, census, migration, schedules, survey
 from durabridge.engine.queues import DeliveryQueue, TaskQueue
 from durabridge.engine.registry import Registry
 from durabridge.extras import why_unusable
@@ -71,6 +71,8 @@ async def _examine(url: str, app: App | None, overdue: float) -> list[Finding]:
                 findings.append(Finding("ok", "encryption", "Nothing in the store is encrypted."))
             async for finding in _work(store, overdue):
                 findings.append(finding)
+            declared = app.timetable.schedules if app else None
+            findings += schedules.examine(await schedules.read_schedules(store), declared, store.now() - overdue)
             await migration.require_whole(store, describe_store(url))
             if app:
                 await belonging.require_app(store, app.store_as, describe_store(url))
@@ -92,6 +94,8 @@ async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
 
     late: dict[str, census.Backlog] = {}
     for queue, backlog in (await census.backlogs(store)).items():
+        if not isinstance(queue, TaskQueue) and queue.kind == "schedule":  # it may have left the code
+            continue
         if backlog.oldest_seconds > overdue or not processes:
             if isinstance(queue, TaskQueue):
                 what = f"Tasks {queue.name}@{queue.version}"

@@ -47,6 +47,7 @@ from durabridge.contract.tasks import (
     Task,
     TaskKey,
     TaskSpec,
+    Tick,
 )
 
 __all__ = [
@@ -105,6 +106,7 @@ __all__ = [
     "TaskKey",
     "TaskSpec",
     "TextPart",
+    "Tick",
     "TooMany",
     "Unavailable",
     "Unsupported",

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar
+from zoneinfo import ZoneInfo
 
 from durabridge.contract.content import Message
 from durabridge.contract.identity import Identity
@@ -158,11 +160,26 @@ class Subscription:
 
 
 @dataclass(frozen=True, slots=True)
+class Tick:
+    """The time, in Unix seconds, for which a schedule starts a task. The task may begin later."""
+
+    schedule: str
+    at: float
+    zone: str = "UTC"
+
+    @property
+    def time(self) -> datetime:
+        """In the schedule's zone."""
+        return datetime.fromtimestamp(self.at, UTC if self.zone == "UTC" else ZoneInfo(self.zone))
+
+
+@dataclass(frozen=True, slots=True)
 class Admission:
     """A client's request for a new task. `arguments` stay private; `message` joins the public history.
 
     The gateway sets `fingerprint` from what the client sent, so a host may add arguments of its own
     and a retry still matches. `timeout` can shorten the task's own time limit, and never lift it.
+    It has a `tick` if it comes from a schedule, and not from a client.
     """
 
     name: str
@@ -173,6 +190,7 @@ class Admission:
     fingerprint: str = ""
     timeout: float | None = None
     subscriptions: tuple[Subscription, ...] = ()
+    tick: Tick | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,6 +215,7 @@ class Task:
     first_event: int = 1
     weight: float = 1
     lineage: tuple[TaskKey, ...] = ()
+    tick: Tick | None = None
     usage: dict[str, Decimal] = field(default_factory=dict, hash=False)
 
 

@@ -72,6 +72,7 @@ from durabridge.engine.records import INPUT, Input, read_problem
 from durabridge.engine.registry import Registry
 from durabridge.engine.retention import keep_sweeping
 from durabridge.engine.runs.ledger import Newborn
+from durabridge.engine.schedules.rows import is_being_admitted
 from durabridge.engine.snapshots import EVERY, read_content
 from durabridge.engine.transactions import store_for_new_task
 from durabridge.engine.uploads import save_upload, take_upload
@@ -213,11 +214,14 @@ class StoreSupervisor:
             policy_revision=policy_revision,
             grants=tuple(grants),
             weight=weight,
+            tick=request.tick,
         )
         change = lifecycle.admit(task, request, definition.timeout, records, self._settings.max_events)
         change = with_caps(change, own_cap, shared_caps)
         origin = Origin("task", owner, task.conversation_id, request.idempotency_key)
         most = min(self._settings.max_unfinished_tasks, sys.maxsize if quota is None else quota)
+        if request.tick and not await is_being_admitted(self._store, owner, request.tick):
+            raise WrongState("Another worker has dealt with this tick.")  # and its task may be gone already
         try:
             key = await self._store_new(store, change, stored, origin, Quota(most, UNFINISHED))
         except OverQuota:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +30,10 @@ TICK: Final = 1e-4
 
 
 class Harness:
-    """`async with Harness(app) as harness:`. With `replay`, a task starts over after every recorded call."""
+    """`async with Harness(app) as harness:`. With `replay`, a task starts over after every recorded call.
+
+    With `schedules`, the app's schedules tick as the clock moves, and their tasks are added to `scheduled`.
+    """
 
     def __init__(
         self,
@@ -39,8 +42,12 @@ class Harness:
         stubs: Mapping[StubKey, Any] | None = None,
         replay: bool = True,
         identity: Identity = TESTER,
+        schedules: bool = False,
+        now: datetime | None = None,
     ) -> None:
-        self.now = time.time()
+        self.now = now.timestamp() if now else time.time()
+        self.scheduled: list[TaskUnderTest] = []
+        self._has_schedules = schedules
         self.identity = identity
         self._app = app
         self._stage = Stage(Stubs(stubs or {}), replay)
@@ -58,6 +65,9 @@ class Harness:
             stage = self._stage
             self._runner = Runner(running.store, app.registry, settings, running.state, [stage.stubs.stand_in], stage)
             stack.push_async_callback(self._runner.close)
+            if self._has_schedules:
+                errands = running.supervisor.errands
+                await stack.enter_async_context(app.timetable.ticking(running.store, errands, running.host, settings))
             self._stack = stack.pop_all()
         return self
 
@@ -86,21 +96,25 @@ class Harness:
         until = self.now + (seconds.total_seconds() if isinstance(seconds, timedelta) else seconds)
         if not until >= self.now:
             raise ValueError(f"The clock moves forward only, not by {seconds!r}.")
-        await self.settle()
+        await self._do_all_due()
         while (due := await self._next_due()) and due[1] <= until + TICK:
             self.now = max(self.now, due[1])
-            await self.settle()
+            await self._do_all_due()
         self.now = max(self.now, until)
+        await self.settle()
 
     async def settle(self) -> None:
         """Run all that is due. Needed only after the test has reached a task by other means, such as `app.send`."""
+        await self._do_all_due()
+        for task in self._tasks.values():
+            await task.refresh(self._tasks)
+
+    async def _do_all_due(self) -> None:
         while (due := await self._next_due()) and due[1] <= self.now:
             if not await self._do_first_of(due[0]):
                 raise RuntimeError(f"The engine could not run what was due in {due[0]}. Its log says why.")
             if faults := self._stage.faults:
                 raise NotReplaySafe(f"{faults.pop(0)} Put I/O, the time and randomness in steps.")
-        for task in self._tasks.values():
-            await task.refresh()
 
     async def _start(
         self, task: str | TaskFunction, arguments: dict[str, Any], request: Admission | None = None
@@ -114,10 +128,24 @@ class Harness:
         data = to_jsonable_python(arguments, by_alias=True)
         self.now += TICK
         request = replace(request or Admission("", {}), name=definition.spec.name, arguments=data)
-        key = (await gateway.start(self.identity, request)).key
-        self._tasks[key] = TaskUnderTest(self._running, self.identity, key, definition.result, self.settle)
+        if definition.is_hidden:  # which no client can start
+            key = await self._running.host.admit(self.identity, request)
+        else:
+            key = (await gateway.start(self.identity, request)).key
+        return await self._settled(key)
+
+    async def _settled(self, key: TaskKey) -> TaskUnderTest:
+        await self._watch(key)
         await self.settle()
         return self._tasks[key]
+
+    async def _watch(self, key: TaskKey) -> None:
+        task = None if key in self._tasks else await self._running.supervisor.get(key)
+        definition = task and self._app.registry.find(task.manifest.name, task.manifest.version)
+        if task and definition:
+            self._tasks[key] = TaskUnderTest(self._running, task, definition.result, self.settle)
+            if task.tick and not task.lineage:
+                self.scheduled.append(self._tasks[key])
 
     def _definition(self, task: str | TaskFunction) -> Definition:
         latest = self._app.registry.latest
@@ -135,4 +163,5 @@ class Harness:
         if not isinstance(queue, TaskQueue):
             return await self._running.supervisor.errands.attend_to_due(queue)
         [first] = await self._running.store.due(queue.stored, 1)
+        await self._watch(first.key)
         return await self._runner.start(first.key) is not None

@@ -1,6 +1,6 @@
 """Hands a task back after every recorded call, and notices when its replay goes another way."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from durabridge.contract import TaskKey
@@ -24,6 +24,9 @@ class Stage:
 
     def meet(self, name: str, fn: Callable[..., Any]) -> None:
         self.stubs.meet(name, fn)
+
+    def stub_for_child(self, name: str, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]] | None:
+        return self.stubs.for_task(name, fn)
 
     def review(self, key: TaskKey, outcome: Outcome, *, got_further: bool) -> Outcome:
         if outcome.has_diverged:  # and in a test the code has not changed

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, Final, TypeAlias
 
+from durabridge.engine.ctx.context import current_context
 from durabridge.engine.runs.attempts import Attempt
 
 StubKey: TypeAlias = str | Callable[..., Any]
@@ -36,6 +37,19 @@ class Stubs:
         elif role in ("undo", "reconcile", "notify") and action in self._stubbed:
             return None  # a payment that was only pretended must not be refunded for real
         return await proceed()
+
+    def for_task(self, name: str, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]] | None:
+        """It runs as a step of the child, so that a replay does not call it again."""
+        key = next((key for key in self._stubs if key in (name, fn)), None)
+        if key is None:
+            return None
+        self.unused.pop(key, None)
+
+        async def stand_in(**arguments: Any) -> Any:
+            stub = partial(_act_as, self._stubs[key], **arguments)
+            return await current_context().step("stub", lambda: stub(), returns=object)
+
+        return stand_in
 
     def _key_for(self, name: str, fn: Callable[..., Any]) -> StubKey | None:
         return next((key for key in self._stubs if _matches(key, name, fn)), None)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -12,9 +12,10 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from durabridge.app import Running
-from durabridge.contract import REPLY, Answer, DataPart, FilePart, Identity, Part, Question, State, TaskKey, TextPart
+from durabridge.contract import REPLY, Answer, DataPart, FilePart, Part, Question, State, Task, TaskKey, TextPart
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
+from durabridge.engine.family.records import result_of
 from durabridge.engine.records import read_all_calls, shown_name
 from durabridge.engine.values import Codec, as_json
 from durabridge.testing.stubs import AUTOMATIC
@@ -32,19 +33,21 @@ class TaskUnderTest:
     artifacts: dict[str, Any]
     """By name: bytes for a file, and otherwise data."""
     steps: dict[str, Any]
-    """The result of each step, action and undo that succeeded, as plain JSON data, in the order of their ending."""
+    """The result of each step, action, undo and child that succeeded, as plain JSON data, in their order."""
     usage: dict[str, Decimal]
     """What its steps and its children have reported with `spend`, by unit."""
     problem: str | None
     """The private reason why it is blocked, or failed."""
     conversation_id: str
+    children: list["TaskUnderTest"]
+    """Its child tasks, in the order in which they began."""
 
-    def __init__(
-        self, running: Running, identity: Identity, key: TaskKey, codec: Codec, settle: Callable[[], Awaitable[None]]
-    ) -> None:
-        self.key = key
+    def __init__(self, running: Running, task: Task, codec: Codec, settle: Callable[[], Awaitable[None]]) -> None:
+        self.key = task.key
+        self.name = task.manifest.name
+        self.tick = task.tick
         self._running = running
-        self._identity = identity
+        self._identity = task.owner
         self._codec = codec
         self._settle = settle
         self._returned: Any = None
@@ -98,7 +101,7 @@ class TaskUnderTest:
         await self._running.gateway.answer(identity, self.key, {id: answer})
         await self._settle()
 
-    async def refresh(self) -> None:
+    async def refresh(self, tasks: Mapping[TaskKey, "TaskUnderTest"]) -> None:
         running = self._running
         view, task = await running.gateway.get(self._identity, self.key), await running.supervisor.get(self.key)
         assert task is not None
@@ -111,7 +114,11 @@ class TaskUnderTest:
         is_stuck = self.state == State.BLOCKED or view.status.internal
         self.problem = await running.supervisor.problem(self.key) if is_stuck else None
         calls = sorted((await read_all_calls(running.store, self.key)).items(), key=lambda it: it[1].turn)
-        done = [(name, call.value) for name, call in calls if call.value and call.kind not in ("ask", "receive")]
+        mail = await running.store.records(self.key, "mail")
+        values = [(name, result_of(call, mail)) for name, call in calls if call.kind not in ("ask", "receive", "wait")]
+        done = [(name, value) for name, value in values if value]
+        started = {call.child for _, call in calls if call.child}
+        self.children = [task for key, task in tasks.items() if key in started] if started else []
         self.steps = {shown_name(name): json.loads(as_json(value)) for name, value in done}
 
     async def _value(self, part: Part) -> Any:

@@ -77,6 +77,8 @@ def _heading(report: Report) -> Iterator[str]:
         "State": f"{task.state} since {when(task.updated_at, now)}{ending}",
         "Status": brief(task.text, 300),
         "Owner": f"{brief(task.actor)} of {brief(task.tenant)}",
+        "Parent": task.parent,
+        "Schedule": task.tick and f"{task.tick.schedule}, for its tick of {stamp(task.tick.at)}",
         "Conversation": brief(task.conversation, 300),
         "Created": when(task.created_at, now),
         "Deadline": task.deadline and not task.state.is_terminal and when(task.deadline, now),

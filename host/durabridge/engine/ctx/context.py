@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Final, TypeVar, Unpack, overload
 
-from durabridge.contract import REPLY, FilePart, Identity, Message, Question, Schema, TaskKey
+from durabridge.contract import REPLY, FilePart, Identity, Message, Question, Schema, TaskKey, Tick
 from durabridge.engine.ctx import attachments, children, maps, output, waits
 from durabridge.engine.ctx.actions import Action, Safeguards
 from durabridge.engine.ctx.approvals import Approval, Consent
@@ -60,6 +60,7 @@ class Context:
         self.conversation_id: str = task.conversation_id
         self.accepts: tuple[str, ...] = run.input.accepts
         self.journal = Journal(calls)
+        self.tick: Tick | None = task.tick
         self.grants: tuple[str, ...] = task.grants
         self.state: Any = run.resources.state
         self.deadline: float | None = run.ledger.header.deadline

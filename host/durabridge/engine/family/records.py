@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Final, Literal, TypeAlias
 
@@ -9,7 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from durabridge.contract import Manifest, Question, TaskKey
 from durabridge.engine.budgets.model import Cap
-from durabridge.engine.records import Input, Record
+from durabridge.engine.records import Call, Input, Record
 from durabridge.stores import Effect, Queue, Records
 
 QUEUE: Final = Queue("family", "effects")
@@ -86,6 +87,18 @@ def child_key(parent: TaskKey, call: str) -> TaskKey:
 def ending_name(child: TaskKey) -> str:
     """Of the parent's mail that says how the child ended, as a `Call`."""
     return f"child {child}"
+
+
+def ending_of(call: Call, mail: Mapping[str, bytes]) -> Call | None:
+    """How the child that this call names has ended, if the parent has heard."""
+    letter = mail.get(ending_name(call.child)) if call.child else None
+    return Call.model_validate_json(letter) if letter else None
+
+
+def result_of(call: Call, mail: Mapping[str, bytes]) -> str | None:
+    """The recorded value of any call, also of one that has started a child."""
+    ending = ending_of(call, mail)
+    return call.value if ending is None else None if ending.failure else ending.value or "null"
 
 
 def unwanted_name(child: TaskKey) -> str:

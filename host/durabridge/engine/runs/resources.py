@@ -1,6 +1,6 @@
 """What the runs of one process share, and the seams through which other layers take part in a run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -26,6 +26,9 @@ class Rehearsal(Protocol):
 
     def meet(self, name: str, fn: Callable[..., Any]) -> None:
         """The function has named something to call, whether or not it will be."""
+
+    def stub_for_child(self, name: str, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]] | None:
+        """What to call with a child task's arguments, in place of its function."""
 
     def review(self, key: TaskKey, outcome: Outcome, *, got_further: bool) -> Outcome: ...
 

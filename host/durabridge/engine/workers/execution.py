@@ -144,7 +144,9 @@ class Execution:
         if name:
             messages = (await run.function.read(run.ledger.content(run.ledger.key, 1))).messages
             arguments[name] = messages[0] if messages else Message(run.ledger.key, "user", (TextPart(arguments[name]),))
-        value = await definition.call(ctx, arguments)
+        rehearsal = run.resources.rehearsal if run.ledger.header.task.lineage else None
+        stub = rehearsal and rehearsal.stub_for_child(definition.spec.name, definition.fn)
+        value = await (stub(**arguments) if stub else definition.call(ctx, arguments))
         value = printable(value) if type(value) is str else value
         data = None if value is None else definition.result.publish(value, run.resources.settings)
         if value is not None and run.ledger.header.task.lineage:

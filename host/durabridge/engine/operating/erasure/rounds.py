@@ -83,6 +83,7 @@ class Round:
                     unseen -= len(keys)
                     job.report(self._removed, self._removed + unseen + self._canceled + self.left_count)
         await self._erase_usage()
+        await self._erase_schedules()
         return self
 
     @property
@@ -198,6 +199,16 @@ class Round:
             row = await self._store.get(Address(Owner(tenant, "")).key)
             if row and not await self._store.remove(row.key, row.version):
                 self._found += 1
+
+    async def _erase_schedules(self) -> None:
+        """One that is still in a worker's code is stored afresh."""
+        subject = self._subject
+        if subject.task or self._job.is_dry:
+            return
+        async for batch in self._store.admin.scan(Selection("schedule", None, subject.tenant, subject.actor)):
+            for listed in batch:
+                while row := await self._store.get(listed.key):
+                    await self._store.remove(row.key, row.version)
 
     async def _erase_file(self, id: str) -> None:
         """One task's file goes with the upload that it came from, unless another task has it too."""

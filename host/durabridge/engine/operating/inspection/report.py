@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from durabridge.contract import NotFound, State, TaskKey
+from durabridge.contract import NotFound, State, TaskKey, Tick
 from durabridge.engine.budgets.reports import UsageReport, read_usage
 from durabridge.engine.header import Header, require_header
 from durabridge.engine.limits.line import rule_awaited
@@ -41,6 +41,8 @@ class Summary:
     crashes: int
     cancel_requested: bool
     ending_as: State | None
+    tick: Tick | None
+    parent: TaskKey | None
 
     @classmethod
     def of(cls, header: Header) -> "Summary":
@@ -68,6 +70,8 @@ class Summary:
             crashes=header.crashes,
             cancel_requested=header.cancel_requested,
             ending_as=None if task.status.state.is_terminal else ending,
+            tick=task.tick,
+            parent=task.lineage[-1] if task.lineage else None,
         )
 
 

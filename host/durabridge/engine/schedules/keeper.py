@@ -1,0 +1,118 @@
+"""Brings the schedules' rows into line with this worker's code, though other workers may have other code."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from typing import Final
+
+from durabridge.contract import Unavailable
+from durabridge.engine.header import owner_of
+from durabridge.engine.schedules.declaration import Schedule
+from durabridge.engine.schedules.rows import KIND, Standing
+from durabridge.engine.schedules.ticker import Ticker
+from durabridge.logs import logger
+from durabridge.stores import Commit, Damaged, Origin, Row, Store
+
+LOOK_SECONDS: Final = 10
+HANDOVER_SECONDS: Final = 15
+"""A row that stays due for this long has no worker left that knows its declaration."""
+
+CORRECTION_SECONDS: Final = 3 * 3600
+"""A clock that goes back by more than this was wrong before, and is not waited for."""
+
+MOST_REMEMBERED: Final = 32
+
+
+class Keeper:
+    def __init__(self, store: Store, ticker: Ticker) -> None:
+        self._store = store
+        self._ticker = ticker
+        self._unattended: dict[str, tuple[int, float]] = {}  # the version that was found due, and when
+
+    async def keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            try:
+                await self.look()
+            except Exception:
+                logger.exception("The engine failed while looking at the schedules.")
+
+    async def look(self) -> None:
+        """The worker reports an outage, and the next look makes up for it."""
+        with suppress(Unavailable):
+            stored = {queue.name for queue in await self._store.queues() if queue.kind == KIND}
+            for key in stored | self._ticker.schedules.keys():
+                with suppress(Damaged):
+                    await self._look_at(key)
+                await asyncio.sleep(0)  # a store's read need not give the loop a turn
+
+    async def _look_at(self, key: str) -> None:
+        schedule, row = self._ticker.schedules.get(key), await self._store.get(key)
+        if schedule and (await self._create(schedule) if row is None else await self._claim(schedule, row)):
+            self._ticker.in_force.add(key)
+            return
+        self._ticker.in_force.discard(key)
+        if row and not schedule and await self._is_unattended(row, Standing.of(row).catch_up):
+            logger.info("The schedule %r is no longer in any worker's code.", Standing.of(row).name)
+            await self._store.remove(key, row.version)
+            del self._unattended[key]
+
+    async def _create(self, schedule: Schedule) -> bool:
+        standing = self._standing(schedule, since=self._store.now())
+        await self._store.create(self._commit(schedule.key, 1, standing), Origin(KIND, owner_of(schedule.owner)))
+        return True  # if another worker's came first, the ticker will notice
+
+    async def _claim(self, schedule: Schedule, row: Row) -> bool:
+        """Whether this declaration is in force, or can now be put there."""
+        old, now = Standing.of(row), self._store.now()
+        was_ahead = old.as_of > now + CORRECTION_SECONDS
+        if old.digest == schedule.digest and not was_ahead:
+            return True
+        # Code that was replaced may be on its way out, or be back for good. Only the others' silence tells which.
+        if schedule.digest in old.replaced and not await self._is_unattended(row, HANDOVER_SECONDS):
+            return False
+        # The old one has answered for the time until it was next due, and the new one answers for the rest.
+        handover = min(at for at in (now, old.next_tick, row.due_at) if at is not None)
+        replaced = [it for it in (*old.replaced, old.digest) if it != schedule.digest]
+        new = self._standing(schedule, since=now if was_ahead else max(old.since, handover)).but(
+            replaced=tuple(replaced[-MOST_REMEMBERED:]),
+            chosen=None if was_ahead else old.chosen,
+            last=old.last,
+            last_started=old.last_started,
+            last_skipped=old.last_skipped,
+        )
+        commit = replace(self._commit(row.key, row.version + 1, new), expected_lease=row.lease)
+        if await self._store.commit(commit):
+            return True
+        newer = await self._store.get(row.key)
+        return newer is not None and await self._claim(schedule, newer)
+
+    async def _is_unattended(self, row: Row, seconds: float) -> bool:
+        """By what this worker has seen itself, so that an outage of all workers is not taken for it."""
+        now = self._store.now()
+        if row.due_at is not None and row.due_at <= now:
+            if self._unattended.get(row.key, (0, 0))[0] != row.version:
+                self._unattended[row.key] = row.version, now
+            return now - self._unattended[row.key][1] >= seconds
+        asking = Commit(row.key, row.version + 1, row.header, now, queue=row.key, due_at=now)
+        if row.lease is None and await self._store.commit(asking):
+            self._unattended[row.key] = asking.version, now
+        return False
+
+    def _standing(self, schedule: Schedule, since: float) -> Standing:
+        return Standing(
+            tenant=schedule.owner.tenant_id,
+            actor=schedule.owner.actor_id,
+            name=schedule.name,
+            task=schedule.task,
+            cron=schedule.cron,
+            zone=schedule.zone,
+            catch_up=schedule.catch_up,
+            digest=schedule.digest,
+            since=since,
+            as_of=self._store.now(),
+            next_tick=schedule.first_tick(since),
+        )
+
+    def _commit(self, key: str, version: int, standing: Standing) -> Commit:
+        return Commit(key, version, standing.encode(), self._store.now(), queue=key, due_at=standing.due_at)

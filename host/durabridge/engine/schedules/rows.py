@@ -1,0 +1,71 @@
+"""What is stored of a schedule. Its arguments are not: they are in the code of whoever attends to it."""
+
+import hashlib
+import json
+from typing import Final, Literal, TypeAlias
+
+from durabridge.contract import TaskKey, Tick
+from durabridge.engine.header import partition_of
+from durabridge.engine.records import Record
+from durabridge.stores import Owner, Row, Store
+
+KIND: Final = "schedule"
+
+Outcome: TypeAlias = Literal["started", "refused", "overlapped", "missed"]
+
+
+class Fate(Record, frozen=True):
+    """What became of a tick. It has a `task` if it was started, and otherwise a `reason`."""
+
+    tick: float
+    outcome: Outcome
+    task: TaskKey | None = None
+    reason: str | None = None
+
+
+class Standing(Record, frozen=True):
+    """The header of a schedule's row. `digest` is of the declaration in force, and `replaced` of those before it.
+
+    Every tick before `since` is decided, and one that is `chosen` has yet to be admitted, perhaps for an `error`.
+    `as_of` is when the next tick was worked out.
+    """
+
+    tenant: str
+    actor: str
+    name: str
+    task: str
+    cron: str
+    zone: str
+    catch_up: float
+    digest: str
+    since: float
+    as_of: float
+    replaced: tuple[str, ...] = ()
+    next_tick: float | None = None
+    chosen: float | None = None
+    error: str | None = None
+    last: Fate | None = None
+    last_started: Fate | None = None
+    last_skipped: Fate | None = None
+
+    @classmethod
+    def of(cls, row: Row) -> "Standing":
+        return cls.model_validate_json(row.header)
+
+    @property
+    def due_at(self) -> float | None:
+        return self.next_tick if self.chosen is None else self.chosen
+
+    def but(self, **fields: object) -> "Standing":
+        return self.model_copy(update=fields)
+
+
+def schedule_key(owner: Owner, name: str) -> str:
+    """Also the name of its queue, so that a worker can pass over the schedules that it lacks."""
+    return partition_of(owner) + hashlib.sha256(json.dumps([KIND, owner, name]).encode()).hexdigest()[:32]
+
+
+async def is_being_admitted(store: Store, owner: Owner, tick: Tick) -> bool:
+    """For as long as it is, a worker may ask for this tick's task again."""
+    row = await store.get(schedule_key(owner, tick.schedule))
+    return row is not None and Standing.of(row).chosen == tick.at
