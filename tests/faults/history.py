@@ -1,12 +1,15 @@
 """The model: what the store has accepted and what the outside world has seen, checked as each thing happens."""
 
 import asyncio
+import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from durabridge import State
+from durabridge.engine.abridged import to_abridged
+from durabridge.engine.family.records import Order, ending_name, ordered_in
 from durabridge.engine.header import to_event, to_header
-from durabridge.engine.records import Call
+from durabridge.engine.records import INPUT, Call, Input
 from durabridge.stores import Row
 from tests.faults.points import Fault
 
@@ -22,9 +25,11 @@ class Effect:
 class TaskHistory:
     def __init__(self):
         self.header = None
+        self.deadline = None  # as it began
         self.holder = None
         self.claimed_after_cancel = False
         self.events = []
+        self.stored_events = []
         self.records = {}
         self.effects = defaultdict(Effect)
         self.steps_in_flight = Counter()  # by process
@@ -45,6 +50,7 @@ class TaskHistory:
 class History:
     def __init__(self, clock):
         self.tasks = defaultdict(TaskHistory)
+        self.keys = {}  # by path
         self.faults = defaultdict(set)  # and the processes that each befell
         self.trace = []
         self._broken = []
@@ -78,6 +84,10 @@ class History:
         written = [name for _, name in commit.records]
         self.note(process, f"{commit.key[-4:]} is {commit.state}{cancel}, fence {header.fence}, wrote {written}")
 
+        if not task.header:
+            self._note_birth(task, header, commit.records)
+        if header.task.lineage:
+            self._check_answers_from_parent(header.task, commit.records)
         if task.header and before.task.status.state.is_terminal:
             self.require(header.task == before.task and not commit.records, "Terminal states are final")
         if header.lease and header.lease != before.lease:
@@ -87,7 +97,8 @@ class History:
         elif header.checkpoints != before.checkpoints or header.lease != before.lease:
             self.require(task.holder is process and before.lease, "One writer")
         self._note_records(task, commit.records, before)
-        task.events += [to_event(event.data) for event in commit.events]
+        task.stored_events += [event.data for event in commit.events]
+        task.events += [_as_made(event.data, header) for event in commit.events]
         self.require([it.id for it in task.events] == [*range(1, header.task.revision + 1)], "Events have no gaps")
         if header.task.status.state.is_terminal:
             self._check_ending(task, header, process if before.lease else None)
@@ -96,6 +107,28 @@ class History:
         task.changed.clear()
         if not header.lease:
             task.holder = None
+
+    def _note_birth(self, task, header, records):
+        key, lineage = header.task.key, header.task.lineage
+        path = json.loads(Input.model_validate_json(records["about", INPUT]).arguments)["path"]
+        promise = "A child is started once" if lineage else "The same request gives the same task"
+        self.require(self.keys.setdefault(path, key) == key, promise)
+        task.deadline = header.deadline
+        if lineage:
+            parent = self.tasks[lineage[-1]]
+            self.require(("children", key) in parent.records, "A child is ordered before it is started")
+            self.require(header.task.owner == parent.header.task.owner, "A child has its parent's owner")
+            if parent.header.deadline:
+                latest = max(parent.header.deadline, header.task.created_at) + 0.001
+                self.require(header.deadline and header.deadline <= latest, "A deadline passes down")
+
+    def _check_answers_from_parent(self, child, records):
+        parent = self.tasks[child.lineage[-1]]
+        for (section, name), data in records.items():
+            if section == "mail" and name.startswith("answer "):
+                call = Order.model_validate_json(parent.records["children", child.key]).call
+                given = parent.records.get(("mail", name.replace("answer ", f"answer {call}/", 1)))
+                self.require(data == given, "A child gets the answer that its parent was given")
 
     def _was_troubled(self, process):
         grave = self.faults.keys() - {Fault.FAILS_BEFORE, Fault.REPLY_LOST}  # these a run must ride out
@@ -117,5 +150,14 @@ class History:
         self.require(not task.claimed_after_cancel or state != State.COMPLETED, "A stored cancel is not forgotten")
         self.require(not task.steps_in_flight[worker], "A task ends only when its worker's steps have returned")
         self.require(not task.actions_in_doubt(), "A task ends only when no outcome is unknown")
+        for key in ordered_in(task.records):
+            child = self.tasks[key].header if key in self.tasks else None
+            self.require(child and child.task.status.state.is_terminal, "A parent ends after its children")
+            self.require(("mail", ending_name(key)) in task.records, "A parent hears how each child ended")
         wrong = "undone" if state == State.COMPLETED else "done"
         self.require(all(it.state != wrong for it in task.effects.values()), "Undos run unless the task completes")
+
+
+def _as_made(data, header):
+    abridged = to_abridged(data)
+    return abridged.restored(header.task.status.questions) if abridged else to_event(data)

@@ -19,7 +19,7 @@ from unittest.mock import patch
 from durabridge import Host, Settings, Unavailable
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway
-from durabridge.stores import open_store
+from durabridge.stores import ANYTHING_DUE, open_store
 from durabridge.stores.watchers import Watchers
 from tests.faults.history import History
 from tests.faults.points import Fault
@@ -238,6 +238,8 @@ class Simulation:
         if (operation == "commit" and outcome) or (operation == "create" and outcome == arguments[0].key):
             commit = arguments[0]
             self.history.note_commit(process, commit)
+            if commit.effects and self._coin():
+                self.random.choice(self.processes).store.woken.put_nowait(ANYTHING_DUE)
             for it in self.processes:
                 delay = 0 if self._coin() else 0.4
                 it.loop.call_later(delay, it.store.watchers.hint, commit.key, commit.version)

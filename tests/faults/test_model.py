@@ -14,21 +14,37 @@ from hypothesis import strategies as st
 from durabridge.engine import lifecycle
 from durabridge.engine.records import read_all_calls
 from durabridge.engine.runs.ledger import Ledger
+from tests.faults.clients import simulate
 from tests.faults.points import Fault
-from tests.faults.workload import ACTIONS, STEPS, WAITS, Plan, simulate
+from tests.faults.workload import ACTIONS, STEPS, TIMEOUTS, WAITS, WAYS, Child, Plan
 
 EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 15))
 CALLS = [*STEPS, *ACTIONS, *WAITS]
 
-plans = st.builds(
-    Plan,
-    stages=st.lists(st.lists(st.sampled_from(CALLS), min_size=1, max_size=3), min_size=1, max_size=4),
-    fails=st.sampled_from([False] * 5 + [True]),
-    timeout=st.sampled_from([None] * 12 + [0.3, 2, 8]),
-    cancel_at=st.sampled_from([None] * 18 + [*range(1, 13)]),
-    webhook=st.booleans(),
-)
-faults = st.lists(st.tuples(st.integers(0, 8), st.sampled_from(Fault)), min_size=3, max_size=12)
+
+def plans_of(calls, most_stages, webhook):
+    return st.builds(
+        Plan,
+        stages=st.lists(st.lists(calls, min_size=1, max_size=3), min_size=1, max_size=most_stages),
+        fails=st.sampled_from([False] * 5 + [True]),
+        timeout=st.sampled_from([None] * 12 + [*TIMEOUTS]),
+        cancel_at=st.sampled_from([None] * 18 + [*range(1, 13)]),
+        webhook=webhook,
+    )
+
+
+@st.composite
+def calls(draw, depth):
+    if not depth or draw(st.integers(0, 5)) < 5:
+        return draw(st.sampled_from(CALLS))
+    way, plan = draw(st.sampled_from(WAYS)), draw(plans_of(calls(depth - 1), 2, st.just(False)))
+    if way in ("run in a hurry", "start and cancel") and draw(st.booleans()):  # so that a lost cancel shows
+        plan = replace(plan, stages=[*plan.stages, ["hold"]])
+    return Child(way, plan)
+
+
+plans = plans_of(calls(depth=2), 4, st.booleans())
+faults = st.lists(st.tuples(st.integers(0, 8) | st.integers(0, 30), st.sampled_from(Fault)), min_size=3, max_size=12)
 
 # Whatever else is drawn, every call meets every fault, and a cancel follows every kind of commit.
 EVERY_CALL = [
@@ -37,6 +53,15 @@ EVERY_CALL = [
     Plan([["action"], ["step"]], fails=True),
 ]
 EVERY_CANCEL = [Plan([["step"], ["action"], ["sleep"], ["action"]], cancel_at=at) for at in range(1, 12)]
+ASKS = Plan([["ask", "approved action"]])
+HOLDS = Plan([["action"], ["hold"]])
+EVERY_CHILD = [
+    Plan([[Child(way, ASKS) for way in WAYS]]),
+    Plan([[Child("run", Plan([[Child("run", ASKS)]], fails=True)), Child("run", replace(HOLDS, timeout=2))]]),
+    Plan([[Child("start and forget", HOLDS)]], fails=True),
+    Plan([[Child("run", HOLDS), Child("run as cleanup", ASKS)]], cancel_at=4),
+    Plan([[Child("start and wait", HOLDS)]], timeout=8),
+]
 
 
 def schedule(faults):
@@ -56,12 +81,13 @@ def new_url(store_url):
 @example(plans=EVERY_CANCEL, faults=[], order=0)
 @example(plans=EVERY_CALL, faults=[(1, Fault.REPLY_LOST)] * 40, order=0)
 @example(plans=EVERY_CALL, faults=[(3, fault) for fault in Fault] * 2, order=0)
+@example(plans=EVERY_CHILD, faults=[(9, fault) for fault in Fault] * 2, order=0)
 def test_no_faults_break_a_promise(new_url, plans, faults, order):
     history = simulate(new_url(), plans, schedule(faults), order)
     for fault in history.faults:  # for --hypothesis-show-statistics
         event(fault.value)
     for task in history.tasks.values():
-        event(f"a task is {task.header.task.status.state}")
+        event(f"a task is {task.header.task.status.state}, at depth {len(task.header.task.lineage)}")
 
 
 def try_each_commit(new_url, plan, fault):
