@@ -18,6 +18,13 @@ hypothesis_settings.load_profile("seeded")
 
 EVERY_STORE = ["sqlite", *(pytest.param(it, marks=pytest.mark.slow) for it in ("redis", "postgres"))]
 
+# What these files test is the same on any store, so they use SQLite alone unless ALL_STORES is set.
+SAME_ON_ANY_STORE = {
+    *(f"tests/engine/test_{it}.py" for it in ("attempts", "bindings", "decorators", "definitions", "divergence")),
+    *(f"tests/engine/test_{it}.py" for it in ("growth", "replay_order", "steps", "timeouts")),
+    "tests/test_inputs.py",
+}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -25,6 +32,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"processes", "browser"} & set(item.fixturenames) and not item.get_closest_marker("everyday"):
             item.add_marker(pytest.mark.slow)
+    if not os.environ.get("ALL_STORES"):
+        items[:] = [item for item in items if not is_a_repeat(item)]
+
+
+def is_a_repeat(item):
+    store = item.callspec.params.get("store_url") if hasattr(item, "callspec") else None
+    return store in ("redis", "postgres") and item.nodeid.partition("::")[0] in SAME_ON_ANY_STORE
 
 
 @pytest.hookimpl(wrapper=True)

@@ -83,12 +83,12 @@ async def test_uploading_again_starts_the_period_again(app, launch, clock):
     assert await caller.store.get(id)
 
 
-async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, shared_redis):
+async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, request):
     caller = await launch(add_tasks(app))
     for index in range(40):
         hook = Subscription("a", "no-such-sink", "there", {})
-        request = Admission("echo", {"text": "a"}, said("a"), f"chat{index % 2}", f"key{index}")
-        await caller.result(key := (await caller.gateway.start(ANN, request)).key)
+        admission = Admission("echo", {"text": "a"}, said("a"), f"chat{index % 2}", f"key{index}")
+        await caller.result(key := (await caller.gateway.start(ANN, admission)).key)
     await caller.gateway.subscribe(ANN, key, "a", hook)
     clock.advance(2 * DAY)
     await prune(caller.store, DAY)
@@ -101,8 +101,12 @@ async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, 
     for setting in ("app", "encryption"):
         assert await caller.store.remove(setting, 1)
     if store_url.startswith("redis"):
-        keys = shared_redis.client.keys(f"{store_url.rpartition('=')[2]}:*")
+        keys = request.getfixturevalue("shared_redis").client.keys(f"{store_url.rpartition('=')[2]}:*")
         assert {it.rpartition(":")[2] for it in keys} <= {"format", "index", "wakes"}
+    elif store_url.startswith("postgres"):
+        server, schema = request.getfixturevalue("shared_postgres"), store_url.rpartition("=")[2]
+        tables = ("rows", "origins", "events", "records", "inboxes", "tallies")
+        assert not [it for it in tables if server.sql(f"SELECT * FROM {schema}.{it}")]
     else:
         db = caller.store._db._reader
         assert not [

@@ -51,7 +51,7 @@ def race(operation, *stores):
         hold(store, getattr(store, operation))
 
 
-class TestWithARedisOfItsOwn:
+class TestWithAServerOfItsOwn:
     """These kill or reconfigure the server."""
 
     @pytest.fixture
@@ -61,6 +61,14 @@ class TestWithARedisOfItsOwn:
     @pytest.fixture
     def redis_url(self, server):
         return server.url
+
+    @pytest.fixture
+    def postgres(self, postgreses):
+        return postgreses.server()
+
+    @pytest.fixture
+    def postgres_url(self, postgres):
+        return postgres.url
 
     async def test_the_store_restarts_while_250_tasks_are_being_recovered(
         self, request, store_url, make_app, launch, clock, caplog
@@ -94,8 +102,8 @@ class TestWithARedisOfItsOwn:
         clock.advance(1)
         caller = await deploy(after, concurrency=100)
         await after.reached.wait()  # some are running, some are being claimed, and the rest wait their turn
-        if store_url.startswith("redis"):
-            server = request.getfixturevalue("server")
+        if not store_url.startswith("sqlite"):
+            server = request.getfixturevalue("server" if store_url.startswith("redis") else "postgres")
             server.kill()
             restart = server.start
         else:  # SQLite has no server, so the nearest thing is a file that can be neither read nor written

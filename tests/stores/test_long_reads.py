@@ -12,6 +12,12 @@ from durabridge_conformance.contracts.store.support import KEY, commit, create
 MANY, LARGE = (900, 100), (60, 20_000)
 
 
+@pytest.fixture(params=["sqlite", pytest.param("redis", marks=pytest.mark.slow)])
+def store_url(request):
+    """PostgreSQL's batches are cut by the server, and have their own test."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
 @pytest.fixture
 async def store(store_url, stack, monkeypatch):
     for module in (reads, database):

@@ -78,7 +78,7 @@ async def test_a_file_that_is_not_ours_is_left_alone(path):
         ("sqlite:///", "names no file"),
         ("sqlite:///missing/tasks.db", "does not exist"),
         ("sqlite:///.", "is a folder"),
-        ("postgres://ann:hunter2@db/tasks", "no store for postgres://"),
+        ("mysql://ann:hunter2@db/tasks", "no store for mysql://"),
     ],
 )
 async def test_a_store_that_cannot_be_opened_says_why(url, cause, tmp_path, monkeypatch):

@@ -11,6 +11,8 @@ from tests.stored.shapes.app import World, make_app
 from tests.stored.shapes.make import HERE
 from tests.support import ANN
 
+pytestmark = pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)  # the stores of that release
+
 
 @pytest.fixture
 async def reopened(store_url, clock, launch):
