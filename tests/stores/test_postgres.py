@@ -12,7 +12,7 @@ from durabridge import SetupError, Unavailable
 from durabridge.contract import Query
 from durabridge.stores import describe_store, locate_store, observe_store, open_store
 from durabridge_conformance.contracts.store.support import ANN, KEY, commit, create
-from tests.postgreses import fresh_schema
+from tests.postgreses import any_of, fresh_schema
 from tests.stores.test_sqlite import refusal
 
 slow = pytest.mark.slow
@@ -159,6 +159,8 @@ async def test_a_standby_can_be_read_but_is_refused_for_writing(postgreses):
     async with observe_store(standby.url) as store:
         assert await store.get(KEY)
     assert (await findings(standby.url))["writes"].level == "warning"
+    assert "writes" not in await findings(any_of(standby, primary))
+    assert "writes" in await findings(any_of(primary, standby) + "?target_session_attrs=standby")
     assert "promoting one can lose" in (await findings(primary.url))["replicas"].text
 
 

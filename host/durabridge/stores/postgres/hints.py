@@ -153,7 +153,9 @@ class PostgresHints:
         self._woken.set()
 
     async def _notify(self, hints: Sequence[str]) -> None:
-        sql = "SELECT count(pg_notify($1, message)) FROM unnest($2::text[]) AS message"
+        # That lock of the whole server may be held by a commit that waits for a lost standby.
+        sql = """SELECT set_config('lock_timeout', '1s', true), count(pg_notify($1, message))
+                 FROM unnest($2::text[]) AS message"""
         await self._reader.ask(sql, self._server.url.schema, [*_messages(hints)])
 
 

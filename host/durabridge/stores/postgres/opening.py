@@ -41,13 +41,11 @@ async def open_postgres(url: PostgresUrl, clock: Clock | None, access: Access) -
 
 async def _find_store(server: Server, access: Access) -> str:
     with closing(Session(server)) as session:
-        server.want_primary(True)
         try:
             await session.connect()
         except psycopg.OperationalError:
-            if access != "read":
+            if not server.accept_standby():
                 raise
-            server.want_primary(False)
             await session.connect()
         return await schema.prepare(server, session, may_create=access == "create")
 

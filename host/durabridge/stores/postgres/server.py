@@ -60,14 +60,20 @@ class Server:
         self._has_standby = False
         self._life: str | None = None
         self._parameters = _parameters(url)
+        self._names_its_target = "target_session_attrs" in self._parameters or "PGTARGETSESSIONATTRS" in os.environ
+        if writes or not self._names_its_target:
+            self._parameters["target_session_attrs"] = "read-write"
 
     def connection_arguments(self) -> dict[str, Any]:
         """A pooler may have no prepared statements."""
         return {**self._parameters, "autocommit": True, "prepare_threshold": None}
 
-    def want_primary(self, is_wanted: bool) -> None:
-        """Which of several hosts to take."""
-        self._parameters["target_session_attrs"] = "read-write" if is_wanted else "any"
+    def accept_standby(self) -> bool:
+        """For reading where no host is a primary. False if that changes nothing."""
+        if self._writes or self._names_its_target:
+            return False
+        self._parameters["target_session_attrs"] = "any"
+        return True
 
     def greet(self, announced_pid: int, greeting: tuple[Any, ...]) -> None:
         """Take note of a new connection's answer to `GREETING`, or refuse the server."""

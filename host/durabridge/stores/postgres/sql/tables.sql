@@ -5,7 +5,7 @@
 -- changes no indexed column, so its update stays on its page (a HOT update) and touches no index of `rows`.
 --
 -- Users' text may hold NUL and be longer than an index entry. It is therefore kept as bytea, and indexed by a digest
--- that the client computes. An `owner` is the tenant's digest followed by the actor's, so a tenant is a range of owners.
+-- that the client computes. An `owner` is the tenant's digest and then the actor's, so a tenant is a range of owners.
 --
 -- Each operation is one call of a routine in `writes.sql` or `reads.sql`. That gives three things. The server caches
 -- the plans, although a pooler allows no prepared statements. A routine brings its own settings, so no session state is
