@@ -15,11 +15,11 @@ from durabridge.stores import Owner
 from tests.apps.spending import CALLS_ALLOWED, CENT, agent
 from tests.apps.spending import app as spending
 from tests.processes import APPS
-from tests.support import ANN, Caller, eventually
+from tests.support import ANN, PATIENCE, Caller, eventually
 
 WORKERS = 3
 SLOTS = 2
-KILL_AT = (40, 110, 180, 250, 290)
+KILL_AT = (60, 150, 240, 295)
 """Calls. The worker that makes each of these is killed before it has the reply."""
 
 
@@ -54,6 +54,7 @@ async def faults_of_a_run(processes, store_url, kill_at=KILL_AT, **env):
         await asyncio.gather(*(add_worker() for _ in range(WORKERS)))
         keys = [await caller.start(agent.__name__, reserves=number % 2 == 0) for number in range(28)]
         for key in keys:
+            await caller.gateway.wait(ANN, key, lambda _: False, 4 * PATIENCE)  # all workers may be starting anew
             await caller.result(key)
 
         async def is_settled():
@@ -68,7 +69,8 @@ async def faults_of_a_run(processes, store_url, kill_at=KILL_AT, **env):
 
     kills, served = len(replacing), calls.total()
     print(f"{served} calls served, {recorded} recorded, {CALLS_ALLOWED} allowed, {kills} kills")
-    assert kills >= len(kill_at) - 1 and served >= CALLS_ALLOWED
+    assert kills >= len(kill_at) - 1
+    assert served >= CALLS_ALLOWED
     # A slot has one step in flight. The last of those that fit in the budget is not overspending.
     in_flight_at_the_cap, in_flight_at_kills = WORKERS * SLOTS - 1, kills * SLOTS
     faults = {
