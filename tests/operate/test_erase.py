@@ -15,6 +15,7 @@ from durabridge.engine.header import owner_of
 from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import eraser, rounds, spool
 from durabridge.stores import Selection
+from durabridge.stores.encryption import keys_from, new_key_text
 from tests.clients import a2a_client, mcp_client, request
 from tests.operate.conftest import on_sqlite
 from tests.operate.raw import raw_contents
@@ -161,6 +162,16 @@ async def test_not_even_the_ids_are_left(app, launch, store_url):
     assert b"KEPT" in raw
     assert not [it for it in ("MARKER", *keys) if it.encode() in raw]
     assert not (await caller.gateway.inbox(Identity(owner.tenant_id, "boss"), Query())).items
+
+
+@on_sqlite
+async def test_an_encrypted_store_is_erased_alike(app, launch):
+    app.encryption_keys = keys_from(new_key_text())
+    caller = await launch(app)
+    kept = await start(Caller(caller.running, BOB))
+    await leave_traces(caller.running, ANN, "text")
+    await app.erase(owner=ANN)
+    assert await all_keys(caller.store) == [kept]
 
 
 async def test_a_task_takes_its_files_along_unless_another_has_them(app, launch, operator):

@@ -8,20 +8,29 @@ task that the new deployment has since finished or removed.
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from typing import Final
+from typing import Final, NamedTuple
 
 from durabridge.contract import SetupError
-from durabridge.engine.blobs import Blobs
+from durabridge.engine.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating.belonging import APP, app_of
 from durabridge.stores import NOBODY, Commit, ConversationTaken, Origin, Row, Selection, Store
 
-AT_ONCE: Final = 16
-"""Rows in memory. A file is copied piece by piece."""
+READS_AT_ONCE: Final = 16
+BATCH_ROWS: Final = 512
+BATCH_BYTES: Final = 8 * 1024 * 1024
 
 PARTIAL: Final = "partial-copy"
 """The key of the mark."""
 
 _START_AFRESH: Final = "Migrate into an empty store."
+
+
+class _Read(NamedTuple):
+    """A file has no `dump`, since it is copied piece by piece. `size` is what its copying holds in memory."""
+
+    row: Row
+    dump: tuple[Commit, Origin] | None
+    size: int
 
 
 async def require_whole(store: Store, shown: str) -> None:
@@ -50,13 +59,13 @@ async def copy_all(source: Store, target: Store, report: Callable[[int], None]) 
     mark = await target.get(PARTIAL)
 
     done = 0
-    async with aclosing(_keys(source)) as batches:
-        async for keys in batches:
-            copies = (_copy(source, target, key, may_write=bool(mark)) for key in keys)
+    async with aclosing(_batches(source)) as batches:
+        async for batch in batches:
+            copies = (_copy(source, target, read, may_write=bool(mark)) for read in batch)
             for error in await asyncio.gather(*copies, return_exceptions=True):
                 if error:
                     raise error
-            done += len(keys)
+            done += len(batch)
             report(done)
     await _require_stopped(source, "source")  # or the copy is of no one moment
     if await _count(source) != await _count(target):
@@ -67,15 +76,36 @@ async def copy_all(source: Store, target: Store, report: Callable[[int], None]) 
         await target.remove(PARTIAL, mark.version)
 
 
-async def _copy(source: Store, target: Store, key: str, *, may_write: bool) -> None:
+async def _batches(source: Store) -> AsyncGenerator[list[_Read]]:
+    """Large enough for the target to write many rows with one sync."""
+    batch: list[_Read] = []
+    async with aclosing(_keys(source)) as few_keys:
+        async for keys in few_keys:
+            batch += await asyncio.gather(*(_read(source, key) for key in keys))
+            if len(batch) >= BATCH_ROWS or sum(it.size for it in batch) >= BATCH_BYTES:
+                yield batch
+                batch = []
+    yield batch
+
+
+async def _read(source: Store, key: str) -> _Read:
     row = await source.get(key)
     if row is None:
         raise SetupError("The source changed during the copy. Stop every server and worker first.")
-    if may_write and row.kind == "blob":
+    if row.kind == "blob":
+        return _Read(row, None, PIECE_BYTES)
+    commit, origin = await source.admin.dump(key)
+    parts = (commit.header, *commit.records.values(), *(event.data for event in commit.events))
+    return _Read(row, (commit, origin), sum(map(len, parts)))
+
+
+async def _copy(source: Store, target: Store, read: _Read, *, may_write: bool) -> None:
+    row, key = read.row, read.row.key
+    if may_write and read.dump is None:
         await Blobs(source).copy(row, target)
-    elif may_write:
+    elif may_write and read.dump:
         try:
-            await target.create(*await source.admin.dump(key))
+            await target.create(*read.dump)
         except ConversationTaken:
             raise SetupError(f"Task {key}'s conversation has another owner in the target. {_START_AFRESH}") from None
     copied = await target.get(key)
@@ -105,5 +135,5 @@ async def _keys(store: Store) -> AsyncGenerator[Sequence[str]]:
     settings = {it.key async for batch in store.admin.scan(Selection("setting")) for it in batch}
     async for batch in store.admin.scan(Selection()):
         keys = [it.key for it in batch if it.key not in settings]
-        for start in range(0, len(keys), AT_ONCE):
-            yield keys[start : start + AT_ONCE]
+        for start in range(0, len(keys), READS_AT_ONCE):
+            yield keys[start : start + READS_AT_ONCE]

@@ -17,7 +17,7 @@ from durabridge.engine.operating.erasure.spool import Spool
 from durabridge.engine.operating.erasure.subject import Subject
 from durabridge.stores import Owner, Row, Selection, Store
 
-AT_ONCE: Final = 256
+AT_ONCE: Final = 512
 MOST_NAMED: Final = 100
 
 Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]
