@@ -225,7 +225,9 @@ def simulate(url, plans, faults, seed):
             for key, task in history.tasks.items():
                 row, _ = simulation.really(simulation.store.admin.dump(key))
                 stored = [it.data for it in row.events], row.records, row.queue
-                assert stored == (task.stored_events, task.records, ENDED_TASKS.name), "The store holds what it accepted"
+                assert stored == (task.stored_events, task.records, ENDED_TASKS.name), (
+                    "The store holds what it accepted"
+                )
     except AssertionError as error:
         error.add_note("\n".join(history.trace))
         raise

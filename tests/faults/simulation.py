@@ -234,8 +234,9 @@ class Simulation:
             return self.store.renew(*arguments)
         if operation == "wake":  # a hint, so half are lost
             return self.random.choice(self.processes).store.woken.put_nowait(*arguments) if self._coin() else None
+        is_new = operation == "create" and not self.really(self.store.get(arguments[0].key))
         outcome = self.really(getattr(self.store, operation)(*arguments))
-        if (operation == "commit" and outcome) or (operation == "create" and outcome == arguments[0].key):
+        if (operation == "commit" and outcome) or (is_new and outcome == arguments[0].key):
             commit = arguments[0]
             self.history.note_commit(process, commit)
             if commit.effects and self._coin():

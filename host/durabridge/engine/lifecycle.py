@@ -31,7 +31,7 @@ from durabridge.contract import (
 from durabridge.engine.budgets.model import Spending
 from durabridge.engine.budgets.totals import with_spending, with_usage
 from durabridge.engine.family.records import Forward, ending_name, ordered_in
-from durabridge.engine.family.relay import News, closing, relayed_after, with_relayed, without_relayed
+from durabridge.engine.family.relay import News, after_cancel, closing, relayed_after, with_relayed, without_relayed
 from durabridge.engine.header import Change, Header, Subscribed
 from durabridge.engine.records import FAILURE, OWN, PROBLEM
 from durabridge.stores import Records
@@ -350,7 +350,7 @@ def _cancel(header: Header, cancel: Cancel, now: float) -> Change | None:
     status = header.task.status
     if status.state.is_terminal or header.cancel_requested:
         return None
-    header = replace(header, cancel_requested=True, relayed=closing(header.relayed))
+    header = replace(header, cancel_requested=True, relayed=after_cancel(header.relayed))
     if header.awaits_children:
         return _change(header, status, now, records=cancel.note)
     can_clean_up = header.has_cleanup and status.state != State.BLOCKED

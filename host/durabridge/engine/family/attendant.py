@@ -122,14 +122,21 @@ class Family:
 
     async def _stop(self, key: TaskKey) -> None:
         children = ordered_in({("children", name): b"" for name in await self._store.records(key, "children")})
-        for first in range(0, len(children), STOPS_AT_ONCE):
-            await asyncio.gather(*(self._start(key, child) for child in children[first : first + STOPS_AT_ONCE]))
 
-    async def _forward(self, key: TaskKey, forward: Forward) -> None:
+        async def stop(child: TaskKey) -> None:
+            with suppress(NotFound):  # one that was removed just now must not spare the others
+                await self._start(key, child)
+
+        for first in range(0, len(children), STOPS_AT_ONCE):
+            await asyncio.gather(*map(stop, children[first : first + STOPS_AT_ONCE]))
+
+    async def _forward(self, key: TaskKey, forward: Forward) -> bool:
+        """False if the parent has no answer."""
         answer = await self._record(key, "mail", lifecycle.answer_name(forward.id_in_parent))
         if answer is not None:
             await apply(self._store, forward.child, lifecycle.Answers({forward.id_in_child: answer}, is_in_time=True))
             await self._try_to_wake(forward.child)
+        return answer is not None
 
     async def _report(self, child: TaskKey) -> None:
         key = (await require_header(self._store, child)).task.lineage[-1]
@@ -146,22 +153,33 @@ class Family:
 
     async def _tell(self, key: TaskKey, children: set[TaskKey]) -> None:
         # Read after the parent's header, so that of two workers the one with older news has a conflict.
-        async def hear(_: Header) -> lifecycle.Hear:
-            news = await asyncio.gather(*(self._news(key, child) for child in children))
+        async def hear(parent: Header) -> lifecycle.Hear:
+            shown = {it.question.id for it in parent.relayed if it.is_open}
+            news = await asyncio.gather(*(self._news(key, child, shown) for child in children))
             return lifecycle.Hear({child: it for child, it in zip(children, news, strict=True) if it})
 
         parent = (await apply(self._store, key, hear)).header
         if parent.lease is None and parent.due_at is not None and parent.due_at <= self._store.now():
             await self._try_to_wake(key)
 
-    async def _news(self, key: TaskKey, child: TaskKey) -> News | None:
-        """None if the parent knows of its end."""
+    async def _news(self, key: TaskKey, child: TaskKey, shown: set[str]) -> News | None:
+        """None if the parent knows of its end. `shown` has the ids of the questions that are open there."""
         header = await read_header(self._store, child)
         if header is None or await self._record(key, "mail", ending_name(child)):
             return None
         if header.task.status.state.is_terminal:
             return News("", (), (await self._ending(header.task)).encode(), header.task.usage)
-        return News((await self._order(key, child)).call, header.task.status.questions)
+        order, questions = await self._order(key, child), header.task.status.questions
+        from_below = {it.question.id for it in header.relayed if it.is_cleanup}
+        news = News(order.call, (), of_cleanup={it.id for it in questions} if order.is_cleanup else from_below)
+        unanswered = []
+        for question in questions:
+            # A blocked child shows no questions and takes no answers. When it asks again, it gets what it missed.
+            id = news.id_in_parent(question.id)
+            forward = Forward(to="forward", child=child, id_in_child=question.id, id_in_parent=id)
+            if id in shown or not await self._forward(key, forward):
+                unanswered.append(question)
+        return replace(news, questions=tuple(unanswered))
 
     async def _ending(self, child: Task) -> Call:
         status, name = child.status, child.manifest.name

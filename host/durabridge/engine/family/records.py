@@ -39,12 +39,16 @@ class Order(Record, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Relayed:
-    """A child's question, as the parent shows it. It is kept after it closes, until the child has let it go too."""
+    """A child's question, as the parent shows it. It is kept after it closes, until the child has let it go too.
+
+    One that `is_cleanup` comes from a child that a cancel does not stop, or from below such a child.
+    """
 
     question: Question
     child: TaskKey
     id_in_child: str
     is_open: bool = True
+    is_cleanup: bool = False
 
 
 class Start(Record, frozen=True):

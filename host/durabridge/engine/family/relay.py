@@ -17,6 +17,10 @@ class News:
     questions: tuple[Question, ...]
     ending: bytes | None = None
     usage: Amounts = field(default_factory=dict)
+    of_cleanup: Collection[str] = ()  # the ids of some questions
+
+    def id_in_parent(self, id: str) -> str:
+        return f"{self.call}/{id}"
 
 
 def relayed_after(header: Header, news: Mapping[TaskKey, News]) -> tuple[Relayed, ...]:
@@ -24,16 +28,19 @@ def relayed_after(header: Header, news: Mapping[TaskKey, News]) -> tuple[Relayed
     kept = [it for it in header.relayed if it.child not in news or (it.child, it.id_in_child) in asked]
     known = {(it.child, it.id_in_child) for it in kept}
     new = [
-        Relayed(replace(question, id=f"{news[child].call}/{id}"), child, id)
+        Relayed(replace(question, id=news[child].id_in_parent(id)), child, id, is_cleanup=id in news[child].of_cleanup)
         for (child, id), question in asked.items()
         if (child, id) not in known
     ]
-    return (*kept, *new)
+    return after_cancel((*kept, *new)) if header.cancel_requested else (*kept, *new)
 
 
-def closing(relayed: Iterable[Relayed], ids: Collection[str] | None = None) -> tuple[Relayed, ...]:
-    """With those of these ids closed, or else all."""
-    return tuple(replace(it, is_open=False) if ids is None or it.question.id in ids else it for it in relayed)
+def closing(relayed: Iterable[Relayed], ids: Collection[str]) -> tuple[Relayed, ...]:
+    return tuple(replace(it, is_open=False) if it.question.id in ids else it for it in relayed)
+
+
+def after_cancel(relayed: Iterable[Relayed]) -> tuple[Relayed, ...]:
+    return tuple(it if it.is_cleanup else replace(it, is_open=False) for it in relayed)
 
 
 def without_relayed(header: Header, questions: Iterable[Question]) -> tuple[Question, ...]:
