@@ -53,7 +53,7 @@ async def idle(folder, rounds):
                 for it in watching:
                     it.cancel()
             route = "through PgBouncer" if is_pooled else "direct"
-            print(f"An idle worker, {route}, {watchers} watched tasks: {rate:.1f} queries a second")
+            print(f"An idle worker, {route}, {watchers} requests waiting: {rate:.1f} queries a second")
 
 
 def statements(server):

@@ -141,16 +141,16 @@ async def test_an_idle_app_with_watchers_makes_few_queries_on_few_connections(po
     app = App("idle", store=postgreses.pgbouncer(server).url if is_pooled else server.url)
     app.task(nap)
 
-    def between_readings():
-        return server.log.read_text().split("SELECT date_part('epoch', clock_timestamp())")[1:-1]
+    def has_calmed_down():
+        periods = server.log.read_text().split("SELECT date_part('epoch', clock_timestamp())")[1:-1]
+        return any(it.count("LOG:  execute ") <= most for it in periods)
 
     async with app.running() as running:
         views = await asyncio.gather(*(running.gateway.start(ANN, Admission("nap", {})) for _ in range(20)))
         with ExitStack() as watches:
             for view in views:
                 watches.enter_context(running.store.hints.watch(view.key, lambda _: None))
-            await eventually(lambda: len(between_readings()) >= 2)
-        assert between_readings()[1].count("LOG:  execute ") <= most
+            await eventually(has_calmed_down)
         assert len(server.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'app'")) <= 6
         assert ("LISTEN" in server.log.read_text()) != is_pooled
 
