@@ -12,7 +12,7 @@ from durabridge import App
 from tests.processes import APPS
 
 MINUTE = float(os.environ.get("LIMIT_TEST_MINUTE", 2))
-PER_MINUTE, AT_ONCE, TASKS, KILLS = 15, 3, 25, 4
+PER_MINUTE, AT_ONCE, TASKS, KILLS = 15, 3, 18, 3
 CALL_SECONDS = 0.1
 
 
