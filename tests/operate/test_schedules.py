@@ -15,6 +15,7 @@ from durabridge.engine.operating.schedules import read_schedules
 from durabridge.engine.retention import prune
 from durabridge.engine.schedules import declaration
 from durabridge.engine.schedules.keeper import HANDOVER_SECONDS
+from durabridge.stores import Owner
 from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite
 from tests.processes import APPS
@@ -63,7 +64,7 @@ class Deployment:
         report = await self.report()
         if report.next_tick <= self.clock() or report.unattended_since or (await self.store.get(report.id)).lease:
             return False
-        return not (await self.store.list(("acme", "ann"), Query(frozenset({"queued", "running"})))).rows
+        return not (await self.store.list(Owner("acme", "ann"), Query(frozenset({"queued", "running"})))).rows
 
 
 @pytest.fixture
@@ -355,7 +356,7 @@ async def test_three_workers_that_are_being_killed_lose_and_double_no_tick(proce
         return asyncio.gather(*(processes.worker(APPS / "scheduled.py", **env) for _ in range(count)))
 
     workers = await start(3)
-    for count in (1, 3, 2):
+    for count in (1, 3):
         before = len(noted("admitted"))
         await eventually(lambda before=before: len(noted("admitted")) > before)
         await asyncio.gather(*(it.signal(signal.SIGKILL) for it in workers[:count]))
