@@ -40,7 +40,10 @@ async def measure(running, writes, label, tasks, count):
 
 
 async def main(store):
-    app, writes = App("limits", store=store, settings=Settings(max_unfinished_tasks=10_000)), Counter()
+    app, writes = (
+        App("limits", store=store, settings=Settings(max_admissions=3000, max_unfinished_tasks=10_000)),
+        Counter(),
+    )
 
     @app.task
     async def steps(ctx, limit: str, count: int) -> int:

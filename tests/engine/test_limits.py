@@ -2,21 +2,40 @@
 
 import asyncio
 import random
+import runpy
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from durabridge import App, Limit, Retry, RetryAfter, SetupError, State, StepFailed, Unavailable, action, step
+from durabridge import (
+    App,
+    Budget,
+    Limit,
+    Retry,
+    RetryAfter,
+    SetupError,
+    State,
+    StepFailed,
+    Unavailable,
+    action,
+    spend,
+    step,
+    telemetry,
+)
 from durabridge.cli.tasks.advice import advise
 from durabridge.engine.header import read_header
 from durabridge.engine.limits.limit import Rule
 from durabridge.engine.limits.tally import MINUTE, MOST_TENANTS, SLICES, Tally
 from durabridge.engine.operating.inspection import inspect_task
+from durabridge.engine.operating.migration import copy_all
 from durabridge.engine.runs.attempts import current_attempt
-from durabridge.stores import Selection
+from durabridge.stores import Selection, open_store
 from durabridge.testing import Harness
 from tests.support import ANN, BOB, OTHER_ANN, Caller, Gate, Outage, ThreadGate, eventually
+from tests.test_docs import write_programs
 
 ONE = Limit("one", at_once=1)
 
@@ -70,7 +89,7 @@ async def holding(caller, gate, name="work", **arguments):
 async def audited(caller, clock):
     """Time passes, with leases renewed, until the limit's holders have been checked."""
     clock.advance(3)
-    caller.store.renew(caller.supervisor._runner._leases(), 10)
+    await asyncio.to_thread(caller.store.renew, caller.supervisor._runner._leases(), 10)
 
     async def is_done():
         return all(
@@ -610,3 +629,115 @@ async def test_limits_that_clash_and_keys_that_fail_are_clear_errors():
         app.task(limit=Limit("jobs", at_once=2))(api.call)
     async with Harness(app) as harness:
         await harness.run(work)
+
+
+async def test_a_step_times_out_if_the_inner_call_that_it_waits_behind_hangs():
+    app = App("test")
+
+    @step(limit=ONE)
+    async def hang():
+        await asyncio.Event().wait()
+
+    async def outer():
+        await asyncio.gather(hang(), hang())
+
+    @app.task
+    async def work(ctx):
+        with pytest.raises(TimeoutError):
+            await ctx.step("outer", outer, timeout=0.05)
+
+    async with Harness(app) as harness, asyncio.timeout(30):
+        await harness.run(work)
+
+
+async def test_a_task_whose_steps_wait_for_another_limit_and_a_budget_gets_there():
+    app, api = App("test"), Api(is_open=True)
+
+    @step(limit=Limit("api", per_minute=2, at_once=2), reserve={"tokens": 60})
+    async def call(what: str):
+        spend(tokens=1)
+        return await api.call(what)
+
+    @app.task(limit=Limit("jobs", at_once=1), budget=Budget(tokens=100))
+    async def work(name: str):
+        return await asyncio.gather(call(f"{name}1"), call(f"{name}2"))
+
+    async with Harness(app) as harness:
+        tasks = [await harness.start(work, name=name) for name in "abc"]
+        assert len(api.calls) == 2
+        await harness.advance(150)
+        assert [task.result for task in tasks] == [[f"{name}1", f"{name}2"] for name in "abc"]
+
+
+@on_sqlite
+async def test_a_permit_for_a_task_that_no_worker_takes_goes_to_the_next(make_app, launch, clock):
+    api, old, new, limit = Api(is_open=True), make_app(), make_app(), Limit("api", per_minute=1)
+    for app in (old, new):
+        add_work(app, api, limit)
+
+    @old.task
+    async def stranded(ctx):
+        await ctx.step("call", api.call, "stranded", limit=limit)
+
+    caller = await launch(old)
+    await caller.run("work", what="first")
+    await waiting(caller, "stranded")
+    key = await waiting(caller, "work", what="last")
+    await caller.stop()
+    caller = await launch(new)
+    clock.advance(58)
+    for _ in range(6):
+        await audited(caller, clock)
+    await caller.result(key)
+    assert api.calls == ["first", "last"]
+
+
+@on_sqlite
+async def test_the_count_and_the_line_survive_a_migration(app, launch, clock, store_url, tmp_path):
+    api, url = Api(is_open=True), f"sqlite:///{tmp_path / 'new.db'}"
+    moved = App("test", store=url, clock=clock, settings=app.settings)
+    for each in (app, moved):
+        add_work(each, api, Limit("api", per_minute=1))
+    caller = await launch(app)
+    await caller.run("work", what="a")
+    key = await waiting(caller, "work", what="b")
+    await caller.stop()
+    async with open_store(store_url, clock) as source, open_store(url, clock) as target:
+        await copy_all(source, target, lambda _: None)
+    caller = await launch(moved)
+    await waiting(caller, "work", what="c")
+    clock.advance(61)
+    await caller.result(key)
+    assert api.calls == ["a", "b"]
+
+
+async def test_waits_and_pauses_are_counted(monkeypatch):
+    reader, app, errors = InMemoryMetricReader(), App("test"), [RetryAfter(5)]
+    meter = MeterProvider([reader]).get_meter("test")
+    for name in ("limit_waits", "limit_pauses"):
+        monkeypatch.setattr(telemetry, name, meter.create_counter(name))
+
+    @step(limit=ONE)
+    async def call():
+        if errors:
+            raise errors.pop()
+
+    @app.task
+    async def work():
+        await call()
+
+    async with Harness(app) as harness:
+        await harness.start(work)
+        await harness.start(work)
+    metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    points = {it.name: [(dict(point.attributes), point.value) for point in it.data.data_points] for it in metrics}
+    assert points == {name: [({"durabridge.limit.name": "one"}, 1)] for name in ("limit_waits", "limit_pauses")}
+
+
+async def test_the_manuals_example(tmp_path):
+    write_programs(tmp_path)
+    async with Harness(runpy.run_path(tmp_path / "digest.py")["app"]) as harness:
+        task = await harness.start("digest", texts=["tea", "milk", "sugar"])
+        assert task.state == State.SLEEPING
+        await harness.advance(60)
+        assert task.result == ["TEA", "MILK", "SUGAR"]

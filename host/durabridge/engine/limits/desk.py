@@ -118,7 +118,7 @@ class Desk:
         while self._edits or self._requests or self._leaving or self._watchers or self._must_look_again:
             watchers, self._watchers = self._watchers, []
             has_failed = not await self._try_pass()
-            if self._must_look_again and not has_failed:
+            if self._must_look_again and not (has_failed or self._requests):
                 self._watchers += watchers
                 continue
             for watcher in watchers:

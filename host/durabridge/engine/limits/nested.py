@@ -83,6 +83,7 @@ class Nested:
     def _using(self, permit: Permit, on_loop: Callable[..., object]) -> Iterator[None]:
         token = current_permit.set(permit)
         on_loop(permit.start)
+        on_loop(self._attempt.count_permits, 1)
         try:
             yield
         except Exception as error:
@@ -90,4 +91,5 @@ class Nested:
             raise
         finally:
             on_loop(permit.give_back)
+            on_loop(self._attempt.count_permits, -1)
             current_permit.reset(token)

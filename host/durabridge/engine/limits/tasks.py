@@ -8,12 +8,12 @@ from typing import Any, Final
 
 from durabridge.contract import InvalidInput, Unavailable
 from durabridge.engine.family.relay import without_relayed
-from durabridge.engine.lifecycle import LeaseLost, Park
+from durabridge.engine.lifecycle import Block, LeaseLost, Park
 from durabridge.engine.limits.limit import Limit, Rule, task_rules
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.limits.permits import Permit, Refusal
 from durabridge.engine.records import Call, own_name
-from durabridge.engine.runs.outcomes import Outcome, failure
+from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure
 from durabridge.engine.runs.run import Run
 
 BEGUN: Final = own_name("limit", "")
@@ -58,7 +58,9 @@ class TaskLimits:
         except InvalidInput:  # the run blocks the task, and says why
             return None
         except Exception as error:
-            return None if self._has_begun else failure(error)  # one that has begun may have actions to undo
+            if header.has_acted:  # so it may not fail without a run, which would undo its actions
+                return Outcome(Block(), f"The key of the task's limit no longer works. {RESTORE}\n{error}")
+            return failure(error)
         if not rules:
             return None
         taken = await self._unless_shut_down(asyncio.create_task(run.permits.take(rules, 1)))

@@ -44,30 +44,43 @@ class Attempt(Watcher):
     timer: asyncio.Timeout | None = None
     is_cut_off: bool = False  # and its thread goes on
     _awaited: set[asyncio.Future[Any]] = field(default_factory=set)
+    _permits: int = 0
     _time_left: float | None = None
 
     @contextmanager
     def waiting_for(self, future: asyncio.Future[Any]) -> Iterator[None]:
-        """The timeout stands still meanwhile, and cutting the attempt off cancels the future."""
-        timer, now = self.timer, asyncio.get_running_loop().time
-        ends_at = timer.when() if timer and not timer.expired() else None
-        if timer and ends_at is not None:
-            self._time_left = ends_at - now()
-            timer.reschedule(None)
+        """For a permit. Cutting the attempt off cancels the future."""
         self._awaited.add(future)
+        self._stop_or_start_timer()
         try:
             yield
         finally:
             self._awaited.discard(future)
-            if self.timer and self._time_left is not None and not self._awaited:
-                self.timer.reschedule(now() + self._time_left)
-                self._time_left = None
+            self._stop_or_start_timer()
+
+    def count_permits(self, change: int) -> None:
+        """That the steps inside it are using."""
+        self._permits += change
+        self._stop_or_start_timer()
 
     def cut_off(self) -> None:
         self.is_cut_off = True
         for future in self._awaited:
             future.cancel()
         self.on_outwait()
+
+    def _stop_or_start_timer(self) -> None:
+        """It stands still while the attempt waits for a permit, unless a call that hangs may be what it waits for."""
+        if self.timer is None or self.timer.expired():
+            return
+        ends_at, now = self.timer.when(), asyncio.get_running_loop().time()
+        only_waits = bool(self._awaited) and not self._permits
+        if only_waits and ends_at is not None:
+            self._time_left = ends_at - now
+            self.timer.reschedule(None)
+        elif not only_waits and self._time_left is not None:
+            self.timer.reschedule(now + self._time_left)
+            self._time_left = None
 
     def thread_is_started(self, thread: Thread) -> asyncio.Future[Any]:
         self.threads = [*(it for it in self.threads if not it.done()), thread]
