@@ -70,6 +70,12 @@ async def test_the_example_of_child_tasks(tmp_path):
     assert task.result == "WHAT IS TEA?\nWHO BUYS TEA?"
 
 
+async def test_the_example_of_a_budget(tmp_path):
+    write_programs(tmp_path)
+    async with Harness(runpy.run_path(tmp_path / "budgets.py")["app"]) as harness:
+        assert await harness.run("polish", text="Tea") == "Tea!!!"
+
+
 async def test_the_embedding_example(tmp_path, monkeypatch):
     write_programs(tmp_path)
     monkeypatch.chdir(tmp_path)

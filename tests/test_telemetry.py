@@ -83,6 +83,7 @@ async def test_one_trace_spans_a_crash_and_nothing_holds_a_payload(processes, tm
         ]
     async with a2a_client(server.url) as client:
         await client.cancel_task(a2a.CancelTaskRequest(id=(await send(client, {}, skill="wait")).id))
+        await send(client, {}, skill="overspend")
 
     for name, labels in (
         ("task.duration", {"name": "work", "state": "completed"}),
@@ -90,6 +91,8 @@ async def test_one_trace_spans_a_crash_and_nothing_holds_a_payload(processes, tm
         ("task.duration", {"name": "wait", "state": "canceled"}),
         ("step.duration", {"name": "work", "kind": "action"}),
         ("step.duration", {"name": "fail", "type": "KeyError"}),
+        ("usage", {"name": "overspend", "unit": "tokens"}),
+        ("budget.refusals", {"name": "overspend", "budget": "task"}),
         ("takeovers", {"name": "work"}),
         ("tasks.blocked", {}),
         ("webhook.failures", {}),

@@ -10,7 +10,7 @@ from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, PeriodicExpo
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
-from durabridge import App, Context, Retry
+from durabridge import App, Budget, Context, Retry, spend
 from durabridge.logs import add_task_id
 
 
@@ -70,6 +70,11 @@ async def fail(ctx: Context, text: str = "") -> None:
 @app.task
 async def block(ctx: Context, text: str) -> None:
     await ctx.action("explode", explode, text)
+
+
+@app.task(budget=Budget(tokens=1))
+async def overspend(ctx: Context) -> None:
+    await ctx.map("think", lambda tokens: spend(tokens=tokens), [1, 1], concurrency=1)
 
 
 @app.task

@@ -16,6 +16,7 @@ from durabridge import (
     Host,
     Identity,
     InvalidInput,
+    Limit,
     OverBudget,
     Retry,
     SetupError,
@@ -590,6 +591,24 @@ async def test_only_the_approvers_of_a_tenants_budget_decide(make_app, launch, c
     await caller.cancel(later)
     clock.advance(app.settings.lease_seconds + 1)
     await question_of(caller, await caller.start())
+
+
+async def test_a_step_that_waits_for_an_approval_holds_no_permit():
+    app, one = App("test"), Limit("model", at_once=1)
+
+    @app.task(budget=Budget(tokens=0, ask_for={"tokens": 10}))
+    async def asking(ctx):
+        return await ctx.step("think", think, 1, limit=one)
+
+    @app.task
+    async def other(ctx):
+        return await ctx.step("think", think, 2, limit=one)
+
+    async with Harness(app) as harness:
+        task = await harness.start(asking)
+        assert await harness.run(other) == 2
+        await task.approve("budget#more-1")
+    assert task.result == 1
 
 
 # What is stored.

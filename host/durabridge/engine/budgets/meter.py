@@ -45,6 +45,8 @@ class Meter:
         self._has_released = False
         self._committed = self.spending.used
         self._lock = asyncio.Lock()
+        if self.spending.request:  # others may be waiting for its answer
+            self._take_part()
 
     def count(self, amounts: Amounts) -> None:
         self._update(used=plus(self.spending.used, amounts))
@@ -120,11 +122,15 @@ class Meter:
         if has_news:
             self.call_next()
 
-    def _update(self, **changes: Any) -> None:
-        """For the next commit. Until this is first called, the meter has no part in the run's commits."""
+    def _take_part(self) -> None:
+        """Until this is first called, the meter costs the run's commits nothing."""
         if not self._posted:
             self._posted = {address: self._posting(address) for address in addresses_of(self._ledger.header)}
             self._draft.after_commit = self._after_commit
+
+    def _update(self, **changes: Any) -> None:
+        """For the next commit."""
+        self._take_part()
         spending = replace(self.spending, posted_in=self._ledger.header.fence, **changes)
         if spending != self.spending:
             self.spending = spending

@@ -1,4 +1,4 @@
-"""What may hold a try back before it begins, such as a budget.
+"""What may hold a try back before it begins: its limits, and then its budgets.
 
 A gate comes before the step's timeout starts, and before an action's intent. A step that is held back waits as it
 does between two tries, so its task can park.
@@ -14,10 +14,13 @@ class Gate(Protocol):
     """One step's, for all of its tries in a run."""
 
     async def enter(self) -> bool:
-        """False if the step must wait. A `TaskError` refuses it, and becomes its outcome."""
+        """False if the step must wait. A `TaskError` refuses it, and becomes its outcome.
+
+        This is not called for the tries that find out what became of an action.
+        """
 
     def held(self, wait: Wait) -> Wait:
-        """The wait before the next try: this one, or a longer one if the last `enter` said so."""
+        """The wait before the next try: this one, or one that holds it back for longer."""
 
     def release(self) -> None:
         """The try is over, or never began. This is called whether or not it had entered, and perhaps twice."""

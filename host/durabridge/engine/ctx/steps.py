@@ -65,8 +65,8 @@ class Step(DurableCall):
         self._made_at = calls.run.function.moves
         self._variables = copy_context()
         self._job: asyncio.Task[None] | None = None
-        self._gates = self._make_gates()
         self.seeker = Seeker(calls.parties, calls.parties.rules_for(work.limits, fn))
+        self._gates: list[Gate] = [self.seeker, *self._budget_gates()]
 
     async def result(self) -> Any:
         await self.look_up()
@@ -100,8 +100,7 @@ class Step(DurableCall):
 
     def carry_on(self) -> None:
         is_added = self.waits_as is Kind.STEP and self.run.recorder.replay.has_more_of(self.record.branch)
-        kind = Kind.ADDED_STEP if is_added else self.waits_as
-        wait = Wait(kind, partial(self._proceed_with_permit, kind), until=self.record.until or 0)
+        wait = Wait(Kind.ADDED_STEP if is_added else self.waits_as, self._after_wait, until=self.record.until or 0)
         for gate in self._gates:
             wait = gate.held(wait)
         self.wait_for(wait)
@@ -113,7 +112,7 @@ class Step(DurableCall):
         if self._job:
             self.run.jobs.cancel(self._job)
         else:
-            self.seeker.let_go()
+            self._release_gates()
 
     # What polls and actions do otherwise.
 
@@ -145,17 +144,12 @@ class Step(DurableCall):
 
     # One try.
 
-    def _proceed_with_permit(self, kind: Kind) -> None:
-        """A permit comes before the gates, since reconciling and undoing need one too."""
-        if not self.seeker.may_proceed:
-            at_once = Wait(kind, partial(self._proceed_with_permit, kind), until=0)
-            self.seeker.seek(kind, then=partial(self.wait_for, at_once))
-            return
+    def _after_wait(self) -> None:
         self._proceed()
         if not self._job:
-            self.seeker.let_go()
+            self._release_gates()
 
-    def _make_gates(self) -> list[Gate]:
+    def _budget_gates(self) -> list[Gate]:
         function, reserve = self.run.function, self.work.reserve
         if not function.has_budget or reserve is None or function.is_cleaning_up() or function.is_in_finally():
             return []
@@ -163,7 +157,7 @@ class Step(DurableCall):
 
     async def _is_let_in(self) -> bool:
         try:
-            return await enter_all(self._gates) and (not self._gates or self._is_wanted())
+            return await enter_all(self._gates) and self._is_wanted()
         except TaskError as refusal:
             if self._is_wanted():
                 update = {"failure": failure_of(refusal.with_traceback(None)), "until": None}
@@ -194,7 +188,6 @@ class Step(DurableCall):
     def _after_job(self) -> None:
         self._job = None
         self._release_gates()
-        self.seeker.let_go()
         if self.is_awaited and not (self.has_outcome or self.run.function.is_gone):
             self.carry_on()
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextvars import Context as Variables
+from dataclasses import replace
 from functools import partial
 from typing import Any, Final, TypeAlias
 
@@ -42,28 +43,39 @@ class Parties:
 
 
 class Seeker:
-    """Gets one call its permits, a try at a time."""
+    """Gets one call its permits, a try at a time. It is a `Gate`."""
 
-    __slots__ = ("_leave", "_parties", "permit", "rules")
+    __slots__ = ("_leave", "_parties", "_wait", "permit", "rules")
 
     def __init__(self, parties: Parties, rules: tuple[Rule, ...]) -> None:
         self.rules = rules
         self.permit: Permit | None = None
         self._parties = parties
         self._leave: Callable[[], None] | None = None
+        self._wait: Wait | None = None  # from when it has a permit until it may use it
 
-    @property
-    def may_proceed(self) -> bool:
-        return not self.rules or (self.permit is not None and self.permit.is_held)
+    def held(self, wait: Wait) -> Wait:
+        """Here and not in `enter`, since reconciling an action needs a permit too."""
+        return replace(wait, then=partial(self._seek, wait.kind, wait.then)) if self.rules else wait
 
-    def seek(self, kind: Kind, then: Callable[[], None]) -> None:
+    async def enter(self) -> bool:
+        return True
+
+    def give_up(self) -> None:
+        if self._wait:
+            self._parties.run.waits.discard(self._wait)
+
+    def _seek(self, kind: Kind, then: Callable[[], None]) -> None:
         def take(permit: Permit) -> None:
             self.permit, self._leave = permit, None
+            self._wait = self._parties.run.waits.add(Wait(kind, partial(self._seek, kind, then), until=0))
+
+        if self.permit and self.permit.is_held:
             then()
+        else:
+            self._leave = partial(self._parties.join(self.rules, kind, take).leave, take)
 
-        self._leave = partial(self._parties.join(self.rules, kind, take).leave, take)
-
-    def let_go(self) -> None:
+    def release(self) -> None:
         """Of its place among those who wait, or of its permit."""
         if self._leave:
             self._leave()
