@@ -268,14 +268,30 @@ class StoreSupervisor:
     async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
         changed = asyncio.Event()
         deadline = asyncio.get_running_loop().time() + wait
-        with self._store.hints.watch(key, lambda _: changed.set()):
+        newest = 0
+
+        def hint(version: int) -> None:
+            nonlocal newest
+            newest = version
+            changed.set()
+
+        async def may_have_news() -> None:
+            """A step's commit has no event. Where the task runs here, that is known without a read."""
+            while True:
+                await changed.wait()
+                changed.clear()
+                run = self._runner.runs.get(key)
+                header = run and run.ledger.header
+                if not header or header.version < newest or header.task.revision > after:
+                    return
+
+        with self._store.hints.watch(key, hint):
             while not (batch := await read_batch(self._store, key, after, EVENT_BATCH)) and wait:
                 try:
                     async with asyncio.timeout_at(deadline):
-                        await changed.wait()
+                        await may_have_news()
                 except TimeoutError:
                     break
-                changed.clear()
         return batch
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:

@@ -55,6 +55,8 @@ def return_type(fn: Callable[..., Any]) -> Any:
         return Any
     fn = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
     annotation = getattr(fn, "__annotations__", {}).get("return", Any)
+    if type(annotation) is type:  # a plain class, in which there is nothing to evaluate
+        return annotation
     module = sys.modules.get(getattr(fn, "__module__", ""))
     scope = getattr(fn, "__globals__", vars(module) if module else {})
     try:
