@@ -20,6 +20,7 @@ from durabridge.engine.operating.belonging import claim
 from durabridge.engine.operating.erasure import WAIT_SECONDS, Erasure, Subject, erase
 from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
+from durabridge.engine.operating.retry import retry
 from durabridge.engine.registry import Registry
 from durabridge.engine.schedules.declaration import Schedule, ScheduleOptions
 from durabridge.engine.schedules.timetable import Timetable
@@ -122,6 +123,17 @@ class App(Application):
         """Settle an action whose outcome is unknown, so that its blocked task goes on. `by` is recorded."""
         await self.supervisor.resolve(key, action, outcome, by=by)
         await self._wake(key)
+
+    async def retry(self, key: TaskKey, *, by: str = "the app", version: int | str | None = None) -> TaskKey:
+        """Run a failed or canceled task again as a new one that keeps its finished steps, and return that one's id.
+
+        Asking again gives the same id. `version` moves it to another version of the task.
+        """
+        if self._opened is None:
+            raise RuntimeError(NOT_RUNNING)
+        retried = await retry(self._opened, key, by=by, version=None if version is None else str(version))
+        await self._wake(retried.retry)
+        return retried.retry
 
     async def start_in(self, transaction: object, identity: Identity, request: Admission) -> TaskKey:
         """Start a task that exists, and runs, only if your own PostgreSQL transaction commits.

@@ -105,7 +105,7 @@ async def _finish(app: App, ctx: Context, end: _End) -> None:
         case States.TASK_STATE_REJECTED:
             raise Rejected("The agent declined the work.")
         case States.TASK_STATE_CANCELED:
-            await ctx.step("cancel", app.supervisor.cancel, ctx.key)
+            await ctx.step("cancel", app.supervisor.cancel, ctx.retry_key or ctx.key)
             await ctx.receive("the cancel")
 
 

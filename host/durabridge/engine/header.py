@@ -68,6 +68,10 @@ class Header:
     awaits_children: bool = False  # its last run is over, and it ends as `closing` says once they have
     relayed: tuple[family.Relayed, ...] = ()
     spending: Spending | None = None  # unless it has no budget and has used nothing
+    time_limit: float | None = None  # from its admission to its deadline
+    retry_of: TaskKey | None = None
+    first_key: TaskKey | None = None  # of the task with which its chain of retries began
+    retried_as: TaskKey | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -195,10 +195,16 @@ def arrivals_in(mail: Mapping[str, bytes]) -> dict[str, float]:
 def admit(task: Task, request: Admission, timeout: float | None, records: Records, max_events: int) -> Change:
     now = task.updated_at  # `created_at` is later if the clock has gone back during the conversation
     task = replace(task, updated_at=task.created_at)
-    deadline = min((now + limit for limit in (timeout, request.timeout) if limit is not None), default=None)
+    limit = min((it for it in (timeout, request.timeout) if it is not None), default=None)
+    deadline = None if limit is None else now + limit
     subscribed = tuple(Subscribed(subscription, 0) for subscription in request.subscriptions)
-    header = Header(task, due_at=now, deadline=deadline, max_events=max_events, subscribed=subscribed)
+    header = Header(task, due_at=now, deadline=deadline, time_limit=limit, max_events=max_events, subscribed=subscribed)
     return _journal(header, [request.message, task.status] if request.message else [task.status], now, records)
+
+
+def with_output(admitted: Change, output: Iterable[EventBody]) -> Change:
+    more = _journal(admitted.header, list(output), admitted.events[-1].at, admitted.records)
+    return replace(more, events=admitted.events + more.events)
 
 
 def claim_at_once(admitted: Change, claim: Claim) -> Change:

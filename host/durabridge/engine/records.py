@@ -89,6 +89,10 @@ class Call(Record, frozen=True):
     binding: str = ""
     child: TaskKey = ""
     is_secret: bool = False
+    cancelled_at: float = 0  # the last turn before it was
+    attached: tuple[str, ...] = ()  # the names of a step's artifacts
+    origin: TaskKey = ""  # in a retry: the task that dispatched this action, or the first task of this child
+    instead_of: str = ""  # in a retry: the done action that this one would have repeated with other arguments
     used: Amounts | None = None  # by all of its tries
 
     @property

@@ -27,6 +27,7 @@ from durabridge.contract import (
     Identity,
     InvalidInput,
     Message,
+    NotFound,
     Page,
     PeriodUsage,
     Query,
@@ -62,9 +63,11 @@ from durabridge.engine.header import (
     new_key,
     new_lease,
     owner_of,
+    read_header,
     require_header,
     to_commit,
 )
+from durabridge.engine.inheritance.records import retry_key
 from durabridge.engine.operating import interventions
 from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.reads import read_task, to_task
@@ -337,7 +340,14 @@ class StoreSupervisor:
                 raise WrongState(f"The signal {name!r} was already sent with another value.")
             return None if sent else lifecycle.Signal(name, data)
 
-        await apply(self._store, key, unless_sent)
+        try:
+            await apply(self._store, key, unless_sent)
+        except (WrongState, NotFound):
+            heir = await read_header(self._store, retry_key(key))
+            if not (heir and heir.retry_of == key):
+                raise
+            await self.send(heir.task.key, name, value)  # whoever sends it may know only the first task
+            await self.wake(heir.task.key)
 
     async def resume(self, key: TaskKey, *, by: str = "the app") -> None:
         """Let a blocked task run again, once its code is put right."""

@@ -91,6 +91,10 @@ class Harness:
         request = Admission("", {}, message, after.conversation_id if after else None)
         return await self._start(task, dict.fromkeys(list(parameters)[:1], text), request)
 
+    async def retry(self, task: TaskUnderTest) -> TaskUnderTest:
+        """As `durabridge tasks retry` does. Returns the new task."""
+        return await self._settled(await self._app.retry(task.key, by="test"))
+
     async def advance(self, seconds: float | timedelta) -> None:
         """Move the clock, stopping at each timer on the way."""
         until = self.now + (seconds.total_seconds() if isinstance(seconds, timedelta) else seconds)

@@ -20,6 +20,7 @@ from durabridge.cli.tasks.advice import advise
 from durabridge.cli.tasks.erasing import Erasing, subject_of
 from durabridge.cli.tasks.listing import listing
 from durabridge.cli.tasks.page import page
+from durabridge.cli.tasks.retrying import Retrying
 from durabridge.cli.tasks.usage import usage
 from durabridge.cli.tasks.watching import Watch
 from durabridge.contract import NotFound, State, Unavailable, WrongState
@@ -31,6 +32,7 @@ from durabridge.engine.operating import interventions, survey
 from durabridge.engine.operating.erasure import WAIT_SECONDS
 from durabridge.engine.operating.forecast import forecast
 from durabridge.engine.operating.inspection import Summary, inspect_task, read_summary, read_waits
+from durabridge.engine.operating.retry import RETRIABLE
 from durabridge.stores import DEFAULT_URL, Store, describe_store
 
 T = TypeVar("T")
@@ -41,6 +43,11 @@ tasks = typer.Typer(
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 Values = Annotated[bool, typer.Option("--values", help="Add arguments, results and answers, but no pydantic secret.")]
+Name = Annotated[str | None, typer.Option(help="The task's name.")]
+OwnerName = Annotated[
+    str | None, typer.Option(metavar="[TENANT/]ACTOR", help="The owner, or TENANT/ for a whole tenant.")
+]
+Tenant = Annotated[str | None, typer.Option(help="The tenant. Then --owner is only the actor, / and all.")]
 By = Annotated[str | None, typer.Option(help="Who is doing this, for the record. Default: your login name.")]
 
 
@@ -51,20 +58,16 @@ def list_tasks(
         typer.Option(metavar="STATE", case_sensitive=False, help=f"May be repeated: {', '.join(State)}."),
     ] = None,
     unfinished: Annotated[bool, typer.Option("--unfinished", help="In any state that is not final.")] = False,
-    name: Annotated[str | None, typer.Option(help="The task's name.")] = None,
-    owner: Annotated[
-        str | None, typer.Option(metavar="[TENANT/]ACTOR", help="The owner, or TENANT/ for a whole tenant.")
-    ] = None,
-    tenant: Annotated[str | None, typer.Option(help="The tenant. Then --owner is only the actor, / and all.")] = None,
+    name: Name = None,
+    owner: OwnerName = None,
+    tenant: Tenant = None,
     limit: Annotated[int, typer.Option(min=1, help="The most tasks to list.")] = 50,
     store: StoreUrl = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
     """List the tasks of all owners, newest status first."""
-    if owner and not tenant:
-        tenant, _, owner = owner.rpartition("/")  # at the last, since a tenant is often an issuer's URL
     states = [*(state or ()), *(it for it in State if unfinished and not it.is_terminal)]
-    wanted = survey.Filter(states, name or None, tenant or None, owner or None)
+    wanted = _filter(states, name, tenant, owner)
 
     async def find(opened: Store) -> tuple[list[Summary], float]:
         headers = await survey.newest(opened, wanted, limit + 1)
@@ -161,6 +164,44 @@ def resolve(
 
 
 @tasks.command()
+def retry(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One task's id.")] = None,
+    state: Annotated[
+        list[State] | None,
+        typer.Option(metavar="STATE", case_sensitive=False, help="failed (the default), rejected or canceled."),
+    ] = None,
+    name: Name = None,
+    owner: OwnerName = None,
+    tenant: Tenant = None,
+    since: Annotated[
+        float | None, typer.Option(parser=duration, metavar="AGE", help="Those that ended at most this long ago.")
+    ] = None,
+    until: Annotated[
+        float | None, typer.Option(parser=duration, metavar="AGE", help="Those that ended at least this long ago.")
+    ] = None,
+    version: Annotated[str | None, typer.Option(help="Run on this version of the task. Default: its own.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be kept.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    by: By = None,
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
+    """Run a failed task, or all that match, again: as a new task that keeps its finished steps and actions."""
+    filters = [it for it in (state or None, name, owner, tenant, since, until) if it is not None]
+    if (id is None) == (not filters) or "" in filters:
+        raise typer.BadParameter("Give either an ID or filters, such as --state failed --since 2h. None may be empty.")
+    if not set(state or ()) <= set(RETRIABLE):
+        raise typer.BadParameter("Only failed, rejected and canceled tasks can be retried.", param_hint="--state")
+    if version is not None and id is None and name is None:
+        raise typer.BadParameter("Each task has its own versions, so add --name.", param_hint="--version")
+    retrying = Retrying(store, _store_option(store), _operator(by), version, dry_run, as_json)
+    if id is not None:
+        return retrying.tell_of_one(_on_task(store, id, lambda opened: retrying.one(opened, id), writes=not dry_run))
+    wanted = _filter(state or [State.FAILED], name, tenant, owner)
+    raise typer.Exit(0 if retrying.many(wanted, since, until or 0, is_confirmed=yes) else 1)
+
+
+@tasks.command()
 def prune(
     older_than: Annotated[
         float, typer.Option(parser=duration, metavar="AGE", help="How long ago they ended, such as 12h or 30d.")
@@ -206,6 +247,12 @@ def erase(
 
 
 tasks.command()(usage)
+
+
+def _filter(states: list[State], name: str | None, tenant: str | None, owner: str | None) -> survey.Filter:
+    if owner and not tenant:
+        tenant, _, owner = owner.rpartition("/")  # at the last, since a tenant is often an issuer's URL
+    return survey.Filter(states, name or None, tenant or None, owner or None)
 
 
 def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes: bool = False) -> T:

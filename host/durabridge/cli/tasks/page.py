@@ -77,6 +77,8 @@ def _heading(report: Report) -> Iterator[str]:
         "State": f"{task.state} since {when(task.updated_at, now)}{ending}",
         "Status": brief(task.text, 300),
         "Owner": f"{brief(task.actor)} of {brief(task.tenant)}",
+        "Retry of": task.retry_of,
+        "Retried as": task.retried_as,
         "Parent": task.parent,
         "Schedule": task.tick and f"{task.tick.schedule}, for its tick of {stamp(task.tick.at)}",
         "Conversation": brief(task.conversation, 300),
@@ -93,6 +95,7 @@ def _intervention(it: Intervention, whole: bool) -> Iterator[str]:
     did = {
         "cancel": "canceled it",
         "resume": "resumed it",
+        "retry": "retried it",
         "done": f"resolved {action} as done" + (f", with {brief(it.value)}" if it.value else ""),
         "failed": f"resolved {action} as failed: {brief(it.reason or '', 300)}",
     }

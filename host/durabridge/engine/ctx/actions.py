@@ -22,8 +22,9 @@ from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.errors import ActionFailed, OverLimit, TaskError
 from durabridge.engine.failures import failure_of
 from durabridge.engine.lifecycle import verdict_name
-from durabridge.engine.records import Verdict, own_name
+from durabridge.engine.records import Call, Verdict, own_name
 from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.reply import Passage
 from durabridge.engine.runs.waits import Kind
 from durabridge.engine.values import NoLongerFits
 
@@ -77,16 +78,21 @@ class Action(Step):
         _check_call(safeguards.undo, (None,), {}, f"undo must take one argument, the result of action {name!r}")
         super().__init__(calls, name, work)
         self.safeguards = safeguards
-        self.idempotency_key = key_of_action(calls.run.ledger.key, name)
-        self._variables.run(current_idempotency_key.set, self.idempotency_key)
+        self._spare: str | None = None  # in a retry, the done action that this one would repeat
         self._approved = ""  # the binding
         self._is_first_try = False
         self._is_reconciling = False
         self._has_reconciled = False  # in this run
 
+    @property
+    def idempotency_key(self) -> str:
+        return key_of_action(self.record.origin or self.run.ledger.key, self.record.instead_of or self.name)
+
     async def result(self) -> Any:
         await self.look_up()
         self.calls.actions.append(self)
+        self._find_spare()
+        self._variables.run(current_idempotency_key.set, self.idempotency_key)
         if self.safeguards.approval:
             await self._obtain(self.safeguards.approval)
         elif own_name("approval", self.name) in self.run.ledger.calls:
@@ -106,8 +112,32 @@ class Action(Step):
         else:
             super().give_up()
 
+    def _find_spare(self) -> None:
+        spares, reached = self.run.ledger.spares, self.calls.actions_reached
+        if not (self.record.order or self.record.is_cancelled):
+            self._spare = spares.action_for(self.name, self.record.branch, reached)
+        reached.add(self._spare or self.record.instead_of or self.name)
+        if self._spare:
+            instead_of = "" if self._spare == self.name else self._spare
+            origin = spares.actions[self._spare].call.origin
+            self.record = self.record.model_copy(update={"origin": origin, "instead_of": instead_of})
+
+    async def _take_over(self, done: Call) -> None:
+        """In place of a dispatch. With other arguments, the old result would be wrong and a new one a repeat."""
+        intent = self.record.model_copy(update={"order": self.run.recorder.replay.next_number()})
+        if done.digest == intent.digest:
+            reply = self.run.draft.reply
+            place = (self.run.recorder.replay.position, reply.own_writes, intent.order)
+            reply.write(done.text, Passage(closed=True, place=place))
+            outcome = {"value": done.value, "attempts": done.attempts, "text": done.text, "place": place}
+            self.conclude(intent.model_copy(update=outcome))
+            return
+        doubt = f"Task {done.origin} has done it with other arguments, so this retry does not dispatch it."
+        self.record = intent.model_copy(update={"doubt": doubt})
+        await self.run.draft.record(Entry(self.name, self.record))
+
     async def _obtain(self, approval: Approval) -> None:
-        if self.record.order and own_name("approval", self.name) not in self.run.ledger.calls:
+        if (self.record.order or self._spare) and own_name("approval", self.name) not in self.run.ledger.calls:
             return  # it was dispatched before the code asked for an approval
         self._approved = "" if self.has_outcome else self._binding()
         consent = Consent(self.calls, self.name, approval, self.arguments.digest, self._approved)
@@ -132,10 +162,14 @@ class Action(Step):
         # With no doubt on record, a crash cut the dispatch off. A task that is ending asks before it acts again.
         may_repeat = self.safeguards.idempotent and (is_retry_due or not record.doubt)
         self._is_first_try, self._is_reconciling = not record.order, False
-        if self._is_first_try:
+        if self._is_first_try and self._spare:
+            self._start(self._take_over(self.run.ledger.spares.actions[self._spare].call), cancellable=False)
+        elif self._is_first_try:
             self._start(self._dispatch(), cancellable=False)
         elif verdict:
             self._accept(Verdict.model_validate_json(verdict))
+        elif record.origin:  # whatever `reconcile` found under that key would be of the other arguments
+            self.run.block(f"Action {self.name!r} needs an operator. Put it right, then resolve it.\n{record.doubt}")
         elif may_repeat and not (reconcile and not self.takes_turn):
             self._start(self._try(fn), cancellable=False)
         elif reconcile and (is_retry_due or not self._has_reconciled):

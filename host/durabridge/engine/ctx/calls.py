@@ -39,6 +39,7 @@ class Calls:
         self.deep_digester = Digester(run.resources.state, partial(contents, shared=self.shared))  # for decorated calls
         self.mix_ups = MixUps(run.ledger.calls.values(), self.shared)
         self.actions: list[Action] = []  # those that the function has come to
+        self.actions_reached: set[str] = set()
         self.children: list[Child[Any]] = []  # from `ctx.start`
         self.parties = Parties(run)
         self.automatic_names = Counter[str]()
@@ -112,7 +113,8 @@ class DurableCall:
         if self.record.is_cancelled:
             self.run.recorder.replay.reach(self.name)
         elif self.takes_turn and not self.record.order:
-            self.record = self.record.model_copy(update={"is_cancelled": True})
+            position = self.run.recorder.replay.position
+            self.record = self.record.model_copy(update={"is_cancelled": True, "cancelled_at": position})
             self.run.recorder.note(self.name, self.record)
 
     def wait_for(self, wait: Wait) -> None:

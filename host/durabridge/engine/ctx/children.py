@@ -13,7 +13,9 @@ from durabridge.engine.digests import Arguments
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.failures import rebuild
 from durabridge.engine.family.records import Order, child_key, ending_name, unwanted_name
+from durabridge.engine.inheritance.records import retry_key
 from durabridge.engine.records import Call
+from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.resources import Startable
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
@@ -25,8 +27,9 @@ T = TypeVar("T")
 class Child(Generic[T]):
     """A task that `ctx.start` has started. Await it for its result."""
 
-    def __init__(self, run: Run, call: str, task: Startable, key: TaskKey) -> None:
-        self.key = key
+    def __init__(self, run: Run, call: str, task: Startable, record: Call) -> None:
+        self.key = record.origin or record.child  # as its own `ctx.key` has it
+        self._id = record.child
         self.is_settled = False  # the function has had its outcome, or has cancelled it
         self._run = run
         self._call = call
@@ -39,15 +42,15 @@ class Child(Generic[T]):
     async def result(self) -> T:
         """What it returned. An error is raised as a step's is. Giving this wait up does not cancel the child."""
         await self.wait()
-        value: T = await _outcome(self._run, self._call, self._task, self.key)
+        value: T = await _outcome(self._run, self._call, self._task, self._id)
         return value
 
     async def wait(self) -> None:
         """Until it has ended, in whatever way."""
         await admit(self._run, "run")
         self._waits += 1
-        call = _Waiting(self._run, f"{self._call}/wait-{self._waits}", self.key)
-        await call.begin(Call(kind="wait", child=self.key))
+        call = _Waiting(self._run, f"{self._call}/wait-{self._waits}", self._id)
+        await call.begin(Call(kind="wait", child=self._id))
         await call.outcome()
         self.is_settled = True
 
@@ -56,7 +59,7 @@ class Child(Generic[T]):
         await admit(self._run, "run")
         self._waits += 1
         call = _Cancelling(self._run, f"{self._call}/cancel-{self._waits}")
-        await call.begin(Call(kind="cancel", child=self.key))
+        await call.begin(Call(kind="cancel", child=self._id))
         await call.outcome()
         self.is_settled = True
 
@@ -70,7 +73,7 @@ async def run_child(calls: Calls, task: object, arguments: Mapping[str, Any]) ->
 async def start_child(calls: Calls, task: object, arguments: Mapping[str, Any]) -> Child[Any]:
     call = await _Starting.of(calls, task, arguments, is_awaited=False)
     await call.outcome()
-    child = Child[Any](calls.run, call.name, call.task, call.record.child)
+    child = Child[Any](calls.run, call.name, call.task, call.record)
     calls.children.append(child)
     return child
 
@@ -122,6 +125,9 @@ class _Starting(WaitingCall):
         await call.recall(Call(kind="run" if is_awaited else "start", digest=digest, branch=branch))
         if not (call.record.child or call.record.is_cancelled):
             call._order = call._order_for(arguments)
+            if call.has_outcome:  # a retry has kept the start of a child that did not complete
+                call._place_order()
+                run.draft.stage(Entry(name, call.record), seconds=0)
         return call
 
     def carry_on(self) -> None:
@@ -151,12 +157,21 @@ class _Starting(WaitingCall):
             call=self.name, manifest=task.manifest, input=input, about=about, timeout=task.timeout, cap=task.cap
         )
 
-    def _start(self) -> None:
+    def _place_order(self) -> None:
         assert self._order is not None
-        run, key = self.run, child_key(self.run.ledger.key, self.name)
-        order, self._order = self._order.model_copy(update={"is_cleanup": run.function.is_winding_up}), None
-        run.draft.keep({("children", key): order.encode()})
-        self.record = self.record.model_copy(update={"child": key})
+        run, spare = self.run, self.run.ledger.spares.children.get(self.name)
+        update = {"is_cleanup": run.function.is_winding_up, "retry_of": spare.key if spare else ""}
+        order, self._order = self._order.model_copy(update=update), None
+        if spare and spare.has_completed:
+            key = spare.key
+        else:
+            key = retry_key(spare.key) if spare else child_key(run.ledger.key, self.name)
+            run.draft.keep({("children", key): order.encode()})
+        self.record = self.record.model_copy(update={"child": key, "origin": spare.first if spare else ""})
+
+    def _start(self) -> None:
+        run = self.run
+        self._place_order()
         if self._waits_for_end:
             run.recorder.note(self.name, self.record)
             run.draft.commit_soon(0)

@@ -55,7 +55,9 @@ class Context:
         self._calls = calls
         self._run = run = calls.run
         task = run.ledger.header.task
-        self.key: TaskKey = task.key
+        # A retry goes by the first task's key, which is in the arguments of the steps that it has kept.
+        self.key: TaskKey = run.ledger.header.first_key or task.key
+        self.retry_key: TaskKey | None = task.key if run.ledger.header.retry_of else None
         self.identity: Identity = task.owner
         self.conversation_id: str = task.conversation_id
         self.accepts: tuple[str, ...] = run.input.accepts

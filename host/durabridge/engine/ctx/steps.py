@@ -250,7 +250,7 @@ class Step(DurableCall):
         self._release_gates()
         if update is None:
             return
-        fresh = {"attempts": attempt.number, "failure": None, "until": None}
+        fresh = {"attempts": attempt.number, "failure": None, "until": None, "attached": tuple(attempt.attached)}
         record = self.record.model_copy(
             update=fresh | update | {"text": "".join(passage.pieces), "place": passage.place}
         )

@@ -30,6 +30,8 @@ from durabridge.engine.family.records import (
 )
 from durabridge.engine.family.relay import News
 from durabridge.engine.header import Change, Header, owner_of, read_header, require_header, to_commit
+from durabridge.engine.inheritance.heirs import inherit
+from durabridge.engine.inheritance.records import ESTATE, Estate
 from durabridge.engine.records import INPUT, Call
 from durabridge.settings import Settings
 from durabridge.stores import Origin, Queue, Row, Section, Store
@@ -93,11 +95,13 @@ class Family:
 
     async def _create(self, parent: Header, key: TaskKey, order: Order, is_unwanted: bool) -> None:
         now, blobs = self._store.now(), Blobs(self._store)
+        left = await self._record(parent.task.key, "about", ESTATE + order.retry_of) if order.retry_of else None
+        estate = Estate.model_validate_json(left) if left else None
         task = replace(
             parent.task,
             key=key,
             manifest=order.manifest,
-            conversation_id=key,
+            conversation_id=estate.conversation if estate else key,
             status=Status(State.QUEUED),
             revision=0,
             created_at=now,
@@ -114,11 +118,14 @@ class Family:
         request = Admission(order.manifest.name, {}, timeout=time_left)
         change = lifecycle.admit(task, request, order.timeout, records, self._settings.max_events)
         change = with_caps(change, order.cap, caps_of(parent))
+        if estate:
+            change = await inherit(self._store, change, estate)
         if is_unwanted:  # in the same commit, so that no worker can begin it
             cancel = lifecycle.decide(change.header, lifecycle.Cancel(), now)
             assert cancel is not None
-            change = Change(cancel.header, change.events + cancel.events, records)
-        await self._store.create(to_commit(change, before=None), Origin("task", owner_of(task.owner), key))
+            change = Change(cancel.header, change.events + cancel.events, change.records)
+        origin = Origin("task", owner_of(task.owner), task.conversation_id)
+        await self._store.create(to_commit(change, before=None), origin)
 
     async def _stop(self, key: TaskKey) -> None:
         children = ordered_in({("children", name): b"" for name in await self._store.records(key, "children")})

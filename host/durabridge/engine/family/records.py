@@ -35,6 +35,7 @@ class Order(Record, frozen=True):
     timeout: float | None = None
     is_cleanup: bool = False
     cap: Cap | None = None
+    retry_of: TaskKey = ""
 
 
 @dataclass(frozen=True, slots=True)

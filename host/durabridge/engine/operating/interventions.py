@@ -20,7 +20,7 @@ PREFIX: Final = "intervention "
 class Intervention(Record, frozen=True):
     """`problem` is why the task was blocked then. `value` is the result that was given, as JSON."""
 
-    kind: Literal["cancel", "resume", "done", "failed"]
+    kind: Literal["cancel", "resume", "done", "failed", "retry"]
     by: str
     at: float
     action: str | None = None

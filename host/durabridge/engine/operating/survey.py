@@ -63,6 +63,14 @@ async def unfinished(store: Store) -> AsyncIterator[Header]:
                 yield header
 
 
+async def changed_between(store: Store, wanted: Filter, since: float, until: float) -> AsyncIterator[Header]:
+    """By the time of their status, in any order, and perhaps twice."""
+    async for batch in store.admin.scan(Selection("task", wanted.listed_states, wanted.tenant, wanted.actor)):
+        for header in await _read(store, (it.key for it in batch if since <= it.updated_at <= until), wanted.words):
+            if wanted.matches(header.task):
+                yield header
+
+
 async def _newest_of(owner: Identity, store: Store, wanted: Filter, limit: int) -> list[Header]:
     """One owner's tasks are indexed in order, so this stops as soon as it has enough."""
     found: list[Header] = []

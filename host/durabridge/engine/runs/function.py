@@ -16,6 +16,7 @@ from typing import Any, Final, TypeVar
 
 from durabridge.contract import Part, State, Status
 from durabridge.engine.errors import StepFailed, Unwinding
+from durabridge.engine.inheritance.causes import Cause, cause_of
 from durabridge.engine.lifecycle import Finish
 from durabridge.engine.origins import package_of
 from durabridge.engine.runs.branches import Branch, Branches
@@ -90,6 +91,7 @@ class Function(Watcher):
         self._left_running: dict[str, asyncio.Task[Any]] = {}  # actions by name, with the branch that awaits each
         self._outcome: Outcome | None = None
         self._ended_at = 0.0
+        self._handled: deque[tuple[BaseException, float]] = deque(maxlen=16)  # the latest, each with its first turn
         variables = copy_context()
         variables.run(current_watcher.set, self)
         self.main = asyncio.create_task(self._call(call), context=variables)
@@ -132,6 +134,8 @@ class Function(Watcher):
 
     def is_cleaning_up(self) -> bool:
         error = sys.exception()
+        if error is not None and not any(error is it for it, _ in self._handled):
+            self._handled.append((error, self._replay.position))
         is_handling = error is not None if self.is_winding_up else isinstance(error, asyncio.CancelledError)
         return is_handling or self.branch().is_cleanup
 
@@ -214,6 +218,12 @@ class Function(Watcher):
             if isinstance(error, StepFailed) and error.step == name:
                 return failure(error)
         return self._outcome
+
+    def cause(self) -> Cause:
+        """Of its failure, or as far as it had come when it was stopped."""
+        outcome = self.outcome
+        last_turn = self._ended_at if outcome else self._replay.position
+        return cause_of(outcome.error if outcome else None, self._handled, last_turn)
 
     def advance(self) -> None:
         """Do what is owed to the function before its next turn."""

@@ -26,6 +26,7 @@ from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs, link
 from durabridge.engine.conversations import earlier_turns
 from durabridge.engine.header import Header, new_lease, owner_of, read_header, to_commit
+from durabridge.engine.inheritance.records import NO_SPARES, SPARES, Spares
 from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost, arrival_name, arrivals_in
 from durabridge.engine.records import INPUT, Call, Input, read_all_calls
 from durabridge.engine.runs.damage import block
@@ -66,6 +67,7 @@ class Ledger:
         self.lease = lease or new_lease()
         self.calls: dict[str, Call] = {}  # of earlier runs, until the function comes to them
         self.actions: dict[str, Call] = {}
+        self.spares = NO_SPARES
         self.mail: dict[str, bytes] = {}
         self.arrivals: dict[str, float] = {}  # when each piece of mail was stored
         self.give_up_at = math.inf
@@ -124,7 +126,10 @@ class Ledger:
         if self._input is None:
             about = await self.patiently(partial(self._store.records, self.key, "about", INPUT))
             self._input = Input.model_validate_json(about[INPUT])
-        if self.header.fence > 1:
+        if self.header.retry_of:
+            about = await self.patiently(partial(self._store.records, self.key, "about", SPARES))
+            self.spares = Spares.model_validate_json(about[SPARES])
+        if self.header.fence > 1 or self.header.retry_of:
             self.calls = await self.patiently(partial(read_all_calls, self._store, self.key))
             self.actions = {name: call for name, call in self.calls.items() if call.order}
         await self.load_mail(self.header.mail)

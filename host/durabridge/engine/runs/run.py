@@ -86,7 +86,7 @@ class Run:
     async def load(self) -> None:
         ledger, resources = self.ledger, self.resources
         self.input = await ledger.load()
-        if ledger.header.fence > 1:
+        if ledger.header.fence > 1 or ledger.header.retry_of:
             self.draft.continue_from(await ledger.content(ledger.key, ledger.header.task.revision))
         self.recorder = Recorder(ledger, self.draft, resources.settings, resources.now, self.poke)
 

@@ -109,7 +109,8 @@ class Timer:
         recorder = timers.recorder
         record = recorder.recall_own(self._name)
         until = record.until if record and record.until is not None else recorder.now() + seconds
-        self._wait = Wait(Kind.OUTCOME if record else Kind.INNER, self._conclude, until, outlives_run=bool(record))
+        is_kept = bool(record and (record.turn or record.until))  # a retry's record has no time yet
+        self._wait = Wait(Kind.OUTCOME if record else Kind.INNER, self._conclude, until, outlives_run=is_kept)
         if record and record.turn:
             recorder.expect(self._name, record, self._fire)
         else:

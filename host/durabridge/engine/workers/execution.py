@@ -16,6 +16,7 @@ from durabridge.engine.definition import Definition
 from durabridge.engine.failures import failure_of
 from durabridge.engine.family.records import ERROR, RESULT
 from durabridge.engine.files import File
+from durabridge.engine.inheritance.causes import CAUSE
 from durabridge.engine.lifecycle import Block, Finish, Park
 from durabridge.engine.limits.tasks import TaskLimits
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
@@ -82,6 +83,9 @@ class Execution:
             await run.unwind()
             return imposed
         outcome = await self._perform()
+        has_failed = isinstance(outcome.ending, Finish) and not outcome.is_success
+        if has_failed and not header.closing and (outcome.error or not outcome.problem):
+            run.draft.keep({("about", CAUSE): run.function.cause().encode()})
         owed = self._owed(outcome)
         if not owed:
             return outcome

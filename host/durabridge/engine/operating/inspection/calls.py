@@ -79,7 +79,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
     elif call.doubt and call.value is None:
         error, traceback = _last_error(call.doubt), call.doubt
     until = call.until if outcome in ("waiting", "retrying") else None
-    reference = key_of_action(header.task.key, name) if call.order else None
+    reference = key_of_action(call.origin or header.task.key, call.instead_of or name) if call.order else None
     return CallReport(
         shown_name(name),
         kind,

@@ -43,6 +43,8 @@ class Summary:
     ending_as: State | None
     tick: Tick | None
     parent: TaskKey | None
+    retry_of: TaskKey | None
+    retried_as: TaskKey | None
 
     @classmethod
     def of(cls, header: Header) -> "Summary":
@@ -71,6 +73,8 @@ class Summary:
             cancel_requested=header.cancel_requested,
             ending_as=None if task.status.state.is_terminal else ending,
             tick=task.tick,
+            retry_of=header.retry_of,
+            retried_as=header.retried_as,
             parent=task.lineage[-1] if task.lineage else None,
         )
 

@@ -1,0 +1,91 @@
+"""`durabridge tasks retry`, for one task or for all that a filter finds."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+
+import typer
+
+from durabridge.cli.operating import on_store
+from durabridge.cli.plain import brief, counted, say, say_json
+from durabridge.cli.progress import progress_bar
+from durabridge.contract import NotFound, TaskKey, Unavailable, WrongState
+from durabridge.engine.operating import survey
+from durabridge.engine.operating.inspection import read_redaction
+from durabridge.engine.operating.retry import Retried, retry
+from durabridge.stores import Damaged, Store
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying:
+    url: str
+    store_option: str
+    by: str
+    version: str | None
+    is_dry: bool
+    as_json: bool
+    refused: dict[TaskKey, str] = field(default_factory=dict)
+
+    async def one(self, store: Store, key: TaskKey) -> Retried:
+        retried = await retry(store, key, by=self.by, version=self.version, is_dry=self.is_dry)
+        if not self.is_dry:
+            with suppress(Unavailable):  # it is stored, and workers also read the due index
+                await store.hints.wake(retried.retry)
+        return (await read_redaction(store, key)).of(retried)
+
+    def tell_of_one(self, it: Retried) -> None:
+        if self.as_json:
+            return say_json({"dry_run": self.is_dry, **asdict(it)})
+        follow = [] if self.is_dry and it.is_new else [f"  durabridge tasks watch {it.retry}{self.store_option}"]
+        return say([self._line(it), *follow])
+
+    def many(self, wanted: survey.Filter, since: float | None, until: float, *, is_confirmed: bool) -> bool:
+        """False if some were refused. They are found first, so that no retry that fails meanwhile is among them."""
+        keys = on_store(self.url, lambda store: _find(store, wanted, since, until))
+        if keys and not (self.is_dry or is_confirmed):
+            if not sys.stdin.isatty():
+                raise typer.BadParameter("There is no terminal to confirm on. Look with --dry-run, and then add --yes.")
+            typer.confirm(f"Retry {counted(len(keys), 'task')}?", abort=True, err=True)
+        retried = on_store(self.url, lambda store: self._each(store, keys), writes=not self.is_dry)
+        if self.as_json:
+            refused = [{"id": key, "reason": reason} for key, reason in self.refused.items()]
+            say_json({"dry_run": self.is_dry, "retried": retried, "refused": refused})
+        else:
+            say(self._lines(retried))
+        return not self.refused
+
+    async def _each(self, store: Store, keys: Sequence[TaskKey]) -> list[Retried]:
+        retried = []
+        with progress_bar("Looking" if self.is_dry else "Retrying") as report:
+            for done, key in enumerate(keys, 1):
+                try:
+                    retried.append(await self.one(store, key))
+                except (WrongState, NotFound, Damaged) as refusal:
+                    self.refused[key] = str(refusal)
+                report(done, len(keys))
+        return retried
+
+    def _lines(self, retried: Sequence[Retried]) -> Iterator[str]:
+        yield from map(self._line, retried)
+        yield from (f"Task {key} cannot be retried. {reason}" for key, reason in self.refused.items())
+        yield f"{'Would retry' if self.is_dry else 'Retried'} {counted(len(retried), 'task')}."
+
+    def _line(self, it: Retried) -> str:
+        if not it.is_new:
+            return f"Task {it.id} was already retried as {it.retry}."
+        start = f"from {brief(repr(it.goes_on_from))}" if it.goes_on_from else "after them"
+        again = f" Undone, and so dispatched again: {brief(', '.join(it.undone), 300)}." if it.undone else ""
+        said = "would be retried" if self.is_dry else f"is retried as {it.retry}"
+        return f"Task {it.id} {said}. It keeps {counted(it.kept, 'step')}, and goes on {start}.{again}"
+
+
+async def _find(store: Store, wanted: survey.Filter, since: float | None, until: float) -> list[TaskKey]:
+    """Oldest first. Children go with their roots."""
+    now = store.now()
+    found = {
+        (it.task.created_at, it.task.key)
+        async for it in survey.changed_between(store, wanted, 0 if since is None else now - since, now - until)
+        if not (it.task.lineage or it.retried_as)
+    }
+    return [key for _, key in sorted(found)]

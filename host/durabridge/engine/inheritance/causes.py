@@ -1,0 +1,36 @@
+"""What a run notes as its task fails or is stopped: where its work ended and its cleanup began."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from durabridge.engine.errors import StepFailed, TaskError
+from durabridge.engine.records import Record
+
+CAUSE: Final = "cause"
+
+
+class Cause(Record, frozen=True):
+    """The `calls` whose errors ended the task, and the last turn before the function began to wind up."""
+
+    calls: tuple[str, ...] = ()
+    last_turn: float | None = None
+
+
+def cause_of(error: BaseException | None, handled: Iterable[tuple[BaseException, float]], last_turn: float) -> Cause:
+    """`handled` has errors with the turn at which the function first made a call while handling each."""
+    errors = {id(it): it for it in _behind(error, set())}
+    calls = tuple(it.step for it in errors.values() if isinstance(it, StepFailed))
+    return Cause(calls=calls, last_turn=min([last_turn, *(turn for it, turn in handled if id(it) in errors)]))
+
+
+def _behind(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    """An error, and those that it only passes on. One that merely came up in a handler says nothing of the first."""
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    yield error
+    if isinstance(error, StepFailed):
+        return
+    passed_on = error.__cause__ or (error.__context__ if isinstance(error, TaskError | TimeoutError) else None)
+    for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else [passed_on]:
+        yield from _behind(inner, seen)

@@ -1,0 +1,111 @@
+"""Where an ended task's records are cut for a retry, and which of them stay. Nothing here does I/O."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Final
+
+from durabridge.engine.family.records import ending_of
+from durabridge.engine.inheritance.causes import Cause
+from durabridge.engine.lifecycle import answer_name, verdict_name
+from durabridge.engine.records import Call, own_name, role_of, shown_name
+
+_APPROVAL: Final = own_name("approval", "")
+_ITEM: Final = re.compile(r"\[\d+\]$")
+
+
+class Cut:
+    """`ending` is the first turn of the task's end, and `at` the first that goes, which is no later."""
+
+    def __init__(self, calls: Mapping[str, Call], mail: Mapping[str, bytes], cause: Cause) -> None:
+        self._calls = calls
+        self._mail = mail
+        self._turns = {
+            name: call
+            for name, call in sorted(calls.items(), key=lambda it: it[1].turn)
+            if call.turn and role_of(name) in (None, "approval", "timer", "thread")
+        }
+        self.undone = [name for name, call in self._turns.items() if call.order and self._is_undone(name)]
+        self.ending = self._ending(cause)
+        self.at = min([self.ending, *(calls[name].turn for name in self.undone)])
+
+    @property
+    def first_to_go(self) -> str | None:
+        gone = (name for name, call in self._turns.items() if call.turn >= self.at)
+        return next((shown_name(name) for name in gone if role_of(name) in (None, "approval")), None)
+
+    def kept(self) -> dict[str, Call]:
+        before = {name: call for name, call in self._turns.items() if call.turn < self.at}
+        kept = {name: call for name, call in before.items() if not self._approves_what_goes(name)}
+        last_turn = max((call.turn for call in kept.values()), default=0)
+        for name, call in self._calls.items():
+            if call.is_cancelled and not call.turn and call.cancelled_at < last_turn:
+                kept[name] = call
+            elif role_of(name) == "timer" and name not in kept:  # so that it starts afresh, but not during the replay
+                kept[name] = Call(kind="timer")
+        return kept
+
+    def _ending(self, cause: Cause) -> float:
+        stop = self._calls.get(own_name("stop", ""))
+        bound = min(
+            stop.turn if stop and stop.turn else math.inf,
+            math.inf if cause.last_turn is None else math.nextafter(cause.last_turn, math.inf),
+        )
+        turns = {name: call for name, call in self._turns.items() if call.turn < bound}
+        failures = [name for raised in cause.calls for name in self._failures_behind(raised, turns)]
+        return min([bound, *(turns[name].turn for name in failures or self._last_setbacks(turns))])
+
+    def _failures_behind(self, raised: str, turns: Mapping[str, Call]) -> Iterator[str]:
+        """The call itself, the waits for it if it is a child, and the other items of its `map`."""
+        items = _ITEM.sub("[", raised) if _ITEM.search(raised) else None
+        for name, call in turns.items():
+            is_related = name.startswith(f"{raised}/wait-") or (items and name.startswith(items))
+            if (name == raised or is_related) and self._is_setback(name, call):
+                yield name
+        inner = [name for name in turns if name.startswith((f"{raised}/", f"{raised} "))]
+        if inner and turns[inner[-1]].failure:  # or a step that holds steps would be given that failure again
+            yield inner[-1]
+
+    def _last_setbacks(self, turns: Mapping[str, Call]) -> Iterator[str]:
+        """For an ending that names no call: those that no record shows the function to have gone on from."""
+        later_branches: set[str] = set()
+        for name, call in reversed(list(turns.items())):
+            went_on = call.branch in later_branches if call.branch else bool(later_branches)
+            if not went_on and self._is_setback(name, call):
+                yield name
+            if call.order or call.branch == "main":
+                return
+            later_branches.add(call.branch)
+
+    def _is_setback(self, name: str, call: Call) -> bool:
+        if call.kind in ("run", "wait"):
+            ending = ending_of(call, self._mail)
+            return ending is not None and ending.failure is not None
+        return bool(call.failure) or call.expired or call.kind == "timeout" or self._is_refused(name, call)
+
+    def _is_refused(self, name: str, call: Call) -> bool:
+        letter = self._mail.get(answer_for(name)) if call.kind == "ask" or role_of(name) == "approval" else None
+        if letter is None:
+            return False
+        answer = json.loads(letter)
+        return bool(answer["declined"]) or (call.kind != "ask" and answer["value"]["approved"] is not True)
+
+    def _is_undone(self, name: str) -> bool:
+        undo = own_name("undo", name)
+        # Format 1 has an operator's word under the name that operators see, which an action may have too.
+        by_hand = [it for it in (undo, shown_name(undo)) if not (it in self._calls and self._calls[it].order)]
+        is_undone = undo in self._calls and self._calls[undo].value is not None
+        return is_undone or any(verdict_name(it) in self._mail for it in by_hand)
+
+    def _approves_what_goes(self, name: str) -> bool:
+        """An approval is for one dispatch. The function is not told of it, so the other turns do without it."""
+        if role_of(name) != "approval" or self._is_setback(name, self._calls[name]):
+            return False
+        action = self._calls.get(name.removeprefix(_APPROVAL))
+        return not 0 < action.turn < self.at if action else bool(self._calls[name].binding)
+
+
+def answer_for(name: str) -> str:
+    """The mail that answers this question or approval."""
+    return answer_name(name.removeprefix(_APPROVAL))

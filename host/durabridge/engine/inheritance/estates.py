@@ -1,0 +1,100 @@
+"""Reads what an ended task leaves to its retry, with what its children leave to theirs."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+from durabridge.contract import NotFound, Status, TaskKey, WrongState
+from durabridge.engine.family.records import Order, ending_name, ending_of, ordered_in
+from durabridge.engine.header import require_header
+from durabridge.engine.inheritance.causes import CAUSE, Cause
+from durabridge.engine.inheritance.cutting import Cut, answer_for
+from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate, SpareAction, SpareChild, Spares
+from durabridge.engine.lifecycle import signal_name
+from durabridge.engine.records import FAILURE, PROBLEM, Call, read_all_calls
+from durabridge.stores import Store
+
+
+async def read_estate(store: Store, key: TaskKey) -> Estate:
+    """Raises `WrongState` if a child that would run again is gone, since nothing says what it has done."""
+    calls = await read_all_calls(store, key)
+    mail, about, orders = [await store.records(key, section) for section in ("mail", "about", "children")]
+    header = await require_header(store, key)  # last, so that records which were removed do not pass for none
+    cause = Cause.model_validate_json(about[CAUSE]) if CAUSE in about else _guess(header.task.status, calls, about)
+    cut = Cut(calls, mail, cause)
+    kept = {name: _to_store(call, key) for name, call in cut.kept().items()}
+    earlier = Spares.model_validate_json(about.get(SPARES, b"{}"))
+
+    children = _children(earlier, orders, mail)
+    seen_to_end = {call.child for call in kept.values() if call.kind != "start"}
+    estates = {}
+    for name, child in children.items():
+        if not child.has_completed:
+            with suppress(NotFound, WrongState):
+                carried = about.get(ESTATE + child.key)
+                estate = Estate.model_validate_json(carried) if carried else await read_estate(store, child.key)
+                estates[child.key] = estate
+        if not (child.has_completed or child.key in seen_to_end):
+            if child.key not in estates:
+                raise WrongState(f"Its child {child.key}, or one of that one's, was removed. A retry could repeat it.")
+            if name in kept:  # it is started again when the replay comes to it
+                kept[name] = kept[name].model_copy(update={"child": "", "origin": child.first})
+
+    letters = {answer_for(name) for name, call in kept.items() if call.turn}
+    letters |= {ending_name(child.key) for child in children.values()}
+    gone = {name: call for name, call in calls.items() if name not in kept}
+    return Estate(
+        of=key,
+        first=header.first_key or key,
+        conversation=header.task.conversation_id,
+        calls=kept,
+        mail={name: it.decode() for name, it in mail.items() if name in letters or name.startswith(signal_name(""))},
+        spares=Spares(
+            actions=_spare_actions(earlier, calls, cut, key),
+            children=children,
+            dispatched=earlier.dispatched | {name for name, call in calls.items() if call.order},
+        ),
+        children=estates,
+        void_artifacts=frozenset(
+            artifact for name, call in gone.items() for artifact in ([name] if call.kind == "attach" else call.attached)
+        ),
+        undone=tuple(cut.undone),
+        cut_at=cut.first_to_go,
+    )
+
+
+def _spare_actions(earlier: Spares, calls: Mapping[str, Call], cut: Cut, key: TaskKey) -> dict[str, SpareAction]:
+    """Also those of earlier tasks that this one never came to."""
+    done = {name: call for name, call in calls.items() if call.order and call.value is not None}
+    spares = {name: spare for name, spare in earlier.actions.items() if name not in done}
+    for name, call in sorted(done.items(), key=lambda it: it[1].order):
+        if call.turn >= cut.at and name not in cut.undone:
+            spares[name] = SpareAction(call=_to_store(call, key), on_the_way=call.order < cut.ending)
+    return spares
+
+
+def _children(earlier: Spares, orders: Mapping[str, bytes], mail: Mapping[str, bytes]) -> dict[str, SpareChild]:
+    children = dict(earlier.children)
+    for key in ordered_in({("children", name): b"" for name in orders}):
+        name = Order.model_validate_json(orders[key]).call
+        ending = ending_of(Call(kind="run", child=key), mail)
+        first = children[name].first if name in children else key
+        children[name] = SpareChild(key=key, first=first, has_completed=bool(ending and not ending.failure))
+    return children
+
+
+def _to_store(call: Call, key: TaskKey) -> Call:
+    if math.inf in call.place:  # back to what format 1 stored, since JSON has no infinity
+        call = call.model_copy(update={"place": (call.place[0], call.place[-1])})
+    return call.model_copy(update={"origin": call.origin or key}) if call.order else call
+
+
+def _guess(status: Status, calls: Mapping[str, Call], about: Mapping[str, bytes]) -> Cause:
+    """Format 1 noted no cause, but a step's error that nothing caught is in the problem or the status."""
+    problem = (about.get(FAILURE) or about.get(PROBLEM, b"")).decode() if status.internal else ""
+    named = [
+        name
+        for name, call in sorted(calls.items(), key=lambda it: it[1].turn)
+        if call.failure and (problem.startswith(f"Step {name!r} ") or status.text == call.failure.message != "")
+    ]
+    return Cause(calls=tuple(named[-1:]))

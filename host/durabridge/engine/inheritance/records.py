@@ -1,0 +1,82 @@
+"""What a retry stores beside its calls."""
+
+import hashlib
+import re
+from collections.abc import Collection
+from typing import Final
+
+from pydantic import Field
+
+from durabridge.contract import TaskKey
+from durabridge.engine.records import Call, Record
+
+SPARES: Final = "spares"
+ESTATE: Final = "estate "
+"""The key of an earlier child follows. The record is read only if that child is started again."""
+
+_AUTOMATIC: Final = re.compile(r"-[0-9a-f]{12}(-\d+)?$")
+
+
+class SpareAction(Record, frozen=True):
+    """One that is `on_the_way` was part of the task's work, and not of what followed its failure."""
+
+    call: Call
+    on_the_way: bool
+
+
+class SpareChild(Record, frozen=True):
+    """`key` is its latest task, and `first` the one that the parent's function knows it by."""
+
+    key: TaskKey
+    first: TaskKey
+    has_completed: bool
+
+
+class Spares(Record, frozen=True):
+    """By the name of the call. `dispatched` names every action of the earlier tasks, whatever became of it."""
+
+    actions: dict[str, SpareAction] = Field(default_factory=dict)
+    children: dict[str, SpareChild] = Field(default_factory=dict)
+    dispatched: frozenset[str] = frozenset()
+
+    def action_for(self, name: str, branch: str, reached: Collection[str]) -> str | None:
+        """The name of the done action that this call would repeat.
+
+        An `@action` is named after its arguments. If those have changed, it is known by its function and its branch.
+        """
+        if name in self.actions:
+            return name
+        if name in self.dispatched or not (self.actions and _AUTOMATIC.search(name)):
+            return None
+        alike = (
+            other
+            for other, spare in self.actions.items()
+            if spare.on_the_way
+            and spare.call.branch == branch
+            and other not in reached
+            and _AUTOMATIC.sub("", other) == _AUTOMATIC.sub("", name)
+        )
+        return next(alike, None)
+
+
+NO_SPARES: Final = Spares()
+
+
+class Estate(Record, frozen=True):
+    """All that the task `of` leaves to its retry. `children` has the estates of those that did not complete."""
+
+    of: TaskKey
+    first: TaskKey
+    conversation: str
+    calls: dict[str, Call]
+    mail: dict[str, str]
+    spares: Spares
+    children: dict[TaskKey, "Estate"]
+    void_artifacts: frozenset[str]
+    undone: tuple[str, ...]
+    cut_at: str | None
+
+
+def retry_key(key: TaskKey) -> TaskKey:
+    """It follows from the task's own, so that a task can be retried only once."""
+    return key[:2] + hashlib.sha256(f"retry {key}".encode()).hexdigest()[:32]

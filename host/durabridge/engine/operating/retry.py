@@ -1,0 +1,114 @@
+"""Runs an ended task again, as a new one. It needs none of the task's code. `inheritance/` says what is kept."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Final
+
+from durabridge.contract import Admission, InvalidInput, NotFound, State, Status, TaskKey, WrongState
+from durabridge.engine import lifecycle
+from durabridge.engine.budgets.totals import caps_of, with_caps
+from durabridge.engine.conversations import note_past
+from durabridge.engine.header import Change, Header, owner_of, require_header, to_commit
+from durabridge.engine.inheritance.estates import read_estate
+from durabridge.engine.inheritance.heirs import inherit, lent
+from durabridge.engine.inheritance.records import Estate, retry_key
+from durabridge.engine.operating.interventions import PREFIX, Intervention
+from durabridge.engine.records import INPUT, Input, role_of
+from durabridge.engine.secret_arguments import SECRETS
+from durabridge.engine.snapshots import read_content
+from durabridge.engine.values import printable
+from durabridge.stores import Origin, Records, Store
+
+RETRIABLE: Final = (State.FAILED, State.REJECTED, State.CANCELED)
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    """`retry` is the id of the new task. If it `is_new`, the rest says what it inherits.
+
+    It goes on from the call `goes_on_from`, or with None from the end. The `undone` actions are dispatched again.
+    """
+
+    id: TaskKey
+    retry: TaskKey
+    is_new: bool
+    kept: int = 0
+    goes_on_from: str | None = None
+    undone: tuple[str, ...] = ()
+
+
+async def retry(store: Store, key: TaskKey, *, by: str, version: str | None = None, is_dry: bool = False) -> Retried:
+    """Asking again gives the same task. That is on the old one's version, unless `version` names another."""
+    if version is not None and not re.fullmatch(r"[A-Za-z0-9_.+-]{1,64}", version):
+        raise InvalidInput(f"A version looks like 2 or 2.1, not {version!r}.")
+    old = await require_header(store, key)
+    _require_retriable(old)
+    retried = Retried(key, retry_key(key), is_new=False)
+    if await store.get(retried.retry) is None:
+        if old.retried_as:
+            raise WrongState(f"It was retried as {old.retried_as}, which was removed. Another could repeat that one.")
+        estate = await read_estate(store, key)
+        kept = {name for name, call in estate.calls.items() if call.turn and not role_of(name)}
+        kept |= {*estate.spares.actions, *(name for name, it in estate.spares.children.items() if it.has_completed)}
+        retried = Retried(key, retried.retry, True, len(kept), estate.cut_at, estate.undone)
+        if not is_dry:
+            await _create(store, old, estate, version)
+    if not is_dry:
+        await _link(store, key, by)
+    return retried
+
+
+def _require_retriable(header: Header) -> None:
+    task = header.task
+    if task.lineage:
+        raise WrongState(f"It is a child task. Retry the task at its root: durabridge tasks retry {task.lineage[0]}")
+    if task.status.state not in RETRIABLE:
+        raise WrongState(f"The task is {task.status.state}. Only a failed, rejected or canceled one can be retried.")
+
+
+async def _create(store: Store, old: Header, estate: Estate, version: str | None) -> None:
+    owner, key = owner_of(old.task.owner), retry_key(old.task.key)
+    about = await store.records(old.task.key, "about")
+    if INPUT not in about:  # retention removed it just now
+        raise NotFound
+    input = Input.model_validate_json(about[INPUT])
+    message = next(iter((await read_content(store, old.task.key, 1)).messages), None)
+    records: Records = {
+        **{("about", name): about[name] for name in (INPUT, SECRETS) if name in about},
+        **await lent(store, old.task.key, (*input.files.values(), *(message.parts if message else ())), key),
+    }
+    past = await note_past(store, owner, old.task.conversation_id, limit=1)
+    now = store.now()
+    task = replace(
+        old.task,
+        key=key,
+        manifest=replace(old.task.manifest, version=version or old.task.manifest.version),
+        status=Status(State.QUEUED),
+        revision=0,
+        created_at=past.date_of_next_turn(now),
+        updated_at=now,
+        first_event=1,
+        usage={},
+    )
+    change = lifecycle.admit(
+        task, Admission(task.manifest.name, {}, message), _time_limit(old), records, old.max_events
+    )
+    own_cap = next((cap for cap in caps_of(old) if cap.holder), None)
+    change = with_caps(change, own_cap, tuple(cap for cap in caps_of(old) if not cap.holder))
+    change = await inherit(store, change, estate)
+    await require_header(store, old.task.key)  # or some of what was read may have been missing
+    await store.create(to_commit(change, before=None), Origin("task", owner, task.conversation_id))
+
+
+def _time_limit(old: Header) -> float | None:
+    """Format 1 has only the deadline, and not even that once a task has begun to undo its actions."""
+    return old.time_limit or (old.deadline and old.deadline - old.task.created_at)
+
+
+async def _link(store: Store, key: TaskKey, by: str) -> None:
+    """After the new task is stored, so that asking again completes a retry that a crash has cut off."""
+    while not (header := await require_header(store, key)).retried_as:
+        note = Intervention(kind="retry", by=printable(by), at=store.now())
+        linked = replace(header, version=header.version + 1, retried_as=retry_key(key))
+        change = Change(linked, records={("about", f"{PREFIX}{header.version}"): note.encode()})
+        await store.commit(to_commit(change, header))
