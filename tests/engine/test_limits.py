@@ -741,3 +741,22 @@ async def test_the_manuals_example(tmp_path):
         assert task.state == State.SLEEPING
         await harness.advance(60)
         assert task.result == ["TEA", "MILK", "SUGAR"]
+
+
+async def test_a_call_keeps_its_earlier_limit_while_it_waits_for_a_later_one_until_its_task_ends():
+    app, api = App("test"), Api(is_open=True)
+    own, shared = Limit("own", at_once=1, key="tenant"), Limit("shared", per_minute=1)
+    add_work(app, api, own)
+
+    @app.task
+    async def both(ctx, what: str):
+        await ctx.step("call", api.call, what, limit=[shared, own])
+
+    async with Harness(app) as harness:
+        await harness.run(both, what="first")
+        keeper, behind = await harness.start(both, what="never"), await harness.start("work", what="last")
+        await harness.advance(30)
+        assert behind.state == State.SLEEPING
+        await keeper.cancel()
+        await harness.advance(3)
+        assert behind.result == "last"

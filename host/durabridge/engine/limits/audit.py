@@ -14,16 +14,20 @@ async def audit(tally: Tally, store: Store, line: Line, lease_seconds: float) ->
     late = {task: it for task, it in tally.aside.items() if it.since + lease_seconds <= began}
     # Whoever set one aside may have died before it told the task, which is no longer in the line.
     await asyncio.gather(*(line.call(task, it.ticket, tally.rule) for task, it in late.items() if it.ticket))
-    tasks = list({*late, *(it.task for it in tally.held.values())})
+    tasks = list({*tally.aside, *(it.task for it in tally.held.values())})
     headers = dict(zip(tasks, await asyncio.gather(*(_read(store, task) for task in tasks)), strict=True))
     now = store.now()
     for permit, held in list(tally.held.items()):
         if _is_dead(held, headers[held.task], now, lease_seconds):
             tally.give_back(permit, started_by=now)
-    for task, aside in late.items():
-        aside.ticket = 0
-        if not _is_kept(aside, headers[task], tally, now - lease_seconds):
+    for task, aside in list(tally.aside.items()):
+        header = headers[task]
+        if header is None or header.task.status.state.is_terminal:
             del tally.aside[task]
+        elif task in late:
+            aside.ticket = 0
+            if not _is_kept(aside, header, tally, now - lease_seconds):
+                del tally.aside[task]
 
 
 async def _read(store: Store, task: TaskKey) -> Header | None:
@@ -44,8 +48,6 @@ def _is_dead(held: Held, header: Header | None, now: float, lease_seconds: float
     return held.overdue is not None and held.overdue + lease_seconds <= now
 
 
-def _is_kept(aside: Aside, header: Header | None, tally: Tally, long_ago: float) -> bool:
-    if header is None or header.task.status.state.is_terminal:
-        return False
+def _is_kept(aside: Aside, header: Header, tally: Tally, long_ago: float) -> bool:
     has_no_worker = header.due_at is not None and header.due_at <= long_ago
     return not has_no_worker and (header.lease == aside.lease or waits_for_later(header, tally.rule))
