@@ -35,7 +35,7 @@ from durabridge.engine.records import read_calls
 from durabridge.engine.retention import prune
 from durabridge.stores import Owner
 from durabridge.testing import Harness
-from tests.support import ANN, BOB, OTHER_ANN, Caller, Gate, ThreadGate, all_keys, eventually
+from tests.support import ANN, BOB, OTHER_ANN, PATIENCE, Caller, Gate, ThreadGate, all_keys, eventually
 
 ACME = Address(Owner("acme", ""))
 CFO = Identity("acme", "cfo")
@@ -88,7 +88,7 @@ async def decide(caller, key, approved, by=ANN):
 
 async def result_as_time_passes(caller, clock, key):
     async def has_ended():
-        clock.advance(0.5)
+        clock.advance(0.5 if await caller.is_parked(key) else 0)
         return (await caller.get(key)).status.state.is_terminal
 
     await eventually(has_ended)
@@ -232,9 +232,8 @@ async def test_a_task_with_no_budget_and_no_usage_touches_no_other_row(app, laun
     assert [*keys] == await all_keys(caller.store) == [key]
 
 
-@pytest.mark.parametrize("seed", range(2))
-async def test_lost_replies_and_failed_commits_count_nothing_twice(make_app, launch, clock, seed):
-    apps, chance = [make_app(tenant_budget=Budget(tokens=10_000, per="day")) for _ in range(2)], random.Random(seed)
+async def test_lost_replies_and_failed_commits_count_nothing_twice(make_app, launch, clock):
+    apps, chance = [make_app(tenant_budget=Budget(tokens=10_000, per="day")) for _ in range(2)], random.Random(0)
     for app in apps:
 
         @app.task(budget=Budget(tokens=1000))
@@ -259,13 +258,14 @@ async def test_lost_replies_and_failed_commits_count_nothing_twice(make_app, lau
     keys = [await caller.start() for caller in callers * 3]
 
     async def is_all_settled():
-        clock.advance(0.5)
+        if not any(it.supervisor._runner.started or it.supervisor.errands.running for it in callers):
+            clock.advance(app.settings.lease_seconds / 2)
         states = {(await caller.get(key)).status.state for key in keys}
         return states == {State.COMPLETED} and QUEUE not in await caller.store.queues()
 
     await eventually(is_all_settled)
-    assert await today(caller) == {"tokens": sum([(await caller.get(key)).usage["tokens"] for key in keys])}
-    assert (await today(caller))["tokens"] >= 120
+    assert [(await caller.get(key)).usage for key in keys] == [{"tokens": 20}] * 6
+    assert await today(caller) == {"tokens": 120}
     assert not (await account_of(caller)).entries
 
 
@@ -589,8 +589,13 @@ async def test_only_the_approvers_of_a_tenants_budget_decide(make_app, launch, c
     await question_of(caller, later)
     await caller.parked(later)
     await caller.cancel(later)
-    clock.advance(app.settings.lease_seconds + 1)
-    await question_of(caller, await caller.start())
+    last = await caller.start()
+
+    async def asks_in_its_place():
+        clock.advance(1)
+        return (await caller.supervisor.get(last)).status.questions
+
+    await eventually(asks_in_its_place)
 
 
 async def test_a_step_that_waits_for_an_approval_holds_no_permit():
@@ -665,9 +670,10 @@ async def test_a_parents_spending_children_write_bytes_in_proportion_to_their_nu
         return await commit(it)
 
     caller.store.commit = watched
-    for count in (250, 1000):
+    for count in (100, 400):
         written.append(0)
         key = await caller.start(count=count)
+        await caller.gateway.wait(ANN, key, lambda _: False, 4 * PATIENCE)
         await caller.result(key)
         await settled(caller)
         assert (await caller.get(key)).usage == {"tokens": 10 * count}

@@ -45,8 +45,9 @@ def addresses_of(header: Header) -> list[Address]:
     return [*(Address(owner, cap.holder) for cap in caps if cap.holder), Address(Owner(owner.tenant, ""))]
 
 
-def asks_at(address: Address, spending: Spending) -> bool:
-    return spending.request is not None and spending.request.cap.holder == address.holder
+def asks_at(address: Address, header: Header, spending: Spending) -> bool:
+    is_ending = header.task.status.state.is_terminal or header.cancel_requested or header.closing is not None
+    return spending.request is not None and spending.request.cap.holder == address.holder and not is_ending
 
 
 @dataclass(eq=False, slots=True)
@@ -169,6 +170,5 @@ class Books:
     def _standing(self, address: Address, header: Header) -> Posting:
         spending = header.spending or Spending()
         is_alive = header.lease is not None and header.due_at is not None and header.due_at > self._store.now()
-        is_ending = header.task.status.state.is_terminal or header.cancel_requested or header.closing is not None
-        asks = asks_at(address, spending) and not is_ending
+        asks = asks_at(address, header, spending)
         return Posting(header.task.key, header.fence, spending.used, None if is_alive else {}, asks)

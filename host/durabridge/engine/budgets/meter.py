@@ -141,7 +141,7 @@ class Meter:
         header = self._ledger.header
         used = (header.spending or _NOTHING).used
         reserved = plus(self._reserved, beyond(self.spending.used, used)) if self._caps_at(address) else {}
-        return Posting(header.task.key, header.fence, used, reserved, asks_at(address, self.spending))
+        return Posting(header.task.key, header.fence, used, reserved, asks_at(address, header, self.spending))
 
     def _caps_at(self, address: Address) -> list[Cap]:
         return [cap for cap in self.spending.caps if cap.holder == address.holder]
