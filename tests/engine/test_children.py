@@ -11,6 +11,7 @@ from pydantic import BaseModel, SecretStr
 from durabridge import (
     Admission,
     Approval,
+    Done,
     File,
     FilePart,
     Host,
@@ -22,6 +23,7 @@ from durabridge import (
 )
 from durabridge.contract import Answer, Query
 from durabridge.engine.blobs import PIECE_BYTES
+from durabridge.engine.family.records import QUEUE
 from durabridge.engine.header import read_header
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.retention import prune
@@ -406,3 +408,108 @@ async def test_a_secret_that_is_passed_to_a_child_is_kept_from_operators(app, la
     shown = repr(await inspect_task(caller.store, failed.key, values=True))
     assert "Refused" in shown
     assert "hunter2" not in shown
+
+
+async def test_an_answer_that_finds_the_child_blocked_reaches_it_later_and_is_not_asked_for_again(app, launch):
+    @app.task
+    async def parent(ctx):
+        return await ctx.run(child)
+
+    def lose_reply():
+        raise ConnectionError
+
+    async def act(ctx):
+        await ctx.receive("go")
+        await ctx.action("pay", lose_reply)
+
+    @app.task
+    async def child(ctx):
+        colour, _ = await asyncio.gather(ctx.ask("colour", "Which colour?"), act(ctx))
+        return colour
+
+    caller = await launch(app)
+    question = await only_question(caller, key := await caller.start())
+    [started] = await children_of(caller, key)
+    family = caller.supervisor.errands.attendants.pop("family")  # so that the parent has not heard of the block
+    await caller.supervisor.send(started.key, "go", None)
+    await caller.reaches(started.key, State.BLOCKED)
+    await caller.answer(key, question.id, "red")
+    caller.supervisor.errands.attendants["family"] = family
+
+    async def has_nothing_due():
+        return QUEUE not in await caller.store.queues()
+
+    await eventually(has_nothing_due)
+    await caller.supervisor.resolve(started.key, "pay", Done(None), by="test")
+    assert await caller.result(key) == "red"
+
+
+async def test_a_cancel_leaves_open_the_questions_of_cleanup_below_it(app, launch):
+    answers = []
+
+    @app.task
+    async def parent(ctx):
+        await ctx.run(child)
+
+    @app.task
+    async def child(ctx):
+        try:
+            await ctx.ask("first", "First?")
+        finally:
+            await ctx.run(tidy)
+
+    @app.task
+    async def tidy(ctx):
+        answers.append(await ctx.ask("keep", "Keep the draft?"))
+
+    caller = await launch(app)
+    await only_question(caller, key := await caller.start())
+    [started] = await children_of(caller, key)
+    await caller.supervisor.cancel(started.key)
+    await caller.until(key, lambda status: [it.prompt for it in status.questions] == ["Keep the draft?"])
+    await caller.supervisor.cancel(key)
+    await caller.answer(key, (await only_question(caller, key)).id, "yes")
+    await caller.reaches(key, State.CANCELED)
+    assert answers == ["yes"]
+
+
+async def test_a_parent_that_cannot_park_leaves_its_slot_to_its_children(make_app, launch):
+    app = make_app(concurrency=1)
+
+    @app.task
+    async def parent(ctx):
+        one_at_a_time = asyncio.Semaphore(1)
+
+        async def run(number):
+            async with one_at_a_time:
+                return await ctx.run(child, number=number)
+
+        return await asyncio.gather(*map(run, range(3)))
+
+    @app.task
+    async def child(number: int) -> int:
+        return number
+
+    assert await (await launch(app)).run() == [0, 1, 2]
+
+
+async def test_a_parent_stays_with_the_worker_that_has_it_in_memory(make_app, launch, monkeypatch):
+    monkeypatch.setattr("durabridge.engine.workers.execution.WORTH_KEEPING", 0)
+    monkeypatch.setattr("durabridge.engine.workers.warm.HEAD_START_SECONDS", 1)
+    runs = []
+
+    async def parent(ctx):
+        runs.append(None)
+        return [await ctx.run(child, number=number) for number in range(4)]
+
+    async def child(number: int) -> int:
+        return number
+
+    apps = [make_app(), make_app()]
+    for app in apps:
+        app.task(parent)
+        app.task(child)
+    first, _ = [await launch(app) for app in apps]
+    first.supervisor.errands.attendants.pop("family")  # so that the other hears first of each child's end
+    assert await first.run() == [0, 1, 2, 3]
+    assert len(runs) == 1

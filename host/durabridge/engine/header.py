@@ -64,6 +64,7 @@ class Header:
     max_events: int = 100_000
     snapshot_through: int = 0  # the revision that the snapshots of its content reach
     subscribed: tuple[Subscribed, ...] = ()
+    warm_until: float | None = None  # the worker that parked it has its function in memory
     children: int = 0  # that have been ordered, and whose end it has not heard of
     awaits_children: bool = False  # its last run is over, and it ends as `closing` says once they have
     relayed: tuple[family.Relayed, ...] = ()

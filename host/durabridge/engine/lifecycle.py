@@ -62,13 +62,17 @@ class IllegalTransition(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Park:
-    """Wait without a lease. `mail` is the count of answers and signals that the run had seen."""
+    """Wait without a lease. `mail` is the count of answers and signals that the run had seen.
+
+    Its worker keeps the function in memory until `warm_until`.
+    """
 
     mail: int
     until: float | None = None
     questions: tuple[Question, ...] = ()
     signals: tuple[str, ...] = ()
     has_cleanup: bool = False
+    warm_until: float | None = None
 
     @property
     def is_for_permit(self) -> bool:
@@ -247,6 +251,7 @@ def _claim(header: Header, claim: Claim, now: float) -> Change | None:
         crashes=header.crashes + (header.lease is not None),
         has_cleanup=header.has_cleanup or header.lease is not None,  # nobody knows where a dead run was
         awaited_signals=(),
+        warm_until=None,
     )
     return _change(header, _active(header.task.status), now)
 
@@ -284,6 +289,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
 def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tuple[Header, Status]:
     cancel_is_news = header.cancel_requested and not header.closing
     header = replace(header, has_cleanup=not isinstance(ending, Park | HandBack) or ending.has_cleanup)
+    header = replace(header, warm_until=ending.warm_until if isinstance(ending, Park) else None)
     match ending:
         case Finish() if header.children:
             waiting = replace(header, due_at=None, deadline=None, closing=ending.status, awaits_children=True)

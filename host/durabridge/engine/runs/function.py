@@ -26,7 +26,7 @@ from durabridge.engine.runs.loop import Callback, MakeTask, Thread, Watcher, cur
 from durabridge.engine.runs.outcomes import Outcome, completion, failure
 from durabridge.engine.runs.pump import Pump
 from durabridge.engine.runs.recorder import Recorder
-from durabridge.engine.runs.resting import Rest, has_cleanup, holds_a_lock, rest_of
+from durabridge.engine.runs.resting import AnyOf, Rest, has_cleanup, holds_a_lock, rest_of
 from durabridge.engine.runs.sites import Site, call_site
 from durabridge.engine.runs.timers import LONG_SLEEP, SHORT_SLEEP, ThreadCall, Timer, Timers, pass_on
 from durabridge.engine.runs.waits import Waits
@@ -85,6 +85,7 @@ class Function(Watcher):
         self._pump = Pump(self._engine, poke, self._pause)
         self.timers = Timers(recorder, waits, self._engine, _Ours(self, 0), self._pump.add)
         self._branches = Branches(self._pump, self._engine, self._package)
+        self._any_has_cleanup, self._any_holds_a_lock = AnyOf(has_cleanup), AnyOf(holds_a_lock)
         self._reads: deque[tuple[asyncio.Task[Any], asyncio.Future[Any]]] = deque()
         self._unawaited: dict[int, str] = {}
         self._forgotten: str | None = None
@@ -256,10 +257,10 @@ class Function(Watcher):
         return rest_of(self._branches.own(), _Ours(self, 0)) is not Rest.AT_WORK
 
     def has_cleanup(self) -> bool:
-        return any(has_cleanup(task) for task in self._branches.living())
+        return self._any_has_cleanup(self._branches.living())
 
     def holds_a_lock(self) -> bool:
-        return any(holds_a_lock(task) for task in self._branches.living())
+        return self._any_holds_a_lock(self._branches.living())
 
     def abandon(self) -> list[asyncio.Task[Any]]:
         """The run is over. From here every `ctx` call raises. Returns the tasks that must be cancelled."""

@@ -9,7 +9,7 @@ import dis
 import gc
 import inspect
 import itertools
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from enum import IntEnum
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -31,6 +31,8 @@ def rest_of(tasks: Iterable[asyncio.Future[Any]], ours: Container[asyncio.Future
         future = pending.pop()
         if future.done() or future in ours or future in seen:
             continue
+        if getattr(future, "_fut_waiter", None) in ours:  # the usual case, and a function may have thousands
+            continue
         seen.add(future)
         if not isinstance(future, asyncio.Task):
             awaited = getattr(future, "_children", ())  # gather
@@ -43,6 +45,23 @@ def rest_of(tasks: Iterable[asyncio.Future[Any]], ours: Container[asyncio.Future
             return Rest.AT_WORK
         pending += awaited
     return rest
+
+
+class AnyOf:
+    """Asks a `question` about the frames of tasks, and asks again only about those that have moved since."""
+
+    def __init__(self, question: Callable[[asyncio.Task[Any]], bool]) -> None:
+        self._question = question
+        self._noes: dict[asyncio.Task[Any], object] = {}  # with what each was waiting for
+
+    def __call__(self, tasks: Iterable[asyncio.Task[Any]]) -> bool:
+        earlier, self._noes = self._noes, {}
+        for task in tasks:
+            waiter = getattr(task, "_fut_waiter", None)
+            if (waiter is None or earlier.get(task) is not waiter) and self._question(task):
+                return True
+            self._noes[task] = waiter
+        return False
 
 
 def has_cleanup(task: asyncio.Task[Any]) -> bool:

@@ -9,6 +9,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Final, NoReturn
 
@@ -52,6 +53,7 @@ class Run:
         self.input = Input(arguments="", fingerprint="")
         self.has_new_work = False  # since it parked
         self.on_work: Callable[[], None] | None = None  # for a parked run that is kept in memory
+        self.without_slot: Callable[[], AbstractContextManager[object]] = nullcontext
         self.draft = Draft(ledger, self.poke)
         self.waits = Waits(ledger, self.draft, resources.now, self._has_work)
         self.meter = Meter(ledger, self.draft, resources.books, resources.now)
@@ -282,7 +284,10 @@ class Run:
                     seconds = min(seconds, at - now, self.resources.settings.poll_seconds or 1)
         self._idling = self.loop.create_future()
         alarm = None if seconds == math.inf else self.loop.call_later(seconds, self.poke)
-        await self._idling
+        # A parent that cannot park, as behind a semaphore, must not keep its children from a slot.
+        only_waits = self.ledger.header.children and situation.is_still and not situation.is_busy
+        with self.without_slot() if only_waits else nullcontext():
+            await self._idling
         if alarm:
             alarm.cancel()
 

@@ -113,7 +113,7 @@ class Execution:
         # Other tasks may be waiting for a lock that it holds.
         if isinstance(outcome.ending, Park) and is_worth_keeping and not run.function.holds_a_lock():
             self.is_warm, self.parked_at = True, run.loop.time()
-            return outcome
+            return Outcome(replace(outcome.ending, warm_until=run.resources.now() + settings.warm_seconds))
         await run.unwind()
         if run.ledger.header.has_acted:
             await run.draft.commit(())  # the outcomes of actions that were in flight

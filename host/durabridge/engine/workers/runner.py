@@ -1,13 +1,14 @@
 """Claims a task and runs it in this process. The worker and `supervisor.run` both come through here."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context as Variables
+from functools import partial
 from typing import Any
 
-from durabridge.contract import TaskKey, Unavailable
+from durabridge.contract import Task, TaskKey, Unavailable
 from durabridge.engine.budgets.books import Books
 from durabridge.engine.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
@@ -121,7 +122,7 @@ class Runner:
         return None
 
     async def _claim_and_run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
-        header = newborn.header if newborn else await read_header(self._store, key)
+        header = newborn.header if newborn else await self.warm.after_head_start(await read_header(self._store, key))
         if header is None:
             self.warm.drop(key)
             return None
@@ -131,6 +132,7 @@ class Runner:
             return None
         run, ledger = execution.run, execution.run.ledger
         self.runs[key] = run
+        run.without_slot = partial(self._without_slot, header.task)
         if self._closing:
             run.leave()
         is_in_order = False
@@ -147,6 +149,15 @@ class Runner:
             else:
                 await run.unwind()
             await run.permits.give_all_back()
+
+    @contextmanager
+    def _without_slot(self, task: Task) -> Iterator[None]:
+        """It comes back at once, even to a worker that is full."""
+        self.slots.release(task.key)
+        try:
+            yield
+        finally:
+            self.slots.hold(task.key, owner_of(task.owner), task.weight)
 
     def _execution_of(self, header: Header, *, is_newborn: bool) -> Execution | None:
         """The one in memory, unless another worker has had the task since, or it has ended."""
