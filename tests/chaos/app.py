@@ -1,14 +1,34 @@
-"""The app under test: one task that follows a script, and says in its reply what each operation gave."""
+"""The app under test: one task that follows a script, and says in its reply what each operation gave.
+
+Beside it are that task's children, and a schedule.
+"""
 
 import asyncio
 import os
 import secrets
 
-from durabridge import ActionFailed, App, Context, Done, Host, Identity, Retry, StaticTokens, StepFailed, TaskError
+from durabridge import (
+    ActionFailed,
+    App,
+    Approval,
+    Context,
+    Denied,
+    Done,
+    Host,
+    Identity,
+    Limit,
+    Retry,
+    StaticTokens,
+    StepFailed,
+    TaskError,
+)
 from durabridge.engine.header import new_lease
 from durabridge.engine.runs import ledger as ledgers
 from durabridge.engine.runs.ledger import Ledger
 from tests.chaos import wire
+from tests.chaos.workload import AT_ONCE, TICK_SECONDS, depth_of
+
+SCARCE = Limit("scarce", at_once=AT_ONCE)
 
 
 class ForgetfulHost(Host):
@@ -35,12 +55,12 @@ async def perform(ctx: Context, number: int, script: list[str], seconds: float) 
                 outcome = await ctx.step(name, stream, ctx, seconds)
             case "fan":
                 await asyncio.gather(*(ctx.step(f"{name}-{it}", stream, ctx, seconds / it) for it in (1, 2)))
-            case "pay":
-                try:
-                    await ctx.action(name, pay, number, name, seconds, reconcile=find, undo=refund, retry=Retry())
-                    outcome = "paid"
-                except StepFailed:
-                    outcome = "unpaid"
+            case "pay" | "approve":
+                outcome = await try_to_pay(ctx, number, name, seconds)
+            case "child":
+                outcome = await ctx.run(assist, number=number, index=index, seconds=seconds, depth=1)
+            case "limited":
+                outcome = await ctx.step(name, occupy, number, seconds, limit=SCARCE)
             case "ask":
                 outcome = await ctx.ask(name, "Well?")
             case "sleep":
@@ -50,6 +70,48 @@ async def perform(ctx: Context, number: int, script: list[str], seconds: float) 
             case "fail":
                 raise TaskError("As planned.")
         await ctx.write(f"{name}={outcome};")
+
+
+@app.task(hidden=True)
+@without_webhooks.task(hidden=True)
+async def assist(ctx: Context, number: int, index: int, seconds: float, depth: int) -> str:
+    await ctx.step("begin", call_outside, "/child", number, index, depth, ctx.key, retry=Retry())
+    if depth < depth_of(number):
+        return await ctx.run(assist, number=number, index=index, seconds=seconds, depth=depth + 1)
+    outcome = await try_to_pay(ctx, number, f"approve{index}", seconds)
+    return f"{outcome},{await ctx.ask(f'ask{index}', 'Well?')}"
+
+
+@app.task(hidden=True)
+@without_webhooks.task(hidden=True)
+async def tick(ctx: Context) -> None:
+    await ctx.step("tell", call_outside, "/tick", ctx.tick.at, ctx.key, retry=Retry())
+
+
+for each in (app, without_webhooks):
+    each.schedule(tick, f"*/{TICK_SECONDS} * * * * *", owner=Identity("acme", "clock"), overlap=True)
+
+
+async def try_to_pay(ctx: Context, number: int, name: str, seconds: float) -> str:
+    approval = Approval("May I?") if name.startswith("approve") else None
+    try:
+        await ctx.action(
+            name, pay, number, name, seconds, approval=approval, reconcile=find, undo=refund, retry=Retry()
+        )
+    except Denied:
+        return "denied"
+    except StepFailed:
+        return "unpaid"
+    return "paid"
+
+
+async def occupy(number: int, seconds: float) -> str:
+    """Its word says which attempt was recorded."""
+    word = secrets.token_hex(3)
+    await call_outside("/enter", number, word)
+    await asyncio.sleep(seconds / 2)
+    await call_outside("/leave", number, word)
+    return word
 
 
 async def stream(ctx: Context, seconds: float) -> str:

@@ -1,11 +1,13 @@
-"""Judges a history. A rule is given one task's log, and yields what is wrong with it."""
+"""Judges a history. A rule is given one task's log, or else the whole history, and yields what is wrong with it."""
 
+import itertools
 import re
 from collections import Counter
 from typing import NamedTuple
 
+from tests.chaos.fleet import LEASE_SECONDS
 from tests.chaos.history import TERMINAL, TaskLog
-from tests.chaos.workload import answer_to
+from tests.chaos.workload import AT_ONCE, TICK_SECONDS, answer_to, approves, depth_of
 
 
 class Violation(NamedTuple):
@@ -23,6 +25,7 @@ def check(history):
                 found.append(Violation("retries_give_one_task", f"{key} is stored, and no client was told of it"))
         for key in sorted(acknowledged - set(listed["keys"])):
             found.append(Violation("every_task_is_listed", f"{key} was acknowledged, and is not listed"))
+    found += [Violation(rule.__name__, problem) for rule in RULES_OF_THE_FLEET for problem in rule(history)]
     was_cut_short = bool(history.fleet.of("cut short"))
     for task in history.tasks:
         found += judge(task, RULES_AT_ANY_TIME)
@@ -59,6 +62,22 @@ def no_action_repeats(task):
     for action, count in Counter(fact["action"] for fact in task.of("dispatched")).items():
         if count > 1:
             yield f"{action} was dispatched {count} times"
+
+
+def approval_comes_first(task):
+    approved = set()
+    for fact in task.of("deciding", "dispatched"):
+        if fact.get("approved"):
+            approved.add(fact["action"])
+        elif fact["kind"] == "dispatched" and fact["action"].startswith("approve") and fact["action"] not in approved:
+            yield f"{fact['action']} was dispatched without its approval"
+
+
+def children_start_once(task):
+    children = {(fact["index"], fact["depth"], fact["key"]) for fact in task.of("child")}
+    for (index, depth), count in Counter(child[:2] for child in children).items():
+        if count > 1:
+            yield f"operation {index} has {count} children at depth {depth}"
 
 
 def terminal_states_are_final(task):
@@ -118,8 +137,10 @@ def tasks_end_as_planned(task):
 
 
 def stopped_tasks_are_undone(task):
-    """And before anyone is told of the end. Nothing else is undone."""
-    owed = set() if task.audit["state"] == "completed" else _paid(task)
+    """And before anyone is told of the end. Nothing else is undone, and so nothing of a child that completed."""
+    payers = [fact for fact in task.of("child audit") if fact["depth"] == depth_of(task.plan.number)]
+    kept = {f"approve{fact['index']}" for fact in payers if fact["ending"] == "completed"}
+    owed = set() if task.audit["state"] == "completed" else _paid(task) - kept
     end = next(index for index, fact in enumerate(task.facts) if TERMINAL.intersection(_states(fact)))
     for action in sorted(owed - {fact["action"] for fact in task.facts[:end] if fact["kind"] == "undone"}):
         yield f"it was reported {task.audit['state']} with {action} not undone"
@@ -127,7 +148,58 @@ def stopped_tasks_are_undone(task):
         yield f"{action} was undone for no reason"
 
 
-RULES_AT_ANY_TIME = (nothing_unexpected, retries_give_one_task, no_action_repeats, terminal_states_are_final)
+def no_child_is_left_running(history):
+    for listed in history.fleet.of("listed"):
+        yield from (f"{key} is still {state}" for key, state in listed["children"].items() if state not in TERMINAL)
+
+
+def one_task_for_each_tick(history):
+    tasks = {(fact["tick"], fact["key"]) for fact in history.fleet.of("tick")}
+    for tick, count in Counter(tick for tick, _ in tasks).items():
+        if count > 1:
+            yield f"the tick at {tick} has {count} tasks"
+    yield from (f"the tick at {tick} has no task" for tick in lost_ticks(history))
+
+
+def lost_ticks(history):
+    """Of those from the first that was seen until the faults were over."""
+    seen = {fact["tick"] for fact in history.fleet.of("tick")}
+    ends = [int(fact["at"]) for fact in history.fleet.of("calm")]
+    return [it for end in ends for it in range(int(min([*seen, end])), end + 1, TICK_SECONDS) if it not in seen]
+
+
+def limits_are_kept(history):
+    most = most_at_once(history)
+    if most > AT_ONCE:
+        yield f"{most} limited steps were under way at once"
+
+
+def most_at_once(history):
+    """Of the attempts that were recorded, whose workers held their leases throughout.
+
+    A worker that cannot renew them for long loses its permits, so the times of such faults are left out.
+    """
+    stalls = [it for it in history.fleet.of("fault") if it["fault"].startswith(("pause", "fill"))]
+    stalls = [(it["at"], it["at"] + it["seconds"] + LEASE_SECONDS) for it in stalls if it["seconds"] > LEASE_SECONDS]
+    changes = []
+    for task in (task for task in history.tasks if task.audit):
+        entered = {fact["word"]: fact["at"] for fact in task.of("enter")}
+        for left in (fact for fact in task.of("leave") if f"={fact['word']};" in task.audit["text"]):
+            began, ended = entered[left["word"]], left["at"]
+            if not any(began < last and first < ended for first, last in stalls):
+                changes += [(began, 1), (ended, -1)]
+    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
+
+
+RULES_OF_THE_FLEET = (no_child_is_left_running, one_task_for_each_tick, limits_are_kept)
+RULES_AT_ANY_TIME = (
+    nothing_unexpected,
+    retries_give_one_task,
+    no_action_repeats,
+    approval_comes_first,
+    children_start_once,
+    terminal_states_are_final,
+)
 RULES_ONCE_ENDED = (streams_equal_reads, webhooks_arrive_in_order, tasks_end_as_planned, stopped_tasks_are_undone)
 
 
@@ -158,6 +230,11 @@ def _reply_pattern(task):
     def passage(group):
         return rf"<(?P<{group}>\w+) (?P={group})>"
 
+    def decided(action):
+        if not approves(task.plan.number, action):
+            return "denied"
+        return "paid" if action in _paid(task) else "unpaid"
+
     pattern = ""
     for index, operation in enumerate(task.plan.script):
         name = f"{operation}{index}"
@@ -166,6 +243,9 @@ def _reply_pattern(task):
             "fan": f"{passage(name + 'a')}{passage(name + 'b')}{name}=;",
             "pay": f"{name}={'paid' if name in _paid(task) else 'unpaid'};",
             "ask": f"{name}={answer_to(task.plan.number, name)};",
+            "approve": f"{name}={decided(name)};",
+            "child": f"{name}={decided(f'approve{index}')},{answer_to(task.plan.number, f'ask{index}')};",
+            "limited": rf"{name}=\w+;",
             "fail": "",
         }.get(operation, f"{name}=;")
     return pattern

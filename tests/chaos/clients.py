@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from tests.chaos.history import TERMINAL
 from tests.chaos.protocols import A2A, MCP, Control, Retryable, Surprise, WrongState
 from tests.chaos.wire import BROKEN
-from tests.chaos.workload import answer_to
+from tests.chaos.workload import answer_for
 
 REQUEST_SECONDS = 2  # less than the longest pause, so that a server wakes to requests that were since made elsewhere
 CAUSES = {
@@ -124,7 +124,10 @@ class Client:
                 self._answered.append(question)
                 # One who repeats sends the earlier answers again just when they could be taken for this one.
                 for each in self._answered if self._plan.repeats else [question]:
-                    await self._tell("answered", self._plan.answer, "answer", each, answer_to(self._plan.number, each))
+                    answer = answer_for(self._plan.number, each)
+                    if not isinstance(answer, str):
+                        self._log.note("deciding", action=each.rpartition("/")[2], **answer)
+                    await self._tell("answered", self._plan.answer, "answer", each, answer)
 
     async def _cancel(self):
         await asyncio.sleep(self._plan.cancel_after)
@@ -142,13 +145,16 @@ class Client:
         view = await insist(self._log, control.read, self._log.key)
         events = await insist(self._log, control.journal, self._log.key)
         self._log.note("audit", state=view.state, text=view.text, events=events)
+        for key, child in {fact["key"]: fact for fact in self._log.of("child")}.items():
+            state = await insist(self._log, control.exact_state, key)
+            self._log.note("child audit", index=child["index"], depth=child["depth"], ending=state)
         if view.state not in TERMINAL:  # blocked, asleep or held by a worker?
             self._log.note("stuck", exactly=await insist(self._log, control.exact_state, self._log.key))
 
 
-async def list_keys(log, ports):
-    keys, cursor = await insist(log, Control(ports).page, None)
+async def list_tasks(log, ports):
+    tasks, cursor = await insist(log, Control(ports).page, None)
     while cursor:
         more, cursor = await insist(log, Control(ports).page, cursor)
-        keys += more
-    return keys
+        tasks += more
+    return tasks

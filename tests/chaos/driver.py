@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 
 from tests.chaos import wire
-from tests.chaos.checker import RULES_AT_ANY_TIME, judge
-from tests.chaos.clients import Client, list_keys
+from tests.chaos.checker import RULES_AT_ANY_TIME, judge, lost_ticks
+from tests.chaos.clients import Client, list_tasks
 from tests.chaos.faults import inflict
 from tests.chaos.fleet import Fleet
 from tests.chaos.history import TERMINAL
@@ -37,7 +37,9 @@ async def drive(history, faults, folder, database, *, seed, patience, without_fe
 async def _go_through(history, clients, faults, fleet, patience):
     await fleet.up()
     await _storm(history, clients, faults, fleet, patience)
+    history.fleet.note("calm")
     await _await_webhooks(history, patience)
+    await _await_ticks(history, patience)
     await _restart_servers(fleet)
     await _audit(history, clients, fleet, patience)
 
@@ -59,7 +61,9 @@ async def _storm(history, clients, faults, fleet, patience):
         room.release()
 
     async def strike(fault):
-        history.fleet.note("fault", fault=fault.kind, target=fault.target, in_flight=len(in_flight))
+        history.fleet.note(
+            "fault", fault=fault.kind, target=fault.target, seconds=fault.seconds, in_flight=len(in_flight)
+        )
         await inflict(fault, fleet)
         lanes[fault.lane].release()
 
@@ -83,6 +87,12 @@ async def _await_webhooks(history, patience):
             await asyncio.sleep(0.1)
 
 
+async def _await_ticks(history, patience):
+    deadline = time.monotonic() + patience
+    while lost_ticks(history) and time.monotonic() < deadline:
+        await asyncio.sleep(0.2)
+
+
 async def _restart_servers(fleet):
     """So that the audit reads what is stored, and nothing that a process remembers."""
     if fleet.database:
@@ -99,4 +109,8 @@ async def _audit(history, clients, fleet, patience):
 
     await asyncio.gather(*(auditor() for _ in range(AUDITORS)))
     async with asyncio.timeout(4 * patience):
-        history.fleet.note("listed", keys=await list_keys(history.fleet, fleet.ports))
+        tasks = await list_tasks(history.fleet, fleet.ports)
+    keys = [it["taskId"] for it in tasks if it["name"] == "perform"]
+    history.fleet.note(
+        "listed", keys=keys, children={it["taskId"]: it["state"] for it in tasks if it["name"] == "assist"}
+    )

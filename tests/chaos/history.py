@@ -7,6 +7,10 @@
 | stream | via, start, events | one connection; `start` is the A2A snapshot that it began with |
 | answered, canceled | via, taken | |
 | dispatched, reconciled | action, paid | `paid` says whether the bank has taken the payment |
+| deciding | action, approved | noted before the decision is sent |
+| enter, leave | word | an attempt at a limited step |
+| child | index, depth, key | it has begun; `index` is the operation's place in the script |
+| child audit | index, depth, ending | read after the last fault |
 | undone | action | |
 | webhook | event | one that the receiver accepted |
 | surprise | what | a reply that is neither a success nor a retryable error |
@@ -50,7 +54,10 @@ class TaskLog(Log):
 
 
 class History:
-    """The `fleet` has each `fault`, each `surprise` from a process, and at last the keys `listed`, or `cut short`."""
+    """The `fleet` has each `fault`, each `tick` and each `surprise` from a process.
+
+    Then it is `calm`, and at last it has what was `listed`, unless the run is `cut short`.
+    """
 
     def __init__(self, plans):
         self.tasks = [TaskLog(plan) for plan in plans]

@@ -1,4 +1,7 @@
-"""The world that tasks act on: a bank and a webhook receiver. It lives in the driver, where no fault reaches."""
+"""The world that tasks act on: a bank, a webhook receiver and a witness.
+
+It lives in the driver, where no fault reaches.
+"""
 
 import random
 
@@ -26,6 +29,12 @@ class Outside:
                 return 200, self._settle("reconciled", *body, paid=False)
             case ["refund"]:
                 self._history.tasks[body[0]].note("undone", action=body[1])
+            case ["enter" | "leave" as kind]:
+                self._history.tasks[body[0]].note(kind, word=body[1])
+            case ["child"]:
+                self._history.tasks[body[0]].note("child", index=body[1], depth=body[2], key=body[3])
+            case ["tick"]:
+                self._history.fleet.note("tick", tick=body[0], key=body[1])
             case ["dropped-wake"]:
                 self._history.fleet.note("dropped wake")
             case _:

@@ -3,6 +3,7 @@
 import random
 from contextlib import aclosing, asynccontextmanager
 from typing import NamedTuple
+from urllib.parse import quote
 
 from tests.chaos import wire
 
@@ -75,7 +76,11 @@ class A2A(Protocol):
 
     async def answer(self, key, question, value):
         """As text, which names no question: only the message's id keeps a repeat from answering the next one."""
-        message = _message(value, {"text": value}) | {"taskId": key}
+        if isinstance(value, str):
+            message = _message(value, {"text": value})
+        else:
+            message = _message(question, {"data": {"kind": "tool-approval-response", "decisions": {question: value}}})
+        message["taskId"] = key
         await _first(self._call("SendMessage", {"message": message, "configuration": {"returnImmediately": True}}))
 
     async def cancel(self, key):
@@ -101,7 +106,7 @@ class MCP(Protocol):
         return View(key, state, text, list(task.get("inputRequests", ())))
 
     async def answer(self, key, question, value):
-        responses = {question: {"action": "accept", "content": {"value": value}}}
+        responses = {question: {"action": "accept", "content": {"value": value} if isinstance(value, str) else value}}
         await self._call("tasks/update", key, taskId=key, inputResponses=responses)
 
     async def cancel(self, key):
@@ -144,14 +149,14 @@ class Control(Protocol):
         return [event async for event, _ in self.stream(key, 0, follow=False)]
 
     async def answer(self, key, question, value):
-        await self._call("POST", f"/tasks/{key}/questions/{question}", {"value": value})
+        await self._call("POST", f"/tasks/{key}/questions/{quote(question, safe='')}", {"value": value})
 
     async def cancel(self, key):
         await self._call("POST", f"/tasks/{key}/cancel")
 
     async def page(self, cursor):
         page = await self._call("GET", "/tasks?limit=100" + (f"&cursor={cursor}" if cursor else ""))
-        return [task["taskId"] for task in page["tasks"]], page["nextCursor"]
+        return page["tasks"], page["nextCursor"]
 
     async def _call(self, method, path, body=None):
         async with self._request(method, path, body) as response:
@@ -182,7 +187,9 @@ def _a2a_view(task):
 
 def _a2a_questions(status):
     parts = status.get("message", {}).get("parts", ())
-    return [question["id"] for part in parts for question in part.get("data", {}).get("questions", ())]
+    data = [part.get("data", {}) for part in parts]
+    questions = [question["id"] for it in data for question in it.get("questions", ())]
+    return questions + [approval["toolCallId"] for it in data for approval in it.get("approvals", ())]
 
 
 def _coarse(state):

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from statistics import median
 
+from tests.chaos.checker import most_at_once
+
 SHOWN = 5
 
 
@@ -27,6 +29,10 @@ def summary(history, violations):
         f"and {sum(len(ids) - len(set(ids)) for ids in hooked)} repeats",
         "Actions": _counts(fact["kind"] for task in tasks for fact in task.of("dispatched", "reconciled", "undone")),
         "Answers": _counts(fact["via"] for fact in facts("answered")),
+        "Decisions": _counts("approvals" if fact["approved"] else "denials" for fact in facts("deciding")),
+        "Children": _counts(state for fact in fleet.of("listed") for state in fact["children"].values()),
+        "Limit": f"{len(facts('enter'))} attempts, and at most {most_at_once(history)} at once",
+        "Ticks": len({fact["tick"] for fact in fleet.of("tick")}),
         "Cancels": _counts(fact["via"] for fact in facts("canceled")),
         "Retractions": sum(not event["append"] for events in chunks for event in events[1:]),
         "Lost wakes": len(fleet.of("dropped wake")),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.chaos.checker import RULES_AT_ANY_TIME, RULES_ONCE_ENDED, check, every_task_ends
+from tests.chaos.checker import RULES_AT_ANY_TIME, RULES_OF_THE_FLEET, RULES_ONCE_ENDED, check, every_task_ends
 from tests.chaos.faults import KILLS, OTHERS, schedule
 from tests.chaos.fleet import COMMANDS
 from tests.chaos.history import History
@@ -39,12 +39,17 @@ def history():
     """Sound, with a crash in it: a retraction, a reconciled action, a resumed stream and a repeated webhook."""
     history = History([Plan(0, ("stream", "pay", "ask"), webhook=True)])
     history.fleet.note("fault", fault="kill worker", target="worker 1", in_flight=1)
-    history.fleet.note("listed", keys=["k"])
+    history.fleet.note("listed", keys=["k"], children={"c": "completed"})
+    for tick in (10, 11, 11, 12):
+        history.fleet.note("tick", tick=tick, key=f"t{tick}")
+    history.fleet.note("calm", at=12.5)
     [task] = history.tasks
     task.note("acknowledged", key="k")
     task.note("acknowledged", key="k")
     task.note("read", via="a2a", state="working", text="<a ")
     task.note("dispatched", action="pay1", paid=True)
+    task.note("child", index=3, depth=1, key="c")
+    task.note("child", index=3, depth=1, key="c")
     task.note("reconciled", action="pay1", paid=True)
     updates = [{name: value for name, value in event.items() if name != "id"} for event in JOURNAL[3:]]
     task.note("stream", via="a2a", start={"state": "working", "text": "<a "}, events=updates)
@@ -74,6 +79,26 @@ def replan(task, **changes):
     task.plan = replace(task.plan, **changes)
 
 
+def decide_and_pay(task, approved):
+    task.note("deciding", action="approve3", approved=approved)
+    task.note("dispatched", action="approve3", paid=True)
+
+
+def crowd(history):
+    [task] = history.tasks
+    for word in "xyz":
+        task.note("enter", word=word, at=1)
+        task.note("leave", word=word, at=2)
+        task.audit["text"] += f"limited={word};"
+
+
+BREACHES_OF_THE_FLEET = [
+    ("no_child_is_left_running", lambda history: history.fleet.of("listed")[0]["children"].update(c="sleeping")),
+    ("one_task_for_each_tick", lambda history: history.fleet.note("tick", tick=11, key="other")),
+    ("one_task_for_each_tick", lambda history: history.fleet.note("tick", tick=8, key="t8")),
+    ("one_task_for_each_tick", lambda history: history.fleet.of("calm")[0].update(at=13)),
+    ("limits_are_kept", crowd),
+]
 BREACHES = {
     "every_task_ends": {
         "still working": lambda task: rewrite(task, "completed", "working"),
@@ -83,6 +108,11 @@ BREACHES = {
     "nothing_unexpected": {"an internal error": lambda task: task.note("surprise", what="500")},
     "retries_give_one_task": {"two ids": lambda task: task.note("acknowledged", key="other")},
     "no_action_repeats": {"twice": lambda task: task.note("dispatched", action="pay1", paid=True)},
+    "approval_comes_first": {
+        "undecided": lambda task: task.note("dispatched", action="approve3", paid=True),
+        "denied": lambda task: decide_and_pay(task, approved=False),
+    },
+    "children_start_once": {"two ids": lambda task: task.note("child", index=3, depth=1, key="d")},
     "terminal_states_are_final": {
         "another in a read": lambda task: task.note("read", via="mcp", state="canceled", text=None),
         "another in a webhook": lambda task: task.of("webhook")[-1]["event"].update(state="failed"),
@@ -125,6 +155,24 @@ def test_a_sound_history_passes(history):
 
 def test_every_rule_has_a_breach():
     assert set(BREACHES) == {rule.__name__ for rule in (every_task_ends, *RULES_AT_ANY_TIME, *RULES_ONCE_ENDED)}
+    assert {rule for rule, _ in BREACHES_OF_THE_FLEET} == {rule.__name__ for rule in RULES_OF_THE_FLEET}
+
+
+@pytest.mark.parametrize(("rule", "breach"), BREACHES_OF_THE_FLEET)
+def test_a_breach_that_is_no_one_tasks_is_caught(history, rule, breach):
+    breach(history)
+    assert rule in broken_rules(history)
+
+
+@pytest.mark.parametrize(("state", "is_sound"), [("completed", True), ("canceled", False)])
+def test_a_childs_payment_stands_only_if_the_child_completed(history, state, is_sound):
+    [task] = history.tasks
+    replan(task, cancel="mcp")
+    rewrite(task, "completed", "canceled")
+    task.facts.insert(0, {"kind": "undone", "action": "pay1"})
+    decide_and_pay(task, approved=True)
+    task.note("child audit", index=3, depth=1, ending=state)
+    assert broken_rules(history) == (set() if is_sound else {"stopped_tasks_are_undone"})
 
 
 @pytest.mark.parametrize(("rule", "breach"), [(rule, breach) for rule in BREACHES for breach in BREACHES[rule]])
@@ -201,7 +249,8 @@ def test_a_short_run(tmp_path, store):
         assert run.wait() == 0, output
     _, *tasks = map(json.loads, (tmp_path / "history").read_text().splitlines())
     assert len(tasks) == 100
-    assert {"stream", "webhook", "dispatched", "audit"} <= {fact["kind"] for task in tasks for fact in task["facts"]}
+    kinds = {fact["kind"] for task in tasks for fact in task["facts"]}
+    assert {"stream", "webhook", "dispatched", "deciding", "child", "leave", "audit"} <= kinds
 
 
 @pytest.mark.install

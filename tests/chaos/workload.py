@@ -3,7 +3,9 @@
 import random
 from dataclasses import dataclass
 
-OPERATIONS = {"step": 3, "stream": 3, "fan": 1, "pay": 4, "ask": 2, "sleep": 2}
+OPERATIONS = {"step": 3, "stream": 3, "fan": 1, "pay": 4, "ask": 2, "sleep": 2, "approve": 1, "child": 1, "limited": 2}
+AT_ONCE = 2  # of the limited steps
+TICK_SECONDS = 1
 PROTOCOLS = ("a2a", "mcp", "control")
 
 
@@ -25,6 +27,22 @@ class Plan:
 
 def answer_to(number, question):
     return f"{question}-of-{number}"
+
+
+def approves(number, action):
+    """Two in three."""
+    return (number + int(action[-1])) % 3 > 0
+
+
+def answer_for(number, id):
+    """A child's question has its parents' calls before its name."""
+    name = id.rpartition("/")[2]
+    return {"approved": approves(number, name)} if name.startswith("approve") else answer_to(number, name)
+
+
+def depth_of(number):
+    """How many generations a task's children have. The last one pays and asks."""
+    return 1 + number % 2
 
 
 def plans(seed, count):

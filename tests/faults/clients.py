@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import re
 from contextlib import suppress
 
@@ -10,7 +11,7 @@ from durabridge.contract import REPLY, Answer, Status, Subscription, WrongState,
 from durabridge.engine.family.records import unwanted_name
 from durabridge.engine.queues import ENDED_TASKS
 from tests.faults.simulation import Simulation
-from tests.faults.workload import ACTIONS, STEPS, Child, look_up, registry_for
+from tests.faults.workload import ACTIONS, STEPS, TICK_SECONDS, Child, look_up, registry_for, schedules_for
 from tests.support import ANN, said
 
 
@@ -206,10 +207,24 @@ class Client:
         assert (before, passages) == ("", [*map(sorted, written)]), "Text is never doubled or spliced"
 
 
+async def await_ticks(history, clock):
+    """Every one from the schedule's beginning until now has a task, and that completes."""
+    until = clock.time + TICK_SECONDS
+    while max(history.ticks, default=0) < until:
+        await asyncio.sleep(1)
+    first = math.ceil(history.scheduled_at / TICK_SECONDS) * TICK_SECONDS
+    for at in range(first, int(max(history.ticks)), TICK_SECONDS):
+        assert at in history.ticks, "No tick is lost"
+        while history.tasks[history.ticks[at]].header.task.status.state != State.COMPLETED:
+            await asyncio.sleep(1)
+
+
 def simulate(url, plans, faults, seed):
     """Run the plans to their ends under the faults, and raise `AssertionError` at the first broken promise."""
     simulation, plans = Simulation(url, seed, faults), {f"client {i}": plan for i, plan in enumerate(plans)}
     history = simulation.history
+    registry = registry_for(plans, history)
+    schedules = schedules_for(plans, registry)
 
     async def sink(delivery):
         task = history.tasks[delivery.task.key]
@@ -218,11 +233,15 @@ def simulate(url, plans, faults, seed):
 
     async def clients():
         await asyncio.gather(*(Client(simulation, name, plan).run() for name, plan in plans.items()))
+        if schedules:
+            await await_ticks(history, simulation.clock)
 
     try:
-        with simulation.running(registry_for(plans, history), {"sink": sink}):
+        with simulation.running(registry, {"sink": sink}, schedules):
             simulation.run(clients())
             for key, task in history.tasks.items():
+                if task.header.task.tick:  # the schedule goes on
+                    continue
                 row, _ = simulation.really(simulation.store.admin.dump(key))
                 stored = [it.data for it in row.events], row.records, row.queue
                 assert stored == (task.stored_events, task.records, ENDED_TASKS.name), (

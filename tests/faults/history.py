@@ -9,7 +9,7 @@ from durabridge import State
 from durabridge.engine.abridged import to_abridged
 from durabridge.engine.family.records import Order, ending_name, ordered_in
 from durabridge.engine.header import to_event, to_header
-from durabridge.engine.records import INPUT, Call, Input
+from durabridge.engine.records import INPUT, OWN, Call, Input
 from durabridge.stores import Row
 from tests.faults.points import Fault
 
@@ -20,6 +20,16 @@ class Effect:
 
     keys: list = field(default_factory=list)  # the idempotency key of each dispatch
     state: str = "absent"  # or "done", "undone", or "void" once it was looked up in vain
+
+
+@dataclass
+class Attempt:
+    """At a step."""
+
+    process: object
+    task: "TaskHistory"
+    began: float
+    is_over: bool = False
 
 
 class TaskHistory:
@@ -51,6 +61,9 @@ class History:
     def __init__(self, clock):
         self.tasks = defaultdict(TaskHistory)
         self.keys = {}  # by path
+        self.ticks = {}  # the key of each one's task, by its time
+        self.scheduled_at = None
+        self.attempts = defaultdict(list)  # by limit
         self.faults = defaultdict(set)  # and the processes that each befell
         self.trace = []
         self._broken = []
@@ -71,6 +84,18 @@ class History:
     def note_fault(self, process, fault):
         self.faults[fault].add(process)
         self.note(process, fault.value.upper())
+
+    def note_attempt(self, process, task, limit):
+        """No limit binds a worker that was paused for longer than its lease, or one that has lost its task."""
+        attempt, now = Attempt(process, task, self._clock.time), self._clock.time
+        if limit and task.holder is process and not self._was_paused(process):
+            self.attempts[limit].append(attempt)
+            under_way = [it for it in self.attempts[limit] if not it.is_over and it.task.holder is it.process]
+            at_once = sum(not self._was_paused(it.process) for it in under_way)
+            self.require(at_once <= limit.at_once, "A limit's number at once is never exceeded")
+            this_minute = sum(it.began > now - 60 for it in self.attempts[limit])
+            self.require(this_minute <= (limit.per_minute or this_minute), "A limit's rate is never exceeded")
+        return attempt
 
     def note_commit(self, process, commit):
         if not commit.state:  # not a task
@@ -110,6 +135,10 @@ class History:
 
     def _note_birth(self, task, header, records):
         key, lineage = header.task.key, header.task.lineage
+        if tick := header.task.tick:
+            self.require(self.ticks.setdefault(tick.at, key) == key, "No tick is doubled")
+            self.require(tick.at <= self._clock.time, "No tick is early")
+            return
         path = json.loads(Input.model_validate_json(records["about", INPUT]).arguments)["path"]
         promise = "A child is started once" if lineage else "The same request gives the same task"
         self.require(self.keys.setdefault(path, key) == key, promise)
@@ -130,13 +159,16 @@ class History:
                 given = parent.records.get(("mail", name.replace("answer ", f"answer {call}/", 1)))
                 self.require(data == given, "A child gets the answer that its parent was given")
 
+    def _was_paused(self, process):
+        return any(process in self.faults.get(fault, ()) for fault in (Fault.PAUSES_BEFORE, Fault.PAUSES_AFTER))
+
     def _was_troubled(self, process):
         grave = self.faults.keys() - {Fault.FAILS_BEFORE, Fault.REPLY_LOST}  # these a run must ride out
         return Fault.OUTAGE in grave or any(process in self.faults[fault] for fault in grave)
 
     def _note_records(self, task, records, before):
         for (section, name), data in records.items():
-            if section == "mail" and not name.startswith("verdict"):
+            if section == "mail" and not name.startswith(("verdict", f"signal {OWN}")):  # a limit may call twice
                 self.require((section, name) not in task.records, "An answer is given once")
             elif section == "actions" and (section, name) not in task.records:
                 self.require(not before.cancel_requested, "No action begins after a cancel")

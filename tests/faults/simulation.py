@@ -6,6 +6,7 @@ So a process can be paused or killed on either side of any commit, and a minute 
 """
 
 import asyncio
+import inspect
 import math
 import selectors
 import sys
@@ -17,9 +18,10 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from durabridge import Host, Settings, Unavailable
+from durabridge.engine.schedules.timetable import Timetable
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway
-from durabridge.stores import ANYTHING_DUE, open_store
+from durabridge.stores import ANYTHING_DUE, Store, open_store
 from durabridge.stores.watchers import Watchers
 from tests.faults.history import History
 from tests.faults.points import Fault
@@ -76,7 +78,11 @@ class RemoteStore:
         self.woken = asyncio.Queue()
 
     def __getattr__(self, operation):
-        async def call(*arguments):
+        async def call(*arguments, **options):
+            if options:
+                bound = inspect.signature(getattr(Store, operation)).bind(self, *arguments, **options)
+                bound.apply_defaults()
+                arguments = bound.args[1:]
             self.calls.append((operation, arguments, reply := asyncio.get_running_loop().create_future()))
             return await reply
 
@@ -108,24 +114,28 @@ class Renewals:
 class Process:
     """A server with a worker. It is its tasks' `ctx.state`."""
 
-    def __init__(self, name, clock, registry, sinks):
+    def __init__(self, name, clock, registry, sinks, schedules):
         self.name = name
         self.loop = Loop(clock)
         self.store = RemoteStore(clock)
         self.is_dead = False
         self.paused_until = 0
         self.stopping = asyncio.Event()
-        self.main = self.loop.create_task(self._serve(registry, sinks))
+        self.main = self.loop.create_task(self._serve(registry, sinks, schedules))
         self.loop.turn()
 
     def kill(self):
         self.is_dead = True
         self.loop.abandon()
 
-    async def _serve(self, registry, sinks):
+    async def _serve(self, registry, sinks, schedules):
         self.supervisor = StoreSupervisor(self.store, registry, SETTINGS, self)
-        self.gateway = Gateway(Host(self.supervisor), SETTINGS)
-        async with self.supervisor.running(worker=True, sinks=sinks):
+        host, timetable = Host(self.supervisor), Timetable()
+        self.gateway = Gateway(host, SETTINGS)
+        for schedule in schedules:
+            timetable.add(schedule)
+        ticking = timetable.ticking(self.store, self.supervisor.errands, host, SETTINGS)
+        async with ticking, self.supervisor.running(worker=True, sinks=sinks):
             await self.stopping.wait()
 
 
@@ -144,8 +154,8 @@ class Simulation:
         self._started = 0
 
     @contextmanager
-    def running(self, registry, sinks):
-        self._make_process = partial(Process, clock=self.clock, registry=registry, sinks=sinks)
+    def running(self, registry, sinks, schedules):
+        self._make_process = partial(Process, clock=self.clock, registry=registry, sinks=sinks, schedules=schedules)
         with ExitStack() as stack:
             stack.enter_context(patch("durabridge.engine.workers.runner.LeaseKeeper", Renewals))
             for name, module in list(sys.modules.items()):
@@ -239,6 +249,8 @@ class Simulation:
         if (operation == "commit" and outcome) or (is_new and outcome == arguments[0].key):
             commit = arguments[0]
             self.history.note_commit(process, commit)
+            if is_new and arguments[1].kind == "schedule":
+                self.history.scheduled_at = self.clock.time
             if commit.effects and self._coin():
                 self.random.choice(self.processes).store.woken.put_nowait(ANYTHING_DUE)
             for it in self.processes:

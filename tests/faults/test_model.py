@@ -6,6 +6,7 @@ For a long run: `MODEL_EXAMPLES=5000 MODEL_SEED=7 pytest tests/faults/test_model
 import itertools
 import os
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import pytest
 from hypothesis import HealthCheck, event, example, given, seed, settings
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from durabridge.engine import lifecycle
 from durabridge.engine.records import read_all_calls
 from durabridge.engine.runs.ledger import Ledger
+from tests.faults.breakages import BREAKAGES
 from tests.faults.clients import simulate
 from tests.faults.points import Fault
 from tests.faults.workload import ACTIONS, STEPS, TIMEOUTS, WAITS, WAYS, Child, Plan
@@ -22,34 +24,35 @@ EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 15))
 CALLS = [*STEPS, *ACTIONS, *WAITS]
 
 
-def plans_of(calls, most_stages, webhook):
+def plans_of(calls, most_stages, **options):
     return st.builds(
         Plan,
         stages=st.lists(st.lists(calls, min_size=1, max_size=3), min_size=1, max_size=most_stages),
         fails=st.sampled_from([False] * 5 + [True]),
         timeout=st.sampled_from([None] * 12 + [*TIMEOUTS]),
         cancel_at=st.sampled_from([None] * 18 + [*range(1, 13)]),
-        webhook=webhook,
+        **options,
     )
 
 
 @st.composite
 def calls(draw, depth):
-    if not depth or draw(st.integers(0, 5)) < 5:
+    if not depth or draw(st.sampled_from([True, True, False])):
         return draw(st.sampled_from(CALLS))
-    way, plan = draw(st.sampled_from(WAYS)), draw(plans_of(calls(depth - 1), 2, st.just(False)))
+    way, plan = draw(st.sampled_from(WAYS)), draw(plans_of(calls(depth - 1), 2))
     if way in ("run in a hurry", "start and cancel") and draw(st.booleans()):  # so that a lost cancel shows
         plan = replace(plan, stages=[*plan.stages, ["hold"]])
     return Child(way, plan)
 
 
-plans = plans_of(calls(depth=2), 4, st.booleans())
+plans = plans_of(calls(depth=2), 4, webhook=st.booleans(), ticks=st.sampled_from([False] * 5 + [True]))
 faults = st.lists(st.tuples(st.integers(0, 8) | st.integers(0, 30), st.sampled_from(Fault)), min_size=3, max_size=12)
 
 # Whatever else is drawn, every call meets every fault, and a cancel follows every kind of commit.
 EVERY_CALL = [
     Plan([CALLS[start::4] for start in range(4)], webhook=True),
-    Plan([["long step", "retried step"]]),
+    Plan([["long step", "retried step"]], ticks=True),
+    Plan([["limited step"] * 2]),
     Plan([["action"], ["step"]], fails=True),
 ]
 EVERY_CANCEL = [Plan([["step"], ["action"], ["sleep"], ["action"]], cancel_at=at) for at in range(1, 12)]
@@ -116,3 +119,10 @@ class TestABrokenEngineIsNoticed:
         monkeypatch.setattr("durabridge.engine.runs.ledger.read_all_calls", only_settled)
         with pytest.raises(AssertionError, match=r"^An action is dispatched at most once"):
             try_each_commit(new_url, Plan([["action"]]), Fault.DIES_BEFORE)
+
+    @pytest.mark.parametrize(("promise", "plan", "target", "breakage"), BREAKAGES.values(), ids=BREAKAGES)
+    def test_when_it(self, new_url, monkeypatch, promise, plan, target, breakage):
+        monkeypatch.setattr("tests.faults.simulation.STRANDED_AFTER", 30)
+        monkeypatch.setattr(f"durabridge.engine.{target}", breakage(resolve_name(f"durabridge.engine.{target}")))
+        with pytest.raises(AssertionError, match=f"^{promise}"):
+            simulate(new_url(), [plan], [], 0)

@@ -4,12 +4,27 @@ import asyncio
 import itertools
 from dataclasses import dataclass
 
-from durabridge import ActionFailed, Approval, Denied, Done, Expired, Retry, StepFailed, TaskError, idempotency_key
+from durabridge import (
+    ActionFailed,
+    Approval,
+    Denied,
+    Done,
+    Expired,
+    Limit,
+    Retry,
+    StepFailed,
+    TaskError,
+    idempotency_key,
+)
 from durabridge.engine.definition import Definition
 from durabridge.engine.registry import Registry
+from durabridge.engine.schedules.declaration import Schedule
 from tests.faults.simulation import LEASE
+from tests.support import BOB
 
-STEPS = ("step", "long step", "retried step")
+LIMITS = {"limited step": Limit("one", at_once=1), "rationed step": Limit("few", per_minute=3, at_once=2)}
+TICK_SECONDS = 3
+STEPS = ("step", "long step", "retried step", *LIMITS)
 ACTIONS = ("action", "doubtful action", "unreconciled action", "idempotent action", "approved action")
 WAITS = ("ask", "ask in a hurry", "receive", "sleep")
 WAYS = ("run", "run in a hurry", "run as cleanup", "start and wait", "start and cancel", "start and forget")
@@ -20,7 +35,8 @@ TIMEOUTS = (0.3, 2, 8)
 class Plan:
     """The calls of a stage run side by side. `cancel_at` counts the task's commits.
 
-    A call is a `Child` or a word. Only a cancel or a deadline ends the call "hold".
+    A call is a `Child` or a word. Only a cancel or a deadline ends the call "hold". If any plan has
+    `ticks`, a schedule runs beside them all.
     """
 
     stages: list[list["str | Child"]]
@@ -28,6 +44,7 @@ class Plan:
     timeout: float | None = None
     cancel_at: int | None = None
     webhook: bool = False
+    ticks: bool = False
 
     @property
     def calls(self):
@@ -52,9 +69,18 @@ def registry_for(plans, history):
         results = await Job(ctx, path, history, numbers).run(plan.stages, plan.fails)
         return results if calls else None
 
+    async def tick():
+        pass
+
+    registry.add(Definition(tick))
     for timeout in (None, *TIMEOUTS):
         registry.add(Definition(job, name=task_name(timeout), timeout=timeout))
     return registry
+
+
+def schedules_for(plans, registry):
+    has_ticks = any(plan.ticks for plan in plans.values())
+    return [Schedule(registry, "tick", f"*/{TICK_SECONDS} * * * * *", owner=BOB, overlap=True)] * has_ticks
 
 
 def task_name(timeout):
@@ -90,7 +116,7 @@ class Job:
             if isinstance(kind, Child):
                 return await self.child(name, kind)
             if kind in STEPS:
-                return await ctx.step(name, self.step, name, kind, retry=Retry(delay=0.5))
+                return await ctx.step(name, self.step, name, kind, retry=Retry(delay=0.5), limit=LIMITS.get(kind))
             if kind in ACTIONS:
                 options = {
                     "idempotent": kind == "idempotent action",
@@ -139,6 +165,7 @@ class Job:
         if task.holder is self.process:  # one that has lost its lease cannot know what was recorded since
             self.history.require(not task.is_settled("calls", name), "A recorded step never runs again")
         task.steps_in_flight[self.process] += 1
+        attempt = self.history.note_attempt(self.process, task, LIMITS.get(kind))
         try:
             await self.ctx.write(f"<{number}")
             await self.ctx.attach(name, [f"<{number}>"])
@@ -153,6 +180,7 @@ class Job:
             raise
         finally:
             task.steps_in_flight[self.process] -= 1
+            attempt.is_over = True
 
     async def act(self, name, kind):
         task, require = self.task, self.history.require
