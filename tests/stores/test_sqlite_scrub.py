@@ -11,6 +11,7 @@ from contextlib import closing
 import apsw
 import pytest
 
+from durabridge import Unavailable
 from durabridge.stores import Owner, StoredEvent, open_store
 from durabridge.stores.sqlite import scrub
 from durabridge_conformance.contracts.store.support import commit, create
@@ -124,7 +125,8 @@ async def test_a_reader_that_prevents_scrubbing_is_reported(path, monkeypatch):
         with closing(apsw.Connection(str(path))) as outsider:
             outsider.execute("BEGIN; SELECT * FROM rows").fetchall()
             await store.remove("aa-task", 1)
-            assert await store.admin.scrub() == scrub.PREVENTED
+            with pytest.raises(Unavailable, match="another program is in the middle of reading"):
+                await store.admin.scrub()
             assert markers_in(path)
             await create(store, "aa-next")
         monkeypatch.undo()

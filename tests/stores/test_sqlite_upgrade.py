@@ -153,10 +153,11 @@ def test_a_backup_upgrades_neither_the_file_nor_the_copy(path):
 async def test_it_is_not_upgraded_under_the_first_release_which_refuses_it_afterwards(path, processes, tmp_path):
     archive = subprocess.run(["git", "archive", FIRST_RELEASE, *PACKAGES], cwd=ROOT, capture_output=True, check=False)
     if archive.returncode:
-        pytest.skip("The repository's history is not here.")
+        pytest.xfail("This is a shallow clone, which lacks the first release.")
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)
     (tmp_path / "idle.py").write_text(
-        "from durabridge import App, Context\napp = App('idle')\n@app.task\nasync def nothing(ctx: Context) -> None: ...\n"
+        "from durabridge import App, Context\napp = App('idle')\n"
+        "@app.task\nasync def nothing(ctx: Context) -> None: ...\n"
     )
     url, before = f"sqlite:///{path}", contents(path)
     old = {"PYTHONPATH": os.pathsep.join(str(tmp_path / it) for it in PACKAGES), "DURABRIDGE_STORE": url}

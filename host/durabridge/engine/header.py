@@ -83,6 +83,7 @@ class Change:
     events: tuple[Event, ...] = ()
     records: Records = field(default_factory=dict)
     errands: tuple[family.Errand, ...] = ()
+    at: float | None = None  # when it was decided, if that is not the time of the task's status
 
 
 SMALL_BYTES: Final = 2048
@@ -154,7 +155,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         expected_lease=before.lease if before else None,
         events=list(_to_stored(change.events, before)),
         records={**change.records, **files} if files else change.records,
-        effects=list(_effects(change, before)),
+        effects=[it._replace(due_at=change.at or task.updated_at) for it in _effects(change, before)],
         first_event=task.first_event,
         inboxes=inboxes if inboxes or (before and before.task.status.questions) else None,
     )

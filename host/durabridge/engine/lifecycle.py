@@ -444,4 +444,4 @@ def _journal(header: Header, bodies: list[EventBody], now: float, records: Recor
         task = replace(
             task, status=status, updated_at=max(at, task.updated_at), revision=last.id, first_event=first_event
         )
-    return Change(replace(header, task=task, version=header.version + 1), events, records)
+    return Change(replace(header, task=task, version=header.version + 1), events, records, at=now)

@@ -65,7 +65,10 @@ class Admin(Protocol):
         """How many have this store open to write, beside this one."""
 
     async def scrub(self) -> str:
-        """Get rid of the bytes of removed rows as far as the database allows, and say in a sentence what is left."""
+        """Get rid of the bytes of removed rows as far as the database allows, and say in a sentence what is left.
+
+        Raises `Unavailable` if something prevents that just now.
+        """
 
     async def examine(self) -> Sequence[Finding]:
         """The database's own part of `durabridge doctor`. It changes nothing."""

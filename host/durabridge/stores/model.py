@@ -46,7 +46,7 @@ class Effect(NamedTuple):
 
     If that row is missing, it is made: at version 1, with this `header`, and with the committed row as its parent,
     whose owner it has too. If it is there, its version goes up by one. Either way it joins `queue`, and becomes due at
-    the commit's `updated_at` unless it has a due time. Its key begins with its parent's, so that a sharded store has
+    `due_at` unless it has a due time. Its key begins with its parent's, so that a sharded store has
     the two together.
     """
 
@@ -54,6 +54,7 @@ class Effect(NamedTuple):
     kind: Kind
     queue: str
     header: bytes
+    due_at: float = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -176,18 +176,18 @@ class Rows:
 
     async def test_a_commit_makes_its_effects_due_and_leaves_their_backoff_alone(self, store: Store) -> None:
         now, moved = store.now(), Queue("delivery", "moved")
-        await create(store, updated_at=now, effects=[delivery()])
+        await create(store, effects=[delivery(due_at=now)])
         assert await store.get(HOOK) == Row(HOOK, "delivery", 1, b"new", now, None, KEY)
         assert await store.commit(commit(2, HOOK, header=b"cursor", state="", queue="out"))
         assert not await store.queues()
-        assert not await store.commit(commit(3, updated_at=now, effects=[delivery()]))
+        assert not await store.commit(commit(3, effects=[delivery(due_at=now)]))
         assert not await store.queues()
-        await store.commit(commit(2, updated_at=now, effects=[delivery(queue="moved")]))
+        await store.commit(commit(2, effects=[delivery(queue="moved", due_at=now)]))
         assert await store.get(HOOK) == Row(HOOK, "delivery", 3, b"cursor", now, None, KEY)
         assert (await store.queues(), list(await store.due(moved, 9))) == ({moved: now}, [(now, HOOK, ANN)])
         held = commit(4, HOOK, header=b"cursor", state="", queue="moved", due_at=now + 60, lease="l")
         assert await store.commit(held)
-        await store.commit(commit(3, updated_at=now, effects=[delivery(queue="moved")]))
+        await store.commit(commit(3, effects=[delivery(queue="moved", due_at=now)]))
         assert await store.get(HOOK) == Row(HOOK, "delivery", 5, b"cursor", now + 60, "l", KEY)
         assert await listed(store) == [KEY]
 

@@ -81,8 +81,8 @@ async def eventually(condition: Callable[[], bool]) -> None:
             await asyncio.sleep(0.005)
 
 
-def delivery(key: str = HOOK, queue: str = "out") -> Effect:
-    return Effect(key, "delivery", queue, b"new")
+def delivery(key: str = HOOK, queue: str = "out", due_at: float = 1) -> Effect:
+    return Effect(key, "delivery", queue, b"new", due_at)
 
 
 async def read_events(store: Store, after: int, limit: int, lasting_only: bool = False) -> list[bytes]:

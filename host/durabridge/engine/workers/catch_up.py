@@ -1,8 +1,9 @@
 """After the store's clock has gone back, brings forward the work that would wait for it to catch up.
 
-What was due, or leased, at the old time now lies in the future. So each task that was due by then is made due now, and
-each lease is cut to its usual length. This is safe to do at any time: a live holder goes on renewing, and a task that
-is woken before its timer goes back to sleep. Timers and deadlines are times of day, and stay as they are.
+What was due, or leased, at the old time now lies in the future. So each task or errand that was due by then is made
+due now, and each lease is cut to its usual length. This is safe to do at any time: a live holder goes on renewing, and
+a task that is woken before its timer goes back to sleep.
+Timers and deadlines are times of day, and stay as they are.
 """
 
 import asyncio
@@ -13,24 +14,26 @@ from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import State, Unavailable
+from durabridge.engine.errands import Errands
 from durabridge.engine.header import UNFINISHED, Change, to_commit, to_header
-from durabridge.engine.outbox import Progress
 from durabridge.engine.workers.clock_watch import SPREAD_SECONDS, ClockWatch
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Row, Selection, Store
 
 LOOK_SECONDS: Final = 1
+LONGEST_PAUSE: Final = 600  # between two tries at an errand
 REST_FOR_EACH_SECOND: Final = 20  # so that searching a large store takes a twentieth of the time at most
 
 
 class CatchUp:
-    def __init__(self, store: Store, settings: Settings, clock: ClockWatch) -> None:
+    def __init__(self, store: Store, settings: Settings, clock: ClockWatch, errands: Errands) -> None:
+        self._errands = errands
         self._store = store
         self._settings = settings
         self._clock = clock
         self._newest_at_start: float | None = None
-        self._tasks_done_for = -math.inf
+        self._done_for = -math.inf
 
     async def run(self) -> None:
         while self._clock.is_real:
@@ -50,12 +53,10 @@ class CatchUp:
         # The last process to see the step makes long leases for one more spread.
         if self._clock.spreads_since_disturbance() < 2 or old_time < self._store.now():
             return
-        if self._tasks_done_for != old_time:
+        if self._done_for != old_time:
             await self._free_tasks(old_time + SPREAD_SECONDS)
-            self._tasks_done_for = old_time
-        # Again and again, since a delivery is due at its task's `updated_at`, which never goes back.
-        if any(queue.kind == "delivery" for queue in await self._store.queues()):
-            await self._free_deliveries()
+            await self._free_errands(old_time + SPREAD_SECONDS)
+            self._done_for = old_time
 
     async def _newest_ahead_of_the_clock(self) -> float:
         """The sign of a step back while no worker was running."""
@@ -74,16 +75,15 @@ class CatchUp:
                 woken = replace(header, version=header.version + 1, due_at=self._store.now())
                 await self._store.commit(to_commit(Change(woken), before=header))
 
-    async def _free_deliveries(self) -> None:
-        async for row, due_at in self._not_yet_due(Selection("delivery")):
-            progress, now = Progress.of(row), self._store.now()
-            is_backing_off = progress.failures and (progress.failed_at or 0) <= now
-            if row.lease:
-                await self._shorten(row.key, row.lease, due_at, 3 * self._settings.delivery_seconds)
-            elif not is_backing_off:
-                stored, _ = await self._store.admin.dump(row.key)  # for the name of its queue
-                if stored.version == row.version:
-                    await self._store.commit(replace(stored, version=row.version + 1, due_at=now))
+    async def _free_errands(self, due_by: float) -> None:
+        for kind, attendant in self._errands.attendants.items():
+            async for row, due_at in self._not_yet_due(Selection(kind)):
+                if row.lease:
+                    await self._shorten(row.key, row.lease, due_at, attendant.lease_seconds)
+                elif due_at <= due_by + LONGEST_PAUSE:
+                    stored, _ = await self._store.admin.dump(row.key)  # for the name of its queue
+                    if stored.version == row.version:
+                        await self._store.commit(replace(stored, version=row.version + 1, due_at=self._store.now()))
 
     async def _not_yet_due(self, selection: Selection) -> AsyncIterator[tuple[Row, float]]:
         async for batch in self._store.admin.scan(selection):

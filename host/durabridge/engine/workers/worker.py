@@ -48,7 +48,7 @@ class Worker:
         runner.warm.on_change = self._offer
 
     async def work(self) -> None:
-        catch_up = CatchUp(self._store, self._settings, self._runner.clock)
+        catch_up = CatchUp(self._store, self._settings, self._runner.clock, self._errands)
         await asyncio.gather(self._read_due_index(), self._take_wakes(), self._prune(), catch_up.run())
 
     async def _prune(self) -> None:

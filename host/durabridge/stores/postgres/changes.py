@@ -72,7 +72,13 @@ def to_commit(commit: Commit) -> Change:
         change["inboxes"] = [_owner(it) for it in set(commit.inboxes)]
     if commit.effects:
         change["effects"] = [
-            {"key": _bytea(it.key), "kind": it.kind, "queue": it.queue, "header": _base64(it.header)}
+            {
+                "key": _bytea(it.key),
+                "kind": it.kind,
+                "queue": it.queue,
+                "header": _base64(it.header),
+                "due_at": str(it.due_at),
+            }
             for it in commit.effects
         ]
     return change

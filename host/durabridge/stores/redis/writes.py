@@ -101,7 +101,7 @@ class Writes:
         arguments += named(fields if commit.inboxes is None else fields | inbox_fields(commit.inboxes))
         arguments += counted([(int(event.lasting), event.id, event.data) for event in commit.events])
         arguments += counted([(len(records) // 2, *records) for records in sections.values()])
-        arguments += counted([(it.key, it.kind, it.queue, it.header) for it in commit.effects])
+        arguments += counted([(it.key, it.kind, it.queue, it.header, stamp(it.due_at)) for it in commit.effects])
         return keys, arguments
 
     def _claim_of(self, conversation: str) -> tuple[Partition, str]:

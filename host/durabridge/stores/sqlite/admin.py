@@ -65,7 +65,8 @@ class SqliteAdmin:
         return commit, Origin(kind, Owner(tenant, actor), conversation, idempotency_key, parent)
 
     async def other_processes(self) -> int:
-        return sum(not dead for dead in self.roll().values())
+        """A copy of the file names processes too, and nobody could prove those dead."""
+        return sum(map(self._presence.is_alive, self.roll()))
 
     async def scrub(self) -> str:
         with unavailable_on_failure():

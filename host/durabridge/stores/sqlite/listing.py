@@ -54,7 +54,8 @@ def due(queue: Queue, now: float, limit: int, after: Due | None, owner: Owner | 
 
 def selected(selection: Selection) -> Statement:
     """`counts` says which stretches of the index to read. Newest first within each, which needs no sorting."""
-    wanted = {"kind": selection.kind, "tenant": selection.tenant, "actor": selection.actor}
+    actor = None if selection.tenant is None else selection.actor
+    wanted = {"kind": selection.kind, "tenant": selection.tenant, "actor": actor}
     given = {column: value for column, value in wanted.items() if value is not None}
     conditions = [f"{column} = ?" for column in given]
     if selection.states is not None:

@@ -20,6 +20,7 @@ from typing import Final
 
 import apsw
 
+from durabridge.contract import Unavailable
 from durabridge.stores.sqlite.connections import connect, connect_to_write
 from durabridge.stores.sqlite.files import open_bytes
 from durabridge.stores.sqlite.schema import FORMAT
@@ -60,7 +61,7 @@ def scrub(path: Path) -> str:
                 _Sweep(path, writer, reader, file).run()
             _checkpoint(reader, apsw.SQLITE_CHECKPOINT_TRUNCATE, TRUNCATE_SECONDS)
         except _ReaderInTheWay:
-            return PREVENTED
+            raise Unavailable(PREVENTED) from None
     return DONE
 
 

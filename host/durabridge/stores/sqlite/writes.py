@@ -119,7 +119,7 @@ def _write_parts(commit: Commit, row_id: int, db: apsw.Connection) -> None:
     if commit.effects:
         db.executemany(
             """INSERT INTO rows (key, kind, queue, header, due_at, updated_at, parent, tenant, actor, version, state)
-               SELECT ?1, ?2, ?3, ?4, ?5, ?5, key, tenant, actor, 1, '' FROM rows WHERE id = ?6
+               SELECT ?1, ?2, ?3, ?4, ?5, ?6, key, tenant, actor, 1, '' FROM rows WHERE id = ?7
                ON CONFLICT (key) DO UPDATE SET version = version + 1, queue = ?3, due_at = ifnull(due_at, ?5)""",
             [(*effect, commit.updated_at, row_id) for effect in commit.effects],
         )

@@ -3,7 +3,7 @@
 CREATE TYPE new_event AS (id bigint, data text, lasting boolean);
 CREATE TYPE new_record AS (section text, name_digest bytea, name bytea, data text);
 CREATE TYPE new_inbox AS (owner bytea, tenant bytea, actor bytea);
-CREATE TYPE effect AS (key bytea, kind text, queue text, header text);
+CREATE TYPE effect AS (key bytea, kind text, queue text, header text, due_at float8);
 CREATE TYPE change AS (
     operation text,
     key bytea, version bigint, header text, updated_at float8, state text, queue text, due_at float8,
@@ -47,11 +47,11 @@ BEGIN
         SELECT it.updated_at, it.key, owner, tenant, actor FROM unnest(it.inboxes);
     END IF;
     FOREACH effect IN ARRAY coalesce(it.effects, '{}') LOOP
-        UPDATE rows SET version = version + 1, queue = effect.queue, due_at = coalesce(due_at, it.updated_at)
+        UPDATE rows SET version = version + 1, queue = effect.queue, due_at = coalesce(due_at, effect.due_at)
         WHERE key = effect.key;
         CONTINUE WHEN FOUND;
         INSERT INTO rows (version, updated_at, due_at, key, kind, owner, parent, state, queue, header)
-        VALUES (1, it.updated_at, it.updated_at, effect.key, effect.kind, of_owner, it.key, '', effect.queue,
+        VALUES (1, it.updated_at, effect.due_at, effect.key, effect.kind, of_owner, it.key, '', effect.queue,
                 decode(effect.header, 'base64'));
         INSERT INTO origins (key, tenant, actor) SELECT effect.key, tenant, actor FROM origins WHERE key = it.key;
     END LOOP;

@@ -49,10 +49,10 @@ for _ = 1, tonumber(arg()) do
 end
 
 for _ = 1, tonumber(arg()) do
-  local its_hash, its_key, kind, queue, header = next_key(), arg(), arg(), arg(), arg()
+  local its_hash, its_key, kind, queue, header, due = next_key(), arg(), arg(), arg(), arg(), arg()
   local effect = read(its_hash)
   local its_changes = {version = (tonumber(effect.version) or 0) + 1, queue = queue}
-  if effect.due == '' then its_changes.due = row.updated end
+  if effect.due == '' then its_changes.due = due end
   if effect.version == '' then
     its_changes.kind, its_changes.header, its_changes.updated = kind, header, row.updated
     its_changes.parent, its_changes.owner, its_changes.owner_scope = key, row.owner, row.owner_scope
