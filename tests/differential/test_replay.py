@@ -1,6 +1,8 @@
 """A quick run of the generated programs. `replay.py` makes a long one."""
 
+from durabridge.engine.inheritance.records import Spares
 from durabridge.engine.runs.function import Function
+from tests.differential import retries
 from tests.differential.replay import try_programs
 
 
@@ -18,3 +20,15 @@ def kinds_of_fault():
 def test_an_engine_that_does_not_record_timers_is_noticed(monkeypatch):
     monkeypatch.setattr(Function, "timer_is_set", lambda *_: None)
     assert kinds_of_fault() & {"a replay saw something else", "it was blocked"}
+
+
+def test_programs_that_are_stopped_and_retried_complete_and_repeat_no_action():
+    count, faults = retries.try_programs(range(40))
+    for error in faults.values():
+        raise error
+    assert count > 20
+
+
+def test_a_retry_that_forgets_done_actions_is_noticed(monkeypatch):
+    monkeypatch.setattr(Spares, "action_for", lambda *_: None)
+    assert retries.try_programs(range(40))[1]

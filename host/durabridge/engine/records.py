@@ -89,6 +89,7 @@ class Call(Record, frozen=True):
     binding: str = ""
     child: TaskKey = ""
     is_secret: bool = False
+    secrets: tuple[str, ...] = ()  # in a child's ending: what to mask in it, also once the child is removed
     cancelled_at: float = 0  # the last turn before it was
     attached: tuple[str, ...] = ()  # the names of a step's artifacts
     origin: TaskKey = ""  # in a retry: the task that dispatched this action, or the first task of this child

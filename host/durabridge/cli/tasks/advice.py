@@ -38,6 +38,11 @@ def advise(wait: Waiting, task: Summary, now: float, store_option: str) -> Advic
             return Advice(f"The signal {name}.{limit}", [send, cancel])
         case "limit":
             return Advice(f"A permit from the limit {name}. It stands in line, and holds no worker.", [cancel])
+        case "child" if wait.text is None:
+            return Advice(f"The child {name}, {wait.child}, which a worker has yet to create.", find_worker)
+        case "child":
+            show = f"durabridge tasks show {wait.child}{store_option}"
+            return Advice(f"The child {name}, {wait.child}, which is {wait.text}.", [show])
         case "timer":
             return Advice(f"The timer {name}, which ends at {at}.")
         case "retry":

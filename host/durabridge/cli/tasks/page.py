@@ -112,6 +112,7 @@ def _steps_title(steps: Sequence[CallReport]) -> str:
 def _steps(report: Report, whole: bool) -> Iterator[str]:
     def row(it: CallReport) -> list[str]:
         notes = [
+            it.child and f"child {it.child}",
             it.by and f"by {brief(it.by)}",
             it.until and f"until {when(it.until, report.now)}",
             it.idempotency_key and f"idempotency key {it.idempotency_key}",

@@ -8,7 +8,7 @@ import typer
 
 from durabridge.cli.plain import say, say_json, table
 from durabridge.cli.tasks.page import LAST, timeline_row, traceback_lines, waiting
-from durabridge.contract import Status, TaskKey, Unavailable
+from durabridge.contract import State, Status, TaskKey, Unavailable
 from durabridge.engine.header import Header, require_header
 from durabridge.engine.operating.inspection import (
     Summary,
@@ -34,7 +34,7 @@ class Watch:
         self._values = values
         self._cursor: int | None = None
         self._status: Status | None = None
-        self._explained: tuple[int, bool] | None = None
+        self._explained: tuple[int, bool, int] | None = None
 
     async def to_the_end(self) -> None:
         was_away = False
@@ -51,6 +51,8 @@ class Watch:
 
     async def _look(self) -> bool:
         header = await require_header(self._store, self._key)
+        if self._cursor is None and header.task.lineage and not self._as_json:
+            say([f"A child of task {header.task.lineage[-1]}."])
         after = header.task.revision - LAST if self._cursor is None else self._cursor
         redaction = None
         async for event in read_events(self._store, header.task, after):
@@ -64,9 +66,11 @@ class Watch:
             self._status = event.body if isinstance(event.body, Status) else self._status
         overdue = -1 if header.due_at is None else self._store.now() - header.due_at
         is_at_rest = header.lease is None and overdue < 0
-        if (is_at_rest or overdue > OVERDUE_SECONDS) and self._explained != (header.version, is_at_rest):
+        # A child that becomes blocked changes nothing in its parent.
+        stage = header.version, is_at_rest, await self._store.admin.count(State.BLOCKED) if header.children else 0
+        if (is_at_rest or overdue > OVERDUE_SECONDS) and self._explained != stage:
             await self._explain(header)
-            self._explained = header.version, is_at_rest
+            self._explained = stage
         return header.task.status.state.is_terminal
 
     async def _explain(self, header: Header) -> None:

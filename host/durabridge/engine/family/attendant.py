@@ -32,6 +32,7 @@ from durabridge.engine.family.relay import News
 from durabridge.engine.header import Change, Header, owner_of, read_header, require_header, to_commit
 from durabridge.engine.inheritance.heirs import inherit
 from durabridge.engine.inheritance.records import ESTATE, Estate
+from durabridge.engine.operating.inspection.redaction import secrets_of
 from durabridge.engine.records import INPUT, Call
 from durabridge.settings import Settings
 from durabridge.stores import Origin, Queue, Row, Section, Store
@@ -175,7 +176,9 @@ class Family:
         if header is None or await self._record(key, "mail", ending_name(child)):
             return None
         if header.task.status.state.is_terminal:
-            return News("", (), (await self._ending(header.task)).encode(), header.task.usage)
+            ending = await self._ending(header.task)
+            secrets = tuple(sorted(await secrets_of(self._store, child)))
+            return News("", (), ending.model_copy(update={"secrets": secrets}).encode(), header.task.usage)
         order, questions = await self._order(key, child), header.task.status.questions
         from_below = {it.question.id for it in header.relayed if it.is_cleanup}
         news = News(order.call, (), of_cleanup={it.id for it in questions} if order.is_cleanup else from_below)

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
-from durabridge.contract import Answer
+from durabridge.contract import Answer, TaskKey
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.ctx.actions import key_of_action
+from durabridge.engine.family.records import ending_of, result_of
 from durabridge.engine.header import Header
 from durabridge.engine.lifecycle import answer_name, verdict_name
 from durabridge.engine.operating.inspection.redaction import masking_of_answer
@@ -36,6 +37,7 @@ class CallReport:
     traceback: str | None
     idempotency_key: str | None
     value: str | None
+    child: TaskKey | None
     used: Amounts
 
 
@@ -52,6 +54,8 @@ async def read_reports(store: Store, header: Header, *, values: bool) -> list[Ca
 
 def _is_of_interest(name: str, call: Call, now: float) -> bool:
     """Of the function's own timers and threads, only a deadline that is still to come."""
+    if call.kind == "wait":  # the call that started the child shows how it ended
+        return False
     if role_of(name) in ("timer", "thread", "stop", "restarts", "limit"):
         return not (call.turn or call.is_cancelled) and call.until is not None and call.until > now
     return True
@@ -73,6 +77,11 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
     elif data := mail.get(verdict_name(name)) or mail.get(verdict_name(shown_name(name))):
         by = Verdict.model_validate_json(data).by
         outcome = outcome if call.order else "done"  # an undo that was done by hand keeps its last failure
+    started = call.child if kind in ("run", "start") else ""
+    if started:
+        ending, result = ending_of(call, mail), result_of(call, mail)
+        outcome, value = "waiting" if ending is None else "done" if result else "failed", result and as_json(result)
+        call = call.model_copy(update={"failure": ending and ending.failure})
     error = traceback = None
     if call.failure:
         error, traceback = f"{call.failure.error_type}: {call.failure.message}", call.failure.traceback
@@ -91,6 +100,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
         traceback,
         reference,
         value if values else None,
+        started or None,
         call.used or {},
     )
 

@@ -8,6 +8,8 @@ from typing import Any, Final, TypeVar
 from pydantic import BaseModel
 
 from durabridge.contract import Answer, TaskKey
+from durabridge.engine.family.records import RESULT, ending_name
+from durabridge.engine.header import Header, read_header
 from durabridge.engine.lifecycle import answer_name
 from durabridge.engine.records import Call, in_slices
 from durabridge.engine.secret_arguments import SECRETS, Secrets
@@ -51,18 +53,41 @@ class Redaction:
 
 async def read_redaction(store: Store, key: TaskKey) -> Redaction:
     """Read this after what it is for, so that it knows of every secret that can be in there."""
+    header, given = await read_header(store, key), await _given(store, key)
+    texts = await _with_askers(store, key, header)
+    for ancestor in header.task.lineage if header else ():
+        texts |= await secrets_of(store, ancestor)
+    return Redaction(scrubber(texts), given.arguments if given else None)
+
+
+async def _with_askers(store: Store, key: TaskKey, header: Header | None) -> set[str]:
+    """And those of the children whose questions it shows."""
+    texts = await secrets_of(store, key)
+    for child in {it.child for it in header.relayed} if header else ():
+        texts |= await _with_askers(store, child, await read_header(store, child))
+    return texts
+
+
+async def _given(store: Store, key: TaskKey) -> Secrets | None:
     about = await store.records(key, "about", SECRETS)
-    given = Secrets.model_validate_json(about[SECRETS]) if about else None
+    return Secrets.model_validate_json(about[SECRETS]) if about else None
+
+
+async def secrets_of(store: Store, key: TaskKey) -> set[str]:
+    """The texts of a task's own secrets, and of those of its children that have ended."""
+    given = await _given(store, key)
     texts = set(given.texts if given else ())
+    texts |= _recorded_texts((await store.records(key, "about", RESULT)).get(RESULT, b"").decode())
     mail = await store.records(key, "mail")
-    for letter in mail.values():
-        texts |= _recorded_texts(letter.decode())
+    for name, letter in mail.items():
+        is_ending = name.startswith(ending_name(""))
+        texts.update(Call.model_validate_json(letter).secrets if is_ending else _recorded_texts(letter.decode()))
     for section in ("calls", "actions"):
         stored = {name: data for name, data in (await store.records(key, section)).items() if b"secret" in data}
         for name, call in zip(stored, await in_slices(Call.model_validate_json, stored.values()), strict=True):
             texts |= _recorded_texts(call.value)
             texts.update(_answered_texts(call, mail.get(answer_name(name))))
-    return Redaction(scrubber(texts), given.arguments if given else None)
+    return texts
 
 
 def masking_of_answer(call: Call) -> Masking | None:

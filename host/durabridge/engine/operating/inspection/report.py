@@ -8,6 +8,7 @@ from durabridge.engine.header import Header, require_header
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.inspection.calls import CallReport, read_reports
+from durabridge.engine.operating.inspection.children import waits_for_children
 from durabridge.engine.operating.inspection.redaction import read_redaction
 from durabridge.engine.operating.inspection.timeline import Moment, read_timeline
 from durabridge.engine.operating.inspection.waiting import Waiting, waits_of
@@ -110,7 +111,7 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
     report = Report(
         now=now,
         task=Summary.of(header),
-        waits=list(waits_of(header, steps, now)),
+        waits=await _waits(store, header, steps),
         problem=problem,
         failure=failure,
         arguments=arguments if values else None,
@@ -144,5 +145,8 @@ async def read_trouble(store: Store, header: Header) -> tuple[str | None, str | 
 
 
 async def read_waits(store: Store, header: Header) -> list[Waiting]:
-    now = store.now()
-    return list(waits_of(header, await read_reports(store, header, values=False), now))
+    return await _waits(store, header, await read_reports(store, header, values=False))
+
+
+async def _waits(store: Store, header: Header, calls: list[CallReport]) -> list[Waiting]:
+    return [*waits_of(header, calls, store.now()), *await waits_for_children(store, calls)]

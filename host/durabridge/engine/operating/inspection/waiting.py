@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
-from durabridge.contract import State
+from durabridge.contract import State, TaskKey
 from durabridge.engine.header import Header
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating.inspection.calls import CallReport
@@ -15,6 +15,7 @@ Kind: TypeAlias = Literal[
     "sign-in",
     "approval",
     "signal",
+    "child",
     "limit",
     "timer",
     "retry",
@@ -46,6 +47,7 @@ class Waiting:
     at: float | None = None
     who: tuple[str, ...] = ()
     text: str | None = None
+    child: TaskKey | None = None
 
 
 def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterator[Waiting]:

@@ -1,0 +1,19 @@
+"""The children that a task waits for."""
+
+from collections.abc import Sequence
+
+from durabridge.contract import State
+from durabridge.engine.header import read_header
+from durabridge.engine.operating.inspection.calls import CallReport
+from durabridge.engine.operating.inspection.waiting import Waiting
+from durabridge.stores import Store
+
+
+async def waits_for_children(store: Store, calls: Sequence[CallReport]) -> list[Waiting]:
+    """Blocked ones come first. One with no state has been ordered, and a worker has yet to create it."""
+    waits = []
+    for call in calls:
+        if call.child and call.outcome == "waiting":
+            header = await read_header(store, call.child)
+            waits.append(Waiting("child", call.name, text=header and header.task.status.state, child=call.child))
+    return sorted(waits, key=lambda it: it.text != State.BLOCKED)
