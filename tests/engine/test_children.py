@@ -23,7 +23,6 @@ from durabridge import (
 )
 from durabridge.contract import Answer, Query
 from durabridge.engine.blobs import PIECE_BYTES
-from durabridge.engine.family.records import QUEUE
 from durabridge.engine.header import read_header
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.retention import prune
@@ -437,7 +436,7 @@ async def test_an_answer_that_finds_the_child_blocked_reaches_it_later_and_is_no
     caller.supervisor.errands.attendants["family"] = family
 
     async def has_nothing_due():
-        return QUEUE not in await caller.store.queues()
+        return all(queue.kind != "family" for queue in await caller.store.queues())
 
     await eventually(has_nothing_due)
     await caller.supervisor.resolve(started.key, "pay", Done(None), by="test")

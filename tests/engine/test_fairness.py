@@ -9,6 +9,7 @@ import pytest
 
 from durabridge import Admission, Host, Identity, SetupError, State
 from durabridge.contract import TooMany
+from durabridge.engine.family.attendant import Family
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.workers import backlog
 from durabridge.stores import Owner
@@ -156,6 +157,33 @@ async def test_a_weight_gives_its_tenant_more_as_slots_come_free(make_app, launc
         running.pop(0)[1].set()
     held = Counter(tenant for tenant, _ in running)
     assert held["other"] > 2 * held["acme"] > 0
+
+
+async def test_a_child_starts_while_another_tenants_children_wait_to_be_created(app, launch, gate, monkeypatch):
+    async def slow_for_the_flood(family, parent, *others, create=Family._create):
+        if parent.task.owner.tenant_id == FLOOD.tenant:
+            await gate()
+        await create(family, parent, *others)
+
+    monkeypatch.setattr(Family, "_create", slow_for_the_flood)
+    monkeypatch.setattr(Family, "at_once_in_a_queue", 2)
+
+    @app.task
+    async def parent(ctx):
+        await asyncio.gather(*(ctx.run(child, number=number) for number in range(3)))
+
+    @app.task
+    async def child(number: int):
+        pass
+
+    caller = await launch(app)
+    try:
+        flood = await start(caller, FLOOD, "parent")
+        await eventually(lambda: len(caller.supervisor.errands.running) == 2)
+        await has_completed(caller, await start(caller, STRANGER, "parent"))
+    finally:
+        gate.open()
+    await has_completed(caller, flood)
 
 
 async def test_a_sync_step_gets_a_thread_while_another_tenant_floods_them(make_app, launch):

@@ -11,9 +11,7 @@ from pydantic import Field, TypeAdapter
 from durabridge.contract import Manifest, Question, TaskKey
 from durabridge.engine.budgets.model import Cap
 from durabridge.engine.records import Call, Input, Record
-from durabridge.stores import Effect, Queue, Records
-
-QUEUE: Final = Queue("family", "effects")
+from durabridge.stores import Effect, Records
 
 RESULT: Final = "result"
 ERROR: Final = "error"
@@ -79,9 +77,12 @@ REPORT: Final = Report(to="report")
 
 
 def effect(of: TaskKey, errand: Errand) -> Effect:
-    """The same errand always has the same row."""
+    """The same errand always has the same row.
+
+    Its queue is named after the owner's partition, so that one owner's thousands of children hold up few others.
+    """
     header = errand.encode()
-    return Effect(f"{of}.{hashlib.sha256(header).hexdigest()[:24]}", *QUEUE, header)
+    return Effect(f"{of}.{hashlib.sha256(header).hexdigest()[:24]}", "family", of[:2], header)
 
 
 def child_key(parent: TaskKey, call: str) -> TaskKey:

@@ -4,8 +4,8 @@ Such a task is parked in the store like any other: it has no lease and takes no 
 claim it. If that is this one, and no other has had it since, the function simply carries on. Otherwise, or when its
 time is up, the copy here is dropped. So nothing depends on it but speed.
 
-Every worker hears that such a task is due, and two times in three it would go to one that must replay it. So the
-others give the worker that has it a head start.
+Every worker hears that such a task is due, and most would have to replay it. So the others
+give the worker that has it a head start.
 """
 
 import asyncio
