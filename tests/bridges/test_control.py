@@ -312,7 +312,7 @@ async def test_every_error_has_its_class_and_the_document_lists_it(make_app, ser
 
     for errors[:] in ([Unavailable()], [PolicyIsDown("The policy is down.")]):
         for path, [method] in document["paths"].items():
-            if path != "/files":
+            if path not in ("/files", "/usage"):  # which ask the host about no task
                 await check(path, method, 503, "1")
 
     async def fail(key):

@@ -31,9 +31,10 @@ from durabridge.engine.budgets.books import ACCOUNT, Address
 from durabridge.engine.budgets.model import QUEUE
 from durabridge.engine.budgets.reports import tenant_usage
 from durabridge.engine.operating.inspection import inspect_task
+from durabridge.engine.operating.migration import copy_all
 from durabridge.engine.records import read_calls
 from durabridge.engine.retention import prune
-from durabridge.stores import Owner
+from durabridge.stores import Owner, open_store
 from durabridge.testing import Harness
 from tests.support import ANN, BOB, OTHER_ANN, PATIENCE, Caller, Gate, ThreadGate, all_keys, eventually
 
@@ -647,6 +648,30 @@ async def test_rows_go_with_their_tasks_and_the_tenants_does_not_grow(app, launc
     assert await today(caller) == {"tokens": 90}
     await app.erase(tenant="acme")
     assert await all_keys(caller.store) == []
+
+
+async def test_a_spent_budget_stays_spent_in_a_store_that_it_is_migrated_to(make_app, launch, tmp_path, clock):
+    app = make_app(tenant_budget=Budget(tokens=50, per="month"))
+
+    @app.task(budget=Budget(tokens=30))
+    async def work(ctx):
+        await think("first")
+        await ctx.ask("go", "Go on?")
+        return await think_until_refused()
+
+    caller = await launch(app)
+    keys = [await caller.start(), await caller.start()]
+    for key in keys:
+        await caller.asked(key, "go")
+    await caller.stop()
+    source, app.store = app.store, f"sqlite:///{tmp_path / 'moved.db'}"
+    async with open_store(source, clock) as old, open_store(app.store, clock) as new:
+        await copy_all(old, new, lambda _: None)
+    caller, results = await launch(app), []
+    for key in keys:
+        await caller.answer(key, "go", "")
+        results.append(await caller.result(key))
+    assert (results, await today(caller)) == ([2, 1], {"tokens": 50})
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from durabridge.engine.errands import Attended
 from durabridge.engine.header import Header, owner_of, owner_text, read_header
 from durabridge.engine.stored_json import StoredJson
 from durabridge.settings import Settings
-from durabridge.stores import Commit, Origin, Owner, Queue, Records, Row, Store
+from durabridge.stores import Commit, Damaged, Origin, Owner, Queue, Records, Row, Store
 
 T = TypeVar("T")
 
@@ -158,14 +158,20 @@ class Books:
     async def _check_old_entries(self, address: Address, account: Account, now: float) -> None:
         """So that nobody waits for a dead run that no worker takes over, or for a task that was erased."""
         old = [key for key, entry in account.entries.items() if abs(now - entry.checked_at) > self.lease_seconds]
-        old = old[:CHECKS_AT_ONCE]
-        headers = await asyncio.gather(*(read_header(self._store, key) for key in old))
-        for key, header in zip(old, headers, strict=True):
-            if header is None:
-                del account.entries[key]
-            else:
-                account.entries[key].checked_at = now
-                account.post(self._standing(address, header))
+        await asyncio.gather(*(self._check(address, account, key, now) for key in old[:CHECKS_AT_ONCE]))
+
+    async def _check(self, address: Address, account: Account, task: TaskKey, now: float) -> None:
+        entry = account.entries[task]
+        entry.checked_at = now
+        try:
+            header = await read_header(self._store, task)
+        except Damaged:  # it cannot run, and its trouble must not become that of whoever posts next
+            entry.reserved, entry.asks = {}, False
+            return
+        if header is None:
+            del account.entries[task]
+        else:
+            account.post(self._standing(address, header))
 
     def _standing(self, address: Address, header: Header) -> Posting:
         spending = header.spending or Spending()
