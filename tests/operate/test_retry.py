@@ -384,3 +384,55 @@ async def test_tasks_of_format_1_can_be_retried(store_url, clock, launch):
     assert await caller.result(key) == "canceled: red"
     assert [it for it in world.calls if it.endswith("canceled")] == ["reserve canceled"]
     assert (await caller.reaches(await app.retry(keys["failed"]), State.FAILED)).status.text == "Out of stock."
+
+
+async def test_the_cleanup_of_branches_that_a_bug_in_a_task_group_cancelled_runs_again(desk, world):
+    @desk.task
+    async def job(ctx):
+        async def holder():
+            try:
+                await ctx.sleep("nap", 10)
+                await ctx.action("ship", world.do, "ship")
+            finally:
+                await ctx.step("tidy", world.do, "tidy")
+
+        async def buggy():
+            await ctx.step("first", world.do, "first")
+            await world.fragile()
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(holder())
+            group.create_task(buggy())
+
+    async with Harness(desk, replay=False) as harness:
+        task = await mended(harness, world, await harness.start(job))
+        await harness.advance(10)
+        assert task.state == "completed", task
+    assert [world.did[it] for it in ("first", "ship", "tidy")] == [1, 1, 2]
+
+
+async def test_an_action_of_a_parallel_branch_is_not_repeated_though_its_step_now_gives_another_result(desk, world):
+    @action
+    async def tell(what: str) -> str:
+        return await world.do(what)
+
+    @desk.task
+    async def job(ctx):
+        async def slow():
+            await ctx.sleep("nap", 10)
+            await tell(f"draft {await ctx.step('draft', lambda: 2 - world.is_broken)}")
+
+        failed, _ = await asyncio.gather(ctx.step("fragile", world.fragile), slow(), return_exceptions=True)
+        if isinstance(failed, Exception):
+            await tell("failed")
+            raise failed
+        await tell("done")
+
+    async with Harness(desk) as harness:
+        task = await harness.start(job)
+        await harness.advance(10)
+        task = await mended(harness, world, task)
+        await harness.advance(10)
+        await task.resolve(task.problem.split("'")[1], Done("told"))
+        assert task.state == "completed", task
+    assert world.did == {"draft 1": 1, "failed": 1, "fragile": 1, "done": 1}

@@ -366,3 +366,20 @@ async def test_three_workers_that_are_being_killed_lose_and_double_no_tick(proce
     tasks = set(noted("admitted") + noted("ran"))
     assert len(tasks) == len(dict(tasks))
     assert len(noted("admitted")) > len(set(noted("admitted")))  # a kill did fall where it matters
+
+
+@on_sqlite
+async def test_a_schedule_keeps_its_place_in_an_encrypted_store_that_is_migrated(
+    deployment, operator, store_url, tmp_path, monkeypatch, clock, launch
+):
+    monkeypatch.setenv("DURABRIDGE_ENCRYPTION_KEY", (await operator("keys", "new")).split()[0])
+    worker = await deployment.start()
+    await deployment.at(1)
+    await worker.stop()
+    target = f"sqlite:///{tmp_path / 'moved.db'}"
+    await operator("migrate", store_url, target)
+    moved = Deployment(lambda: App("test", store=target, clock=clock), launch, clock)
+    clock.advance(HOUR)
+    await moved.start()
+    await moved.at(2)
+    assert (deployment.seen, moved.seen) == ([(1, "a")], [(2, "a")])

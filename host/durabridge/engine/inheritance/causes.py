@@ -17,7 +17,7 @@ class Cause(Record, frozen=True):
 
 
 def cause_of(error: BaseException | None, handled: Iterable[tuple[BaseException, float]], last_turn: float) -> Cause:
-    """`handled` has errors with the turn at which the function first made a call while handling each."""
+    """`handled` has errors with the turn at which each first ended a branch, or was being handled at a call."""
     errors = {id(it): it for it in _behind(error, set())}
     calls = tuple(it.step for it in errors.values() if isinstance(it, StepFailed))
     return Cause(calls=calls, last_turn=min([last_turn, *(turn for it, turn in handled if id(it) in errors)]))

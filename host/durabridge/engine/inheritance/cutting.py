@@ -35,6 +35,11 @@ class Cut:
         gone = (name for name, call in self._turns.items() if call.turn >= self.at)
         return next((shown_name(name) for name in gone if role_of(name) in (None, "approval")), None)
 
+    def follows_failure(self, action: Call) -> bool:
+        """Rather than being part of the task's work, as one is in a branch that knew nothing of the failure."""
+        failed = next((call.branch for call in self._turns.values() if call.turn == self.ending), "main")
+        return action.order > self.ending and action.branch in ("main", failed)
+
     def kept(self) -> dict[str, Call]:
         before = {name: call for name, call in self._turns.items() if call.turn < self.at}
         kept = {name: call for name, call in before.items() if not self._approves_what_goes(name)}

@@ -69,7 +69,7 @@ def _spare_actions(earlier: Spares, calls: Mapping[str, Call], cut: Cut, key: Ta
     spares = {name: spare for name, spare in earlier.actions.items() if name not in done}
     for name, call in sorted(done.items(), key=lambda it: it[1].order):
         if call.turn >= cut.at and name not in cut.undone:
-            spares[name] = SpareAction(call=_to_store(call, key), on_the_way=call.order < cut.ending)
+            spares[name] = SpareAction(call=_to_store(call, key), on_the_way=not cut.follows_failure(call))
     return spares
 
 

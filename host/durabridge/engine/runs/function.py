@@ -92,7 +92,7 @@ class Function(Watcher):
         self._left_running: dict[str, asyncio.Task[Any]] = {}  # actions by name, with the branch that awaits each
         self._outcome: Outcome | None = None
         self._ended_at = 0.0
-        self._handled: deque[tuple[BaseException, float]] = deque(maxlen=16)  # the latest, each with its first turn
+        self._errors: deque[tuple[BaseException, float]] = deque(maxlen=16)  # the latest, each with its first turn
         variables = copy_context()
         variables.run(current_watcher.set, self)
         self.main = asyncio.create_task(self._call(call), context=variables)
@@ -108,6 +108,8 @@ class Function(Watcher):
             return usual(coro, **options)
         self._unawaited.pop(id(coro), None)
         task = self._branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
+        # `exception()` would silence asyncio's warning about an error that nobody retrieves.
+        task.add_done_callback(lambda it: self._note_error(getattr(it, "_exception", None)), context=self._engine)
         if self.has_budget and self._branches.by_task[task].task is task:
             self._branches.by_task[task].is_in_finally = self.is_in_finally()
         return task
@@ -135,8 +137,7 @@ class Function(Watcher):
 
     def is_cleaning_up(self) -> bool:
         error = sys.exception()
-        if error is not None and not any(error is it for it, _ in self._handled):
-            self._handled.append((error, self._replay.position))
+        self._note_error(error)
         is_handling = error is not None if self.is_winding_up else isinstance(error, asyncio.CancelledError)
         return is_handling or self.branch().is_cleanup
 
@@ -224,7 +225,7 @@ class Function(Watcher):
         """Of its failure, or as far as it had come when it was stopped."""
         outcome = self.outcome
         last_turn = self._ended_at if outcome else self._replay.position
-        return cause_of(outcome.error if outcome else None, self._handled, last_turn)
+        return cause_of(outcome.error if outcome else None, self._errors, last_turn)
 
     def advance(self) -> None:
         """Do what is owed to the function before its next turn."""
@@ -280,6 +281,10 @@ class Function(Watcher):
             self.has_failed_in_cleanup = self.is_winding_up and isinstance(error, Exception)
         if not self.is_gone:
             self._outcome, self._ended_at = outcome, self._replay.position
+
+    def _note_error(self, error: BaseException | None) -> None:
+        if error is not None and not any(error is it for it, _ in self._errors):
+            self._errors.append((error, self._replay.position))
 
     def _has_calls_to_finish(self) -> bool:
         if self._outcome is None or not self._outcome.is_success:

@@ -71,7 +71,7 @@ class Ticker:
         return standing.but(chosen=tick)
 
     async def _unfinished(self, standing: Standing) -> TaskKey | None:
-        key = standing.last_started and standing.last_started.task
+        key = standing.last_started.task if standing.last_started else None
         header = await read_header(self._store, key) if key else None
         return key if header and not header.task.status.state.is_terminal else None
 

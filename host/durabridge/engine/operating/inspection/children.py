@@ -15,5 +15,6 @@ async def waits_for_children(store: Store, calls: Sequence[CallReport]) -> list[
     for call in calls:
         if call.child and call.outcome == "waiting":
             header = await read_header(store, call.child)
-            waits.append(Waiting("child", call.name, text=header and header.task.status.state, child=call.child))
+            state = header.task.status.state if header else None
+            waits.append(Waiting("child", call.name, text=state, child=call.child))
     return sorted(waits, key=lambda it: it.text != State.BLOCKED)
