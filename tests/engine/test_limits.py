@@ -27,7 +27,7 @@ from durabridge import (
 )
 from durabridge.cli.tasks.advice import advise
 from durabridge.engine.header import read_header
-from durabridge.engine.limits.limit import Rule
+from durabridge.engine.limits.limit import Rule, step_rules
 from durabridge.engine.limits.tally import MINUTE, MOST_TENANTS, SLICES, Tally
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.migration import copy_all
@@ -760,3 +760,34 @@ async def test_a_call_keeps_its_earlier_limit_while_it_waits_for_a_later_one_unt
         await keeper.cancel()
         await harness.advance(3)
         assert behind.result == "last"
+
+
+@on_sqlite
+async def test_a_call_that_is_refused_does_not_take_another_of_its_task_out_of_the_line(app, launch):
+    own, shared = Limit("own", per_minute=1, key="tenant"), Limit("shared", at_once=1)
+    api = Api()
+    add_work(app, api, [own, shared])
+
+    @app.task
+    async def pair(ctx):
+        both = ctx.step("both", api.call, "both", limit=[own, shared])
+        await asyncio.gather(both, ctx.step("one", api.call, "one", limit=shared))
+
+    caller = await launch(app)
+    await holding(caller, api.gate, what="first")
+    [rule] = step_rules([shared], ANN, api.call, (), {})
+    create, desks = caller.store.create, caller.supervisor._runner.desks
+
+    async def other_is_refused():
+        return await rows(caller.store, "waiter") and list(desks.open) == [rule.row]
+
+    async def join_shared_late(commit, *more):
+        if commit.key.startswith(rule.row):
+            await eventually(other_is_refused)
+        return await create(commit, *more)
+
+    caller.store.create = join_shared_late
+    await waiting(caller, "pair")
+    assert len(await rows(caller.store, "waiter")) == 2
+    api.gate.open()
+    await eventually(lambda: api.calls == ["first", "one"])

@@ -147,6 +147,8 @@ class Desk:
         """False after a conflict. What was asked stays on the desk until it is done."""
         leaving = list(self._leaving)
         await asyncio.gather(*map(self._line.leave, leaving))
+        del self._leaving[: len(leaving)]  # now, since the task may have joined again before a pass is repeated
+        self._edits += [partial(_drop_aside, it) for it in leaving]
         row = await self._store.get(self._key)
         self._requests = [it for it in self._requests if not it.reply.done()]
         if row is None and self._requests:
@@ -154,9 +156,9 @@ class Desk:
         edits, requests = list(self._edits), list(self._requests)
         if row is None and requests:
             return False
-        if row and not await self._update(row, [*edits, *(partial(_drop_aside, it) for it in leaving)], requests):
+        if row and not await self._update(row, edits, requests):
             return False
-        del self._edits[: len(edits)], self._requests[: len(requests)], self._leaving[: len(leaving)]
+        del self._edits[: len(edits)], self._requests[: len(requests)]
         return True
 
     async def _create(self, rule: Rule) -> Row | None:

@@ -108,9 +108,7 @@ class Party:
         self._disband()
         if self._job:
             self._job.cancel()
-        for rule in self._rules:
-            if not any(rule in other._rules for other in self._parties.all.values()):
-                self._run.permits.withdraw(rule)
+        self._withdraw_where_unneeded()
 
     def _disband(self) -> None:
         self._run.waits.discard(self._wait)
@@ -130,7 +128,7 @@ class Party:
             taken = await self._take()
             if isinstance(taken, Refusal):
                 self.refusal = taken
-                self._release_later_rules(taken.rule)
+                self._withdraw_where_unneeded()
                 continue
             for permit in taken:
                 self._hand_out(permit)
@@ -161,10 +159,15 @@ class Party:
             self._disband()
         taker(permit)
 
-    def _release_later_rules(self, refused: Rule) -> None:
-        for rule in self._rules[self._rules.index(refused) + 1 :]:
-            if not self._parties.in_line_of(rule):
+    def _withdraw_where_unneeded(self) -> None:
+        """A task has one place and one permit set aside for all its parties, so the last to need them gives them up."""
+        for rule in self._rules:
+            if not any(party._needs(rule) for party in self._parties.all.values()):
                 self._run.permits.withdraw(rule)
+
+    def _needs(self, rule: Rule) -> bool:
+        """Not while it waits for an earlier one."""
+        return rule in self._rules and (self.refusal is None or self.refusal.rule >= rule)
 
     def _ask_soon(self) -> None:
         self.refusal = None
