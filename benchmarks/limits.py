@@ -24,14 +24,12 @@ async def nothing():
 
 
 async def measure(running, writes, label, tasks, count):
-    async def run():
-        view = await running.gateway.start(ANN, Admission("steps", {"limit": label, "count": count}))
-        view = await running.gateway.wait(ANN, view.key, lambda _: False)
-        assert view.content.reply.data == count
-
+    gateway, request = running.gateway, Admission("steps", {"limit": label, "count": count})
     writes.clear()
     began, cpu = time.perf_counter(), time.process_time()
-    await asyncio.gather(*(run() for _ in range(tasks)))
+    started = await asyncio.gather(*(gateway.start(ANN, request) for _ in range(tasks)))
+    for view in started:  # one at a time, since thousands of waiting clients would cost more than the tasks
+        assert (await gateway.wait(ANN, view.key, lambda _: False)).content.reply.data == count
     seconds, cpu, steps = time.perf_counter() - began, time.process_time() - cpu, tasks * count
     print(
         f"{tasks:>5} tasks, limit {label:<11} {steps / seconds:6.0f} steps/s. A step: {cpu / steps * 1000:5.2f} ms of "
