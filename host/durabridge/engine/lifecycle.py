@@ -8,10 +8,9 @@ is `running` with no lease, and one with a question for its owner is `input_requ
 it runs. `queued` means that it has never started.
 """
 
-import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Final, TypeAlias
+from dataclasses import replace
+from typing import Final
 
 from durabridge.contract import (
     Admission,
@@ -22,18 +21,32 @@ from durabridge.contract import (
     Question,
     State,
     Status,
-    Subscription,
     Task,
-    TaskKey,
     TextPart,
     WrongState,
 )
-from durabridge.engine.budgets.model import Spending
 from durabridge.engine.budgets.totals import with_spending, with_usage
+from durabridge.engine.commands import (
+    Answers,
+    Block,
+    Cancel,
+    Checkpoint,
+    Claim,
+    Command,
+    Ending,
+    Finish,
+    HandBack,
+    Hear,
+    Park,
+    Resume,
+    Signal,
+    Subscribe,
+)
 from durabridge.engine.family.records import Forward, ending_name, ordered_in
-from durabridge.engine.family.relay import News, after_cancel, closing, relayed_after, with_relayed, without_relayed
+from durabridge.engine.family.relay import after_cancel, closing, relayed_after, with_relayed, without_relayed
 from durabridge.engine.header import Change, Header, Subscribed
-from durabridge.engine.records import FAILURE, OWN, PROBLEM
+from durabridge.engine.mail import answer_name, posted, signal_name, verdict_name
+from durabridge.engine.records import FAILURE, PROBLEM
 from durabridge.stores import Records
 
 _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED}
@@ -55,145 +68,6 @@ class LeaseLost(Exception):
 
 class IllegalTransition(Exception):
     """A fault in the engine: no command may lead outside `TRANSITIONS`."""
-
-
-# How a run ends.
-
-
-@dataclass(frozen=True, slots=True)
-class Park:
-    """Wait without a lease. `mail` is the count of answers and signals that the run had seen.
-
-    Its worker keeps the function in memory until `warm_until`.
-    """
-
-    mail: int
-    until: float | None = None
-    questions: tuple[Question, ...] = ()
-    signals: tuple[str, ...] = ()
-    has_cleanup: bool = False
-    warm_until: float | None = None
-
-    @property
-    def is_for_permit(self) -> bool:
-        """Then the task has yet to try what may have killed its last worker."""
-        return any(signal.startswith(OWN) for signal in self.signals)
-
-
-@dataclass(frozen=True, slots=True)
-class HandBack:
-    """Let any worker carry on at once."""
-
-    has_cleanup: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Block:
-    """Stop until an operator steps in."""
-
-
-@dataclass(frozen=True, slots=True)
-class Finish:
-    status: Status
-
-
-Ending: TypeAlias = Park | HandBack | Block | Finish
-
-
-# Commands.
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """An `early` claim is for a parked task whose function, still in memory, has found more to do."""
-
-    lease: str
-    seconds: float
-    early: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    """All that the lease holder has to write. `advanced` says that a step's outcome is among it."""
-
-    lease: str
-    records: Records = field(default_factory=dict)
-    output: tuple[EventBody, ...] = ()
-    progress: str | Message | None = None
-    opened_questions: tuple[Question, ...] = ()
-    withdrawn_questions: frozenset[str] = frozenset()
-    advanced: bool = False
-    closing: Status | None = None
-    ending: Ending | None = None
-    spending: Spending | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Answers:
-    """One that a parent took for its child `is_in_time`, however long it took to pass on."""
-
-    by_question: Mapping[str, bytes]
-    message: Message | None = None
-    is_in_time: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Hear:
-    news: Mapping[TaskKey, News]
-
-
-@dataclass(frozen=True, slots=True)
-class Signal:
-    name: str
-    value: bytes
-
-
-@dataclass(frozen=True, slots=True)
-class Cancel:
-    """`note` is an operator's record of it."""
-
-    note: Records = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Subscribe:
-    id: str
-    subscription: Subscription | None
-    most: int
-
-
-@dataclass(frozen=True, slots=True)
-class Resume:
-    """An operator lets a blocked task try again, perhaps with `verdicts` on its actions, by name."""
-
-    verdicts: Mapping[str, bytes] = field(default_factory=dict)
-    note: Records = field(default_factory=dict)
-
-
-Command: TypeAlias = Claim | Checkpoint | Answers | Hear | Signal | Cancel | Subscribe | Resume
-
-
-def answer_name(question_id: str) -> str:
-    return f"answer {question_id}"
-
-
-def signal_name(name: str) -> str:
-    """Apart from answers, so that no client can deliver a signal."""
-    return f"signal {name}"
-
-
-def verdict_name(action: str) -> str:
-    return f"verdict {action}"
-
-
-def arrival_name(count: int) -> str:
-    """Of the record that says what the task's mail was added to, and when, as the header came to this count."""
-    return f"arrival {count}"
-
-
-def arrivals_in(mail: Mapping[str, bytes]) -> dict[str, float]:
-    notes = (json.loads(data) for name, data in mail.items() if name.startswith("arrival "))
-    return {name: at for note in notes for name, at in note.items()}
 
 
 def admit(task: Task, request: Admission, timeout: float | None, records: Records, max_events: int) -> Change:
@@ -326,7 +200,7 @@ def _answer(header: Header, answers: Answers, now: float) -> Change | None:
         _active(status := header.task.status, [it for it in status.questions if it.id not in taken]),
         now,
         (answers.message,) if answers.message else (),
-        _posted(header, {answer_name(id): answers.by_question[id] for id in taken}, now),
+        posted(header, {answer_name(id): answers.by_question[id] for id in taken}, now),
     )
     return replace(change, errands=forwards)
 
@@ -337,7 +211,7 @@ def _hear(header: Header, hear: Hear, now: float) -> Change | None:
     if status.state.is_terminal or not (endings or relayed != header.relayed):
         return None
     own = replace(status, questions=without_relayed(header, status.questions))
-    records = _posted(header, endings, now) if endings else {}
+    records = posted(header, endings, now) if endings else {}
     header = with_usage(header, *(news.usage for news in hear.news.values()))
     header = replace(header, relayed=relayed, children=header.children - len(endings), mail=header.mail + bool(endings))
     if header.awaits_children and header.closing and not header.children:
@@ -354,7 +228,7 @@ def _signal(header: Header, signal: Signal, now: float) -> Change:
     if status.state.is_terminal:
         raise WrongState(f"The task is already {status.state}.")
     due_at = now if signal.name in header.awaited_signals else header.due_at
-    records = _posted(header, {signal_name(signal.name): signal.value}, now)
+    records = posted(header, {signal_name(signal.name): signal.value}, now)
     return _change(replace(header, mail=header.mail + 1, due_at=due_at), status, now, records=records)
 
 
@@ -375,7 +249,7 @@ def _resume(header: Header, resume: Resume, now: float) -> Change:
     status = header.task.status
     if status.state != State.BLOCKED:
         raise WrongState(f"The task is {status.state}, not blocked.")
-    records = _posted(header, {verdict_name(name): verdict for name, verdict in resume.verdicts.items()}, now)
+    records = posted(header, {verdict_name(name): verdict for name, verdict in resume.verdicts.items()}, now)
     header = replace(header, due_at=now, crashes=0, mail=header.mail + 1)
     return _change(header, _active(status), now, records={**records, **resume.note})
 
@@ -404,11 +278,6 @@ def _new_for_owner(header: Header, status: Status) -> list[Question]:
 
 def _prompt(header: Header, question: Question) -> Message:
     return Message(f"{header.task.key}-{question.id}", "agent", (TextPart(question.prompt),))
-
-
-def _posted(header: Header, mail: Mapping[str, bytes], now: float) -> Records:
-    arrival = {arrival_name(header.mail + 1): json.dumps(dict.fromkeys(mail, now)).encode()}
-    return {("mail", name): data for name, data in {**mail, **arrival}.items()}
 
 
 def _active(status: Status, questions: Iterable[Question] | None = None, otherwise: State = State.RUNNING) -> Status:

@@ -42,13 +42,13 @@ from durabridge.contract import (
     WrongState,
 )
 from durabridge.contract.content import in_pieces
-from durabridge.engine import lifecycle
+from durabridge.engine import commands, lifecycle
+from durabridge.engine.applying import apply
 from durabridge.engine.blobs import Blobs
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.budget import Budget, TenantBudget, TenantBudgets, task_cap, tenant_caps
 from durabridge.engine.budgets.reports import tenant_usage, usage_with_children
 from durabridge.engine.budgets.totals import with_caps
-from durabridge.engine.commands import apply
 from durabridge.engine.conversations import note_past
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errands import Errands
@@ -68,6 +68,7 @@ from durabridge.engine.header import (
     to_commit,
 )
 from durabridge.engine.inheritance.records import retry_key
+from durabridge.engine.mail import signal_name
 from durabridge.engine.operating import interventions
 from durabridge.engine.outbox import Deliver, Outbox
 from durabridge.engine.reads import read_task, to_task
@@ -300,16 +301,16 @@ class StoreSupervisor:
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
         mail = {id: {"value": it.value, "declined": it.declined, "by": it.by} for id, it in answers.items()}
         encoded = await by_size(mail, lambda: {id: to_text(it).encode() for id, it in mail.items()})
-        return (await apply(self._store, key, lifecycle.Answers(encoded, message))).changed
+        return (await apply(self._store, key, commands.Answers(encoded, message))).changed
 
     async def cancel(self, key: TaskKey) -> None:
-        await apply(self._store, key, lifecycle.Cancel())
+        await apply(self._store, key, commands.Cancel())
 
     async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]:
         return [deepcopy(it.subscription) for it in (await require_header(self._store, key)).subscribed]
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
-        await apply(self._store, key, lifecycle.Subscribe(id, subscription, self._settings.max_subscriptions))
+        await apply(self._store, key, commands.Subscribe(id, subscription, self._settings.max_subscriptions))
 
     async def usage(self, key: TaskKey) -> Amounts:
         return await usage_with_children(self._store, await require_header(self._store, key))
@@ -332,13 +333,13 @@ class StoreSupervisor:
     async def send(self, key: TaskKey, name: str, value: Any) -> None:
         """Store a signal for `ctx.receive`. The same value may be sent again; another is refused."""
         data = (await signal_text(value, self._settings.max_input_steps)).encode()
-        address = lifecycle.signal_name(name)
+        address = signal_name(name)
 
-        async def unless_sent(header: Header) -> lifecycle.Signal | None:
+        async def unless_sent(header: Header) -> commands.Signal | None:
             sent = await self._store.records(key, "mail", address)
             if sent and not is_same_signal(sent[address].decode(), data.decode()):
                 raise WrongState(f"The signal {name!r} was already sent with another value.")
-            return None if sent else lifecycle.Signal(name, data)
+            return None if sent else commands.Signal(name, data)
 
         try:
             await apply(self._store, key, unless_sent)
@@ -367,7 +368,7 @@ class StoreSupervisor:
             return await store.create(to_commit(change, before=None), origin, quota)
         scheduler = self._scheduler if self._scheduler and self._scheduler.has_room_for(change.header.task) else None
         if scheduler:
-            change = lifecycle.claim_at_once(change, lifecycle.Claim(new_lease(), self._runner.clock.lease_seconds()))
+            change = lifecycle.claim_at_once(change, commands.Claim(new_lease(), self._runner.clock.lease_seconds()))
         commit = to_commit(change, before=None)
         if not scheduler:
             return await self._store.create(commit, origin, quota)

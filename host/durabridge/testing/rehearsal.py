@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from durabridge.contract import TaskKey
-from durabridge.engine.lifecycle import Block, Finish, HandBack
+from durabridge.engine.commands import Block, Finish, HandBack
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
 from durabridge.testing.stubs import Stubs
 

@@ -8,7 +8,7 @@ from durabridge.engine.budgets.accounts import Objection
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.meter import named
 from durabridge.engine.errors import OverBudget
-from durabridge.engine.lifecycle import answer_name
+from durabridge.engine.mail import answer_name
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Wait
 

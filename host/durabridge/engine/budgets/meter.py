@@ -13,7 +13,7 @@ from durabridge.engine.budgets.accounts import Account, Objection, Posting
 from durabridge.engine.budgets.amounts import Amounts, beyond, in_words, plus
 from durabridge.engine.budgets.books import Address, Books, addresses_of, asks_at
 from durabridge.engine.budgets.model import Cap, Request, Spending
-from durabridge.engine.lifecycle import answer_name
+from durabridge.engine.mail import answer_name
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.ledger import Ledger
 from durabridge.gateway import usage_texts

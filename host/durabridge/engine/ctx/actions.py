@@ -21,7 +21,7 @@ from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.errors import ActionFailed, OverLimit, TaskError
 from durabridge.engine.failures import failure_of
-from durabridge.engine.lifecycle import verdict_name
+from durabridge.engine.mail import verdict_name
 from durabridge.engine.records import Call, Verdict, own_name
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.reply import Passage

@@ -7,7 +7,7 @@ from durabridge.engine.ctx.actions import Action, current_idempotency_key
 from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.retries import Retry
 from durabridge.engine.ctx.steps import Chore
-from durabridge.engine.lifecycle import verdict_name
+from durabridge.engine.mail import verdict_name
 from durabridge.engine.records import own_name, shown_name
 from durabridge.engine.runs.ledger import Ledger
 

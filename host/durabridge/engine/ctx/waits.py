@@ -12,7 +12,7 @@ from durabridge.contract import Answer, Question
 from durabridge.engine.ctx.calls import DurableCall
 from durabridge.engine.digests import digest
 from durabridge.engine.errors import Declined, Expired
-from durabridge.engine.lifecycle import answer_name, signal_name
+from durabridge.engine.mail import answer_name, signal_name
 from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.run import Run

@@ -8,10 +8,10 @@ from typing import Final
 from weakref import WeakValueDictionary
 
 from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey, Unavailable
-from durabridge.engine import lifecycle
+from durabridge.engine import commands, lifecycle
+from durabridge.engine.applying import apply
 from durabridge.engine.blobs import Blobs
 from durabridge.engine.budgets.totals import caps_of, with_caps
-from durabridge.engine.commands import apply
 from durabridge.engine.errands import Attended
 from durabridge.engine.errors import Expired, TaskError
 from durabridge.engine.failures import Failure, failure_of
@@ -32,6 +32,7 @@ from durabridge.engine.family.relay import News
 from durabridge.engine.header import Change, Header, owner_of, read_header, require_header, to_commit
 from durabridge.engine.inheritance.heirs import inherit
 from durabridge.engine.inheritance.records import ESTATE, Estate
+from durabridge.engine.mail import answer_name
 from durabridge.engine.operating.inspection.redaction import secrets_of
 from durabridge.engine.records import INPUT, Call
 from durabridge.settings import Settings
@@ -91,7 +92,7 @@ class Family:
         if await self._store.get(child) is None:
             await self._create(parent, child, order, is_unwanted)
         if is_unwanted:
-            await apply(self._store, child, lifecycle.Cancel())
+            await apply(self._store, child, commands.Cancel())
         await self._try_to_wake(child)
 
     async def _create(self, parent: Header, key: TaskKey, order: Order, is_unwanted: bool) -> None:
@@ -122,7 +123,7 @@ class Family:
         if estate:
             change = await inherit(self._store, change, estate)
         if is_unwanted:  # in the same commit, so that no worker can begin it
-            cancel = lifecycle.decide(change.header, lifecycle.Cancel(), now)
+            cancel = lifecycle.decide(change.header, commands.Cancel(), now)
             assert cancel is not None
             change = Change(cancel.header, change.events + cancel.events, change.records)
         origin = Origin("task", owner_of(task.owner), task.conversation_id)
@@ -140,9 +141,9 @@ class Family:
 
     async def _forward(self, key: TaskKey, forward: Forward) -> bool:
         """False if the parent has no answer."""
-        answer = await self._record(key, "mail", lifecycle.answer_name(forward.id_in_parent))
+        answer = await self._record(key, "mail", answer_name(forward.id_in_parent))
         if answer is not None:
-            await apply(self._store, forward.child, lifecycle.Answers({forward.id_in_child: answer}, is_in_time=True))
+            await apply(self._store, forward.child, commands.Answers({forward.id_in_child: answer}, is_in_time=True))
             await self._try_to_wake(forward.child)
         return answer is not None
 
@@ -161,10 +162,10 @@ class Family:
 
     async def _tell(self, key: TaskKey, children: set[TaskKey]) -> None:
         # Read after the parent's header, so that of two workers the one with older news has a conflict.
-        async def hear(parent: Header) -> lifecycle.Hear:
+        async def hear(parent: Header) -> commands.Hear:
             shown = {it.question.id for it in parent.relayed if it.is_open}
             news = await asyncio.gather(*(self._news(key, child, shown) for child in children))
-            return lifecycle.Hear({child: it for child, it in zip(children, news, strict=True) if it})
+            return commands.Hear({child: it for child, it in zip(children, news, strict=True) if it})
 
         parent = (await apply(self._store, key, hear)).header
         if parent.lease is None and parent.due_at is not None and parent.due_at <= self._store.now():

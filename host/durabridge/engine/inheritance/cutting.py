@@ -8,7 +8,7 @@ from typing import Final
 
 from durabridge.engine.family.records import ending_of
 from durabridge.engine.inheritance.causes import Cause
-from durabridge.engine.lifecycle import answer_name, verdict_name
+from durabridge.engine.mail import answer_name, verdict_name
 from durabridge.engine.records import Call, own_name, role_of, shown_name
 
 _APPROVAL: Final = own_name("approval", "")

@@ -10,7 +10,7 @@ from durabridge.engine.header import require_header
 from durabridge.engine.inheritance.causes import CAUSE, Cause
 from durabridge.engine.inheritance.cutting import Cut, answer_for
 from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate, SpareAction, SpareChild, Spares
-from durabridge.engine.lifecycle import signal_name
+from durabridge.engine.mail import signal_name
 from durabridge.engine.records import FAILURE, PROBLEM, Call, read_all_calls
 from durabridge.stores import Store
 

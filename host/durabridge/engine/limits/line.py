@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Final, NamedTuple, TypeAlias
 
 from durabridge.contract import NotFound, TaskKey, WrongState
-from durabridge.engine.commands import apply
+from durabridge.engine.applying import apply
+from durabridge.engine.commands import Signal
 from durabridge.engine.header import Header
-from durabridge.engine.lifecycle import Signal
 from durabridge.engine.limits.limit import Rule
 from durabridge.engine.queues import WAITERS
 from durabridge.engine.records import OWN

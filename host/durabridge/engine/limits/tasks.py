@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 
 from durabridge.contract import InvalidInput, Unavailable
+from durabridge.engine.commands import Block, Park
 from durabridge.engine.family.relay import without_relayed
-from durabridge.engine.lifecycle import Block, LeaseLost, Park
+from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.limits.limit import Limit, Rule, task_rules
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.limits.permits import Permit, Refusal

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Final, TypeAlias
 
-from durabridge.engine.lifecycle import signal_name
 from durabridge.engine.limits.limit import Limit, Rule, step_rules
 from durabridge.engine.limits.permits import Permit, Refusal
+from durabridge.engine.mail import signal_name
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Final, Literal
 
 from durabridge.contract import State, TaskKey, WrongState
-from durabridge.engine import lifecycle
-from durabridge.engine.commands import apply
+from durabridge.engine import commands
+from durabridge.engine.applying import apply
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.header import Header
@@ -32,18 +32,18 @@ class Intervention(Record, frozen=True):
 async def cancel(store: Store, key: TaskKey, *, by: str) -> Header:
     """Asking again changes nothing, and records nothing."""
 
-    async def command(header: Header) -> lifecycle.Command:
+    async def command(header: Header) -> commands.Command:
         state = header.task.status.state
         if state.is_terminal and state != State.CANCELED:
             raise WrongState(f"The task is already {state}.")
-        return lifecycle.Cancel(await _note(store, header, kind="cancel", by=printable(by), at=store.now()))
+        return commands.Cancel(await _note(store, header, kind="cancel", by=printable(by), at=store.now()))
 
     return (await apply(store, key, command)).header
 
 
 async def resume(store: Store, key: TaskKey, *, by: str) -> Header:
-    async def command(header: Header) -> lifecycle.Command:
-        return lifecycle.Resume(note=await _note(store, header, kind="resume", by=printable(by), at=store.now()))
+    async def command(header: Header) -> commands.Command:
+        return commands.Resume(note=await _note(store, header, kind="resume", by=printable(by), at=store.now()))
 
     return (await apply(store, key, command)).header
 
@@ -52,7 +52,7 @@ async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | Actio
     if not isinstance(outcome, Done | ActionFailed):
         raise TypeError(f"The outcome is Done(result) or ActionFailed(reason), not {outcome!r}.")
 
-    async def command(header: Header) -> lifecycle.Command:
+    async def command(header: Header) -> commands.Command:
         actions = await read_calls(store, key, "actions")
         unknown = [name for name, call in actions.items() if not call.is_settled]
         undos = [own_name("undo", name) for name, call in actions.items() if call.undoable and call.value is not None]
@@ -67,7 +67,7 @@ async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | Actio
         else:
             raise WrongState(f"{action!r} is an undo, which cannot be left failed. Resume to try it again.")
         note = await _note(store, header, kind=kind, action=action, **said)
-        return lifecycle.Resume({names[action]: Verdict(**said).encode()}, note)
+        return commands.Resume({names[action]: Verdict(**said).encode()}, note)
 
     return (await apply(store, key, command)).header
 

@@ -9,7 +9,7 @@ from typing import Final
 
 from durabridge.contract import Chunk, Content, EventBody, Message, Question, Status, TextPart, join
 from durabridge.engine.budgets.model import Spending
-from durabridge.engine.lifecycle import Checkpoint, Ending
+from durabridge.engine.commands import Checkpoint, Ending
 from durabridge.engine.records import PROBLEM
 from durabridge.engine.runs.ledger import Entry, Ledger
 from durabridge.engine.runs.reply import ReplyText

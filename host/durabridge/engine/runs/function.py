@@ -15,9 +15,9 @@ from types import CodeType
 from typing import Any, Final, TypeVar
 
 from durabridge.contract import Part, State, Status
+from durabridge.engine.commands import Finish
 from durabridge.engine.errors import StepFailed, Unwinding
 from durabridge.engine.inheritance.causes import Cause, cause_of
-from durabridge.engine.lifecycle import Finish
 from durabridge.engine.origins import package_of
 from durabridge.engine.runs.branches import Branch, Branches
 from durabridge.engine.runs.finals import is_in_finally

@@ -24,10 +24,12 @@ from durabridge.contract import (
 )
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs, link
+from durabridge.engine.commands import Checkpoint, Claim
 from durabridge.engine.conversations import earlier_turns
 from durabridge.engine.header import Header, new_lease, owner_of, read_header, to_commit
 from durabridge.engine.inheritance.records import NO_SPARES, SPARES, Spares
-from durabridge.engine.lifecycle import Checkpoint, Claim, LeaseLost, arrival_name, arrivals_in
+from durabridge.engine.lifecycle import LeaseLost
+from durabridge.engine.mail import arrival_name, arrivals_in
 from durabridge.engine.records import INPUT, Call, Input, read_all_calls
 from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages

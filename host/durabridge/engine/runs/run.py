@@ -15,9 +15,9 @@ from typing import Any, Final, NoReturn
 
 from durabridge.contract import Part
 from durabridge.engine.budgets.meter import Meter
+from durabridge.engine.commands import Block, Finish, HandBack, Park
 from durabridge.engine.errors import OverLimit, Unwinding
 from durabridge.engine.family.relay import without_relayed
-from durabridge.engine.lifecycle import Block, Finish, HandBack, Park
 from durabridge.engine.limits.permits import Permits
 from durabridge.engine.records import Call, Input, own_name, role_of, shown_name
 from durabridge.engine.runs.draft import Draft

@@ -8,6 +8,7 @@ from opentelemetry.trace import SpanKind
 
 from durabridge import telemetry
 from durabridge.contract import DataPart, InvalidInput, Message, Part, State, Status, TextPart
+from durabridge.engine.commands import Block, Finish, Park
 from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.children import wait_for_the_rest
 from durabridge.engine.ctx.context import Context, context_of_task
@@ -17,7 +18,6 @@ from durabridge.engine.failures import failure_of
 from durabridge.engine.family.records import ERROR, RESULT
 from durabridge.engine.files import File
 from durabridge.engine.inheritance.causes import CAUSE
-from durabridge.engine.lifecycle import Block, Finish, Park
 from durabridge.engine.limits.tasks import TaskLimits
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
 from durabridge.engine.runs.run import Run

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from durabridge.contract import Answer, TaskKey
 from durabridge.engine.family.records import RESULT, ending_name
 from durabridge.engine.header import Header, read_header
-from durabridge.engine.lifecycle import answer_name
+from durabridge.engine.mail import answer_name
 from durabridge.engine.records import Call, in_slices
 from durabridge.engine.secret_arguments import SECRETS, Secrets
 from durabridge.engine.values.secrets import Masking, form_with_secrets, scrubber, secrets_in, texts_of
