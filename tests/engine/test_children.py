@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from datetime import date
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel, SecretStr
@@ -17,12 +18,14 @@ from durabridge import (
     Host,
     InvalidInput,
     Rejected,
+    Settings,
     State,
     StepFailed,
     TaskError,
 )
 from durabridge.contract import Answer, Query
 from durabridge.engine.blobs import PIECE_BYTES
+from durabridge.engine.family.attendant import Family
 from durabridge.engine.header import read_header
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.retention import prune
@@ -512,3 +515,26 @@ async def test_a_parent_stays_with_the_worker_that_has_it_in_memory(make_app, la
     first.supervisor.errands.attendants.pop("family")  # so that the other hears first of each child's end
     assert await first.run() == [0, 1, 2, 3]
     assert len(runs) == 1
+
+
+async def test_reports_share_commits_also_when_more_wait_than_a_worker_attends_to(monkeypatch):
+    batches, room = [], asyncio.Semaphore(10)
+
+    async def header_of_a_child(store, key):
+        return SimpleNamespace(task=SimpleNamespace(lineage=("parent",)))
+
+    async def tell(key, children):
+        batches.append(children)
+        for _ in range(20):  # as long as a commit takes beside a read
+            await asyncio.sleep(0)
+
+    async def report(child):
+        async with room:
+            await family._report(child)
+
+    family = Family(None, Settings(), None)
+    monkeypatch.setattr("durabridge.engine.family.attendant.require_header", header_of_a_child)
+    monkeypatch.setattr(family, "_tell", tell)
+    await asyncio.gather(*map(report, range(100)))
+    assert sorted(child for batch in batches for child in batch) == [*range(100)]
+    assert len(batches) < 30

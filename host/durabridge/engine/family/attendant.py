@@ -152,10 +152,13 @@ class Family:
         reports = self._reports.setdefault(key, _Reports())
         reports.waiting.add(child)
         async with reports.lock:
+            # One that went with an earlier commit must leave at once. Otherwise each would tell of the one that
+            # took the place of the last, and a full line would never share a commit again.
+            if child not in reports.waiting:
+                return
             children, reports.waiting = reports.waiting, set()
             try:
-                if children:
-                    await self._tell(key, children)
+                await self._tell(key, children)
             except BaseException:
                 reports.waiting |= children  # so that the others do not take theirs for done
                 raise
