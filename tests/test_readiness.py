@@ -60,3 +60,12 @@ async def test_a_supervisor_with_no_check_is_ready_while_it_can_look_a_task_up()
     assert await gateway.why_not_ready() is None
     Outage(supervisor, ["get"])
     assert await gateway.why_not_ready() == "The task store is unavailable."
+
+
+async def test_a_server_with_no_worker_logs_an_outage_once(app, launch, caplog):
+    caller = await launch(app, worker=False)
+    Outage(caller.store, ("get",))
+    for _ in range(2):
+        with pytest.raises(Unavailable):
+            await caller.get("aa-any")
+    assert caplog.text.count("The store is failing") == 1

@@ -29,9 +29,10 @@ from durabridge.engine.transactions import Starter
 from durabridge.gateway import Gateway, wake
 from durabridge.server import Service, Sinks, find_plugins
 from durabridge.server.application import NOT_RUNNING, Application, AppOptions
-from durabridge.stores import DEFAULT_URL, Clock, Store, describe_store, open_store
+from durabridge.stores import DEFAULT_URL, Clock, Store, describe_store, needs_upgrade, open_store
 from durabridge.stores.borrowed import borrow, borrow_blocking
 from durabridge.stores.encryption import KeyText, keys_from, protected
+from durabridge.stores.encryption.opening import NOT_ENCRYPTED
 
 Function = TypeVar("Function", bound=TaskFunction)
 OpenStore = Callable[[], AbstractAsyncContextManager[Store]]
@@ -182,6 +183,8 @@ class App(Application):
             stack.callback(self._stopped)
             self.timetable.check_against(self.registry)
             chosen = store or self.store
+            if self.encryption_keys and isinstance(chosen, str) and await needs_upgrade(chosen):
+                raise SetupError(NOT_ENCRYPTED)  # now, while the older release could still go back to it
             opening = open_store(chosen, self.clock) if isinstance(chosen, str) else chosen()
             opened = await stack.enter_async_context(protected(opening, self.encryption_keys, "serve"))
             await self._take_store(opened, describe_store(chosen) if isinstance(chosen, str) else "The store")

@@ -3,11 +3,10 @@
 import asyncio
 import base64
 import gzip
-from contextlib import AsyncExitStack, closing, nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import apsw
 import pytest
 from pydantic import SecretStr
 
@@ -163,9 +162,7 @@ async def test_a_format_1_store_is_refused_a_key_and_can_be_copied_under_it(stor
     operator, target = Operator(store_url), f"sqlite:///{tmp_path / 'new.db'}"
     assert "not encrypted" in await operator("backup", tmp_path / "copy", code=1, **{VARIABLE: NEW})
     assert (tmp_path / "tasks.db").read_bytes() == gzip.decompress(SQLITE_1.read_bytes())
-    assert "durabridge migrate" in await operator("tasks", "list", code=1, **{VARIABLE: NEW})
-    with closing(apsw.Connection(str(tmp_path / "tasks.db"))) as db:
-        db.execute("DELETE FROM holders")  # the fixture comes without the lock file that shows its maker to be gone
+    assert "durabridge upgrade" in await operator("tasks", "list", code=1, **{VARIABLE: NEW})
     await operator("migrate", store_url, target, **{VARIABLE: NEW})
     async with observe_store(store_url) as old, observe_store(target, keys=keys_from(NEW)) as new:
         assert await all_keys(old)

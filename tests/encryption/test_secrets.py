@@ -274,3 +274,19 @@ async def test_a_task_of_format_1_has_its_secrets_masked_from_its_next_run(app, 
     assert "hunter" in await operator.show(commit.key, "--values")
     await caller.supervisor.run(commit.key)
     assert "hunter" not in await seen_by_operators(operator, commit.key, has_ended=False)
+
+
+async def test_json_that_names_a_secret_is_never_taken_for_the_text_of_another_argument(app, serve, http):
+    @app.task
+    async def sign_in(account: str, token: SecretStr | None = None) -> str:
+        return f"{account} {len(token or '')}"
+
+    site = await serve(app)
+
+    async def said(text):
+        return (await a2a_rpc(http, site.url, "SendMessage", {"message": message(text)})).text
+
+    assert "is not valid JSON" in await said('{"account": "ann", "token": "hunter2",}')
+    reply = await said('{"account": "ann", "token": "hunter2"}')
+    assert "ann 7" in reply
+    assert "hunter2" not in reply

@@ -107,7 +107,7 @@ class TestWithAServerOfItsOwn:
             server.kill()
             restart = server.start
         else:  # SQLite has no server, so the nearest thing is a file that can be neither read nor written
-            restart = Outage(caller.store, ("commit", "renew", "get", "records", "lasting_events", "queues", "due")).end
+            restart = Outage(caller.store, ("commit", "renew", "get", "records", "events", "queues", "due")).end
         after.open()
         await eventually(lambda: "The store is failing" in caplog.text)
         await asyncio.to_thread(restart)
@@ -270,13 +270,13 @@ async def test_other_processes_are_counted_however_late_our_own_subscription_is(
         return await ask(connection, *command)
 
     async with open_store(redis_url) as first:
-        assert await first.other_processes() == 0
+        assert await first.admin.other_processes() == 0
         monkeypatch.setattr(hints, "ask", subscribe_late)
         async with open_store(redis_url) as second:
             await gate.reached.wait()
             with monkeypatch.context() as patch:
                 patch.setattr(hints, "TIMEOUT_SECONDS", 0)
                 with pytest.raises(Unavailable):  # and not "none", which would let a migration start
-                    await second.other_processes()
+                    await second.admin.other_processes()
             gate.open()
-            assert await second.other_processes() == 1
+            assert await second.admin.other_processes() == 1

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pytest
 from a2a.utils.errors import ContentTypeNotSupportedError
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 from starlette.requests import Request
@@ -319,6 +319,7 @@ def test_any_store_url_is_described_or_refused(scheme, rest):
 )
 @example("redis", "://host?password={}", "p@", "")
 def test_no_password_shows_in_a_description_or_an_error(scheme, form, before, after):
+    assume(not (scheme.lower().startswith("postgres") and form.startswith("://{}@")))  # there, that is the user
     url = scheme + form.format(before + SECRET + after)
     try:
         shown = describe_store(url)

@@ -6,6 +6,7 @@ They stand for the stores that users have. Once a format is released, keep its f
 import asyncio
 import gzip
 import json
+import re
 import tempfile
 import traceback
 from contextlib import asynccontextmanager, closing
@@ -17,6 +18,8 @@ import redis
 
 from durabridge import Admission, FilePart, State
 from durabridge.contract import Subscription
+from durabridge.engine import errors
+from durabridge.engine.failures import capturing
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.stores.redis.layout import FORMAT
 from durabridge.stores.sqlite import schema
@@ -143,6 +146,15 @@ class NamelessFrame(traceback.FrameSummary):
         self.filename = Path(self.filename).name
 
 
+def nameless_place(error, place_of=errors.place_of):
+    return re.sub(r" at \S*/", " at ", place_of(error))
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, patch.object(traceback, "FrameSummary", NamelessFrame):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(traceback, "FrameSummary", NamelessFrame),
+        patch.object(errors, "place_of", nameless_place),
+        patch.object(capturing, "place_of", nameless_place),
+    ):
         asyncio.run(main(Path(folder)))

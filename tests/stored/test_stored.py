@@ -6,13 +6,14 @@ from contextlib import closing
 import apsw
 import pytest
 
-from durabridge import Done, State
+from durabridge import App, Done, SetupError, State
 from durabridge.contract import LISTED_STATES, Answer, Query
 from durabridge.engine.operating.census import take_census
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.survey import Filter, newest
 from durabridge.engine.retention import prune
-from durabridge.stores import open_store
+from durabridge.stores import observe_store, open_store, upgrade_store
+from durabridge.stores.encryption import new_key_text
 from durabridge.stores.redis.layout import FORMAT
 from durabridge.stores.sqlite import schema
 from tests.stored.app import World, make_app
@@ -32,6 +33,24 @@ def store_url(request):
 
 def test_the_present_formats_have_fixtures():
     assert {f"sqlite-{schema.FORMAT}.db.gz", f"redis-{FORMAT}.json.gz"} <= set(FIXTURES)
+
+
+def test_the_fixtures_do_not_say_where_they_were_made():
+    assert not [name for name in FIXTURES if b"/app.py" in gzip.decompress((HERE / name).read_bytes())]
+
+
+@pytest.mark.parametrize("store_url", [it for it in FIXTURES if "-1." in it], indirect=True)
+async def test_neither_a_reader_nor_a_start_that_is_refused_upgrades_a_store(store_url):
+    with pytest.raises(SetupError, match="begun without one"):
+        async with App("stored", store=store_url, encryption_key=new_key_text()).running(bridges=False):
+            pass
+    for _ in range(2):
+        with pytest.raises(SetupError, match="durabridge upgrade"):
+            async with observe_store(store_url):
+                pass
+    assert [await upgrade_store(store_url) for _ in range(2)] == [True, False]
+    async with observe_store(store_url) as store:
+        assert await all_keys(store)
 
 
 async def test_tasks_in_every_state_are_finished(store_url, clock, launch):

@@ -13,7 +13,7 @@ import redis
 
 from durabridge import SetupError
 from durabridge.contract import Query
-from durabridge.stores import Owner, Selection, observe_store, open_store
+from durabridge.stores import Owner, Selection, open_store
 from durabridge.stores.redis import upgrade
 from durabridge.stores.redis.layout import Layout, unstamp
 from durabridge.stores.redis.topology import Topology
@@ -99,10 +99,9 @@ def old(request, shared_redis):
     )
 
 
-@pytest.mark.parametrize("opening", [open_store, observe_store])
-async def test_whoever_opens_it_first_upgrades_it_with_one_log_line(old, opening, caplog):
+async def test_whoever_opens_it_first_upgrades_it_with_one_log_line(old, caplog):
     for _ in range(2):
-        async with opening(old.url, far_future) as store:
+        async with open_store(old.url, far_future) as store:
             await old.check(store)
     assert [it.getMessage() for it in caplog.records if it.levelname == "WARNING"] == [
         f"Upgrading the store {old.url} from format 1 to format 2."

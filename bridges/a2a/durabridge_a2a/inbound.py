@@ -23,6 +23,7 @@ from durabridge.contract import (
     TextPart,
     alternatives,
 )
+from durabridge.gateway.secrecy import asks_for_secret
 from durabridge_a2a import adk
 from durabridge_a2a.numbers import refuse_rounded
 from durabridge_a2a.records import read_request
@@ -75,16 +76,27 @@ def _arguments(message: Message, spec: TaskSpec) -> dict[str, Any]:
     arguments |= _files([part for part in message.parts if isinstance(part, FilePart)], spec, arguments)
     if not any(isinstance(part, TextPart) for part in message.parts):
         return arguments
-    if name := _text_parameter(schema, arguments):
+    # Such text is meant as the arguments. Taken for one of them, it would carry the secret into the history.
+    is_json = not arguments and _names_a_secret(message.text, schema)
+    if not is_json and (name := _text_parameter(schema, arguments)):
         return arguments | {name: message.text}
     if arguments or not schema.get("properties"):
         return arguments  # the text only goes with the request, as in "Please start."
     with suppress(ValueError):  # many clients can send nothing but text
         if isinstance(parsed := from_json(message.text, allow_inf_nan=False), dict):
             return parsed
+    if is_json:
+        raise InvalidInput(f"The text looks like the arguments of {spec.name} as JSON, and is not valid JSON.")
     raise InvalidInput(
         f"{spec.name} does not take plain text. Send its arguments ({', '.join(schema['properties'])}) in a data part."
     )
+
+
+def _names_a_secret(text: str, schema: Schema) -> bool:
+    if not text.lstrip().startswith("{"):
+        return False
+    parameters = schema.get("properties", {})
+    return len(parameters) > 1 and any(name in text and asks_for_secret(it) for name, it in parameters.items())
 
 
 def _data(message: Message) -> list[Any]:

@@ -14,6 +14,7 @@ from durabridge.cli.migrate import migrate
 from durabridge.cli.schedules import schedules
 from durabridge.cli.serve import serve, work
 from durabridge.cli.tasks import tasks
+from durabridge.cli.upgrade import upgrade
 from durabridge.contract import SetupError
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -40,6 +41,7 @@ cli.command()(schedules)
 cli.command()(doctor)
 cli.command()(backup)
 cli.command()(migrate)
+cli.command()(upgrade)
 cli.add_typer(keys, name="keys")
 # Commands that speak a protocol come from other packages, since this one imports no protocol's SDK.
 for entry in metadata.entry_points(group="durabridge.commands"):

@@ -32,6 +32,6 @@ def rotate(store: StoreUrl = DEFAULT_URL) -> None:
             raise SetupError(f"Set {VARIABLE} to the new key and the old one, in that order, with a comma between.")
     old_id, new_id = on_store(store, rotated, writes=True), given[0].id
     if old_id == new_id:
-        say([f"The store is already under the first key, {new_id}. Nothing was changed."])
+        say([f"The store is already under the first key, {new_id}. Nothing was changed. The new key goes first."])
     else:
         say([f"The store is now under the key {new_id}. The key {old_id} opens only backups from before now."])

@@ -9,7 +9,7 @@ from durabridge.cli.operating import refusals
 from durabridge.cli.progress import progress_bar
 from durabridge.contract import SetupError, Unavailable
 from durabridge.engine.operating.migration import check_source, copy_all
-from durabridge.stores import describe_store, observe_to_copy, open_store
+from durabridge.stores import describe_store, observe_to_copy, open_store, upgrade_store
 from durabridge.stores.encryption import keys_from
 
 
@@ -21,6 +21,7 @@ def migrate(
     """Copy a stopped deployment, whole, to another store."""
 
     async def copy() -> int:
+        await upgrade_store(source)
         async with observe_to_copy(source) as old:
             total = await check_source(old)
             async with open_store(target, keys=keys) as new:

@@ -11,7 +11,7 @@ from durabridge.cli import auth, processes, stdio_store
 from durabridge.cli.loading import add_agents, load_app
 from durabridge.cli.options import AppStoreUrl
 from durabridge.contract import SetupError
-from durabridge.logs import keep_text_inert
+from durabridge.logs import keep_text_inert, logger
 from durabridge.server import AnyOf, HostApp
 from durabridge.server.jwt_auth import LEEWAY_SECONDS
 
@@ -183,7 +183,11 @@ def _prepare(
     handler = logging.StreamHandler()
     handler.addFilter(keep_text_inert)
     layout = "%(asctime)s %(levelname)s %(name)s: %(message)s"
-    logging.basicConfig(level=log_level.upper(), format=layout, handlers=[handler])
+    # At debug level the SDKs log whole requests, with the secrets in them.
+    if log_level is LogLevel.DEBUG and not logging.getLogger().handlers:
+        logger.setLevel(logging.DEBUG)
+    others = LogLevel.INFO if log_level is LogLevel.DEBUG else log_level
+    logging.basicConfig(level=others.upper(), format=layout, handlers=[handler])
     if store and isinstance(app, App):
         app.store = store
     if agents:

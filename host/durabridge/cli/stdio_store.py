@@ -17,7 +17,7 @@ from durabridge.contract import SetupError, Unavailable
 from durabridge.engine.operating import belonging, survey
 from durabridge.logs import logger
 from durabridge.server import HostApp
-from durabridge.stores import locate_store, observe_store
+from durabridge.stores import locate_store, observe_store, upgrade_store
 from durabridge.stores.sqlite.url import SqliteFile
 
 
@@ -72,6 +72,7 @@ def _users_folder(name: str) -> Path:
 
 async def _holds_tasks_of(app: App, url: str) -> bool:
     try:
+        await upgrade_store(url)
         async with observe_store(url, keys=app.encryption_keys) as store:
             if await belonging.app_of(store) not in (None, app.store_as):
                 return False

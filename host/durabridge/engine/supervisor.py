@@ -227,7 +227,8 @@ class StoreSupervisor:
         if request.tick and not await is_being_admitted(self._store, owner, request.tick):
             raise WrongState("Another worker has dealt with this tick.")  # and its task may be gone already
         try:
-            key = await self._store_new(store, change, stored, origin, Quota(most, UNFINISHED))
+            with self._runner.outages.noted():  # a server with no worker has nothing else that would log it
+                key = await self._store_new(store, change, stored, origin, Quota(most, UNFINISHED))
         except OverQuota:
             if most == quota:
                 raise TooMany(f"You may have {quota:,} unfinished tasks. Try again when one has ended.") from None
@@ -242,7 +243,8 @@ class StoreSupervisor:
         return key
 
     async def get(self, key: TaskKey) -> Task | None:
-        return await read_task(self._store, key)
+        with self._runner.outages.noted():
+            return await read_task(self._store, key)
 
     async def content(self, task: Task) -> Content:
         content = await read_content(self._store, task.key, task.revision)

@@ -19,8 +19,8 @@ from durabridge.server.service import Service, serving
 from durabridge.settings import Settings
 
 NOT_RUNNING: Final = (
-    "This durabridge app is not running. A mounted app gets no lifespan, so enter "
-    "`async with app.running():` in the lifespan of the application that mounts it."
+    "This durabridge app is not running. Enter `async with app.running():` first. "
+    "A mounted app gets no lifespan, so do that in the lifespan of the application that mounts it."
 )
 
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Final
 
+from durabridge.contract import SetupError
 from durabridge.stores.damage import Damaged
 from durabridge.stores.drivers import locate_store
 from durabridge.stores.encryption import Key, protected
 from durabridge.stores.findings import Finding
+from durabridge.stores.format_1 import NotUpgraded
 from durabridge.stores.interface import ANYTHING_DUE, Access, Admin, Clock, Hints, Location, Store
 from durabridge.stores.model import (
     NOBODY,
@@ -61,9 +63,11 @@ __all__ = [
     "StoredEvent",
     "describe_store",
     "locate_store",
+    "needs_upgrade",
     "observe_store",
     "observe_to_copy",
     "open_store",
+    "upgrade_store",
 ]
 
 DEFAULT_URL: Final = "sqlite:///durabridge.db"
@@ -86,6 +90,26 @@ def observe_store(
 ) -> AbstractAsyncContextManager[Store]:
     """Only to read, and not to `watch`. It works while the store can take no write, and counts as no process."""
     return protected(locate_store(url).open(clock, "read"), keys, "read")
+
+
+async def needs_upgrade(url: str) -> bool:
+    """False too for a store that is not there, or cannot be opened."""
+    try:
+        async with locate_store(url).open(None, "read"):
+            return False
+    except SetupError as error:
+        return isinstance(error, NotUpgraded)
+
+
+async def upgrade_store(url: str) -> bool:
+    """False if it was in today's format already. Raises `SetupError`."""
+    location = locate_store(url)
+    try:
+        async with location.open(None, "read"):
+            return False
+    except NotUpgraded:
+        async with location.open(None, "write"):
+            return True
 
 
 def describe_store(url: str) -> str:

@@ -7,10 +7,21 @@ events and records stay as they are, since the engine still reads them.
 import json
 from typing import Final, NamedTuple
 
+from durabridge.contract import SetupError
 from durabridge.stores.model import NOBODY, Kind, Owner
 
 NEW_DELIVERY: Final = b"{}"
 """In place of the empty header of a delivery that no worker had yet taken."""
+
+
+class NotUpgraded(SetupError):
+    """An upgrade cannot be undone, so opening a store only to read does not make one."""
+
+    def __init__(self, store: object) -> None:
+        super().__init__(
+            f"{store} is in the format of release 0.1.0, and this command changes nothing. "
+            "Stop every old process, take a backup, and run: durabridge upgrade"
+        )
 
 
 class Upgraded(NamedTuple):

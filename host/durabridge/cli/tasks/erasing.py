@@ -80,6 +80,8 @@ class Erasing:
             say_json(_as_json(erasure, left, is_dry=is_dry))
         elif is_dry:
             say([self._summary(erasure, "Would erase", "It would cancel"), *_obstacles(left), NOT_ERASED])
+        elif erasure.is_complete and not (erasure.tasks or erasure.uploads or erasure.files):
+            say([self._summary(erasure, "Erased", "It canceled"), "Nothing was erased."])
         else:
             say([self._summary(erasure, "Erased", "It canceled"), erasure.scrubbed, NOT_ERASED])
             if not erasure.is_complete:

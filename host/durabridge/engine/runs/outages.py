@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from durabridge.contract import Unavailable
 from durabridge.logs import logger, type_and_message
@@ -21,6 +23,14 @@ class Outages:
             cause = error.__cause__ or error
             logger.error("The store is failing, and tasks wait until it is back. %s", type_and_message(cause))
         self._last = time.monotonic()
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            self.note(error)
+            raise
 
     def within(self, seconds: float) -> bool:
         return time.monotonic() - self._last < seconds

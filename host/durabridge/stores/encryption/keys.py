@@ -59,7 +59,10 @@ def keys_from(given: KeyText | None = None) -> Sequence[Key]:
 
 def _read(text: str, source: str) -> Key:
     if not _BASE64.fullmatch(text.strip()):
-        raise SetupError(f"{source} is not a key, which is {KEY_BYTES} random bytes in base64. {_ADVICE}")
+        raise SetupError(
+            f"{source} is not a key, which is 44 characters of base64. Look for quotes or a missing character. "
+            f"Only a new store can have a new key. {_ADVICE}"
+        )
     material = base64.urlsafe_b64decode(text.strip())
     if _is_weak(material):
         raise SetupError(f"{source} is too weak: its bytes are text or a pattern, and not random. {_ADVICE}")

@@ -34,6 +34,8 @@ async def make_current(url: RedisUrl, layout: Layout, topology: Topology, access
                 f"{url.shown} is in store format {found}, and this durabridge reads up to format {FORMAT}. "
                 "Upgrade durabridge."
             )
+        if found and access == "read":
+            raise format_1.NotUpgraded(url.shown)
         if found:
             await _refuse_old_processes(url, topology)
         elif access != "create":

@@ -44,9 +44,9 @@ class Database:
         resume_at = self._read_batch(found, sql, key, selector, start)
         while resume_at is not None:
             await asyncio.sleep(0)
+            resume_at = self._read_batch(found, sql, key, selector, resume_at)
             if not self.read("SELECT 1 FROM rows WHERE key = ?", key):  # a part must not pass for the whole
                 return {}
-            resume_at = self._read_batch(found, sql, key, selector, resume_at)
         return found
 
     def _read_batch(self, found: dict[T, bytes], sql: str, *parameters: Any) -> T | None:

@@ -34,7 +34,7 @@ async def open_sqlite(path: Path, clock: Clock, access: Access) -> AsyncIterator
     async with AsyncExitStack() as stack:
         with explaining(path):
             refuse_other_files_in_use(path)
-            await asyncio.to_thread(upgrade_if_old, path)
+            await asyncio.to_thread(upgrade_if_old, path, access)
             if access != "create":
                 connections.connect_to_existing(path).close()
             store = await (_open_to_read if access == "read" else _open_to_write)(path, clock, stack)

@@ -11,6 +11,7 @@ import apsw
 from durabridge.contract import SetupError
 from durabridge.logs import logger
 from durabridge.stores import format_1
+from durabridge.stores.interface import Access
 from durabridge.stores.sqlite.connections import connect, connect_to_write, format_of
 from durabridge.stores.sqlite.files import size_of
 from durabridge.stores.sqlite.presence import Presence, locks_folder
@@ -19,12 +20,14 @@ from durabridge.stores.sqlite.schema import FORMAT, ROWS
 CACHE_KIBIBYTES: Final = 32 * 1024
 
 
-def upgrade_if_old(path: Path) -> None:
+def upgrade_if_old(path: Path, access: Access) -> None:
     """Of several processes, one upgrades the file and the others wait, however long that takes."""
     lock = locks_folder(path) / "upgrade"
     # After a killed upgrade, even a read has to wait for whoever is recovering its long WAL.
     if not (path.is_file() and (lock.exists() or _is_old(path))):
         return
+    if access == "read" and _is_old(path):
+        raise format_1.NotUpgraded(path)
     try:
         with _holding(lock):
             if _is_old(path):
