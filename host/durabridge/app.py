@@ -16,6 +16,7 @@ from durabridge.engine.ctx.actions import Done
 from durabridge.engine.definition import Definition, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
+from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating.belonging import claim
 from durabridge.engine.operating.erasure import WAIT_SECONDS, Erasure, Subject, erase
 from durabridge.engine.operating.gauges import keep_gauges
@@ -125,14 +126,27 @@ class App(Application):
         await self.supervisor.resolve(key, action, outcome, by=by)
         await self._wake(key)
 
-    async def retry(self, key: TaskKey, *, by: str = "the app", version: int | str | None = None) -> TaskKey:
+    async def retry(
+        self,
+        key: TaskKey,
+        *,
+        by: str = "the app",
+        version: int | str | None = None,
+        keep_done: bool = False,
+        from_first_failure: bool | None = None,
+        changed_children: ChangedChildren = "block",
+    ) -> TaskKey:
         """Run a failed or canceled task again as a new one that keeps its finished steps, and return that one's id.
 
         Asking again gives the same id. `version` moves it to another version of the task.
+        The other options are those of `durabridge tasks retry`.
         """
         if self._opened is None:
             raise RuntimeError(NOT_RUNNING)
-        retried = await retry(self._opened, key, by=by, version=None if version is None else str(version))
+        choices = Choices(keep_done, from_first_failure, changed_children)
+        retried = await retry(
+            self._opened, key, by=by, version=None if version is None else str(version), choices=choices
+        )
         await self._wake(retried.retry)
         return retried.retry
 

@@ -14,6 +14,7 @@ from random import Random
 from durabridge import ActionFailed, Admission, Done, Identity, State, WrongState, idempotency_key
 from durabridge.contract import Answer
 from durabridge.engine.definition import Definition
+from durabridge.engine.inheritance.records import Choices
 from durabridge.engine.operating.retry import retry
 from durabridge.engine.registry import Registry
 from durabridge.engine.supervisor import StoreSupervisor
@@ -140,7 +141,10 @@ class Trial:
                 state = await self._to_its_end(key)
                 if state == State.COMPLETED or is_last:
                     break
-                key, self.retries = (await retry(self.store, key, by="test")).retry, self.retries + 1
+                key, self.retries = (
+                    (await retry(self.store, key, by="test", choices=Choices(keep_done=True))).retry,
+                    self.retries + 1,
+                )
         problem = await self.supervisor.problem(key) or ""
         if state != State.COMPLETED and "Await it, or cancel it" not in problem:
             raise Untrue("it failed", self.broken_leaf, problem)

@@ -68,10 +68,10 @@ def desk():
     return App("desk")
 
 
-async def mended(harness, world, task, state="failed"):
+async def mended(harness, world, task, state="failed", **options):
     assert task.state == state, task
     world.is_broken = False
-    return await harness.retry(task)
+    return await harness.retry(task, **options)
 
 
 async def test_a_retry_keeps_all_that_the_task_had_and_changes_nothing_of_it(make_app, launch, world, clock, operator):
@@ -190,7 +190,7 @@ async def test_cleanup_steps_run_again_and_cleanup_actions_do_not(desk, world, e
         task = await harness.start(job)
         if task.questions:
             await {"denied": lambda: task.deny("go"), "cancel": task.cancel}.get(ending, lambda: harness.advance(500))()
-        task = await mended(harness, world, task, "canceled" if ending == "cancel" else "failed")
+        task = await mended(harness, world, task, "canceled" if ending == "cancel" else "failed", keep_done=True)
         if task.questions:
             await harness.advance(99)
             await task.approve("go")
@@ -214,8 +214,8 @@ async def test_an_action_is_not_repeated_along_a_chain_of_retries_that_do_not_al
         task = await harness.start(job)
         for _ in range(2):
             world.keys.append(next(attempts))
-            task = await harness.retry(task)
-        assert (await mended(harness, world, task)).steps["tell"] == "tell"
+            task = await harness.retry(task, keep_done=True)
+        assert (await mended(harness, world, task, keep_done=True)).steps["tell"] == "tell"
     assert world.did["tell"] == 1
 
 
@@ -431,7 +431,7 @@ async def test_an_action_of_a_parallel_branch_is_not_repeated_though_its_step_no
     async with Harness(desk) as harness:
         task = await harness.start(job)
         await harness.advance(10)
-        task = await mended(harness, world, task)
+        task = await mended(harness, world, task, keep_done=True)
         await harness.advance(10)
         await task.resolve(task.problem.split("'")[1], Done("told"))
         assert task.state == "completed", task

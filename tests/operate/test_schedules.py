@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import pytest
 
-from durabridge import App, Host, Identity, Refused, SetupError, Unavailable
+from durabridge import App, Host, Identity, Refused, SetupError, State, Unavailable
 from durabridge.contract import Query
 from durabridge.engine.operating.schedules import read_schedules
 from durabridge.engine.retention import prune
@@ -265,6 +265,20 @@ async def test_a_tick_is_skipped_while_the_last_task_runs_unless_they_may_overla
     await worker.result(key)
     await deployment.at(3)
     assert [hour for hour, _ in deployment.seen] == hours
+
+
+@on_sqlite
+async def test_a_tick_is_skipped_while_a_retry_of_the_last_task_runs(deployment):
+    worker = await deployment.start(topic="slow")
+    await deployment.at(1)
+    key = (await deployment.report()).last.task
+    for _ in range(2):
+        await worker.supervisor.cancel(key)
+        await worker.reaches(key, State.CANCELED)
+        key = await worker.app.retry(key)
+    await deployment.at(2)
+    assert (await deployment.report()).last.outcome == "overlapped"
+    assert key in (await deployment.report()).last.reason
 
 
 @on_sqlite

@@ -94,6 +94,7 @@ class Call(Record, frozen=True):
     attached: tuple[str, ...] = ()  # the names of a step's artifacts
     origin: TaskKey = ""  # in a retry: the task that dispatched this action, or the first task of this child
     instead_of: str = ""  # in a retry: the done action that this one would have repeated with other arguments
+    is_in_handler: bool = False  # an action or a child that was called while an error was being handled
     used: Amounts | None = None  # by all of its tries
 
     @property

@@ -91,9 +91,9 @@ class Harness:
         request = Admission("", {}, message, after.conversation_id if after else None)
         return await self._start(task, dict.fromkeys(list(parameters)[:1], text), request)
 
-    async def retry(self, task: TaskUnderTest) -> TaskUnderTest:
-        """As `durabridge tasks retry` does. Returns the new task."""
-        return await self._settled(await self._app.retry(task.key, by="test"))
+    async def retry(self, task: TaskUnderTest, **options: Any) -> TaskUnderTest:
+        """As `durabridge tasks retry` does, with the options of `app.retry`. Returns the new task."""
+        return await self._settled(await self._app.retry(task.key, by="test", **options))
 
     async def advance(self, seconds: float | timedelta) -> None:
         """Move the clock, stopping at each timer on the way."""

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated, TypeVar
+from typing import Annotated, TypeVar, cast, get_args
 
 import typer
 from pydantic_core import from_json, to_jsonable_python
@@ -28,6 +28,7 @@ from durabridge.engine import retention
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.header import Header, require_header
+from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating import interventions, survey
 from durabridge.engine.operating.erasure import WAIT_SECONDS
 from durabridge.engine.operating.forecast import forecast
@@ -180,6 +181,19 @@ def retry(
         float | None, typer.Option(parser=duration, metavar="AGE", help="Those that ended at least this long ago.")
     ] = None,
     version: Annotated[str | None, typer.Option(help="Run on this version of the task. Default: its own.")] = None,
+    keep_done: Annotated[
+        bool, typer.Option("--keep-done", help="Go on though it did actions in answer to its failure.")
+    ] = False,
+    from_first_failure: Annotated[
+        bool | None,
+        typer.Option("--from-first-failure/--keep-failures", help="Whether failures that it caught run again."),
+    ] = None,
+    changed_children: Annotated[
+        str,
+        typer.Option(
+            metavar="block|keep|start", help="For a child that has done an action, and now gets other arguments."
+        ),
+    ] = "block",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be kept.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     by: By = None,
@@ -194,7 +208,10 @@ def retry(
         raise typer.BadParameter("Only failed, rejected and canceled tasks can be retried.", param_hint="--state")
     if version is not None and id is None and name is None:
         raise typer.BadParameter("Each task has its own versions, so add --name.", param_hint="--version")
-    retrying = Retrying(store, _store_option(store), _operator(by), version, dry_run, as_json)
+    if changed_children not in get_args(ChangedChildren):
+        raise typer.BadParameter("Choose block, keep or start.", param_hint="--changed-children")
+    choices = Choices(keep_done, from_first_failure, cast(ChangedChildren, changed_children))
+    retrying = Retrying(store, _store_option(store), _operator(by), version, choices, dry_run, as_json)
     if id is not None:
         return retrying.tell_of_one(_on_task(store, id, lambda opened: retrying.one(opened, id), writes=not dry_run))
     wanted = _filter(state or [State.FAILED], name, tenant, owner)

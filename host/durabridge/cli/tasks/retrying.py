@@ -11,6 +11,7 @@ from durabridge.cli.operating import on_store
 from durabridge.cli.plain import brief, counted, say, say_json
 from durabridge.cli.progress import progress_bar
 from durabridge.contract import NotFound, TaskKey, Unavailable, WrongState
+from durabridge.engine.inheritance.records import Choices
 from durabridge.engine.operating import survey
 from durabridge.engine.operating.inspection import read_redaction
 from durabridge.engine.operating.retry import Retried, retry
@@ -23,12 +24,13 @@ class Retrying:
     store_option: str
     by: str
     version: str | None
+    choices: Choices
     is_dry: bool
     as_json: bool
     refused: dict[TaskKey, str] = field(default_factory=dict)
 
     async def one(self, store: Store, key: TaskKey) -> Retried:
-        retried = await retry(store, key, by=self.by, version=self.version, is_dry=self.is_dry)
+        retried = await retry(store, key, by=self.by, version=self.version, choices=self.choices, is_dry=self.is_dry)
         if not self.is_dry:
             with suppress(Unavailable):  # it is stored, and workers also read the due index
                 await store.hints.wake(retried.retry)
@@ -42,7 +44,7 @@ class Retrying:
 
     def many(self, wanted: survey.Filter, since: float | None, until: float, *, is_confirmed: bool) -> bool:
         """False if some were refused. They are found first, so that no retry that fails meanwhile is among them."""
-        keys = on_store(self.url, lambda store: _find(store, wanted, since, until))
+        keys, children = on_store(self.url, lambda store: _find(store, wanted, since, until))
         if keys and not (self.is_dry or is_confirmed):
             if not sys.stdin.isatty():
                 raise typer.BadParameter("There is no terminal to confirm on. Look with --dry-run, and then add --yes.")
@@ -50,9 +52,9 @@ class Retrying:
         retried = on_store(self.url, lambda store: self._each(store, keys), writes=not self.is_dry)
         if self.as_json:
             refused = [{"id": key, "reason": reason} for key, reason in self.refused.items()]
-            say_json({"dry_run": self.is_dry, "retried": retried, "refused": refused})
+            say_json({"dry_run": self.is_dry, "retried": retried, "refused": refused, "children": children})
         else:
-            say(self._lines(retried))
+            say(self._lines(retried, children))
         return not self.refused
 
     async def _each(self, store: Store, keys: Sequence[TaskKey]) -> list[Retried]:
@@ -66,26 +68,42 @@ class Retrying:
                 report(done, len(keys))
         return retried
 
-    def _lines(self, retried: Sequence[Retried]) -> Iterator[str]:
+    def _lines(self, retried: Sequence[Retried], children: int) -> Iterator[str]:
         yield from map(self._line, retried)
         yield from (f"Task {key} cannot be retried. {reason}" for key, reason in self.refused.items())
         yield f"{'Would retry' if self.is_dry else 'Retried'} {counted(len(retried), 'task')}."
+        if children:
+            yield (
+                f"Left out: {counted(children, 'child task')}. A child is retried with the task at its root, "
+                "so filter by that one's name. `durabridge tasks show` names a child's parent."
+            )
 
     def _line(self, it: Retried) -> str:
         if not it.is_new:
-            return f"Task {it.id} was already retried as {it.retry}."
+            return f"Task {it.id} was already retried as {it.retry}.{self._way_out(it)}"
         start = f"from {brief(repr(it.goes_on_from))}" if it.goes_on_from else "after them"
         again = f" Undone, and so dispatched again: {brief(', '.join(it.undone), 300)}." if it.undone else ""
         said = "would be retried" if self.is_dry else f"is retried as {it.retry}"
-        return f"Task {it.id} {said}. It keeps {counted(it.kept, 'step')}, and goes on {start}.{again}"
+        failures = f" It keeps {counted(it.kept_failures, 'failure')}."
+        failures += " With --from-first-failure it would keep none." if it.kept_failures else ""
+        return f"Task {it.id} {said}. It keeps {counted(it.kept, 'step')}, and goes on {start}.{failures}{again}"
+
+    def _way_out(self, it: Retried) -> str:
+        if it.queued_for is None:
+            return " If that one has failed too, retry that one."
+        return (
+            f" That one waits for a worker with version {it.queued_for}. For another version, run "
+            f"`durabridge tasks cancel {it.retry}{self.store_option}` and then "
+            f"`durabridge tasks retry {it.retry} --version VERSION{self.store_option}`."
+        )
 
 
-async def _find(store: Store, wanted: survey.Filter, since: float | None, until: float) -> list[TaskKey]:
-    """Oldest first. Children go with their roots."""
+async def _find(store: Store, wanted: survey.Filter, since: float | None, until: float) -> tuple[list[TaskKey], int]:
+    """Oldest first, and the number of children that match though their roots do not."""
     now = store.now()
     found = {
-        (it.task.created_at, it.task.key)
+        it.task.key: (it.task.created_at, it.task.lineage[:1], it.retried_as)
         async for it in survey.changed_between(store, wanted, 0 if since is None else now - since, now - until)
-        if not (it.task.lineage or it.retried_as)
     }
-    return [key for _, key in sorted(found)]
+    roots = sorted((at, key) for key, (at, root, retried_as) in found.items() if not (root or retried_as))
+    return [key for _, key in roots], sum(root[0] not in found for _, root, _ in found.values() if root)

@@ -40,6 +40,7 @@ class Calls:
         self.mix_ups = MixUps(run.ledger.calls.values(), self.shared)
         self.actions: list[Action] = []  # those that the function has come to
         self.actions_reached: set[str] = set()
+        self.children_reached: set[str] = set()  # their calls' names, and their keys
         self.children: list[Child[Any]] = []  # from `ctx.start`
         self.parties = Parties(run)
         self.automatic_names = Counter[str]()
@@ -73,6 +74,8 @@ class DurableCall:
         run, name = self.run, shown_name(self.name)
         run.recorder.take_name(self.name, is_cleanup=run.function.is_winding_up or not self.takes_turn)
         recorded = run.recorder.recall(self.name)
+        if blank.kind in ("action", "run", "start") and run.function.is_in_handler():
+            blank = blank.model_copy(update={"is_in_handler": True})
         self.record = recorded or blank
         if recorded and recorded.kind != blank.kind:
             await run.diverge(f"{name!r} was recorded by ctx.{recorded.kind}, and is now ctx.{blank.kind}.")

@@ -14,6 +14,7 @@ from durabridge.engine.errors import OverLimit
 from durabridge.engine.failures import rebuild
 from durabridge.engine.family.records import Order, child_key, ending_name, unwanted_name
 from durabridge.engine.inheritance.records import retry_key
+from durabridge.engine.inheritance.repeats import WouldRepeat, child_for
 from durabridge.engine.records import Call
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.resources import Startable
@@ -106,8 +107,10 @@ class _Cancelling(WaitingCall):
 class _Starting(WaitingCall):
     """Its record names the child from the commit that orders it. As with an action, no replay under way does that."""
 
-    def __init__(self, run: Run, name: str, task: Startable, *, waits_for_end: bool) -> None:
-        super().__init__(run, name)
+    def __init__(self, calls: Calls, name: str, task: Startable, *, waits_for_end: bool) -> None:
+        super().__init__(calls.run, name)
+        self._reached = calls.children_reached
+        self._spare = calls.run.ledger.spares.children.get(name)
         self.task = task
         self._waits_for_end = waits_for_end
         self._order: Order | None = None
@@ -120,9 +123,10 @@ class _Starting(WaitingCall):
         name = scoped(f"{found.manifest.name}-{digest[:12]}")
         calls.automatic_names[name] += 1
         name += f"-{calls.automatic_names[name]}" if calls.automatic_names[name] > 1 else ""
-        call = cls(run, name, found, waits_for_end=is_awaited)
+        call = cls(calls, name, found, waits_for_end=is_awaited)
         branch = run.function.branch().id
         await call.recall(Call(kind="run" if is_awaited else "start", digest=digest, branch=branch))
+        calls.children_reached |= {name, call.record.child}
         if not (call.record.child or call.record.is_cancelled):
             call._order = call._order_for(arguments)
             if call.has_outcome:  # a retry has kept the start of a child that did not complete
@@ -159,7 +163,7 @@ class _Starting(WaitingCall):
 
     def _place_order(self) -> None:
         assert self._order is not None
-        run, spare = self.run, self.run.ledger.spares.children.get(self.name)
+        run, spare = self.run, self._spare
         update = {"is_cleanup": run.function.is_winding_up, "retry_of": spare.key if spare else ""}
         order, self._order = self._order.model_copy(update=update), None
         if spare and spare.has_completed:
@@ -171,7 +175,15 @@ class _Starting(WaitingCall):
 
     def _start(self) -> None:
         run = self.run
+        if not (self._spare or run.function.is_winding_up):  # a cancel is the way out, so its cleanup must not block
+            root = (*run.ledger.header.task.lineage, run.ledger.key)[0]
+            try:
+                self._spare = child_for(run.ledger.spares, self.name, self.record.branch, self._reached, root)
+            except WouldRepeat as problem:
+                run.block(str(problem))
+                return
         self._place_order()
+        self._reached.add(self.record.child)
         if self._waits_for_end:
             run.recorder.note(self.name, self.record)
             run.draft.commit_soon(0)

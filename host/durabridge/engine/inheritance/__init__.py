@@ -9,5 +9,6 @@ still done, and the children. A spare takes no turn, and need not be reached. If
 gives its old result, a completed child too, and any other child is started as a retry of the old one.
 
 `records.py` has what is stored, `causes.py` what a failing run notes, and `cutting.py` the rules for the cut.
-`estates.py` reads all that a task leaves, and `heirs.py` makes a new task of that.
+`estates.py` reads all that a task leaves, and `heirs.py` makes a new task of that. `repeats.py` is for a child whose
+arguments have changed.
 """

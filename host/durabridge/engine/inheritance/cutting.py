@@ -16,9 +16,15 @@ _ITEM: Final = re.compile(r"\[\d+\]$")
 
 
 class Cut:
-    """`ending` is the first turn of the task's end, and `at` the first that goes, which is no later."""
+    """`ending` is the first turn of the task's end, and `at` the first that goes, which is no later.
 
-    def __init__(self, calls: Mapping[str, Call], mail: Mapping[str, bytes], cause: Cause) -> None:
+    An ending that is no call's failure may well come of one that was caught. So unless `from_first_failure` says
+    otherwise, the cut is then at the first of those.
+    """
+
+    def __init__(
+        self, calls: Mapping[str, Call], mail: Mapping[str, bytes], cause: Cause, from_first_failure: bool | None = None
+    ) -> None:
         self._calls = calls
         self._mail = mail
         self._turns = {
@@ -27,18 +33,28 @@ class Cut:
             if call.turn and role_of(name) in (None, "approval", "timer", "thread")
         }
         self.undone = [name for name, call in self._turns.items() if call.order and self._is_undone(name)]
-        self.ending = self._ending(cause)
-        self.at = min([self.ending, *(calls[name].turn for name in self.undone)])
+        self.ending, is_of_a_call = self._ending(cause)
+        self._failures = self._failed_calls()
+        goes_back = not is_of_a_call if from_first_failure is None else from_first_failure
+        self._trouble = min([self.ending, *(self._failures if goes_back else ())])
+        self.at = min([self._trouble, *(calls[name].turn for name in self.undone)])
+
+    @property
+    def kept_failures(self) -> int:
+        return sum(turn < self.at for turn in self._failures)
 
     @property
     def first_to_go(self) -> str | None:
         gone = (name for name, call in self._turns.items() if call.turn >= self.at)
         return next((shown_name(name) for name in gone if role_of(name) in (None, "approval")), None)
 
-    def follows_failure(self, action: Call) -> bool:
+    def follows_failure(self, call: Call) -> bool:
         """Rather than being part of the task's work, as one is in a branch that knew nothing of the failure."""
-        failed = next((call.branch for call in self._turns.values() if call.turn == self.ending), "main")
-        return action.order > self.ending and action.branch in ("main", failed)
+        return self._follows(call, self.ending)
+
+    def is_reaction(self, call: Call) -> bool:
+        """Whether an action or a child may be an answer to the stop, or to a failure that the retry will not see."""
+        return self._follows(call, self._trouble) or self._follows(call, self.ending)
 
     def kept(self) -> dict[str, Call]:
         before = {name: call for name, call in self._turns.items() if call.turn < self.at}
@@ -51,7 +67,25 @@ class Cut:
                 kept[name] = Call(kind="timer")
         return kept
 
-    def _ending(self, cause: Cause) -> float:
+    def _follows(self, call: Call, turn: float) -> bool:
+        if (call.order or call.turn) <= turn:
+            return False
+        if call.is_in_handler or call.branch == "main":
+            return True
+        return any(it.turn == turn and it.branch == call.branch for it in self._turns.values())
+
+    def _failed_calls(self) -> list[float]:
+        """The turn of each failure of a step, an action or a child. To cancel a child is not to have it fail."""
+        cancelled = {call.child for call in self._turns.values() if call.kind == "cancel"}
+        turns: dict[str, float] = {}
+        for name, call in self._turns.items():
+            outcome = ending_of(call, self._mail) if call.kind in ("run", "wait") else call
+            if outcome and outcome.failure and not role_of(name) and call.child not in cancelled:
+                turns.setdefault(call.child or name, call.turn)
+        return list(turns.values())
+
+    def _ending(self, cause: Cause) -> tuple[float, bool]:
+        """Also whether it is a call's failure."""
         stop = self._calls.get(own_name("stop", ""))
         bound = min(
             stop.turn if stop and stop.turn else math.inf,
@@ -59,7 +93,7 @@ class Cut:
         )
         turns = {name: call for name, call in self._turns.items() if call.turn < bound}
         failures = [name for raised in cause.calls for name in self._failures_behind(raised, turns)]
-        return min([bound, *(turns[name].turn for name in failures or self._last_setbacks(turns))])
+        return min([bound, *(turns[name].turn for name in failures or self._last_setbacks(turns))]), bool(failures)
 
     def _failures_behind(self, raised: str, turns: Mapping[str, Call]) -> Iterator[str]:
         """The call itself, the waits for it if it is a child, and the other items of its `map`."""

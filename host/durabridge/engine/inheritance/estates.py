@@ -11,32 +11,35 @@ from durabridge.engine.inheritance.causes import CAUSE, Cause
 from durabridge.engine.inheritance.cutting import Cut, answer_for
 from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate, SpareAction, SpareChild, Spares
 from durabridge.engine.mail import signal_name
-from durabridge.engine.records import FAILURE, PROBLEM, Call, read_all_calls
+from durabridge.engine.records import FAILURE, PROBLEM, Call, read_all_calls, role_of
 from durabridge.stores import Store
 
 
-async def read_estate(store: Store, key: TaskKey) -> Estate:
+async def read_estate(store: Store, key: TaskKey, from_first_failure: bool | None = None) -> Estate:
     """Raises `WrongState` if a child that would run again is gone, since nothing says what it has done."""
     calls = await read_all_calls(store, key)
     mail, about, orders = [await store.records(key, section) for section in ("mail", "about", "children")]
     header = await require_header(store, key)  # last, so that records which were removed do not pass for none
     cause = Cause.model_validate_json(about[CAUSE]) if CAUSE in about else _guess(header.task.status, calls, about)
-    cut = Cut(calls, mail, cause)
+    cut = Cut(calls, mail, cause, from_first_failure)
     kept = {name: _to_store(call, key) for name, call in cut.kept().items()}
     earlier = Spares.model_validate_json(about.get(SPARES, b"{}"))
 
-    children = _children(earlier, orders, mail)
+    children = await _children(store, earlier, orders, calls, mail, cut)
     seen_to_end = {call.child for call in kept.values() if call.kind != "start"}
-    estates = {}
+    estates, again = {}, {}
     for name, child in children.items():
         if not child.has_completed:
             with suppress(NotFound, WrongState):
                 carried = about.get(ESTATE + child.key)
-                estate = Estate.model_validate_json(carried) if carried else await read_estate(store, child.key)
-                estates[child.key] = estate
+                if carried:
+                    estates[child.key] = Estate.model_validate_json(carried)
+                if not carried or from_first_failure is not None:
+                    estates[child.key] = await read_estate(store, child.key, from_first_failure)
         if not (child.has_completed or child.key in seen_to_end):
             if child.key not in estates:
                 raise WrongState(f"Its child {child.key}, or one of that one's, was removed. A retry could repeat it.")
+            again[name] = estates[child.key]
             if name in kept:  # it is started again when the replay comes to it
                 kept[name] = kept[name].model_copy(update={"child": "", "origin": child.first})
 
@@ -60,7 +63,33 @@ async def read_estate(store: Store, key: TaskKey) -> Estate:
         ),
         undone=tuple(cut.undone),
         cut_at=cut.first_to_go,
+        reactions=(
+            *(name for name, call in calls.items() if _has_effect(name, call, children, cut) and cut.is_reaction(call)),
+            *(f"{name}/{inner}" for name, estate in again.items() for inner in estate.reactions),
+        ),
+        kept_failures=cut.kept_failures + sum(estate.kept_failures for estate in again.values()),
     )
+
+
+def _has_effect(name: str, call: Call, children: Mapping[str, SpareChild], cut: Cut) -> bool:
+    if call.kind in ("run", "start"):
+        return name in children and children[name].has_acted
+    return bool(call.order) and call.value is not None and not role_of(name) and name not in cut.undone
+
+
+async def _has_acted(store: Store, key: TaskKey) -> bool:
+    """One that was removed may have."""
+    calls = await read_all_calls(store, key)
+    mail, orders = [await store.records(key, section) for section in ("mail", "children")]
+    earlier = Spares.model_validate_json((await store.records(key, "about", SPARES)).get(SPARES, b"{}"))
+    if await store.get(key) is None:
+        return True
+    cut, ordered = Cut(calls, mail, Cause()), _ordered(orders)
+    if any(_has_effect(name, call, {}, cut) for name, call in calls.items()) or earlier.actions.keys() - calls.keys():
+        return True
+    if any(child.has_acted for name, child in earlier.children.items() if name not in ordered):
+        return True
+    return any([await _has_acted(store, child) for child in ordered.values()])
 
 
 def _spare_actions(earlier: Spares, calls: Mapping[str, Call], cut: Cut, key: TaskKey) -> dict[str, SpareAction]:
@@ -73,13 +102,35 @@ def _spare_actions(earlier: Spares, calls: Mapping[str, Call], cut: Cut, key: Ta
     return spares
 
 
-def _children(earlier: Spares, orders: Mapping[str, bytes], mail: Mapping[str, bytes]) -> dict[str, SpareChild]:
-    children = dict(earlier.children)
-    for key in ordered_in({("children", name): b"" for name in orders}):
-        name = Order.model_validate_json(orders[key]).call
+def _ordered(orders: Mapping[str, bytes]) -> dict[str, TaskKey]:
+    """By the name of the call."""
+    keys = ordered_in({("children", name): b"" for name in orders})
+    return {Order.model_validate_json(orders[key]).call: key for key in keys}
+
+
+async def _children(
+    store: Store,
+    earlier: Spares,
+    orders: Mapping[str, bytes],
+    calls: Mapping[str, Call],
+    mail: Mapping[str, bytes],
+    cut: Cut,
+) -> dict[str, SpareChild]:
+    """In the order in which the function went past them."""
+    children, ordered = dict(earlier.children), _ordered(orders)
+    starts = {name: calls.get(name, Call(kind="start")) for name in ordered}
+    for name, call in sorted(starts.items(), key=lambda it: it[1].turn or math.inf):
+        key = ordered[name]
         ending = ending_of(Call(kind="run", child=key), mail)
         first = children[name].first if name in children else key
-        children[name] = SpareChild(key=key, first=first, has_completed=bool(ending and not ending.failure))
+        children[name] = SpareChild(
+            key=key,
+            first=first,
+            has_completed=bool(ending and not ending.failure),
+            has_acted=await _has_acted(store, key),
+            on_the_way=not cut.follows_failure(call),
+            branch=call.branch,
+        )
     return children
 
 

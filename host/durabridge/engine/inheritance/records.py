@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Collection
-from typing import Final
+from dataclasses import dataclass
+from typing import Final, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -16,6 +17,17 @@ ESTATE: Final = "estate "
 
 _AUTOMATIC: Final = re.compile(r"-[0-9a-f]{12}(-\d+)?$")
 
+ChangedChildren: TypeAlias = Literal["block", "keep", "start"]
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """What only the operator can know. With None, `from_first_failure` depends on how each task ended."""
+
+    keep_done: bool = False
+    from_first_failure: bool | None = None
+    changed_children: ChangedChildren = "block"
+
 
 class SpareAction(Record, frozen=True):
     """One that is `on_the_way` was part of the task's work, and not of what followed its failure."""
@@ -25,11 +37,17 @@ class SpareAction(Record, frozen=True):
 
 
 class SpareChild(Record, frozen=True):
-    """`key` is its latest task, and `first` the one that the parent's function knows it by."""
+    """`key` is its latest task, and `first` the one that the parent's function knows it by.
+
+    It `has_acted` if it, or a task below it, has an action that is done and not undone.
+    """
 
     key: TaskKey
     first: TaskKey
     has_completed: bool
+    has_acted: bool = False
+    on_the_way: bool = True
+    branch: str = ""
 
 
 class Spares(Record, frozen=True):
@@ -38,6 +56,7 @@ class Spares(Record, frozen=True):
     actions: dict[str, SpareAction] = Field(default_factory=dict)
     children: dict[str, SpareChild] = Field(default_factory=dict)
     dispatched: frozenset[str] = frozenset()
+    changed_children: ChangedChildren = "block"
 
     def action_for(self, name: str, branch: str, reached: Collection[str]) -> str | None:
         """The name of the done action that this call would repeat.
@@ -51,10 +70,7 @@ class Spares(Record, frozen=True):
         alike = (
             other
             for other, spare in self.actions.items()
-            if spare.on_the_way
-            and spare.call.branch == branch
-            and other not in reached
-            and _AUTOMATIC.sub("", other) == _AUTOMATIC.sub("", name)
+            if spare.on_the_way and spare.call.branch == branch and other not in reached and stem(other) == stem(name)
         )
         return next(alike, None)
 
@@ -63,7 +79,11 @@ NO_SPARES: Final = Spares()
 
 
 class Estate(Record, frozen=True):
-    """All that the task `of` leaves to its retry. `children` has the estates of those that did not complete."""
+    """All that the task `of` leaves to its retry. `children` has the estates of those that did not complete.
+
+    `reactions` names the actions and children whose effects followed a failure that goes, and so may have taken back
+    something that stays. It and the number of `kept_failures` include those of the children that run again.
+    """
 
     of: TaskKey
     first: TaskKey
@@ -75,6 +95,19 @@ class Estate(Record, frozen=True):
     void_artifacts: frozenset[str]
     undone: tuple[str, ...]
     cut_at: str | None
+    reactions: tuple[str, ...] = ()
+    kept_failures: int = 0
+
+    def under(self, choice: ChangedChildren) -> "Estate":
+        """With that rule for itself and for all below it."""
+        spares = self.spares.model_copy(update={"changed_children": choice})
+        children = {key: it.under(choice) for key, it in self.children.items()}
+        return self.model_copy(update={"spares": spares, "children": children})
+
+
+def stem(name: str) -> str:
+    """Of an automatic name: the part that does not depend on the arguments."""
+    return _AUTOMATIC.sub("", name)
 
 
 def retry_key(key: TaskKey) -> TaskKey:

@@ -2,16 +2,16 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Final, get_args
 
 from durabridge.contract import Admission, InvalidInput, NotFound, State, Status, TaskKey, WrongState
 from durabridge.engine import lifecycle
 from durabridge.engine.budgets.totals import caps_of, with_caps
 from durabridge.engine.conversations import note_past
-from durabridge.engine.header import Change, Header, owner_of, require_header, to_commit
+from durabridge.engine.header import Change, Header, owner_of, read_header, require_header, to_commit
 from durabridge.engine.inheritance.estates import read_estate
 from durabridge.engine.inheritance.heirs import inherit, lent
-from durabridge.engine.inheritance.records import Estate, retry_key
+from durabridge.engine.inheritance.records import ChangedChildren, Choices, Estate, retry_key
 from durabridge.engine.operating.interventions import PREFIX, Intervention
 from durabridge.engine.records import INPUT, Input, role_of
 from durabridge.engine.secret_arguments import SECRETS
@@ -20,6 +20,7 @@ from durabridge.engine.values import printable
 from durabridge.stores import Origin, Records, Store
 
 RETRIABLE: Final = (State.FAILED, State.REJECTED, State.CANCELED)
+_USUAL: Final = Choices()
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class Retried:
     """`retry` is the id of the new task. If it `is_new`, the rest says what it inherits.
 
     It goes on from the call `goes_on_from`, or with None from the end. The `undone` actions are dispatched again.
+    If it is not new, `queued_for` is the version that it waits for a worker to have.
     """
 
     id: TaskKey
@@ -35,22 +37,33 @@ class Retried:
     kept: int = 0
     goes_on_from: str | None = None
     undone: tuple[str, ...] = ()
+    kept_failures: int = 0
+    queued_for: str | None = None
 
 
-async def retry(store: Store, key: TaskKey, *, by: str, version: str | None = None, is_dry: bool = False) -> Retried:
+async def retry(
+    store: Store, key: TaskKey, *, by: str, version: str | None = None, choices: Choices = _USUAL, is_dry: bool = False
+) -> Retried:
     """Asking again gives the same task. That is on the old one's version, unless `version` names another."""
     if version is not None and not re.fullmatch(r"[A-Za-z0-9_.+-]{1,64}", version):
         raise InvalidInput(f"A version looks like 2 or 2.1, not {version!r}.")
+    if choices.changed_children not in get_args(ChangedChildren):
+        raise InvalidInput(f"For changed children, choose block, keep or start, not {choices.changed_children!r}.")
     old = await require_header(store, key)
     _require_retriable(old)
     retried = Retried(key, retry_key(key), is_new=False)
-    if await store.get(retried.retry) is None:
+    if new := await read_header(store, retried.retry):
+        if new.task.status.state == State.QUEUED:
+            retried = replace(retried, queued_for=new.task.manifest.version)
+    else:
         if old.retried_as:
             raise WrongState(f"It was retried as {old.retried_as}, which was removed. Another could repeat that one.")
-        estate = await read_estate(store, key)
+        estate = (await read_estate(store, key, choices.from_first_failure)).under(choices.changed_children)
+        if not choices.keep_done:
+            _require_no_reactions(estate)
         kept = {name for name, call in estate.calls.items() if call.turn and not role_of(name)}
         kept |= {*estate.spares.actions, *(name for name, it in estate.spares.children.items() if it.has_completed)}
-        retried = Retried(key, retried.retry, True, len(kept), estate.cut_at, estate.undone)
+        retried = Retried(key, retried.retry, True, len(kept), estate.cut_at, estate.undone, estate.kept_failures)
         if not is_dry:
             await _create(store, old, estate, version)
     if not is_dry:
@@ -64,6 +77,16 @@ def _require_retriable(header: Header) -> None:
         raise WrongState(f"It is a child task. Retry the task at its root: durabridge tasks retry {task.lineage[0]}")
     if task.status.state not in RETRIABLE:
         raise WrongState(f"The task is {task.status.state}. Only a failed, rejected or canceled one can be retried.")
+
+
+def _require_no_reactions(estate: Estate) -> None:
+    if names := estate.reactions:
+        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+        raise WrongState(
+            f"After a failure or the stop, it did {', '.join(map(repr, names[:5]))}{more}. If that took back earlier "
+            "work, a retry would go on as if the work still stood, so start a new task. If not, pass --keep-done "
+            "(keep_done=True in code)."
+        )
 
 
 async def _create(store: Store, old: Header, estate: Estate, version: str | None) -> None:

@@ -28,6 +28,7 @@ class Branch:
     timers: list[Timer] = field(default_factory=list)  # those around it that no ctx call has yet been made in
     has_used_ctx: bool = False
     refusals: int = 0
+    is_in_handler: bool = False
     is_in_finally: bool = False  # it was started in such a block; only kept for a task with a budget
     _counts: Counter[str] = field(default_factory=Counter)
 

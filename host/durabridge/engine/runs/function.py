@@ -110,6 +110,8 @@ class Function(Watcher):
         task = self._branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
         # `exception()` would silence asyncio's warning about an error that nobody retrieves.
         task.add_done_callback(lambda it: self._note_error(getattr(it, "_exception", None)), context=self._engine)
+        if self._branches.by_task[task].task is task:
+            self._branches.by_task[task].is_in_handler = self.is_in_handler()
         if self.has_budget and self._branches.by_task[task].task is task:
             self._branches.by_task[task].is_in_finally = self.is_in_finally()
         return task
@@ -140,6 +142,9 @@ class Function(Watcher):
         self._note_error(error)
         is_handling = error is not None if self.is_winding_up else isinstance(error, asyncio.CancelledError)
         return is_handling or self.branch().is_cleanup
+
+    def is_in_handler(self) -> bool:
+        return sys.exception() is not None or self.branch().is_in_handler
 
     def is_in_finally(self) -> bool:
         return self.branch().is_in_finally or is_in_finally()

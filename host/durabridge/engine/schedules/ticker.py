@@ -72,8 +72,11 @@ class Ticker:
 
     async def _unfinished(self, standing: Standing) -> TaskKey | None:
         key = standing.last_started.task if standing.last_started else None
-        header = await read_header(self._store, key) if key else None
-        return key if header and not header.task.status.state.is_terminal else None
+        while key and (header := await read_header(self._store, key)):
+            if not header.task.status.state.is_terminal:
+                return key
+            key = header.retried_as
+        return None
 
     async def _start(self, schedule: Schedule, standing: Standing, tick: float) -> Standing:
         if self._store.now() - tick > schedule.catch_up + self.lease_seconds:
