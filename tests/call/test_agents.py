@@ -170,6 +170,8 @@ async def test_a_refusal_gives_its_reason_and_a_busy_server_is_tried_again(shop,
     shop.errors += [asking_for(3600, TooMany("Full."))]
     done = await call(*words)
     assert (done.code, "a pause of 3600 s" in done.err, "may have started" in done.err) == (4, True, False)
+    assert "The server refused the request (" in done.err
+    assert "away" not in done.err
 
 
 @pytest.mark.parametrize("error", [TooMany("Full."), Unavailable()], ids=["429", "503"])

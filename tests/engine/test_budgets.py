@@ -292,7 +292,7 @@ async def test_the_error_can_be_caught_and_a_replay_gives_it_again_though_the_pe
     assert task.result == [
         3,
         "again",
-        "The tenant's budget for the day has too little left of: tokens.",
+        "The tenant's budget for the day has 0 tokens left.",
         "tokens",
         "day",
     ]
@@ -341,7 +341,7 @@ async def test_an_action_is_refused_before_its_intent_and_undos_and_cleanup_are_
     caller = await launch(app)
     key = await caller.start()
     view = await caller.reaches(key, State.FAILED)
-    assert view.status.text == "The task's budget of 10 tokens has too little left of: tokens."
+    assert view.status.text == "The task's budget of 10 tokens has 0 tokens left."
     assert done == ["book", "finally", "branch", "free", "aexit", "exit", "undo"]
     assert view.usage == {"tokens": 17}
     assert list(await read_calls(caller.store, key, "actions")) == ["book"]
@@ -529,6 +529,24 @@ async def test_an_owner_approves_more_once_for_parallel_steps_and_a_denial_is_fi
         assert (list(task.questions), task.usage) == (["budget#more-2"], {"tokens": 40})
         await task.deny("budget#more-2")
     assert task.result == [0, 0]
+
+
+@on_sqlite
+async def test_a_step_inside_a_step_asks_for_more_and_goes_on_where_it_was(app, launch):
+    @app.task(budget=Budget(tokens=20, ask_for={"tokens": 30}))
+    async def work(ctx):
+        return await ctx.step("agent", think_until_refused)
+
+    caller = await launch(app)
+    key = await caller.start()
+    await decide(caller, key, True)
+
+    async def asks_again():
+        return [it.id for it in (await caller.supervisor.get(key)).status.questions] == ["budget#more-2"]
+
+    await eventually(asks_again)
+    await decide(caller, key, False)
+    assert await caller.result(key) == 5
 
 
 async def test_a_request_expires_or_is_withdrawn_with_its_step():

@@ -94,6 +94,8 @@ def work(app: App, worker: WorkerMode, host: str, health_port: int | None) -> No
     async def main(stop: Stop) -> None:
         async with _running(app, worker=worker, bridges=False) as service:
             lines = {"Health": listener.origin + health.READY} if listener else {}
+            if not app.settings.runs_every_task:
+                lines["Tasks"] = ", ".join(filter(app.settings.runs, app.registry.latest)) or "none"
             if listener:
                 listener.open()
             _announce(f"Working for {app.name}", app, service, lines)

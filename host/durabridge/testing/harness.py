@@ -1,5 +1,6 @@
 """Runs an app on a store of its own and a clock that stands still. No worker runs: each call does the work."""
 
+import asyncio
 import mimetypes
 import time
 from collections.abc import Mapping
@@ -17,7 +18,11 @@ from pydantic_core import to_jsonable_python
 from durabridge.app import App
 from durabridge.contract import Admission, FilePart, Identity, Message, TaskKey, TextPart
 from durabridge.engine.definition import Definition, TaskFunction
+from durabridge.engine.limits.desk import TALLIES
+from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.queues import TaskQueue, queues_of_work
+from durabridge.engine.runs.run import Run
+from durabridge.engine.runs.waits import Kind
 from durabridge.engine.workers.runner import Runner
 from durabridge.stores import Queue, open_store
 from durabridge.testing.rehearsal import NotReplaySafe, Stage
@@ -27,6 +32,11 @@ from durabridge.testing.task import TaskUnderTest
 TESTER: Final = Identity("test", "tester")
 TICK: Final = 1e-4
 """Keeps admissions in order, and timers that add up to a move of the clock within it."""
+LOOK_SECONDS: Final = 0.02
+CANNOT_ASK: Final = (
+    "A step inside a step waits for more budget to be approved, which a test cannot do while the outer step runs. "
+    "Take @step off the outer function, or test with a budget that has no ask_for."
+)
 
 
 class Harness:
@@ -168,4 +178,23 @@ class Harness:
             return await self._running.supervisor.errands.attend_to_due(queue)
         [first] = await self._running.store.due(queue.stored, 1)
         await self._watch(first.key)
-        return await self._runner.start(first.key) is not None
+        running = self._runner.start(first.key)
+        while not (await asyncio.wait([running], timeout=LOOK_SECONDS))[0]:
+            if first.key in self._runner.runs:
+                await self._help_on(self._runner.runs[first.key])
+        return running.result() is not None
+
+    async def _help_on(self, run: Run) -> None:
+        """A step inside a step waits where it is, so its run does not end and let the test move the clock."""
+        if any(gate.outer and gate.objection and gate.objection.is_at_cap for gate in run.meter.line):
+            run.block(CANNOT_ASK)
+            raise RuntimeError(CANNOT_ASK)
+        store = self._running.store
+        due_at, row = (await store.queues()).get(TALLIES), await store.get(run.ledger.key)
+        is_up_to_date = row is not None and row.version == run.ledger.header.version
+        in_line = [it for it in run.waits if it.kind is Kind.INNER and rule_awaited(it.signal or "")]
+        is_called = any(it.mail in run.ledger.mail for it in in_line)
+        is_at_work = run.permits.held or self._runner.desks.open
+        if due_at is not None and in_line and is_up_to_date and not (is_called or is_at_work):
+            self.now = max(self.now, due_at)
+            await self._running.supervisor.errands.attend_to_due(TALLIES)

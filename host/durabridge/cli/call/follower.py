@@ -33,6 +33,7 @@ class Follower:
         self._prompter = Prompter(terminal, may_decline="decline" in client.offer.features)
         self._repeatable = bool(client.offer.repeatable)
         self._lost_at: float | None = None
+        self._is_refused = False
         self._heard = False
         self._input_ended = False
         self._told: set[Caveat | FilePart] = set()
@@ -136,7 +137,7 @@ class Follower:
 
     def _take(self, update: Update) -> None:
         if self._lost_at is not None:
-            self._terminal.say("Reconnected.")
+            self._terminal.say("Accepted." if self._is_refused else "Reconnected.")
         self._heard, self._lost_at = True, None
         match update:
             case Opened(task_id, conversation_id):
@@ -162,13 +163,16 @@ class Follower:
                 self.status = update
 
     async def _wait_out(self, lost: Lost) -> None:
+        self._is_refused = lost.unsent and lost.retry_after is not None  # it answered, and did nothing
+        refusal = f"The server refused the request ({lost})."
         if self._lost_at is None:
             self._lost_at = time.monotonic()
             if self._patience:
-                self._terminal.say(f"The server is away ({lost}). Trying again for {self._patience:g} s.")
+                trouble = refusal if self._is_refused else f"The server is away ({lost})."
+                self._terminal.say(f"{trouble} Trying again for {self._patience:g} s.")
         away = time.monotonic() - self._lost_at
         if away >= self._patience:
-            raise Unfinished(f"The server did not come back ({lost}).")
+            raise Unfinished(refusal if self._is_refused else f"The server did not come back ({lost}).")
         asked = asked_pause(lost, time.time())
         if away + asked > self._patience:
             raise Unfinished(f"The server asks for a pause of {asked:g} s, which is past --patience ({lost}).")

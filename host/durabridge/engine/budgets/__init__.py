@@ -13,5 +13,6 @@ dropped. Where an account has no entry for a task, it has counted just what is s
 with the tasks that are at work, and not with those that wait or have ended.
 
 `model.py` has what a task stores, `accounts.py` the rules of an account, and `books.py` its reads and commits.
-`meter.py` is a run's side, and `gate.py` a step's. `reports.py` is for owners and operators.
+`meter.py` is a run's side, `gate.py` a step's, and `nested.py` that of a step inside a step.
+`reports.py` is for owners and operators.
 """

@@ -44,12 +44,13 @@ class Posting(NamedTuple):
 
 
 class Objection(NamedTuple):
-    """Why a step cannot begin. The cap is `short` in these units."""
+    """Why a step cannot begin. The cap is `short` in these units, and `is_at_cap` unless reservations make it so."""
 
     to: Literal["wait", "ask", "refuse"]
     cap: Cap
     tally: Tally
     short: tuple[str, ...]
+    is_at_cap: bool = True
 
 
 @dataclass(slots=True)
@@ -84,12 +85,17 @@ class Account:
             key: it for key, it in self.entries.items() if it.reserved or it.asks or it.counted != it.settled
         }
 
-    def reserve(self, task: TaskKey, caps: Iterable[Cap], wanted: Amounts, born_at: float) -> Objection | None:
-        """For one step of a task that has just posted. If there is no objection, the amounts are the task's."""
+    def reserve(
+        self, task: TaskKey, caps: Iterable[Cap], wanted: Amounts, own: Amounts, born_at: float
+    ) -> Objection | None:
+        """For one step of a task that has just posted. If there is no objection, the amounts are the task's.
+
+        `own` is reserved already, and this step may draw on it.
+        """
         entry = self.entries[task]
-        objections = [it for cap in caps if (it := self._objection(task, cap, wanted, born_at))]
+        objections = [it for cap in caps if (it := self._objection(task, cap, wanted, own, born_at))]
         if not objections:
-            entry.reserved = plus(entry.reserved, wanted)
+            entry.reserved = plus(entry.reserved, beyond(wanted, own))
             return None
         gravest = max(objections, key=lambda it: ("wait", "ask", "refuse").index(it.to))
         entry.asks |= gravest.to == "ask"
@@ -102,13 +108,13 @@ class Account:
             tally.extra = plus(tally.extra, request.cap.ask_for) if is_approved else tally.extra
             tally.denied_at = None if is_approved else now
 
-    def _objection(self, task: TaskKey, cap: Cap, wanted: Amounts, born_at: float) -> Objection | None:
+    def _objection(self, task: TaskKey, cap: Cap, wanted: Amounts, own: Amounts, born_at: float) -> Objection | None:
         tally = self.tallies[cap.per or ""]
-        short = _short(cap, tally, tally.used, wanted)
+        short = short_units(cap, tally, tally.used, wanted)
         if not short:
             promised = plus(tally.used, *(entry.reserved for entry in self.entries.values()))
-            short = _short(cap, tally, promised, wanted)
-            return Objection("wait", cap, tally, short) if short else None
+            short = short_units(cap, tally, beyond(promised, own), wanted)
+            return Objection("wait", cap, tally, short, is_at_cap=False) if short else None
         # A denial is final for a task and its descendants. A tenant's later tasks may ask again.
         is_denied = tally.denied_at is not None and (cap.per is None or born_at <= tally.denied_at)
         if is_denied or not cap.ask_for.keys() >= set(short):
@@ -117,7 +123,7 @@ class Account:
         return Objection("wait" if another_asks else "ask", cap, tally, short)
 
 
-def _short(cap: Cap, tally: Tally, taken: Amounts, wanted: Amounts) -> tuple[str, ...]:
+def short_units(cap: Cap, tally: Tally, taken: Amounts, wanted: Amounts) -> tuple[str, ...]:
     """The units of which nothing is left, or less than is wanted."""
     left = beyond(plus(cap.most, tally.extra), taken)
     return tuple(unit for unit in cap.most if unit not in left or left[unit] < wanted.get(unit, ZERO))

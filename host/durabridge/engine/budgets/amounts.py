@@ -41,6 +41,11 @@ def beyond(amounts: Amounts, base: Amounts) -> Amounts:
     return {unit: difference for unit, difference in differences.items() if difference > 0}
 
 
+def within(amounts: Amounts, most: Amounts) -> Amounts:
+    """The smaller of the two, in each unit."""
+    return beyond(amounts, beyond(amounts, most))
+
+
 def in_words(amounts: Amounts) -> str:
     return ", ".join(f"{amount:,f} {unit}" for unit, amount in sorted(amounts.items()))
 

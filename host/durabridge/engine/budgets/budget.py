@@ -63,7 +63,7 @@ TenantBudgets: TypeAlias = TenantBudget | Callable[[str], TenantBudget | None] |
 def spend(**amounts: Number) -> None:
     """Report what the current step or action has used: `spend(tokens=1200, usd="0.004")`. Calls add up.
 
-    It is not awaited, and never refuses. Outside a task it does nothing.
+    It is not awaited, and always counts, even if it raises for a misspelled unit. Outside a task it does nothing.
     """
     used = {unit: amount for unit, amount in amounts_of(amounts, "spend").items() if amount}
     attempt = current_attempt.get()

@@ -1,12 +1,15 @@
 """A step's side of budgets: before each try it gets room, waits for some, asks for more or is refused."""
 
 import math
+from contextvars import ContextVar
 from dataclasses import replace
+from typing import Final
 
 from durabridge import telemetry
 from durabridge.engine.budgets.accounts import Objection
-from durabridge.engine.budgets.amounts import Amounts
-from durabridge.engine.budgets.meter import named
+from durabridge.engine.budgets.amounts import Amounts, beyond, plus, within
+from durabridge.engine.budgets.meter import refusal_in_words
+from durabridge.engine.budgets.slips import check_units
 from durabridge.engine.errors import OverBudget
 from durabridge.engine.mail import answer_name
 from durabridge.engine.runs.run import Run
@@ -14,37 +17,57 @@ from durabridge.engine.runs.waits import Wait
 
 
 class BudgetGate:
-    """Nothing of a wait is in the step's record. A replay comes to the gate again, and finds how things stand then."""
+    """Nothing of a wait is in the step's record. A replay comes to the gate again, and finds how things stand then.
 
-    def __init__(self, run: Run, wanted: Amounts) -> None:
-        self._run = run
+    A step inside a step draws on what the `outer` one has reserved, and gives back what it does not use.
+    """
+
+    def __init__(self, run: Run, wanted: Amounts, outer: "BudgetGate | None" = None) -> None:
+        check_units(wanted, run.meter.spending.caps, "reserve")
+        self.run = run
+        self.wanted = wanted
+        self.outer = outer
+        self.objection: Objection | None = None
+        self.is_lent = False  # to the decorated function that `ctx.step` was given
         self._meter = run.meter
-        self._wanted = wanted
-        self._is_reserved = False
+        self._is_in = False
+        self._held: Amounts = {}  # reserved, and neither used nor drawn on
+        self._drawn: Amounts = {}
         self._is_on_its_way = False  # unlike a step whose record says that it was given up before
-        self._objection: Objection | None = None
         self._wait: Wait | None = None
 
     async def enter(self) -> bool:
         """False if the step must wait. Raises `OverBudget`."""
-        meter = self._meter
-        objection = self._objection = await meter.reserve(self._wanted)
+        meter, own = self._meter, self._draw()
+        objection = self.objection = await meter.reserve(self.wanted, own)
         if objection and objection.to != "refuse":
+            self._let_go()
             meter.line[self] = None
             return False
         self._leave_line()
-        if objection is None:
-            self._is_reserved = True
-            return True
-        cap, name = objection.cap, self._run.ledger.header.task.manifest.name
-        telemetry.refusals.add(1, {telemetry.TASK_NAME: name, "durabridge.budget": cap.per or "task"})
-        raise OverBudget(
-            f"{named(cap)} has too little left of: {', '.join(objection.short)}.", objection.short, cap.per
-        )
+        if objection:
+            raise self._refusal(objection)
+        self._held, self._is_in = self.wanted, True
+        return True
+
+    def enter_at_once(self) -> None:
+        """For a sync call on the event loop, which can neither wait nor reserve."""
+        objection = self._meter.known_shortage(self.wanted)
+        if objection:
+            raise self._refusal(objection)
+
+    def count(self, used: Amounts) -> None:
+        """Usage takes the place of the reservation."""
+        covered = within(used, self._held)
+        if covered:
+            self._held = beyond(self._held, covered)
+            self._meter.release(covered)
+        if self.outer:
+            self.outer.count(beyond(used, covered))
 
     def held(self, wait: Wait) -> Wait:
         """In place of the wait for a try to begin, if the last one was not let in."""
-        meter, objection = self._meter, self._objection
+        meter, objection = self._meter, self.objection
         self._is_on_its_way = True
         if objection is None:
             return wait
@@ -58,8 +81,8 @@ class BudgetGate:
 
     def call(self) -> None:
         """There may be room now."""
-        wait, waits = self._wait, self._run.waits
-        self._objection = None
+        wait, waits = self._wait, self.run.waits
+        self.objection = None
         if wait and wait in waits:
             waits.discard(wait)
             wait.until, wait.question = 0, None
@@ -67,21 +90,51 @@ class BudgetGate:
 
     def release(self) -> None:
         """The try is over."""
-        if self._is_reserved and self._wanted:
-            self._meter.release(self._wanted)
-        self._is_reserved = False
+        outer, unused = self.outer, self._held
+        if outer and outer._is_in:
+            returned = within(self._drawn, unused)
+            outer._held, unused = plus(outer._held, returned), beyond(unused, returned)
+        if self._held:
+            self._meter.release(unused)
+        self._held, self._drawn, self._is_in, self.is_lent = {}, {}, False, False
 
     def give_up(self) -> None:
         if self._is_on_its_way and self._meter.asker is None:  # a replay may not have come as far as asking again
             self._meter.withdraw()
         self._leave_line()
 
+    def _draw(self) -> Amounts:
+        """Returns all that the outer step holds, none of which is in this one's way."""
+        if self.outer is None:
+            return {}
+        own = self.outer._held
+        self._held = self._drawn = within(self.wanted, own)
+        self.outer._held = beyond(own, self._drawn)
+        return own
+
+    def _let_go(self) -> None:
+        """Steps that wait hold nothing, or two of them could wait for each other."""
+        if self._held:
+            self._meter.release(self._held)
+        self._held = self._drawn = {}
+        if self.outer:
+            self.outer._let_go()
+
+    def _refusal(self, objection: Objection) -> OverBudget:
+        cap, name = objection.cap, self.run.ledger.header.task.manifest.name
+        telemetry.refusals.add(1, {telemetry.TASK_NAME: name, "durabridge.budget": cap.per or "task"})
+        return OverBudget(refusal_in_words(objection, self.wanted), objection.short, cap.per)
+
     def _leave_line(self) -> None:
         meter = self._meter
-        self._objection = None
+        self.objection = None
         if self in meter.line:
             del meter.line[self]
             meter.call_next()
         if meter.asker is self:
             meter.asker = None
             meter.withdraw()
+
+
+current_gate: Final[ContextVar[BudgetGate | None]] = ContextVar("budget_gate", default=None)
+"""Of the innermost step that is under way. None if no budget holds that one back, nor then the steps inside it."""

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Final
 
 from durabridge import telemetry
 from durabridge.contract import DECISION, Answer, ApprovalRequest, Question
-from durabridge.engine.budgets.accounts import Account, Objection, Posting
-from durabridge.engine.budgets.amounts import Amounts, beyond, in_words, plus
+from durabridge.engine.budgets.accounts import Account, Objection, Posting, Tally, short_units
+from durabridge.engine.budgets.amounts import ZERO, Amounts, beyond, in_words, plus
 from durabridge.engine.budgets.books import Address, Books, addresses_of, asks_at
-from durabridge.engine.budgets.model import Cap, Request, Spending
+from durabridge.engine.budgets.model import Cap, Request, Spending, label_of
 from durabridge.engine.mail import answer_name
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.ledger import Ledger
@@ -42,6 +42,7 @@ class Meter:
         self._now = now
         self._reserved: Amounts = {}
         self._posted: dict[Address, Posting | None] = {}  # None if a commit may or may not have applied
+        self._seen: dict[Address, tuple[dict[str, Tally], Amounts]] = {}  # and the task's usage that they include
         self._has_released = False
         self._committed = self.spending.used
         self._lock = asyncio.Lock()
@@ -55,23 +56,34 @@ class Meter:
         for unit, amount in amounts.items():
             telemetry.usage.add(float(amount), {telemetry.TASK_NAME: name, "durabridge.usage.unit": unit})
 
-    async def reserve(self, wanted: Amounts) -> Objection | None:
-        """In all of the task's accounts, or in none."""
+    async def reserve(self, wanted: Amounts, own: Amounts) -> Objection | None:
+        """In all of the task's accounts, or in none. Only what is wanted beyond its `own` is reserved anew."""
         self._update()
         async with self._lock:
             is_reserved = False
             try:
                 await self._take_answer()
                 for address in filter(self._caps_at, addresses_of(self._ledger.header)):
-                    objection = await self._reserve_at(address, wanted)
+                    objection = await self._reserve_at(address, wanted, own)
                     if objection:
                         return self._as_it_stands(objection)
-                self._reserved, is_reserved = plus(self._reserved, wanted), True
+                self._reserved, is_reserved = plus(self._reserved, beyond(wanted, own)), True
                 self._update(waiting_since=None)
                 return None
             finally:
                 if not is_reserved and any(it != self._posting(address) for address, it in self._posted.items()):
                     self._draft.commit_soon(0)  # after which what it took is given back
+
+    def known_shortage(self, wanted: Amounts) -> Objection | None:
+        """With no I/O: by the accounts as this run last saw them, and all that it has used since."""
+        for address, (tallies, counted) in self._seen.items():
+            for cap in self._caps_at(address):
+                seen = tallies[cap.per or ""]
+                tally = replace(seen, used=plus(seen.used, beyond(self.spending.used, counted)))
+                short = short_units(cap, tally, tally.used, wanted)
+                if short and tally.label >= label_of(cap.per, self._now()):
+                    return Objection("refuse", cap, tally, short)
+        return None
 
     def release(self, reserved: Amounts) -> None:
         self._reserved = beyond(self._reserved, reserved)
@@ -79,10 +91,14 @@ class Meter:
         self._draft.commit_soon()
 
     def call_next(self) -> None:
-        """One at a time, since each calls the next if it finds that it need wait no longer."""
-        first = next((gate for gate in self.line if gate is not self.asker), None)
-        if first:
-            first.call()
+        """One at a time, since each calls the next if it finds that it need wait no longer.
+
+        Steps inside steps do not stand behind the others, which may be waiting for the outer step to end.
+        """
+        for is_inner in (True, False):
+            first = next((it for it in self.line if it is not self.asker and bool(it.outer) == is_inner), None)
+            if first:
+                first.call()
 
     def time_to_look_again(self) -> float:
         """Later and later, so that many tasks can wait at little cost."""
@@ -148,18 +164,23 @@ class Meter:
 
     async def _post(self, address: Address, then: Any = None) -> Any:
         posting, self._posted[address] = self._posting(address), None
-        result = await self._ledger.patiently(partial(self._books.post, address, posting, then))
+
+        def visit(account: Account) -> Any:
+            self._seen[address] = account.tallies, posting.used
+            return then(account) if then else None
+
+        result = await self._ledger.patiently(partial(self._books.post, address, posting, visit))
         self._posted[address] = posting
         return result
 
-    async def _reserve_at(self, address: Address, wanted: Amounts) -> Objection | None:
+    async def _reserve_at(self, address: Address, wanted: Amounts, own: Amounts) -> Objection | None:
         task, caps = self._ledger.header.task, self._caps_at(address)
-        reserving = partial(Account.reserve, task=task.key, caps=caps, wanted=wanted, born_at=task.created_at)
+        reserving = partial(Account.reserve, task=task.key, caps=caps, wanted=wanted, own=own, born_at=task.created_at)
         objection: Objection | None = await self._post(address, reserving)
         posted = self._posted[address]
         assert posted is not None
         if objection is None:
-            self._posted[address] = posted._replace(reserved=plus(posted.reserved or {}, wanted))
+            self._posted[address] = posted._replace(reserved=plus(posted.reserved or {}, beyond(wanted, own)))
         elif objection.to == "ask":
             self._posted[address] = posted._replace(asks=True)
         return objection
@@ -206,3 +227,12 @@ class Meter:
 def named(cap: Cap) -> str:
     """For clients, who need not learn how much their tenant may spend."""
     return f"The tenant's budget for the {cap.per}" if cap.per else f"The task's budget of {in_words(cap.most)}"
+
+
+def refusal_in_words(objection: Objection, wanted: Amounts) -> str:
+    """What is left of a tenant's budget is less than the step needs, so it does not give the budget away."""
+    cap, tally = objection.cap, objection.tally
+    left = beyond(plus(cap.most, tally.extra), tally.used)
+    has = in_words({unit: left.get(unit, ZERO) for unit in objection.short})
+    needs = in_words({unit: wanted[unit] for unit in objection.short if unit in wanted})
+    return f"{named(cap)} has {has} left{f', and the step needs {needs}' if needs else ''}."

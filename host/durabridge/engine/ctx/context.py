@@ -23,6 +23,7 @@ from durabridge.engine.ctx.options import (
     StepOptions,
     as_seconds,
     as_text,
+    check_named,
     check_options,
     work_of,
 )
@@ -245,11 +246,12 @@ class Context:
     async def run(self, task: Callable[..., Awaitable[T]], /, **arguments: Any) -> T: ...
     @overload
     async def run(self, task: str, /, **arguments: Any) -> Any: ...
-    async def run(self, task: Callable[..., Any] | str, /, **arguments: Any) -> Any:
+    async def run(self, task: Callable[..., Any] | str, /, *unnamed: Any, **arguments: Any) -> Any:
         """Start another of the app's tasks as a child, exactly once, and wait for its result at no cost.
 
         Its error is raised as a step's is. Giving the wait up, as a timeout does, cancels it.
         """
+        check_named("run", unnamed)
         await admit(self._run, "run")
         return await children.run_child(self._calls, task, arguments)
 
@@ -257,8 +259,9 @@ class Context:
     async def start(self, task: Callable[..., Awaitable[T]], /, **arguments: Any) -> Child[T]: ...
     @overload
     async def start(self, task: str, /, **arguments: Any) -> Child[Any]: ...
-    async def start(self, task: Callable[..., Any] | str, /, **arguments: Any) -> Child[Any]:
+    async def start(self, task: Callable[..., Any] | str, /, *unnamed: Any, **arguments: Any) -> Child[Any]:
         """Start a child to await later. If the function returns first, the task waits for it before it completes."""
+        check_named("start", unnamed)
         await admit(self._run, "start")
         return await children.start_child(self._calls, task, arguments)
 

@@ -7,6 +7,7 @@ So parallel branches cannot get each other's records, and a call that is added t
 
 import asyncio
 import inspect
+import operator
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from durabridge.engine.budgets.gate import current_gate
+from durabridge.engine.budgets.nested import Budgeted
 from durabridge.engine.ctx.actions import current_idempotency_key
 from durabridge.engine.ctx.approvals import Approval
 from durabridge.engine.ctx.bindings import captured_by
@@ -95,17 +98,21 @@ def _decorate(kind: str, declared: dict[str, Any], fn: Callable[..., Any]) -> Ca
         ctx = durable.context()
         if ctx:
             return await durable.call(ctx, args, keywords)
-        nested = durable.nested(args, keywords)
+        call = partial(fn, *args, **keywords)
+        nested, budgeted = durable.nested(call), durable.budgeted(call)
+        limited = nested.call if nested else operator.call
         with durable.plainly():
-            return await (nested.call() if nested else fn(*args, **keywords))
+            return await (budgeted.call(limited) if budgeted else limited(call))
 
     @wraps(fn)
     def call_sync(*args: Any, **keywords: Any) -> Any:
         ctx = durable.context()
         if ctx is None:
-            nested = durable.nested(args, keywords)
+            plain = partial(fn, *args, **keywords)
+            nested, budgeted = durable.nested(plain), durable.budgeted(plain)
+            limited = nested.call_in_thread if nested else operator.call
             with durable.plainly():
-                return nested.call_in_thread() if nested else fn(*args, **keywords)
+                return budgeted.call_in_thread(limited) if budgeted else limited(plain)
         call, loop = durable.call(ctx, args, keywords), ctx._run.loop
         if asyncio._get_running_loop() is loop:
             return ctx._run.function.must_be_awaited(call, durable.name)
@@ -140,12 +147,22 @@ class _Durable:
             )
         return None
 
-    def nested(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Nested | None:
+    def nested(self, call: partial[Any]) -> Nested | None:
         """Inside a step, its limit still holds."""
         attempt, ctx, limits = current_attempt.get(), context_of_task.get(), limits_in(self._options.get("limit"))
         if not (attempt and ctx and limits):
             return None
-        return Nested(ctx._calls.parties, attempt, self.name, limits, partial(self._fn, *args, **keywords))
+        return Nested(ctx._calls.parties, attempt, self.name, limits, call)
+
+    def budgeted(self, call: partial[Any]) -> Budgeted | None:
+        """And so do the budgets."""
+        attempt, outer = current_attempt.get(), current_gate.get()
+        if not (attempt and outer):
+            return None
+        if getattr(attempt.fn.func, "__wrapped__", None) is self._fn and not (outer.outer or outer.is_lent):
+            outer.is_lent = True  # this is the very call that `ctx.step` was let in for
+            return None
+        return Budgeted(outer, attempt, call, self._options)
 
     @contextmanager
     def plainly(self) -> Iterator[None]:

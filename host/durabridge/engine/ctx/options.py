@@ -57,6 +57,11 @@ def check_options(method: str, options: Mapping[str, Any], known: Any) -> None:
         )
 
 
+def check_named(method: str, unnamed: tuple[Any, ...]) -> None:
+    if unnamed:
+        raise TypeError(f"Pass a child task's arguments by name, as in ctx.{method}(task, text=...).")
+
+
 def work_of(method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...], given: Mapping[str, Any]) -> Work:
     if inspect.iscoroutine(fn):
         fn.close()

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 from durabridge.engine.budgets.amounts import Amounts, plus
-from durabridge.engine.budgets.gate import BudgetGate
+from durabridge.engine.budgets.gate import BudgetGate, current_gate
+from durabridge.engine.budgets.slips import check_units
 from durabridge.engine.ctx.calls import Calls, DurableCall
 from durabridge.engine.ctx.gates import Gate, enter_all
 from durabridge.engine.ctx.mixups import hidden_in
@@ -66,7 +67,8 @@ class Step(DurableCall):
         self._variables = copy_context()
         self._job: asyncio.Task[None] | None = None
         self.seeker = Seeker(calls.parties, calls.parties.rules_for(work.limits, fn))
-        self._gates: list[Gate] = [self.seeker, *self._budget_gates()]
+        self._budget_gate = self._gate_of_budgets()
+        self._gates: list[Gate] = [self.seeker, *filter(None, [self._budget_gate])]
 
     async def result(self) -> Any:
         await self.look_up()
@@ -149,11 +151,11 @@ class Step(DurableCall):
         if not self._job:
             self._release_gates()
 
-    def _budget_gates(self) -> list[Gate]:
+    def _gate_of_budgets(self) -> BudgetGate | None:
         function, reserve = self.run.function, self.work.reserve
         if not function.has_budget or reserve is None or function.is_cleaning_up() or function.is_in_finally():
-            return []
-        return [BudgetGate(self.run, reserve)]
+            return None
+        return BudgetGate(self.run, reserve)
 
     async def _is_let_in(self) -> bool:
         try:
@@ -176,11 +178,18 @@ class Step(DurableCall):
             gate.release()
 
     def _spend(self, amounts: Amounts) -> None:
-        if asyncio._get_running_loop() is not self.run.loop:
-            self.run.loop.call_soon_threadsafe(self._spend, amounts)
-            return
+        if asyncio._get_running_loop() is self.run.loop:
+            self._count(amounts)
+        else:
+            self.run.loop.call_soon_threadsafe(self._count, amounts)
+        check_units(amounts, self.run.meter.spending.caps, "spend")
+
+    def _count(self, amounts: Amounts) -> None:
         self.record = self.record.model_copy(update={"used": plus(self.record.used or {}, amounts)})
         self.run.meter.count(amounts)
+        gate = current_gate.get() or self._budget_gate
+        if gate:
+            gate.count(amounts)
 
     def _start(self, job: Coroutine[Any, Any, None], *, cancellable: bool = True) -> None:
         self._job = self.run.jobs.start(job, self._variables, cancellable=cancellable, then=self._after_job)
@@ -210,6 +219,7 @@ class Step(DurableCall):
         )
         permit = self.seeker.permit
         current_permit.set(permit)
+        current_gate.set(None if self.waits_as is Kind.ACTION else self._budget_gate)  # no action is stopped halfway
         attempt.on_start = permit.start if permit else None
         signals = resources.shutdown.signals
         value, error = None, None

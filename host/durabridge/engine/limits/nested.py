@@ -24,17 +24,16 @@ class Nested:
         self._attempt = attempt
         self._name = name
         self._rules = parties.rules_for(limits, fn)
-        self._fn = fn
 
-    async def call(self) -> Any:
+    async def call(self, fn: partial[Any]) -> Any:
         if self._borrows():
-            return await self._fn()
+            return await fn()
         with self._using(await self._permit(), lambda then, *args: then(*args)):
-            return await self._fn()
+            return await fn()
 
-    def call_in_thread(self) -> Any:
+    def call_in_thread(self, fn: partial[Any]) -> Any:
         if self._borrows():
-            return self._fn()
+            return fn()
         loop = self._run.loop
         if asyncio._get_running_loop() is loop:
             raise RuntimeError(
@@ -43,7 +42,7 @@ class Nested:
             )
         permit = asyncio.run_coroutine_threadsafe(self._permit(), loop).result()
         with self._using(permit, loop.call_soon_threadsafe):
-            return self._fn()
+            return fn()
 
     def _borrows(self) -> bool:
         """A step that holds a permit never waits for another, or two of them could wait for each other."""

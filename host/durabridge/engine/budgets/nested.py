@@ -1,0 +1,131 @@
+"""A `@step` that is called inside another step is held to the budgets too. It cannot park, so it waits where it is."""
+
+import asyncio
+import inspect
+import sys
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from durabridge.engine.budgets.budget import reservation
+from durabridge.engine.budgets.gate import BudgetGate, current_gate
+from durabridge.engine.errors import Unwinding
+from durabridge.engine.runs.attempts import Attempt
+from durabridge.engine.runs.finals import _final_blocks, is_in_finally
+from durabridge.engine.runs.waits import Kind, Wait
+
+
+class Budgeted:
+    """One such call. `limited` runs a function under the step's limits.
+
+    The budgets come first, so that a call does not keep a permit from the steps whose reservations it waits for.
+    """
+
+    def __init__(self, outer: BudgetGate, attempt: Attempt, fn: partial[Any], options: Mapping[str, Any]) -> None:
+        is_cleanup = isinstance(sys.exception(), asyncio.CancelledError) or is_in_finally() or _is_in_sync_finally()
+        wanted = None if is_cleanup else reservation(fn, options)
+        self._gate = None if wanted is None else BudgetGate(outer.run, wanted, outer)
+        self._run = outer.run
+        self._attempt = attempt
+        self._fn = fn
+
+    async def call(self, limited: Callable[[partial[Any]], Awaitable[Any]]) -> Any:
+        async def checked_again() -> Any:
+            if self._is_spent_meanwhile():
+                await self._enter()
+            with self._under_way(_at_once):
+                return await self._fn()
+
+        with self._as_current(_at_once):
+            await self._enter()
+            return await limited(partial(checked_again))
+
+    def call_in_thread(self, limited: Callable[[partial[Any]], Any]) -> Any:
+        loop = self._run.loop
+        is_on_loop = asyncio._get_running_loop() is loop
+        on_loop = _at_once if is_on_loop else loop.call_soon_threadsafe
+
+        async def enter_again() -> None:
+            if self._is_spent_meanwhile():
+                await self._enter()
+
+        def checked_again() -> Any:
+            if not is_on_loop:
+                asyncio.run_coroutine_threadsafe(enter_again(), loop).result()
+            with self._under_way(on_loop):
+                return self._fn()
+
+        with self._as_current(on_loop):
+            if not is_on_loop:
+                asyncio.run_coroutine_threadsafe(self._enter(), loop).result()
+            elif self._gate:
+                self._gate.enter_at_once()
+            return limited(partial(checked_again))
+
+    def _is_spent_meanwhile(self) -> bool:
+        """While it waited for a permit, with nothing reserved."""
+        return self._gate is not None and not self._gate.wanted and self._run.meter.known_shortage({}) is not None
+
+    async def _enter(self) -> None:
+        gate = self._gate
+        if gate is None:
+            return
+        self._stop_if_over()
+        try:
+            while not await gate.enter():
+                await self._wait_at(gate)
+        except BaseException:
+            gate.give_up()
+            raise
+
+    async def _wait_at(self, gate: BudgetGate) -> None:
+        self._stop_if_over()
+        called, waits = asyncio.Future[None](), self._run.waits
+        wait = waits.add(gate.held(Wait(Kind.INNER, lambda: None if called.done() else called.set_result(None), 0)))
+        try:
+            with self._attempt.waiting_for(called):
+                await called
+        finally:
+            waits.discard(wait)
+
+    def _stop_if_over(self) -> None:
+        if self._attempt.is_cut_off or self._attempt.passage.closed:
+            raise Unwinding
+
+    @contextmanager
+    def _as_current(self, on_loop: Callable[..., object]) -> Iterator[None]:
+        token = current_gate.set(self._gate)
+        try:
+            yield
+        finally:
+            current_gate.reset(token)
+            if self._gate:
+                on_loop(self._gate.release)
+
+    @contextmanager
+    def _under_way(self, on_loop: Callable[..., object]) -> Iterator[None]:
+        """The outer step's timeout runs, even if its other calls wait for what this one has reserved."""
+        on_loop(self._attempt.count_permits, 1)
+        try:
+            yield
+        finally:
+            on_loop(self._attempt.count_permits, -1)
+
+
+def _is_in_sync_finally() -> bool:
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    if asyncio._get_running_loop():  # what is below the asyncio task only runs the loop
+        while frames and not frames[-1].f_code.co_flags & inspect.CO_COROUTINE:
+            frames.pop()
+    users = [it for it in frames if not it.f_globals.get("__name__", "").startswith("durabridge.")]
+    return any(it.f_code.co_name == "__exit__" for it in users) or any(
+        it.f_code.co_firstlineno < first <= it.f_lineno <= last
+        for it in users
+        for first, last in _final_blocks(it.f_code.co_filename)
+    )
+
+
+def _at_once(then: Callable[..., object], *args: object) -> None:
+    then(*args)
