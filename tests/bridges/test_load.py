@@ -28,7 +28,7 @@ async def test_admissions_over_the_limit_are_refused_with_a_retry_hint_and_reads
     assert "max_admissions" in error["message"]
     assert error["data"][0]["metadata"] == {"retryable": "true", "retryAfterSeconds": "5"}
     error = (await mcp_rpc(http, site.url, "tools/call", {"name": "interview"})).json()["error"]
-    assert error["data"] == {"retryable": True, "retryAfterSeconds": 5}
+    assert error["data"] == {"retryable": True, "retryAfterSeconds": 5, "refused": True}
     assert (await http.get(f"{site.url}/tasks")).json()["tasks"] == []
     gate.open()
     assert await first != await site.start()

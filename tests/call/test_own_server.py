@@ -172,3 +172,17 @@ async def test_a_key_picks_up_the_work_of_a_call_that_gave_up(shop, protocol, st
     assert left.code == 4
     assert (await call(url, "search", "oolong", "--key", re.search(r"--key (\S+)", left.err)[1])).code == 0
     assert shop.runs == ["oolong"]
+
+
+async def test_a_request_over_a_quota_is_said_to_be_refused(make_app, serve, protocol, call):
+    app = make_app(max_unfinished_tasks=1)
+
+    @app.task
+    async def wait(ctx) -> str:
+        return await ctx.ask("word", "A word?")
+
+    words = (f"{(await serve(app)).url}/{protocol}", "wait", "--patience", "0")
+    assert "left waiting" in (await call(*words)).err
+    done = await call(*words)
+    assert done.err.startswith("The server refused the request (")
+    assert "may have started" not in done.err

@@ -9,7 +9,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST
 from starlette.responses import Response
 from starlette.types import Scope
 
-from durabridge.contract import RequestError
+from durabridge.contract import RequestError, TooMany
 from durabridge.logs import logger
 from durabridge.server import Refusal
 
@@ -22,7 +22,8 @@ def as_mcp_errors() -> Iterator[None]:
         raise
     except RequestError as error:
         if error.retry_seconds:
-            raise MCPError(code=INTERNAL_ERROR, message=str(error), data=_retry_after(error.retry_seconds)) from None
+            data = _retry_after(error.retry_seconds) | ({"refused": True} if isinstance(error, TooMany) else {})
+            raise MCPError(code=INTERNAL_ERROR, message=str(error), data=data) from None
         raise MCPError(code=INVALID_PARAMS, message=str(error)) from None
     except Exception:
         logger.exception("An MCP request failed.")

@@ -320,7 +320,8 @@ class _Server:
             unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
             return Lost(f"{url.netloc.decode()}: {str(cause or '') or error.message}", unsent=unsent)
         if isinstance(error.data, dict) and error.data.get("retryable"):
-            return Lost(error.message, unsent=code == 429, retry_after=self._retry_after)
+            pause = self._retry_after or error.data.get("retryAfterSeconds")
+            return Lost(error.message, unsent=code == 429 or error.data.get("refused") is True, retry_after=pause)
         if code in (401, 403):
             return Unauthorized(f"{said}.")
         if code in (429, 502, 503, 504):

@@ -1,9 +1,7 @@
 """A `@step` that is called inside another step is held to the budgets too. It cannot park, so it waits where it is."""
 
 import asyncio
-import inspect
 import sys
-import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -13,7 +11,7 @@ from durabridge.engine.budgets.budget import reservation
 from durabridge.engine.budgets.gate import BudgetGate, current_gate
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.attempts import Attempt
-from durabridge.engine.runs.finals import _final_blocks, is_in_finally
+from durabridge.engine.runs.finals import is_in_finally, is_in_sync_finally
 from durabridge.engine.runs.waits import Kind, Wait
 
 
@@ -24,7 +22,7 @@ class Budgeted:
     """
 
     def __init__(self, outer: BudgetGate, attempt: Attempt, fn: partial[Any], options: Mapping[str, Any]) -> None:
-        is_cleanup = isinstance(sys.exception(), asyncio.CancelledError) or is_in_finally() or _is_in_sync_finally()
+        is_cleanup = isinstance(sys.exception(), asyncio.CancelledError) or is_in_finally() or is_in_sync_finally()
         wanted = None if is_cleanup else reservation(fn, options)
         self._gate = None if wanted is None else BudgetGate(outer.run, wanted, outer)
         self._run = outer.run
@@ -112,19 +110,6 @@ class Budgeted:
             yield
         finally:
             on_loop(self._attempt.count_permits, -1)
-
-
-def _is_in_sync_finally() -> bool:
-    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    if asyncio._get_running_loop():  # what is below the asyncio task only runs the loop
-        while frames and not frames[-1].f_code.co_flags & inspect.CO_COROUTINE:
-            frames.pop()
-    users = [it for it in frames if not it.f_globals.get("__name__", "").startswith("durabridge.")]
-    return any(it.f_code.co_name == "__exit__" for it in users) or any(
-        it.f_code.co_firstlineno < first <= it.f_lineno <= last
-        for it in users
-        for first, last in _final_blocks(it.f_code.co_filename)
-    )
 
 
 def _at_once(then: Callable[..., object], *args: object) -> None:

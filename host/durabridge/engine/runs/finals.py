@@ -4,27 +4,41 @@ Python keeps no sign of the first when no exception is on its way, so this looks
 """
 
 import ast
+import asyncio
 import inspect
 import linecache
+import traceback
+from collections.abc import Iterable
 from functools import lru_cache
+from types import FrameType
 from typing import Final
 
 _ASYNC: Final = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def is_in_finally() -> bool:
-    frame = inspect.currentframe()
-    while frame:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()) if frame.f_code.co_flags & _ASYNC)
+    return _has_finally(frames, "__aexit__")
+
+
+def is_in_sync_finally() -> bool:
+    """The same for plain functions and `with`, as in a sync step."""
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    if asyncio._get_running_loop():  # what is below the asyncio task only runs the loop
+        while frames and not frames[-1].f_code.co_flags & inspect.CO_COROUTINE:
+            frames.pop()
+    return _has_finally(frames, "__exit__")
+
+
+def _has_finally(frames: Iterable[FrameType], exit_method: str) -> bool:
+    for frame in frames:
         code = frame.f_code
-        is_users = code.co_flags & _ASYNC and not frame.f_globals.get("__name__", "").startswith("durabridge.")
-        if is_users and code.co_name == "__aexit__":
+        if frame.f_globals.get("__name__", "").startswith("durabridge."):
+            continue
+        # A block that begins above the function only holds its definition.
+        blocks = _final_blocks(code.co_filename)
+        if code.co_name == exit_method or any(code.co_firstlineno < a <= frame.f_lineno <= b for a, b in blocks):
             return True
-        if is_users:
-            # A block that begins above the function only holds its definition.
-            blocks = _final_blocks(code.co_filename)
-            if any(code.co_firstlineno < first <= frame.f_lineno <= last for first, last in blocks):
-                return True
-        frame = frame.f_back
     return False
 
 
