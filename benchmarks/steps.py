@@ -8,6 +8,7 @@ import uvloop
 
 from benchmarks.app import ANN, app
 from durabridge import Admission
+from durabridge.cli.processes import tune_garbage_collector
 
 
 async def run(gateway, name, **arguments):
@@ -18,6 +19,7 @@ async def run(gateway, name, **arguments):
 
 async def main(tasks, count):
     async with app.running(bridges=False) as running:
+        tune_garbage_collector()  # as `durabridge serve` and `worker` do
         await run(running.gateway, "steps", count=20)
         began = time.perf_counter()
         views = await asyncio.gather(*(run(running.gateway, "steps", count=count) for _ in range(tasks)))

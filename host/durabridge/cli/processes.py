@@ -156,9 +156,13 @@ async def _running(app: App | HostApp, *, worker: WorkerMode, bridges: bool) -> 
             raise
         except Exception as error:  # from the user's lifespan or host
             raise SetupError(f"{app.name} did not start: {describe(error)}") from error
-        gc.freeze()  # or every full collection walks all that the SDKs have loaded, for tens of milliseconds
-        gc.set_threshold(*GC_THRESHOLDS)
+        tune_garbage_collector()
         yield service
+
+
+def tune_garbage_collector() -> None:
+    gc.freeze()  # or every full collection walks all that the SDKs have loaded, for tens of milliseconds
+    gc.set_threshold(*GC_THRESHOLDS)
 
 
 def _run(main: Callable[[Stop], Coroutine[Any, Any, None]]) -> None:

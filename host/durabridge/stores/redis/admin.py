@@ -20,7 +20,7 @@ PROBE_SECONDS: Final = 1
 """A slot that moves faster than this leaves the store ready, since requests wait that out."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class RedisAdmin:
     """`url` is as the user gave it, even where the store was opened without its checks."""
 
