@@ -10,7 +10,7 @@ from tests.processes import ROOT
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
-NEEDS = ("pytest-timeout", "hypothesis", "attrs", "numpy")
+NEEDS = ("pytest-timeout", "hypothesis", "attrs", "numpy", "opentelemetry-sdk")
 TESTS = ("tests/engine", "tests/differential", "tests/stored", "tests/test_testing.py", "tests/a2a/test_executor.py")
 
 
