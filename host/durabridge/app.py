@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
+from durabridge.adapting import adapted
 from durabridge.blocking import Background
 from durabridge.contract import Admission, DurableProtocolHost, Identity, SetupError, TaskKey, Unavailable, WrongState
 from durabridge.engine.budgets.budget import TenantBudgets, checked
@@ -100,6 +101,13 @@ class App(Application):
             return fn
 
         return register if fn is None else register(fn)
+
+    def add(self, work: object, /, **options: Any) -> None:
+        """Serve work that you already have: a framework's agent, a workflow or a remote agent."""
+        servable = adapted(work)
+        if servable is None:
+            raise SetupError(f"app.add() cannot serve a {type(work).__name__}. For a function, use @app.task.")
+        servable.add_to(self, **options)
 
     def schedule(self, task: str | TaskFunction, cron: str, /, **options: Unpack[ScheduleOptions]) -> None:
         """Start a registered task as `owner` at each time that `cron` names. See `docs/schedules.md`."""

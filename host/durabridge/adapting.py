@@ -1,0 +1,53 @@
+"""Finds the adapter for an object of another library, such as a framework's agent.
+
+An adapter is an entry point in the group `durabridge.adapters`, named after the package whose objects it takes. It is
+called with the object, and returns a `Servable`. Only the adapter that is needed is imported.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import metadata
+from typing import Any, Protocol, runtime_checkable
+
+from durabridge.contract import SetupError
+from durabridge.extras import why_unusable
+
+
+@runtime_checkable
+class Servable(Protocol):
+    def add_to(self, app: Any, /, **options: Any) -> None:
+        """Register tasks on the app. Raises `SetupError` for whatever cannot be served."""
+
+
+def adapted(thing: object) -> Servable | None:
+    """None if no adapter knows objects of this kind."""
+    if isinstance(thing, Servable) and not isinstance(thing, type):
+        return thing
+    adapt = _adapter_for(type(thing))
+    return adapt(thing) if adapt else None
+
+
+def has_adapter(thing: object) -> bool:
+    return (isinstance(thing, Servable) and not isinstance(thing, type)) or _entry_for(type(thing)) is not None
+
+
+@cache
+def _adapter_for(kind: type) -> Callable[[object], Servable] | None:
+    entry = _entry_for(kind)
+    if entry is None:
+        return None
+    for extra in entry.extras:
+        if reason := why_unusable(f"Serving a {kind.__name__} of {entry.name}", extra, entry.dist):
+            raise SetupError(reason)
+    adapt: Callable[[object], Servable] = entry.load()
+    return adapt
+
+
+@cache
+def _entry_for(kind: type) -> metadata.EntryPoint | None:
+    entries = metadata.entry_points(group="durabridge.adapters")
+    for base in kind.__mro__:  # the user's own subclass is in a module of their own
+        for entry in entries:
+            if f"{base.__module__}.".startswith(f"{entry.name}."):
+                return entry
+    return None
