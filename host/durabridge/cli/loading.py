@@ -1,4 +1,4 @@
-"""Finds the user's `App` from `file.py:name` or `package.module:name`, and adds the agents that it serves."""
+"""Finds the user's `App` from `file.py:name` or `package.module:name`, or makes one for an agent that is there."""
 
 import importlib
 import re
@@ -8,19 +8,23 @@ import traceback
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
+from typing import Final
 
+from durabridge.adapting import has_adapter
 from durabridge.app import App
 from durabridge.contract import SetupError
 from durabridge.extras import require_extra
 from durabridge.logs import type_and_message
 from durabridge.server import HostApp
 
+USUAL_NAMES: Final = ("app", "agent", "graph", "root_agent")
 
-def split_target(target: str) -> tuple[str, str]:
-    """The file or module, and the app's name in it."""
+
+def split_target(target: str) -> tuple[str, str | None]:
+    """The file or module, and the name in it, if one is given."""
     source, _, name = target.rpartition(":")
     if not source or not name.isidentifier():  # no name was given, or the colon is a Windows drive's
-        return target.removesuffix(":"), "app"
+        return target.removesuffix(":"), None
     return source, name
 
 
@@ -31,13 +35,36 @@ def names_a_file(source: str) -> bool:
 def load_app(target: str) -> App | HostApp:
     source, name = split_target(target)
     module = _import(source)
+    name = name or next((it for it in USUAL_NAMES if _can_be_served(getattr(module, it, None))), "app")
     if not hasattr(module, name):
-        apps = [f"{source}:{found}" for found, value in vars(module).items() if isinstance(value, App | HostApp)]
-        raise SetupError(f"{source} has nothing named {name!r}." + (f" Try {apps[0]}." if apps else ""))
-    app = getattr(module, name)
-    if not isinstance(app, App | HostApp):
-        raise SetupError(f"{source}:{name} is a {type(app).__name__}, not a durabridge App.")
+        raise SetupError(f"{source} has nothing named {name!r}.{_advice(source, module)}")
+    found = getattr(module, name)
+    if isinstance(found, App | HostApp):
+        return found
+    if not has_adapter(found):
+        problem = f"{source}:{name} is a {type(found).__name__}, not a durabridge App or an agent that it can serve."
+        raise SetupError(problem + _advice(source, module))
+    app = App(_app_name(module))
+    try:
+        app.add(found)
+    except Exception as error:
+        raise SetupError(f"Cannot serve {source}:{name}: {describe(error)}") from error
     return app
+
+
+def _can_be_served(value: object) -> bool:
+    return isinstance(value, App | HostApp) or has_adapter(value)
+
+
+def _advice(source: str, module: ModuleType) -> str:
+    apps = [name for name, value in vars(module).items() if isinstance(value, App | HostApp)]
+    names = apps or [name for name, value in vars(module).items() if has_adapter(value)]
+    return f" Try {' or '.join(f'{source}:{name}' for name in names)}." if names else ""
+
+
+def _app_name(module: ModuleType) -> str:
+    """A store belongs to its app's name. So it is the same whether the file is named by its path or as a module."""
+    return module.__name__.rpartition(".")[2]
 
 
 def add_agents(app: App | HostApp, agents: list[str], token: str | None) -> None:

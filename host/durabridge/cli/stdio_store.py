@@ -28,7 +28,7 @@ def settle(app: App | HostApp, target: str | None, agents: Sequence[str]) -> Non
         return
     if not (isinstance(app, App) and isinstance(app.store, str)):
         return
-    folder = _folder_of_module(source, name) if source else _folder_of_agents(agents)
+    folder = _folder_of_module(source, name or "app") if source else _folder_of_agents(agents)
     location = locate_store(app.store)
     if not isinstance(location, SqliteFile):
         return

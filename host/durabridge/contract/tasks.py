@@ -133,6 +133,7 @@ class TaskSpec:
 
     `background` is True if only clients that can follow a task may start it, and False if it is so quick that
     every client should just wait. Only a caller who has all of its `scopes` can see it or start it.
+    A `conversational` task remembers the earlier turns of its conversation, so bridges let a caller name one.
     """
 
     name: str
@@ -143,6 +144,7 @@ class TaskSpec:
     hints: Hints = Hints()
     background: bool | None = None
     scopes: tuple[str, ...] = ()
+    conversational: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,7 @@ class TaskOptions(TypedDict, total=False):
     hidden: bool
     budget: Budget | None
     limit: Limits
+    conversational: bool
 
 
 class Definition:
@@ -60,6 +61,7 @@ class Definition:
         hidden: bool = False,
         budget: Budget | None = None,
         limit: Limits = None,
+        conversational: bool = False,
     ) -> None:
         layers = _layers(fn)
         if not any(map(inspect.iscoroutinefunction, layers)):
@@ -113,7 +115,9 @@ class Definition:
         self._classes = Classes(*types.values())
         self._secret_names = [name for name in self._names if Classes(types.get(name)).has_secrets]
         self._guard = Guard(TypeAdapter(self._arguments), is_plain=self._is_plain)
-        self.spec = TaskSpec(name, _description(layers), *schemas, self.check, hints or Hints(), background, needed)
+        self.spec = TaskSpec(
+            name, _description(layers), *schemas, self.check, hints or Hints(), background, needed, bool(conversational)
+        )
         self.manifest = Manifest(name, str(version), digest(schemas))
 
     def call(self, ctx: Context, arguments: Mapping[str, Any]) -> Awaitable[Any]:

@@ -69,6 +69,11 @@ class Context:
         self.deadline: float | None = run.ledger.header.deadline
         self.log: logging.LoggerAdapter[logging.Logger] = TaskLog(run)
 
+    @property
+    def budgeted_units(self) -> frozenset[str]:
+        """The units that any budget over this task limits: its own, an ancestor's or its tenant's."""
+        return frozenset(unit for cap in self._run.meter.spending.caps for unit in cap.most)
+
     def now(self) -> float:
         """Unix time on the store's clock, which timers go by. To decide anything by it, make it a step."""
         return self._run.resources.now()
@@ -296,14 +301,19 @@ class Context:
         await enter(self._run)
         return await read(self._run, self._read_history())
 
-    async def earlier(self, name: str, type: Any = Any) -> list[Any]:
+    async def earlier(self, name: str, type: Any = Any, *, back_to: Callable[[Any], bool] | None = None) -> list[Any]:
         """What the step `name` returned in this task's earlier turns, oldest first: a memory that clients never see.
 
         Only turns that had ended when this one was admitted count.
         """
         await enter(self._run)
         results = await read(self._run, self._read_results(scoped(name)))
-        return [codec_for(type).restore(result) for result in results if result is not None]
+        values = []
+        for result in filter(None, reversed(results)):
+            values.append(codec_for(type).restore(result))
+            if back_to and back_to(values[-1]):
+                break
+        return values[::-1]
 
     async def read(self, file: FilePart, *, offset: int | None = None) -> bytes:
         """The bytes of a file in one of this task's messages, or in its `history`.
