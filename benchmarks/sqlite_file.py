@@ -1,4 +1,4 @@
-"""Upgrades a large SQLite file of format 1, and then scrubs it while another connection writes.
+"""Upgrades a large SQLite file of format 1.
 
 python -m benchmarks.sqlite_file TASKS [FOLDER]
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import apsw
 
-from durabridge.stores import Commit, Origin, Owner, open_store
+from durabridge.stores import open_store
 from durabridge.stores.sqlite.files import size_of
 
 FIXTURE = Path(__file__).parents[1] / "tests" / "stored" / "sqlite-1.db.gz"
@@ -51,21 +51,11 @@ async def measure(path: Path) -> None:
     sizes = [size_of(path)]
     watching = asyncio.create_task(watch_the_disk())
     began, cpu = time.monotonic(), time.process_time()
-    async with open_store(f"sqlite:///{path}") as store:
+    async with open_store(f"sqlite:///{path}"):
         print(f"upgrade: {time.monotonic() - began:.1f} s, of which CPU {time.process_time() - cpu:.1f} s")
         print(f"memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000:.0f} MB at most")
         print(f"files: {sizes[0] / 1e6:.0f} MB before, {max(sizes) / 1e6:.0f} at most, {size_of(path) / 1e6:.0f} after")
         watching.cancel()
-
-        began, waits = time.monotonic(), []
-        scrubbing = asyncio.create_task(store.admin.scrub())
-        while not scrubbing.done():
-            sent = time.monotonic()
-            await store.create(Commit(f"new{len(waits)}", 1, b"", 0), Origin("task", Owner("acme", "ann")))
-            waits.append(time.monotonic() - sent)
-            await asyncio.sleep(0.01)
-        print(f"scrub: {time.monotonic() - began:.1f} s, with {len(waits)} writes, the slowest {max(waits):.2f} s")
-        print(scrubbing.result())
 
 
 if __name__ == "__main__":

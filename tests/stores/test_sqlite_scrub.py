@@ -16,6 +16,7 @@ from durabridge.stores import Owner, StoredEvent, open_store
 from durabridge.stores.sqlite import scrub
 from durabridge_conformance.contracts.store.support import commit, create
 from tests.stored.make import HERE
+from tests.support import eventually
 
 
 @pytest.fixture
@@ -75,41 +76,27 @@ def check_integrity(path):
         assert db.pragma("integrity_check") == "ok"
 
 
-@pytest.fixture
-async def kept(path):
-    """The keys left in a file with remains in the free space of its pages. SQLite before 3.55 leaves some by itself."""
-    async with opened(path) as store:
-        kept = await write_and_remove(store, 300)
-    data = bytearray(path.read_bytes())
-    with closing(apsw.Connection(str(path))) as db:
-        pages = db.execute("SELECT pgoffset, ncell FROM dbstat WHERE pagetype != 'overflow' AND pageno > 1").fetchall()
-    for offset, cells in pages:
-        content_at = int.from_bytes(data[offset + 5 : offset + 7])
-        if content_at > 2 * cells + 20:
-            data[offset + content_at - 6 : offset + content_at] = b"ERASED"
-    path.write_bytes(data)
-    return kept
-
-
-async def test_scrubbing_removes_what_secure_delete_misses_and_nothing_else(path, kept):
+@pytest.mark.parametrize("seed", range(3))
+async def test_scrubbing_leaves_nothing_of_the_removed_rows_and_all_of_the_others(path, seed):
+    """This fails on SQLite 3.54."""
     async with opened(path) as store, opened(path) as eraser:
-        await store._db.write(lambda db: db.execute("SELECT sum(length(header)) FROM rows").get)
+        kept = await write_and_remove(store, 150, seed)
         before = [await store.admin.dump(key) for key in kept]
-        for _ in range(2):
-            assert await eraser.admin.scrub() == scrub.DONE
-            assert not markers_in(path)
+        assert markers_in(path)
+        assert await eraser.admin.scrub() == scrub.DONE
+        assert not markers_in(path)
         assert [await store.admin.dump(key) for key in kept] == before
-        # This connection had the pages in its cache as they were.
-        await asyncio.gather(*(store.commit(commit(4, key)) for key in kept))
+        await asyncio.gather(*(store.commit(commit(4, key)) for key in kept))  # from pages that it had in its cache
         assert not markers_in(path)
     check_integrity(path)
 
 
-async def test_others_write_between_the_turns_of_a_scrub(path, kept, monkeypatch):
-    monkeypatch.setattr(scrub, "TURN_SECONDS", 0.0005)
-    monkeypatch.setattr(scrub, "PAUSE_SECONDS", 0.01)
-    async with opened(path) as store, opened(path) as eraser:
-        scrubbing, written = asyncio.create_task(eraser.admin.scrub()), []
+async def test_a_process_that_never_stops_writing_can_scrub(path, monkeypatch):
+    monkeypatch.setattr(scrub, "GIVE_UP_SECONDS", 0)
+    monkeypatch.setattr(scrub, "TRY_MILLISECONDS", 0)
+    async with opened(path) as store:
+        await write_and_remove(store, 20)
+        scrubbing, written = asyncio.create_task(store.admin.scrub()), []
         while not scrubbing.done():
             written += await write_rows(store, ["kept.."] * 20, seed=100 + len(written))
         assert scrubbing.result() == scrub.DONE
@@ -118,8 +105,23 @@ async def test_others_write_between_the_turns_of_a_scrub(path, kept, monkeypatch
     check_integrity(path)
 
 
+async def test_a_scrub_outwaits_the_write_of_another_process(path, monkeypatch):
+    monkeypatch.setattr(scrub, "TRY_MILLISECONDS", 0)
+    monkeypatch.setattr(scrub, "PAUSE_SECONDS", 0)
+    tries, empty_the_wal = [], scrub._empty_the_wal
+    monkeypatch.setattr(scrub, "_empty_the_wal", lambda db: tries.append(empty_the_wal(db)) or tries[-1])
+    async with opened(path) as store:
+        await write_and_remove(store, 20)
+        with closing(apsw.Connection(str(path))) as other:
+            other.execute("BEGIN IMMEDIATE")
+            scrubbing = asyncio.create_task(store.admin.scrub())
+            await eventually(lambda: tries)
+        assert (await scrubbing, tries[0]) == (scrub.DONE, False)
+        assert not markers_in(path)
+
+
 async def test_a_reader_that_prevents_scrubbing_is_reported(path, monkeypatch):
-    monkeypatch.setattr(scrub, "READER_SECONDS", 0)
+    monkeypatch.setattr(scrub, "GIVE_UP_SECONDS", 0)
     async with opened(path) as store:
         await create(store, header=b"ERASED")
         with closing(apsw.Connection(str(path))) as outsider:

@@ -1,6 +1,5 @@
 """What operators need of the file."""
 
-import asyncio
 import errno
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -70,7 +69,7 @@ class SqliteAdmin:
 
     async def scrub(self) -> str:
         with unavailable_on_failure():
-            return await asyncio.to_thread(scrub, self._path())
+            return await scrub(self._db.writer)
 
     async def examine(self) -> Sequence[Finding]:
         return list(health.examine(self._db.path))

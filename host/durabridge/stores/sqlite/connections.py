@@ -2,7 +2,8 @@
 
 import errno
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -72,6 +73,17 @@ def prepare(path: Path) -> apsw.Connection:
         db.close()
         raise
     return db
+
+
+@contextmanager
+def waiting_at_most(db: apsw.Connection, milliseconds: int) -> Iterator[None]:
+    """For a lock that another connection holds."""
+    usual = db.pragma("busy_timeout")
+    db.set_busy_timeout(milliseconds)
+    try:
+        yield
+    finally:
+        db.set_busy_timeout(usual)
 
 
 def format_of(db: apsw.Connection, path: Path) -> int:

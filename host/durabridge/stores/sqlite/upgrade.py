@@ -78,7 +78,7 @@ def _upgrade(path: Path) -> None:
         _refuse_old_processes(db, path)
         logger.warning("Upgrading %s to store format 2. Older versions of durabridge will refuse it.", path)
         db.pragma("cache_size", -CACHE_KIBIBYTES)
-        db.execute("VACUUM")  # format 1 left the bytes of what it deleted in places where `scrub.py` does not look
+        db.execute("VACUUM")  # format 1 left the bytes of what it deleted in the file, having no `secure_delete`
         db.execute("BEGIN IMMEDIATE")
         _refuse_old_processes(db, path)
         _convert(db)

@@ -1,12 +1,11 @@
 """What the writer's thread does for the file between transactions."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Final
 
 import apsw
 
-from durabridge.stores.sqlite.connections import WAL_BYTES
+from durabridge.stores.sqlite.connections import WAL_BYTES, waiting_at_most
 from durabridge.stores.sqlite.files import Files, FilesLost, size_of
 
 UPKEEP_SECONDS: Final = 0.5
@@ -30,7 +29,8 @@ class Upkeep:
             self.trouble = error
 
     def tend(self) -> None:
-        with suppress(apsw.Error, OSError), self._impatient():  # it is all tried again next time
+        """Whatever fails is tried again next time."""
+        with suppress(apsw.Error, OSError), waiting_at_most(self._db, PATIENCE_MILLISECONDS):
             try:
                 self.files.check()
             except FilesLost:
@@ -58,12 +58,3 @@ class Upkeep:
         """No row has the id 0."""
         self._db.execute("INSERT OR REPLACE INTO records VALUES (0, '', '', zeroblob(?))", (TRIAL_BYTES,))
         self._db.execute("DELETE FROM records WHERE row_id = 0")
-
-    @contextmanager
-    def _impatient(self) -> Iterator[None]:
-        usual = self._db.pragma("busy_timeout")
-        self._db.set_busy_timeout(PATIENCE_MILLISECONDS)
-        try:
-            yield
-        finally:
-            self._db.set_busy_timeout(usual)

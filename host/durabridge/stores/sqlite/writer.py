@@ -23,6 +23,7 @@ class _Job(NamedTuple):
     write: Callable[[apsw.Connection], Any]
     outcome: "asyncio.Future[Any] | Future[Any]"
     give_up_at: float
+    in_transaction: bool = True
 
 
 class Writer:
@@ -41,11 +42,11 @@ class Writer:
         self._thread = threading.Thread(target=self._serve, name="durabridge-writer", daemon=True)
         self._thread.start()
 
-    def write(self, write: Callable[[apsw.Connection], T]) -> asyncio.Future[T]:
+    def write(self, write: Callable[[apsw.Connection], T], *, in_transaction: bool = True) -> asyncio.Future[T]:
         """From the event loop. A whole batch comes back to it in one call, since each such call wakes it."""
         outcome: asyncio.Future[T] = self._loop.create_future()
         self._awaited[outcome] = give_up_at = time.monotonic() + WRITE_SECONDS
-        self._jobs.put(_Job(write, outcome, give_up_at))
+        self._jobs.put(_Job(write, outcome, give_up_at, in_transaction))
         if not self._thread.is_alive():
             self._fail([outcome], "The store is closed.")
         return outcome
@@ -81,7 +82,7 @@ class Writer:
             queued = self._take_jobs()
             now = time.monotonic()
             if batch := [job for job in queued if job and job.give_up_at > now and not job.outcome.done()]:
-                for job, result, error in self._commit(batch):
+                for job, result, error in self._carry_out(batch):
                     if isinstance(job.outcome, Future):
                         _settle(job.outcome, result, error)
                     else:
@@ -107,6 +108,11 @@ class Writer:
             self._awaited.pop(outcome, None)
             _settle(outcome, result, error)
 
+    def _carry_out(self, jobs: list[_Job]) -> list[tuple[_Job, Any, Exception | None]]:
+        together = [job for job in jobs if job.in_transaction]
+        batches = [together, *([job] for job in jobs if not job.in_transaction)]
+        return [outcome for batch in batches if batch for outcome in self._commit(batch)]
+
     def _commit(self, batch: list[_Job]) -> list[tuple[_Job, Any, Exception | None]]:
         try:
             return [(job, result, None) for job, result in zip(batch, self._transact(batch), strict=True)]
@@ -123,9 +129,11 @@ class Writer:
         if files and files.are_lost:
             files.check()
         try:
-            self._db.execute("BEGIN IMMEDIATE")
+            if batch[0].in_transaction:
+                self._db.execute("BEGIN IMMEDIATE")
             results = [job.write(self._db) for job in batch]
-            self._db.execute("COMMIT")
+            if batch[0].in_transaction:
+                self._db.execute("COMMIT")
             if files:
                 files.check()  # afterwards, since they may go at any moment before the commit is on disk
             return results
