@@ -1,0 +1,128 @@
+"""`Adapter`: what a framework's adapter implements, and the two ways to run it, as a task and inside one."""
+
+import asyncio
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Final, Unpack, cast
+from weakref import WeakKeyDictionary
+
+from durabridge import App, Context, Message, SetupError, TextPart, current_context, scope
+from durabridge.adapting import adapted
+from durabridge_adapters.agents import failures
+from durabridge_adapters.agents.deps import Deps
+from durabridge_adapters.agents.memory import Memory
+from durabridge_adapters.agents.options import AgentOptions, Rules, Tools
+from durabridge_adapters.agents.prompt import Attachment, Prompt, prompt_of
+from durabridge_adapters.agents.turn import Turn, fingerprint
+
+__all__ = ["Adapter", "Outcome", "Tools", "run_agent"]
+
+_TASK_OPTIONS: Final = frozenset({"version", "timeout", "hints", "background", "scopes", "hidden", "budget", "limit"})
+_runs_in: Final[WeakKeyDictionary[Context, Counter[str]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a turn ended. `messages` is the whole transcript as JSON, and begins with `turn.history` unless the framework
+    has rewritten that. `state` is any other JSON that the next turn needs."""
+
+    output: Any
+    messages: list[Any]
+    state: Any = None
+
+
+class Adapter(ABC):
+    """It is made from the user's agent, which it never changes, and raises `SetupError` for what cannot be durable."""
+
+    name: str | None = None
+    description: str | None = None  # never the agent's instructions, which are private
+    output_type: Any = str
+
+    @abstractmethod
+    def tools(self) -> Tools: ...
+
+    @abstractmethod
+    async def run(self, turn: Turn) -> Outcome:
+        """Run the agent on `turn.prompt`, after `turn.history`, with all of its I/O going through `turn`."""
+
+    def check(self, rules: Rules) -> None:  # noqa: B027
+        """Raise `SetupError` if the options do not fit this agent, as when it needs `deps` and has none."""
+
+    def add_to(self, app: App, /, *, name: str | None = None, description: str | None = None, **options: Any) -> None:
+        task_options = {option: options.pop(option) for option in _TASK_OPTIONS & options.keys()}
+        rules = self._rules(options)
+
+        async def serve(ctx: Context, message: Message) -> Any:
+            deps = Deps(ctx, rules.deps, is_one_for_all_tasks=True)
+            return await self._take_turn(ctx, rules, message, deps, memory_name="memory")
+
+        serve.__annotations__["return"] = self.output_type
+        serve.__doc__ = description or self.description or "An agent. Send it a message."
+        app.task(name=name or self._task_name(), conversational=True, **task_options)(serve)
+
+    def _task_name(self) -> str:
+        return "_".join(re.findall(r"[A-Za-z0-9_][A-Za-z0-9_-]*", self.name or ""))[:64] or "agent"
+
+    def _rules(self, options: dict[str, Any]) -> Rules:
+        if unknown := options.keys() - AgentOptions.__optional_keys__:
+            known = ", ".join(AgentOptions.__annotations__)
+            raise SetupError(f"An agent has no option {min(unknown)!r}. It has {known}, and those of a task.")
+        rules = Rules(cast(AgentOptions, options), self.tools())
+        self.check(rules)
+        return rules
+
+    async def _take_turn(
+        self, ctx: Context, rules: Rules, message: Message, deps: Deps, memory_name: str | None, within: str = ""
+    ) -> Any:
+        memory = Memory(ctx, memory_name or "")
+        if memory_name:
+            await memory.recall()
+        prompt = await prompt_of(ctx, message)
+        turn = Turn(ctx, rules, [*memory.unfinished, *prompt], memory, deps)
+        acted: list[str] = []
+        try:
+            with scope(within) if within else nullcontext(), ctx.parkable(), turn.running() as place:
+                acted = place.acted
+                outcome = await self.run(turn)
+        except (Exception, asyncio.CancelledError) as error:
+            if memory_name:
+                await memory.keep_unfinished(_note_of_unfinished(prompt, acted))
+            public = failures.public_error(error) if isinstance(error, Exception) else None
+            if public is None or public is error:
+                raise
+            raise public from public.__cause__ or error
+        if memory_name:
+            await memory.keep(outcome.messages, outcome.state, (it for it in prompt if isinstance(it, Attachment)))
+        return outcome.output
+
+
+async def run_agent(
+    agent: object, message: str | Message, /, *, memory: str | None = None, **options: Unpack[AgentOptions]
+) -> Any:
+    """Run a framework's agent durably inside a task of your own, and return its output.
+
+    With a name for its `memory`, it remembers the task's earlier turns. With `stream=True`, its text goes to the reply.
+    """
+    ctx, adapter = current_context(), adapted(agent)
+    if not isinstance(adapter, Adapter):
+        raise TypeError(f"run_agent() takes the agent of a framework, not a {type(agent).__name__}.")
+    rules = adapter._rules({"stream": False, **options})
+    if isinstance(message, str):
+        message = Message("", "user", (TextPart(message),))
+    name = f"{adapter._task_name()}-{fingerprint(message.text)}"
+    runs = _runs_in.setdefault(ctx, Counter())
+    runs[name] += 1
+    deps = Deps(ctx, rules.deps, is_one_for_all_tasks=False)
+    return await adapter._take_turn(ctx, rules, message, deps, memory, within=f"{name}-{runs[name]}")
+
+
+def _note_of_unfinished(prompt: Prompt, acted: list[str]) -> str:
+    """Without it, a user who says "try again" would not be understood, or would be refunded twice."""
+    request = "\n".join(part if isinstance(part, str) else f"(the file {part.name!r})" for part in prompt)
+    note = f"An earlier message got no answer, because its turn failed or was canceled. It was:\n{request[:4000]}"
+    if acted:
+        note += "\nThese tool calls had been made for it, and may have taken effect:\n" + "\n".join(acted)
+    return f"[{note}]"
