@@ -152,6 +152,23 @@ class Caller:
         await eventually(has_it)
 
 
+def freeze_before_creating(store, gate, wanted):
+    """Holds up the `create` of each task whose commit is `wanted`. The event is set when one has been tried."""
+    create, tried = store.create, asyncio.Event()
+
+    async def frozen(commit, origin, *quota):
+        if not (origin.kind == "task" and wanted(commit)):
+            return await create(commit, origin, *quota)
+        await gate()
+        try:
+            return await create(commit, origin, *quota)
+        finally:
+            tried.set()
+
+    store.create = frozen
+    return tried
+
+
 class Outage:
     """Makes a store's operations fail from now until `end()`."""
 

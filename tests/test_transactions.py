@@ -227,6 +227,31 @@ async def test_open_transactions_stall_nobody_and_do_not_conflict(deploy, connec
     assert [await caller.result(key) for key in keys] == ["a", "a"]
 
 
+@pytest.mark.parametrize("isolation", ["READ_COMMITTED", "REPEATABLE_READ", "SERIALIZABLE"])
+async def test_transactions_that_are_open_at_once_keep_to_the_quota(deploy, connect, isolation):
+    app, caller = await deploy(worker=False, max_unfinished_tasks=3)
+    connections = [await connect() for _ in range(6)]
+    for connection in connections:
+        await connection.set_isolation_level(psycopg.IsolationLevel[isolation])
+    starts = [app.start_in(it, ANN, echo("a")) for it in connections]
+    outcomes = dict(zip(connections, await asyncio.gather(*starts, return_exceptions=True), strict=True))
+    admitted = [it for it in connections if isinstance(outcomes[it], str)]
+    refused = [it for it in connections if isinstance(outcomes[it], TooMany)]
+    assert (len(admitted), len(refused)) == (3, 3)
+    await admitted[0].commit()
+    await caller.store.admin.check_ready()  # its heartbeat drops the reservations that have ended
+    with pytest.raises(TooMany):
+        await caller.start("echo", text="outside")
+    with pytest.raises(TooMany):
+        await app.start_in(refused[0], ANN, echo("with an old snapshot"))
+    await admitted[1].rollback()
+    request = echo("in its place", idempotency_key="once")
+    assert await app.start_in(refused[0], ANN, request) == await app.start_in(refused[0], ANN, request)
+    for connection in connections:
+        await connection.commit()
+    assert len(await stored(caller)) == 3
+
+
 @slow
 async def test_a_rival_for_the_idempotency_key_is_told_to_retry_and_holds_up_nobody(deploy, connect):
     (app, caller), connection = await deploy(), await connect()

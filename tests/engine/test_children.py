@@ -30,7 +30,7 @@ from durabridge.engine.header import read_header
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.retention import prune
 from durabridge.testing import Harness
-from tests.support import ANN, BOB, Gate, all_keys, eventually
+from tests.support import ANN, BOB, Gate, all_keys, eventually, freeze_before_creating
 
 
 class Line(BaseModel):
@@ -354,6 +354,40 @@ async def test_a_child_that_retention_removes_is_not_missed_or_started_again(app
     assert (await caller.result(key), runs) == ("kept", [1])
     await eventually(is_removed)
     assert not await all_keys(caller.store)
+
+
+async def test_a_worker_that_freezes_as_it_stores_a_child_cannot_start_it_again(make_app, launch, clock, gate):
+    def with_tasks(app):
+        @app.task
+        async def parent(ctx):
+            await ctx.receive("begin")
+            await ctx.run(child)
+            await ctx.ask("go", "Go on?")
+
+        @app.task
+        async def child():
+            pass
+
+        return app
+
+    frozen = await launch(with_tasks(make_app()))
+    key = await frozen.start("parent")
+    tried = freeze_before_creating(frozen.store, gate, lambda commit: commit.key != key)
+    await frozen.supervisor.send(key, "begin", None)
+    await gate.reached.wait()
+    await frozen.parked(key)
+    other = await launch(with_tasks(make_app()))
+    clock.advance(60)
+    await other.asked(key, "go")
+
+    async def is_removed():
+        clock.advance(1)
+        return (await prune(other.store, 0))["tasks"]
+
+    await eventually(is_removed)
+    gate.open()
+    await tried.wait()
+    assert not await children_of(other, key)
 
 
 @pytest.mark.parametrize("size", [10, PIECE_BYTES + 10])

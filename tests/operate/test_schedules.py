@@ -19,7 +19,7 @@ from durabridge.stores import Owner
 from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite
 from tests.processes import APPS
-from tests.support import ANN, Gate, all_keys, eventually
+from tests.support import ANN, Gate, all_keys, eventually, freeze_before_creating
 
 START, HOUR, DAY = 1_800_000_000, 3600, 86_400
 
@@ -191,6 +191,20 @@ async def test_a_crash_after_the_admission_doubles_nothing_though_retention_keep
     await deployment.at(1.1)
     assert deployment.seen == [(1, "a")]
     assert await prune(deployment.store, 0) == {"tasks": 1}
+
+
+async def test_a_worker_that_freezes_as_it_stores_the_task_cannot_double_a_tick(deployment, gate):
+    frozen = await deployment.start()
+    tried = freeze_before_creating(frozen.store, gate, lambda commit: True)
+    deployment.clock.advance(HOUR)
+    await gate.reached.wait()
+    await deployment.start()
+    await deployment.at(1.1)
+    assert await prune(deployment.store, 0) == {"tasks": 1}
+    gate.open()
+    await tried.wait()
+    assert not (await frozen.supervisor.list(ANN, Query())).items
+    assert deployment.seen == [(1, "a")]
 
 
 async def test_a_worker_that_stalls_in_admit_cannot_double_a_tick_whose_task_is_gone(deployment):

@@ -11,10 +11,10 @@ from typing import Final, Literal, TypeAlias
 from durabridge.contract import Unavailable
 from durabridge.engine.blobs import Blobs
 from durabridge.engine.budgets.model import settling
-from durabridge.engine.family.records import REPORT, effect
+from durabridge.engine.family.records import REPORT, STOP, Start, effect
 from durabridge.engine.header import UNFINISHED, Change, Header, delivery_key, owner_of, to_commit, to_header
 from durabridge.engine.queues import ENDED_TASKS, UPLOADS
-from durabridge.engine.schedules.rows import is_being_admitted
+from durabridge.engine.schedules.rows import admitting
 from durabridge.logs import logger
 from durabridge.stores import Store
 
@@ -36,12 +36,13 @@ async def prune(store: Store, seconds: float, batch: int = BATCH) -> Counter[Fat
 
 
 async def has_deliveries_left(store: Store, header: Header) -> bool:
-    """To webhooks, its parent, accounts or schedule. If not, then none comes before the task's version changes."""
-    if header.task.tick and await is_being_admitted(store, owner_of(header.task.owner), header.task.tick):
+    """With webhooks, its parent, accounts or schedule. If not, then none comes before the task's version changes."""
+    if header.task.tick and await admitting(store, owner_of(header.task.owner), header.task.tick):
         return True
     keys = [delivery_key(header.task.key, it.subscription) for it in header.subscribed]
     if header.task.lineage:
-        keys.append(effect(header.task.key, REPORT).key)
+        parent, start = header.task.lineage[-1], Start(to="start", child=header.task.key)
+        keys += [effect(header.task.key, REPORT).key, effect(parent, start).key, effect(parent, STOP).key]
     if header.spending:
         keys.append(settling(header.task.key).key)
     rows = [await store.get(key) for key in keys]

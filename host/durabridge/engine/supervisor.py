@@ -76,7 +76,7 @@ from durabridge.engine.records import INPUT, Input, read_problem
 from durabridge.engine.registry import Registry
 from durabridge.engine.retention import keep_sweeping
 from durabridge.engine.runs.ledger import Newborn
-from durabridge.engine.schedules.rows import is_being_admitted
+from durabridge.engine.schedules.rows import admitting
 from durabridge.engine.snapshots import EVERY, read_content
 from durabridge.engine.transactions import store_for_new_task
 from durabridge.engine.uploads import save_upload, take_upload
@@ -87,7 +87,7 @@ from durabridge.engine.workers.waker import Waker
 from durabridge.engine.workers.worker import Worker
 from durabridge.gateway.checking import by_size, to_text
 from durabridge.settings import Settings
-from durabridge.stores import ConversationTaken, Origin, OverQuota, Quota, Section, Store
+from durabridge.stores import ConversationTaken, Guard, Origin, OverQuota, Overtaken, Quota, Section, Store
 from durabridge.stores.transactions import Admitting
 
 EVENT_BATCH: Final = 256
@@ -224,11 +224,14 @@ class StoreSupervisor:
         change = with_caps(change, own_cap, shared_caps)
         origin = Origin("task", owner, task.conversation_id, request.idempotency_key)
         most = min(self._settings.max_unfinished_tasks, sys.maxsize if quota is None else quota)
-        if request.tick and not await is_being_admitted(self._store, owner, request.tick):
+        guard = await admitting(self._store, owner, request.tick) if request.tick else None
+        if request.tick and not guard:
             raise WrongState("Another worker has dealt with this tick.")  # and its task may be gone already
         try:
             with self._runner.outages.noted():  # a server with no worker has nothing else that would log it
-                key = await self._store_new(store, change, stored, origin, Quota(most, UNFINISHED))
+                key = await self._store_new(store, change, stored, origin, Quota(most, UNFINISHED), guard)
+        except Overtaken:
+            raise Unavailable("The schedule changed while its tick was being admitted.") from None
         except OverQuota:
             if most == quota:
                 raise TooMany(f"You may have {quota:,} unfinished tasks. Try again when one has ended.") from None
@@ -364,14 +367,16 @@ class StoreSupervisor:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
         return await read_problem(self._store, key)
 
-    async def _store_new(self, store: Admitting, change: Change, input: Input, origin: Origin, quota: Quota) -> TaskKey:
+    async def _store_new(
+        self, store: Admitting, change: Change, input: Input, origin: Origin, quota: Quota, guard: Guard | None
+    ) -> TaskKey:
         """If this process's worker has room, the task is its own from the first commit."""
         if store is not self._store:  # it is in the user's transaction, and must not run before that commits
             return await store.create(to_commit(change, before=None), origin, quota)
         scheduler = self._scheduler if self._scheduler and self._scheduler.has_room_for(change.header.task) else None
         if scheduler:
             change = lifecycle.claim_at_once(change, commands.Claim(new_lease(), self._runner.clock.lease_seconds()))
-        commit = to_commit(change, before=None)
+        commit = replace(to_commit(change, before=None), guard=guard)
         if not scheduler:
             return await self._store.create(commit, origin, quota)
         creating = asyncio.ensure_future(self._store.create(commit, origin, quota))

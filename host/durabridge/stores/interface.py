@@ -92,7 +92,7 @@ class Store(Protocol):
         """Write a new row, as the commit has it, and return its key.
 
         If there is a row with that key, or with that owner's idempotency key, write nothing and return that row's key.
-        Otherwise this may raise `ConversationTaken` or `OverQuota`.
+        Otherwise this may raise `Overtaken`, `ConversationTaken` or `OverQuota`.
         """
 
     async def commit(self, commit: Commit) -> bool:

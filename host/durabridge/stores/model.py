@@ -57,6 +57,13 @@ class Effect(NamedTuple):
     due_at: float = 0
 
 
+class Guard(NamedTuple):
+    """Another row, which must still be at this version. Its key has the same first two characters as the new row's."""
+
+    key: str
+    version: int
+
+
 @dataclass(frozen=True, slots=True)
 class Commit:
     """One atomic write. It applies only if the row is at `version - 1` and under `expected_lease`.
@@ -65,6 +72,7 @@ class Commit:
     same, `due_at` is ignored: then only `renew` moves it. A record replaces one of the same name.
     Events before `first_event` are dropped, unless they are lasting. `inboxes` names everyone for whom
     the task now has a question; None says that it had none before either. Only tasks have a `state`.
+    Only a new row has a `guard`.
     """
 
     key: str
@@ -81,6 +89,7 @@ class Commit:
     first_event: int = 1
     inboxes: Collection[Owner] | None = None
     effects: Sequence[Effect] = ()
+    guard: Guard | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,3 +152,7 @@ class ConversationTaken(Exception):
 
 class OverQuota(Exception):
     """The owner has as many tasks as its quota allows."""
+
+
+class Overtaken(Exception):
+    """The row that guards a new one has changed, or is gone."""

@@ -9,7 +9,9 @@ from durabridge.contract import Query
 from durabridge.stores import (
     NOBODY,
     ConversationTaken,
+    Guard,
     Origin,
+    Overtaken,
     Owner,
     Queue,
     Records,
@@ -128,6 +130,21 @@ class Rows:
         with pytest.raises(ConversationTaken):
             await create(store, "bb1", owner=BOB, conversation="chat")
         assert await store.get("bb1") is None
+
+    async def test_a_repeated_request_gets_its_row_whatever_conversation_it_names(self, store: Store) -> None:
+        await create(store, "aa1", idempotency_key="once")
+        await create(store, "bb1", BOB, conversation="bb1")
+        assert await create(store, "aa2", conversation="bb1", idempotency_key="once") == "aa1"
+
+    async def test_a_row_is_created_only_while_its_guard_is_unchanged(self, store: Store) -> None:
+        await create(store)
+        assert await create(store, "aa1", guard=Guard(KEY, 1)) == "aa1"
+        await store.commit(commit(2))
+        assert await create(store, "aa1", guard=Guard(KEY, 1)) == "aa1"
+        for guard in (Guard(KEY, 1), Guard("aa-missing", 1)):
+            with pytest.raises(Overtaken):
+                await create(store, "aa2", guard=guard)
+        assert await store.get("aa2") is None
 
     async def test_records_are_kept_by_section_and_replaced_by_name(self, store: Store) -> None:
         await create(store, records={("calls", "a"): b"1", ("calls", "b"): b"", ("mail", "a"): b"3"})

@@ -36,7 +36,7 @@ from durabridge.engine.mail import answer_name
 from durabridge.engine.operating.inspection.redaction import secrets_of
 from durabridge.engine.records import INPUT, Call
 from durabridge.settings import Settings
-from durabridge.stores import Origin, Queue, Row, Section, Store
+from durabridge.stores import Guard, Origin, Overtaken, Queue, Row, Section, Store
 
 STOPS_AT_ONCE: Final = 32
 
@@ -66,20 +66,26 @@ class Family:
 
     async def attend(self, row: Row) -> Attended:
         assert row.parent is not None
-        with suppress(NotFound):  # the other task has ended, and was removed
+        guard = Guard(row.key, row.version)
+        # The other task has ended and was removed, or else this errand is attended to again, here or elsewhere.
+        with suppress(NotFound, Overtaken):
             match ERRAND.validate_json(row.header):
                 case Start(child=child):
-                    await self._start(row.parent, child)
+                    await self._start(row.parent, child, guard)
                 case Forward() as forward:
                     await self._forward(row.parent, forward)
                 case Stop():
-                    await self._stop(row.parent)
+                    await self._stop(row.parent, guard)
                 case Report():
                     await self._report(row.parent)
         return Attended(row.header)
 
-    async def _start(self, key: TaskKey, child: TaskKey) -> None:
-        """Or cancel it, if it is no longer wanted."""
+    async def _start(self, key: TaskKey, child: TaskKey, guard: Guard) -> None:
+        """Or cancel it, if it is no longer wanted.
+
+        A worker may freeze between looking and creating, while the child is started elsewhere, ends and is removed.
+        The `guard` is the errand's row. It has then changed, since retention keeps a child until its errands are done.
+        """
         if await self._record(key, "mail", ending_name(child)):
             return
         parent, order = await require_header(self._store, key), await self._order(key, child)
@@ -90,12 +96,12 @@ class Family:
             or await self._record(key, "children", unwanted_name(child)) is not None
         )
         if await self._store.get(child) is None:
-            await self._create(parent, child, order, is_unwanted)
+            await self._create(parent, child, order, is_unwanted, guard)
         if is_unwanted:
             await apply(self._store, child, commands.Cancel())
         await self._try_to_wake(child)
 
-    async def _create(self, parent: Header, key: TaskKey, order: Order, is_unwanted: bool) -> None:
+    async def _create(self, parent: Header, key: TaskKey, order: Order, is_unwanted: bool, guard: Guard) -> None:
         now, blobs = self._store.now(), Blobs(self._store)
         left = await self._record(parent.task.key, "about", ESTATE + order.retry_of) if order.retry_of else None
         estate = Estate.model_validate_json(left) if left else None
@@ -127,14 +133,14 @@ class Family:
             assert cancel is not None
             change = Change(cancel.header, change.events + cancel.events, change.records)
         origin = Origin("task", owner_of(task.owner), task.conversation_id)
-        await self._store.create(to_commit(change, before=None), origin)
+        await self._store.create(replace(to_commit(change, before=None), guard=guard), origin)
 
-    async def _stop(self, key: TaskKey) -> None:
+    async def _stop(self, key: TaskKey, guard: Guard) -> None:
         children = ordered_in({("children", name): b"" for name in await self._store.records(key, "children")})
 
         async def stop(child: TaskKey) -> None:
             with suppress(NotFound):  # one that was removed just now must not spare the others
-                await self._start(key, child)
+                await self._start(key, child, guard)
 
         for first in range(0, len(children), STOPS_AT_ONCE):
             await asyncio.gather(*map(stop, children[first : first + STOPS_AT_ONCE]))

@@ -119,6 +119,7 @@ class Rows:
             records=records,
             inboxes=commit.inboxes and [self.stored_owner(it) for it in commit.inboxes],
             effects=[self._stored_effect(it) for it in commit.effects],
+            guard=commit.guard and commit.guard._replace(key=self.stored_key(commit.guard.key)),
         )
 
     async def commit(self, key: str, stored: Commit) -> Commit:

@@ -8,7 +8,7 @@ from typing import Any, Final, TypeAlias
 import psycopg
 
 from durabridge.contract import Unavailable
-from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Owner, Quota
+from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Overtaken, Owner, Quota
 
 Change: TypeAlias = dict[str, Any]
 
@@ -96,6 +96,8 @@ def to_create(commit: Commit, origin: Origin, quota: Quota | None) -> Change:
         "request_digest": _bytea(request_digest(origin)),
         "conversation_digest": conversation_digest(origin.conversation),
         "owner_digest": _inet(_digest(owner_digest(origin.owner))),
+        "guard_key": _bytea(commit.guard.key) if commit.guard else None,
+        "guard_version": commit.guard.version if commit.guard else None,
         "quota": quota.most if quota else None,
         "states": [*set(quota.states)] if quota else None,
     }
@@ -114,6 +116,8 @@ def created_key(commit: Commit, outcome: str) -> str:
             return to_text(bytes.fromhex(key))
         case ["over-quota"]:
             raise OverQuota
+        case ["overtaken"]:
+            raise Overtaken
         case ["conversation-taken"]:
             raise ConversationTaken
     raise failure(outcome)

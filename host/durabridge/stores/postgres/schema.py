@@ -13,6 +13,8 @@ from durabridge.stores.postgres.session import Session
 FORMAT: Final = 2
 CREATE_SECONDS: Final = 20
 
+_SCRIPTS: Final = ("tables", "reads", "writes", "quotas")
+
 # A bitmap scan would also pass over the same dead index entries again and again, where an index scan marks them.
 _SETTINGS: Final = """
     SET search_path = :schema, pg_temp
@@ -58,7 +60,7 @@ async def _create(server: Server, session: Session, *, has_schema: bool) -> None
     # Even with IF NOT EXISTS, CREATE SCHEMA needs a right on the database.
     parts = [] if has_schema else ["CREATE SCHEMA :schema;"]
     parts.append("SET LOCAL search_path = :schema;")
-    parts += [(files(__package__) / "sql" / f"{name}.sql").read_text() for name in ("tables", "reads", "writes")]
+    parts += [(files(__package__) / "sql" / f"{name}.sql").read_text() for name in _SCRIPTS]
     script = "\n".join(parts).replace(":settings", _SETTINGS.strip()).replace(":schema", server.schema)
     try:
         # Of several processes that do this at once, the others wait for the first and then find its names taken.

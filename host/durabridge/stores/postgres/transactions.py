@@ -1,9 +1,11 @@
 """Creates rows inside a transaction of the user's own, on the user's connection.
 
-That is one statement, whose refusals come back as its result. Reads go to the store's own connections, since the
-transaction's snapshot may be old. The transaction is asked only for what nobody else can see: the rows that it made.
+That is one statement, whose refusals come back as its result. Near a quota, the row first needs a reservation, which
+`sql/quotas.sql` explains. Reads go to the store's own connections, since the transaction's snapshot may be old. The
+transaction is asked only for what nobody else can see: the rows that it made.
 """
 
+import asyncio
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -25,8 +27,7 @@ _NO_SUCH_SCHEMA_OR_FUNCTION: Final = ("3F000", "42883")
 _NO_PRIVILEGE: Final = "42501"
 
 # A read in a serializable transaction can make another one fail, so none is made before there is a row to find.
-_NOTE_A_ROW: Final = "set_config('durabridge.has_rows', 'on', true)"
-_HAS_ROWS: Final = "current_setting('durabridge.has_rows', true) = 'on'"
+_HAS_ROWS: Final = "current_setting('durabridge.rows_made', true) <> ''"
 
 
 class Transaction:
@@ -41,14 +42,20 @@ class Transaction:
         self._identity = identity
         self._reader = reader
         self._writer = writer
+        self._turn = asyncio.Lock()
 
     async def create(self, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
         change = changes.to_create(commit, origin, quota)
-        outcome = await until_unlocked(partial(self._send, change))
-        if quota and outcome == "uncounted":
-            states = [str(state) for state in set(quota.states)]
-            counted = await self._reader.value("tally", changes.owner_digest(origin.owner), states)
-            outcome = await until_unlocked(partial(self._send, change | {"counted": counted}))
+        async with self._turn:  # a reservation is numbered after the rows that were made before it
+            outcome = await until_unlocked(partial(self._send, change))
+            if quota and outcome.startswith("unreserved"):
+                _, holder, number = outcome.split()
+                outcome = await self._writer.write(
+                    change | {"operation": "reserve", "holder": holder, "number": number}
+                )
+                if not outcome.startswith("exists"):  # a refused one may still repeat a request of this transaction
+                    counted = 0 if outcome == "done" else quota.most
+                    outcome = await until_unlocked(partial(self._send, change | {"counted": counted}))
         if outcome in ("unseen", "over-quota"):  # the same request may have been accepted since the snapshot
             key = await self._reader.value("earlier_key", to_bytes(commit.key), changes.request_digest(origin))
             outcome = f"exists {key.hex()}" if key else outcome
@@ -85,8 +92,8 @@ class Transaction:
         return Listing([*own, *rows][: query.limit], None)
 
     async def _send(self, change: changes.Change) -> str:
-        statement = f"SELECT {self._server.schema}.create_in_transaction($1, $2), {_NOTE_A_ROW}"
-        [(outcome, _)] = await self._ask(statement, self._identity, to_json(change).decode())
+        statement = f"SELECT {self._server.schema}.create_in_transaction($1, $2)"
+        [(outcome,)] = await self._ask(statement, self._identity, to_json(change).decode())
         if outcome == "elsewhere":
             raise self._elsewhere()
         return str(outcome)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any, Final, get_args
 
-from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Owner, Quota, Section
+from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Overtaken, Owner, Quota, Section
 from durabridge.stores.redis import scripts
 from durabridge.stores.redis.indexes import tasks_in
 from durabridge.stores.redis.layout import (
@@ -23,7 +23,7 @@ from durabridge.stores.redis.reads import Reads
 from durabridge.stores.redis.scripts import counted, named
 from durabridge.stores.redis.topology import Topology
 
-_REFUSALS: Final = {-1: ConversationTaken, -2: OverQuota}
+_REFUSALS: Final = {-1: ConversationTaken, -2: OverQuota, -4: Overtaken}
 _VANISHED: Final = -3
 _WAS_THE_LAST: Final = 2
 
@@ -37,16 +37,17 @@ class Writes:
 
     async def create(self, commit: Commit, origin: Origin, quota: Quota | None) -> str:
         partition, claimant = self._layout.of(commit.key), _claimant(origin.owner)
-        retry, claim = _retry_key(partition, origin), ""
+        retry, claim, is_taken = _retry_key(partition, origin), "", False
         if origin.conversation is not None:
             home, claim = self._claim_of(origin.conversation)
             if home != partition:  # no script spans two, and a claim that no task follows does no harm
-                if await self._call(home, "SET", claim, claimant, "NX", "GET") not in (None, claimant.encode()):
-                    raise ConversationTaken
+                is_taken = await self._call(home, "SET", claim, claimant, "NX", "GET") not in (None, claimant.encode())
                 claim = ""
-        checks = [self._marks.of(partition), claimant, quota.most if quota else "", retry, claim]
+        guard, guard_version = (partition.row(commit.guard.key), commit.guard.version) if commit.guard else ("", "")
+        most = quota.most if quota else ""
+        checks = [self._marks.of(partition), claimant, most, int(is_taken), retry, claim, guard_version]
         limited = _ranges(owner_scope(origin.owner), quota.states if quota else ())
-        more_keys = [key for key in (retry, claim) if key]
+        more_keys = [key for key in (retry, claim, guard) if key]
         keys, arguments = self._write(commit, ["create", *checks, *limited], more_keys, origin_fields(origin))
         outcome = await self._call(partition, *scripts.CREATE(keys, *arguments))
         if outcome == _VANISHED:

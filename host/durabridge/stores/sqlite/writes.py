@@ -6,7 +6,7 @@ from typing import Any
 
 import apsw
 
-from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Quota
+from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Overtaken, Quota
 from durabridge.stores.sqlite.listing import any_state
 
 
@@ -19,6 +19,8 @@ def create(commit: Commit, origin: Origin, quota: Quota | None, holder: str, db:
     ).get
     if earlier is not None:
         return str(earlier)
+    if commit.guard and not db.execute("SELECT 1 FROM rows WHERE key = ? AND version = ?", commit.guard).get:
+        return Overtaken()
     if is_taken:
         return ConversationTaken()
     if quota and counted >= quota.most:

@@ -11,7 +11,7 @@ CREATE TYPE change AS (
     events new_event[], records new_record[], inboxes new_inbox[], effects effect[],
     kind text, owner bytea, parent bytea, tenant bytea, actor bytea, conversation bytea, idempotency_key bytea,
     request_digest bytea, conversation_digest inet, owner_digest inet,
-    quota bigint, counted bigint,
+    quota bigint, counted bigint, holder xid8, number bigint, guard_key bytea, guard_version bigint,
     states text[]  -- those of the quota, or those that keep a conversation from removal
 );
 
@@ -77,12 +77,14 @@ END $$;
 
 CREATE FUNCTION create_row(it change) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    -- Far below the quota, the admissions that are not yet committed cannot matter, and none waits for another.
-    IF it.quota IS NOT NULL AND tally(it.owner, it.states) + 10000 >= it.quota THEN
-        PERFORM pg_advisory_xact_lock(hashtextextended(current_schema() || encode(it.owner, 'hex'), 0));
-        IF tally(it.owner, it.states) >= it.quota THEN
-            RETURN unless_repeated(it, 'over-quota');
+    IF it.guard_key IS NOT NULL THEN
+        PERFORM FROM rows WHERE key = it.guard_key AND version = it.guard_version FOR SHARE;
+        IF NOT FOUND THEN
+            RETURN unless_repeated(it, 'overtaken');
         END IF;
+    END IF;
+    IF is_over_quota(it) THEN
+        RETURN unless_repeated(it, 'over-quota');
     END IF;
     PERFORM insert_row(it);
     IF it.kind = 'task' THEN
@@ -176,7 +178,7 @@ CREATE FUNCTION heartbeat(process uuid) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     folded record;
 BEGIN
-    PERFORM be_present(process);
+    PERFORM be_present(process), drop_ended_reservations();
     DELETE FROM processes
     WHERE id = ANY (ARRAY(SELECT id FROM processes WHERE expires_at < clock_timestamp() FOR UPDATE SKIP LOCKED));
     FOR folded IN
@@ -243,6 +245,7 @@ BEGIN
             CASE it.operation
                 WHEN 'commit' THEN outcome := commit_row(it);
                 WHEN 'create' THEN outcome := create_row(it);
+                WHEN 'reserve' THEN outcome := reserve(it);
                 WHEN 'remove' THEN outcome := remove_row(it);
                 WHEN 'heartbeat' THEN outcome := heartbeat(process);
                 WHEN 'try_space' THEN outcome := try_space(process);
@@ -332,16 +335,19 @@ CREATE FUNCTION create_in_transaction(store text, new_row text) RETURNS text LAN
 :settings SET lock_timeout = '50ms' AS $$
 DECLARE
     it change := jsonb_populate_record(NULL::change, new_row::jsonb);
+    rows_made bigint := coalesce(nullif(current_setting('durabridge.rows_made', true), ''), '0');
 BEGIN
     IF store IS DISTINCT FROM identity() THEN
         RETURN 'elsewhere';
     END IF;
     IF it.quota IS NOT NULL AND it.counted IS NULL THEN
         -- Two serializable transactions that each read the tally and add to it could not both commit.
-        IF current_setting('transaction_isolation') = 'serializable' THEN
-            RETURN 'uncounted';
+        IF current_setting('transaction_isolation') <> 'serializable' THEN
+            it.counted := tally(it.owner, it.states);
         END IF;
-        it.counted := tally(it.owner, it.states);
+        IF it.counted IS NULL OR (it.counted < it.quota AND is_near_quota(it, it.counted)) THEN
+            RETURN concat_ws(' ', 'unreserved', pg_current_xact_id(), rows_made);
+        END IF;
     END IF;
     IF it.counted >= it.quota THEN
         RETURN unless_repeated(it, 'over-quota');
@@ -350,7 +356,7 @@ BEGIN
     IF it.kind = 'task' THEN
         INSERT INTO untallied VALUES (it.state, it.owner);
     END IF;
-    PERFORM pg_notify(current_schema(), 'wake ');
+    PERFORM pg_notify(current_schema(), 'wake '), set_config('durabridge.rows_made', (rows_made + 1)::text, true);
     RETURN 'done';
 EXCEPTION
     WHEN lock_not_available OR deadlock_detected THEN RETURN 'locked';

@@ -10,14 +10,17 @@ local row = read(hash)
 local is_new = arg() == 'create'
 
 if is_new then
-  local mark, claimant, most = arg(), arg(), tonumber(arg())
+  local mark, claimant, most, is_taken = arg(), arg(), tonumber(arg()), arg() == '1'
   local retry = arg() ~= '' and next_key()
   local conversation = arg() ~= '' and next_key()
+  local guard_version = arg()
+  local guard = guard_version ~= '' and next_key()
   if not redis.call('ZSCORE', index, mark) then return -3 end
   if row.version ~= '' then return key end
   local earlier = retry and redis.call('GET', retry)
   if earlier then return earlier end
-  if conversation and (redis.call('GET', conversation) or claimant) ~= claimant then return -1 end
+  if guard and redis.call('HGET', guard, 'version') ~= guard_version then return -4 end
+  if is_taken or conversation and (redis.call('GET', conversation) or claimant) ~= claimant then return -1 end
   if take_total() >= (most or math.huge) then return -2 end
   if retry then redis.call('SET', retry, key) end
   if conversation then redis.call('SET', conversation, claimant) end
