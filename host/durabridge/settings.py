@@ -86,6 +86,7 @@ class Settings(BaseSettings):
     max_streams: PositiveInt = 2_000
     max_subscriptions: PositiveInt = 10
     max_history_turns: PositiveInt = 1_000
+    max_unfinished_turns: PositiveInt = 100
 
     @classmethod
     def from_environment(cls) -> "Settings":

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from durabridge import Admission, State
 from durabridge.contract import Event, Manifest, Question, Status, Subscription, Task
 from durabridge.engine import conversations, events
-from durabridge.engine.conversations import earlier_turns, note_past
+from durabridge.engine.conversations import note_past
 from durabridge.engine.events import read_batch
 from durabridge.engine.header import Change, Header, owner_of, to_commit
 from durabridge.engine.operating.inspection import read_events
@@ -179,6 +179,10 @@ async def turns_in(store, *statuses):
 
 def as_they_stand(turns):
     return [(turn.key, turn.task.revision) for turn in turns]
+
+
+async def earlier_turns(*arguments):
+    return [(turn.key, turn.revision) for turn in await conversations.earlier_turns(*arguments)]
 
 
 async def admitted(store, limit=1000):

@@ -181,7 +181,8 @@ class Admission:
 
     The gateway sets `fingerprint` from what the client sent, so a host may add arguments of its own
     and a retry still matches. `timeout` can shorten the task's own time limit, and never lift it.
-    It has a `tick` if it comes from a schedule, and not from a client.
+    It has a `tick` if it comes from a schedule, and not from a client. A bridge may choose the `turn_id` of a
+    conversational task, so as to know the task again.
     """
 
     name: str
@@ -193,6 +194,7 @@ class Admission:
     timeout: float | None = None
     subscriptions: tuple[Subscription, ...] = ()
     tick: Tick | None = None
+    turn_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,6 +204,7 @@ class Task:
     Events before `first_event` are no longer kept. `weight` is its claim on workers that others want too.
     A child task has a `lineage`: the task that a client started, and so on down to its parent.
     `usage` is what its steps have reported, by unit, with that of its children that have ended.
+    Only a turn of a conversational task has a `turn_id`. It is for bridges, is unguessable, and is shown to no client.
     """
 
     key: TaskKey
@@ -219,6 +222,7 @@ class Task:
     lineage: tuple[TaskKey, ...] = ()
     tick: Tick | None = None
     usage: dict[str, Decimal] = field(default_factory=dict, hash=False)
+    turn_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -91,6 +91,8 @@ class Definition:
             parameters = [parameter for parameter in parameters if parameter is not self._context]
             _check_named(parameters)
             self._names = [parameter.name for parameter in parameters]
+            if conversational and "conversation_id" in self._names:
+                raise TypeError("a conversational task has ctx.conversation_id, and no parameter of that name.")
             self.message_parameter = next((name for name in self._names if types.get(name) is Message), None)
             if self.message_parameter:
                 types[self.message_parameter] = Annotated[str, Field(json_schema_extra={"format": MESSAGE_FORMAT})]

@@ -30,6 +30,7 @@ from durabridge.engine.budgets.model import Spending, needs_settling, settling
 from durabridge.engine.family import records as family
 from durabridge.engine.queues import ENDED_TASKS, DeliveryQueue, TaskQueue
 from durabridge.engine.stored_json import StoredJson
+from durabridge.engine.turns.records import news_of, standing
 from durabridge.stores import Commit, Effect, Owner, Records, Row, Store, StoredEvent
 
 UNFINISHED: Final = LISTED_STATES - {state for state in State if state.is_terminal}
@@ -73,6 +74,7 @@ class Header:
     retry_of: TaskKey | None = None
     first_key: TaskKey | None = None  # of the task with which its chain of retries began
     retried_as: TaskKey | None = None
+    awaits_turn: bool = False  # it is conversational, and has not begun
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +174,8 @@ def _effects(change: Change, before: Header | None) -> Iterator[Effect]:
         yield family.effect(task.key, family.STOP)
     if task.lineage and _news_for_parent(header) != (_news_for_parent(before) if before else (False, ())):
         yield family.effect(task.key, family.REPORT)
+    if task.turn_id and before and standing(task) != standing(before.task):
+        yield news_of(task.key)
     run_is_over = before is not None and before.lease not in (None, header.lease)
     if before and run_is_over and needs_settling(header.spending, before.fence, has_died=header.lease is not None):
         yield settling(task.key)

@@ -77,6 +77,8 @@ def admit(task: Task, request: Admission, timeout: float | None, records: Record
     deadline = None if limit is None else now + limit
     subscribed = tuple(Subscribed(subscription, 0) for subscription in request.subscriptions)
     header = Header(task, due_at=now, deadline=deadline, time_limit=limit, max_events=max_events, subscribed=subscribed)
+    if task.turn_id:
+        header = replace(header, awaits_turn=True)
     return _journal(header, [request.message, task.status] if request.message else [task.status], now, records)
 
 

@@ -1,6 +1,7 @@
 """Removes finished tasks and uploads once they are old enough, and the bytes of files that nothing holds.
 
 They always wait in the due index, from the time they ended, so a period that is set later applies to them too.
+The turns of a conversational task are as old as their conversation's last change, so that it keeps its beginning.
 """
 
 import asyncio
@@ -8,7 +9,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Final, Literal, TypeAlias
 
-from durabridge.contract import Unavailable
+from durabridge.contract import Query, Unavailable
 from durabridge.engine.blobs import Blobs
 from durabridge.engine.budgets.model import settling
 from durabridge.engine.family.records import REPORT, STOP, Start, effect
@@ -57,11 +58,24 @@ async def _remove_if_old(store: Store, key: str, cutoff: float) -> Fate | None:
     if row.kind == "upload":
         return "uploads" if await blobs.remove_holder(key, row.version) else None
     header = to_header(row)
+    last_used = await _last_change_of_conversation(store, header) if header.task.turn_id else row.due_at
+    if last_used >= cutoff:
+        return await _keep(store, header, since=last_used)
     # An unfinished turn may read this one again in a replay.
     if not await has_deliveries_left(store, header) and await blobs.remove_holder(key, row.version, UNFINISHED):
         return "tasks"
+    return await _keep(store, header, since=store.now())
+
+
+async def _last_change_of_conversation(store: Store, header: Header) -> float:
+    rows, _ = await store.list(owner_of(header.task.owner), Query(conversation_id=header.task.conversation_id, limit=1))
+    return (to_header(rows[0]) if rows else header).task.updated_at
+
+
+async def _keep(store: Store, header: Header, since: float) -> Fate | None:
+    """For another period."""
     commit = to_commit(Change(replace(header, version=header.version + 1)), before=header)
-    return "kept" if await store.commit(replace(commit, due_at=store.now())) else None  # it gets another period
+    return "kept" if await store.commit(replace(commit, due_at=since)) else None
 
 
 async def keep_sweeping(store: Store) -> None:

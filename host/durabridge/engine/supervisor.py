@@ -49,7 +49,7 @@ from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.budget import Budget, TenantBudget, TenantBudgets, task_cap, tenant_caps
 from durabridge.engine.budgets.reports import tenant_usage, usage_with_children
 from durabridge.engine.budgets.totals import with_caps
-from durabridge.engine.conversations import note_past
+from durabridge.engine.conversations import note_arrival, note_past
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errands import Errands
 from durabridge.engine.errors import ActionFailed
@@ -79,6 +79,7 @@ from durabridge.engine.runs.ledger import Newborn
 from durabridge.engine.schedules.rows import admitting
 from durabridge.engine.snapshots import EVERY, read_content
 from durabridge.engine.transactions import store_for_new_task
+from durabridge.engine.turns.line import Usher
 from durabridge.engine.uploads import save_upload, take_upload
 from durabridge.engine.values import is_same_signal, signal_text
 from durabridge.engine.workers.runner import Runner
@@ -108,6 +109,7 @@ class StoreSupervisor:
         self.errands.attendants["usage"] = self._runner.books
         self.tenant_budget: TenantBudgets = None
         self.errands.attendants["limit"] = self._runner.desks
+        self.errands.attendants["turn"] = Usher(store, settings, self.wake)
         self._runner.desks.wake = self.wake
         self._blobs = Blobs(store)
         self._scheduler: Scheduler | None = None
@@ -191,7 +193,12 @@ class StoreSupervisor:
             if id not in files:
                 files[id], links = await take_upload(self._store, owner, id, own_key)
                 records.update(links)
-        past = await note_past(store, owner, request.conversation_id, self._settings.max_history_turns)
+        if definition.spec.conversational:
+            turn_id = request.turn_id or new_key(owner)
+            past = await note_arrival(store, owner, request.conversation_id, self._settings.max_unfinished_turns)
+        else:
+            turn_id = ""
+            past = await note_past(store, owner, request.conversation_id, self._settings.max_history_turns)
         stored = Input(
             arguments=arguments,
             fingerprint=request.fingerprint,
@@ -219,11 +226,12 @@ class StoreSupervisor:
             grants=tuple(grants),
             weight=weight,
             tick=request.tick,
+            turn_id=turn_id,
         )
         change = lifecycle.admit(task, request, definition.timeout, records, self._settings.max_events)
         change = with_caps(change, own_cap, shared_caps)
         origin = Origin("task", owner, task.conversation_id, request.idempotency_key)
-        most = min(self._settings.max_unfinished_tasks, sys.maxsize if quota is None else quota)
+        most = 0 if past.is_full else min(self._settings.max_unfinished_tasks, sys.maxsize if quota is None else quota)
         guard = await admitting(self._store, owner, request.tick) if request.tick else None
         if request.tick and not guard:
             raise WrongState("Another worker has dealt with this tick.")  # and its task may be gone already
@@ -232,7 +240,9 @@ class StoreSupervisor:
                 key = await self._store_new(store, change, stored, origin, Quota(most, UNFINISHED), guard)
         except Overtaken:
             raise Unavailable("The schedule changed while its tick was being admitted.") from None
-        except OverQuota:
+        except OverQuota:  # which a request that is only repeated never is
+            if past.is_full:
+                raise TooMany(self._settings.over("max_unfinished_turns", "The number of unfinished turns")) from None
             if most == quota:
                 raise TooMany(f"You may have {quota:,} unfinished tasks. Try again when one has ended.") from None
             raise TooMany(self._settings.over("max_unfinished_tasks", "The number of unfinished tasks")) from None

@@ -35,6 +35,7 @@ class TaskView:
     first_event: int
     content: Content
     usage: dict[str, Decimal] = field(default_factory=dict, hash=False)
+    turn_id: str = field(default="", repr=False)  # see `Task`
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,7 @@ def project_task(task: Task, content: Content | None = None) -> TaskView:
         first_event=task.first_event,
         content=content or Content(),
         usage=dict(task.usage),
+        turn_id=task.turn_id,
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal[
-    "task", "upload", "blob", "delivery", "family", "schedule", "setting", "account", "usage", "limit", "waiter"
+    "task", "upload", "blob", "delivery", "family", "schedule", "setting", "account", "usage", "limit", "waiter", "turn"
 ]
 """What a row is. A store keeps it as a word, and must take lower-case words that are not listed here."""
 

@@ -38,6 +38,8 @@ def advise(wait: Waiting, task: Summary, now: float, store_option: str) -> Advic
             return Advice(f"The signal {name}.{limit}", [send, cancel])
         case "limit":
             return Advice(f"A permit from the limit {name}. It stands in line, and holds no worker.", [cancel])
+        case "turn":
+            return Advice(f"Its turn. {wait.text}", [cancel])
         case "child" if wait.text is None:
             return Advice(f"The child {name}, {wait.child}, which a worker has yet to create.", find_worker)
         case "child":

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any, Final, TypeVar, Unpack, overload
 
-from durabridge.contract import REPLY, FilePart, Identity, Message, Question, Schema, TaskKey, Tick
+from durabridge.contract import FilePart, Identity, Message, Question, Schema, TaskKey, Tick
 from durabridge.engine.ctx import attachments, children, maps, output, waits
 from durabridge.engine.ctx.actions import Action, Safeguards
 from durabridge.engine.ctx.approvals import Approval, Consent
@@ -31,6 +32,7 @@ from durabridge.engine.ctx.polls import Poll
 from durabridge.engine.ctx.retries import Retry
 from durabridge.engine.ctx.steps import InnerStep, Step
 from durabridge.engine.ctx.task_log import TaskLog
+from durabridge.engine.turns.memory import Memory
 from durabridge.engine.values import codec_for
 
 T = TypeVar("T")
@@ -297,22 +299,26 @@ class Context:
         return from_any_thread(self._run, attachments.attach(self._calls, name, content, media_type, url))
 
     async def history(self) -> list[Message]:
-        """The conversation's earlier turns, oldest first, as they stood when this task was admitted."""
+        """The conversation's earlier turns, oldest first, as they stood when this task was admitted.
+
+        A conversational task sees them as they stood when it began, by when its earlier turns have ended.
+        """
         await enter(self._run)
-        return await read(self._run, self._read_history())
+        return await read(self._run, self._memory.history())
 
     async def earlier(self, name: str, type: Any = Any, *, back_to: Callable[[Any], bool] | None = None) -> list[Any]:
         """What the step `name` returned in this task's earlier turns, oldest first: a memory that clients never see.
 
-        Only turns that had ended when this one was admitted count.
+        Only turns that have ended in its `history` count. It begins with the latest result that `back_to` is true for.
         """
         await enter(self._run)
-        results = await read(self._run, self._read_results(scoped(name)))
-        values = []
-        for result in filter(None, reversed(results)):
-            values.append(codec_for(type).restore(result))
-            if back_to and back_to(values[-1]):
-                break
+        name, codec, values, count = scoped(name), codec_for(type), [], 0
+        while results := await read(self._run, self._memory.results(name, count, count + 1)):
+            count += len(results)
+            for result in filter(None, results):
+                values.append(codec.restore(result))
+                if back_to and back_to(values[-1]):
+                    return values[::-1]
         return values[::-1]
 
     async def read(self, file: FilePart, *, offset: int | None = None) -> bytes:
@@ -323,33 +329,15 @@ class Context:
         await enter(self._run)
         if offset is not None and offset < 0:
             raise ValueError("An offset cannot be negative.")
-        data = await read(self._run, self._read_file(file.id, offset))
+        data = await read(self._run, self._memory.file(file.id, offset))
         if data is None:
             advice = " It has only a URL." if file.url else ""
             raise LookupError(f"The file {file.filename!r} is not kept here.{advice}")
         return data
 
-    async def _earlier_turns(self) -> list[tuple[TaskKey, int]]:
-        return await self._run.ledger.earlier_turns(self._run.resources.settings.max_history_turns)
-
-    async def _read_history(self) -> list[Message]:
-        messages: list[Message] = []
-        for key, revision in await self._earlier_turns():
-            content = await self._run.ledger.content(key, revision)
-            messages += content.messages
-            if parts := tuple(part for artifact in content.artifacts for part in artifact.parts):
-                messages.append(Message(f"{key}-{REPLY}", "agent", parts))
-        return messages
-
-    async def _read_results(self, name: str) -> list[str | None]:
-        return [await self._run.ledger.result_in(key, revision, name) for key, revision in await self._earlier_turns()]
-
-    async def _read_file(self, id: str, offset: int | None) -> bytes | None:
-        data = await self._run.ledger.file(self.key, id, offset)
-        turns = await self._earlier_turns() if data is None else []
-        while data is None and turns:
-            data = await self._run.ledger.file(turns.pop()[0], id, offset)
-        return data
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self._run.ledger, self._run.input, self._run.resources.settings)
 
     def _meet(self, name: str, fn: Callable[..., Any] | None) -> None:
         if fn and self._run.resources.rehearsal:

@@ -117,6 +117,7 @@ class Family:
             first_event=1,
             lineage=(*parent.task.lineage, parent.task.key),
             usage={},
+            turn_id="",
         )
         records: dict[tuple[Section, str], bytes] = {("about", INPUT): order.input.encode()}
         records |= {("about", name): text.encode() for name, text in order.about.items()}

@@ -16,6 +16,7 @@ from durabridge.engine.operating.interventions import PREFIX, Intervention
 from durabridge.engine.records import INPUT, Input, role_of
 from durabridge.engine.secret_arguments import SECRETS
 from durabridge.engine.snapshots import read_content
+from durabridge.engine.turns.records import BEGINNING
 from durabridge.engine.values import printable
 from durabridge.stores import Origin, Records, Store
 
@@ -97,7 +98,7 @@ async def _create(store: Store, old: Header, estate: Estate, version: str | None
     input = Input.model_validate_json(about[INPUT])
     message = next(iter((await read_content(store, old.task.key, 1)).messages), None)
     records: Records = {
-        **{("about", name): about[name] for name in (INPUT, SECRETS) if name in about},
+        **{("about", name): about[name] for name in (INPUT, SECRETS, BEGINNING) if name in about},
         **await lent(store, old.task.key, (*input.files.values(), *(message.parts if message else ())), key),
     }
     past = await note_past(store, owner, old.task.conversation_id, limit=1)

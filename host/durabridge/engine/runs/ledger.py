@@ -25,7 +25,6 @@ from durabridge.contract import (
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs, link
 from durabridge.engine.commands import Checkpoint, Claim
-from durabridge.engine.conversations import earlier_turns
 from durabridge.engine.header import Header, new_lease, owner_of, read_header, to_commit
 from durabridge.engine.inheritance.records import NO_SPARES, SPARES, Spares
 from durabridge.engine.lifecycle import LeaseLost
@@ -73,7 +72,7 @@ class Ledger:
         self.mail: dict[str, bytes] = {}
         self.arrivals: dict[str, float] = {}  # when each piece of mail was stored
         self.give_up_at = math.inf
-        self._store = store
+        self.store = store
         self._outages = outages
         self._blobs = Blobs(store, self.patiently)
         self._links: dict[str, Records] = {}  # to the blobs that this run wrote
@@ -94,11 +93,11 @@ class Ledger:
 
     async def claim(self, seconds: float, *, early: bool = False) -> bool:
         self.lease = new_lease()
-        change = lifecycle.decide(self.header, Claim(self.lease, seconds, early), self._store.now())
+        change = lifecycle.decide(self.header, Claim(self.lease, seconds, early), self.store.now())
         if change is None:
             return False
         try:
-            claimed = await self._store.commit(to_commit(change, self.header))
+            claimed = await self.store.commit(to_commit(change, self.header))
         except Unavailable as error:
             # Not sent again: by the time the store is back, the lease in it would be stale.
             self._outages.note(error)
@@ -118,7 +117,7 @@ class Ledger:
         except Exception:  # refused, as whoever admits it is told
             return False
         try:
-            header = await self.patiently(partial(read_header, self._store, self.key))
+            header = await self.patiently(partial(read_header, self.store, self.key))
         except LeaseLost:  # at a shutdown, and there is probably no task to warn of
             return False
         self.header = header or self.header
@@ -126,13 +125,13 @@ class Ledger:
 
     async def load(self) -> Input:
         if self._input is None:
-            about = await self.patiently(partial(self._store.records, self.key, "about", INPUT))
+            about = await self.patiently(partial(self.store.records, self.key, "about", INPUT))
             self._input = Input.model_validate_json(about[INPUT])
         if self.header.retry_of:
-            about = await self.patiently(partial(self._store.records, self.key, "about", SPARES))
+            about = await self.patiently(partial(self.store.records, self.key, "about", SPARES))
             self.spares = Spares.model_validate_json(about[SPARES])
         if self.header.fence > 1 or self.header.retry_of:
-            self.calls = await self.patiently(partial(read_all_calls, self._store, self.key))
+            self.calls = await self.patiently(partial(read_all_calls, self.store, self.key))
             self.actions = {name: call for name, call in self.calls.items() if call.order}
         await self.load_mail(self.header.mail)
         return self._input
@@ -151,26 +150,8 @@ class Ledger:
         self.arrivals |= arrivals_in(news)
         self._mail_count = count
 
-    async def earlier_turns(self, limit: int) -> list[tuple[TaskKey, int]]:
-        assert self._input is not None
-        return await self.patiently(partial(earlier_turns, self._store, self.header.task, self._input, limit))
-
     async def content(self, key: TaskKey, revision: int) -> Content:
-        return await self.patiently(partial(read_content, self._store, key, revision))
-
-    async def result_in(self, key: TaskKey, revision: int, name: str) -> str | None:
-        """The result of a step in another task of this name, if that task had ended by this revision."""
-        header = await self.patiently(partial(read_header, self._store, key))
-        task = header and header.task
-        if not (
-            task
-            and task.status.state.is_terminal
-            and task.revision == revision
-            and task.manifest.name == self.header.task.manifest.name
-        ):
-            return None
-        records = await self.patiently(partial(self._store.records, key, "calls", name))
-        return Call.model_validate_json(records[name]).value if records else None
+        return await self.patiently(partial(read_content, self.store, key, revision))
 
     async def file(self, key: TaskKey, id: str, offset: int | None) -> bytes | None:
         return await self._blobs.read(key, id, offset)
@@ -204,10 +185,10 @@ class Ledger:
                 output=output,
                 advanced=any(entry.call.value is not None or entry.call.failure for entry in entries),
             )
-            change = lifecycle.decide(self.header, whole, self._store.now())
+            change = lifecycle.decide(self.header, whole, self.store.now())
             assert change is not None
-            commit, header = await self.patiently(partial(prepare_commit, self._store, change, self.header))
-            if await self.patiently(partial(self._store.commit, commit)):
+            commit, header = await self.patiently(partial(prepare_commit, self.store, change, self.header))
+            if await self.patiently(partial(self.store.commit, commit)):
                 self.header = header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
@@ -224,7 +205,7 @@ class Ledger:
         return {address: data for records in links for address, data in records.items()}
 
     async def _read_header(self) -> Header:
-        header = await self.patiently(partial(read_header, self._store, self.key))
+        header = await self.patiently(partial(read_header, self.store, self.key))
         if header is None:
             raise LeaseLost
         return header
@@ -234,7 +215,7 @@ class Ledger:
         return {name: data for mail in found for name, data in mail.items()}
 
     async def _read_mail(self, name: str | None = None) -> dict[str, bytes]:
-        return dict(await self.patiently(partial(self._store.records, self.key, "mail", name)))
+        return dict(await self.patiently(partial(self.store.records, self.key, "mail", name)))
 
     async def patiently(self, operation: Callable[[], Awaitable[T]]) -> T:
         pause = 0.02
@@ -243,7 +224,7 @@ class Ledger:
                 return await operation()
             except Unavailable as error:
                 self._outages.note(error)
-                has_blocked = isinstance(error, Damaged) and await block(self._store, self.key, self.lease, error)
+                has_blocked = isinstance(error, Damaged) and await block(self.store, self.key, self.lease, error)
                 if has_blocked or time.monotonic() > self.give_up_at:
                     raise LeaseLost from error
             await asyncio.sleep(pause)

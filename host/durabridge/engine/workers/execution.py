@@ -1,5 +1,6 @@
 """A claimed task from start to last commit: call its function, put its actions in order, and end the run."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final
@@ -21,6 +22,7 @@ from durabridge.engine.inheritance.causes import CAUSE
 from durabridge.engine.limits.tasks import TaskLimits
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
 from durabridge.engine.runs.run import Run
+from durabridge.engine.turns.waiting import take_turn
 from durabridge.engine.values import printable
 from durabridge.gateway.checking import in_background
 from durabridge.logs import logger
@@ -60,7 +62,8 @@ class Execution:
             "durabridge.run.takeover": is_takeover,
         }
         with telemetry.span(f"run {name}", attributes, parent=run.input.trace, kind=SpanKind.CONSUMER) as span:
-            async with self._limits.entered() as instead:
+            out_of_turn = await take_turn(run) if ledger.header.awaits_turn else None
+            async with nullcontext(out_of_turn) if out_of_turn else self._limits.entered() as instead:
                 if instead and isinstance(instead.ending, Park):  # with its reply and its function as they were
                     await run.draft.commit((), ending=instead.ending)
                     self.is_warm = was_warm and not run.has_new_work

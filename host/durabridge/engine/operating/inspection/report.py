@@ -51,7 +51,8 @@ class Summary:
     def of(cls, header: Header) -> "Summary":
         task = header.task
         ending = header.closing.state if header.closing else State.CANCELED if header.cancel_requested else None
-        awaited = {} if task.status.state.is_terminal else {it: rule_awaited(it) for it in header.awaited_signals}
+        signals = () if task.status.state.is_terminal or header.awaits_turn else header.awaited_signals
+        awaited = {it: rule_awaited(it) for it in signals}
         return cls(
             id=task.key,
             name=task.manifest.name,

@@ -17,6 +17,7 @@ Kind: TypeAlias = Literal[
     "signal",
     "child",
     "limit",
+    "turn",
     "timer",
     "retry",
     "poll",
@@ -72,6 +73,9 @@ def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterato
     if header.spending and header.spending.waiting_since is not None:
         yield Waiting("budget", at=header.spending.waiting_since)
     timeouts = {call.name: call.until for call in calls if call.kind == "receive"}
+    if header.awaits_turn and header.awaited_signals:
+        yield Waiting("turn", text=task.status.text)
+        return
     for name in header.awaited_signals:
         rule = rule_awaited(name)
         yield Waiting("limit", rule.name) if rule else Waiting("signal", name, timeouts.get(name))

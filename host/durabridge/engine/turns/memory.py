@@ -1,0 +1,129 @@
+"""Reads a task's earlier turns, for `ctx.earlier`, `ctx.history` and `ctx.read`. Every run finds the same.
+
+Turns are listed once in a run, newest first. A conversational task lists only as far back as it reads.
+"""
+
+import asyncio
+import heapq
+from collections.abc import Iterable
+from functools import partial
+from typing import Final
+
+from durabridge.contract import REPLY, Message, Query
+from durabridge.engine.conversations import ENDED, PAGE, Earlier, Position, earlier_turns, list_tasks, named_turns
+from durabridge.engine.errors import OverLimit
+from durabridge.engine.header import owner_of
+from durabridge.engine.records import Call, Input
+from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.turns.records import BEGINNING, Beginning
+from durabridge.settings import Settings
+
+SMALLEST_PAGE: Final = 8
+READS_AT_ONCE: Final = 50
+
+
+def _place(turn: Earlier) -> Position:
+    """One that was unfinished has since moved in the listing."""
+    return turn.position if turn.has_ended else turn.age
+
+
+class Memory:
+    def __init__(self, ledger: Ledger, input: Input, settings: Settings) -> None:
+        self._ledger = ledger
+        self._store = ledger.store
+        self._task = ledger.header.task
+        self._input = input
+        self._settings = settings
+        self._turns: list[Earlier] = []
+        self._beginning: Beginning | None = None
+        self._rest: Position | None = None  # the turns that are not listed yet come after it
+        self._passed_over = {ledger.header.retry_of}
+        self._last_with_file = 0
+        self._lock = asyncio.Lock()
+
+    async def results(self, name: str, start: int, count: int) -> list[str | None]:
+        """Of a step in up to `count` turns, from the one that is `start` turns back. Empty if there are no more."""
+        turns = await self._stretch(start, min(count, READS_AT_ONCE))
+        return await asyncio.gather(*(self._result(turn, name) for turn in turns))
+
+    async def history(self) -> list[Message]:
+        turns: list[Earlier] = []
+        while more := await self._stretch(len(turns), PAGE):
+            turns += more
+        in_order = [it for it in reversed(turns) if it.has_run_in_turn]
+        others = sorted((it for it in turns if not it.has_run_in_turn), key=lambda it: it.age)
+        messages: list[Message] = []
+        for turn in heapq.merge(in_order, others, key=lambda it: it.age):
+            content = await self._ledger.content(turn.key, turn.revision)
+            messages += content.messages
+            if parts := tuple(part for artifact in content.artifacts for part in artifact.parts):
+                messages.append(Message(f"{turn.key}-{REPLY}", "agent", parts))
+        return messages
+
+    async def file(self, id: str, offset: int | None) -> bytes | None:
+        """The search begins where the last one ended, since a task reads its conversation's files in order."""
+        data, searched = await self._ledger.file(self._task.key, id, offset), 0
+        while data is None and searched < await self._list_beyond(searched):
+            places = range(searched, searched := len(self._turns))
+            for place in sorted(places, key=lambda it: abs(it - self._last_with_file)):
+                if (data := await self._ledger.file(self._turns[place].key, id, offset)) is not None:
+                    self._last_with_file = place
+                    break
+        return data
+
+    async def _stretch(self, start: int, count: int) -> list[Earlier]:
+        most = self._settings.max_history_turns
+        if await self._list_beyond(start + count - 1) > start >= most:
+            problem = self._settings.over("max_history_turns", "The number of turns to remember")
+            raise OverLimit(f"{problem} Begin a new conversation.")
+        return self._turns[start : min(start + count, most)]
+
+    async def _result(self, turn: Earlier, name: str) -> str | None:
+        if not (turn.has_ended and turn.name == self._task.manifest.name):
+            return None
+        records = await self._ledger.patiently(partial(self._store.records, turn.key, "calls", name))
+        return Call.model_validate_json(records[name]).value if records else None
+
+    async def _list_beyond(self, count: int) -> int:
+        """List more than this many turns, if there are so many. Gives the number that is listed."""
+        async with self._lock:
+            if self._beginning is None:
+                await self._ledger.patiently(self._list_newest)
+            while self._rest and len(self._turns) <= count:
+                await self._ledger.patiently(self._list_more)
+            return len(self._turns)
+
+    async def _list_newest(self) -> None:
+        if not self._task.turn_id:
+            turns = await earlier_turns(self._store, self._task, self._input, self._settings.max_history_turns)
+            self._beginning = Beginning()
+            self._add(reversed(turns))
+            return
+        stored = await self._store.records(self._task.key, "about", BEGINNING)
+        beginning = Beginning.model_validate_json(stored.get(BEGINNING, b"{}"))
+        turns = await named_turns(self._store, dict(beginning.earlier))
+        self._beginning, self._rest = beginning, beginning.ended_before
+        self._add(sorted(filter(self._came_before, turns), key=_place, reverse=True))
+        self._passed_over.update(it.key for it in turns)
+
+    async def _list_more(self) -> None:
+        size = min(max(SMALLEST_PAGE, len(self._turns)), PAGE)
+        query = Query(ENDED, self._task.conversation_id, before=self._rest, limit=size)
+        turns = [Earlier.of(it) for it in await list_tasks(self._store, owner_of(self._task.owner), query)]
+        self._rest = turns[-1].position if len(turns) == size else None
+        self._add(filter(self._came_before, turns))
+
+    def _came_before(self, turn: Earlier) -> bool:
+        """Turns that waited behind this one did not, even if they were canceled before it began."""
+        assert self._beginning is not None
+        if not turn.is_conversational:
+            return True
+        return turn.has_ended and (turn.has_run_in_turn or turn.age[0] < self._beginning.admitted_at)
+
+    def _add(self, newest_first: Iterable[Earlier]) -> None:
+        """A retry has all that it kept of the task that it retried, and so takes that one's place."""
+        for turn in newest_first:
+            if turn.key not in self._passed_over:
+                self._turns.append(turn)
+            if turn.has_ended:
+                self._passed_over.add(turn.retry_of)
