@@ -132,12 +132,19 @@ class Turn:
             yield
 
     async def model(
-        self, call: Callable[[ModelCall], Awaitable[T]], *, about: Any, returns: Any, is_heard: bool = True
+        self,
+        call: Callable[[ModelCall], Awaitable[T]],
+        *,
+        about: Any,
+        returns: Any,
+        is_heard: bool = True,
+        has_fallback: bool = False,
     ) -> T:
         """Record a model call, and try it again if the provider is busy or down.
 
         `about` tells it from the others: the agent's name and the content of the messages. It must be the same in a
         replay, so it leaves out times, fresh ids and the instructions, which often hold the date.
+        A call that `has_fallback` is tried once, since the framework has another model to turn to.
         """
         place, rules = self._here(), self.rules
 
@@ -155,7 +162,8 @@ class Turn:
         if place.is_in_action:
             return (await self._at_home(work()))[0]
         name = place.name("model", about)
-        options = {"returns": tuple[returns, bool], "retry": rules.model_retry, "limit": rules.model_limit}
+        retry = replace(rules.model_retry, attempts=1) if has_fallback else rules.model_retry
+        options = {"returns": tuple[returns, bool], "retry": retry, "limit": rules.model_limit}
         result, has_spoken = await self._record(self.ctx.step, name, work, options)
         self.has_spoken |= has_spoken
         return result
@@ -169,12 +177,14 @@ class Turn:
         returns: Any,
         call_id: str = "",
         needs_approval: bool = False,
+        is_action: bool = False,
         deps: Any = None,
     ) -> T:
         """Record a tool call, after its approval if it needs one. Raises `ToolAnswer`.
 
         `arguments` are the model's, as JSON. `call_id` must be the same in a replay. `deps` is the object that the tool
         is given, if not the turn's own. If the tool is an action, an error that `call` lets out blocks the task.
+        `is_action` makes it one without asking, as when the user's own code has approved the call.
         """
         place, about = self._here(), (tool, arguments, call_id)
         was_approved = fingerprint(about) in self._approved
@@ -187,7 +197,7 @@ class Turn:
             await self.ctx.progress(f"Using {tool}")
             return await call()
 
-        is_action = needs_approval or was_approved or tool in self.rules.actions
+        is_action = is_action or needs_approval or was_approved or tool in self.rules.actions
         if is_action:
             place.acted.append(f"{tool} with {json.dumps(to_jsonable_python(arguments), ensure_ascii=False)}")
         inside = Place(self, is_heard=False, is_in_action=is_action)
