@@ -10,6 +10,7 @@ from importlib import metadata
 from typing import Any, Protocol, runtime_checkable
 
 from durabridge.contract import SetupError
+from durabridge.engine.values import codec_for
 from durabridge.extras import why_unusable
 
 
@@ -29,6 +30,15 @@ def adapted(thing: object) -> Servable | None:
 
 def has_adapter(thing: object) -> bool:
     return (isinstance(thing, Servable) and not isinstance(thing, type)) or _entry_for(type(thing)) is not None
+
+
+def is_recordable(value: object) -> bool:
+    """Whether a step could give it back as it is. A framework's tool may return anything."""
+    try:
+        codec_for(tuple[Any]).record((value,))
+    except TypeError:
+        return False
+    return True
 
 
 @cache

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from durabridge import Admission, Identity, Message, StaticTokens, TextPart
+from tests.adapters import responses
 from tests.adapters.provider import Provider
 from tests.support import TOKENS, served
 
@@ -35,6 +36,7 @@ def agents(framework, provider):
 @pytest.fixture
 async def provider(stack, monkeypatch):
     provider = Provider()
+    responses.add_to(provider)
     provider.url = await stack.enter_async_context(served(provider.asgi, lifespan="off"))
     monkeypatch.setenv("SCRIPTED_PROVIDER", provider.url)
     yield provider

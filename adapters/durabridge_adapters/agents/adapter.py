@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Final, Unpack, cast
 from weakref import WeakKeyDictionary
 
-from durabridge import App, Context, Message, SetupError, TextPart, current_context, scope
+from durabridge import App, Context, Message, Rejected, SetupError, TextPart, current_context, scope
 from durabridge.adapting import adapted
 from durabridge_adapters.agents import failures
 from durabridge_adapters.agents.deps import Deps
@@ -88,9 +88,11 @@ class Adapter(ABC):
                 acted = place.acted
                 outcome = await self.run(turn)
         except (Exception, asyncio.CancelledError) as error:
-            if memory_name:
-                await memory.keep_unfinished(_note_of_unfinished(prompt, acted))
             public = failures.public_error(error) if isinstance(error, Exception) else None
+            if memory_name:
+                # What a guardrail has kept from the model must not reach it with the next message.
+                told: Prompt = ["(left out, since it was rejected)"] if isinstance(public, Rejected) else prompt
+                await memory.keep_unfinished(_note_of_unfinished(told, acted))
             if public is None or public is error:
                 raise
             raise public from public.__cause__ or error

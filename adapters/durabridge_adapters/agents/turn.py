@@ -208,11 +208,13 @@ class Turn:
         """Whether the options make it one. So does the framework's own need for approval."""
         return tool in self.rules.actions or tool in self.rules.approvers
 
-    async def step(self, label: str, call: Callable[[], Awaitable[T]], *, about: Any, returns: Any) -> T:
+    async def step(
+        self, label: str, call: Callable[[], Awaitable[T]], *, about: Any, returns: Any, deps: Any = None
+    ) -> T:
         """Record other work, such as a graph's node or the listing of a server's tools. It may make calls itself."""
         place = self._here()
         inside = Place(self, place.is_heard)
-        return await self._part(place.name(label, about), call, returns, inside, {"nested": True}, None)
+        return await self._part(place.name(label, about), call, returns, inside, {"nested": True}, deps)
 
     async def approve(
         self, tool: str, arguments: Mapping[str, Any], *, call_id: str = "", prompt: str | None = None
