@@ -50,7 +50,7 @@ def add_executor(
         state = None
         for number in itertools.count(1):
             turn = _Turn(executor, ctx, f"turn-{number}", message, state, rerun)
-            end = await ctx.journal.outer_step(turn.name, partial(_Turn.take, turn), _End)
+            end = await ctx.step(turn.name, partial(_Turn.take, turn), returns=_End, nested=True, free=True)
             if end.state not in INTERRUPTED_TASK_STATES:
                 return await _finish(app, ctx, end)
             state = end.state
@@ -71,16 +71,15 @@ def add_executor(
 class TurnContext:
     """The part of `ctx` that an executor can use. Its step names need only be unique within a turn."""
 
-    def __init__(self, ctx: Context, turn: str) -> None:
+    def __init__(self, ctx: Context) -> None:
         self.key, self.identity, self.grants, self.state = ctx.key, ctx.identity, ctx.grants, ctx.state
         self._ctx = ctx
-        self._turn = turn
 
     async def step(self, name: str, fn: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        return await self._ctx.step(f"{self._turn}/{name}", fn, *args, **options)
+        return await self._ctx.step(name, fn, *args, **options)
 
     async def map(self, name: str, fn: Callable[[T], Any], items: Iterable[T], **options: Any) -> list[Any]:
-        return await self._ctx.map(f"{self._turn}/{name}", fn, items, **options)
+        return await self._ctx.map(name, fn, items, **options)
 
     async def history(self) -> list[Message]:
         return await self._ctx.history()
@@ -143,7 +142,8 @@ class _Turn(EventQueue):
 
     async def take(self) -> _End:
         journal, attempt = self._ctx.journal, secrets.token_hex(8)
-        first_attempt, revision = await self._ctx.step(f"{self.name} began", lambda: (attempt, journal.revision))
+        journal.stay()
+        first_attempt, revision = await self._ctx.step("the turn began", lambda: (attempt, journal.revision))
         before = await journal.read(revision)
         if first_attempt != attempt:
             await self._retract(before)
@@ -187,7 +187,7 @@ class _Turn(EventQueue):
                 artifacts=[await records.write_artifact(it, ctx.read) for it in before.artifacts],
             )
         call = ServerCallContext(
-            user=_User(ctx.identity), tenant=ctx.identity.tenant_id, state={"ctx": TurnContext(ctx, self.name)}
+            user=_User(ctx.identity), tenant=ctx.identity.tenant_id, state={"ctx": TurnContext(ctx)}
         )
         return RequestContext(call, request, ctx.key, ctx.conversation_id, task)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Final, Literal, TypeAlias, TypeVar
 
@@ -96,6 +97,7 @@ class Call(Record, frozen=True):
     instead_of: str = ""  # in a retry: the done action that this one would have repeated with other arguments
     is_in_handler: bool = False  # an action or a child that was called while an error was being handled
     used: Amounts | None = None  # by all of its tries
+    within: tuple[str, ...] = ()  # the nested steps that it was made in, from the outermost
 
     @property
     def is_settled(self) -> bool:
@@ -149,7 +151,17 @@ async def read_all_calls(store: Store, key: TaskKey) -> dict[str, Call]:
             calls[name] = call.model_copy(update={"place": (call.place[0], math.inf, call.place[1])})
     for name in [name for name in old if _was_ours_in_format_1(name, calls)]:
         calls.setdefault(OWN + name, calls.pop(name))
+    for name in old:
+        _nest_as_now(name, calls, old)
     return calls
+
+
+def _nest_as_now(name: str, calls: dict[str, Call], old: Mapping[str, Call]) -> None:
+    """In format 1 only an A2A executor's turns held steps, and the records did not say so."""
+    match = re.match(r"(turn-\d+)(/| began$)", name)
+    if match and f"{match[1]} began" in old and not old[name].within:
+        call = calls.pop(name).model_copy(update={"within": (match[1],)})
+        calls[name if match[2] == "/" else f"{match[1]}/the turn began"] = call
 
 
 def _was_ours_in_format_1(name: str, calls: Mapping[str, Call]) -> bool:

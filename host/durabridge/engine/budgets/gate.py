@@ -103,6 +103,12 @@ class BudgetGate:
             self._meter.withdraw()
         self._leave_line()
 
+    def step_aside(self) -> None:
+        """Its step will come again under a new gate, so a request for more stays open."""
+        if self._meter.asker is self:
+            self._meter.asker = None
+        self._leave_line()
+
     def _draw(self) -> Amounts:
         """Returns all that the outer step holds, none of which is in this one's way."""
         if self.outer is None:

@@ -24,7 +24,6 @@ from durabridge.engine.failures import failure_of
 from durabridge.engine.mail import verdict_name
 from durabridge.engine.records import Call, Verdict, own_name
 from durabridge.engine.runs.ledger import Entry
-from durabridge.engine.runs.reply import Passage
 from durabridge.engine.runs.waits import Kind
 from durabridge.engine.values import NoLongerFits
 
@@ -77,10 +76,16 @@ class Action(Step):
         _check_call(safeguards.reconcile, fn.args, fn.keywords, f"reconcile must take the arguments of action {name!r}")
         _check_call(safeguards.undo, (None,), {}, f"undo must take one argument, the result of action {name!r}")
         super().__init__(calls, name, work)
+        if self.nest and safeguards.undo:
+            raise TypeError(
+                f"Action {name!r} has an undo, and is inside a step, where a replay would not reach it to undo it. "
+                "Call it from the task's function."
+            )
         self.safeguards = safeguards
         self._spare: str | None = None  # in a retry, the done action that this one would repeat
         self._approved = ""  # the binding
         self._is_first_try = False
+        self._is_ending = False
         self._is_reconciling = False
         self._has_reconciled = False  # in this run
 
@@ -101,13 +106,13 @@ class Action(Step):
 
     async def settle(self) -> None:
         """For a task that is ending: find out what became of it, or block the task."""
-        self.takes_turn = False
+        self.takes_turn, self.nest, self._is_ending = False, None, True
         self.record = self.run.ledger.actions[self.name]
         await self.outcome()
 
     def give_up(self) -> None:
         """A try in flight goes on. What it leaves in doubt is settled before the task ends."""
-        if self._job:
+        if self.job:
             self.stop_waiting()
         else:
             super().give_up()
@@ -126,9 +131,7 @@ class Action(Step):
         """In place of a dispatch. With other arguments, the old result would be wrong and a new one a repeat."""
         intent = self.record.model_copy(update={"order": self.run.recorder.replay.next_number()})
         if done.digest == intent.digest:
-            reply = self.run.draft.reply
-            place = (self.run.recorder.replay.position, reply.own_writes, intent.order)
-            reply.write(done.text, Passage(closed=True, place=place))
+            place = self.write_again(done.text)
             outcome = {"value": done.value, "attempts": done.attempts, "text": done.text, "place": place}
             self.conclude(intent.model_copy(update=outcome))
             return
@@ -162,6 +165,8 @@ class Action(Step):
         # With no doubt on record, a crash cut the dispatch off. A task that is ending asks before it acts again.
         may_repeat = self.safeguards.idempotent and (is_retry_due or not record.doubt)
         self._is_first_try, self._is_reconciling = not record.order, False
+        if self._is_first_try and self.nest and self.nest.holds_back(self):
+            return
         if self._is_first_try and self._spare:
             self._start(self._take_over(self.run.ledger.spares.actions[self._spare].call), cancellable=False)
         elif self._is_first_try:
@@ -170,7 +175,7 @@ class Action(Step):
             self._accept(Verdict.model_validate_json(verdict))
         elif record.origin:  # whatever `reconcile` found under that key would be of the other arguments
             self.run.block(f"Action {self.name!r} needs an operator. Put it right, then resolve it.\n{record.doubt}")
-        elif may_repeat and not (reconcile and not self.takes_turn):
+        elif may_repeat and not (reconcile and self._is_ending):
             self._start(self._try(fn), cancellable=False)
         elif reconcile and (is_retry_due or not self._has_reconciled):
             self._is_reconciling = self._has_reconciled = True

@@ -8,7 +8,7 @@ and only if there is no outcome on record.
 import asyncio
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from durabridge.contract import EventBody
@@ -18,9 +18,10 @@ from durabridge.engine.ctx.sharing import Shared
 from durabridge.engine.digests import Digester
 from durabridge.engine.limits.waiting import Parties
 from durabridge.engine.records import Call, shown_name
+from durabridge.engine.runs.attempts import current_attempt
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.leftovers import OpenCall
-from durabridge.engine.runs.reply import Passage
+from durabridge.engine.runs.reply import Passage, Place
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Wait
 
@@ -45,9 +46,18 @@ class Calls:
         self.parties = Parties(run)
         self.automatic_names = Counter[str]()
 
+    @cached_property
+    def below(self) -> dict[str, set[str]]:
+        """The names of the calls inside each nested step, at any depth."""
+        below: dict[str, set[str]] = {}
+        for name, call in self.run.ledger.calls.items():
+            for outer in call.within:
+                below.setdefault(outer, set()).add(name)
+        return below
+
 
 class DurableCall:
-    """One that `takes_turn` is the function's. The others are the engine's own, or are made inside a step."""
+    """One that `takes_turn` is the function's. The others are the engine's own, or are made in a `nest`."""
 
     record: Call
     may_be_cleanup: ClassVar[bool] = True
@@ -55,11 +65,13 @@ class DurableCall:
     def __init__(self, run: Run, name: str, *, takes_turn: bool = True) -> None:
         self.run = run
         self.name = name
-        self.takes_turn = takes_turn
+        attempt = current_attempt.get()
+        self.nest = attempt.nest if attempt else None
+        self.takes_turn = takes_turn and self.nest is None
         self.is_awaited = False
         self.is_cleanup = False
         self._future: asyncio.Future[None] | None = None
-        self._wait: Wait | None = None
+        self.wait: Wait | None = None
 
     @property
     def has_outcome(self) -> bool:
@@ -72,7 +84,10 @@ class DurableCall:
     async def recall(self, blank: Call) -> Call | None:
         """Take the name, and the record if an earlier run made one."""
         run, name = self.run, shown_name(self.name)
-        run.recorder.take_name(self.name, is_cleanup=run.function.is_winding_up or not self.takes_turn)
+        if self.nest:
+            blank = self.nest.take_in(self, blank)
+        else:
+            run.recorder.take_name(self.name, is_cleanup=run.function.is_winding_up or not self.takes_turn)
         recorded = run.recorder.recall(self.name)
         if blank.kind in ("action", "run", "start") and run.function.is_in_handler():
             blank = blank.model_copy(update={"is_in_handler": True})
@@ -86,15 +101,18 @@ class DurableCall:
             )
         return recorded
 
-    async def outcome(self, *, is_inner: bool = False) -> Call:
-        """Wait for it. A call that `is_inner` is made by a step, and so is not one that the function waits for."""
+    async def outcome(self) -> Call:
+        """Wait for it."""
         run, function = self.run, self.run.function
         if self.has_outcome and not self.takes_turn:
+            if self.nest:
+                self.write_again(self.record.text)
             return self.record
         future = self._future = asyncio.get_running_loop().create_future()
         self.is_awaited, self.is_cleanup = True, self.may_be_cleanup and function.is_cleaning_up()
-        if not is_inner:
-            function.open_calls[future] = self._as_open_call()
+        if self.nest:
+            return await self.nest.outcome_of(self, future)
+        function.open_calls[future] = self._as_open_call()
         if self.has_outcome:
             run.recorder.expect(self.name, self.record, self._give_recorded)
         elif self.record.is_cancelled:  # the replay is not over until the function has cancelled it again
@@ -121,11 +139,11 @@ class DurableCall:
             self.run.recorder.note(self.name, self.record)
 
     def wait_for(self, wait: Wait) -> None:
-        self._wait = self.run.waits.add(wait)
+        self.wait = self.run.waits.add(wait)
 
     def stop_waiting(self) -> None:
-        if self._wait:
-            self.run.waits.discard(self._wait)
+        if self.wait:
+            self.run.waits.discard(self.wait)
 
     def conclude(self, record: Call, output: tuple[EventBody, ...] = (), unless: Callable[[], bool] = bool) -> None:
         run = self.run
@@ -133,7 +151,24 @@ class DurableCall:
             self.record = run.recorder.conclude(self.name, record, self._give_new, output, unless)
         else:
             self.record = record.model_copy(update={"turn": run.recorder.replay.next_number()})
-            run.draft.stage(Entry(self.name, self.record, output, on_commit=lambda _: self._resume_caller()), seconds=0)
+            run.draft.stage(Entry(self.name, self.record, output, unless, self._after_commit), seconds=0)
+
+    def write_again(self, text: str) -> Place:
+        """What an earlier try or task wrote, in this call's name."""
+        reply, replay = self.run.draft.reply, self.run.recorder.replay
+        passage = Passage(closed=True, outer=self.nest.passage if self.nest else None)
+        if not passage.outermost.pieces:
+            passage.outermost.place = (replay.position, reply.own_writes, replay.next_number())
+        reply.write(text, passage)
+        return passage.place
+
+    def _after_commit(self, is_saved: bool) -> None:
+        if is_saved:
+            self._resume_caller()
+            return
+        self._give_new(None)
+        if self.name in self.run.ledger.calls:  # its nest has left it there for the next try
+            self.run.ledger.calls[self.name] = self.record
 
     def _as_open_call(self) -> OpenCall:
         kind, position = self.record.kind, self.run.recorder.replay.position

@@ -17,6 +17,7 @@ from durabridge.engine.ctx.children import Child
 from durabridge.engine.ctx.entering import admit, enter, from_any_thread, read
 from durabridge.engine.ctx.journal import Journal
 from durabridge.engine.ctx.names import check_name, scope, scoped
+from durabridge.engine.ctx.nesting import NestedStep
 from durabridge.engine.ctx.options import (
     ActionOptions,
     MapOptions,
@@ -30,7 +31,7 @@ from durabridge.engine.ctx.options import (
 )
 from durabridge.engine.ctx.polls import Poll
 from durabridge.engine.ctx.retries import Retry
-from durabridge.engine.ctx.steps import InnerStep, Step
+from durabridge.engine.ctx.steps import Step
 from durabridge.engine.ctx.task_log import TaskLog
 from durabridge.engine.turns.memory import Memory
 from durabridge.engine.values import codec_for
@@ -103,14 +104,13 @@ class Context:
         """Run `fn(*args)` and record the outcome. Once recorded it never runs again; cut off, it does.
 
         The result keeps the type that `returns`, or else `fn`'s return annotation, allows. An error is raised as
-        its own class and as `StepFailed`.
+        its own class and as `StepFailed`. With `nested`, `fn` may itself make steps and actions, and ask.
         """
-        is_inner = await admit(self._run, "step")
+        await admit(self._run, "step")
         check_options("step", options, StepOptions)
         name, work = scoped(check_name(name, "step")), work_of("step", name, fn, args, options)
         self._meet(name, work.fn.func)
-        step = InnerStep(self._calls, name, work, takes_turn=False) if is_inner else Step(self._calls, name, work)
-        return await step.result()
+        return await (NestedStep if work.is_nested else Step)(self._calls, name, work).result()
 
     @overload
     async def action(
@@ -141,8 +141,10 @@ class Context:
         """Wait for an approval that guards no action of this task. Raises `Denied`."""
         await admit(self._run, "approve")
         name = scoped(check_name(name, "approve"))
-        self._run.recorder.take_name(name)  # or the answer to another question of this name would pass for consent
-        await Consent(self._calls, name, approval).obtain()
+        consent = Consent(self._calls, name, approval)
+        # Or the answer to another question of this name would pass for consent.
+        (consent.nest or self._run.recorder).take_name(name)
+        await consent.obtain()
 
     @overload
     async def poll(

@@ -22,7 +22,7 @@ from durabridge.engine.ctx.approvals import Approval
 from durabridge.engine.ctx.bindings import captured_by
 from durabridge.engine.ctx.context import Context, context_of_task
 from durabridge.engine.ctx.names import scoped
-from durabridge.engine.ctx.options import STEP_OPTIONS, StepOptions
+from durabridge.engine.ctx.options import STEP_OPTIONS, StepOptions, TryOptions
 from durabridge.engine.ctx.steps import DecoratedCall
 from durabridge.engine.digests import Arguments
 from durabridge.engine.limits.limit import limits_in
@@ -39,7 +39,8 @@ class DeclaredStep(StepOptions, total=False):
     name: str
 
 
-class DeclaredAction(DeclaredStep, total=False):
+class DeclaredAction(TryOptions, total=False):
+    name: str
     approval: Approval | Callable[..., Approval | None] | None
     reconcile: Callable[..., Any] | None
     undo: Callable[[Any], Any] | None
@@ -136,14 +137,19 @@ class _Durable:
         self._signature = inspect.signature(fn)
 
     def context(self) -> Context | None:
-        """The one to record the call in, if any. A step inside a step is only a part of it."""
+        """The one to record the call in, if any. A step inside a step that is not nested is only a part of it."""
         attempt = current_attempt.get()
         if attempt is None:
             return context_of_task.get()
+        if attempt.nest:
+            is_the_step = not attempt.nest.has_begun and getattr(attempt.fn.func, "__wrapped__", None) is self._fn
+            attempt.nest.has_begun = True
+            if not is_the_step:
+                return context_of_task.get()
         if self._kind == "action":
             raise RuntimeError(
                 f"The action {self.name} was called inside {attempt.name!r}, which may run twice. "
-                "Call it directly from the task's function."
+                "Call it directly from the task's function, or from a step with nested=True."
             )
         return None
 
@@ -181,8 +187,10 @@ class _Durable:
         fn = DecoratedCall(self._fn, *bound.args, **bound.kwargs)
         fn.arguments = Arguments((self._identity, bound.arguments, captured), calls.deep_digester)
         name = f"{self.name}-{fn.arguments.digest[:12]}"
-        calls.automatic_names[scoped(name)] += 1
-        count = calls.automatic_names[scoped(name)]
+        attempt = current_attempt.get()
+        counts = ((attempt and attempt.nest) or calls).automatic_names
+        counts[scoped(name)] += 1
+        count = counts[scoped(name)]
         name += f"-{count}" if count > 1 else ""
         # Unlike with `ctx.step`, a result keeps its type even without an annotation.
         options = dict(self._options)

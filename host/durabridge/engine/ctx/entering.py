@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Coroutine, Generator
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
-from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.attempts import Attempt, current_attempt
 from durabridge.engine.runs.run import Run
 from durabridge.logs import logger
 
 T = TypeVar("T")
+
+IN_NESTED_STEPS: Final = ("step", "map", "action", "approve", "ask")
 
 
 async def enter(run: Run) -> Attempt | None:
@@ -26,23 +27,30 @@ async def enter(run: Run) -> Attempt | None:
     return attempt
 
 
-async def admit(run: Run, method: str) -> bool:
-    """The start of a call that makes a record. True if it is a step inside a step that may hold some."""
+async def admit(run: Run, method: str) -> None:
+    """The start of a call that makes a record."""
     attempt, function = current_attempt.get(), run.function
     if attempt and attempt.task.key == run.ledger.key:
-        if not (attempt.holds_steps and method in ("step", "map")):
-            raise RuntimeError(
-                f"ctx.{method} was called inside step {attempt.name!r}, where a replay would not reach it. "
-                "Call it from the task's function."
-            )
+        _check_inside(run, attempt, method)
         await enter(run)
-        if function.is_gone:
-            raise Unwinding
-        return True
+        return
     if function.is_gone and method == "action" and run.ledger.header.task.status.state == "completed":
         logger.error("Task %s has completed, so the action of a branch that it never awaited is lost.", run.ledger.key)
     await function.admit()
-    return False
+
+
+def _check_inside(run: Run, attempt: Attempt, method: str) -> None:
+    if not (attempt.nest and method in IN_NESTED_STEPS):
+        can_nest = method in IN_NESTED_STEPS and attempt.kind == "step"
+        raise RuntimeError(
+            f"ctx.{method} was called inside step {attempt.name!r}, where a replay would not reach it. "
+            f"Call it from the task's function{', or give that step nested=True' if can_nest else ''}."
+        )
+    if asyncio.get_running_loop() is not run.loop:
+        raise RuntimeError(
+            f"ctx.{method} was called on another event loop than the task's, inside step {attempt.name!r}. "
+            "Send it to the task's loop with asyncio.run_coroutine_threadsafe."
+        )
 
 
 async def read(run: Run, reading: Coroutine[Any, Any, T]) -> T:

@@ -1,24 +1,19 @@
 """`ctx.journal`: direct access to what clients see, for adapters that bring events of their own."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from durabridge.contract import REPLY, Chunk, Content, FilePart, Message, Part, Question
 from durabridge.contract.content import in_pieces
 from durabridge.engine.blobs import PIECE_BYTES
 from durabridge.engine.ctx.calls import Calls
-from durabridge.engine.ctx.entering import admit, enter, read
-from durabridge.engine.ctx.steps import Step, Work
-from durabridge.engine.values import codec_for
+from durabridge.engine.ctx.entering import enter, read
+from durabridge.engine.runs.attempts import current_attempt
 
 
 class Journal:
     """Nothing here is recorded or replayed. Whoever uses it must take back what an interrupted run wrote."""
 
     def __init__(self, calls: Calls) -> None:
-        self._calls = calls
         self._run = calls.run
 
     @property
@@ -59,14 +54,11 @@ class Journal:
     def withdraw(self, question_id: str) -> None:
         self._run.draft.withdraw(question_id)
 
-    async def outer_step(self, name: str, fn: Callable[[], Any], returns: Any) -> Any:
-        """A step whose function may call `ctx.step`, under names that begin with its own and a slash or a space.
-
-        Should it be cut off and run again, those inner steps give their recorded outcomes.
-        """
-        await admit(self._run, "step")
-        self._run.recorder.replay.forget((f"{name}/", f"{name} "))
-        return await Step(self._calls, name, Work(partial(fn), codec_for(returns), holds_steps=True)).result()
+    def stay(self) -> None:
+        """In a nested step that must not run twice: it keeps its worker, however long its calls wait."""
+        attempt = current_attempt.get()
+        if attempt and attempt.nest:
+            attempt.nest.lookout.must_stay = True
 
     async def _kept(self, parts: tuple[Part, ...]) -> tuple[Part, ...]:
         """Large files are stored ahead, so that the commit stays small."""

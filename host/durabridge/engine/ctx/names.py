@@ -24,6 +24,11 @@ def scope(name: str) -> Iterator[None]:
         _prefix.reset(token)
 
 
+def put_under(step: str) -> None:
+    """For the rest of a nested step's try."""
+    _prefix.set(f"{step}/")
+
+
 def scoped(name: str) -> str:
     return _prefix.get() + name
 

@@ -18,7 +18,7 @@ STEP_OPTIONS: Final = "durabridge_step_options"
 """The attribute in which `@step` leaves its options, so that they also hold in `ctx.step` and `ctx.map`."""
 
 
-class StepOptions(TypedDict, total=False):
+class TryOptions(TypedDict, total=False):
     retry: Retry | None
     timeout: float | None
     limit: Limits
@@ -27,7 +27,11 @@ class StepOptions(TypedDict, total=False):
     free: bool
 
 
-class ActionOptions(StepOptions, total=False):
+class StepOptions(TryOptions, total=False):
+    nested: bool
+
+
+class ActionOptions(TryOptions, total=False):
     approval: Approval | None
     reconcile: Callable[..., Any] | None
     undo: Callable[[Any], Any] | None
@@ -74,9 +78,8 @@ def work_of(method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...
     codec = codec_for(options["returns"] if "returns" in options else return_type(fn))
     limits = limits_in(getattr(fn, STEP_OPTIONS, {}).get("limit"), given.get("limit"))
     call = fn if isinstance(fn, DecoratedCall) else partial(fn, *args)
-    return Work(
-        call, codec, retry, as_seconds(options.get("timeout")), reserve=reservation(call, options), limits=limits
-    )
+    timeout, is_nested = as_seconds(options.get("timeout")), bool(options.get("nested"))
+    return Work(call, codec, retry, timeout, is_nested, reservation(call, options), limits)
 
 
 def as_text(text: str) -> str:

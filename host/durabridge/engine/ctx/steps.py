@@ -4,7 +4,7 @@ Polls and actions are steps too. They differ in when they try, and in what they 
 """
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -36,13 +36,13 @@ Update: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """What to call, and how. A step that `holds_steps` may make steps of its own, named after it."""
+    """What to call, and how. A step that `is_nested` may make calls of its own."""
 
     fn: partial[Any]
     codec: Codec
     retry: Retry | None = None
     timeout: float | None = None
-    holds_steps: bool = False
+    is_nested: bool = False
     reserve: Amounts | None = None  # None if no budget holds it back
     limits: tuple[Limit, ...] = ()
 
@@ -55,20 +55,23 @@ class DecoratedCall(partial[Any]):
 
 class Step(DurableCall):
     kind: ClassVar[str] = "step"
-    waits_as: ClassVar[Kind] = Kind.STEP
+    waits_as = Kind.STEP
+    _new_attempt: Callable[..., Attempt] = Attempt
 
     def __init__(self, calls: Calls, name: str, work: Work, *, takes_turn: bool = True) -> None:
         super().__init__(calls.run, name, takes_turn=takes_turn)
+        if self.nest and self.waits_as is Kind.STEP:
+            self.waits_as = Kind.INNER
         self.calls = calls
         self.work = work
         fn = work.fn
         self.arguments = fn.arguments if isinstance(fn, DecoratedCall) else Arguments(self._compared(), calls.digester)
         self._made_at = calls.run.function.moves
         self._variables = copy_context()
-        self._job: asyncio.Task[None] | None = None
+        self.job: asyncio.Task[None] | None = None
         self.seeker = Seeker(calls.parties, calls.parties.rules_for(work.limits, fn))
-        self._budget_gate = self._gate_of_budgets()
-        self._gates: list[Gate] = [self.seeker, *filter(None, [self._budget_gate])]
+        self.budget_gate = self._gate_of_budgets()
+        self._gates: list[Gate] = [self.seeker, *filter(None, [self.budget_gate])]
 
     async def result(self) -> Any:
         await self.look_up()
@@ -111,8 +114,8 @@ class Step(DurableCall):
         super().give_up()
         for gate in self._gates:
             gate.give_up()
-        if self._job:
-            self.run.jobs.cancel(self._job)
+        if self.job:
+            self.run.jobs.cancel(self.job)
         else:
             self._release_gates()
 
@@ -122,7 +125,7 @@ class Step(DurableCall):
         return self.work.fn.args, self.work.fn.keywords
 
     def _proceed(self) -> None:
-        self._start(self._try_if_let_in())
+        self._start(self._try_if_let_in(), cancellable=not self.nest)  # a nest stops its own
 
     def _after_value(self, value: Any) -> Update:
         return {"value": self._encode(value)}
@@ -148,14 +151,19 @@ class Step(DurableCall):
 
     def _after_wait(self) -> None:
         self._proceed()
-        if not self._job:
+        if not self.job:
             self._release_gates()
 
     def _gate_of_budgets(self) -> BudgetGate | None:
         function, reserve = self.run.function, self.work.reserve
-        if not function.has_budget or reserve is None or function.is_cleaning_up() or function.is_in_finally():
+        if not function.has_budget or reserve is None or self._is_exempt():
             return None
-        return BudgetGate(self.run, reserve)
+        return BudgetGate(self.run, reserve, self.nest.budget_gate if self.nest else None)
+
+    def _is_exempt(self) -> bool:
+        """No budget holds cleanup back."""
+        function = self.run.function
+        return function.is_cleaning_up() or function.is_in_finally() or bool(self.nest and self.nest.step.is_exempt)
 
     async def _is_let_in(self) -> bool:
         try:
@@ -187,15 +195,15 @@ class Step(DurableCall):
     def _count(self, amounts: Amounts) -> None:
         self.record = self.record.model_copy(update={"used": plus(self.record.used or {}, amounts)})
         self.run.meter.count(amounts)
-        gate = current_gate.get() or self._budget_gate
+        gate = current_gate.get() or self.budget_gate
         if gate:
             gate.count(amounts)
 
     def _start(self, job: Coroutine[Any, Any, None], *, cancellable: bool = True) -> None:
-        self._job = self.run.jobs.start(job, self._variables, cancellable=cancellable, then=self._after_job)
+        self.job = self.run.jobs.start(job, self._variables, cancellable=cancellable, then=self._after_job)
 
     def _after_job(self) -> None:
-        self._job = None
+        self.job = None
         self._release_gates()
         if self.is_awaited and not (self.has_outcome or self.run.function.is_gone):
             self.carry_on()
@@ -206,25 +214,27 @@ class Step(DurableCall):
         if not self.arguments.are_as_digested():  # the function has changed them since it made the call
             args, keywords = map(self.arguments.as_they_were, (fn.args, tuple(fn.keywords.values())))
             fn = partial(fn.func, *args, **dict(zip(fn.keywords, keywords, strict=True)))
-        attempt = Attempt(
+        attempt = self._new_attempt(
             run.ledger.header.task,
             name or shown_name(self.name),
             record.kind,
             record.attempts + 1,
             fn,
             self.work.timeout,
-            self.work.holds_steps,
             on_outwait=partial(run.jobs.do_not_wait_for, asyncio.current_task()),
             on_spend=self._spend,
         )
         permit = self.seeker.permit
-        current_permit.set(permit)
-        current_gate.set(None if self.waits_as is Kind.ACTION else self._budget_gate)  # no action is stopped halfway
+        if self.nest:
+            self.nest.prepare(attempt)
+        if permit or not self.nest:
+            current_permit.set(permit)
+        current_gate.set(None if self.waits_as is Kind.ACTION else self.budget_gate)  # no action is stopped halfway
         attempt.on_start = permit.start if permit else None
         signals = resources.shutdown.signals
         value, error = None, None
         try:
-            value = await perform(attempt, resources.wrappers, resources.threads)
+            value = await self._perform(attempt)
         except BaseException as raised:
             error = raised
         if permit and error:
@@ -238,6 +248,9 @@ class Step(DurableCall):
             self._record(attempt, {"attempts": record.attempts, "until": resources.now() + pause})
         else:
             self._record(attempt, self._judge(value, error, misuse))
+
+    def _perform(self, attempt: Attempt) -> Coroutine[Any, Any, Any]:
+        return perform(attempt, self.run.resources.wrappers, self.run.resources.threads)
 
     def _judge(self, value: Any, error: BaseException | None, misuse: str | None) -> Update:
         try:
@@ -261,9 +274,7 @@ class Step(DurableCall):
         if update is None:
             return
         fresh = {"attempts": attempt.number, "failure": None, "until": None, "attached": tuple(attempt.attached)}
-        record = self.record.model_copy(
-            update=fresh | update | {"text": "".join(passage.pieces), "place": passage.place}
-        )
+        record = self.record.model_copy(update=fresh | update | {"text": passage.text, "place": passage.place})
         if record.is_settled:
             self.conclude(record, tuple(attempt.attached.values()))
         else:
@@ -282,24 +293,6 @@ class Step(DurableCall):
         if len(text.encode()) > settings.max_result_bytes:
             raise OverLimit(settings.over("max_result_bytes", "A step's result"))
         return text
-
-
-class InnerStep(Step):
-    """A step that another step makes. It runs whenever that one does, and is stopped only by it."""
-
-    waits_as = Kind.INNER
-
-    async def result(self) -> Any:
-        await self.look_up()
-        return await self.deliver(await self.outcome(is_inner=True))
-
-    def _proceed(self) -> None:
-        self._start(self._try_if_let_in(), cancellable=False)
-
-    def _after_job(self) -> None:
-        super()._after_job()
-        if self.run.function.is_gone and self._future:
-            self._future.cancel()
 
 
 class Chore(Step):

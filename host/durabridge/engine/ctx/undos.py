@@ -1,15 +1,17 @@
 """Before a task ends, its actions in doubt are settled. Unless it has completed, the done ones are then undone."""
 
 from functools import partial
+from typing import Any
 
 from durabridge.contract import State, Status
-from durabridge.engine.ctx.actions import Action, current_idempotency_key
+from durabridge.engine.ctx.actions import Action, Safeguards, current_idempotency_key
 from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.retries import Retry
-from durabridge.engine.ctx.steps import Chore
+from durabridge.engine.ctx.steps import Chore, Work
 from durabridge.engine.mail import verdict_name
 from durabridge.engine.records import own_name, shown_name
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.values import codec_for
 
 
 def is_owed(ledger: Ledger, name: str, ending: Status) -> bool:
@@ -29,11 +31,18 @@ def is_owed(ledger: Ledger, name: str, ending: Status) -> bool:
 async def wind_down(calls: Calls, ending: Status) -> None:
     """Newest first."""
     ledger = calls.run.ledger
-    dispatched = [action for action in calls.actions if action.name in ledger.actions]
-    for action in sorted(dispatched, key=lambda action: ledger.actions[action.name].order, reverse=True):
+    dispatched = {action.name: action for action in calls.actions if action.name in ledger.actions}
+    for name, call in ledger.actions.items():
+        if call.within and not (call.is_settled or name in dispatched):  # only an operator can settle it now
+            dispatched[name] = Action(calls, name, Work(partial(_out_of_reach), codec_for(Any)), Safeguards())
+    for action in sorted(dispatched.values(), key=lambda action: ledger.actions[action.name].order, reverse=True):
         await action.settle()
         if is_owed(ledger, action.name, ending):
             await _undo(calls, action)
+
+
+def _out_of_reach() -> None:
+    """Stands for the function of an action inside a step that has not run again. It is never called."""
 
 
 async def _undo(calls: Calls, action: Action) -> None:

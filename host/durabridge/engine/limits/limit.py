@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -61,6 +62,21 @@ class Declared:
 
     def __init__(self) -> None:
         self._by_name: dict[str, tuple[Limit, Use]] = {}
+        self._inside: dict[str, set[str]] = {}  # the limits that have been waited for while each was held
+
+    def nest(self, held: Sequence[Rule], wanted: Sequence[Rule], call: str) -> None:
+        """Refuses a call inside a step that holds permits, if such steps could come to wait for each other."""
+        for outer, inner in itertools.product(held, wanted):
+            if inner.at_once and outer.name in self._below(inner.name):
+                raise RuntimeError(
+                    f"{call!r} has the limit {inner.name!r}, and is inside a step that holds a permit of "
+                    f"{outer.name!r}. Such steps could wait for each other. Take the limit off the outer step."
+                )
+            if inner.at_once:
+                self._inside.setdefault(outer.name, set()).add(inner.name)
+
+    def _below(self, name: str) -> set[str]:
+        return {name}.union(*map(self._below, self._inside.get(name, ())))
 
     def add(self, limits: Iterable[Limit], use: Use) -> None:
         for limit in limits:

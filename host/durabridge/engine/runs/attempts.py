@@ -8,11 +8,12 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import Executor
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from durabridge import telemetry
 from durabridge.contract import Chunk, Task
@@ -21,6 +22,9 @@ from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.loop import Thread, Watcher, current_watcher
 from durabridge.engine.runs.reply import Passage
 from durabridge.engine.runs.threads import StepThreads
+
+if TYPE_CHECKING:
+    from durabridge.engine.ctx.nesting import Nest
 
 
 @dataclass(eq=False)
@@ -33,7 +37,6 @@ class Attempt(Watcher):
     number: int
     fn: partial[Any]
     timeout: float | None = None
-    holds_steps: bool = False
     on_outwait: Callable[[], None] = lambda: None  # it was cancelled, and only a thread keeps it from returning
     on_spend: Callable[[Amounts], None] = lambda _: None  # from any thread
     on_start: Callable[[], None] | None = None  # of the function itself, after any wait for a thread
@@ -43,6 +46,8 @@ class Attempt(Watcher):
     calls: int = 0
     timer: asyncio.Timeout | None = None
     is_cut_off: bool = False  # and its thread goes on
+    nest: "Nest | None" = None  # itself, if it may make calls of its own
+    pool: Executor | None = None  # for all of its threads, in place of the shared pools
     _awaited: set[asyncio.Future[Any]] = field(default_factory=set)
     _permits: int = 0
     _time_left: float | None = None
@@ -184,8 +189,9 @@ async def _in_thread(attempt: Attempt, threads: StepThreads, on_start: Callable[
             loop.call_soon_threadsafe(on_start)
         return attempt.fn()
 
-    async with threads.lent_to(attempt.task) as pool:
+    async with nullcontext(attempt.pool) if attempt.pool else threads.lent_to(attempt.task) as pool:
         thread = pool.submit(copy_context().run, run)
+        attempt.threads.append(thread)
         await _outwait(attempt, thread)
     if thread.cancelled():
         raise Unwinding

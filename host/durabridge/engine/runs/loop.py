@@ -28,6 +28,8 @@ class Callback:
 class Watcher:
     """Is told what some code schedules. Where a method returns None, the loop schedules it as usual."""
 
+    pool: concurrent.futures.Executor | None = None  # in place of the loop's default executor
+
     def callback_is_ready(self, callback: Callback) -> asyncio.Handle | None:
         return None
 
@@ -99,6 +101,7 @@ class _WatchedLoop:
         watcher = current_watcher.get()
         if watcher is None:
             return self._run_in_executor(executor, func, *args)
+        executor = executor or watcher.pool
         if executor:
             return watcher.thread_is_started(executor.submit(func, *args))
         # The loop keeps its default executor to itself, and the future that it gives cannot tell when a thread ends.

@@ -67,11 +67,12 @@ class Replay:
         self.unreached = {name for name, call in calls.items() if _is_required(name, call)}
         self._branches = {name: calls[name].branch for name in self.unreached if calls[name].branch}
         self._unreached_in = Counter(self._branches.values())
+        self.unreached |= {call.within[0] for call in calls.values() if call.within and call.order}
         self.progress = 0  # counts the records that the function has come to, and the recorded turns given
         self._recorded = {
             name: Turn(call.turn, name, is_optional=name not in self.unreached, is_answer=_is_answer(name, call))
             for name, call in sorted(calls.items(), key=lambda item: item[1].turn)
-            if call.turn and role_of(name) not in ("undo", "notify")
+            if call.turn and not call.within and role_of(name) not in ("undo", "notify")
         }
         self._queue = list(self._recorded.values())
         self._last_inserted = 0.0
@@ -151,15 +152,6 @@ class Replay:
         in_order = sorted(it for it in self._queue if it.name in self.unreached)
         return in_order[0].name if in_order else min(self.unreached or [self._queue[0].name])
 
-    def forget(self, prefixes: tuple[str, ...]) -> None:
-        """These records were made inside a step, so they take no turns and need not be reached."""
-        inner = {name for name in (*self._recorded, *self.unreached) if name.startswith(prefixes)}
-        if inner:
-            self._queue = sorted(it for it in self._queue if it.name not in inner)
-            for name in inner:
-                self.reach(name)
-                self._strike(name)
-
     def close(self) -> None:
         """The function is gone. The reply stays as it was if it was not rebuilt."""
         self._queue.clear()
@@ -189,7 +181,7 @@ def _is_required(name: str, call: Call) -> bool:
     """Whether a replay that does not come to this record has gone astray."""
     if call.kind == "timeout":
         return not call.is_added
-    if role_of(name) not in (None, "approval") or call.kind == "attach":
+    if role_of(name) not in (None, "approval") or call.kind == "attach" or call.within:
         return False
     if call.order:
         return True

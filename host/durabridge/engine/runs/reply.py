@@ -17,11 +17,26 @@ Place: TypeAlias = tuple[float, ...]
 
 @dataclass(eq=False, slots=True)
 class Passage:
-    """The text of one attempt at a step."""
+    """The text of one attempt at a step. That of a step inside a step is a piece of the `outer` one's."""
 
-    pieces: list[str] = field(default_factory=list)
+    pieces: "list[str | Passage]" = field(default_factory=list)
     closed: bool = False
     place: Place = (0, 0)
+    outer: "Passage | None" = None
+
+    @property
+    def text(self) -> str:
+        """As far as the end of its first piece that is still being written."""
+        texts = []
+        for piece in self.pieces:
+            texts.append(piece if isinstance(piece, str) else piece.text)
+            if not (isinstance(piece, str) or piece.closed):
+                break
+        return "".join(texts)
+
+    @property
+    def outermost(self) -> "Passage":
+        return self.outer.outermost if self.outer else self
 
 
 class ReplyText:
@@ -38,9 +53,7 @@ class ReplyText:
     def write(self, text: str, passage: Passage) -> None:
         if not text:
             return
-        if not passage.pieces:
-            (self._passages if self._replayed is None else self._replayed).append(passage)
-        passage.pieces.append(text)
+        self._add(text, passage)
         self.size += len(text.encode())
 
     def end_replay(self) -> None:
@@ -48,12 +61,12 @@ class ReplyText:
         self._passages.extend(sorted(self._replayed or (), key=lambda passage: passage.place))
         self._replayed = None
 
-    def retract(self, passage: Passage) -> None:
+    def retract(self, passage: Passage, *, is_coming_back: bool = False) -> None:
         passage.closed = True
         if passage.pieces:
-            self.size -= len("".join(passage.pieces).encode())
+            self.size -= len(passage.text.encode())
             passage.pieces.clear()
-            self._catching_up = False
+            self._catching_up = is_coming_back
 
     def changes(self, *, caught_up: bool = False) -> tuple[Chunk, ...]:
         """What clients lack. Once the run has `caught_up`, any text beyond its own is from a dead attempt."""
@@ -73,12 +86,19 @@ class ReplyText:
         text = result.text if result else self._text()
         return (self._publish(text, last=True),) if result or text or self._published else ()
 
+    def _add(self, piece: str | Passage, passage: Passage) -> None:
+        if not passage.pieces and passage.outer:
+            self._add(passage, passage.outer)
+        elif not passage.pieces:
+            (self._passages if self._replayed is None else self._replayed).append(passage)
+        passage.pieces.append(piece)
+
     def _text(self) -> str:
         closed: list[str] = []
         while self._passages and self._passages[0].closed:
-            closed += self._passages.popleft().pieces
+            closed.append(self._passages.popleft().text)
         self._settled += "".join(closed)
-        return self._settled + "".join(self._passages[0].pieces if self._passages else ())
+        return self._settled + (self._passages[0].text if self._passages else "")
 
     def _publish(self, text: str, *, last: bool) -> Chunk:
         append = bool(self._published) and text.startswith(self._published)

@@ -55,4 +55,5 @@ class Resources:
     find_task: Callable[[object], Startable]
     books: Books
     desks: Desks
+    is_crowded: Callable[[], bool]  # other tasks may be waiting for the worker's slots
     rehearsal: Rehearsal | None = None

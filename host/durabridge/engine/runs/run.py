@@ -82,6 +82,10 @@ class Run:
         self.ledger.give_up_at = self._leave_by
         self.poke()
 
+    @property
+    def is_leaving(self) -> bool:
+        return self._leave_by < math.inf
+
     def imposed(self) -> Outcome | None:
         return imposed_on(self.ledger.header, self.resources.settings, self.resources.now())
 

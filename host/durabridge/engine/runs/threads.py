@@ -3,20 +3,28 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from typing import Final
 
 from durabridge.contract import Task
 from durabridge.engine.header import owner_of
 from durabridge.engine.runs.shares import Shares
 from durabridge.stores import Owner
 
+MOST_SPARE: Final = 4096
+
 
 class StepThreads:
     def __init__(self, pool: Executor, size: int) -> None:
+        self.spare = ThreadPoolExecutor(MOST_SPARE, "durabridge-inner")  # for steps that another thread waits for
         self._pool = pool
         self._shares = Shares(size)
         self._waiting: dict[Owner, deque[tuple[asyncio.Future[None], float]]] = {}  # each with its task's weight
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._shares.has_line
 
     @asynccontextmanager
     async def lent_to(self, task: Task) -> AsyncIterator[Executor]:

@@ -94,7 +94,8 @@ class Execution:
             return outcome
         assert self._calls is not None
         assert isinstance(outcome.ending, Finish)
-        lost = sorted(owed - {action.name for action in self._calls.actions})
+        reached = {action.name for action in self._calls.actions}
+        lost = sorted(name for name in owed - reached if not run.ledger.actions[name].within)
         if lost:
             return Outcome(Block(), f"The code no longer reaches the action {lost[0]!r}. {RESTORE}")
         # From here the ending is fixed, however many runs it takes to get there.

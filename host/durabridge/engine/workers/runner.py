@@ -69,6 +69,7 @@ class Runner:
             registry.named,
             self.books,
             self.desks,
+            lambda: self.slots.has_line or self.slots.free <= 0,
             rehearsal,
         )
 
@@ -101,6 +102,7 @@ class Runner:
                 await self._store.hints.wake(ANYTHING_DUE)
         await self._keeper.close()
         self._threads.shutdown()
+        self._resources.threads.spare.shutdown()
         self._resources.shutdown.close()
 
     async def _run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
