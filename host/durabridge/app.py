@@ -141,7 +141,7 @@ class App(Application):
         by: str = "the app",
         version: int | str | None = None,
         keep_done: bool = False,
-        from_first_failure: bool | None = None,
+        keep_failures: bool = False,
         changed_children: ChangedChildren = "block",
     ) -> TaskKey:
         """Run a failed or canceled task again as a new one that keeps its finished steps, and return that one's id.
@@ -151,7 +151,7 @@ class App(Application):
         """
         if self._opened is None:
             raise RuntimeError(NOT_RUNNING)
-        choices = Choices(keep_done, from_first_failure, changed_children)
+        choices = Choices(keep_done, keep_failures, changed_children)
         retried = await retry(
             self._opened, key, by=by, version=None if version is None else str(version), choices=choices
         )

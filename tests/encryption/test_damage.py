@@ -6,13 +6,13 @@ import apsw
 import pytest
 from cryptography.exceptions import InvalidTag
 
-from durabridge import State
+from durabridge import Admission, State
 from durabridge.contract import Query
 from durabridge.stores import Damaged
 from durabridge.stores.encryption import VARIABLE, new_key_text
 from durabridge.stores.encryption.cipher import Cipher
 from durabridge.stores.encryption.quarantine import QUARANTINE_SECONDS
-from tests.support import ANN
+from tests.support import ANN, OTHER_ANN
 
 ROW = "(SELECT id FROM rows WHERE key = ?)"
 CALLS = f"row_id = {ROW} AND section = 'calls'"
@@ -104,6 +104,21 @@ async def test_another_tasks_header_is_an_error_and_holds_up_nothing(caller, sql
     sql("UPDATE rows SET header = ? WHERE key = ?", saved, damaged)
     clock.advance(QUARANTINE_SECONDS)
     assert await caller.result(damaged) == 21
+
+
+@pytest.mark.parametrize("subject", ["task", "tenant"])
+async def test_a_damaged_header_can_be_erased_and_the_rest_migrated(caller, sql, operator, tmp_path, subject):
+    damaged = await asleep(caller, 10)
+    kept = (await caller.gateway.start(OTHER_ANN, Admission("add", {"seconds": 10}))).key
+    await caller.stop()
+    sql("UPDATE rows SET header = x'00' WHERE key = ?", damaged)
+    migrate = ("migrate", operator.url, f"sqlite:///{tmp_path / 'copy.db'}")
+    assert f"tasks erase {damaged}" in await operator(*migrate, code=1)
+    erase = ("tasks", "erase", *([damaged] if subject == "task" else ["--tenant", "acme"]))
+    assert "1 damaged task" in await operator(*erase, "--dry-run")
+    assert "1 damaged task" in await operator(*erase, "--yes")
+    assert sql("SELECT key FROM rows WHERE kind = 'task'") == [(kept,)]
+    assert "now has all the tasks" in await operator(*migrate)
 
 
 async def test_an_event_cannot_take_the_place_of_another(caller, sql):

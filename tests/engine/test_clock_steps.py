@@ -8,16 +8,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from durabridge import Admission, Context, State
+from durabridge import Admission, Budget, Context, Limit, State
 from durabridge.contract import Subscription
-from durabridge.engine.workers import catch_up, clock_watch
-from durabridge.engine.workers.clock_watch import ClockWatch
+from durabridge.engine import clock_watch
+from durabridge.engine.clock_watch import ClockWatch
+from durabridge.engine.workers import catch_up
 from durabridge.stores import clock as server_clock
 from durabridge.stores.clock import ServerClock
 from durabridge.stores.sqlite.connections import connect
 from tests.clients import a2a_client, http_client, send
 from tests.processes import APPS, ROOT
-from tests.support import ANN, FakeClock, eventually, said
+from tests.support import ANN, FakeClock, Gate, eventually, said
 
 HOUR = 3600
 
@@ -80,6 +81,53 @@ async def test_a_holder_that_has_not_yet_seen_a_step_forward_keeps_its_task(make
     assert not await asyncio.wait_for(other.supervisor.run(key), 5)
     gate.open()
     assert (await holder.result(key), ran) == ("done", [1])
+
+
+async def test_a_delivery_that_is_under_way_keeps_its_lease_after_a_step_forward(make_app, launch, clock, gate):
+    holder = await launch(holding(make_app(), gate, []))
+    other = await launch(holding(make_app(), gate, []), worker=False)
+    sending = Gate()
+    holder.supervisor._outbox.sinks = {"sink": lambda delivery: sending()}
+    other.supervisor._outbox.sinks = {"sink": lambda delivery: asyncio.sleep(0)}
+    await holder.supervisor.create(ANN, Admission("work", {}, subscriptions=(Subscription("a", "sink", "there", {}),)))
+    await sending.reached.wait()
+    clock.advance(HOUR)
+    [queue] = [it for it in await other.store.queues() if it.kind == "delivery"]
+    assert not await other.supervisor.errands.attend_to_due(queue)
+    sending.open()
+    gate.open()
+
+
+@pytest.mark.parametrize("held", ["permit", "reservation"])
+async def test_a_holder_that_has_not_yet_seen_a_step_keeps_what_its_step_holds(make_app, launch, clock, gate, held):
+    app, ran = make_app(tenant_budget=Budget(tokens=100, per="month")), []
+    options = {"limit": Limit("api", at_once=1)} if held == "permit" else {"reserve": {"tokens": 80}}
+
+    @app.task
+    async def work(ctx: Context) -> None:
+        async def step():
+            ran.append(ctx.key)
+            await gate()
+
+        await ctx.step("step", step, **options)
+
+    caller = await launch(app)
+    stop_renewing(caller)
+    first = await caller.start()
+    await gate.reached.wait()
+    later = []
+
+    async def has_settled():
+        return not caller.supervisor._runner.desks.open and all(
+            [it in ran or await caller.is_parked(it) for it in later]
+        )
+
+    for _ in range(2):  # a permit is taken back only at the second look
+        clock.advance(60)
+        later.append(await caller.start())
+        await eventually(has_settled)
+    assert ran == [first]
+    gate.open()
 
 
 async def test_a_lease_still_holds_for_a_process_that_has_not_yet_seen_a_step_back(make_app, launch, clock, gate):

@@ -7,8 +7,9 @@ import pytest
 from durabridge import App, Budget, Limit, OverBudget, action, spend, step
 from durabridge.engine.budgets.slips import check_units
 from durabridge.testing import Harness
-from tests.support import PATIENCE
+from tests.support import PATIENCE, eventually
 
+DAY = 86_400
 RESERVES = pytest.mark.parametrize(("reserve", "used"), [({"tokens": 40}, 80), (None, 120)])
 
 
@@ -89,6 +90,54 @@ async def test_inner_steps_that_queued_for_a_permit_are_checked_when_they_get_it
         await asyncio.gather(*(llm() for _ in range(10)), return_exceptions=True)
 
     assert (await outcome_of(lambda ctx: ctx.step("agent", agent))).usage == {"tokens": 120}
+
+
+async def test_a_step_with_a_permit_and_one_with_a_reservation_do_not_wait_for_each_other_forever(
+    make_app, launch, clock
+):
+    app = make_app(lease_seconds=DAY)
+    api, has_permit, has_reserved = Limit("api", at_once=1), asyncio.Event(), asyncio.Event()
+    limited, reserving = model(limit=api), model(reserve={"tokens": 40})
+
+    @step(limit=api)
+    async def with_permit():
+        has_permit.set()
+        await has_reserved.wait()
+        await reserving()
+
+    @step(reserve={"tokens": 80})
+    async def with_reservation():
+        await has_permit.wait()
+        has_reserved.set()
+        await limited()
+
+    @app.task(budget=Budget(tokens=100))
+    async def work():
+        return list(map(str, await asyncio.gather(with_permit(), with_reservation(), return_exceptions=True)))
+
+    caller = await launch(app)
+    key = await caller.start()
+    await has_reserved.wait()
+
+    async def has_ended():
+        clock.advance(5)
+        return (await caller.get(key)).status.state.is_terminal
+
+    await eventually(has_ended)
+    error, result = await caller.result(key)
+    assert ("holds a limit's permit" in error, result) == (True, "None")
+
+
+async def test_an_action_begins_only_if_what_it_reserves_for_its_steps_is_left():
+    llm = model()
+
+    @action(reserve={"tokens": 160})
+    async def send():
+        for _ in range(4):
+            await llm()
+
+    task = await outcome_of(lambda ctx: send())
+    assert (task.result.endswith("needs 160 tokens."), task.usage) == (True, {})
 
 
 async def test_cleanup_free_steps_and_actions_are_not_stopped_inside():

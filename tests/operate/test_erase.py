@@ -7,7 +7,18 @@ import pytest
 from a2a.types import TaskState
 from a2a.utils.errors import TaskNotFoundError
 
-from durabridge import Admission, Approval, File, FilePart, Identity, State, StaticTokens, Unavailable, WrongState
+from durabridge import (
+    Admission,
+    Approval,
+    File,
+    FilePart,
+    Identity,
+    Limit,
+    State,
+    StaticTokens,
+    Unavailable,
+    WrongState,
+)
 from durabridge.cli.tasks import erasing
 from durabridge.contract import Query, Subscription
 from durabridge.engine.blobs import PIECE_BYTES, Blobs
@@ -275,6 +286,56 @@ async def test_with_no_worker_nothing_is_waited_for_and_no_undo_is_lost(app, lau
     caller = await launch(app)
     await app.erase(tenant="acme")
     assert (await all_keys(caller.store), outside.undone) == ([], ["booked"])
+
+
+@on_sqlite
+async def test_the_command_says_that_it_waits_for_a_worker_also_with_no_terminal(app, launch, operator):
+    caller = await launch(app)
+    await start(caller, "booked", "ask")
+    await caller.stop()
+    await launch(app, worker=False)
+    output = await operator("tasks", "erase", "--tenant", "acme", "--yes", "--wait", "1s", code=1)
+    assert output.count("Waiting for a worker to end 1 task") == 1
+
+
+@on_sqlite
+async def test_a_task_whose_header_is_nonsense_goes_with_its_unfinished_child(app, launch):
+    @app.task
+    async def parent(ctx):
+        await ctx.run(child)
+
+    @app.task
+    async def child(ctx):
+        await ctx.ask("go", "Go on?")
+
+    caller = await launch(app)
+    key = await caller.start("parent")
+    await caller.reaches(key, State.INPUT_REQUIRED)
+    for it in await keys_of(caller.store, "task"):
+        await caller.parked(it)
+    await caller.stop()
+    caller = await launch(app, worker=False)
+    await caller.store._db.write(lambda db: db.execute("UPDATE rows SET header = x'00' WHERE key = ?", (key,)).get)
+    erasure = await app.erase(task=key)
+    assert (erasure.tasks, erasure.damaged, await all_keys(caller.store)) == (2, 1, [])
+
+
+async def test_a_tenant_leaves_nothing_in_the_limits(app, launch):
+    limits = [Limit("own", per_minute=9, key="tenant"), Limit("each", per_minute=9, key="owner")]
+
+    @app.task
+    async def limited(ctx):
+        await ctx.step("call", str, limit=[*limits, Limit("shared", per_minute=1)])
+
+    caller = await launch(app)
+    await caller.run("limited")
+    waiting = await caller.start("limited")
+    await caller.reaches(waiting, State.SLEEPING)
+    await caller.parked(waiting)
+    await app.erase(tenant="acme")
+    [key] = await all_keys(caller.store)
+    shared = (await caller.store.get(key)).header.decode()
+    assert ("starts" in shared, "tails" in shared, waiting in shared) == (True, False, False)
 
 
 @on_sqlite

@@ -147,7 +147,7 @@ async def test_two_operators_and_a_crash_halfway_make_one_task(app, launch, worl
         await app.retry(old)
 
 
-async def test_a_failure_that_was_caught_stays_and_the_one_that_ended_the_task_goes(desk, world):
+async def test_a_failure_that_was_caught_can_stay_while_the_one_that_ended_the_task_goes(desk, world):
     @desk.task
     async def job(ctx):
         try:
@@ -157,7 +157,10 @@ async def test_a_failure_that_was_caught_stays_and_the_one_that_ended_the_task_g
             return await ctx.step("post", world.fragile, "post")
 
     async with Harness(desk) as harness:
-        assert (await mended(harness, world, await harness.start(job))).result == "post"
+        task = await harness.start(job)
+        with pytest.raises(WrongState, match=r"it did 'invoice'.*--keep-failures"):
+            await mended(harness, world, task)
+        assert (await harness.retry(task, keep_failures=True)).result == "post"
     assert world.did == {"invoice": 1, "post": 1}
 
 
@@ -314,7 +317,7 @@ async def test_finished_children_are_kept_and_the_others_are_retried_by_the_same
     assert len(world.did) == 6 + (way == "start")
 
 
-async def test_a_child_whose_failure_was_caught_stays_and_one_that_is_gone_refuses_the_retry(desk, world):
+async def test_a_child_whose_failure_was_caught_can_stay_and_one_that_is_gone_refuses_the_retry(desk, world):
     @desk.task
     async def root(ctx, catches: bool):
         with suppress(StepFailed if catches else ()):
@@ -331,7 +334,7 @@ async def test_a_child_whose_failure_was_caught_stays_and_one_that_is_gone_refus
         for task in tasks:
             await desk.erase(task=task.children[0].key)
         harness._tasks.clear()
-        assert (await mended(harness, world, tasks[0])).result == "fragile"
+        assert (await mended(harness, world, tasks[0], keep_failures=True)).result == "fragile"
         with pytest.raises(WrongState, match="was removed"):
             await harness.retry(tasks[1])
     assert not world.did["child"]

@@ -11,6 +11,8 @@ from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite
 from tests.operate.test_retry import World, mended
 
+KEEP_FAILURES = {"keep_failures": True}
+
 
 @pytest.mark.parametrize(("choice", "letters"), [("keep", 3), ("start", 5)])
 async def test_a_child_with_new_arguments_does_not_repeat_the_action_of_an_old_one(choice, letters):
@@ -52,6 +54,72 @@ async def test_a_child_with_new_arguments_does_not_repeat_the_action_of_an_old_o
     assert len(world.did) - 1 == letters
 
 
+def desk_that_posts(world):
+    desk = App("desk")
+
+    @desk.task(hidden=True)
+    async def post(ctx, text: str):
+        if not text.startswith("draft"):
+            await ctx.action("mail", world.do, text)
+        return text
+
+    return desk, post
+
+
+async def test_a_child_with_new_arguments_repeats_no_action_in_cleanup():
+    world, numbers, refusals = World(), count(), []
+    desk, post = desk_that_posts(world)
+
+    @desk.task
+    async def job(ctx):
+        with suppress(KeyError):
+            await ctx.step("optional", world.fragile, "optional")
+        text = await ctx.step("text", lambda: f"letter {next(numbers)}")
+        try:
+            if not world.is_broken:
+                await ctx.receive("never")
+        finally:
+            try:
+                await ctx.run(post, text=text)
+            except RuntimeError as error:
+                await ctx.step("note", refusals.append, str(error))
+                await ctx.sleep("so that the refusal is replayed", 1)
+        raise TaskError("Sorry.")
+
+    async with Harness(desk) as harness:
+        task = await mended(harness, world, await harness.start(job), keep_done=True)
+        await task.cancel()
+        await harness.advance(2)
+        assert task.state == "canceled"
+    assert [it for it in world.did if it.startswith("letter")] == ["letter 0"]
+    assert ["could repeat an action" in it for it in refusals] == [True]
+
+
+@pytest.mark.parametrize("change", ["moved", "behind one with no action"])
+async def test_keeping_changed_children_repeats_no_action(change):
+    world, numbers = World(), count()
+    desk, post = desk_that_posts(world)
+
+    @desk.task
+    async def job(ctx):
+        with suppress(KeyError):
+            await ctx.step("optional", world.fragile, "optional")
+        number = await ctx.step("number", lambda: next(numbers))
+        if change == "moved":
+            letter = ctx.run(post, text=f"letter {number}")
+            results = await (asyncio.gather(letter) if number else letter)
+        else:
+            results = [await ctx.run(post, text=f"{it} {number}") for it in ("draft", "letter")]
+        if not number:
+            raise TaskError("Sorry.")
+        return results
+
+    async with Harness(desk) as harness:
+        task = await mended(harness, world, await harness.start(job), keep_done=True, changed_children="keep")
+        assert task.state == "blocked" if change == "moved" else task.result == ["draft 0", "letter 0"]
+    assert [it for it in world.did if it.startswith("letter")] == ["letter 0"]
+
+
 @pytest.mark.parametrize("way", ["action", "child", "branch", "caught"])
 @pytest.mark.parametrize("is_nested", [False, True])
 async def test_a_task_that_acted_on_its_failure_is_retried_only_on_purpose(way, is_nested):
@@ -86,10 +154,10 @@ async def test_a_task_that_acted_on_its_failure_is_retried_only_on_purpose(way, 
 
 
 @pytest.mark.parametrize(
-    ("ending", "from_first_failure", "result"),
-    [("own", None, ["a"]), ("own", False, None), ("step", None, []), ("step", True, ["a"])],
+    ("ending", "options", "result"),
+    [("own", {}, ["a"]), ("own", KEEP_FAILURES, None), ("step", {}, ["a"]), ("step", KEEP_FAILURES, [])],
 )
-async def test_caught_failures_run_again_if_no_call_ended_the_task_or_on_request(ending, from_first_failure, result):
+async def test_caught_failures_run_again_unless_they_are_kept_on_purpose(ending, options, result):
     desk, world = App("desk"), World()
 
     @desk.task
@@ -101,7 +169,7 @@ async def test_caught_failures_run_again_if_no_call_ended_the_task_or_on_request
         return [it for it in results if it == "a"]
 
     async with Harness(desk) as harness:
-        task = await mended(harness, world, await harness.start(job), from_first_failure=from_first_failure)
+        task = await mended(harness, world, await harness.start(job), **options)
         assert (task.result if task.state == "completed" else None) == result
 
 
@@ -129,8 +197,8 @@ async def test_the_command_says_what_stands_in_the_way_and_how_to_go_on(app, lau
     assert "Left out: 1 child task." in await operator("tasks", "retry", "--name", "child", "--dry-run")
     assert "it did 'tell'" in await operator("tasks", "retry", "--name", "job", "--yes", code=1)
     retry = ("tasks", "retry", key, "--keep-done")
-    assert "It keeps 1 failure." in await operator(*retry, "--dry-run")
-    assert "It keeps 0 failures." in await operator(*retry, "--dry-run", "--from-first-failure")
+    assert "It keeps 1 failure." in await operator(*retry, "--dry-run", "--keep-failures")
+    assert "failure" not in await operator(*retry, "--dry-run")
     await operator(*retry, "--changed-children", "maybe", code=2)
     stuck = (await operator.json(*retry, "--version", "7"))["retry"]
     assert f"tasks cancel {stuck}" in await operator(*retry, "--version", "1")

@@ -9,7 +9,7 @@ from durabridge.cli.operating import refusals
 from durabridge.cli.progress import progress_bar
 from durabridge.contract import SetupError, Unavailable
 from durabridge.engine.operating.migration import check_source, copy_all
-from durabridge.stores import describe_store, observe_to_copy, open_store, upgrade_store
+from durabridge.stores import Damaged, describe_store, observe_to_copy, open_store, upgrade_store
 from durabridge.stores.encryption import keys_from
 
 
@@ -35,6 +35,11 @@ def migrate(
             raise SetupError("FROM and TO are the same store.")
         try:
             rows = asyncio.run(copy())
+        except Damaged as error:
+            raise SetupError(
+                f"{error} Restore it from a backup, or if it is a task, remove it with `durabridge tasks erase "
+                f"{error.key} --store {describe_store(source)}`. Then run the same command again to go on."
+            ) from error
         except Unavailable as error:
             cause = error.__cause__ or error
             raise SetupError(f"A store failed ({cause}). Run the same command again to go on.") from error

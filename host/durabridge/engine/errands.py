@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import Final, NamedTuple, Protocol
 
 from durabridge.contract import Unavailable
+from durabridge.engine.clock_watch import ClockWatch
 from durabridge.engine.header import new_lease
 from durabridge.logs import logger
 from durabridge.settings import Settings
@@ -42,11 +43,12 @@ class Attendant(Protocol):
 
 
 class Errands:
-    def __init__(self, store: Store, settings: Settings, attendants: dict[Kind, Attendant]) -> None:
+    def __init__(self, store: Store, settings: Settings, clock: ClockWatch, attendants: dict[Kind, Attendant]) -> None:
         self.attendants = attendants
         self.running: dict[str, asyncio.Task[None]] = {}
         self._store = store
         self._settings = settings
+        self._clock = clock
         self._busy: Counter[Queue | Kind] = Counter()
 
     def takes(self, queue: Queue) -> bool:
@@ -95,6 +97,8 @@ class Errands:
         store, attendant, lease = self._store, self.attendants[queue.kind], new_lease()
         row = await store.get(key)
         if row is None or row.due_at is None or row.due_at > store.now():
+            return False
+        if row.lease and not self._clock.has_run_out(row.due_at, attendant.lease_seconds):
             return False
         if not await self._write(queue, row, Attended(row.header, store.now() + attendant.lease_seconds), lease):
             return False

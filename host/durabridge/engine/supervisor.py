@@ -104,7 +104,10 @@ class StoreSupervisor:
         self._runner = Runner(store, registry, settings, state)
         self._outbox = Outbox(store, settings)
         self.errands = Errands(
-            store, settings, {"delivery": self._outbox, "family": Family(store, settings, self.wake)}
+            store,
+            settings,
+            self._runner.clock,
+            {"delivery": self._outbox, "family": Family(store, settings, self.wake)},
         )
         self.errands.attendants["usage"] = self._runner.books
         self.tenant_budget: TenantBudgets = None

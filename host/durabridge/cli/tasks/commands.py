@@ -184,10 +184,9 @@ def retry(
     keep_done: Annotated[
         bool, typer.Option("--keep-done", help="Go on though it did actions in answer to its failure.")
     ] = False,
-    from_first_failure: Annotated[
-        bool | None,
-        typer.Option("--from-first-failure/--keep-failures", help="Whether failures that it caught run again."),
-    ] = None,
+    keep_failures: Annotated[
+        bool, typer.Option("--keep-failures", help="Do not run again the failed steps that it went on without.")
+    ] = False,
     changed_children: Annotated[
         str,
         typer.Option(
@@ -210,7 +209,7 @@ def retry(
         raise typer.BadParameter("Each task has its own versions, so add --name.", param_hint="--version")
     if changed_children not in get_args(ChangedChildren):
         raise typer.BadParameter("Choose block, keep or start.", param_hint="--changed-children")
-    choices = Choices(keep_done, from_first_failure, cast(ChangedChildren, changed_children))
+    choices = Choices(keep_done, keep_failures, cast(ChangedChildren, changed_children))
     retrying = Retrying(store, _store_option(store), _operator(by), version, choices, dry_run, as_json)
     if id is not None:
         return retrying.tell_of_one(_on_task(store, id, lambda opened: retrying.one(opened, id), writes=not dry_run))

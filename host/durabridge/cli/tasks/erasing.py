@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any, Final
 
 import typer
@@ -64,10 +65,17 @@ class Erasing:
     def carry_out(self, by: str, wait: float) -> bool:
         """False if something is left."""
 
+        @cache  # once for each number
+        def tell_of_wait(tasks: int) -> None:
+            patience = f"for up to {wait:g} s without progress"
+            say([f"Waiting for a worker to end {counted(tasks, 'task')}, {patience}."], err=True)
+
         async def work(store: Store) -> bool:
             seconds = wait if await store.admin.other_processes() else 0  # or there is no worker to wait for
             with progress_bar("Erasing") as report:
-                erasure = await erase(store, self.subject, by=by, wait=seconds, wake=store.hints.wake, report=report)
+                erasure = await erase(
+                    store, self.subject, by=by, wait=seconds, wake=store.hints.wake, report=report, on_wait=tell_of_wait
+                )
             await self._tell(store, erasure, is_dry=False)
             return erasure.is_complete
 
@@ -100,6 +108,8 @@ class Erasing:
             return f"There is nothing of {self.subject} in {where}."
         tasks, uploads = counted(erasure.tasks, "task"), counted(erasure.uploads, "upload")
         text = f"{erases} {tasks}, {uploads} and {counted(erasure.files, 'file')} for {self.subject} in {where}."
+        if erasure.damaged:
+            text += f" That includes {counted(erasure.damaged, 'damaged task')}, whose undos cannot be run."
         return f"{text} {cancels} {counted(erasure.canceled, 'unfinished task')}." if erasure.canceled else text
 
 
@@ -119,7 +129,7 @@ def _as_json(erasure: Erasure, left: Sequence[tuple[Left, list[Advice]]], *, is_
     return {
         "dry_run": is_dry,
         "complete": erasure.is_complete,
-        **{name: getattr(erasure, name) for name in ("tasks", "canceled", "uploads", "files", "left_count")},
+        **{name: getattr(erasure, name) for name in ("tasks", "canceled", "damaged", "uploads", "files", "left_count")},
         "left": [
             {"id": it.id, "reason": it.reason, "text": str(it), "waits": [asdict(advice) for advice in advices]}
             for it, advices in left

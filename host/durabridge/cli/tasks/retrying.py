@@ -84,8 +84,7 @@ class Retrying:
         start = f"from {brief(repr(it.goes_on_from))}" if it.goes_on_from else "after them"
         again = f" Undone, and so dispatched again: {brief(', '.join(it.undone), 300)}." if it.undone else ""
         said = "would be retried" if self.is_dry else f"is retried as {it.retry}"
-        failures = f" It keeps {counted(it.kept_failures, 'failure')}."
-        failures += " With --from-first-failure it would keep none." if it.kept_failures else ""
+        failures = f" It keeps {counted(it.kept_failures, 'failure')}." if it.kept_failures else ""
         return f"Task {it.id} {said}. It keeps {counted(it.kept, 'step')}, and goes on {start}.{failures}{again}"
 
     def _way_out(self, it: Retried) -> str:

@@ -12,6 +12,7 @@ from durabridge.engine.budgets.accounts import Account, Entry, Posting, Tally
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.model import Spending, settling
 from durabridge.engine.budgets.totals import caps_of
+from durabridge.engine.clock_watch import ClockWatch
 from durabridge.engine.errands import Attended
 from durabridge.engine.header import Header, owner_of, owner_text, read_header
 from durabridge.engine.stored_json import StoredJson
@@ -71,9 +72,10 @@ class Books:
 
     at_once_in_a_queue = 128
 
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, clock: ClockWatch) -> None:
         self.lease_seconds = settings.lease_seconds
         self._store = store
+        self._clock = clock
         self._lines = WeakValueDictionary[Address, _Line]()
 
     async def post(self, address: Address, posting: Posting, then: Callable[[Account], T] | None = None) -> T | None:
@@ -175,6 +177,6 @@ class Books:
 
     def _standing(self, address: Address, header: Header) -> Posting:
         spending = header.spending or Spending()
-        is_alive = header.lease is not None and header.due_at is not None and header.due_at > self._store.now()
+        is_alive = header.lease is not None and header.due_at is not None and not self._clock.has_run_out(header.due_at)
         asks = asks_at(address, header, spending)
         return Posting(header.task.key, header.fence, spending.used, None if is_alive else {}, asks)

@@ -1,18 +1,23 @@
 """A `@step` that is called inside another step is held to the budgets too. It cannot park, so it waits where it is."""
 
 import asyncio
+import math
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 from durabridge.engine.budgets.budget import reservation
 from durabridge.engine.budgets.gate import BudgetGate, current_gate
 from durabridge.engine.errors import Unwinding
+from durabridge.engine.limits.permits import current_permit
 from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.finals import is_in_finally, is_in_sync_finally
 from durabridge.engine.runs.waits import Kind, Wait
+
+LONGEST_WAIT_WITH_PERMIT: Final = 60
+"""For other steps' reservations, since those steps may be waiting for this very permit, on any worker."""
 
 
 class Budgeted:
@@ -71,8 +76,18 @@ class Budgeted:
         if gate is None:
             return
         self._stop_if_over()
+        now, give_up_at = self._run.resources.now, math.inf
         try:
             while not await gate.enter():
+                if gate.objection and gate.objection.is_at_cap:  # it waits for a person
+                    give_up_at = math.inf
+                elif current_permit.get():
+                    give_up_at = min(give_up_at, now() + LONGEST_WAIT_WITH_PERMIT)
+                if now() > give_up_at:
+                    raise TimeoutError(
+                        f"{self._attempt.name!r} holds a limit's permit, and has waited too long for what other steps "
+                        "have reserved of a budget. Give it a reserve= that covers the steps inside it."
+                    )
                 await self._wait_at(gate)
         except BaseException:
             gate.give_up()

@@ -11,7 +11,7 @@ from durabridge.engine.ctx.names import scoped
 from durabridge.engine.ctx.waits import WaitingCall
 from durabridge.engine.digests import Arguments
 from durabridge.engine.errors import OverLimit
-from durabridge.engine.failures import rebuild
+from durabridge.engine.failures import failure_of, rebuild
 from durabridge.engine.family.records import Order, child_key, ending_name, unwanted_name
 from durabridge.engine.inheritance.records import retry_key
 from durabridge.engine.inheritance.repeats import WouldRepeat, child_for
@@ -67,13 +67,13 @@ class Child(Generic[T]):
 
 async def run_child(calls: Calls, task: object, arguments: Mapping[str, Any]) -> Any:
     call = await _Starting.of(calls, task, arguments, is_awaited=True)
-    await call.outcome()
+    await call.unless_refused()
     return await _outcome(calls.run, call.name, call.task, call.record.child)
 
 
 async def start_child(calls: Calls, task: object, arguments: Mapping[str, Any]) -> Child[Any]:
     call = await _Starting.of(calls, task, arguments, is_awaited=False)
-    await call.outcome()
+    await call.unless_refused()
     child = Child[Any](calls.run, call.name, call.task, call.record)
     calls.children.append(child)
     return child
@@ -127,12 +127,16 @@ class _Starting(WaitingCall):
         branch = run.function.branch().id
         await call.recall(Call(kind="run" if is_awaited else "start", digest=digest, branch=branch))
         calls.children_reached |= {name, call.record.child}
-        if not (call.record.child or call.record.is_cancelled):
+        if not (call.record.child or call.record.is_cancelled or call.record.failure):
             call._order = call._order_for(arguments)
             if call.has_outcome:  # a retry has kept the start of a child that did not complete
                 call._place_order()
                 run.draft.stage(Entry(name, call.record), seconds=0)
         return call
+
+    async def unless_refused(self) -> None:
+        if failure := (await self.outcome()).failure:
+            raise rebuild(self.name, failure)
 
     def carry_on(self) -> None:
         if self.record.child:
@@ -175,12 +179,15 @@ class _Starting(WaitingCall):
 
     def _start(self) -> None:
         run = self.run
-        if not (self._spare or run.function.is_winding_up):  # a cancel is the way out, so its cleanup must not block
+        if not self._spare:
             root = (*run.ledger.header.task.lineage, run.ledger.key)[0]
             try:
                 self._spare = child_for(run.ledger.spares, self.name, self.record.branch, self._reached, root)
             except WouldRepeat as problem:
-                run.block(str(problem))
+                if run.function.is_winding_up:  # a cancel is the way out of a block, so its cleanup must not block
+                    self.conclude(self.record.model_copy(update={"failure": failure_of(RuntimeError(str(problem)))}))
+                else:
+                    run.block(str(problem))
                 return
         self._place_order()
         self._reached.add(self.record.child)

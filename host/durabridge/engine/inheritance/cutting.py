@@ -18,12 +18,12 @@ _ITEM: Final = re.compile(r"\[\d+\]$")
 class Cut:
     """`ending` is the first turn of the task's end, and `at` the first that goes, which is no later.
 
-    An ending that is no call's failure may well come of one that was caught. So unless `from_first_failure` says
-    otherwise, the cut is then at the first of those.
+    What the function made of a failure that it caught may be a partial result, or the reason for its end. So unless
+    it is told to `keep_failures`, the cut is at the first of those.
     """
 
     def __init__(
-        self, calls: Mapping[str, Call], mail: Mapping[str, bytes], cause: Cause, from_first_failure: bool | None = None
+        self, calls: Mapping[str, Call], mail: Mapping[str, bytes], cause: Cause, keep_failures: bool = False
     ) -> None:
         self._calls = calls
         self._mail = mail
@@ -33,10 +33,9 @@ class Cut:
             if call.turn and role_of(name) in (None, "approval", "timer", "thread")
         }
         self.undone = [name for name, call in self._turns.items() if call.order and self._is_undone(name)]
-        self.ending, is_of_a_call = self._ending(cause)
+        self.ending = self._ending(cause)
         self._failures = self._failed_calls()
-        goes_back = not is_of_a_call if from_first_failure is None else from_first_failure
-        self._trouble = min([self.ending, *(self._failures if goes_back else ())])
+        self._trouble = min([self.ending, *(() if keep_failures else self._failures)])
         self.at = min([self._trouble, *(calls[name].turn for name in self.undone)])
 
     @property
@@ -84,8 +83,7 @@ class Cut:
                 turns.setdefault(call.child or name, call.turn)
         return list(turns.values())
 
-    def _ending(self, cause: Cause) -> tuple[float, bool]:
-        """Also whether it is a call's failure."""
+    def _ending(self, cause: Cause) -> float:
         stop = self._calls.get(own_name("stop", ""))
         bound = min(
             stop.turn if stop and stop.turn else math.inf,
@@ -93,7 +91,7 @@ class Cut:
         )
         turns = {name: call for name, call in self._turns.items() if call.turn < bound}
         failures = [name for raised in cause.calls for name in self._failures_behind(raised, turns)]
-        return min([bound, *(turns[name].turn for name in failures or self._last_setbacks(turns))]), bool(failures)
+        return min([bound, *(turns[name].turn for name in failures or self._last_setbacks(turns))])
 
     def _failures_behind(self, raised: str, turns: Mapping[str, Call]) -> Iterator[str]:
         """The call itself, the waits for it if it is a child, and the other items of its `map`."""

@@ -15,13 +15,13 @@ from durabridge.engine.records import FAILURE, PROBLEM, Call, read_all_calls, ro
 from durabridge.stores import Store
 
 
-async def read_estate(store: Store, key: TaskKey, from_first_failure: bool | None = None) -> Estate:
+async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -> Estate:
     """Raises `WrongState` if a child that would run again is gone, since nothing says what it has done."""
     calls = await read_all_calls(store, key)
     mail, about, orders = [await store.records(key, section) for section in ("mail", "about", "children")]
     header = await require_header(store, key)  # last, so that records which were removed do not pass for none
     cause = Cause.model_validate_json(about[CAUSE]) if CAUSE in about else _guess(header.task.status, calls, about)
-    cut = Cut(calls, mail, cause, from_first_failure)
+    cut = Cut(calls, mail, cause, keep_failures)
     kept = {name: _to_store(call, key) for name, call in cut.kept().items()}
     earlier = Spares.model_validate_json(about.get(SPARES, b"{}"))
 
@@ -32,10 +32,9 @@ async def read_estate(store: Store, key: TaskKey, from_first_failure: bool | Non
         if not child.has_completed:
             with suppress(NotFound, WrongState):
                 carried = about.get(ESTATE + child.key)
-                if carried:
+                if carried:  # for a child that has been removed since
                     estates[child.key] = Estate.model_validate_json(carried)
-                if not carried or from_first_failure is not None:
-                    estates[child.key] = await read_estate(store, child.key, from_first_failure)
+                estates[child.key] = await read_estate(store, child.key, keep_failures)
         if not (child.has_completed or child.key in seen_to_end):
             if child.key not in estates:
                 raise WrongState(f"Its child {child.key}, or one of that one's, was removed. A retry could repeat it.")

@@ -22,10 +22,10 @@ ChangedChildren: TypeAlias = Literal["block", "keep", "start"]
 
 @dataclass(frozen=True, slots=True)
 class Choices:
-    """What only the operator can know. With None, `from_first_failure` depends on how each task ended."""
+    """What only the operator can know."""
 
     keep_done: bool = False
-    from_first_failure: bool | None = None
+    keep_failures: bool = False
     changed_children: ChangedChildren = "block"
 
 

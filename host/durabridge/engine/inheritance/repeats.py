@@ -5,7 +5,7 @@ from durabridge.engine.inheritance.records import SpareChild, Spares, stem
 
 
 class WouldRepeat(Exception):
-    """Its text is the problem that the retry is blocked with."""
+    """Its text is the problem that the retry is blocked with, or in cleanup the call's error."""
 
 
 def child_for(spares: Spares, name: str, branch: str, reached: set[str], root: TaskKey) -> SpareChild | None:
@@ -15,19 +15,19 @@ def child_for(spares: Spares, name: str, branch: str, reached: set[str], root: T
     alike = [
         child
         for other, child in spares.children.items()
-        if child.has_acted and child.on_the_way and not {other, child.key} & reached and stem(other) == stem(name)
+        if child.on_the_way and not {other, child.key} & reached and stem(other) == stem(name)
     ]
-    if spares.changed_children == "keep":
-        own = [child for child in alike if child.branch == branch]
-        if own and own[0].has_completed:
-            return own[0]
-        alike = own
-    if alike:
-        raise WouldRepeat(
-            f"The child {name!r} is not started, since it could repeat an action.\n"
-            f"The earlier child {alike[0].key} had other arguments, and has done an action that was not undone. "
-            f"To go on, run `durabridge tasks cancel {root}` and then `durabridge tasks retry {root}` with "
-            "`--changed-children keep` to use the results of such children if they completed, "
-            "or with `--changed-children start` to start new ones, which do all of their own actions."
-        )
-    return None
+    own = [child for child in alike if child.branch == branch] if spares.changed_children == "keep" else []
+    # With no old child in its own branch, a call may be that of any other branch, which has moved.
+    acted = next((child for child in own or alike if child.has_acted), None)
+    if acted is None:
+        return None
+    if own and own[0].has_completed:
+        return own[0]
+    raise WouldRepeat(
+        f"The child {name!r} is not started, since it could repeat an action.\n"
+        f"The earlier child {acted.key} had other arguments, and has done an action that was not undone. "
+        f"To go on, run `durabridge tasks cancel {root}` and then `durabridge tasks retry {root}` with "
+        "`--changed-children keep` to use the result of a completed child that was in the same place, "
+        "or with `--changed-children start` to start new ones, which do all of their own actions."
+    )

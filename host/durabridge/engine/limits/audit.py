@@ -3,22 +3,22 @@
 import asyncio
 
 from durabridge.contract import TaskKey
+from durabridge.engine.clock_watch import ClockWatch
 from durabridge.engine.header import Header, read_header
 from durabridge.engine.limits.line import Line, waits_for_later
 from durabridge.engine.limits.tally import Aside, Held, Tally
 from durabridge.stores import Damaged, Store
 
 
-async def audit(tally: Tally, store: Store, line: Line, lease_seconds: float) -> None:
-    began = store.now()
-    late = {task: it for task, it in tally.aside.items() if it.since + lease_seconds <= began}
+async def audit(tally: Tally, store: Store, line: Line, clock: ClockWatch, lease_seconds: float) -> None:
+    late = {task: it for task, it in tally.aside.items() if clock.has_run_out(it.since + lease_seconds)}
     # Whoever set one aside may have died before it told the task, which is no longer in the line.
     await asyncio.gather(*(line.call(task, it.ticket, tally.rule) for task, it in late.items() if it.ticket))
     tasks = list({*tally.aside, *(it.task for it in tally.held.values())})
     headers = dict(zip(tasks, await asyncio.gather(*(_read(store, task) for task in tasks)), strict=True))
     now = store.now()
     for permit, held in list(tally.held.items()):
-        if _is_dead(held, headers[held.task], now, lease_seconds):
+        if _is_dead(held, headers[held.task], clock, now, lease_seconds):
             tally.give_back(permit, started_by=now)
     for task, aside in list(tally.aside.items()):
         header = headers[task]
@@ -37,11 +37,11 @@ async def _read(store: Store, task: TaskKey) -> Header | None:
         return None
 
 
-def _is_dead(held: Held, header: Header | None, now: float, lease_seconds: float) -> bool:
+def _is_dead(held: Held, header: Header | None, clock: ClockWatch, now: float, lease_seconds: float) -> bool:
     """A lease that has only run out gets as long again to be renewed, since after an outage they all have."""
     if header is None or header.lease != held.lease:
         return True
-    if header.due_at is None or header.due_at > now:
+    if header.due_at is None or not clock.has_run_out(header.due_at):
         held.overdue = None
     elif held.overdue is None or held.overdue < header.due_at:
         held.overdue = now

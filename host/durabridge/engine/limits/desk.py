@@ -9,15 +9,16 @@ from functools import partial
 from typing import Final, NamedTuple, TypeAlias
 
 from durabridge.contract import Task, TaskKey, Unavailable
+from durabridge.engine.clock_watch import ClockWatch
 from durabridge.engine.errands import Attended
 from durabridge.engine.limits.audit import audit
-from durabridge.engine.limits.limit import Declared, Rule, hashed
+from durabridge.engine.limits.limit import Declared, Rule, holder_of, name_in_line
 from durabridge.engine.limits.line import Line, Waiter, Wake, new_version, signal_for
 from durabridge.engine.limits.tally import Aside, Tally
 from durabridge.engine.runs.outages import Outages
 from durabridge.logs import logger
 from durabridge.settings import Settings
-from durabridge.stores import ANYTHING_DUE, NOBODY, Commit, Origin, Queue, Row, Store
+from durabridge.stores import ANYTHING_DUE, Commit, Origin, Queue, Row, Store
 
 TALLIES: Final = Queue("limit", "tallies")
 CALLS_AT_ONCE: Final = 64
@@ -48,8 +49,11 @@ class Desks:
 
     at_once_in_a_queue = 128
 
-    def __init__(self, store: Store, settings: Settings, outages: Outages, declared: Declared) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, clock: ClockWatch, outages: Outages, declared: Declared
+    ) -> None:
         self.store = store
+        self.clock = clock
         self.outages = outages
         self.declared = declared
         self.lease_seconds = settings.lease_seconds
@@ -152,7 +156,7 @@ class Desk:
         row = await self._store.get(self._key)
         self._requests = [it for it in self._requests if not it.reply.done()]
         if row is None and self._requests:
-            row = await self._create(self._requests[0].rule)
+            row = await self._create(self._requests[0])
         edits, requests = list(self._edits), list(self._requests)
         if row is None and requests:
             return False
@@ -161,11 +165,11 @@ class Desk:
         del self._edits[: len(edits)], self._requests[: len(requests)]
         return True
 
-    async def _create(self, rule: Rule) -> Row | None:
-        now = self._store.now()
+    async def _create(self, request: Request) -> Row | None:
+        rule, now = request.rule, self._store.now()
         tally = Tally(rule=rule, audit_at=self._next_audit())
         commit = Commit(self._key, new_version(), tally.encode(), now, queue=TALLIES.name, due_at=tally.audit_at)
-        await self._store.create(commit, Origin(TALLIES.kind, NOBODY))
+        await self._store.create(commit, Origin(TALLIES.kind, holder_of(rule, request.task.owner)))
         return await self._store.get(self._key)
 
     async def _update(self, row: Row, edits: Sequence[Edit], requests: Sequence[Request]) -> bool:
@@ -176,7 +180,7 @@ class Desk:
             edit(tally)
         is_audit_due = self._store.now() >= tally.audit_at
         if is_audit_due:
-            await audit(tally, self._store, self._line, self._desks.lease_seconds)
+            await audit(tally, self._store, self._line, self._desks.clock, self._desks.lease_seconds)
             tally.audit_at = self._next_audit()
         now = self._store.now()
         tally.forget_the_past(now)
@@ -228,7 +232,7 @@ class Desk:
         for task, ticket in zip(refused.values(), known, strict=True):
             tickets[task.key] = ticket or new_version()
             if not ticket:
-                tenant = hashed(task.owner.tenant_id)[:12]
+                tenant = name_in_line(task.owner.tenant_id)
                 place = tally.front if task.key in were_called else tally.next_place(tenant, task.weight)
                 joining.append(Waiter(task.key, place))
         return tickets, joining

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 from durabridge.contract import Identity, SetupError
+from durabridge.stores import NOBODY, Owner
 
 Use: TypeAlias = Literal["steps", "tasks"]
 
@@ -55,6 +56,7 @@ class Rule(NamedTuple):
     name: str
     per_minute: int | None = None
     at_once: int | None = None
+    per: Literal["", "tenant", "owner"] = ""
 
 
 class Declared:
@@ -110,7 +112,7 @@ def step_rules(
         if callable(limit.key):
             args, keywords = _with_defaults(fn, args, keywords)
         row = _row("steps", limit.name, _key(limit, owner, args, keywords))
-        rules.add(Rule(0 if limit.key else 1, row, limit.name, limit.per_minute, limit.at_once))
+        rules.add(Rule(0 if limit.key else 1, row, limit.name, limit.per_minute, limit.at_once, _per(limit)))
     return tuple(sorted(rules))
 
 
@@ -122,10 +124,21 @@ def task_rules(
     for limit in limits:
         rank, key = 2 if limit.key else 4, _key(limit, owner, (), arguments)
         if limit.per_minute and is_first_run:
-            rules.add(Rule(rank, _row("tasks begun", limit.name, key), limit.name, per_minute=limit.per_minute))
+            row = _row("tasks begun", limit.name, key)
+            rules.add(Rule(rank, row, limit.name, per_minute=limit.per_minute, per=_per(limit)))
         if limit.at_once:
-            rules.add(Rule(rank + 1, _row("tasks running", limit.name, key), limit.name, at_once=limit.at_once))
+            row = _row("tasks running", limit.name, key)
+            rules.add(Rule(rank + 1, row, limit.name, at_once=limit.at_once, per=_per(limit)))
     return tuple(sorted(rules))
+
+
+def holder_of(rule: Rule, owner: Identity) -> Owner:
+    """Of the rule's row, which is erased with that one."""
+    return Owner(owner.tenant_id, owner.actor_id if rule.per == "owner" else "") if rule.per else NOBODY
+
+
+def name_in_line(tenant: str) -> str:
+    return hashed(tenant)[:12]
 
 
 def hashed(*parts: Any) -> str:
@@ -134,6 +147,10 @@ def hashed(*parts: Any) -> str:
 
 def _row(counted: str, name: str, key: Any) -> str:
     return f"{hashed(counted, name, key)}-limit"
+
+
+def _per(limit: Limit) -> Literal["", "tenant", "owner"]:
+    return "" if limit.key is None or callable(limit.key) else limit.key
 
 
 def _terms(limit: Limit) -> tuple[object, ...]:

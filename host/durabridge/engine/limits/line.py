@@ -45,6 +45,10 @@ def rule_awaited(signal: str) -> Rule | None:
     return Rule(int(rank), row, name)
 
 
+def task_of(waiter_key: str) -> TaskKey:
+    return waiter_key.rpartition("-")[2]
+
+
 def waits_for_later(header: Header, rule: Rule) -> bool:
     """Whether the task is parked for a limit that is taken after this one. Only then may it keep this one."""
     awaited = filter(None, map(rule_awaited, header.awaited_signals))
@@ -62,7 +66,7 @@ class Line:
 
     async def first(self, count: int) -> Sequence[Waiter]:
         rows = await self._store.due(WAITERS, count, owner=self._owner)
-        return [Waiter(it.key.removeprefix(self._prefix), it.due_at) for it in rows]
+        return [Waiter(task_of(it.key), it.due_at) for it in rows]
 
     async def ticket_of(self, task: TaskKey) -> int | None:
         row = await self._store.get(self._prefix + task)

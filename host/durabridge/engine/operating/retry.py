@@ -59,7 +59,7 @@ async def retry(
     else:
         if old.retried_as:
             raise WrongState(f"It was retried as {old.retried_as}, which was removed. Another could repeat that one.")
-        estate = (await read_estate(store, key, choices.from_first_failure)).under(choices.changed_children)
+        estate = (await read_estate(store, key, choices.keep_failures)).under(choices.changed_children)
         if not choices.keep_done:
             _require_no_reactions(estate)
         kept = {name for name, call in estate.calls.items() if call.turn and not role_of(name)}
@@ -85,8 +85,9 @@ def _require_no_reactions(estate: Estate) -> None:
         more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
         raise WrongState(
             f"After a failure or the stop, it did {', '.join(map(repr, names[:5]))}{more}. If that took back earlier "
-            "work, a retry would go on as if the work still stood, so start a new task. If not, pass --keep-done "
-            "(keep_done=True in code)."
+            "work, a retry would go on as if the work still stood, so start a new task. If it stood in for a step that "
+            "failed, pass --keep-failures, so that this step stays failed. If neither, pass --keep-done. "
+            "In code these are keep_failures=True and keep_done=True."
         )
 
 

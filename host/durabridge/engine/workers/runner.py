@@ -10,6 +10,7 @@ from typing import Any
 
 from durabridge.contract import Task, TaskKey, Unavailable
 from durabridge.engine.budgets.books import Books
+from durabridge.engine.clock_watch import ClockWatch
 from durabridge.engine.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.limits.desk import Desks
@@ -23,7 +24,6 @@ from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.threads import StepThreads
-from durabridge.engine.workers.clock_watch import ClockWatch
 from durabridge.engine.workers.execution import Execution
 from durabridge.engine.workers.leases import LeaseKeeper
 from durabridge.engine.workers.warm import WarmTasks
@@ -45,9 +45,9 @@ class Runner:
         watch_running_loop()
         self.warm = WarmTasks(store, settings)
         self.outages = Outages()
-        self.books = Books(store, settings)
         self.clock = ClockWatch(store.now, settings.lease_seconds)
-        self.desks = Desks(store, settings, self.outages, registry.limits)
+        self.books = Books(store, settings, self.clock)
+        self.desks = Desks(store, settings, self.clock, self.outages, registry.limits)
         self.slots = Shares(settings.concurrency)
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}

@@ -141,7 +141,11 @@ class Rows:
 
     def row(self, key: str, stored: Row) -> Row:
         parent = stored.parent and self.key(stored.parent)
-        return stored._replace(key=key, header=self._header(key, stored.header), parent=parent)
+        try:
+            return stored._replace(key=key, header=self._header(key, stored.header), parent=parent)
+        except Damaged as damage:
+            damage.version = stored.version
+            raise
 
     async def records(self, key: str, section: Section, stored: Mapping[str, bytes]) -> dict[str, bytes]:
         return dict([self._record(key, section, name, data) async for name, data in _paced(stored.items())])

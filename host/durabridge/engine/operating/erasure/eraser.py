@@ -3,12 +3,14 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from typing import Final
 
 from durabridge.contract import WrongState
 from durabridge.engine.header import owner_of, read_header
+from durabridge.engine.limits.forgetting import forget_erased
 from durabridge.engine.operating.erasure.outcome import Erasure
-from durabridge.engine.operating.erasure.rounds import Job, Report, Round, Wake
+from durabridge.engine.operating.erasure.rounds import Job, Report, Round, Wake, readable_header
 from durabridge.engine.operating.erasure.subject import Subject
 from durabridge.logs import current_task_id
 from durabridge.stores import Owner, Store
@@ -26,9 +28,19 @@ async def preview(store: Store, subject: Subject) -> Erasure:
 
 
 async def erase(
-    store: Store, subject: Subject, *, by: str, wait: float, wake: Wake, report: Report = lambda done, total: None
+    store: Store,
+    subject: Subject,
+    *,
+    by: str,
+    wait: float,
+    wake: Wake,
+    report: Report = lambda done, total: None,
+    on_wait: Callable[[int], None] = lambda tasks: None,
 ) -> Erasure:
-    """It gives up on what is left once it has come no nearer to the end for `wait` seconds."""
+    """It gives up on what is left once it has come no nearer to the end for `wait` seconds.
+
+    `on_wait` is told how many tasks it is about to wait for.
+    """
     if not 0 <= wait < math.inf:
         raise ValueError(f"wait is a number of seconds, not {wait!r}.")
     await _refuse_to_erase_the_caller(store, subject)
@@ -47,7 +59,10 @@ async def erase(
         if last.is_stuck:
             break
         if last.is_waiting:  # for as long as the round took, to leave the store to the workers half of the time
+            if last.left_count:
+                on_wait(last.left_count)
             await asyncio.sleep(max(PAUSE_SECONDS, min(now - began, give_up_at - now)))
+    await forget_erased(store, whole_tenant=None if subject.actor else subject.tenant)
     job.erasure.scrubbed = await store.admin.scrub()
     return _concluded(job.erasure, last, is_complete=not last.work)
 
@@ -58,7 +73,7 @@ def _concluded(erasure: Erasure, last: Round, *, is_complete: bool) -> Erasure:
 
 
 async def _owner_of_task(store: Store, subject: Subject) -> Owner | None:
-    header = await read_header(store, subject.task) if subject.task else None
+    header = await readable_header(store, subject.task) if subject.task else None
     return owner_of(header.task.owner) if header else None
 
 

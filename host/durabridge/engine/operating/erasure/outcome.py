@@ -45,11 +45,13 @@ class Left:
 class Erasure:
     """The numbers removed. `canceled` counts the tasks that were unfinished, and `scrubbed` is the store's own word.
 
+    The `damaged` tasks could not be read, so they were removed with no undos.
     `left` has the first of the `left_count` that remain. If none do and it is not complete, new ones kept arriving.
     """
 
     tasks: int = 0
     canceled: int = 0
+    damaged: int = 0
     uploads: int = 0
     files: int = 0
     is_complete: bool = False

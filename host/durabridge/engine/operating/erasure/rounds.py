@@ -15,10 +15,12 @@ from durabridge.engine.operating import interventions
 from durabridge.engine.operating.erasure.outcome import Erasure, Left
 from durabridge.engine.operating.erasure.spool import Spool
 from durabridge.engine.operating.erasure.subject import Subject
-from durabridge.stores import Owner, Row, Selection, Store
+from durabridge.stores import Damaged, Kind, Owner, Row, Selection, Store
 
 AT_ONCE: Final = 512
 MOST_NAMED: Final = 100
+
+_UNREADABLE: Final = (Damaged, ValueError)  # it cannot be decrypted, or is no header
 
 Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]
 Report: TypeAlias = Callable[[int, int], None]
@@ -37,6 +39,21 @@ class Job:
     wake: Wake | None = None
     report: Report = lambda done, total: None
     erasure: Erasure = field(default_factory=Erasure)
+
+
+async def readable_header(store: Store, key: TaskKey) -> Header | None:
+    try:
+        return await read_header(store, key)
+    except _UNREADABLE:
+        return None
+
+
+async def _version_of(store: Store, key: str) -> int | None:
+    try:
+        row = await store.get(key)
+    except Damaged as damage:
+        return damage.version
+    return row.version if row else None
 
 
 class Round:
@@ -83,7 +100,9 @@ class Round:
                     unseen -= len(keys)
                     job.report(self._removed, self._removed + unseen + self._canceled + self.left_count)
         await self._erase_usage()
-        await self._erase_schedules()
+        await self._erase_own("schedule")  # one that is still in a worker's code is stored afresh
+        if not self._found:
+            await self._erase_own("limit")
         return self
 
     @property
@@ -113,7 +132,7 @@ class Round:
     async def _find_family(self, key: TaskKey, tasks: Spool) -> bool:
         """False if the task is gone."""
         self._family.add(key)
-        if await self._store.get(key) is None:
+        if await _version_of(self._store, key) is None:
             return False
         tasks.add([key])
         for child in ordered_in({("children", name): b"" for name in await self._store.records(key, "children")}):
@@ -122,20 +141,34 @@ class Round:
         return True
 
     async def _erase_task(self, key: TaskKey) -> None:
-        header = await read_header(self._store, key)
+        try:
+            header = await read_header(self._store, key)
+        except _UNREADABLE:
+            await self._erase_damaged(key)
+            return
         if header is None:
             return
         self._found += 1
         # Its parent passes the cancel on, and spares a child that is part of its cleanup.
-        is_stopped_by_parent = header.task.lineage and key != self._subject.task
+        parent = header.task.lineage[-1] if header.task.lineage and key != self._subject.task else None
         if self._job.is_dry:
             await self._foresee(header)
         elif header.task.status.state.is_terminal:
             await self._remove_task(header)
-        elif not (header.cancel_requested or is_stopped_by_parent):
+        elif not (header.cancel_requested or (parent and await readable_header(self._store, parent))):
             await self._cancel(key)
         else:
             self._leave(Left(key, "blocked" if header.task.status.state == State.BLOCKED else "unfinished", header))
+
+    async def _erase_damaged(self, key: TaskKey) -> None:
+        """No worker can run it, so there are no undos to wait for. Its files find that they have lost their holder."""
+        version = await _version_of(self._store, key)
+        if version is None:
+            return
+        self._found += 1
+        if self._job.is_dry or (key not in self._parents and await self._store.remove(key, version)):
+            self._erasure.tasks += 1
+            self._erasure.damaged += 1
 
     async def _cancel(self, key: TaskKey) -> None:
         self._canceled += 1
@@ -154,7 +187,8 @@ class Round:
         if parent := await self._waiting_parent(header):
             self._leave(Left(key, "parent", parent))
             return
-        await self._blobs.release(key)
+        with suppress(Damaged):  # the round comes to its files in any case
+            await self._blobs.release(key)
         # An unfinished turn may read this one again in a replay, and must find it as it was.
         if await self._store.remove(key, header.version, UNFINISHED):
             self._erasure.tasks += 1
@@ -166,7 +200,7 @@ class Round:
         report = await self._store.get(effect(child.task.key, REPORT).key) if child.task.lineage else None
         if report is None or report.due_at is None:
             return None
-        parent = await read_header(self._store, child.task.lineage[-1])
+        parent = await readable_header(self._store, child.task.lineage[-1])
         return parent if parent and not parent.task.status.state.is_terminal else None
 
     async def _foresee(self, header: Header) -> None:
@@ -179,7 +213,12 @@ class Round:
 
     async def _unfinished_turn(self, header: Header) -> Header | None:
         task = header.task
-        rows, _ = await self._store.list(owner_of(task.owner), Query(UNFINISHED, task.conversation_id, limit=2))
+        try:
+            rows, _ = await self._store.list(owner_of(task.owner), Query(UNFINISHED, task.conversation_id, limit=2))
+        except Damaged:
+            if self._subject.task:
+                raise
+            return None  # that turn is erased too, and the next round finds it gone
         return next((to_header(row) for row in rows if row.key != task.key), None)
 
     async def _erase_upload(self, key: str) -> None:
@@ -200,12 +239,11 @@ class Round:
             if row and not await self._store.remove(row.key, row.version):
                 self._found += 1
 
-    async def _erase_schedules(self) -> None:
-        """One that is still in a worker's code is stored afresh."""
+    async def _erase_own(self, kind: Kind) -> None:
         subject = self._subject
         if subject.task or self._job.is_dry:
             return
-        async for batch in self._store.admin.scan(Selection("schedule", None, subject.tenant, subject.actor)):
+        async for batch in self._store.admin.scan(Selection(kind, None, subject.tenant, subject.actor)):
             for listed in batch:
                 while row := await self._store.get(listed.key):
                     await self._store.remove(row.key, row.version)
@@ -217,7 +255,10 @@ class Round:
             return
         uploads, is_expected = [], False
         for key, expected_until in holders.items():
-            holder = await self._store.get(key)
+            try:
+                holder = await self._store.get(key)
+            except Damaged:
+                holder = Row(key, "task", 0, b"")
             if holder is None:
                 is_expected |= expected_until > self._store.now()
             elif holder.kind == "upload":

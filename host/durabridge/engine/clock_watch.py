@@ -51,20 +51,23 @@ class ClockWatch:
         self.look()
         return (time.monotonic() - self._disturbed_at) / SPREAD_SECONDS
 
-    def has_run_out(self, lease_ends_at: float) -> bool:
-        """One that a step or a pause may have cut short has not, until its holder has had the time to renew it."""
+    def has_run_out(self, lease_ends_at: float, length: float = 0) -> bool:
+        """One that a step or a pause may have cut short has not, until its holder has had the time to renew it.
+
+        One that is never renewed gets its whole `length` again.
+        """
         if lease_ends_at > self._now():
             return False
         self.look()
-        return lease_ends_at <= self._time_before or not self._is_settling()
+        return lease_ends_at <= self._time_before or not self._is_settling(length)
 
     def lease_seconds(self) -> float:
         """How long to make a lease now, so that it also holds for a process that has yet to see a step back."""
         is_spreading = self.spreads_since_disturbance() < 1
         return self._lease_seconds + (max(0, -self._net_step) if is_spreading else 0)
 
-    def _is_settling(self) -> bool:
-        return time.monotonic() - self._disturbed_at < SPREAD_SECONDS + self._lease_seconds
+    def _is_settling(self, length: float = 0) -> bool:
+        return time.monotonic() - self._disturbed_at < SPREAD_SECONDS + max(length, self._lease_seconds)
 
     def _note_disturbance(self, step: float) -> None:
         if not self._is_settling():

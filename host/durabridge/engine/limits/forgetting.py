@@ -1,0 +1,54 @@
+"""Takes what is left of erased tasks out of the limits, without waiting for a worker to come across it."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from durabridge.contract import TaskKey
+from durabridge.engine.limits.desk import TALLIES
+from durabridge.engine.limits.limit import name_in_line
+from durabridge.engine.limits.line import task_of
+from durabridge.engine.limits.tally import Tally
+from durabridge.engine.queues import WAITERS
+from durabridge.stores import Commit, Damaged, Selection, Store
+
+
+async def forget_erased(store: Store, whole_tenant: str | None) -> None:
+    """The starts in a shared limit stay counted, or it would let too many through. They name nobody."""
+    for key in await _keys(store, Selection(WAITERS.kind)):
+        with suppress(Damaged):
+            if await _is_gone(store, task_of(key)) and (row := await store.get(key)):
+                await store.remove(key, row.version)
+    for key in await _keys(store, Selection(TALLIES.kind)):
+        with suppress(Damaged):
+            while not await _forget_in(store, key, whole_tenant):
+                pass
+
+
+async def _forget_in(store: Store, key: str, whole_tenant: str | None) -> bool:
+    """False after a conflict."""
+    row, now = await store.get(key), store.now()
+    if row is None:
+        return True
+    tally = Tally.model_validate_json(row.header)
+    before = tally.encode()
+    for permit, held in list(tally.held.items()):
+        if await _is_gone(store, held.task):
+            tally.give_back(permit, started_by=now)
+    tally.aside = {task: it for task, it in tally.aside.items() if not await _is_gone(store, task)}
+    if whole_tenant:
+        tally.tails.pop(name_in_line(whole_tenant), None)
+    if tally.encode() == before:
+        return True
+    commit = Commit(key, row.version + 1, tally.encode(), now, queue=TALLIES.name, due_at=now)
+    return await store.commit(replace(commit, expected_lease=row.lease))
+
+
+async def _is_gone(store: Store, task: TaskKey) -> bool:
+    try:
+        return await store.get(task) is None
+    except Damaged:
+        return False
+
+
+async def _keys(store: Store, selection: Selection) -> list[str]:
+    return [it.key async for batch in store.admin.scan(selection) for it in batch]
