@@ -219,6 +219,7 @@ async def test_inner_steps_draw_on_the_outer_reservation_and_are_refused_when_al
                     await ctx.step(f"model {n}", lambda: spend(tokens=40), reserve={"tokens": 40})
                 except OverBudget:
                     return n
+            return None
 
         return await ctx.step("outer", outer, nested=True, reserve={"tokens": 100})
 
