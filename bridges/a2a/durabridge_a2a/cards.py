@@ -15,6 +15,7 @@ from durabridge_a2a.options import Options
 
 PATH: Final = "/a2a"
 MODES: Final = ("text/plain", "application/json")
+WITH_FILES: Final = (*MODES, "*/*")
 
 
 class Cards:
@@ -55,10 +56,11 @@ class Cards:
         site, options = self._site, self._options
         only = site.gateway.spec(skill, identity) if skill else None
         specs: Sequence[TaskSpec] = [only] if only else site.gateway.catalogue(identity)
+        default_takes_files = any(map(takes_files, specs[:1]))  # a message that names no skill goes to the first
         schemes = _security_schemes(schemes_of(site.auth))
         card = a2a.AgentCard(
             name=only.name if only else site.name,
-            description=_describe(only) if only else site.description or site.name,
+            description=_describe(only) if only else site.description or _describe_only(specs) or site.name,
             version=site.version,
             documentation_url=options.documentation_url,
             icon_url=options.icon_url,
@@ -70,7 +72,7 @@ class Cards:
             ),
             security_schemes={name: scheme for name, (scheme, _) in schemes.items()},
             security_requirements=[_requirement(name, scopes) for name, (_, scopes) in schemes.items()],
-            default_input_modes=MODES,
+            default_input_modes=WITH_FILES if default_takes_files else MODES,
             default_output_modes=MODES,
             skills=[
                 a2a.AgentSkill(
@@ -78,7 +80,7 @@ class Cards:
                     name=spec.name,
                     description=_describe(spec),
                     tags=[spec.name],
-                    input_modes=(*MODES, "*/*") if takes_files(spec) else (),
+                    input_modes=WITH_FILES if takes_files(spec) else MODES if default_takes_files else (),
                     security_requirements=[_requirement(name, spec.scopes) for name in schemes if spec.scopes],
                 )
                 for spec in specs
@@ -129,6 +131,11 @@ def _security_schemes(schemes: Sequence[Scheme]) -> dict[str, tuple[a2a.Security
 
 def _requirement(scheme: str, scopes: Sequence[str]) -> a2a.SecurityRequirement:
     return a2a.SecurityRequirement(schemes={scheme: a2a.StringList(list=scopes)})
+
+
+def _describe_only(specs: Sequence[TaskSpec]) -> str:
+    """An app with one task is that task."""
+    return specs[0].description if len(specs) == 1 else ""
 
 
 def _describe(spec: TaskSpec) -> str:

@@ -11,7 +11,6 @@ from pydantic_core import from_json
 
 from durabridge.contract import (
     FILE_FORMAT,
-    MESSAGE_FORMAT,
     Admission,
     DataPart,
     FilePart,
@@ -22,6 +21,7 @@ from durabridge.contract import (
     TaskSpec,
     TextPart,
     alternatives,
+    message_parameter,
 )
 from durabridge.gateway.secrecy import asks_for_secret
 from durabridge_a2a import adk
@@ -35,7 +35,7 @@ def skill_of(request: a2a.SendMessageRequest) -> str | None:
 
 
 def takes_files(spec: TaskSpec) -> bool:
-    return bool(_file_parameters(spec.input_schema) or _message_parameter(spec.input_schema))
+    return bool(_file_parameters(spec.input_schema) or message_parameter(spec.input_schema))
 
 
 def read_admission(request: a2a.SendMessageRequest, spec: TaskSpec, *subscriptions: Subscription) -> Admission:
@@ -62,7 +62,7 @@ def _metadata(request: a2a.SendMessageRequest, name: str) -> Any:
 
 def _arguments(message: Message, spec: TaskSpec) -> dict[str, Any]:
     schema = spec.input_schema
-    if name := _message_parameter(schema):  # the task reads the message itself, so any parts will do
+    if name := message_parameter(schema):  # the task reads the message itself, so any parts will do
         named = {key: value for it in _data(message) if isinstance(it, dict) for key, value in it.items()}
         return {key: value for key, value in named.items() if key in schema["properties"]} | {name: message.text}
     message = adk.users_share(message)
@@ -125,10 +125,6 @@ def _file_parameters(schema: Schema) -> dict[str, bool]:
             if FILE_FORMAT in (option.get("format"), isinstance(items, dict) and items.get("format")):
                 found[name] = items is not None
     return found
-
-
-def _message_parameter(schema: Schema) -> str | None:
-    return next((name for name, it in schema.get("properties", {}).items() if it.get("format") == MESSAGE_FORMAT), None)
 
 
 def _text_parameter(schema: Schema, given: Mapping[str, Any]) -> str | None:

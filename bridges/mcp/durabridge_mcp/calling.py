@@ -1,16 +1,24 @@
 """How a call of a tool becomes a task."""
 
 from collections.abc import Awaitable
-from dataclasses import replace
 from typing import Any
 
 from mcp import MCPError
 from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types import CallToolRequestParams
 
-from durabridge.contract import Admission, Answer, InvalidInput, NotFound, Question, Refused, TaskSpec
+from durabridge.contract import (
+    Admission,
+    Answer,
+    InvalidInput,
+    NotFound,
+    Question,
+    Refused,
+    TaskSpec,
+    message_parameter,
+)
 from durabridge.gateway import TaskView, checked_answer
-from durabridge_mcp import bulk, elicit, forms, no_tasks, results, stopping
+from durabridge_mcp import bulk, conversations, elicit, forms, messages, no_tasks, results, stopping
 from durabridge_mcp.call import Call
 from durabridge_mcp.helpers import HELPERS
 from durabridge_mcp.schemas import for_hosts
@@ -35,7 +43,8 @@ async def call_tool(call: Call, spec: TaskSpec | None, params: CallToolRequestPa
             call.require_extension()
         _check_headers(call, spec, params)
         if call.has_extension and spec.background is not False and not params.request_state:
-            return {"resultType": "task", **results.summary(call, await start(call, spec, params))}
+            view = await start(call, spec, params)
+            return {"resultType": "task", **results.summary(call, view), **conversations.meta_of(view)}
         return await _plain_call(call, spec, params)
     except _InputFirst as needed:
         return needed.result
@@ -57,7 +66,7 @@ async def _plain_call(call: Call, spec: TaskSpec, params: CallToolRequestParams)
         else:
             admission = await _admission(call, spec, params)
             if may_stop:
-                admission = replace(admission, conversation_id=await stopping.conversation_for(call))
+                admission = await stopping.marked(call, spec, admission)
             finding = call.gateway.start(call.identity, admission, content=False)
         if not may_stop:
             return await no_tasks.outcome(call, params, await finding)
@@ -78,16 +87,27 @@ async def _admission(call: Call, spec: TaskSpec, params: CallToolRequestParams) 
     key, arguments = _idempotency_key(spec, params), dict(params.arguments or {})
     if not _is_own_parameter(spec):
         arguments.pop(KEY_ARGUMENT, None)
+    conversation_id = None
+    if spec.conversational:
+        conversation_id = await conversations.named(call, _given(arguments.pop(conversations.ARGUMENT, None)))
+    blocks = _given(arguments.pop(messages.ARGUMENT, None)) if messages.takes_files(spec) else None
+    files = await messages.read_files(blocks)
+    if files and (name := message_parameter(spec.input_schema)):
+        arguments.setdefault(name, "")
     if (questions := forms.missing_arguments(spec, arguments)) and elicit.shows_forms(call):
         arguments |= await _ask_first(call, questions, params)
-    return Admission(spec.name, arguments, idempotency_key=key)
+    return Admission(spec.name, arguments, messages.message_for(spec, arguments, files), conversation_id, key)
+
+
+def _given(argument: object) -> object:
+    """Models have their own ways to leave an argument out. As a key, one would give later calls the first's result."""
+    is_blank = isinstance(argument, str) and argument.strip().lower() in ("", "null", "none", "undefined")
+    return None if is_blank else argument
 
 
 def _idempotency_key(spec: TaskSpec, params: CallToolRequestParams) -> str | None:
     argument = None if _is_own_parameter(spec) else (params.arguments or {}).get(KEY_ARGUMENT)
-    if isinstance(argument, str) and argument.strip().lower() in ("null", "none", "undefined"):
-        argument = None  # a model's way to leave it out. As a key, it would give later calls the first one's result
-    key = argument or (params.meta or {}).get(IDEMPOTENCY_META)
+    key = _given(argument) or (params.meta or {}).get(IDEMPOTENCY_META)
     if not isinstance(key, str | None):
         raise InvalidInput(f"{KEY_ARGUMENT} must be text.")
     return key or None

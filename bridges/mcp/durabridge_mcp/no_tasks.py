@@ -9,7 +9,7 @@ from mcp_types import INTERNAL_ERROR, CallToolRequestParams
 
 from durabridge.contract import Question
 from durabridge.gateway import TaskView
-from durabridge_mcp import elicit, forms, request_state, results
+from durabridge_mcp import conversations, elicit, forms, request_state, results
 from durabridge_mcp.call import Call
 from durabridge_mcp.waiting import wait_inline
 
@@ -31,7 +31,7 @@ async def outcome(call: Call, params: CallToolRequestParams, view: TaskView) -> 
     if call.is_modern and (requests := elicit.requests_for(call, questions, view.key)):
         state = await request_state.seal(view, params)
         return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
-    return _not_yet(call, view)
+    return conversations.with_id(_not_yet(call, view), view)
 
 
 async def resume(call: Call, params: CallToolRequestParams) -> TaskView:

@@ -28,9 +28,13 @@ class Patience:
             raise InvalidInput("The URL's wait must be a number of seconds, as in /mcp?wait=4.")
         return cls(seconds, float(asked))
 
+    @property
+    def longest(self) -> float:
+        return min(self.seconds * 2, self.limit)
+
     def during(self, status: Status) -> float:
         """Counted from the start of the call. A person needs longer than a program."""
-        return min(self.seconds * (2 if status.questions else 1), self.limit)
+        return self.longest if status.questions else min(self.seconds, self.limit)
 
 
 ENDLESS: Final = Patience(math.inf)

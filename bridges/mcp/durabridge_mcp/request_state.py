@@ -1,8 +1,8 @@
 """The `requestState` that ties a repeated call to the task that the first one started.
 
 It is the task's id and a signature of the tool's name and arguments. Replicas share no secret but what is in the
-store, so the key is the task's conversation id, which is random and which MCP never shows. The gateway checks
-the owner.
+store, so the key is something of the task's that is random and that MCP never shows: its turn's id if it is
+conversational, and otherwise its conversation's. The gateway checks the owner.
 """
 
 import hmac
@@ -36,4 +36,5 @@ def task_id_in(state: str) -> str:
 
 def _sign(view: TaskView, params: CallToolRequestParams) -> str:
     request = to_text([view.key, params.name, params.arguments or {}], sort_keys=True)
-    return hmac.new(view.conversation_id.encode(), request.encode(), "sha256").hexdigest()
+    secret = view.turn_id or view.conversation_id
+    return hmac.new(secret.encode(), request.encode(), "sha256").hexdigest()

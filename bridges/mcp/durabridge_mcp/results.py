@@ -12,6 +12,7 @@ from mcp_types import INTERNAL_ERROR
 from durabridge.contract import REPLY, DataPart, FilePart, Part, State, TextPart
 from durabridge.gateway import TaskView, usage_texts
 from durabridge.gateway.checking import in_background, is_quick
+from durabridge_mcp import conversations
 from durabridge_mcp.call import Call
 from durabridge_mcp.elicit import requests_for
 from durabridge_mcp.wire import TaskStatus
@@ -78,6 +79,10 @@ async def detail(call: Call, view: TaskView) -> dict[str, Any]:
 
 async def tool_result(call: Call, view: TaskView) -> dict[str, Any]:
     """Of a task that has ended."""
+    return conversations.with_id(await _ending(call, view), view)
+
+
+async def _ending(call: Call, view: TaskView) -> dict[str, Any]:
     meta = {"_meta": {"durabridge/usage": usage_texts(view.usage)}} if view.usage else {}
     if view.status.state != State.COMPLETED:
         return text_result(call, view.status.text or f"The task was {view.status.state}.", is_error=True) | meta

@@ -9,15 +9,18 @@ Clients cancel in one of two ways:
 - On the connection that carries the call: by closing the request (2026-07-28 over HTTP), or with a notification on
   stdio or in a session that the SDK keeps. The SDK then cancels our handler, and `cancel_if_stopped` takes over.
 - With a notification in one of our own sessions, which may reach any replica. For that, the call's task is admitted
-  to a conversation that is named after the session and the request's id, where a `Notice` finds it.
+  to a conversation that is named after the session and the request's id, where a `Notice` finds it. A turn of a
+  conversation has that name as its `turn_id` instead, and is found among the caller's unfinished tasks.
 """
 
 import asyncio
 import hashlib
 import json
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Final
 
 import anyio
@@ -26,7 +29,17 @@ from starlette.background import BackgroundTask
 from starlette.responses import Response
 from starlette.types import Scope
 
-from durabridge.contract import NotFound, Query, RequestError, State, Status, WrongState
+from durabridge.contract import (
+    LISTED_STATES,
+    Admission,
+    NotFound,
+    Query,
+    RequestError,
+    State,
+    Status,
+    TaskSpec,
+    WrongState,
+)
 from durabridge.gateway import Gateway, TaskView
 from durabridge.logs import logger
 from durabridge.server import identity_of, is_guarded
@@ -36,6 +49,9 @@ from durabridge_mcp.patience import Patience
 
 CANCEL_SECONDS: Final = 10
 LOOK_AGAIN_SECONDS: Final = 0.25
+PAGE: Final = 100
+MOST_PAGES: Final = 20
+_UNFINISHED: Final = LISTED_STATES - {state for state in State if state.is_terminal}
 
 
 @asynccontextmanager
@@ -52,14 +68,17 @@ async def cancel_if_stopped(call: Call, finding: Awaitable[TaskView]) -> AsyncIt
         raise
 
 
-async def conversation_for(call: Call) -> str | None:
+async def marked(call: Call, spec: TaskSpec, admission: Admission) -> Admission:
+    """So that a `Notice` can find its task."""
     scope, id = call.scope, call.request.request_id
     if call.is_modern or id is None or not (scope and is_guarded(scope) and sessions.session_of(scope)):
-        return None
-    name = _conversation(scope, id)
+        return admission
+    name = _name_of_call(scope, id)
+    if spec.conversational:
+        return replace(admission, turn_id=f"{name}.{secrets.token_hex(16)}")  # which must also be unguessable
     # A client must not use an id twice in a session. One that does must not make an earlier call this one's history.
     earlier = await call.gateway.list(call.identity, Query(conversation_id=name, limit=1))
-    return None if earlier.items else name
+    return admission if earlier.items else replace(admission, conversation_id=name)
 
 
 class Notice:
@@ -68,7 +87,7 @@ class Notice:
     def __init__(self, gateway: Gateway, scope: Scope, request_id: int | str, patience: Patience) -> None:
         self._gateway = gateway
         self._identity = identity_of(scope)
-        self._query = Query(conversation_id=_conversation(scope, request_id), limit=1)
+        self._name = _name_of_call(scope, request_id)
         self._patience = patience
         self._shows_forms = "form" in sessions.session_modes(scope)
         self._sent_at = time.time()
@@ -88,12 +107,27 @@ class Notice:
                     return
 
     async def _settle(self) -> bool:
-        page = await self._gateway.list(self._identity, self._query)
-        for view in page.items:
+        page = await self._gateway.list(self._identity, Query(conversation_id=self._name, limit=1))
+        views = page.items or await self._turns()
+        for view in views:
             with suppress(WrongState, NotFound):
                 if not (view.status.state.is_terminal or await self._call_has_returned(view)):
                     await self._gateway.cancel(self._identity, view.key)
-        return bool(page.items)
+        return bool(views)
+
+    async def _turns(self) -> list[TaskView]:
+        """The call's, if it is one. Only a task that changed within the longest call can be a call's still."""
+        if not any(spec.conversational for spec in self._gateway.catalogue(self._identity)):
+            return []
+        since = self._sent_at - self._patience.longest
+        query = Query(_UNFINISHED, limit=PAGE, updated_since=max(since, 0))
+        for _ in range(MOST_PAGES):
+            page = await self._gateway.list(self._identity, query)
+            found = [it for it in page.items if it.turn_id.startswith(self._name)]
+            if found or page.next is None:
+                return found[:1]
+            query = replace(query, before=page.next)
+        return []
 
     async def _call_has_returned(self, view: TaskView) -> bool:
         """Some clients cancel requests that were answered long ago, and the answer had the task's id in it.
@@ -115,7 +149,7 @@ class Notice:
         return self._sent_at > deadline
 
 
-def _conversation(scope: Scope, request_id: int | str) -> str:
+def _name_of_call(scope: Scope, request_id: int | str) -> str:
     """A conversation belongs to its first user, so the name differs by owner."""
     identity = identity_of(scope)
     named = json.dumps([identity.tenant_id, identity.actor_id, sessions.session_of(scope), str(request_id)])

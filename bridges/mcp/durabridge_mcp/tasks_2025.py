@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from durabridge.contract import InvalidInput, Query, State, TaskSpec, Unavailable, WrongState
 from durabridge.gateway import TaskView, decode_cursor, encode_cursor
-from durabridge_mcp import bulk, calling, results
+from durabridge_mcp import bulk, calling, conversations, results
 from durabridge_mcp.call import Call
 from durabridge_mcp.patience import ENDLESS
 from durabridge_mcp.waiting import wait_inline
@@ -30,7 +30,8 @@ async def create(call: Call, spec: TaskSpec, params: Mapping[str, Any]) -> dict[
         checked = CallToolRequestParams.model_validate(params)
     except ValidationError:
         raise InvalidInput("The params of tools/call are malformed.") from None
-    return {"task": _task(call, await calling.start(call, spec, bulk.with_arguments(checked, call.scope)))}
+    view = await calling.start(call, spec, bulk.with_arguments(checked, call.scope))
+    return {"task": _task(call, view), **conversations.meta_of(view)}
 
 
 async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:

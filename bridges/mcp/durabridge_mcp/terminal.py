@@ -1,13 +1,13 @@
 """The MCP client of `durabridge call`, for any server over Streamable HTTP."""
 
 import asyncio
-import base64
 import json
 import math
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from typing import Any, Final
@@ -19,10 +19,8 @@ from mcp.client import ClientRequestContext
 from mcp.client.streamable_http import streamable_http_client
 
 from durabridge.contract import (
-    DECISION,
     REPLY,
     Answer,
-    ApprovalRequest,
     Artifact,
     Chunk,
     DataPart,
@@ -31,7 +29,6 @@ from durabridge.contract import (
     Question,
     State,
     Status,
-    TaskSpec,
     TextPart,
 )
 from durabridge.contract.clients import (
@@ -46,10 +43,8 @@ from durabridge.contract.clients import (
     Update,
     Updates,
 )
-from durabridge_mcp import no_tasks, request_state, results, wire
+from durabridge_mcp import conversations, messages, no_tasks, reading, request_state, results, wire
 from durabridge_mcp.client import TaskClient, Tasks
-from durabridge_mcp.helpers import HELPERS
-from durabridge_mcp.tools import KEY_ARGUMENT, KEY_SCHEMA
 
 REQUEST_SECONDS: Final = 60
 LINGER_SECONDS: Final = 5
@@ -117,16 +112,26 @@ class _Server:
         stack.callback(lambda: self._call and self._call.cancel())
         self._tasks = TaskClient(client.session, patience=0)
         self._has_quick_tools = any(tool.name == no_tasks.WAIT for tool in tools)
-        self.offer = _read_offer(client, tools)
+        self._added = {tool.name: reading.added_arguments(tool) for tool in tools}
+        self.offer = reading.read_offer(client, tools)
 
     def start(self, order: Order) -> Updates:
-        self._order = order
+        assert order.task
+        extras: dict[str, Any] = {}
+        for option, name, value in (
+            ("--file", messages.ARGUMENT, [messages.write_file(it) for it in order.files]),
+            ("--conversation", conversations.ARGUMENT, order.conversation_id),
+        ):
+            if value and name not in self._added[order.task.name]:
+                raise CallError(f"Over MCP, {order.task.name} takes no {option}. Use the server's A2A URL.")
+            extras |= {name: value} if value else {}
+        self._order = replace(order, arguments={**order.arguments, **extras})
         return self._call_tool(None)
 
     async def answer(
         self, task_id: str, questions: Sequence[Question], answers: Mapping[str, Answer], key: str
     ) -> Updates:
-        responses = {it.id: _write_answer(it, answers[it.id]) for it in questions}
+        responses = {it.id: reading.write_answer(it, answers[it.id]) for it in questions}
         if task_id:
             dumped = {id: it.model_dump(mode="json", by_alias=True, exclude_none=True) for id, it in responses.items()}
             async with self._in_time():
@@ -165,7 +170,7 @@ class _Server:
     async def download(self, file: FilePart) -> bytes:
         try:
             with self._call_errors():
-                return b"".join(map(_bytes_of, (await self._client.read_resource(file.url)).contents))
+                return b"".join(map(reading.bytes_of, (await self._client.read_resource(file.url)).contents))
         except Objection:
             if file.url.startswith(("http://", "https://")):
                 raise CallError("It is on another server, so it is not fetched.") from None
@@ -230,17 +235,17 @@ class _Server:
         durable = self._order.task is not None and self._order.task.name in self.offer.repeatable
         match result:
             case wire.CreatedTask():
-                return [Opened(result.task_id)]
+                return [Opened(result.task_id, reading.conversation_in(result))]
             case types.InputRequiredResult(request_state=str(state)) if durable:  # a quick task that has a question
                 return [Opened(request_state.task_id_in(state))]
             case types.InputRequiredResult():
                 self._request_state = result.request_state
                 requests = (result.input_requests or {}).items()
-                return [_asking({id: it.model_dump(by_alias=True, exclude_none=True) for id, it in requests})]
+                return [reading.asking({id: it.model_dump(by_alias=True, exclude_none=True) for id, it in requests})]
             case types.CallToolResult(structured_content={results.STAND_IN_KEY: {"taskId": str(task_id)}}) if durable:
                 return [Opened(task_id)]  # a quick task that turned out slow
             case types.CallToolResult(is_error=True) if durable and not self._has_quick_tools:
-                raise Objection(_said(result))  # no task was made
+                raise Objection(reading.said(result))  # no task was made
         return await self._read_result(result)
 
     async def _read_task(self, task: wire.DetailedTask) -> list[Update]:
@@ -253,11 +258,12 @@ class _Server:
                 return [Status(State.CANCELED, task.status_message or "")]
         recent = {id for id, at in self._answered_at.items() if time.monotonic() - at < LINGER_SECONDS}
         requests = {id: it for id, it in (task.input_requests or {}).items() if id not in recent}
-        return [_asking(requests) if requests else Status(State.RUNNING, task.status_message or "")]
+        return [reading.asking(requests) if requests else Status(State.RUNNING, task.status_message or "")]
 
     async def _read_result(self, result: types.CallToolResult) -> list[Update]:
+        opened, result = Opened("", reading.conversation_in(result)), reading.without_advice(result)
         if result.is_error:
-            return [Status(State.FAILED, _said(result))]
+            return [opened, Status(State.FAILED, reading.said(result))]
         parts: list[Part] = []
         for block in result.content:
             if isinstance(block, types.ResourceLink) and results.is_link(block.uri) and block.size is None:
@@ -266,20 +272,20 @@ class _Server:
                 text = (await self.download(FilePart("", "", url=block.uri))).decode()
                 parts.append(DataPart(json.loads(text)) if block.mime_type == "application/json" else TextPart(text))
             else:
-                parts.append(_read_block(block))
+                parts.append(reading.read_block(block))
         if (data := result.structured_content) is not None:
             texts = [it for it in parts if isinstance(it, TextPart)]
-            if same := [it for it in texts if _is_json_of(it.text, data)]:
+            if same := [it for it in texts if reading.is_json_of(it.text, data)]:
                 parts[parts.index(same[0])] = DataPart(data)
             elif not texts and not any(isinstance(it, DataPart) for it in parts):
                 parts.insert(0, DataPart(data))
         chunks = [Chunk(Artifact(f"part-{index}" if index else REPLY, (it,))) for index, it in enumerate(parts)]
-        return [*chunks, Status(State.COMPLETED)]
+        return [opened, *chunks, Status(State.COMPLETED)]
 
     async def _elicit(self, context: ClientRequestContext, params: types.ElicitRequestParams) -> types.ElicitResult:
         id = uuid.uuid4().hex
         self._forms[id] = form = asyncio.Future[types.ElicitResult]()
-        question = _read_form(id, params.model_dump(by_alias=True, exclude_none=True))
+        question = reading.read_form(id, params.model_dump(by_alias=True, exclude_none=True))
         self._news.put_nowait(Status(State.INPUT_REQUIRED, questions=(question,)))
         return await form
 
@@ -327,73 +333,3 @@ class _Server:
         if code in (429, 502, 503, 504):
             return Lost(said, unsent=code == 429, retry_after=self._retry_after)
         return Objection(error.message) if code <= 400 else CallError(f"{said}.")
-
-
-def _read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
-    """A durabridge task is known by its key argument. We send the key ourselves, and need none of the helpers."""
-    durable = {it.name for it in tools if it.input_schema.get("properties", {}).get(KEY_ARGUMENT) == KEY_SCHEMA}
-    tasks = []
-    for tool in tools:
-        schema = tool.input_schema
-        if tool.name in durable:
-            schema = schema | {"properties": {k: v for k, v in schema["properties"].items() if k != KEY_ARGUMENT}}
-        elif durable and tool.name in HELPERS:
-            continue
-        tasks.append(TaskSpec(tool.name, tool.description or "", schema, tool.output_schema or {}))
-    name = client.server_info.name if client.server_info else ""
-    return Offer(name, client.instructions or "", tuple(tasks), True, frozenset(durable), frozenset({"decline"}))
-
-
-def _asking(requests: Mapping[str, Any]) -> Status:
-    for request in requests.values():
-        if request.get("method") != "elicitation/create":
-            raise CallError(f"The server needs {request.get('method')} of its client, which a terminal cannot give.")
-    questions = tuple(_read_form(id, request.get("params") or {}) for id, request in requests.items())
-    return Status(State.INPUT_REQUIRED if questions else State.RUNNING, questions=questions)
-
-
-def _read_form(id: str, params: Mapping[str, Any]) -> Question:
-    """A form with no fields, and a page to visit, ask for consent as an approval does."""
-    prompt, schema = str(params.get("message", "")), params.get("requestedSchema") or {}
-    if params.get("mode") == "url":
-        prompt += f"\nOpen {params.get('url')} if you agree."
-    fields = schema.get("properties")
-    is_consent = not fields or fields == DECISION["properties"]
-    return Question(id, prompt, schema, approval=ApprovalRequest("", {}) if is_consent else None)
-
-
-def _write_answer(question: Question, answer: Answer) -> types.ElicitResult:
-    if question.schema.get("properties") and not answer.declined:
-        return types.ElicitResult(action="accept", content=answer.value)
-    if answer.declined or not answer.value["approved"]:
-        return types.ElicitResult(action="decline")
-    return types.ElicitResult(action="accept", content={} if question.schema else None)
-
-
-def _read_block(block: types.ContentBlock) -> Part:
-    match block:
-        case types.TextContent():
-            return TextPart(block.text)
-        case types.ResourceLink():
-            return FilePart(block.name, block.mime_type or "", block.size or 0, url=block.uri)
-        case types.EmbeddedResource(resource=resource):
-            steps = httpx2.URL(resource.uri).path.split("/")
-            name = steps[-2] if results.is_link(resource.uri) else steps[-1]
-            return FilePart.of(name, resource.mime_type or "", _bytes_of(resource))
-    return FilePart.of(block.type, block.mime_type, base64.b64decode(block.data))
-
-
-def _bytes_of(resource: types.TextResourceContents | types.BlobResourceContents) -> bytes:
-    return (
-        resource.text.encode() if isinstance(resource, types.TextResourceContents) else base64.b64decode(resource.blob)
-    )
-
-
-def _said(result: types.CallToolResult) -> str:
-    return "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
-
-
-def _is_json_of(text: str, data: Any) -> bool:
-    with suppress(ValueError, RecursionError):
-        return bool(json.loads(text) == data)
-    return False

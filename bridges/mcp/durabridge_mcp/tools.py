@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from durabridge.contract import FILE_FORMAT, PROMPT_KEYWORD, Schema, TaskSpec
 from durabridge.logs import logger
-from durabridge_mcp import elicit
+from durabridge_mcp import conversations, elicit, messages
 from durabridge_mcp.call import Call
 from durabridge_mcp.helpers import HELPERS
 from durabridge_mcp.results import STAND_IN
@@ -70,6 +70,10 @@ def _input_schema(call: Call, spec: TaskSpec) -> Schema:
     schema = for_hosts(spec.input_schema)
     parameters = schema.get("properties", {})
     schema["properties"] = parameters | {KEY_ARGUMENT: parameters.get(KEY_ARGUMENT, KEY_SCHEMA)}
+    if spec.conversational:
+        schema["properties"][conversations.ARGUMENT] = conversations.SCHEMA
+    if messages.takes_files(spec):
+        schema["properties"][messages.ARGUMENT] = messages.SCHEMA
     if "required" in schema and elicit.shows_forms(call):
         schema["required"] = [name for name in schema["required"] if PROMPT_KEYWORD not in parameters.get(name, {})]
     return schema

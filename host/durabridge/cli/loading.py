@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Final
 
-from durabridge.adapting import has_adapter
+from durabridge.adapting import adapted, has_adapter
 from durabridge.app import App
 from durabridge.contract import SetupError
 from durabridge.extras import require_extra
@@ -35,7 +35,7 @@ def names_a_file(source: str) -> bool:
 def load_app(target: str) -> App | HostApp:
     source, name = split_target(target)
     module = _import(source)
-    name = name or next((it for it in USUAL_NAMES if _can_be_served(getattr(module, it, None))), "app")
+    name = name or _usual_name(source, module)
     if not hasattr(module, name):
         raise SetupError(f"{source} has nothing named {name!r}.{_advice(source, module)}")
     found = getattr(module, name)
@@ -52,14 +52,37 @@ def load_app(target: str) -> App | HostApp:
     return app
 
 
-def _can_be_served(value: object) -> bool:
-    return isinstance(value, App | HostApp) or has_adapter(value)
+def _usual_name(source: str, module: ModuleType) -> str:
+    """An agent beside an `App` may be one of its parts, and is never taken in place of it."""
+    for name in USUAL_NAMES[:1] if _apps_in(module) else USUAL_NAMES:
+        found = getattr(module, name, None)
+        if isinstance(found, App | HostApp) or has_adapter(found):
+            return name
+    if choices := _choices(source, module):
+        raise SetupError(f"Say what to serve: {choices}.")
+    raise SetupError(f"{source} has no durabridge App, and no agent that it can serve.")
 
 
 def _advice(source: str, module: ModuleType) -> str:
-    apps = [name for name, value in vars(module).items() if isinstance(value, App | HostApp)]
-    names = apps or [name for name, value in vars(module).items() if has_adapter(value)]
-    return f" Try {' or '.join(f'{source}:{name}' for name in names)}." if names else ""
+    choices = _choices(source, module)
+    return choices and f" Try {choices}."
+
+
+def _choices(source: str, module: ModuleType) -> str:
+    names = _apps_in(module) or [name for name, value in list(vars(module).items()) if _is_agent(value)]
+    return " or ".join(f"{source}:{name}" for name in names)
+
+
+def _apps_in(module: ModuleType) -> list[str]:
+    return [name for name, value in vars(module).items() if isinstance(value, App | HostApp)]
+
+
+def _is_agent(value: object) -> bool:
+    """A framework's models and tools have its adapter too, which refuses them."""
+    try:
+        return adapted(value) is not None
+    except Exception:
+        return False
 
 
 def _app_name(module: ModuleType) -> str:

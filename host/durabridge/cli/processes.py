@@ -17,7 +17,7 @@ from durabridge.app import App
 from durabridge.cli.connections import Connections, fit_descriptors
 from durabridge.cli.listener import BACKLOG, Listener
 from durabridge.cli.loading import describe
-from durabridge.contract import SetupError
+from durabridge.contract import SetupError, message_parameter
 from durabridge.server import HostApp, Service, health
 from durabridge.server.loopback import is_loopback
 from durabridge.stores import describe_store
@@ -57,6 +57,8 @@ def serve(app: App | HostApp, host: str, port: int, *, worker: WorkerMode) -> No
             lines["Access"] = "by credentials" if app.auth else "programs on this machine only"
             if not worker:
                 lines["Worker"] = "none here: start `durabridge worker`"
+            if _takes_any_message(service):
+                lines["Try"] = f'durabridge call {base} "Hello"' + (" --token TOKEN" if app.auth else "")
             listener.open()
             _announce(f"Serving {app.name}", app, service, lines)
             await _serve_until(stop, app, service, listener, drain_seconds)
@@ -182,6 +184,14 @@ def _run(main: Callable[[Stop], Coroutine[Any, Any, None]]) -> None:
 
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(until_signalled())
+
+
+def _takes_any_message(service: Service) -> bool:
+    """Whether a client needs to say nothing but its text, as to an agent."""
+    schemas = [spec.input_schema for spec in service.site.gateway.catalogue()]
+    if len(schemas) != 1 or not {"a2a", "mcp"} & service.bridges.keys():
+        return False
+    return schemas[0].get("required") == [message_parameter(schemas[0])]
 
 
 def _announce(title: str, app: App | HostApp, service: Service, lines: Mapping[str, str]) -> None:

@@ -1,6 +1,17 @@
 """What hosts, supervisors and bridges agree on. Start with `protocols.py`."""
 
-from durabridge.contract.content import REPLY, Artifact, Content, DataPart, Extra, FilePart, Message, Part, TextPart
+from durabridge.contract.content import (
+    REPLY,
+    UPLOADS_URL,
+    Artifact,
+    Content,
+    DataPart,
+    Extra,
+    FilePart,
+    Message,
+    Part,
+    TextPart,
+)
 from durabridge.contract.errors import (
     CursorOutOfRange,
     EventRefused,
@@ -26,7 +37,15 @@ from durabridge.contract.protocols import (
     StreamsFiles,
     Supervisor,
 )
-from durabridge.contract.schemas import FILE_FORMAT, MESSAGE_FORMAT, PROMPT_KEYWORD, Ask, Schema, alternatives
+from durabridge.contract.schemas import (
+    FILE_FORMAT,
+    MESSAGE_FORMAT,
+    PROMPT_KEYWORD,
+    Ask,
+    Schema,
+    alternatives,
+    message_parameter,
+)
 from durabridge.contract.tasks import (
     AUTH_REQUIRED,
     DECISION,
@@ -58,6 +77,7 @@ __all__ = [
     "MESSAGE_FORMAT",
     "PROMPT_KEYWORD",
     "REPLY",
+    "UPLOADS_URL",
     "Admission",
     "Answer",
     "ApprovalRequest",
@@ -114,4 +134,5 @@ __all__ = [
     "alternatives",
     "fold",
     "join",
+    "message_parameter",
 ]

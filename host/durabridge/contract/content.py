@@ -12,6 +12,9 @@ from pydantic import Field
 REPLY: Final = "reply"
 """The name of the artifact that holds a task's streamed text, and in the end its result."""
 
+UPLOADS_URL: Final = "durabridge://files/"
+"""With an upload's id after it, this is the `url` of a part that puts that file into a task's first message."""
+
 Extra: TypeAlias = dict[str, Any] | None
 """What one protocol has and others lack, such as A2A's metadata. It is kept as it came."""
 

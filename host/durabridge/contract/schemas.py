@@ -26,6 +26,12 @@ class Ask:
         return handler(schema) | {PROMPT_KEYWORD: self.prompt}
 
 
+def message_parameter(schema: Schema) -> str | None:
+    """Of a task's input schema: the parameter that takes the client's whole message."""
+    parameters = schema.get("properties", {})
+    return next((name for name, it in parameters.items() if it.get("format") == MESSAGE_FORMAT), None)
+
+
 def alternatives(schema: Schema | bool, root: Schema) -> list[Schema]:
     """The plain schemas that a value may match, with local references and unions opened up."""
     if isinstance(schema, bool):

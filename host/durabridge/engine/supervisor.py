@@ -80,7 +80,7 @@ from durabridge.engine.schedules.rows import admitting
 from durabridge.engine.snapshots import EVERY, read_content
 from durabridge.engine.transactions import store_for_new_task
 from durabridge.engine.turns.line import Usher
-from durabridge.engine.uploads import save_upload, take_upload
+from durabridge.engine.uploads import save_upload, take_files
 from durabridge.engine.values import is_same_signal, signal_text
 from durabridge.engine.workers.runner import Runner
 from durabridge.engine.workers.scheduler import Scheduler
@@ -88,7 +88,7 @@ from durabridge.engine.workers.waker import Waker
 from durabridge.engine.workers.worker import Worker
 from durabridge.gateway.checking import by_size, to_text
 from durabridge.settings import Settings
-from durabridge.stores import ConversationTaken, Guard, Origin, OverQuota, Overtaken, Quota, Section, Store
+from durabridge.stores import ConversationTaken, Guard, Origin, OverQuota, Overtaken, Quota, Store
 from durabridge.stores.transactions import Admitting
 
 EVENT_BATCH: Final = 256
@@ -187,15 +187,8 @@ class StoreSupervisor:
 
         # This also checks them, since the host may have changed them.
         arguments, pinned = await definition.admit(request.arguments, note_file)
-        files = {
-            part.id: part for part in (request.message.parts if request.message else ()) if isinstance(part, FilePart)
-        }
         own_key = new_key(owner)
-        records: dict[tuple[Section, str], bytes] = {}
-        for id in file_ids:
-            if id not in files:
-                files[id], links = await take_upload(self._store, owner, id, own_key)
-                records.update(links)
+        message, files, links = await take_files(self._store, owner, own_key, request.message, file_ids)
         if definition.spec.conversational:
             turn_id = request.turn_id or new_key(owner)
             past = await note_arrival(store, owner, request.conversation_id, self._settings.max_unfinished_turns)
@@ -212,8 +205,8 @@ class StoreSupervisor:
             files={id: replace(part, data=None) for id, part in files.items()},
             trace=telemetry.traceparent(),
         )
-        secrets, message = await definition.mask(stored, request.message)
-        records |= {("about", INPUT): stored.encode(), **secrets}
+        secrets, message = await definition.mask(stored, message)
+        records = {**links, ("about", INPUT): stored.encode(), **secrets}
         request = replace(request, message=message)
         now = self._store.now()
         task = Task(

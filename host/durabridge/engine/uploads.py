@@ -6,17 +6,17 @@ Its id follows from the owner and the content, so one that is sent again is the 
 
 import hashlib
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from dataclasses import replace
 from typing import Final
 
 from pydantic import TypeAdapter
 
-from durabridge.contract import FilePart, InvalidInput, TaskKey, Unavailable
+from durabridge.contract import UPLOADS_URL, FilePart, InvalidInput, Message, Part, TaskKey, Unavailable
 from durabridge.engine.blobs import Blobs, link
 from durabridge.engine.header import owner_text, partition_of
 from durabridge.engine.queues import UPLOADS
-from durabridge.stores import Commit, Origin, Owner, Records, Store
+from durabridge.stores import Commit, Origin, Owner, Records, Section, Store
 
 _PART: Final = TypeAdapter(FilePart)
 
@@ -40,6 +40,30 @@ async def save_upload(store: Store, owner: Owner, filename: str, media_type: str
     if blob not in await blobs.held_by(id):  # it had been sent before
         await blobs.discard(blob)
     return id
+
+
+async def take_files(
+    store: Store, owner: Owner, task: TaskKey, message: Message | None, ids: Iterable[str]
+) -> tuple[Message | None, dict[str, FilePart], Records]:
+    """For a task that is about to be stored: its message with each upload in place of its URL, its files, and records.
+
+    `ids` are those of its `File` arguments, each of which is in the message or else an upload.
+    """
+    parts = message.parts if message else ()
+    files = {part.id: part for part in parts if isinstance(part, FilePart)}
+    records: dict[tuple[Section, str], bytes] = {}
+    for id in (*ids, *filter(None, map(_upload_in, parts))):
+        if id not in files:
+            files[id], links = await take_upload(store, owner, id, task)
+            records |= links
+    if message and any(map(_upload_in, parts)):
+        message = replace(message, parts=tuple(files[id] if (id := _upload_in(it)) else it for it in parts))
+    return message, files, records
+
+
+def _upload_in(part: Part) -> str:
+    url = part.url if isinstance(part, FilePart) else ""
+    return url.removeprefix(UPLOADS_URL) if url.startswith(UPLOADS_URL) else ""
 
 
 async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tuple[FilePart, Records]:

@@ -29,11 +29,11 @@ def call(
     arguments: Annotated[
         str | None, typer.Option("--arguments", "-a", metavar="JSON", help="An object, @file, or - for standard input.")
     ] = None,
-    file: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Send a file (A2A). Repeatable.")] = None,
+    file: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Send a file. Repeatable.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the reply's files here.")] = None,
     attach: Annotated[str | None, typer.Option(metavar="ID", help="Follow a task that has been started.")] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Cancel the task of --attach.")] = False,
-    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Continue a conversation (A2A).")] = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Continue a conversation.")] = None,
     key: Annotated[str | None, typer.Option(help="An idempotency key: the same again gives the same task.")] = None,
     protocol: Annotated[str | None, typer.Option(metavar="a2a|mcp", help="Found out if not given.")] = None,
     token: Annotated[str | None, typer.Option(envvar="DURABRIDGE_TOKEN", help="A bearer token.")] = None,

@@ -1,0 +1,113 @@
+"""The message that a call stands for. A tool that takes a `Message` takes its files as MCP's content blocks."""
+
+import base64
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Final, TypeAlias
+from urllib.parse import quote, unquote
+
+import mcp_types as types
+from pydantic import Field, TypeAdapter, ValidationError
+
+from durabridge.contract import DataPart, FilePart, InvalidInput, Message, Part, TaskSpec, TextPart, message_parameter
+from durabridge.gateway.checking import by_size
+
+ARGUMENT: Final = "files"
+MOST_FILES: Final = 100
+SCHEMA: Final = {
+    "type": "array",
+    "description": "Optional. Images and other files that go with the message, as MCP content blocks.",
+    # One shape for all kinds, since many models' APIs take no unions.
+    "items": {
+        "type": "object",
+        "properties": {
+            "type": {"type": "string", "enum": ["image", "audio", "resource", "resource_link"]},
+            "mimeType": {"type": "string"},
+            "data": {"type": "string", "description": "Of an image or audio, in base64."},
+            "resource": {
+                "type": "object",
+                "description": "Of a resource. Its uri ends in the file's name. It has text, or a blob in base64.",
+                "properties": {name: {"type": "string"} for name in ("uri", "mimeType", "text", "blob")},
+                "required": ["uri"],
+            },
+            "uri": {"type": "string", "description": "Of a resource_link."},
+            "name": {"type": "string", "description": "Of a resource_link."},
+        },
+        "required": ["type"],
+    },
+}
+
+Block: TypeAlias = types.ImageContent | types.AudioContent | types.EmbeddedResource | types.ResourceLink
+_BLOCK: Final = TypeAdapter[Block](Annotated[Block, Field(discriminator="type")])
+
+
+def takes_files(spec: TaskSpec) -> bool:
+    return bool(message_parameter(spec.input_schema)) and ARGUMENT not in spec.input_schema["properties"]
+
+
+async def read_files(blocks: object) -> list[FilePart]:
+    if blocks is None:
+        return []
+    if not isinstance(blocks, list) or len(blocks) > MOST_FILES:
+        raise InvalidInput(f"{ARGUMENT} must be a list of at most {MOST_FILES} content blocks.")
+    return await by_size(blocks, lambda: [_checked(f"{ARGUMENT}[{index}]", it) for index, it in enumerate(blocks)])
+
+
+def message_for(spec: TaskSpec, arguments: Mapping[str, Any], files: Sequence[FilePart]) -> Message | None:
+    """Later turns of a conversation read it in their history. Other calls need one only for their files."""
+    if not (files or spec.conversational):
+        return None
+    name = message_parameter(spec.input_schema)
+    said = [arguments.get(name)] if name else list(arguments.values())
+    parts: list[Part] = [DataPart(dict(arguments))]
+    if len(said) == 1 and isinstance(said[0], str):
+        parts = [TextPart(said[0])] if said[0] or not files else []
+    return Message(secrets.token_hex(16), "user", (*parts, *files))
+
+
+def write_file(file: FilePart) -> dict[str, Any]:
+    """For a client. Unlike an image's block, a resource's has room for the file's name."""
+    blob = base64.b64encode(file.data or b"").decode()
+    resource = {"uri": f"file:///{quote(file.filename, safe='')}", "mimeType": file.media_type, "blob": blob}
+    return {"type": "resource", "resource": resource}
+
+
+def _checked(place: str, block: object) -> FilePart:
+    try:
+        return _read_file(_BLOCK.validate_python(_without_nulls(block)))
+    except ValidationError as error:  # its own text would quote the file
+        first = error.errors()[0]
+        problem = f"{first['loc'][-1]}: {first['msg']}" if first["loc"] else "it has no such type"
+        raise InvalidInput(f"{place} is no image, audio, resource or resource_link block ({problem}).") from None
+    except UnicodeError:
+        raise InvalidInput(f"{place} is not valid Unicode.") from None
+    except ValueError:
+        raise InvalidInput(f"The bytes of {place} are not in base64. Give them with no data: prefix.") from None
+
+
+def _without_nulls(block: object) -> object:
+    """A model in strict mode sends every field of every kind of block."""
+    return {name: it for name, it in block.items() if it is not None} if isinstance(block, dict) else block
+
+
+def _read_file(block: Block) -> FilePart:
+    match block:
+        case types.ResourceLink(uri=""):
+            raise InvalidInput("A resource_link needs a uri.")
+        case types.ResourceLink():
+            return FilePart(block.name, block.mime_type or "", url=block.uri.encode().decode())
+        case types.EmbeddedResource(resource=types.TextResourceContents() as it):
+            return FilePart.of(_name_in(it.uri), it.mime_type or "text/plain", it.text.encode())
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as it):
+            return FilePart.of(_name_in(it.uri), it.mime_type or "application/octet-stream", _decoded(it.blob))
+    assert not isinstance(block, types.EmbeddedResource)
+    return FilePart.of(block.type, block.mime_type, _decoded(block.data))
+
+
+def _name_in(uri: str) -> str:
+    return unquote(uri.partition("?")[0].rpartition("/")[2])
+
+
+def _decoded(text: str) -> bytes:
+    """Some tools wrap their lines. Any other stray character would be skipped, and the file damaged in silence."""
+    return base64.b64decode(text.replace("\n", "").replace("\r", ""), validate=True)
