@@ -1,0 +1,134 @@
+"""What a tool or a node does to the session besides returning. A replay does not run it, and so does that for it."""
+
+from collections.abc import AsyncIterator, Callable
+from contextvars import Token
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from google.adk.agents import Context
+from google.adk.events import Event, EventActions
+from google.adk.workflow import BaseNode, node
+from pydantic import JsonValue
+
+from durabridge_adapters.adk.artifacts import change_artifacts, changes_in_step
+from durabridge_adapters.adk.session import as_json, from_json
+
+
+@dataclass(frozen=True, slots=True)
+class Emitted:
+    """An event. Its output and state are kept apart from its JSON, since the next node needs them with their types."""
+
+    event: JsonValue
+    output: Any
+    state: dict[str, Any]
+    is_own: bool  # or else it is from a node that this one ran
+
+
+@dataclass(frozen=True, slots=True)
+class Effects:
+    events: list[Emitted]
+    actions: JsonValue
+    state: dict[str, Any]
+    unannounced_state: dict[str, Any]  # what no stored event tells of, such as `temp:` keys
+    artifacts: list[JsonValue]
+    route: Any
+    output: Any
+
+
+class Watch:
+    """Entered around the code while it runs live. The nodes that this code runs are first given to `durable`."""
+
+    def __init__(self, context: Context, durable: Callable[[BaseNode], BaseNode], *, is_agent: bool = False) -> None:
+        self._context = context
+        self._durable = durable
+        self._is_agent = is_agent
+        self._has_run = False
+        self._token: Token[list[Any]]
+
+    def __enter__(self) -> None:
+        session = self._context.session
+        self._has_run = True
+        self._events: list[Emitted] = []
+        self._artifacts: list[Any] = []
+        self._children: set[tuple[str, str]] = set()  # how their events' branches and paths begin
+        self._output = None
+        self._state_before = dict(session.state)
+        self._seen = {event.id for event in session.events}
+        self._announced: set[str] = set()
+        self._token = changes_in_step.set(self._artifacts)
+        vars(self._context)["run_node"] = self._run_node
+
+    def __exit__(self, *error: object) -> None:
+        del vars(self._context)["run_node"]
+        changes_in_step.reset(self._token)
+        changes_in_step.get([]).extend(self._artifacts)
+
+    def note(self, event: Event) -> None:
+        """One that the code itself has yielded."""
+        self._note_events_of_children()
+        if not event.partial:
+            self._events.append(_emitted(event, self._context.actions.state_delta, is_own=True))
+
+    def effects(self) -> Effects:
+        context = self._context
+        self._note_events_of_children()
+        unannounced = {}
+        if self._is_agent or self._children:
+            changed = {key: it for key, it in context.session.state.items() if self._state_before.get(key) is not it}
+            unannounced = {key: it for key, it in changed.items() if key not in self._announced}
+        actions = as_json(context.actions, exclude={"state_delta"})
+        state = deepcopy(context.actions.state_delta)
+        output = self._output if context.output is None else context.output
+        return Effects(self._events, actions, state, unannounced, self._artifacts, context.route, output)
+
+    async def restore(self, effects: Effects) -> AsyncIterator[Event]:
+        """Unless the code has just run. It yields the code's own events, for ADK to take as it did then."""
+        if self._has_run:
+            return
+        context, invocation = self._context, self._context.get_invocation_context()
+        await change_artifacts(invocation.artifact_service, context.session, effects.artifacts)
+        for emitted in effects.events:
+            event = from_json(Event, emitted.event)
+            event.invocation_id, event.output = context.invocation_id, emitted.output
+            event.actions.state_delta.update(emitted.state)
+            if emitted.is_own:
+                yield event
+            else:
+                await invocation.session_service.append_event(context.session, event)
+        context.session.state.update(effects.unannounced_state)
+        context.state.update(effects.state)
+        actions = from_json(EventActions, effects.actions)
+        for name in actions.model_fields_set:
+            setattr(context.actions, name, getattr(actions, name))
+        if effects.route is not None and effects.route != context.route:
+            context.route = effects.route
+        if effects.output is not None and context.output is None:
+            context.output = effects.output
+
+    async def _run_node(self, given: Any, node_input: Any = None, **options: Any) -> Any:
+        context = self._context
+        child = given if isinstance(given, BaseNode) else node(given)
+        branch = options.get("override_branch") or context.branch or ""
+        self._children.add((branch, f"{context.node_path}/{child.name}@".lstrip("/")))
+        output = await type(context).run_node(context, self._durable(child), node_input, **options)
+        if options.get("use_as_output"):
+            self._output = output
+        return output
+
+    def _note_events_of_children(self) -> None:
+        for event in self._context.session.events:
+            if event.id in self._seen:
+                continue
+            self._seen.add(event.id)
+            self._announced.update(event.actions.state_delta)
+            branch, path = event.branch or "", event.node_info.path
+            is_childs = any(branch.startswith(it[0]) and path.startswith(it[1]) for it in self._children)
+            if is_childs:
+                self._events.append(_emitted(event, {}, is_own=False))
+
+
+def _emitted(event: Event, pending_state: dict[str, Any], *, is_own: bool) -> Emitted:
+    left_out = {"id": True, "timestamp": True, "output": True, "actions": {"state_delta"}}
+    output, state = deepcopy((event.output, event.actions.state_delta | pending_state))
+    return Emitted(as_json(event, exclude=left_out), output, state, is_own)
