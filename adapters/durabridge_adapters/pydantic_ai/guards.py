@@ -1,0 +1,64 @@
+"""Whether something may still reject or rewrite the model's text. If so, none of it is streamed.
+
+Pydantic AI has no public way to ask for an agent's validators, for the hooks in a `Hooks`, or for a fallback's
+judges. This file alone reads private attributes, and takes one that is missing for a guard.
+"""
+
+from typing import Any, Final
+
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    Hooks,
+    ModelFallback,
+    RaiseContentFilterError,
+    WrapperCapability,
+)
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+_HOOKS: Final = (
+    *("after_model_request", "wrap_model_request", "after_run", "wrap_run", "after_node_run", "wrap_node_run"),
+    *("before_output_process", "after_output_process", "wrap_output_process", "wrap_run_event_stream"),
+)
+
+
+def may_change_the_answer(ctx: RunContext[Any], model: Model) -> bool:
+    while isinstance(model, WrapperModel):
+        model = model.wrapped
+    is_judged = isinstance(model, FallbackModel) and _judges_responses(model)
+    return is_judged or has_validators(ctx) or any(map(_is_guard, capabilities_of(ctx)))
+
+
+def has_validators(ctx: RunContext[Any]) -> bool:
+    return bool(getattr(ctx.agent, "_output_validators", True))
+
+
+def capabilities_of(ctx: RunContext[Any]) -> list[AbstractCapability[Any]]:
+    found: list[AbstractCapability[Any]] = []
+    if ctx.root_capability:
+        ctx.root_capability.apply(found.append)
+    return found
+
+
+def _is_guard(capability: AbstractCapability[Any]) -> bool:
+    if any(_is_users_own(getattr(type(capability), hook)) for hook in _HOOKS):
+        return True
+    if isinstance(capability, WrapperCapability):
+        inside: list[AbstractCapability[Any]] = []
+        capability.wrapped.apply(inside.append)
+        return any(map(_is_guard, inside))
+    if isinstance(capability, Hooks):
+        return any(hook in _HOOKS for hook in getattr(capability, "_registry", _HOOKS))
+    if isinstance(capability, ModelFallback):
+        return _judges_responses(capability)
+    return isinstance(capability, RaiseContentFilterError)
+
+
+def _is_users_own(hook: Any) -> bool:
+    return not hook.__module__.startswith(("pydantic_ai.", "durabridge_adapters."))
+
+
+def _judges_responses(fallback: Any) -> bool:
+    return bool(getattr(getattr(fallback, "_predicates", None), "response_handlers", True))
