@@ -9,7 +9,7 @@ from durabridge_adapters.agents.adapter import Adapter, Outcome, Tools, run_agen
 from durabridge_adapters.agents.failures import RETRY
 from durabridge_adapters.agents.options import AgentOptions
 from durabridge_adapters.agents.prompt import Attachment
-from durabridge_adapters.agents.turn import ModelCall, ToolAnswer, Turn, current_turn
+from durabridge_adapters.agents.turn import ModelCall, ToolAnswer, Turn, current_turn, fingerprint
 from durabridge_adapters.agents.usage import Price, Usage
 
 __all__ = [
@@ -25,5 +25,6 @@ __all__ = [
     "Turn",
     "Usage",
     "current_turn",
+    "fingerprint",
     "run_agent",
 ]

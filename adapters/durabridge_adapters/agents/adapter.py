@@ -1,9 +1,11 @@
 """`Adapter`: what a framework's adapter implements, and the two ways to run it, as a task and inside one."""
 
 import asyncio
+import inspect
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Final, Unpack, cast
@@ -40,6 +42,7 @@ class Adapter(ABC):
     name: str | None = None
     description: str | None = None  # never the agent's instructions, which are private
     output_type: Any = str
+    parameters: list[inspect.Parameter] | None = None  # if it takes arguments, and so holds no conversation
 
     @abstractmethod
     def tools(self) -> Tools: ...
@@ -59,9 +62,17 @@ class Adapter(ABC):
             deps = Deps(ctx, rules.deps, is_one_for_all_tasks=True)
             return await self._take_turn(ctx, rules, message, deps, memory_name="memory")
 
-        serve.__annotations__["return"] = self.output_type
-        serve.__doc__ = description or self.description or "An agent. Send it a message."
-        app.task(name=name or self._task_name(), conversational=True, **task_options)(serve)
+        async def call(ctx: Context, /, **arguments: Any) -> Any:
+            deps = Deps(ctx, rules.deps, is_one_for_all_tasks=True)
+            return await self._take_turn(ctx, rules, arguments, deps, memory_name=None)
+
+        is_chat = self.parameters is None
+        task: Any = serve if is_chat else call
+        context, message = inspect.signature(serve).parameters.values()
+        parameters = [message] if self.parameters is None else self.parameters
+        task.__signature__ = inspect.Signature([context, *parameters], return_annotation=self.output_type)
+        task.__doc__ = description or self.description or ("An agent. Send it a message." if is_chat else "An agent.")
+        app.task(name=name or self._task_name(), conversational=is_chat, **task_options)(task)
 
     def _task_name(self) -> str:
         return "_".join(re.findall(r"[A-Za-z0-9_][A-Za-z0-9_-]*", self.name or ""))[:64] or "agent"
@@ -75,13 +86,20 @@ class Adapter(ABC):
         return rules
 
     async def _take_turn(
-        self, ctx: Context, rules: Rules, message: Message, deps: Deps, memory_name: str | None, within: str = ""
+        self,
+        ctx: Context,
+        rules: Rules,
+        given: Message | Mapping[str, Any],
+        deps: Deps,
+        memory_name: str | None,
+        within: str = "",
     ) -> Any:
         memory = Memory(ctx, memory_name or "")
         if memory_name:
             await memory.recall()
-        prompt = await prompt_of(ctx, message)
+        prompt = await prompt_of(ctx, given) if isinstance(given, Message) else []
         turn = Turn(ctx, rules, [*memory.unfinished, *prompt], memory, deps)
+        turn.arguments = {} if isinstance(given, Message) else given
         acted: list[str] = []
         try:
             with scope(within) if within else nullcontext(), ctx.parkable(), turn.running() as place:
@@ -102,19 +120,27 @@ class Adapter(ABC):
 
 
 async def run_agent(
-    agent: object, message: str | Message, /, *, memory: str | None = None, **options: Unpack[AgentOptions]
+    agent: object,
+    message: str | Message | Mapping[str, Any],
+    /,
+    *,
+    memory: str | None = None,
+    **options: Unpack[AgentOptions],
 ) -> Any:
     """Run a framework's agent durably inside a task of your own, and return its output.
 
     With a name for its `memory`, it remembers the task's earlier turns. With `stream=True`, its text goes to the reply.
+    A graph whose input is not messages is given a dict of its arguments.
     """
     ctx, adapter = current_context(), adapted(agent)
     if not isinstance(adapter, Adapter):
         raise TypeError(f"run_agent() takes the agent of a framework, not a {type(agent).__name__}.")
     rules = adapter._rules({"stream": False, **options})
+    if isinstance(message, Mapping) != (adapter.parameters is not None):
+        raise TypeError(f"This agent takes {'a message' if adapter.parameters is None else 'a dict of arguments'}.")
     if isinstance(message, str):
         message = Message("", "user", (TextPart(message),))
-    name = f"{adapter._task_name()}-{fingerprint(message.text)}"
+    name = f"{adapter._task_name()}-{fingerprint(message.text if isinstance(message, Message) else message)}"
     runs = _runs_in.setdefault(ctx, Counter())
     runs[name] += 1
     deps = Deps(ctx, rules.deps, is_one_for_all_tasks=False)

@@ -108,6 +108,7 @@ class Turn:
         self.ctx = ctx
         self.rules = rules
         self.prompt = prompt
+        self.arguments: Mapping[str, Any] = {}  # in place of a prompt, for an adapter that has `parameters`
         self.history: list[Any] = memory.messages  # not to be changed
         self.state: Any = memory.state
         self.deps: Any = deps.value
@@ -178,6 +179,7 @@ class Turn:
         call_id: str = "",
         needs_approval: bool = False,
         is_action: bool = False,
+        was_approved: bool = False,
         deps: Any = None,
     ) -> T:
         """Record a tool call, after its approval if it needs one. Raises `ToolAnswer`.
@@ -185,9 +187,10 @@ class Turn:
         `arguments` are the model's, as JSON. `call_id` must be the same in a replay. `deps` is the object that the tool
         is given, if not the turn's own. If the tool is an action, an error that `call` lets out blocks the task.
         `is_action` makes it one without asking, as when the user's own code has approved the call.
+        `was_approved` says that `approve()` has passed for it, in a step that a replay does not run again.
         """
         place, about = self._here(), (tool, arguments, call_id)
-        was_approved = fingerprint(about) in self._approved
+        was_approved = was_approved or fingerprint(about) in self._approved
         needs_approval = needs_approval or tool in self.rules.approvers
         if needs_approval and not was_approved:
             await self._ask_approval(tool, arguments, call_id, None)
