@@ -113,7 +113,12 @@ def _call(kind, call):
 
 def _as_chat(body):
     items = body["input"] if isinstance(body["input"], list) else [{"role": "user", "content": body["input"]}]
-    messages = [{"role": "system", "content": body.get("instructions")}, *filter(None, map(_as_message, items))]
+    messages = [{"role": "system", "content": body.get("instructions")}]
+    for message in filter(None, map(_as_message, items)):
+        if "tool_calls" in message and "tool_calls" in messages[-1]:
+            messages[-1]["tool_calls"] += message["tool_calls"]
+        else:
+            messages.append(message)
     tools = []
     for tool in body.get("tools") or []:
         parameters = tool.get("parameters") or {"properties": dict.fromkeys(PARAMETERS.get(tool["type"], ()))}
