@@ -124,6 +124,19 @@ async def test_sigkill_never_gives_a_second_dispatch(processes, observer, tmp_pa
     assert [line.split()[0] for line in log.read_text().splitlines()] == effects
 
 
+async def test_a_question_and_an_action_inside_a_step_outlive_sigkill(processes, observer, tmp_path):
+    key = await observer.start("pay_in_a_tool")
+    doomed = await processes.spawn("worker", APP, DIE_AT="during the approval")
+    assert await doomed.exit_code() == -signal.SIGKILL
+    await observer.asked(key, "tool/charge")
+    doomed = await processes.worker(APP, DIE_AT="after the effect")
+    await observer.answer(key, "tool/charge", {"approved": True})
+    assert await doomed.exit_code() == -signal.SIGKILL
+    await processes.worker(APP)
+    assert await observer.result(key) == "thought"
+    assert [line.split()[0] for line in (tmp_path / "ran.log").read_text().splitlines()] == ["thought", "charged"]
+
+
 async def test_a_set_in_another_order_puts_no_result_under_the_wrong_name(processes, observer):
     key = await observer.start("over_a_set", names=list("abcdefghijklmnop"))
     worker = await processes.worker(APP, PYTHONHASHSEED="1")

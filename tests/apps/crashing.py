@@ -92,6 +92,19 @@ async def pay(ctx: Context, reconcile: bool = False, then_fail: bool = False) ->
 
 
 @app.task
+async def pay_in_a_tool(ctx: Context) -> None:
+    async def think():
+        await ctx.write(note("thought"))
+
+    async def tool():
+        await ctx.step("think", think)
+        approval = Approval("Charge 5?", notify=lambda notice: die_at("during the approval"))
+        await ctx.action("charge", charge, 5, approval=approval, reconcile=find_charge)
+
+    await ctx.step("tool", tool, nested=True)
+
+
+@app.task
 async def over_a_set(ctx: Context, names: set[str]) -> dict[str, str]:
     results = {}
     for index, name in enumerate(names):

@@ -1,8 +1,9 @@
 """A quick run of the generated programs. `replay.py` makes a long one."""
 
+from durabridge.engine.ctx.nesting import Nest
 from durabridge.engine.inheritance.records import Spares
 from durabridge.engine.runs.function import Function
-from tests.differential import retries
+from tests.differential import nests, retries
 from tests.differential.replay import try_programs
 
 
@@ -32,3 +33,15 @@ def test_programs_that_are_stopped_and_retried_complete_and_repeat_no_action():
 def test_a_retry_that_forgets_done_actions_is_noticed(monkeypatch):
     monkeypatch.setattr(Spares, "action_for", lambda *_: None)
     assert retries.try_programs(range(40))[1]
+
+
+def test_nested_steps_repeat_nothing_after_a_fault_at_any_commit():
+    lives, faults = nests.try_programs(range(6))
+    for error in faults.values():
+        raise error
+    assert lives > 50
+
+
+def test_a_nested_step_that_forgets_its_calls_between_tries_is_noticed(monkeypatch):
+    monkeypatch.setattr(Nest, "_leave_records", lambda self: self.step.run.recorder.names.clear())
+    assert nests.try_programs(range(4))[1]

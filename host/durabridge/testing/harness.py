@@ -35,7 +35,7 @@ TICK: Final = 1e-4
 LOOK_SECONDS: Final = 0.02
 CANNOT_ASK: Final = (
     "A step inside a step waits for more budget to be approved, which a test cannot do while the outer step runs. "
-    "Take @step off the outer function, or test with a budget that has no ask_for."
+    "Give that one nested=True, or test with a budget that has no ask_for."
 )
 
 
@@ -73,7 +73,8 @@ class Harness:
             opening = app.running(worker=False, bridges=False, store=partial(open_store, store, lambda: self.now))
             self._running = running = await stack.enter_async_context(opening)
             stage = self._stage
-            self._runner = Runner(running.store, app.registry, settings, running.state, [stage.stubs.stand_in], stage)
+            wrappers = [stage.note_nest, stage.stubs.stand_in]
+            self._runner = Runner(running.store, app.registry, settings, running.state, wrappers, stage)
             stack.push_async_callback(self._runner.close)
             if self._has_schedules:
                 errands = running.supervisor.errands
@@ -186,13 +187,14 @@ class Harness:
 
     async def _help_on(self, run: Run) -> None:
         """A step inside a step waits where it is, so its run does not end and let the test move the clock."""
-        if any(gate.outer and gate.objection and gate.objection.is_at_cap for gate in run.meter.line):
+        if any(gate.waits_in_place and gate.objection and gate.objection.is_at_cap for gate in run.meter.line):
             run.block(CANNOT_ASK)
             raise RuntimeError(CANNOT_ASK)
         store = self._running.store
         due_at, row = (await store.queues()).get(TALLIES), await store.get(run.ledger.key)
         is_up_to_date = row is not None and row.version == run.ledger.header.version
-        in_line = [it for it in run.waits if it.kind is Kind.INNER and rule_awaited(it.signal or "")]
+        kinds = (Kind.INNER, Kind.ACTION) if any(nest.open_calls for nest in self._stage.nests) else (Kind.INNER,)
+        in_line = [it for it in run.waits if it.kind in kinds and rule_awaited(it.signal or "")]
         is_called = any(it.mail in run.ledger.mail for it in in_line)
         is_at_work = run.permits.held or self._runner.desks.open
         if due_at is not None and in_line and is_up_to_date and not (is_called or is_at_work):

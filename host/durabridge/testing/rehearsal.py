@@ -5,6 +5,8 @@ from typing import Any
 
 from durabridge.contract import TaskKey
 from durabridge.engine.commands import Block, Finish, HandBack
+from durabridge.engine.ctx.nesting import Nest
+from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
 from durabridge.testing.stubs import Stubs
 
@@ -20,7 +22,17 @@ class Stage:
         self.stubs = stubs
         self.forces_replay = forces_replay
         self.faults: list[str] = []
+        self.nests: set[Nest] = set()  # the tries at nested steps that are in flight
         self._endings: dict[TaskKey, Outcome] = {}  # of the run before the last replay
+
+    async def note_nest(self, attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any:
+        """A wrapper around every attempt."""
+        own = {attempt.nest} if attempt.nest else set()
+        self.nests |= own
+        try:
+            return await proceed()
+        finally:
+            self.nests -= own
 
     def meet(self, name: str, fn: Callable[..., Any]) -> None:
         self.stubs.meet(name, fn)

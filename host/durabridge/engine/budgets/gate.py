@@ -29,6 +29,7 @@ class BudgetGate:
         self.outer = outer
         self.objection: Objection | None = None
         self.is_lent = False  # to the decorated function that `ctx.step` was given
+        self.waits_in_place = False  # its call is only a part of the outer step, which cannot park for it
         self._meter = run.meter
         self._is_in = False
         self._held: Amounts = {}  # reserved, and neither used nor drawn on

@@ -95,6 +95,7 @@ class Budgeted:
 
     async def _wait_at(self, gate: BudgetGate) -> None:
         self._stop_if_over()
+        gate.waits_in_place = True
         called, waits = asyncio.Future[None](), self._run.waits
         wait = waits.add(gate.held(Wait(Kind.INNER, lambda: None if called.done() else called.set_result(None), 0)))
         try:

@@ -188,7 +188,7 @@ class _Durable:
         fn.arguments = Arguments((self._identity, bound.arguments, captured), calls.deep_digester)
         name = f"{self.name}-{fn.arguments.digest[:12]}"
         attempt = current_attempt.get()
-        counts = ((attempt and attempt.nest) or calls).automatic_names
+        counts = attempt.nest.automatic_names if attempt and attempt.nest else calls.automatic_names
         counts[scoped(name)] += 1
         count = counts[scoped(name)]
         name += f"-{count}" if count > 1 else ""

@@ -275,11 +275,10 @@ class Nest(Attempt):
             future.cancel()
 
     async def close(self) -> None:
-        """Cancel its steps and wait for them and for its actions. Then leave their records for the next try."""
+        """Cancel its steps and wait for them and for its actions. Their records are left for the next try."""
         self.is_closed = True
         if not self.made:
             return
-        run = self.step.run
         self._cancel_calls()
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)  # in which each call gives up
@@ -291,6 +290,10 @@ class Nest(Attempt):
             self.on_outwait()
             with suppress(asyncio.CancelledError):
                 await asyncio.wait(jobs)
+        self._leave_records()
+
+    def _leave_records(self) -> None:
+        run = self.step.run
         run.recorder.names -= self._names
         for name, call in self.made.items():
             if call.record.order or call.record.kind != "action" or isinstance(call, Asking):

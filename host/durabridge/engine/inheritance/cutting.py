@@ -30,13 +30,18 @@ class Cut:
         self._turns = {
             name: call
             for name, call in sorted(calls.items(), key=lambda it: it[1].turn)
-            if call.turn and role_of(name) in (None, "approval", "timer", "thread")
+            if call.turn and not call.within and role_of(name) in (None, "approval", "timer", "thread")
         }
         self.undone = [name for name, call in self._turns.items() if call.order and self._is_undone(name)]
         self.ending = self._ending(cause)
         self._failures = self._failed_calls()
         self._trouble = min([self.ending, *(() if keep_failures else self._failures)])
         self.at = min([self._trouble, *(calls[name].turn for name in self.undone)])
+        inside: dict[str, dict[str, Call]] = {}
+        for name, call in calls.items():
+            if call.within and call.turn:
+                inside.setdefault(call.within[0], {})[name] = call
+        self._inner_trouble = {step: self._trouble_among(inner) for step, inner in inside.items()}
 
     @property
     def kept_failures(self) -> int:
@@ -46,6 +51,15 @@ class Cut:
     def first_to_go(self) -> str | None:
         gone = (name for name, call in self._turns.items() if call.turn >= self.at)
         return next((shown_name(name) for name in gone if role_of(name) in (None, "approval")), None)
+
+    def goes(self, call: Call) -> bool:
+        """For one that has an outcome."""
+        if not call.within:
+            return call.turn >= self.at
+        step = self._calls.get(call.within[0])
+        if step and 0 < step.turn < self.at:
+            return False
+        return call.turn >= min(self.at, self._inner_trouble[call.within[0]])
 
     def follows_failure(self, call: Call) -> bool:
         """Rather than being part of the task's work, as one is in a branch that knew nothing of the failure."""
@@ -60,18 +74,30 @@ class Cut:
         kept = {name: call for name, call in before.items() if not self._approves_what_goes(name)}
         last_turn = max((call.turn for call in kept.values()), default=0)
         for name, call in self._calls.items():
-            if call.is_cancelled and not call.turn and call.cancelled_at < last_turn:
+            if call.within:
+                if call.turn and not (self.goes(call) or self._approves_what_goes(name)):
+                    kept[name] = call
+            elif call.is_cancelled and not call.turn and call.cancelled_at < last_turn:
                 kept[name] = call
             elif role_of(name) == "timer" and name not in kept:  # so that it starts afresh, but not during the replay
                 kept[name] = Call(kind="timer")
         return kept
 
     def _follows(self, call: Call, turn: float) -> bool:
+        if call.within and call.turn and call.is_in_handler and self.goes(call):
+            return call.turn >= self._inner_trouble[call.within[0]] or call.order > turn
         if (call.order or call.turn) <= turn:
             return False
         if call.is_in_handler or call.branch == "main":
             return True
         return any(it.turn == turn and it.branch == call.branch for it in self._turns.values())
+
+    def _trouble_among(self, inner: Mapping[str, Call]) -> float:
+        """The first setback inside a step, or action in a handler, that no done action of its usual work followed."""
+        done = [call for call in inner.values() if call.order and call.value is not None]
+        last_work = max((call.turn for call in done if not call.is_in_handler), default=0)
+        setbacks = [call for name, call in inner.items() if self._is_setback(name, call)]
+        return min((call.turn for call in (*setbacks, *done) if call.turn > last_work), default=math.inf)
 
     def _failed_calls(self) -> list[float]:
         """The turn of each failure of a step, an action or a child. To cancel a child is not to have it fail."""
@@ -100,9 +126,6 @@ class Cut:
             is_related = name.startswith(f"{raised}/wait-") or (items and name.startswith(items))
             if (name == raised or is_related) and self._is_setback(name, call):
                 yield name
-        inner = [name for name in turns if name.startswith((f"{raised}/", f"{raised} "))]
-        if inner and turns[inner[-1]].failure:  # or a step that holds steps would be given that failure again
-            yield inner[-1]
 
     def _last_setbacks(self, turns: Mapping[str, Call]) -> Iterator[str]:
         """For an ending that names no call: those that no record shows the function to have gone on from."""
@@ -140,7 +163,7 @@ class Cut:
         if role_of(name) != "approval" or self._is_setback(name, self._calls[name]):
             return False
         action = self._calls.get(name.removeprefix(_APPROVAL))
-        return not 0 < action.turn < self.at if action else bool(self._calls[name].binding)
+        return not action.turn or self.goes(action) if action else bool(self._calls[name].binding)
 
 
 def answer_for(name: str) -> str:

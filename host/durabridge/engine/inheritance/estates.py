@@ -96,7 +96,7 @@ def _spare_actions(earlier: Spares, calls: Mapping[str, Call], cut: Cut, key: Ta
     done = {name: call for name, call in calls.items() if call.order and call.value is not None}
     spares = {name: spare for name, spare in earlier.actions.items() if name not in done}
     for name, call in sorted(done.items(), key=lambda it: it[1].order):
-        if call.turn >= cut.at and name not in cut.undone:
+        if cut.goes(call) and name not in cut.undone:
             spares[name] = SpareAction(call=_to_store(call, key), on_the_way=not cut.follows_failure(call))
     return spares
 

@@ -49,12 +49,21 @@ async def read_reports(store: Store, header: Header, *, values: bool) -> list[Ca
     now = store.now()
     shown = [name for name, call in calls.items() if _is_of_interest(name, call, now)]
     names = sorted(shown, key=lambda name: (not calls[name].turn, calls[name].turn, name))
-    return [_report(header, name, calls[name], mail, values) for name in names]
+    return [_report(header, name, _as_it_stands(calls[name], calls), mail, values) for name in names]
+
+
+def _as_it_stands(call: Call, calls: Mapping[str, Call]) -> Call:
+    """Nothing but an action is taken up again once a step around it is over."""
+    around = [calls[name] for name in call.within if name in calls]
+    is_left = not call.order and any(step.turn or step.is_cancelled for step in around)
+    return call.model_copy(update={"is_cancelled": True}) if is_left else call
 
 
 def _is_of_interest(name: str, call: Call, now: float) -> bool:
     """Of the function's own timers and threads, only a deadline that is still to come."""
     if call.kind == "wait":  # the call that started the child shows how it ended
+        return False
+    if call.within and call.kind == "step" and not (call.attempts or call.turn or call.until):  # it will run afresh
         return False
     if role_of(name) in ("timer", "thread", "stop", "restarts", "limit"):
         return not (call.turn or call.is_cancelled) and call.until is not None and call.until > now
