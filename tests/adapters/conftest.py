@@ -48,7 +48,8 @@ def host(make_app, serve):
     """Serves an agent in this process. What it returns is Ann's client, which can `say` things."""
 
     async def host(agent, app_options=None, worker=True, **options):
-        app = make_app(auth=StaticTokens(TOKENS | {"maria-token": MARIA}), **app_options or {})
+        # No task is kept in memory while it waits, so that each answer is followed by a replay.
+        app = make_app(auth=StaticTokens(TOKENS | {"maria-token": MARIA}), max_warm_tasks=0, **app_options or {})
         app.add(agent, **options)
         site = await serve(app, worker)
 

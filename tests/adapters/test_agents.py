@@ -176,7 +176,7 @@ async def test_an_action_that_fails_blocks_the_task_until_an_operator_settles_it
     if call[0] == "refund":
         await site.answer(key, (await question_in(site, key)).id, APPROVED)
     await site.reaches(key, State.BLOCKED)
-    [action] = [name for name in await site.store.records(key, "calls") if f"tool {call[0]}" in name]
+    [action] = [name for name in await site.store.records(key, "actions") if f"tool {call[0]}" in name]
     await site.app.resolve(key, action, Done("<by hand>"), by="olga")
 
     assert await site.result(key) == "<by hand>"
