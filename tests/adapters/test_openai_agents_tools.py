@@ -205,7 +205,7 @@ async def test_a_tool_that_approves_itself_is_not_asked_about_and_is_an_action(p
 
     key = await site.say("go")
     await site.reaches(key, State.BLOCKED)
-    [action] = [name for name in await site.store.records(key, "calls") if "tool shell" in name]
+    [action] = [name for name in await site.store.records(key, "actions") if "tool shell" in name]
     await site.app.resolve(key, action, Done("<by hand>"), by="olga")
 
     assert await site.result(key) == "<by hand>"

@@ -69,8 +69,6 @@ class OpenAIAgent(Adapter):
         except tuple(_ENDINGS) as error:
             kind, reason = next(ending for cause, ending in _ENDINGS.items() if isinstance(error, cause))
             raise public_error(error) or kind(reason) from error
-        if result.checkpoint_reason:
-            raise TaskError("The model paused at a checkpoint of its reasoning, from which it cannot be resumed.")
         return Outcome(result.final_output, [*turn.history, message, *_added(result, options["run_config"])])
 
 

@@ -105,6 +105,8 @@ class DurableModel(Model):
             if response is None:
                 response = await self._model.get_response(**request)
                 self._count(call, response.usage)
+        if response.checkpoint_reason:
+            raise TaskError("The model paused at a checkpoint of its reasoning, from which it cannot be resumed.")
         return {
             "id": response.response_id,
             "output": [item.model_dump(mode="json", by_alias=True, exclude_unset=True) for item in response.output],

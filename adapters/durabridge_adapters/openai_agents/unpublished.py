@@ -1,6 +1,6 @@
 """Most of what the adapter needs of the SDK beyond its documented API. It is why the extra allows one minor version.
 
-The rest is the default runner in `runner.py`, and two methods that `DurableModel` passes on.
+The rest is the default runner in `runner.py`, and what `DurableModel` passes on between the SDK and a model.
 """
 
 import re
