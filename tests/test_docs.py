@@ -53,6 +53,13 @@ async def test_the_first_example_serves_both_of_the_manuals_clients(processes, t
     assert task.result == "We are sorry. Refunded 15."
 
 
+async def test_the_example_of_a_conversation(tmp_path):
+    write_programs(tmp_path)
+    async with Harness(runpy.run_path(tmp_path / "notes.py")["app"]) as harness:
+        first = await harness.say("note", "tea")
+        assert (await harness.say("note", "milk", after=first)).result == "tea, milk"
+
+
 async def test_the_first_example_of_writing_tasks(tmp_path):
     write_programs(tmp_path)
     async with Harness(runpy.run_path(tmp_path / "reports.py")["app"]) as harness:

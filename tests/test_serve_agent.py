@@ -6,13 +6,20 @@ import shlex
 import sys
 
 import pytest
+from a2a.types import GetTaskRequest
 
 from durabridge import SetupError
 from durabridge.cli.loading import load_app
-from tests.support import PATIENCE
+from tests.clients import a2a_client, reply_of, send
+from tests.support import PATIENCE, eventually
 
 PARROT = """
+import asyncio, os
 from durabridge import Context, Message, SetupError
+
+async def think():
+    if os.environ.get("PARROT_HANGS"):
+        await asyncio.Event().wait()
 
 class Parrot:
     def __init__(self, problem=None):
@@ -24,6 +31,7 @@ class Parrot:
 
         @app.task(conversational=True)
         async def parrot(ctx: Context, message: Message) -> str:
+            await ctx.step("think", think)
             return " ".join([*await ctx.earlier("said"), await ctx.step("said", lambda: message.text)])
 """
 
@@ -68,6 +76,22 @@ def test_what_cannot_be_served_is_one_line(write, code, target, line):
     with pytest.raises(SetupError, match=re.escape(line)) as raised:
         load_app(target)
     assert "\n" not in str(raised.value)
+
+
+async def test_a_turn_that_waits_begins_after_the_server_is_killed_during_the_one_before(write, processes):
+    write("agent = Parrot()")
+    server = await processes.serve("my_agent.py", PARROT_HANGS="1")
+    later = {"configuration": {"returnImmediately": True}, "contextId": "talk"}
+    async with a2a_client(server.url) as client:
+        first, second = await send(client, "a", **later), await send(client, "b", **later)
+
+        async def is_waiting():
+            return first.id in str((await client.get_task(GetTaskRequest(id=second.id))).status.message)
+
+        await eventually(is_waiting)
+    await processes.restart(server, "my_agent.py")
+    async with a2a_client(server.url) as client:
+        assert reply_of(await send(client, "c", contextId="talk")) == "a b c"
 
 
 async def test_two_commands_give_an_answer_and_the_conversation_outlives_the_server(write, processes):

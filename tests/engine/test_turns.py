@@ -10,6 +10,7 @@ from durabridge.contract import FilePart, Message, TextPart, TooMany
 from durabridge.engine.retention import prune
 from durabridge.engine.turns import waiting
 from durabridge.engine.turns.records import QUEUE
+from durabridge.stores.encryption import new_key_text
 from tests.support import ANN, Gate, all_keys, eventually
 
 
@@ -46,9 +47,10 @@ async def waits_for(caller, key, other, standing):
     await caller.parked(key)
 
 
-async def test_turns_that_overlap_run_in_order_on_any_replica(make_app, launch):
+@pytest.mark.parametrize("key", [None, new_key_text()], ids=["plain", "encrypted"])
+async def test_turns_that_overlap_run_in_order_on_any_replica(make_app, launch, key):
     begun = []
-    replicas = [await launch(with_chat(make_app(), begun)) for _ in range(2)]
+    replicas = [await launch(with_chat(make_app(encryption_key=key), begun)) for _ in range(2)]
     texts = ["approve", *"abcde"]
     keys = [await say(replicas[number % 2], text) for number, text in enumerate(texts)]
     await waits_for(replicas[1], keys[1], keys[0], "is waiting for an approval")
@@ -56,7 +58,7 @@ async def test_turns_that_overlap_run_in_order_on_any_replica(make_app, launch):
     assert set(begun) == {"approve"}
 
     await replicas[1].answer_later(keys[0], "go", {"approved": True})
-    assert [await replicas[0].result(key) for key in keys] == [texts[:number] for number in range(6)]
+    assert [await replicas[0].result(it) for it in keys] == [texts[:number] for number in range(6)]
     assert (await replicas[0].get(keys[1])).status.text == ""
 
 

@@ -69,7 +69,8 @@ def _advice(source: str, module: ModuleType) -> str:
 
 
 def _choices(source: str, module: ModuleType) -> str:
-    names = _apps_in(module) or [name for name, value in list(vars(module).items()) if _is_agent(value)]
+    known = {name: value for name, value in vars(module).items() if has_adapter(value)}
+    names = _apps_in(module) or [name for name, value in known.items() if _is_agent(value)] or known
     return " or ".join(f"{source}:{name}" for name in names)
 
 
