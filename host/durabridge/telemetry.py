@@ -47,6 +47,11 @@ def has_meter() -> bool:
     return not type(metrics.get_meter_provider()).__module__.startswith("opentelemetry.metrics")
 
 
+def is_collected() -> bool:
+    """Whether a span or a measurement would go anywhere."""
+    return has_meter() or not type(trace.get_tracer_provider()).__module__.startswith("opentelemetry.trace")
+
+
 @contextmanager
 def span(
     name: str, attributes: Mapping[str, str | int], *, parent: str | None = None, kind: SpanKind = SpanKind.INTERNAL

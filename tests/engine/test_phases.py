@@ -59,6 +59,7 @@ async def test_a_step_that_has_just_returned_is_not_left_to_be_cut_off_for_ever(
     job = jobs.start(step(), copy_context(), cancellable=True, then=lambda: None)
     assert jobs.to_cut_off() == [job]
     await asyncio.sleep(0)
-    assert job.done()
-    assert job in jobs.tasks  # its callbacks come one turn of the loop later
+    assert job.task.done()
+    assert job.task in jobs.tasks  # its callbacks come one turn of the loop later
+    job.cancel()
     assert not jobs.to_cut_off()

@@ -72,7 +72,7 @@ class Claim:
     early: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Checkpoint:
     """All that the lease holder has to write. `advanced` says that a step's outcome is among it."""
 

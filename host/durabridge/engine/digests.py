@@ -34,6 +34,8 @@ MEMO_BYTES: Final = 16 * 1024 * 1024
 ITEM_BYTES: Final = 400
 """About what remembering an item costs, beside its text."""
 
+_CONTAINERS: Final = (tuple, dict, list)
+_NO_ITEMS: Final = '{"unordered": []}'
 _as_json: Final = json.JSONEncoder().encode
 
 
@@ -102,8 +104,11 @@ class Digester:
         if self._bytes > MEMO_BYTES:
             self._stretches, self._bytes = {}, 0
         self._set_aside = []
-        *start, end = self._pieces(self._text(value, copies, (id(self._leave_out),)))
-        hash = self._hash_of(start) if start else hashlib.sha256()
+        text = self._text(value, copies, (id(self._leave_out),))
+        if not self._set_aside:
+            return hashlib.sha256(text.encode()).hexdigest()[:32]
+        *start, end = self._pieces(text)
+        hash = self._hash_of(start)
         hash.update(end.encode())
         return hash.hexdigest()[:32]
 
@@ -127,10 +132,13 @@ class Digester:
         return "".join(self._pieces(text))
 
     def _text(self, value: Any, copies: Copies, within: tuple[int, ...]) -> str:
-        if type(value) is str:  # the commonest by far
+        kind = type(value)
+        if kind is str:  # the commonest by far
             return _as_json(value)
-        if type(value) is int:
+        if kind is int:
             return str(value)
+        if kind in _CONTAINERS and id(value) not in within:
+            return self._container(value, copies, (*within, id(value)))
         if isinstance(value, Enum):
             value = value.value
         if value is None or isinstance(value, str | int | float):
@@ -148,14 +156,19 @@ class Digester:
         if fields is not None:
             _copy_fields(value, fields, copies)
             return self._mapping(fields, copies, within)
-        if isinstance(value, dict | set | list | deque):
+        if isinstance(value, Set) and not isinstance(value, dict):
+            if isinstance(value, set):
+                copies.add(value, value.copy())
+            return self._unordered([self._text(item, copies, within) for item in value])
+        if isinstance(value, (*_CONTAINERS, deque)):
+            return self._container(value, copies, within)
+        return self._opened(value, copies, within)
+
+    def _container(self, value: Any, copies: Copies, within: tuple[int, ...]) -> str:
+        if not isinstance(value, tuple):
             copies.add(value, value.copy())
         if isinstance(value, dict):
-            return self._mapping(value, copies, within)
-        if isinstance(value, Set):
-            return self._unordered([self._text(item, copies, within) for item in value])
-        if not isinstance(value, list | tuple | deque):
-            return self._opened(value, copies, within)
+            return self._mapping(value, copies, within) if value else _NO_ITEMS
         if len(value) < STRETCH:
             return f"[{self._items(value, copies, within)}]"
         items = list(value)

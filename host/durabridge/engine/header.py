@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Final
 
@@ -12,6 +12,7 @@ from pydantic import Field
 
 from durabridge.contract import (
     LISTED_STATES,
+    Artifact,
     Chunk,
     Event,
     FilePart,
@@ -29,6 +30,7 @@ from durabridge.engine.abridged import abridge
 from durabridge.engine.budgets.model import Spending, needs_settling, settling
 from durabridge.engine.family import records as family
 from durabridge.engine.queues import ENDED_TASKS, DeliveryQueue, TaskQueue
+from durabridge.engine.revising import revised
 from durabridge.engine.stored_json import StoredJson
 from durabridge.engine.turns.records import news_of, standing
 from durabridge.stores import Commit, Effect, Owner, Records, Row, Store, StoredEvent
@@ -46,7 +48,7 @@ class Subscribed:
     version: int = 0  # of the header that set it, so that setting it again is a fresh start
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Header:
     task: Task
     version: int = 0
@@ -77,7 +79,7 @@ class Header:
     awaits_turn: bool = False  # it is conversational, and has not begun
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Change:
     """What one command does to a task."""
 
@@ -133,34 +135,36 @@ def _short_hash(text: str) -> str:
 def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
     has_ended = task.status.state.is_terminal
-    asked = {actor for question in task.status.questions for actor in question.approvers or [task.owner.actor_id]}
-    # A child's questions are in the inboxes as its parent's.
-    inboxes = set() if task.lineage else {Owner(task.owner.tenant_id, actor) for actor in asked}
-    bodies = (event.body for event in change.events)
-    files: Records = {
-        ("files", part.id): part.data
-        for body in bodies
-        for part in (
-            body.artifact.parts if isinstance(body, Chunk) else body.parts if isinstance(body, Message) else ()
-        )
-        if isinstance(part, FilePart) and part.data is not None
-    }
     return Commit(
         key=task.key,
         version=header.version,
         header=_HEADER.dump(header),
-        state=task.status.listed_state,
         updated_at=task.updated_at,
+        state=task.status.listed_state,
         queue=(ENDED_TASKS if has_ended else queue_of(header).stored).name,
         due_at=task.updated_at if has_ended else header.due_at,
         lease=header.lease,
         expected_lease=before.lease if before else None,
-        events=list(_to_stored(change.events, before)),
-        records={**change.records, **files} if files else change.records,
-        effects=[it._replace(due_at=change.at or task.updated_at) for it in _effects(change, before)],
+        events=list(_to_stored(change.events, before)) if change.events else [],
+        records={**change.records, **_files_in(change.events)} if change.events else change.records,
         first_event=task.first_event,
-        inboxes=inboxes if inboxes or (before and before.task.status.questions) else None,
+        inboxes=_inboxes(task, before),
+        effects=[it._replace(due_at=change.at or task.updated_at) for it in _effects(change, before)],
     )
+
+
+def _inboxes(task: Task, before: Header | None) -> set[Owner] | None:
+    """A child's questions are in the inboxes as its parent's."""
+    if task.status.questions and not task.lineage:
+        asked = (actor for it in task.status.questions for actor in it.approvers or [task.owner.actor_id])
+        return {Owner(task.owner.tenant_id, actor) for actor in asked}
+    return set() if before and before.task.status.questions else None
+
+
+def _files_in(events: Iterable[Event]) -> Records:
+    holders = (it.body.artifact if isinstance(it.body, Chunk) else it.body for it in events)
+    parts = (part for it in holders if isinstance(it, Artifact | Message) for part in it.parts)
+    return {("files", it.id): it.data for it in parts if isinstance(it, FilePart) and it.data is not None}
 
 
 def _effects(change: Change, before: Header | None) -> Iterator[Effect]:
@@ -212,7 +216,7 @@ def _load_large_header(data: bytes) -> Header:
 def to_header(row: Row) -> Header:
     header = _load_large_header(row.header) if len(row.header) > SMALL_BYTES else _HEADER.load(row.header)
     due_at = None if header.task.status.state.is_terminal else row.due_at
-    return header if header.due_at == due_at else replace(header, due_at=due_at)
+    return header if header.due_at == due_at else revised(header, due_at=due_at)
 
 
 def to_event(data: bytes) -> Event:

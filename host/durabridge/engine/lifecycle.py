@@ -8,7 +8,7 @@ is `running` with no lease, and one with a question for its owner is `input_requ
 it runs. `queued` means that it has never started.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
@@ -47,6 +47,7 @@ from durabridge.engine.family.relay import after_cancel, closing, relayed_after,
 from durabridge.engine.header import Change, Header, Subscribed
 from durabridge.engine.mail import answer_name, posted, signal_name, verdict_name
 from durabridge.engine.records import FAILURE, PROBLEM
+from durabridge.engine.revising import revised
 from durabridge.stores import Records
 
 _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED}
@@ -96,10 +97,10 @@ def claim_at_once(admitted: Change, claim: Claim) -> Change:
 
 def decide(header: Header, command: Command, now: float) -> Change | None:
     match command:
-        case Claim():
-            return _claim(header, command, now)
         case Checkpoint():
             return _checkpoint(header, command, now)
+        case Claim():
+            return _claim(header, command, now)
         case Answers():
             return _answer(header, command, now)
         case Hear():
@@ -119,7 +120,7 @@ def _claim(header: Header, claim: Claim, now: float) -> Change | None:
     is_parked = header.lease is None and header.task.status.state in (State.SLEEPING, State.INPUT_REQUIRED)
     if header.awaits_children or not (is_due or (claim.early and is_parked)):
         return None
-    header = replace(
+    header = revised(
         header,
         lease=claim.lease,
         fence=header.fence + 1,
@@ -135,51 +136,59 @@ def _claim(header: Header, claim: Claim, now: float) -> Change | None:
 def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
     if header.lease != checkpoint.lease:
         raise LeaseLost
+    records, output = checkpoint.records, checkpoint.output
+    sections = {section for section, _ in records}
     is_at_rest = isinstance(checkpoint.ending, Park) and not checkpoint.ending.is_for_permit
-    header = replace(
+    header = revised(
         with_spending(header, checkpoint.spending),
         checkpoints=header.checkpoints + 1,
         crashes=0 if checkpoint.advanced or is_at_rest else header.crashes,
-        has_acted=header.has_acted or any(section == "actions" for section, _ in checkpoint.records),
-        children=header.children + len(ordered_in(checkpoint.records)),
+        has_acted=header.has_acted or "actions" in sections,
     )
-    records = checkpoint.records
+    if "children" in sections:
+        header = revised(header, children=header.children + len(ordered_in(records)))
     if checkpoint.closing:
-        header = replace(header, closing=checkpoint.closing, deadline=None)
+        header = revised(header, closing=checkpoint.closing, deadline=None)
         if problem := records.get(("about", PROBLEM)):
             records = {**records, ("about", FAILURE): problem}
-    status = header.task.status
-    questions = {it.id: it for it in status.questions + checkpoint.opened_questions}.values()
-    is_stopping = header.closing or header.cancel_requested
-    status = _active(status, [it for it in questions if not (is_stopping or it.id in checkpoint.withdrawn_questions)])
-    if isinstance(checkpoint.progress, Message):
-        status = replace(status, text=checkpoint.progress.text, message=checkpoint.progress)
-    elif checkpoint.progress is not None:
-        status = replace(status, text=checkpoint.progress, message=None)
+    status = _reported(header, checkpoint)
     if checkpoint.ending is not None:
-        header, status = _end_run(replace(header, lease=None), status, checkpoint.ending, now)
-    prompts = [_prompt(header, it) for it in _new_for_owner(header, status) if not it.message]
-    return _change(header, status, now, (*checkpoint.output, *prompts), records)
+        header, status = _end_run(revised(header, lease=None), status, checkpoint.ending, now)
+    if status.questions:
+        output += tuple(_prompt(header, it) for it in _new_for_owner(header, status) if not it.message)
+    return _change(header, status, now, output, records)
+
+
+def _reported(header: Header, checkpoint: Checkpoint) -> Status:
+    """With the run's questions and progress."""
+    status = header.task.status
+    if status.questions or checkpoint.opened_questions or status.state != State.RUNNING:
+        is_stopping = header.closing or header.cancel_requested
+        questions = {} if is_stopping else {it.id: it for it in status.questions + checkpoint.opened_questions}
+        status = _active(status, [it for it in questions.values() if it.id not in checkpoint.withdrawn_questions])
+    if isinstance(checkpoint.progress, Message):
+        return replace(status, text=checkpoint.progress.text, message=checkpoint.progress)
+    return status if checkpoint.progress is None else replace(status, text=checkpoint.progress, message=None)
 
 
 def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tuple[Header, Status]:
     cancel_is_news = header.cancel_requested and not header.closing
-    header = replace(header, has_cleanup=not isinstance(ending, Park | HandBack) or ending.has_cleanup)
-    header = replace(header, warm_until=ending.warm_until if isinstance(ending, Park) else None)
+    header = revised(header, has_cleanup=not isinstance(ending, Park | HandBack) or ending.has_cleanup)
+    header = revised(header, warm_until=ending.warm_until if isinstance(ending, Park) else None)
     match ending:
         case Finish() if header.children:
-            waiting = replace(header, due_at=None, deadline=None, closing=ending.status, awaits_children=True)
+            waiting = revised(header, due_at=None, deadline=None, closing=ending.status, awaits_children=True)
             return waiting, _active(status, (), State.SLEEPING)
         case Finish():
-            return replace(header, due_at=None), ending.status
+            return revised(header, due_at=None), ending.status
         case Block() if not cancel_is_news:
-            return replace(header, due_at=header.deadline), Status(State.BLOCKED, BLOCKED_TEXT)
+            return revised(header, due_at=header.deadline), Status(State.BLOCKED, BLOCKED_TEXT)
         case Park() if not cancel_is_news and ending.mail == header.mail:
             due_at = min((at for at in (ending.until, header.deadline) if at is not None), default=None)
-            parked = replace(header, due_at=due_at, awaited_signals=ending.signals)
+            parked = revised(header, due_at=due_at, awaited_signals=ending.signals)
             return parked, _active(status, ending.questions, State.SLEEPING)
         case _:  # handed back, or about to wait when mail or a cancel came that the next run must see
-            return replace(header, due_at=now), status
+            return revised(header, due_at=now), status
 
 
 def _answer(header: Header, answers: Answers, now: float) -> Change | None:
@@ -198,7 +207,7 @@ def _answer(header: Header, answers: Answers, now: float) -> Change | None:
     )
     due_at = now if len(forwards) < len(taken) else header.due_at
     change = _change(
-        replace(header, mail=header.mail + 1, due_at=due_at, relayed=closing(header.relayed, taken)),
+        revised(header, mail=header.mail + 1, due_at=due_at, relayed=closing(header.relayed, taken)),
         _active(status := header.task.status, [it for it in status.questions if it.id not in taken]),
         now,
         (answers.message,) if answers.message else (),
@@ -215,11 +224,11 @@ def _hear(header: Header, hear: Hear, now: float) -> Change | None:
     own = replace(status, questions=without_relayed(header, status.questions))
     records = posted(header, endings, now) if endings else {}
     header = with_usage(header, *(news.usage for news in hear.news.values()))
-    header = replace(header, relayed=relayed, children=header.children - len(endings), mail=header.mail + bool(endings))
+    header = revised(header, relayed=relayed, children=header.children - len(endings), mail=header.mail + bool(endings))
     if header.awaits_children and header.closing and not header.children:
         return _change(header, header.closing, now, records=records)
     if endings and not (header.awaits_children or status.state == State.BLOCKED):
-        header = replace(header, due_at=now if header.due_at is None else min(header.due_at, now))
+        header = revised(header, due_at=now if header.due_at is None else min(header.due_at, now))
     status = with_relayed(header, own, now)
     prompts = tuple(it.message or _prompt(header, it) for it in _new_for_owner(header, status))
     return _change(header, status, now, prompts, records)
@@ -231,20 +240,20 @@ def _signal(header: Header, signal: Signal, now: float) -> Change:
         raise WrongState(f"The task is already {status.state}.")
     due_at = now if signal.name in header.awaited_signals else header.due_at
     records = posted(header, {signal_name(signal.name): signal.value}, now)
-    return _change(replace(header, mail=header.mail + 1, due_at=due_at), status, now, records=records)
+    return _change(revised(header, mail=header.mail + 1, due_at=due_at), status, now, records=records)
 
 
 def _cancel(header: Header, cancel: Cancel, now: float) -> Change | None:
     status = header.task.status
     if status.state.is_terminal or header.cancel_requested:
         return None
-    header = replace(header, cancel_requested=True, relayed=after_cancel(header.relayed))
+    header = revised(header, cancel_requested=True, relayed=after_cancel(header.relayed))
     if header.awaits_children:
         return _change(header, status, now, records=cancel.note)
     can_clean_up = header.has_cleanup and status.state != State.BLOCKED
     if header.lease is None and not (header.has_acted or header.children or can_clean_up):
-        return _change(replace(header, due_at=None), Status(State.CANCELED), now, records=cancel.note)
-    return _change(replace(header, due_at=now), _active(status, ()), now, records=cancel.note)
+        return _change(revised(header, due_at=None), Status(State.CANCELED), now, records=cancel.note)
+    return _change(revised(header, due_at=now), _active(status, ()), now, records=cancel.note)
 
 
 def _resume(header: Header, resume: Resume, now: float) -> Change:
@@ -252,7 +261,7 @@ def _resume(header: Header, resume: Resume, now: float) -> Change:
     if status.state != State.BLOCKED:
         raise WrongState(f"The task is {status.state}, not blocked.")
     records = posted(header, {verdict_name(name): verdict for name, verdict in resume.verdicts.items()}, now)
-    header = replace(header, due_at=now, crashes=0, mail=header.mail + 1)
+    header = revised(header, due_at=now, crashes=0, mail=header.mail + 1)
     return _change(header, _active(status), now, records={**records, **resume.note})
 
 
@@ -270,7 +279,7 @@ def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
         at_rest = header.lease is None and header.task.status.state in (State.INPUT_REQUIRED, *_ENDINGS)
         since = earlier.since if earlier else header.task.revision - at_rest
         others[command.id] = Subscribed(command.subscription, since, header.version)
-    return _journal(replace(header, subscribed=tuple(others.values())), [], now, {})
+    return _journal(revised(header, subscribed=tuple(others.values())), [], now, {})
 
 
 def _new_for_owner(header: Header, status: Status) -> list[Question]:
@@ -301,18 +310,20 @@ def _change(
         status = with_relayed(header, status, now)
     if status.state != before.state and status.state not in TRANSITIONS[before.state]:
         raise IllegalTransition(f"{before.state} to {status.state}")
-    return _journal(header, list(output) if status == before else [*output, status], now, records or {})
+    is_news = status is not before and status != before
+    return _journal(header, (*output, status) if is_news else output, now, records or {})
 
 
-def _journal(header: Header, bodies: list[EventBody], now: float, records: Records) -> Change:
+def _journal(header: Header, bodies: Sequence[EventBody], now: float, records: Records) -> Change:
     """A new status comes last among the `bodies`."""
     task = header.task
-    events = tuple(Event(id, now, body) for id, body in enumerate(bodies, task.revision + 1))
-    if events:
+    events: tuple[Event, ...] = ()
+    if bodies:
+        events = tuple(Event(id, now, body) for id, body in enumerate(bodies, task.revision + 1))
         last = events[-1]
         status, at = (last.body, now) if isinstance(last.body, Status) else (task.status, task.updated_at)
         first_event = max(1, last.id - header.max_events + 1)
         task = replace(
             task, status=status, updated_at=max(at, task.updated_at), revision=last.id, first_event=first_event
         )
-    return Change(replace(header, task=task, version=header.version + 1), events, records, at=now)
+    return Change(revised(header, task=task, version=header.version + 1), events, records, at=now)

@@ -24,6 +24,8 @@ def variables_of(function: Any) -> dict[str, Any]:
     """Those that it has captured, and its defaults, which is how a lambda in a loop captures one."""
     if not inspect.isfunction(function):
         return {}
+    if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):
+        return {}
     code, defaults = function.__code__, function.__defaults__ or ()
     variables = dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(defaults), strict=False))
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

@@ -29,7 +29,7 @@ Role: TypeAlias = Literal["approval", "notify", "undo", "timer", "thread", "stop
 
 class Record(BaseModel, frozen=True):
     def encode(self) -> bytes:
-        return self.model_dump_json(exclude_defaults=True).encode()
+        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
 
 
 class Input(Record, frozen=True):

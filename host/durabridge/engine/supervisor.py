@@ -13,6 +13,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import asynccontextmanager
+from contextvars import Context as Variables
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Final
@@ -281,32 +282,27 @@ class StoreSupervisor:
         return Page(tasks, (tasks[-1].updated_at, tasks[-1].key) if len(rows) > query.limit else None, total)
 
     async def events(self, key: TaskKey, after: int, *, wait: float = 0) -> Sequence[Event]:
-        changed = asyncio.Event()
-        deadline = asyncio.get_running_loop().time() + wait
-        newest = 0
+        changed, loop = asyncio.Event(), asyncio.get_running_loop()
+        deadline = loop.time() + wait
+
+        def look(version: int) -> None:
+            """A step's commit has no event. Where the task runs here, that is known without a read."""
+            run = self._runner.runs.get(key)
+            header = run and run.ledger.header
+            if not header or header.version < version or header.task.revision > after:
+                changed.set()
 
         def hint(version: int) -> None:
-            nonlocal newest
-            newest = version
-            changed.set()
-
-        async def may_have_news() -> None:
-            """A step's commit has no event. Where the task runs here, that is known without a read."""
-            while True:
-                await changed.wait()
-                changed.clear()
-                run = self._runner.runs.get(key)
-                header = run and run.ledger.header
-                if not header or header.version < newest or header.task.revision > after:
-                    return
+            loop.call_soon(look, version, context=Variables())  # by when the run knows of its own commit
 
         with self._store.hints.watch(key, hint):
             while not (batch := await read_batch(self._store, key, after, EVENT_BATCH)) and wait:
                 try:
                     async with asyncio.timeout_at(deadline):
-                        await may_have_news()
+                        await changed.wait()
                 except TimeoutError:
                     break
+                changed.clear()
         return batch
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:

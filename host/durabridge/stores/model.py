@@ -64,7 +64,7 @@ class Guard(NamedTuple):
     version: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Commit:
     """One atomic write. It applies only if the row is at `version - 1` and under `expected_lease`.
 

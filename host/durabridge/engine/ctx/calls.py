@@ -108,7 +108,7 @@ class DurableCall:
             if self.nest:
                 self.write_again(self.record.text)
             return self.record
-        future = self._future = asyncio.get_running_loop().create_future()
+        future = self._future = run.loop.create_future()
         self.is_awaited, self.is_cleanup = True, self.may_be_cleanup and function.is_cleaning_up()
         if self.nest:
             return await self.nest.outcome_of(self, future)
@@ -172,7 +172,7 @@ class DurableCall:
 
     def _as_open_call(self) -> OpenCall:
         kind, position = self.record.kind, self.run.recorder.replay.position
-        return OpenCall(shown_name(self.name), kind, asyncio.current_task(), position, self.is_cleanup)
+        return OpenCall(shown_name(self.name), kind, asyncio.current_task(self.run.loop), position, self.is_cleanup)
 
     def _give_recorded(self) -> None:
         self.run.draft.reply.write(self.record.text, Passage(closed=True, place=self.record.place))

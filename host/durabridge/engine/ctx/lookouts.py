@@ -119,7 +119,7 @@ class Lookout:
         if not self.is_parked:
             return
         if self._step.job:  # it has yet to return
-            self._step.job.add_done_callback(lambda _: self._wake(), context=Variables())
+            self._step.job.task.add_done_callback(lambda _: self._wake(), context=Variables())
             return
         for call in self._unpark():
             call.stop_waiting()

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import partial
 from itertools import islice
+from types import FunctionType
 from typing import Any, Final
 
 from durabridge.engine.ctx.sharing import Shared
@@ -30,13 +31,19 @@ _OBJECT: Final = "#"
 
 def hidden_in(fn: partial[Any]) -> dict[str, Any]:
     """What the function will work on that the digest of its arguments leaves out, by name."""
-    arguments = [*enumerate(fn.args), *fn.keywords.items()]
-    hidden = {f"{_OBJECT}{name}": value for name, value in arguments if _is_plain_object(value)}
+    hidden = {}
+    for name, value in (*enumerate(fn.args), *fn.keywords.items()):
+        if _is_plain_object(value):
+            hidden[f"{_OBJECT}{name}"] = value
     function = getattr(fn.func, "__func__", fn.func)
     holder = getattr(fn.func, "__self__", fn.func)
-    if fields_of(holder) or (_is_plain_object(holder) and not inspect.isroutine(holder)):
+    if type(holder) is not FunctionType and _holds_inputs(holder):
         hidden[f"{_OBJECT}self"] = holder
     return hidden | variables_of(function)
+
+
+def _holds_inputs(holder: Any) -> bool:
+    return bool(fields_of(holder)) or (_is_plain_object(holder) and not inspect.isroutine(holder))
 
 
 class MixUps:
@@ -51,8 +58,8 @@ class MixUps:
             if isinstance(value, set | frozenset):
                 self._set_items |= value
 
-    def sketch(self, hidden: Mapping[str, Any]) -> dict[str, str] | None:
-        return {name: _sketch(value, self._shared.state) for name, value in hidden.items()} or None
+    def sketch(self, hidden: Mapping[str, Any]) -> dict[str, str]:
+        return {name: _sketch(value, self._shared.state) for name, value in hidden.items()}
 
     def sign(self, fn: partial[Any], hidden: Mapping[str, Any], call: Call, record: Call | None) -> str | None:
         """What shows that `record` is not this call's, or that this call's record went to another."""

@@ -23,7 +23,7 @@ from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.ctx.waits import Asking
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.records import Call, own_name
-from durabridge.engine.runs.attempts import Attempt, is_cancelled
+from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.loop import Callback, MakeTask
 from durabridge.engine.runs.outcomes import RESTORE
@@ -50,7 +50,7 @@ class NestedStep(Step):
         if self.lookout and self.lookout.is_parked:
             return
         if self.budget_gate and self.name in self.calls.below:  # it was let in before, and its calls have their gates
-            self._gates, self.budget_gate = [self.seeker], None
+            self._gates, self.budget_gate = [it for it in self._gates if it is not self.budget_gate], None
         super().carry_on()
 
     def give_up(self) -> None:
@@ -79,7 +79,7 @@ class NestedStep(Step):
             unfinished = [call for call in attempt.waiting() if call.record.kind == "action" and not call.record.order]
         finally:
             await attempt.close()
-        if attempt.made and is_cancelled():  # a thread may have made a result of the error that cut it off
+        if attempt.made and attempt.is_cancelled:  # a thread may have made a result of the error that cut it off
             raise Unwinding
         if unfinished:
             raise RuntimeError(f"Step {self.name!r} returned before its action or approval was done. Await it.")
@@ -140,7 +140,7 @@ class Nest(Attempt):
         self.is_closed = False
         self.is_abandoned = False
         self._names: set[str] = set()
-        self._tasks: list[asyncio.Task[Any]] = []  # only while an action is missing
+        self._tasks: list[asyncio.Task[Any]] = [self.job.task]  # the others only while an action is missing
         self._timeouts: list[asyncio.TimerHandle] = []
 
     @property
@@ -157,7 +157,7 @@ class Nest(Attempt):
 
     @property
     def is_stopping(self) -> bool:
-        return any(nest.step.job and nest.step.job.cancelling() for nest in self.chain)
+        return any(nest.is_cancelled for nest in self.chain)
 
     @property
     def budget_gate(self) -> BudgetGate | None:
@@ -174,9 +174,9 @@ class Nest(Attempt):
         """Before a call looks for its record. A step with other arguments than were recorded is a new one."""
         self._admit(blank)
         calls = self.step.calls
-        held = [rule for nest in self.chain for rule in nest.step.seeker.rules if rule.at_once]
+        held = [rule for nest in self.chain for rule in nest.step.rules if rule.at_once]
         if held and isinstance(call, Step):
-            calls.run.resources.desks.declared.nest(held, call.seeker.rules, call.name)
+            calls.run.resources.desks.declared.nest(held, call.rules, call.name)
         self.take_name(call.name)
         self.made[call.name] = call
         for outer in self.step.path:
@@ -284,9 +284,9 @@ class Nest(Attempt):
             await asyncio.sleep(0)  # in which each call gives up
         steps = [call for call in self.made.values() if isinstance(call, Step) and call.job]
         for step in steps:
-            if step.job and step.kind == "step" and not step.job.cancelling():
+            if step.job and step.kind == "step" and not step.job.is_cancelled:
                 step.job.cancel()
-        while jobs := [step.job for step in steps if step.job]:
+        while jobs := [step.job.task for step in steps if step.job]:
             self.on_outwait()
             with suppress(asyncio.CancelledError):
                 await asyncio.wait(jobs)

@@ -71,12 +71,13 @@ def work_of(method: str, name: str, fn: Callable[..., Any], args: tuple[Any, ...
         fn.close()
     if not callable(fn):
         raise TypeError(f"Pass the function and its arguments, not a call: ctx.{method}({name!r}, fn, *args).")
-    options = {**getattr(fn, STEP_OPTIONS, {}), **given}
+    declared = getattr(fn, STEP_OPTIONS, {})
+    options = {**declared, **given}
     retry = options.get("retry")
-    if not isinstance(retry, Retry | None):
+    if not (retry is None or isinstance(retry, Retry)):
         raise TypeError(f"retry takes a Retry, such as Retry(attempts=3), not {retry!r}.")
     codec = codec_for(options["returns"] if "returns" in options else return_type(fn))
-    limits = limits_in(getattr(fn, STEP_OPTIONS, {}).get("limit"), given.get("limit"))
+    limits = limits_in(declared.get("limit"), given.get("limit")) if "limit" in options else ()
     call = fn if isinstance(fn, DecoratedCall) else partial(fn, *args)
     timeout, is_nested = as_seconds(options.get("timeout")), bool(options.get("nested"))
     return Work(call, codec, retry, timeout, is_nested, reservation(call, options), limits)

@@ -4,7 +4,7 @@ Polls and actions are steps too. They differ in when they try, and in what they 
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -20,12 +20,13 @@ from durabridge.engine.ctx.retries import Retry, RetryAfter, asked_pause
 from durabridge.engine.digests import Arguments
 from durabridge.engine.errors import Expired, OverLimit, TaskError
 from durabridge.engine.failures import failure_of, rebuild
-from durabridge.engine.limits.limit import Limit
+from durabridge.engine.limits.limit import Limit, Rule
 from durabridge.engine.limits.permits import current_permit
 from durabridge.engine.limits.waiting import Seeker
 from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs import shutdown
-from durabridge.engine.runs.attempts import Attempt, is_cancelled, perform
+from durabridge.engine.runs.attempts import Attempt, perform
+from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.waits import Kind, Wait
 from durabridge.engine.values import Codec, NoLongerFits, codec_for
@@ -34,7 +35,7 @@ Update: TypeAlias = dict[str, Any]
 """Fields of a record."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Work:
     """What to call, and how. A step that `is_nested` may make calls of its own."""
 
@@ -45,6 +46,7 @@ class Work:
     is_nested: bool = False
     reserve: Amounts | None = None  # None if no budget holds it back
     limits: tuple[Limit, ...] = ()
+    rules: tuple[Rule, ...] = ()  # in place of `limits`: what another call's came to
 
 
 class DecoratedCall(partial[Any]):
@@ -68,10 +70,11 @@ class Step(DurableCall):
         self.arguments = fn.arguments if isinstance(fn, DecoratedCall) else Arguments(self._compared(), calls.digester)
         self._made_at = calls.run.function.moves
         self._variables = copy_context()
-        self.job: asyncio.Task[None] | None = None
-        self.seeker = Seeker(calls.parties, calls.parties.rules_for(work.limits, fn))
-        self.budget_gate = self._gate_of_budgets()
-        self._gates: list[Gate] = [self.seeker, *filter(None, [self.budget_gate])]
+        self.job: Job | None = None
+        self.rules = calls.parties.rules_for(work.limits, fn) if work.limits else work.rules
+        self._seeker = Seeker(calls.parties, self.rules) if self.rules else None
+        self.budget_gate = self._gate_of_budgets() if calls.run.function.has_budget else None
+        self._gates: list[Gate] = [it for it in (self._seeker, self.budget_gate) if it]
 
     async def result(self) -> Any:
         await self.look_up()
@@ -80,10 +83,11 @@ class Step(DurableCall):
     async def look_up(self) -> Call | None:
         fn, mix_ups = self.work.fn, self.calls.mix_ups
         hidden = hidden_in(fn) if self.takes_turn and not isinstance(fn, DecoratedCall) else {}
+        captured = mix_ups.sketch(hidden) if hidden else None
         branch = self.run.function.branch().id
-        blank = Call(kind=self.kind, digest=self.arguments.digest, branch=branch, captured=mix_ups.sketch(hidden))
+        blank = Call(kind=self.kind, digest=self.arguments.digest, branch=branch, captured=captured)
         recorded = await self.recall(blank)
-        sign = mix_ups.sign(fn, hidden, blank, recorded)
+        sign = mix_ups.sign(fn, hidden, blank, recorded) if hidden else None
         if sign:
             await self.run.diverge(
                 f"ctx.{self.kind}({self.name!r}) may have been mixed up with another call: {sign}. "
@@ -156,7 +160,7 @@ class Step(DurableCall):
 
     def _gate_of_budgets(self) -> BudgetGate | None:
         function, reserve = self.run.function, self.work.reserve
-        if not function.has_budget or reserve is None or self._is_exempt():
+        if reserve is None or self._is_exempt():
             return None
         return BudgetGate(self.run, reserve, self.nest.budget_gate if self.nest else None)
 
@@ -178,7 +182,7 @@ class Step(DurableCall):
         return self.is_awaited and not self.run.function.is_gone
 
     async def _try_if_let_in(self) -> None:
-        if await self._is_let_in():
+        if await self._is_let_in() if self._gates else self._is_wanted():
             await self._try(self.work.fn)
 
     def _release_gates(self) -> None:
@@ -209,7 +213,8 @@ class Step(DurableCall):
             self.carry_on()
 
     async def _try(self, fn: partial[Any], name: str = "") -> None:
-        run, resources, record = self.run, self.run.resources, self.record
+        run, resources, record, job = self.run, self.run.resources, self.record, self.job
+        assert job is not None
         run.jobs.guard(self.arguments, function_has_moved=run.function.moves != self._made_at)
         if not self.arguments.are_as_digested():  # the function has changed them since it made the call
             args, keywords = map(self.arguments.as_they_were, (fn.args, tuple(fn.keywords.values())))
@@ -220,11 +225,12 @@ class Step(DurableCall):
             record.kind,
             record.attempts + 1,
             fn,
+            job,
             self.work.timeout,
-            on_outwait=partial(run.jobs.do_not_wait_for, asyncio.current_task()),
+            on_outwait=partial(run.jobs.do_not_wait_for, job),
             on_spend=self._spend,
         )
-        permit = self.seeker.permit
+        permit = self._seeker.permit if self._seeker else None
         if self.nest:
             self.nest.prepare(attempt)
         if permit or not self.nest:
@@ -241,7 +247,7 @@ class Step(DurableCall):
             permit.pause_all(self._pause_asked_by(error))
         misuse = run.jobs.release(self.arguments)
         is_going_down = resources.shutdown.has_begun or resources.shutdown.signals != signals
-        if (error and is_cancelled()) or not self._wants_outcome():  # cut off, which is no outcome
+        if (error and job.is_cancelled) or not self._wants_outcome():  # cut off, which is no outcome
             self._record(attempt, None)
         elif error and is_going_down and self._may_run_again(error):
             pause = 0 if resources.shutdown.has_begun else shutdown.RETRY_SECONDS
@@ -249,8 +255,8 @@ class Step(DurableCall):
         else:
             self._record(attempt, self._judge(value, error, misuse))
 
-    def _perform(self, attempt: Attempt) -> Coroutine[Any, Any, Any]:
-        return perform(attempt, self.run.resources.wrappers, self.run.resources.threads)
+    def _perform(self, attempt: Attempt) -> Awaitable[Any]:
+        return perform(attempt, self.run.wrappers, self.run.resources.threads)
 
     def _judge(self, value: Any, error: BaseException | None, misuse: str | None) -> Update:
         try:
@@ -300,8 +306,16 @@ class Chore(Step):
 
     waits_as = Kind.ACTION
 
-    def __init__(self, calls: Calls, name: str, fn: partial[Any], retry: Retry, timeout: float | None = None) -> None:
-        super().__init__(calls, name, Work(fn, codec_for(None), retry, timeout), takes_turn=False)
+    def __init__(
+        self,
+        calls: Calls,
+        name: str,
+        fn: partial[Any],
+        retry: Retry,
+        timeout: float | None = None,
+        rules: tuple[Rule, ...] = (),
+    ) -> None:
+        super().__init__(calls, name, Work(fn, codec_for(None), retry, timeout, rules=rules), takes_turn=False)
 
     def _compared(self) -> tuple[Any, ...]:
         return (), {}

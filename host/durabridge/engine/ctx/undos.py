@@ -51,8 +51,7 @@ async def _undo(calls: Calls, action: Action) -> None:
         await calls.run.diverge(f"Action {action.name!r} had an undo, and now has none.")
     current_idempotency_key.set(action.idempotency_key)
     fn = partial(undo, await action.deliver(action.record))
-    step = Chore(calls, own_name("undo", action.name), fn, work.retry or Retry(), work.timeout)
-    step.seeker.rules = action.seeker.rules
+    step = Chore(calls, own_name("undo", action.name), fn, work.retry or Retry(), work.timeout, action.rules)
     await step.look_up()
     if step.has_outcome:  # it failed, and an operator has asked for another go
         step.record = step.record.model_copy(update={"turn": 0, "failure": None, "attempts": 0})

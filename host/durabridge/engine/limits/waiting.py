@@ -10,6 +10,7 @@ from typing import Any, Final, TypeAlias
 from durabridge.engine.limits.limit import Limit, Rule, step_rules
 from durabridge.engine.limits.permits import Permit, Refusal
 from durabridge.engine.mail import signal_name
+from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
 
@@ -56,7 +57,7 @@ class Seeker:
 
     def held(self, wait: Wait) -> Wait:
         """Here and not in `enter`, since reconciling an action needs a permit too."""
-        return replace(wait, then=partial(self._seek, wait.kind, wait.then)) if self.rules else wait
+        return replace(wait, then=partial(self._seek, wait.kind, wait.then))
 
     async def enter(self) -> bool:
         return True
@@ -96,7 +97,7 @@ class Party:
         self._key = key
         self._rules = rules
         self._kind = kind
-        self._job: asyncio.Task[None] | None = None
+        self._job: Job | None = None
         self._wait = self._run.waits.add(Wait(kind, self._start_asking, until=0))
 
     def leave(self, taker: Taker) -> None:

@@ -1,7 +1,7 @@
 """One try at a user's function: a step, a poll, an action, or an action's reconcile, undo or notify.
 
-Every try goes through the same ordered list of wrappers, and then `_invoke`. Telemetry is one wrapper, and the test
-kit's stubs are another.
+Every try goes through the same ordered list of wrappers, and then `_invoke`. Telemetry is one wrapper, the test
+kit's stubs are another, and the timeout is the last. A wrapper that would have nothing to do is left out.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from durabridge import telemetry
 from durabridge.contract import Chunk, Task
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.errors import Unwinding
+from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.loop import Thread, Watcher, current_watcher
 from durabridge.engine.runs.reply import Passage
 from durabridge.engine.runs.threads import StepThreads
@@ -36,10 +37,11 @@ class Attempt(Watcher):
     kind: str
     number: int
     fn: partial[Any]
+    job: Job
     timeout: float | None = None
     on_outwait: Callable[[], None] = lambda: None  # it was cancelled, and only a thread keeps it from returning
     on_spend: Callable[[Amounts], None] = lambda _: None  # from any thread
-    on_start: Callable[[], None] | None = None  # of the function itself, after any wait for a thread
+    on_start: Callable[[], None] | None = None
     passage: Passage = field(default_factory=Passage)
     attached: dict[str, Chunk] = field(default_factory=dict)
     threads: list[Thread] = field(default_factory=list)
@@ -51,6 +53,18 @@ class Attempt(Watcher):
     _awaited: set[asyncio.Future[Any]] = field(default_factory=set)
     _permits: int = 0
     _time_left: float | None = None
+
+    @property
+    def is_cancelled(self) -> bool:
+        """By the engine, or by its timeout."""
+        return self.job.is_cancelled or (self.timer is not None and self.timer.expired())
+
+    def begin(self) -> None:
+        """Its function is being called, after any wait for a thread."""
+        if self.on_start:
+            self.on_start()
+        if self.timer and self.timeout is not None and not self.timer.expired():
+            self.timer.reschedule(asyncio.get_running_loop().time() + self.timeout)
 
     @contextmanager
     def waiting_for(self, future: asyncio.Future[Any]) -> Iterator[None]:
@@ -98,14 +112,14 @@ Wrapper: TypeAlias = Callable[[Attempt, Callable[[], Awaitable[Any]]], Awaitable
 current_attempt: Final[ContextVar[Attempt | None]] = ContextVar("attempt", default=None)
 
 
-async def perform(attempt: Attempt, wrappers: Sequence[Wrapper], threads: StepThreads) -> Any:
-    """Returns only once the user's function has, even if it is cancelled."""
+def perform(attempt: Attempt, wrappers: Sequence[Wrapper], threads: StepThreads) -> Awaitable[Any]:
+    """In the task of the attempt's job. It is over only once the user's function has returned, even if cancelled."""
     current_attempt.set(attempt)
     current_watcher.set(attempt)
     proceed: Callable[[], Awaitable[Any]] = partial(_invoke, attempt, threads)
-    for wrapper in reversed(wrappers):
+    for wrapper in reversed(wrappers if attempt.timeout is None else (*wrappers, _timed)):
         proceed = partial(wrapper, attempt, proceed)
-    return await proceed()
+    return proceed()
 
 
 async def traced(attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any:
@@ -122,30 +136,11 @@ async def traced(attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any
         telemetry.step_duration.record(time.monotonic() - began, labels)
 
 
-def is_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
-
-
-async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
-    loop = asyncio.get_running_loop()
-
-    def start_timer() -> None:
-        if attempt.on_start:
-            attempt.on_start()
-        if attempt.timeout is not None:
-            timer.reschedule(loop.time() + attempt.timeout)
-
+async def _timed(attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any:
+    timer = attempt.timer = asyncio.timeout(None)  # which `Attempt.begin` starts
     try:
-        async with asyncio.timeout(None) as timer:
-            attempt.timer = timer
-            if inspect.iscoroutinefunction(attempt.fn):
-                start_timer()
-                value = attempt.fn()
-            else:
-                value = await _in_thread(attempt, threads, start_timer)
-            if inspect.isawaitable(value):
-                value = await _in_task(attempt, value)
+        async with timer:
+            value = await proceed()
     except (TimeoutError, Unwinding):
         if not timer.expired():
             raise
@@ -156,37 +151,36 @@ async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
     return value
 
 
-async def _in_task(attempt: Attempt, awaitable: Awaitable[Any]) -> Any:
-    """In a task of its own, so that what the user's code does with cancellation is not taken for the engine's."""
-
-    async def outcome() -> tuple[Any, BaseException | None]:
-        try:
-            return await awaitable, None
-        except BaseException as error:
-            return None, error
-
+async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
+    if inspect.iscoroutinefunction(attempt.fn):
+        attempt.begin()
+        value = attempt.fn()
+    else:
+        value = await _in_thread(attempt, threads)
+        if not inspect.isawaitable(value):
+            return value
     try:
-        if not is_cancelled():
-            value, error = await asyncio.create_task(outcome())
-    finally:
-        if inspect.iscoroutine(awaitable):
-            awaitable.close()  # in case it never started
-    if is_cancelled():  # whatever it made of being cancelled is not its result
+        if not attempt.is_cancelled:
+            value = await value
+        elif inspect.iscoroutine(value):
+            value.close()
+    except BaseException:
+        if not attempt.is_cancelled:
+            raise
+    if attempt.is_cancelled:  # whatever it made of being cancelled is not its result
         for thread in attempt.threads:
             await _outwait(attempt, thread)
         raise Unwinding
-    if error:
-        raise error
     return value
 
 
-async def _in_thread(attempt: Attempt, threads: StepThreads, on_start: Callable[[], None]) -> Any:
+async def _in_thread(attempt: Attempt, threads: StepThreads) -> Any:
     """The time that it waits for a free thread is not its own."""
     loop = asyncio.get_running_loop()
 
     def run() -> Any:
         if attempt.timeout is not None or attempt.on_start:
-            loop.call_soon_threadsafe(on_start)
+            loop.call_soon_threadsafe(attempt.begin)
         return attempt.fn()
 
     async with nullcontext(attempt.pool) if attempt.pool else threads.lent_to(attempt.task) as pool:
@@ -203,7 +197,7 @@ async def _outwait(attempt: Attempt, thread: Thread) -> None:
     loop, done = asyncio.get_running_loop(), asyncio.Event()
     thread.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set))
     while not done.is_set():
-        if is_cancelled() and not thread.cancel():
+        if attempt.is_cancelled and not thread.cancel():
             attempt.cut_off()
         with suppress(asyncio.CancelledError):
             await done.wait()

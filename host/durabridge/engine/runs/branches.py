@@ -61,18 +61,19 @@ class Branches:
     def __init__(self, pump: Pump, variables: Variables, package: str) -> None:
         self.by_task: dict[asyncio.Task[Any], Branch] = {}
         self.outside = Branch("outside")  # for callbacks, which run in no task
+        self._loop = asyncio.get_running_loop()
         self._pump = pump
         self._variables = variables
         self._package = package
 
     def current(self) -> Branch:
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)
         return self.by_task.get(task, self.outside) if task else self.outside
 
     def start(
         self, coro: Any, options: dict[str, Any], usual: MakeTask, *, turn: float, is_cleanup: bool
     ) -> asyncio.Task[Any]:
-        parent, loop = self.current(), asyncio.get_running_loop()
+        parent, loop = self.current(), self._loop
         maker = asyncio_caller("wait_for", "as_completed")
         made_by = maker.f_code.co_name if maker else ""
         place = _place_among(maker.f_locals["fs"], coro) if maker and made_by == "as_completed" else ""

@@ -4,13 +4,13 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import Chunk, Content, EventBody, Message, Question, Status, TextPart, join
 from durabridge.engine.budgets.model import Spending
 from durabridge.engine.commands import Checkpoint, Ending
 from durabridge.engine.records import PROBLEM
+from durabridge.engine.revising import revised
 from durabridge.engine.runs.ledger import Entry, Ledger
 from durabridge.engine.runs.reply import ReplyText
 from durabridge.stores import Records, Section
@@ -62,7 +62,7 @@ class Draft:
         await committed
 
     def report(self, progress: str | Message) -> None:
-        self._checkpoint = replace(self._checkpoint, progress=progress)
+        self._checkpoint = revised(self._checkpoint, progress=progress)
         self.commit_soon()
 
     def emit(self, body: Message | Chunk) -> None:
@@ -79,12 +79,12 @@ class Draft:
     def open(self, question: Question) -> None:
         opened = (*self._checkpoint.opened_questions, question)
         withdrawn = self._checkpoint.withdrawn_questions - {question.id}
-        self._checkpoint = replace(self._checkpoint, opened_questions=opened, withdrawn_questions=withdrawn)
+        self._checkpoint = revised(self._checkpoint, opened_questions=opened, withdrawn_questions=withdrawn)
         self.commit_soon(0)
 
     def withdraw(self, question_id: str) -> None:
         withdrawn = self._checkpoint.withdrawn_questions | {question_id}
-        self._checkpoint = replace(self._checkpoint, withdrawn_questions=withdrawn)
+        self._checkpoint = revised(self._checkpoint, withdrawn_questions=withdrawn)
         self.commit_soon()
 
     def keep(self, records: Records) -> None:
@@ -92,10 +92,10 @@ class Draft:
         self._records |= records
 
     def note_spending(self, spending: Spending) -> None:
-        self._checkpoint = replace(self._checkpoint, spending=spending)
+        self._checkpoint = revised(self._checkpoint, spending=spending)
 
     def close_with(self, status: Status) -> None:
-        self._checkpoint = replace(self._checkpoint, closing=status)
+        self._checkpoint = revised(self._checkpoint, closing=status)
 
     def commit_soon(self, seconds: float = BATCH_SECONDS) -> None:
         if (commit_by := time.monotonic() + seconds) < self.commit_by:
@@ -105,7 +105,7 @@ class Draft:
     @property
     def is_awaited(self) -> bool:
         """Whether something goes on only after the next commit."""
-        return any(entry.on_commit for entry in self._entries.values())
+        return bool(self._entries) and any(entry.on_commit for entry in self._entries.values())
 
     def release_waiters(self) -> None:
         """The run is over. What they staged still goes with its last commit."""
@@ -124,7 +124,7 @@ class Draft:
         output, self._emitted = (*self._emitted, *output), []
         if problem:
             self.keep({("about", PROBLEM): problem.encode()})
-        checkpoint = replace(self._checkpoint, records=self._records, output=output, ending=ending)
+        checkpoint = revised(self._checkpoint, records=self._records, output=output, ending=ending)
         entries, waiting = list(self._entries.values()), len(self._waiting)
         self._checkpoint, self._entries, self._records, self.commit_by = _BLANK, {}, {}, math.inf
         if entries or checkpoint != _BLANK:

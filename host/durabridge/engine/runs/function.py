@@ -149,21 +149,22 @@ class Function(Watcher):
     def is_in_finally(self) -> bool:
         return self.branch().is_in_finally or is_in_finally()
 
-    async def enter(self) -> None:
+    async def enter(self) -> Branch:
         """The start of every call outside a step."""
         self.call_count += 1
         if self.is_gone or self.call_count % 256 == 0:  # a loop of writes never waits, so let other tasks run
             await asyncio.sleep(0)
         if self.is_gone:
             raise Unwinding
-        self.branch().has_used_ctx = True
+        branch = self._branches.current()
+        branch.has_used_ctx = True
         if self._forgotten and not self.is_winding_up:
             raise RuntimeError(self._forgotten)
+        return branch
 
     async def admit(self) -> None:
         """The start of every call that makes a record."""
-        await self.enter()
-        branch = self.branch()
+        branch = await self.enter()
         if self.is_winding_up and not self.is_cleaning_up():
             # A coroutine that was resumed by an exception cannot see what its callers are handling until it next waits.
             await asyncio.sleep(0)

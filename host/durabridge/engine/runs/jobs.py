@@ -11,41 +11,53 @@ from durabridge.engine.runs.loop import current_watcher
 MAX_GUARDED: Final = 256
 
 
+class Job:
+    """A step's function runs in its `task`, and may cancel that or swallow a cancel. So the engine notes its own."""
+
+    __slots__ = ("is_cancellable", "is_cancelled", "task", "then")
+
+    def __init__(self, task: asyncio.Task[None], then: Callable[[], None], *, is_cancellable: bool) -> None:
+        self.task = task
+        self.then = then
+        self.is_cancellable = is_cancellable
+        self.is_cancelled = False
+
+    def cancel(self) -> bool:
+        self.is_cancelled = True
+        return self.task.cancel()
+
+
 class Jobs:
     """`poke` tells the run that one has ended."""
 
     def __init__(self, poke: Callable[[], None]) -> None:
-        self.tasks: dict[asyncio.Task[None], bool] = {}  # and whether each may be cancelled
-        self.stopping: set[asyncio.Task[None]] = set()  # cancelled by the function, and about to return
+        self.tasks: dict[asyncio.Task[None], Job] = {}
+        self.stopping: set[Job] = set()  # cancelled by the function, and about to return
         self.fault: BaseException | None = None
         self._poke = poke
         self._guarded: dict[Arguments, bool] = {}  # and whether its step has changed them
 
     def start(
-        self, job: Coroutine[Any, Any, None], variables: Variables, *, cancellable: bool, then: Callable[[], None]
-    ) -> asyncio.Task[None]:
+        self, work: Coroutine[Any, Any, None], variables: Variables, *, cancellable: bool, then: Callable[[], None]
+    ) -> Job:
         """It gets a copy of its caller's context variables, but does not count as the function's code."""
         variables = variables.copy()
         variables.run(current_watcher.set, None)
-        task = asyncio.create_task(job, context=variables)
-        self.tasks[task] = cancellable
-        task.add_done_callback(self._has_ended, context=variables)
-        task.add_done_callback(lambda _: then(), context=variables)
-        return task
+        task = asyncio.create_task(work, context=variables)
+        job = self.tasks[task] = Job(task, then, is_cancellable=cancellable)
+        task.add_done_callback(self._has_ended)
+        return job
 
-    def cancel(self, job: asyncio.Task[None]) -> None:
+    def cancel(self, job: Job) -> None:
         if job.cancel():
             self.stopping.add(job)
 
-    def do_not_wait_for(self, job: asyncio.Task[Any] | None) -> None:
-        self.stopping -= {job}
+    def do_not_wait_for(self, job: Job) -> None:
+        self.stopping.discard(job)
         self._poke()
 
-    def to_cut_off(self) -> list[asyncio.Task[None]]:
-        """Not one that has just ended: it takes no cancel, and the run would try again without ever yielding."""
-        return [
-            task for task, cancellable in self.tasks.items() if cancellable and not (task.cancelling() or task.done())
-        ]
+    def to_cut_off(self) -> list[Job]:
+        return [job for job in self.tasks.values() if job.is_cancellable and not job.is_cancelled]
 
     # A step must not change its arguments, but the function may while the step runs. So they are looked at on both
     # sides of each turn, to tell who did it. That would cost too much for more than MAX_GUARDED steps, so the others'
@@ -78,7 +90,8 @@ class Jobs:
         return None
 
     def _has_ended(self, task: asyncio.Task[None]) -> None:
-        del self.tasks[task]
-        self.stopping.discard(task)
+        job = self.tasks.pop(task)
+        self.stopping.discard(job)
         self.fault = self.fault or (None if task.cancelled() else task.exception())
         self._poke()
+        job.then()

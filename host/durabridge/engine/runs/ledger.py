@@ -8,8 +8,7 @@ import math
 import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from durabridge.contract import (
     Artifact,
@@ -30,15 +29,17 @@ from durabridge.engine.inheritance.records import NO_SPARES, SPARES, Spares
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.mail import arrival_name, arrivals_in
 from durabridge.engine.records import INPUT, Call, Input, read_all_calls
+from durabridge.engine.revising import revised
 from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.snapshots import prepare_commit, read_content
 from durabridge.stores import Damaged, Records, Store
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Entry:
     """A call's record, with what must be committed along with it.
 
@@ -117,7 +118,7 @@ class Ledger:
         except Exception:  # refused, as whoever admits it is told
             return False
         try:
-            header = await self.patiently(partial(read_header, self.store, self.key))
+            header = await self.patiently(read_header, self.store, self.key)
         except LeaseLost:  # at a shutdown, and there is probably no task to warn of
             return False
         self.header = header or self.header
@@ -125,13 +126,13 @@ class Ledger:
 
     async def load(self) -> Input:
         if self._input is None:
-            about = await self.patiently(partial(self.store.records, self.key, "about", INPUT))
+            about = await self.patiently(self.store.records, self.key, "about", INPUT)
             self._input = Input.model_validate_json(about[INPUT])
         if self.header.retry_of:
-            about = await self.patiently(partial(self.store.records, self.key, "about", SPARES))
+            about = await self.patiently(self.store.records, self.key, "about", SPARES)
             self.spares = Spares.model_validate_json(about[SPARES])
         if self.header.fence > 1 or self.header.retry_of:
-            self.calls = await self.patiently(partial(read_all_calls, self.store, self.key))
+            self.calls = await self.patiently(read_all_calls, self.store, self.key)
             self.actions = {name: call for name, call in self.calls.items() if call.order}
         await self.load_mail(self.header.mail)
         return self._input
@@ -151,7 +152,7 @@ class Ledger:
         self._mail_count = count
 
     async def content(self, key: TaskKey, revision: int) -> Content:
-        return await self.patiently(partial(read_content, self.store, key, revision))
+        return await self.patiently(read_content, self.store, key, revision)
 
     async def file(self, key: TaskKey, id: str, offset: int | None) -> bytes | None:
         return await self._blobs.read(key, id, offset)
@@ -171,32 +172,37 @@ class Ledger:
         self.header = header
 
     async def commit(self, checkpoint: Checkpoint, entries: list[Entry]) -> None:
-        done, staged = self.header.checkpoints + 1, entries
+        done, saved = self.header.checkpoints + 1, entries
         while self.header.checkpoints < done:
-            entries = [entry for entry in entries if not entry.unless()]
-            output = (*(body for entry in entries for body in entry.output), *checkpoint.output)
-            records = {**checkpoint.records, **self._links_for(output)}
-            for entry in entries:
-                records[("actions" if entry.call.order else "calls", entry.name)] = entry.call.encode()
-            whole = replace(
-                checkpoint,
-                lease=self.lease,
-                records=records,
-                output=output,
-                advanced=any(entry.call.value is not None or entry.call.failure for entry in entries),
-            )
-            change = lifecycle.decide(self.header, whole, self.store.now())
+            saved = [entry for entry in saved if not entry.unless()]
+            change = lifecycle.decide(self.header, self._completed(checkpoint, saved), self.store.now())
             assert change is not None
-            commit, header = await self.patiently(partial(prepare_commit, self.store, change, self.header))
-            if await self.patiently(partial(self.store.commit, commit)):
+            commit, header = await self.patiently(prepare_commit, self.store, change, self.header)
+            if await self.patiently(self.store.commit, commit):
                 self.header = header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
-        self.actions |= {entry.name: entry.call for entry in entries if entry.call.order}
-        saved = {entry.name for entry in entries}
-        for entry in staged:
+        names = set()
+        for entry in saved:
+            names.add(entry.name)
+            if entry.call.order:
+                self.actions[entry.name] = entry.call
+        for entry in entries:
             if entry.on_commit:
-                entry.on_commit(entry.name in saved)
+                entry.on_commit(entry.name in names)
+
+    def _completed(self, checkpoint: Checkpoint, entries: list[Entry]) -> Checkpoint:
+        records, advanced = dict(checkpoint.records), False
+        output: list[EventBody] = []
+        for entry in entries:
+            call = entry.call
+            records["actions" if call.order else "calls", entry.name] = call.encode()
+            output += entry.output
+            advanced |= call.value is not None or call.failure is not None
+        output += checkpoint.output
+        if self._links:
+            records |= self._links_for(output)
+        return revised(checkpoint, lease=self.lease, records=records, output=tuple(output), advanced=advanced)
 
     def _links_for(self, output: Iterable[EventBody]) -> Records:
         holders = [body.artifact if isinstance(body, Chunk) else body for body in output]
@@ -205,7 +211,7 @@ class Ledger:
         return {address: data for records in links for address, data in records.items()}
 
     async def _read_header(self) -> Header:
-        header = await self.patiently(partial(read_header, self.store, self.key))
+        header = await self.patiently(read_header, self.store, self.key)
         if header is None:
             raise LeaseLost
         return header
@@ -215,13 +221,13 @@ class Ledger:
         return {name: data for mail in found for name, data in mail.items()}
 
     async def _read_mail(self, name: str | None = None) -> dict[str, bytes]:
-        return dict(await self.patiently(partial(self.store.records, self.key, "mail", name)))
+        return dict(await self.patiently(self.store.records, self.key, "mail", name))
 
-    async def patiently(self, operation: Callable[[], Awaitable[T]]) -> T:
+    async def patiently(self, operation: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
         pause = 0.02
         while True:
             try:
-                return await operation()
+                return await operation(*arguments)
             except Unavailable as error:
                 self._outages.note(error)
                 has_blocked = isinstance(error, Damaged) and await block(self.store, self.key, self.lease, error)

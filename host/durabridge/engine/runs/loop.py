@@ -8,7 +8,6 @@ Each wrapper asks a context variable whose code is calling. For all other code i
 import asyncio
 import concurrent.futures
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import Context as Variables
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ Thread: TypeAlias = concurrent.futures.Future[Any]
 MakeTask: TypeAlias = Callable[..., asyncio.Task[Any]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Callback:
     fn: Callable[..., object]
     args: tuple[Any, ...]
@@ -57,8 +56,10 @@ def watch_running_loop() -> None:
 
 def without_exiting(fn: Callable[..., object], *args: Any) -> None:
     """asyncio stops the loop when a task raises one of these. Whoever awaits that task still gets the error."""
-    with suppress(SystemExit, KeyboardInterrupt):
+    try:
         fn(*args)
+    except (SystemExit, KeyboardInterrupt):
+        return
 
 
 class _WatchedLoop:
@@ -71,7 +72,7 @@ class _WatchedLoop:
         self._run_in_executor: Any = loop.run_in_executor
 
     def call_soon(self, callback: Callable[..., object], *args: Any, context: Variables | None = None) -> Any:
-        watcher = _watcher_in(context)
+        watcher = current_watcher.get() if context is None else context.get(current_watcher)  # the busiest of them
         if watcher is None:
             return self._call_soon(callback, *args, context=context)
         handle = watcher.callback_is_ready(Callback(callback, args, context or copy_context()))

@@ -10,6 +10,7 @@ from durabridge.engine.errors import Rejected, TaskError, headline
 from durabridge.engine.header import Header
 from durabridge.engine.values import printable
 from durabridge.settings import Settings
+from durabridge.stores import Clock
 
 RESTORE: Final = "Put the code right, or restore the code that it started with, then resume it."
 
@@ -44,13 +45,13 @@ def failure(error: BaseException) -> Outcome:
     return Outcome(Finish(Status(State.FAILED, internal=True)), problem, error=error)
 
 
-def imposed_on(header: Header, settings: Settings, now: float) -> Outcome | None:
+def imposed_on(header: Header, settings: Settings, now: Clock) -> Outcome | None:
     """What ends the task whatever its function does."""
     if header.closing:
         return Outcome(Finish(header.closing))
     if header.cancel_requested:
         return Outcome(Finish(Status(State.CANCELED)))
-    if header.deadline is not None and now >= header.deadline:
+    if header.deadline is not None and now() >= header.deadline:
         limit = header.deadline - header.task.created_at
         return Outcome(Finish(Status(State.FAILED, f"The task did not finish within its limit of {limit:g} s.")))
     if header.crashes >= settings.max_crashes:

@@ -50,7 +50,9 @@ class Move(Enum):
 
 
 class Situation(NamedTuple):
-    phase: Phase
+    """The run fills in only as much as can matter to `decide`, and leaves the rest at its default."""
+
+    phase: Phase = Phase.RUNNING
     next_turn: Next = Next.NONE
     is_still: bool = True
     rest: Rest = Rest.AT_WORK

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Final, NoReturn
 
+from durabridge import telemetry
 from durabridge.contract import Part
 from durabridge.engine.budgets.meter import Meter
 from durabridge.engine.commands import Block, Finish, HandBack, Park
@@ -20,6 +21,7 @@ from durabridge.engine.errors import OverLimit, Unwinding
 from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.limits.permits import Permits
 from durabridge.engine.records import Call, Input, own_name, role_of, shown_name
+from durabridge.engine.runs.attempts import traced
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.function import Function
 from durabridge.engine.runs.jobs import Jobs
@@ -58,6 +60,7 @@ class Run:
         self.waits = Waits(ledger, self.draft, resources.now, self._has_work)
         self.meter = Meter(ledger, self.draft, resources.books, resources.now)
         self.jobs = Jobs(self.poke)
+        self.wrappers = (traced, *resources.wrappers) if telemetry.is_collected() else resources.wrappers
         self.permits = Permits(ledger, resources.desks)
         self.got_further = False
         self._can_be_stopped = True
@@ -65,7 +68,7 @@ class Run:
         self._idling: asyncio.Future[None] | None = None
         self.loop = asyncio.get_running_loop()
         self._restarts = 0
-        self._progress = (0, 0)
+        self._progress: tuple[int, int] | None = None
         self._progress_at = 0.0
         self._newest_version = 0
         self._leave_by = math.inf
@@ -87,7 +90,7 @@ class Run:
         return self._leave_by < math.inf
 
     def imposed(self) -> Outcome | None:
-        return imposed_on(self.ledger.header, self.resources.settings, self.resources.now())
+        return imposed_on(self.ledger.header, self.resources.settings, self.resources.now)
 
     async def load(self) -> None:
         ledger, resources = self.ledger, self.resources
@@ -123,8 +126,12 @@ class Run:
                 return failure(OverLimit(self.resources.settings.over("max_steps", what)))
             self.function.advance()
             situation = self._situation()
-            outcome = await self._make(decide(situation), situation)
-            if outcome:
+            move = decide(situation)
+            if move is Move.IDLE:
+                await self._idle(situation)
+            elif move is Move.COMMIT:
+                await self.draft.commit(self.draft.reply.changes())
+            elif outcome := self._make(move, situation):
                 return outcome
 
     async def unwind(self) -> None:
@@ -136,8 +143,9 @@ class Run:
         self.draft.release_waiters()
         while pending := {task for task in (*tasks, *self.jobs.tasks) if not task.done()}:
             for task in pending:
-                if self.jobs.tasks.get(task, True):
-                    task.cancel()
+                job = self.jobs.tasks.get(task)
+                if job is None or job.is_cancellable:
+                    (job or task).cancel()
             _, slow = await asyncio.wait(pending, timeout=RECANCEL_SECONDS)
             if slow:
                 logger.warning("Task %s is stopping, and waits for its code to return.", self.ledger.key)
@@ -184,49 +192,59 @@ class Run:
         return Phase.STOPPING if is_stop_asked else Phase.RUNNING
 
     def _situation(self) -> Situation:
-        function, replay, now = self.function, self.recorder.replay, time.monotonic()
-        is_stop_asked = self._can_be_stopped and self.imposed() is not None
-        phase, next_turn = self._phase(is_stop_asked), replay.next
+        function, replay, jobs, now = self.function, self.recorder.replay, self.jobs, time.monotonic()
+        next_turn, is_still = replay.next, function.is_still
         is_out_of_time, commit_is_due = now >= self._leave_by, now >= self.draft.commit_by
-        if next_turn is Next.READY or not function.is_still:  # the usual case, in which nothing else matters
+        if not is_still or next_turn is Next.READY:
             return Situation(
-                phase, next_turn, function.is_still, is_out_of_time=is_out_of_time, commit_is_due=commit_is_due
+                next_turn=next_turn, is_still=is_still, is_out_of_time=is_out_of_time, commit_is_due=commit_is_due
             )
+        is_stop_asked = self._can_be_stopped and self.imposed() is not None
+        phase = self._phase(is_stop_asked)
         is_replaying = phase is Phase.REPLAYING
         if not is_replaying:
             function.timers.keep_new()
             self._note_restarts(0)
-        is_busy = bool(self.jobs.tasks) or self.draft.is_awaited
-        due = self.waits.kinds_due()
-        stuck_seconds = self._stuck_seconds(phase, now)
-        needs_rest = next_turn is not Next.UNSAVED and (is_replaying or not (is_busy or due))
-        rest = self._rest(is_replaying, stuck_seconds) if needs_rest else Rest.AT_WORK
-        is_stuck = is_replaying and rest is Rest.ON_CTX
-        return Situation(
+        is_busy, due = bool(jobs.tasks) or self.draft.is_awaited, self.waits.kinds_due()
+        if jobs.tasks and not is_replaying:
+            self._progress = None
+        situation = Situation(
             phase,
             next_turn,
+            due=due,
+            is_busy=is_busy,
+            has_stopping_steps=bool(jobs.stopping),
+            is_stop_asked=is_stop_asked,
+            is_leaving=self.is_leaving,
+            is_out_of_time=is_out_of_time,
+            commit_is_due=now >= self.draft.commit_by,
+        )
+        has_work = is_busy or due or next_turn is Next.UNSAVED
+        return situation if has_work and phase is Phase.RUNNING else self._looked_into(situation, now)
+
+    def _looked_into(self, situation: Situation, now: float) -> Situation:
+        """For a run that replays, stops or has nothing in hand: what its function is waiting for, and since when."""
+        function, phase = self.function, situation.phase
+        is_replaying, stuck_seconds = phase is Phase.REPLAYING, self._stuck_seconds(phase, now)
+        has_work = situation.next_turn is Next.UNSAVED or (not is_replaying and (situation.is_busy or situation.due))
+        rest = Rest.AT_WORK if has_work else self._rest(is_replaying, stuck_seconds)
+        is_stuck = is_replaying and rest is Rest.ON_CTX
+        return situation._replace(
             rest=rest,
             stuck_seconds=stuck_seconds,
             restarts=self._restarts,
-            due=due,
             pending=frozenset(it.kind for it in self.waits) if is_stuck else frozenset(),
-            is_busy=is_busy,
             can_cut_off=phase is Phase.STOPPING and bool(self.jobs.to_cut_off()),
-            has_stopping_steps=bool(self.jobs.stopping),
-            has_early_turn=is_stuck and replay.early_turn() is not None,
+            has_early_turn=is_stuck and self.recorder.replay.early_turn() is not None,
             has_cleanup=phase is Phase.STOPPING and function.has_cleanup(),
             is_held_up=bool(function.open_calls),
             is_over=function.is_over,
-            is_stop_asked=is_stop_asked,
-            is_leaving=self._leave_by < math.inf,
-            is_out_of_time=is_out_of_time,
-            commit_is_due=now >= self.draft.commit_by,
         )
 
     def _stuck_seconds(self, phase: Phase, now: float) -> float:
         calls = 0 if phase is Phase.REPLAYING else self.function.call_count + len(self.function.open_calls)
         progress = (self.recorder.replay.progress, calls)
-        if progress != self._progress or (self.jobs.tasks and phase is not Phase.REPLAYING):
+        if progress != self._progress:
             self._progress, self._progress_at = progress, now
         return now - self._progress_at
 
@@ -240,22 +258,18 @@ class Run:
         is_waiting = function.open_calls or self.waits.time_to_wake() is not None
         return Rest.ON_CTX if is_waiting and function.may_park() else Rest.AT_WORK
 
-    async def _make(self, move: Move, situation: Situation) -> Outcome | None:
+    def _make(self, move: Move, situation: Situation) -> Outcome | None:
         replay = self.recorder.replay
         match move:
-            case Move.IDLE:
-                await self._idle(situation)
-            case Move.COMMIT:
-                await self.draft.commit(self.draft.reply.changes())
             case Move.GIVE_TURN:
                 self.jobs.before_function_moves()
                 replay.give_next()
+            case Move.END_WAITS:
+                self.waits.end(situation.due & kinds_that_may_end(situation))
             case Move.GIVE_EARLY:
                 self._give_early()
             case Move.PASS_OVER:
                 self._pass_over()
-            case Move.END_WAITS:
-                self.waits.end(situation.due & kinds_that_may_end(situation))
             case Move.CUT_OFF_STEPS:
                 for job in self.jobs.to_cut_off():
                     job.cancel()
@@ -276,24 +290,28 @@ class Run:
 
     async def _idle(self, situation: Situation) -> None:
         seconds = min(self.draft.commit_by, self._leave_by) - time.monotonic()
-        if situation.phase in (Phase.REPLAYING, Phase.CLEANING_UP) or self.function.parkable:
-            seconds = min(seconds, LINGER_SECONDS)  # patience runs out with no other sign
-        if situation.is_still:
-            now = self.resources.now()
-            deadline = self.ledger.header.deadline if self._can_be_stopped and not situation.is_stop_asked else None
-            times = [self.waits.soonest, deadline]
-            for at in times:
-                if at is not None:
-                    # The store's clock can jump, so do not sleep all the way.
-                    seconds = min(seconds, at - now, self.resources.settings.poll_seconds or 1)
+        if situation.is_still:  # or else the function pokes the run as soon as it is
+            seconds = min(seconds, self._seconds_to_look_again(situation))
         self._idling = self.loop.create_future()
         alarm = None if seconds == math.inf else self.loop.call_later(seconds, self.poke)
         # A parent that cannot park, as behind a semaphore, must not keep its children from a slot.
-        only_waits = self.ledger.header.children and situation.is_still and not situation.is_busy
-        with self.without_slot() if only_waits else nullcontext():
+        if self.ledger.header.children and situation.is_still and not situation.is_busy:
+            with self.without_slot():
+                await self._idling
+        else:
             await self._idling
         if alarm:
             alarm.cancel()
+
+    def _seconds_to_look_again(self, situation: Situation) -> float:
+        is_patient = situation.phase in (Phase.REPLAYING, Phase.CLEANING_UP) or self.function.parkable
+        seconds = LINGER_SECONDS if is_patient else math.inf  # patience runs out with no other sign
+        deadline = self.ledger.header.deadline if self._can_be_stopped and not situation.is_stop_asked else None
+        for at in (self.waits.soonest, deadline):
+            if at is not None:
+                # The store's clock can jump, so do not sleep all the way.
+                seconds = min(seconds, at - self.resources.now(), self.resources.settings.poll_seconds or 1)
+        return seconds
 
     def _note_restarts(self, count: int) -> None:
         if count != self._restarts:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
+from typing import Any
 
 from durabridge.contract import Question
 from durabridge.engine.runs.draft import Draft
@@ -48,7 +49,7 @@ class Waits:
         self._now = now
         self._poke = poke
         self._waits: dict[Wait, None] = {}
-        self._due: dict[Kind, dict[Wait, None]] = {kind: {} for kind in Kind}  # or to be shown
+        self._due: dict[Kind, dict[Wait, None]] = {}  # or to be shown; only the kinds that have any
         self._timed: list[tuple[float, int, Wait]] = []
         self._numbers = itertools.count()
         self._by_mail: dict[str, dict[Wait, None]] = {}
@@ -68,37 +69,33 @@ class Waits:
 
     def discard(self, wait: Wait) -> None:
         self._waits.pop(wait, None)
-        self._due[wait.kind].pop(wait, None)
+        if wait.kind in self._due:
+            _take_out(wait, self._due, wait.kind)
         if wait.mail in self._by_mail:
-            self._by_mail[wait.mail].pop(wait, None)
-            if not self._by_mail[wait.mail]:
-                del self._by_mail[wait.mail]
+            _take_out(wait, self._by_mail, wait.mail)
 
     def kinds_due(self) -> frozenset[Kind]:
-        if not self._waits:
-            self._timed.clear()
-            return frozenset()
-        now, mail = self._now(), self._ledger.mail
-        news = itertools.islice(reversed(mail), len(mail) - self._mail_seen)
-        came = [wait for name in news for wait in self._by_mail.get(name, ())]
-        self._mail_seen = len(mail)
-        while self._timed and (self._timed[0][0] <= now or self._timed[0][2] not in self._waits):
-            came.append(heapq.heappop(self._timed)[2])
-        for wait in came:
+        if len(self._ledger.mail) > self._mail_seen:
+            self._take_mail()
+        while self._timed and (self._timed[0][2] not in self._waits or self._timed[0][0] <= self._now()):
+            wait = heapq.heappop(self._timed)[2]
             if wait in self._waits:
-                self._due[wait.kind][wait] = None
-        return frozenset(kind for kind, due in self._due.items() if due)
+                self._make_due(wait)
+        return frozenset(self._due)
 
     def end(self, kinds: Collection[Kind]) -> None:
         """In the order in which they came, which a late worker must respect: an answer either beat a timeout or not."""
         now = self._now()
-        came_at = {wait: self._came_at(wait, now) for kind in sorted(kinds) for wait in self._due[kind]}
-        for wait in (wait for wait, at in came_at.items() if at is None):
-            del self._due[wait.kind][wait]
-            if _is_hidden(wait):
-                self._show(wait, now)
-            self._file(wait, now)
-        over = {wait: at for wait, at in came_at.items() if at is not None}
+        over: dict[Wait, float] = {}
+        for kind in sorted(kinds):
+            for wait in self._due.pop(kind, ()):
+                came_at = self._came_at(wait, now)
+                if came_at is not None:
+                    over[wait] = came_at
+                    continue
+                if _is_hidden(wait):
+                    self._show(wait, now)
+                self._file(wait, now)
         for wait in sorted(over, key=over.__getitem__):
             self.discard(wait)
             wait.then()
@@ -114,13 +111,23 @@ class Waits:
         return min((at for at in times if at is not None and at < math.inf), default=None)
 
     def _file(self, wait: Wait, now: float) -> None:
-        if _is_hidden(wait) or self._came_at(wait, now) is not None:
-            self._due[wait.kind][wait] = None
+        if self._came_at(wait, now) is not None or _is_hidden(wait):
+            self._make_due(wait)
             return
         if wait.mail:
             self._by_mail.setdefault(wait.mail, {})[wait] = None
         if wait.until is not None:
             heapq.heappush(self._timed, (wait.until, next(self._numbers), wait))
+
+    def _take_mail(self) -> None:
+        mail = self._ledger.mail
+        for name in itertools.islice(reversed(mail), len(mail) - self._mail_seen):
+            for wait in self._by_mail.get(name, ()):
+                self._make_due(wait)
+        self._mail_seen = len(mail)
+
+    def _make_due(self, wait: Wait) -> None:
+        self._due.setdefault(wait.kind, {})[wait] = None
 
     def _came_at(self, wait: Wait, now: float) -> float | None:
         if wait.mail is not None and wait.mail in self._ledger.mail:
@@ -135,6 +142,12 @@ class Waits:
         wait.question = replace(wait.question, expires_at=wait.until)
         wait.is_shown = True
         self._draft.open(wait.question)
+
+
+def _take_out(wait: Wait, groups: dict[Any, dict[Wait, None]], key: object) -> None:
+    groups[key].pop(wait, None)
+    if not groups[key]:
+        del groups[key]
 
 
 def _is_hidden(wait: Wait) -> bool:

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from types import GenericAlias, NoneType, SimpleNamespace, UnionType
+from types import FunctionType, GenericAlias, NoneType, SimpleNamespace, UnionType
 from typing import Any, Final, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
@@ -53,7 +53,8 @@ def return_type(fn: Callable[..., Any]) -> Any:
         fn = fn.func
     if isinstance(fn, type):
         return Any
-    fn = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
+    if type(fn) is not FunctionType or hasattr(fn, "__wrapped__"):
+        fn = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
     annotation = getattr(fn, "__annotations__", {}).get("return", Any)
     if type(annotation) is type:  # a plain class, in which there is nothing to evaluate
         return annotation

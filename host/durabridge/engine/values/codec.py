@@ -20,6 +20,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from durabridge.contract import Schema
 from durabridge.engine.errors import OverLimit
@@ -163,11 +164,11 @@ class Codec:
         original = imprint(value) if self._is_plain else None
         if original is None:
             return None
-        with suppress(TypeError, ValueError):
-            text = compact(value)
-            if imprint(self._from_json(text)) == original:
-                return text
-        return None
+        try:
+            text = to_json(value).decode()
+            return text if imprint(self._from_json(text)) == original else None
+        except (TypeError, ValueError, PydanticSerializationError):
+            return None
 
     def _as_exact(self, value: Any) -> str:
         form = Writer(self._classes, secrets=True).write(value)
@@ -182,7 +183,7 @@ class Codec:
         return None
 
     def _from_json(self, text: str) -> Any:
-        return self._boxed.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
+        return self._boxed.validator.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
 
     def _without_classes(self, form: Form) -> Any:
         read = Reader(self._classes).read

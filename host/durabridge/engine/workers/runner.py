@@ -15,7 +15,7 @@ from durabridge.engine.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.limits.desk import Desks
 from durabridge.engine.registry import Registry
-from durabridge.engine.runs.attempts import Wrapper, traced
+from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.ledger import Ledger, Newborn
 from durabridge.engine.runs.loop import watch_running_loop
 from durabridge.engine.runs.outages import Outages
@@ -65,7 +65,7 @@ class Runner:
             threads,
             state,
             Shutdown(),
-            (traced, *wrappers),
+            wrappers,
             registry.named,
             self.books,
             self.desks,
