@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+from contextlib import suppress
 from email.utils import formatdate
 
 import anyio
@@ -82,6 +83,51 @@ async def test_nothing_that_a_task_does_stops_the_process(app, launch, caplog, w
 
     caller = await launch(app)
     assert (await caller.reaches(await caller.start(), State.FAILED)).status.internal
+
+
+async def swallow_own_cancel():
+    """As some libraries do, which leaves the task's count of cancels above zero."""
+    with suppress(asyncio.CancelledError):
+        await cancels_itself()
+    return "done"
+
+
+async def test_a_steps_own_cancel_is_not_taken_for_the_engines(app, launch):
+    gate, results = Gate(), []
+
+    async def hang():
+        await swallow_own_cancel()
+        await gate()
+
+    @app.task
+    async def job(ctx):
+        results.append(await ctx.step("returns", swallow_own_cancel))
+        await ctx.step("hangs", hang)
+
+    caller = await launch(app)
+    key = await caller.start()
+    await gate.reached.wait()
+    await caller.supervisor.cancel(key)
+    await caller.reaches(key, State.CANCELED)
+    assert results == ["done"]
+
+
+async def test_a_step_cannot_undo_its_timeout(app, launch):
+    async def stubborn():
+        with suppress(asyncio.CancelledError):
+            await Gate()()
+        asyncio.current_task().uncancel()
+        return "late"
+
+    @app.task
+    async def job(ctx):
+        try:
+            return await ctx.step("s", stubborn, timeout=0.01)
+        except TimeoutError:
+            return "timed out"
+
+    caller = await launch(app)
+    assert await caller.result(await caller.start()) == "timed out"
 
 
 async def test_an_error_during_a_shutdown_is_not_the_steps_outcome(make_app, launch):
