@@ -159,7 +159,7 @@ class Step(DurableCall):
             self._release_gates()
 
     def _gate_of_budgets(self) -> BudgetGate | None:
-        function, reserve = self.run.function, self.work.reserve
+        reserve = self.work.reserve
         if reserve is None or self._is_exempt():
             return None
         return BudgetGate(self.run, reserve, self.nest.budget_gate if self.nest else None)
