@@ -102,7 +102,7 @@ def _count(progress: ModelCall, response: LlmResponse, model: BaseLlm | None) ->
 
 
 def _about(invocation: InvocationContext) -> Any:
-    """Who calls, and where. The request will not do: ADK and callbacks put instructions and memories in its contents."""
+    """Who calls, and where. The request will not do, since instructions and memories get into its contents."""
     agent = invocation.agent
     assert isinstance(agent, LlmAgent)
     given = invocation.user_content if agent.mode == "single_turn" else None

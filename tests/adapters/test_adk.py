@@ -1,0 +1,364 @@
+"""What is particular to Google ADK's agents. An approval makes the task park, so what came before it is replayed."""
+
+import base64
+import datetime
+import json
+import threading
+import time
+from decimal import Decimal
+
+import pytest
+from google import genai
+from google.adk.agents import BaseAgent, LoopAgent, ParallelAgent, RunConfig, SequentialAgent
+from google.adk.apps import App
+from google.adk.apps.app import EventsCompactionConfig
+from google.adk.code_executors import BaseCodeExecutor
+from google.adk.code_executors.code_execution_utils import CodeExecutionResult
+from google.adk.events import Event, EventActions
+from google.adk.models import Gemini, LlmResponse
+from google.adk.plugins import BasePlugin
+from google.adk.runners import InMemoryRunner
+from google.adk.tools import (
+    AgentTool,
+    FunctionTool,
+    LongRunningFunctionTool,
+    ToolContext,
+    exit_loop,
+    get_user_choice,
+    load_memory,
+    request_input,
+)
+from google.adk.tools.base_toolset import BaseToolset
+from google.genai import types
+
+from durabridge import Identity, SetupError, State
+from tests.adapters import backend
+from tests.adapters.agents.adk import agent, look_up, refund, search, send_mail
+from tests.adapters.gemini import GeminiApi
+from tests.adapters.provider import Reply, calls, text_of
+from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
+from tests.support import eventually, served
+
+REFUND = FunctionTool(refund, require_confirmation=True)
+PAY = calls(("refund", "A-1", 5))
+COLD = {"warm_seconds": 0.001}  # or a task with many records would not be replayed
+
+
+async def answer(site, key, value=APPROVED):
+    question = await question_in(site, key)
+    await site.answer(key, question.id, value)
+    await site.until(key, lambda status: question not in status.questions)
+    return question
+
+
+def told(provider, label):
+    return "\n".join(map(text_of, provider.requests[label]["messages"]))
+
+
+async def gemini_agent(stack, api, **options):
+    url = await stack.enter_async_context(served(api.asgi, lifespan="off"))
+    http = types.HttpOptions(base_url=url, client_args={"trust_env": False}, async_client_args={"trust_env": False})
+    client = genai.Client(api_key="none", vertexai=False, http_options=http)
+    return agent("desk", model=Gemini(model="gemini-2.5-flash", client=client), **options)
+
+
+async def test_gemini_streams_keeps_its_signatures_counts_its_thoughts_and_is_retried(provider, host, stack, clock):
+    signature = base64.urlsafe_b64encode(b"\xff\xfe sealed").decode()
+    call = {"functionCall": {"name": "refund", "args": {"order": "A-1", "cents": 5}}, "thoughtSignature": signature}
+    thought = {"text": "PRIVATE THOUGHT", "thought": True}
+    api = GeminiApi([thought, call], 429, [thought, {"text": "Paid "}, {"text": "back."}], [{"text": "Yes."}], "SAFETY")
+    site = await host(await gemini_agent(stack, api, tools=[REFUND]))
+
+    key = await site.say("broken")
+    await answer(site, key)
+    await eventually(lambda: len(api.requests) == 2)
+    await site.parked(key)
+    clock.advance(5)
+
+    assert await site.result(key) == "Paid back."
+    assert provider.seen == {"refund A-1 5": 1}
+    assert "PRIVATE" not in await all_that_clients_see(site, key)
+    usage = (await site.get(key)).usage
+    assert (usage["input_tokens"], usage["output_tokens"]) == (200, 100)
+    assert usage["usd"] == (200 * Decimal("0.3") + 100 * Decimal("2.5")) / 1_000_000
+
+    assert await site.result(await site.say("sure?", after=key)) == "Yes."
+    assert all(call in request["contents"][1]["parts"] for request in api.requests[2:])
+    assert "SAFETY" in await failure_of(site, await site.say("and this?"))
+
+
+async def test_the_next_turn_goes_on_with_the_agent_that_has_the_conversation(provider, host):
+    provider.script("triage", "broken", calls(("transfer", "billing")))
+    provider.script("billing", "broken", "Which order?")
+    provider.script("billing", "A-1", "Thanks.")
+    site = await host(agent("triage", sub_agents=[agent("billing")]))
+
+    assert await site.result(await site.say("A-1", after=await site.say("broken"))) == "Thanks."
+
+
+async def test_a_pipeline_is_replayed_with_its_state_and_only_its_last_agent_is_heard(provider, host):
+    class Checker(BaseAgent):
+        async def _run_async_impl(self, ctx):
+            rounds = ctx.session.state["rounds"] = ctx.session.state.get("rounds", 0) + 1
+            await backend.use("check", rounds)
+            yield Event(author=self.name, actions=EventActions(escalate=rounds == 2))
+
+    for topic in ("tea", "coffee"):
+        provider.script(topic, "go", f"UNHEARD {topic}")
+    provider.script("writer", "go", PAY, "Written.")
+    experts = ParallelAgent(name="experts", sub_agents=[agent(it, output_key=it) for it in ("tea", "coffee")])
+    loop = LoopAgent(name="loop", sub_agents=[Checker(name="checker")])
+    writer = agent("writer", instruction="You are the writer. PRIVATE {tea}, {coffee}, {rounds}", tools=[REFUND])
+    site = await host(SequentialAgent(name="pipeline", sub_agents=[experts, loop, writer]), COLD)
+
+    key = await site.say("go")
+    await answer(site, key)
+
+    assert await site.result(key) == "Written."
+    assert "UNHEARD tea, UNHEARD coffee, 2" in told(provider, "writer go 2")
+    assert set(provider.seen.values()) == {1}
+    assert "UNHEARD" not in await all_that_clients_see(site, key)
+
+
+async def test_a_loop_answers_with_its_last_text_and_parallel_agents_with_all_of_theirs(provider, host):
+    provider.script("poet", "go", "A poem.")
+    provider.script("critic", "go", calls(("exit_loop",)))
+    provider.script("cook", "go", "A pie.")
+    loop = LoopAgent(name="loop", sub_agents=[agent("poet"), agent("critic", tools=[exit_loop])])
+    site = await host(ParallelAgent(name="both", sub_agents=[loop, agent("cook")]))
+
+    assert await site.result(await site.say("go")) == "A poem.\n\nA pie."
+
+
+async def test_callbacks_and_plugins_still_run_and_a_guardrail_keeps_text_out_of_the_reply(provider, host):
+    class NoMail(BasePlugin):
+        async def before_tool_callback(self, *, tool, tool_args, tool_context):
+            return {"result": "<no mail>"} if tool.name == "send_mail" else None
+
+    def stamp(tool, args, tool_context):
+        args["stamp"] = time.time_ns()
+
+    def recover(tool, args, tool_context, error):
+        return {"result": f"<{error.response.status_code}>"}
+
+    def redact(callback_context, llm_response):
+        if text := llm_response.content.parts[0].text:
+            return LlmResponse(content=types.ModelContent(text.replace("SECRET", "***")))
+        return None
+
+    provider.script("desk", "go", calls(("send_mail", "bob"), ("look_up", "A-1")), PAY, "SECRET {results}")
+    provider.failures["look_up A-1"] = [502]
+    callbacks = {"before_tool_callback": stamp, "on_tool_error_callback": recover, "after_model_callback": redact}
+    desk = agent("desk", tools=[send_mail, look_up, REFUND], **callbacks)
+    site = await host(App(name="shop", root_agent=desk, plugins=[NoMail("no_mail")]))
+
+    key = await site.say("go")
+    await answer(site, key)
+
+    assert await site.result(key) == "*** <no mail> <502> <refund A-1 5>"
+    assert set(provider.seen.values()) == {1}
+    assert "SECRET" not in await all_that_clients_see(site, key)
+
+
+async def test_a_tool_that_requests_confirmation_gets_its_payload_filled_in_and_approved(provider, host):
+    async def time_off(days: int, tool_context: ToolContext):
+        if not tool_context.tool_confirmation:
+            return tool_context.request_confirmation(hint="How many days?", payload={"days": 0})
+        return await backend.use("book", tool_context.tool_confirmation.payload["days"])
+
+    provider.script("desk", "go", calls(("time_off", 9)), "{results}")
+    site = await host(agent("desk", tools=[time_off]))
+
+    key = await site.say("go")
+    assert (await answer(site, key, {"days": 4})).prompt == "How many days?"
+    asked = await answer(site, key)
+
+    assert (asked.approval.tool, asked.approval.details) == ("time_off", {"days": 9})
+    assert '"days": 4' in asked.prompt
+    assert await site.result(key) == "<book 4>"
+
+
+async def test_requests_for_input_and_long_running_tools_are_questions(provider, host):
+    async def render(scene: str):
+        return await backend.use("render", scene)
+
+    asks = calls(("request_input", "Name?")), calls(("get_user_choice", ["<s>", "<m>"])), calls(("render", "sea"))
+    provider.script("desk", "go", *asks, "{results}")
+    site = await host(agent("desk", tools=[request_input, get_user_choice, LongRunningFunctionTool(render)]))
+
+    key = await site.say("go")
+    questions = [await answer(site, key, it) for it in ("<Ann>", "<m>", "<sea.png>")]
+
+    assert questions[0].prompt == "Name?"
+    assert "<render sea>" in questions[2].prompt
+    assert await site.result(key) == "<Ann> <m> <sea.png>"
+    assert set(provider.seen.values()) == {1}
+
+
+async def test_a_request_for_credentials_ends_in_a_reason(provider, host):
+    from fastapi.openapi.models import HTTPBearer
+    from google.adk.auth import AuthConfig
+
+    def calendar(tool_context: ToolContext):
+        tool_context.request_credential(AuthConfig(auth_scheme=HTTPBearer()))
+
+    provider.script("desk", "go", calls(("calendar",)))
+    site = await host(agent("desk", tools=[calendar]))
+
+    assert "credentials" in await failure_of(site, await site.say("go"))
+
+
+async def test_state_and_artifacts_survive_a_replay_and_reach_the_next_turn(provider, host):
+    threads = []
+
+    def plan(tool_context: ToolContext):
+        threads.append(threading.current_thread())
+        tool_context.state["temp:day"] = datetime.date(2030, 1, 2)
+        tool_context.state["stops"].append("Rome")
+        return {"when": datetime.date(2030, 1, 2), "map": types.Part.from_bytes(data=b"\xff", mime_type="image/png")}
+
+    async def draw(tool_context: ToolContext):
+        return await tool_context.save_artifact("map", types.Part.from_bytes(data=b"\xffmap", mime_type="image/png"))
+
+    async def show(tool_context: ToolContext):
+        state, file = tool_context.state, await tool_context.load_artifact("map")
+        day = state.get("temp:day")
+        return f"<{day and day.year} {' '.join(state['stops'])} {file.inline_data.data[1:].decode()}>"
+
+    provider.script("desk", "one", calls(("plan",), ("draw",)), calls(("show",)), "{results}")
+    provider.script("desk", "two", calls(("show",)), "{results}")
+    deps = {"stops": ["Oslo"]}
+    site = await host(agent("desk", tools=[plan, draw, show]), deps=deps, approvers={"show": None})
+
+    first = await site.say("one")
+    await answer(site, first)
+    assert (await site.result(first)).endswith("<2030 Oslo Rome map>")
+    second = await site.say("two", after=first)
+    await answer(site, second)
+
+    assert await site.result(second) == "<None Oslo Rome map>"
+    assert deps == {"stops": ["Oslo"]}
+    assert len(threads) == 1
+    assert threads != [threading.current_thread()]
+
+
+def visit(tool_context: ToolContext):
+    for key in ("user:visits", "app:visits"):
+        tool_context.state[key] = tool_context.state.get(key, 0) + 1
+    return f"<{tool_context.state['user:visits']} {tool_context.state['app:visits']}>"
+
+
+async def test_a_runner_keeps_user_and_app_state_and_memories_within_a_tenant(provider, host):
+    async def remember(callback_context):
+        await callback_context.add_session_to_memory()
+
+    provider.script("desk", "hello", calls(("visit",)), "{results}")
+    provider.script("desk", "recall", calls(("load_memory", "hello")), "{results}")
+    site = await host(InMemoryRunner(agent("desk", tools=[visit, load_memory], after_agent_callback=remember)))
+
+    async def reply(tenant, actor, text):
+        site.identity = Identity(tenant, actor)
+        return await site.result(await site.say(text))
+
+    callers = [("acme", "ann"), ("acme", "ann"), ("acme", "bob"), ("other", "ann")]
+    assert [await reply(*it, "hello") for it in callers] == ["<1 1>", "<2 2>", "<1 3>", "<1 1>"]
+    assert await reply("acme", "ann", "recall") != await reply("third", "ann", "recall")
+    assert "hello" not in provider.requests["desk recall 2"]["messages"][-1]["content"]
+
+
+async def test_state_that_must_outlive_the_conversation_is_not_dropped_without_a_word(provider, host):
+    provider.script("desk", "hello", calls(("visit",)), "{results}")
+    site = await host(agent("desk", tools=[visit]))
+
+    assert "serve a Runner" in await failure_of(site, await site.say("hello"))
+
+
+async def test_an_executors_code_runs_once_and_can_be_given_approvers(provider, host, stack):
+    class Executor(BaseCodeExecutor):
+        def execute_code(self, invocation_context, code_execution_input):
+            return CodeExecutionResult(stdout=backend.use_sync("run", code_execution_input.code))
+
+    api = GeminiApi([{"text": "```python\none()\n```"}], [{"text": "```python\ntwo()\n```"}], [{"text": "Ran."}])
+    site = await host(await gemini_agent(stack, api, code_executor=Executor()), approvers={"execute_code": None})
+
+    key = await site.say("go")
+    assert [(await answer(site, key)).approval.details["code"] for _ in range(2)] == ["one()", "two()"]
+
+    assert await site.result(key) == "Ran."
+    assert provider.seen == {"run one()": 1, "run two()": 1}
+    assert "<run one()>" in json.dumps(api.requests[-1])
+
+
+async def test_compaction_is_recorded_and_counted_and_leaves_the_app_unchanged(host, stack, provider):
+    api = GeminiApi([{"text": "First."}], [{"text": "A summary."}], [{"text": "Second."}], [{"text": "Another."}])
+    compaction = EventsCompactionConfig(compaction_interval=1, overlap_size=0)
+    app = App(name="shop", root_agent=await gemini_agent(stack, api), events_compaction_config=compaction)
+    site = await host(app)
+
+    first = await site.say("one")
+    assert await site.result(await site.say("two", after=first)) == "Second."
+
+    assert "A summary." in json.dumps(api.requests[2])
+    assert "First." not in json.dumps(api.requests[2])
+    assert (await site.get(first)).usage["tokens"] == 300
+    assert compaction.summarizer is None
+
+
+async def test_sub_agents_that_take_one_turn_or_a_task_are_replayed(provider, host):
+    provider.script("desk", "go", calls(("researcher", "tea")), calls(("clerk", "pay")), "{results}")
+    provider.script("researcher", "tea", calls(("search", "tea")), "<about {results}>")
+    provider.script("clerk", '{"request": "pay"}', PAY, calls(("finish_task", "<paid>")), "")
+    researcher = agent("researcher", mode="single_turn", tools=[search], output_key="found")
+    clerk = agent("clerk", mode="task", tools=[REFUND], instruction="You are the clerk. PRIVATE {found}")
+    site = await host(agent("desk", sub_agents=[researcher, clerk]), COLD)
+
+    key = await site.say("go")
+    await answer(site, key)
+
+    assert await site.result(key) == "<about <search tea>> <paid>"
+    assert set(provider.seen.values()) == {1}
+
+
+async def test_structured_output_goes_together_with_tools(provider, host):
+    provider.script("desk", "go", calls(("look_up", "A-1")), Reply(output={"number": "F-7", "cents": 5}))
+    site = await host(agent("desk", tools=[look_up], output_schema=backend.Invoice))
+
+    assert await site.result(await site.say("go")) == {"number": "F-7", "cents": 5}
+
+
+async def test_a_toolset_that_is_gone_in_a_replay_is_not_taken_for_a_call_never_made(provider, host):
+    class Flaky(BaseToolset):
+        async def get_tools(self, readonly_context=None):
+            return [] if provider.seen["desk go 2"] else [FunctionTool(send_mail)]
+
+    provider.script("desk", "go", calls(("send_mail", "bob")), PAY, "{results}")
+    site = await host(agent("desk", tools=[Flaky(), REFUND]))
+
+    key = await site.say("go")
+    await answer(site, key)
+
+    await site.reaches(key, State.BLOCKED)
+    assert set(provider.seen.values()) == {1}
+
+
+async def test_the_limit_of_model_calls_ends_in_a_reason(provider, host):
+    provider.script("desk", "dig", *[calls(("look_up", "A-1"))] * 3)
+    site = await host(agent("desk", tools=[look_up]), config=RunConfig(max_llm_calls=1))
+
+    assert "limit of model calls" in (await site.reaches(await site.say("dig"), State.FAILED)).status.text
+
+
+def test_what_cannot_be_durable_is_refused_at_start_up(provider, app):
+    from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
+
+    remote = RemoteA2aAgent(name="far", agent_card=f"{provider.url}/card")
+    for served_agent, options, reason in [
+        (agent("desk", sub_agents=[remote]), {}, "RemoteA2aAgent runs outside"),
+        (agent("desk", tools=[AgentTool(agent("inner"), include_plugins=False)]), {}, "include_plugins"),
+        (agent("desk", tools=[load_memory]), {}, "needs a memory service"),
+        (agent("desk"), {"config": RunConfig(support_cfc=True)}, "live connection"),
+        (agent("desk"), {"config": {}}, "takes an ADK RunConfig"),
+        (agent("desk"), {"deps": ["ann"]}, "takes a dict"),
+    ]:
+        with pytest.raises(SetupError, match=reason):
+            app.add(served_agent, **options)
