@@ -49,13 +49,7 @@ class Transaction:
         async with self._turn:  # a reservation is numbered after the rows that were made before it
             outcome = await until_unlocked(partial(self._send, change))
             if quota and outcome.startswith("unreserved"):
-                _, holder, number = outcome.split()
-                outcome = await self._writer.write(
-                    change | {"operation": "reserve", "holder": holder, "number": number}
-                )
-                if not outcome.startswith("exists"):  # a refused one may still repeat a request of this transaction
-                    counted = 0 if outcome == "done" else quota.most
-                    outcome = await until_unlocked(partial(self._send, change | {"counted": counted}))
+                outcome = await self._send_once_reserved(change, quota, *outcome.split()[1:])
         if outcome in ("unseen", "over-quota"):  # the same request may have been accepted since the snapshot
             key = await self._reader.value("earlier_key", to_bytes(commit.key), changes.request_digest(origin))
             outcome = f"exists {key.hex()}" if key else outcome
@@ -90,6 +84,14 @@ class Transaction:
         ]
         rows, _ = await self._committed.list(owner, query)
         return Listing([*own, *rows][: query.limit], None)
+
+    async def _send_once_reserved(self, change: changes.Change, quota: Quota, holder: str, rows_made: str) -> str:
+        outcome = await self._writer.write(change | {"operation": "reserve", "holder": holder, "number": rows_made})
+        if outcome == "done":
+            return await until_unlocked(partial(self._send, change | {"counted": 0}))
+        if outcome == "over-quota" and int(rows_made):  # it may repeat a request of this very transaction
+            return await until_unlocked(partial(self._send, change | {"counted": quota.most}))
+        return outcome
 
     async def _send(self, change: changes.Change) -> str:
         statement = f"SELECT {self._server.schema}.create_in_transaction($1, $2)"
