@@ -36,7 +36,6 @@ from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_o
 from tests.support import eventually
 
 REFUND = calls(("refund", "A-1", 5))
-PARKING = {"max_warm_tasks": 0}  # a tool that waits is cut off at once, and runs again after the answer
 
 
 def responses_model():
@@ -159,7 +158,7 @@ async def test_a_run_that_a_tool_starts_is_recorded_counted_and_asks_for_approva
     tool = tools.get(way) or helper.as_tool("study", "Study.", on_stream=heard.append)
     provider.script("desk", "go", calls(("study", "tea")), "Heard {results}")
     provider.script("helper", "tea", calls(("search", "tea")), REFUND, "<{results}>")
-    site = await host(agent("desk", tools=[tool]), PARKING, actions=["search"])
+    site = await host(agent("desk", tools=[tool]), actions=["search"])
 
     key = await site.say("go")
     await site.answer(key, (await question_in(site, key)).id, APPROVED)
@@ -175,7 +174,7 @@ async def test_a_sub_agents_session_gets_each_message_once(provider, host):
     provider.script("desk", "go", calls(("study", "tea")), "{results}")
     provider.script("helper", "tea", REFUND, "{results}")
 
-    assert await approved_result(await host(agent("desk", tools=[study]), PARKING), "go") == "<refund A-1 5>"
+    assert await approved_result(await host(agent("desk", tools=[study])), "go") == "<refund A-1 5>"
     assert [it.get("role") for it in await session.get_items()].count("user") == 1
     session.close()
 

@@ -247,6 +247,7 @@ async def stock(stack):
     return {"url": f"{await stack.enter_async_context(served(server.streamable_http_app()))}/mcp"}
 
 
+@pytest.mark.install
 @pytest.mark.parametrize("way", ["require_approval", "tool_needs_approval", "approvers, with a prefix", "connected"])
 async def test_an_mcp_servers_tools_ask_for_approval_and_its_connection_stays_as_it_was(
     provider, host, stock, stack, way
@@ -270,6 +271,7 @@ async def test_an_mcp_servers_tools_ask_for_approval_and_its_connection_stays_as
     assert ("stock" in json.dumps(provider.requests["clerk restock 1"]["tools"])) == is_prefixed
 
 
+@pytest.mark.install
 async def test_an_mcp_action_that_was_never_sent_does_not_block(provider, host, stock):
     server = MCPServerStreamableHttp(stock, require_approval="always")
     provider.script("clerk", "restock", calls(("order", "tea")), "{results}")
