@@ -122,8 +122,9 @@ class Provider:
         index, said = next(
             (index, said)
             for index, message in reversed(list(enumerate(messages)))
-            for scripted_role, said in self._scripts
-            if message["role"] == "user" and scripted_role == role and _says(message, said)
+            if message["role"] == "user"
+            for said in map(str.strip, reversed(text_of(message).splitlines()))
+            if (role, said) in self._scripts
         )
         tools = {it["function"]["name"]: it["function"].get("parameters") or {} for it in body.get("tools") or []}
         # What another agent called before it handed over is not this one's progress.
@@ -147,10 +148,6 @@ class Provider:
 def text_of(message):
     content = message.get("content") or ""
     return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
-
-
-def _says(message, said):
-    return any(line.strip() == said for line in text_of(message).splitlines())
 
 
 def _unwrapped(result):

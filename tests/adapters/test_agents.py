@@ -242,8 +242,9 @@ async def test_a_provider_that_stays_down_or_refuses_ends_in_a_reason(
 
     key = await site.say("hello")
     await eventually(lambda: provider.seen)
-    await site.parked(key)
-    clock.advance(31)
+    for _ in range(tries - 1):
+        await site.parked(key)
+        clock.advance(31)
 
     assert reason in await failure_of(site, key)
     assert provider.seen == {"desk hello 1": tries}
