@@ -32,7 +32,7 @@ def test_programs_that_are_stopped_and_retried_complete_and_repeat_no_action():
 
 def test_a_retry_that_forgets_done_actions_is_noticed(monkeypatch):
     monkeypatch.setattr(Spares, "action_for", lambda *_: None)
-    assert retries.try_programs(range(40))[1]
+    assert any(retries.try_programs([seed])[1] for seed in range(400))  # about one program in fifty shows it
 
 
 def test_nested_steps_repeat_nothing_after_a_fault_at_any_commit():
@@ -44,4 +44,4 @@ def test_nested_steps_repeat_nothing_after_a_fault_at_any_commit():
 
 def test_a_nested_step_that_forgets_its_calls_between_tries_is_noticed(monkeypatch):
     monkeypatch.setattr(Nest, "_leave_records", lambda self: self.step.run.recorder.names.clear())
-    assert nests.try_programs(range(4))[1]
+    assert any(nests.try_programs([seed])[1] for seed in range(40))
