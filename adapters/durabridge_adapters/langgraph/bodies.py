@@ -1,0 +1,99 @@
+"""Runs the user's code in a node, a task or a tool, and makes of what it did a value that can be recorded.
+
+The code is given its answers as LangGraph gives them: it starts over, and `interrupt()` then returns. That happens here,
+inside the step, so the graph itself never stops and needs no checkpoints.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any, Final, TypeAlias
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt, ParentCommand
+
+from durabridge import TaskError
+from durabridge_adapters.langgraph.questions import Asker
+from durabridge_adapters.langgraph.running import Frame, current_frame, within
+from durabridge_adapters.langgraph.values import Transcript
+
+Body: TypeAlias = Callable[[RunnableConfig], Awaitable[Any]]
+
+_SCRATCHPAD: Final = "__pregel_scratchpad"  # where `interrupt()` looks for its answers
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    value: object
+    is_for_parent: bool  # the value is a `Command` that a graph inside raised
+    edits: dict[int, object]
+    approved: dict[tuple[str, str], object]
+
+
+class Work:
+    """`inside` changes the frame in which the body runs."""
+
+    def __init__(self, body: Body, state: Any, config: RunnableConfig, **inside: Any) -> None:
+        self._body = body
+        self._state = state
+        self._config = config
+        self._inside = inside
+        self._transcript = Transcript(state)
+
+    async def do(self) -> Done:
+        frame = current_frame()
+        assert frame
+        asker, is_for_parent = Asker(frame.turn, self._state), False
+        self._transcript.watch()
+        try:
+            value = await self._until_answered(frame, asker)
+        except ParentCommand as raised:
+            value, is_for_parent = raised.args[0], True
+        return Done(self._transcript.packed(value), is_for_parent, self._transcript.edits(), asker.approved)
+
+    def outcome(self, done: Done, frame: Frame) -> Any:
+        """The same on the first run as in a replay."""
+        frame.approved.update(done.approved)
+        self._transcript.apply(done.edits)
+        value = self._transcript.unpacked(done.value)
+        if done.is_for_parent:  # it names this node by an id that is new in each replay
+            raise ParentCommand(replace(value, graph=self._config["configurable"]["checkpoint_ns"]))
+        return value
+
+    async def _until_answered(self, frame: Frame, asker: Asker) -> Any:
+        answers: list[Any] = []
+        results: dict[str, Any] = {}
+        while True:
+            asked = itertools.count()
+            config = self._with_answers(answers, asked.__next__)
+            token = var_child_runnable_config.set(config)
+            try:
+                with within(frame, results=results, numbers=Counter(), **self._inside):
+                    frame.approved.update(asker.approved)
+                    return await self._body(config)
+            except GraphInterrupt as stop:
+                if next(asked) <= len(answers):
+                    raise TaskError(CANNOT_RESUME) from None
+                answers.append(await asker.answer(stop.args[0][0]))
+            finally:
+                var_child_runnable_config.reset(token)
+
+    def _with_answers(self, answers: list[Any], count: Callable[[], int]) -> RunnableConfig:
+        configurable = self._config.get("configurable", {})
+        if _SCRATCHPAD not in configurable:
+            return self._config
+        scratchpad = replace(configurable[_SCRATCHPAD], resume=list(answers), interrupt_counter=count)
+        return self._config | {"configurable": configurable | {_SCRATCHPAD: scratchpad}}
+
+
+CANNOT_RESUME: Final = (
+    "The agent stopped for input where it cannot be resumed. Its interrupt() must be in a node, a task or a tool, "
+    "of a graph that the served one refers to."
+)
+
+
+def context_in(config: RunnableConfig) -> Any:
+    """The turn's `deps`, unless LangGraph has made an instance of the context schema from them."""
+    return getattr(config.get("configurable", {}).get("__pregel_runtime"), "context", None)

@@ -1,0 +1,107 @@
+"""Where in a graph some code is running, and the way from its sync code to the turn and back."""
+
+import asyncio
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Final, TypeVar
+
+from langchain_core.runnables.config import run_in_executor
+
+from durabridge import TaskError
+from durabridge_adapters.agents import Turn, fingerprint
+
+T = TypeVar("T")
+
+_THREADS: Final = ThreadPoolExecutor(4096, "durabridge-graph")
+"""Sync code waits in one thread for calls that need another, which would exhaust the event loop's own few."""
+
+_LOOP_PATIENCE: Final = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    turn: Turn
+    loop: asyncio.AbstractEventLoop
+    hears_graphs: bool  # a graph that starts here is the top one, or one of its nodes
+    hears_models: bool = False
+    needs_approval: bool = False  # the graph has `interrupt_before` on this node of tools
+    is_blocking: bool = False  # the event loop waits for this code, so it cannot record anything
+    last_resort: Any = None  # the model to which the others fall back
+    twin_at_work: str | None = None  # the model or tool whose callbacks are about to be called
+    approved: dict[tuple[str, str], Any] = field(default_factory=dict)  # arguments, by tool and call id
+    results: dict[str, Any] = field(default_factory=dict)
+    numbers: Counter[str] = field(default_factory=Counter)
+
+    async def once(self, about: Any, call: Callable[[], Awaitable[T]]) -> T:
+        """A node starts over when its `interrupt()` has an answer. The calls that it had made are not made again."""
+        name = fingerprint(about)
+        self.numbers[name] += 1
+        name = f"{name}-{self.numbers[name]}"
+        if name not in self.results:
+            self.results[name] = await call()
+        result: T = self.results[name]
+        return result
+
+    def wait_for(self, call: Coroutine[Any, Any, T]) -> T:
+        """From a thread. If an async node is blocking the loop until this thread ends, it must not wait for ever."""
+        is_alive = threading.Event()
+        self.loop.call_soon_threadsafe(is_alive.set)
+        if not is_alive.wait(_LOOP_PATIENCE):
+            call.close()
+            raise TaskError("One of the agent's async functions blocks the event loop. It should await its calls.")
+        return self.turn.wait_for(call)
+
+
+_frame: Final[ContextVar[Frame | None]] = ContextVar("frame", default=None)
+
+
+def current_frame() -> Frame | None:
+    return _frame.get()
+
+
+def recording_frame(*, is_sync: bool) -> Frame | None:
+    """None where a call cannot be recorded: outside a turn, or if the event loop is waiting for it."""
+    frame = _frame.get()
+    if frame is None or frame.is_blocking or (is_sync and asyncio._get_running_loop() is frame.loop):
+        return None
+    return frame
+
+
+@contextmanager
+def within(frame: Frame, **changes: Any) -> Iterator[Frame]:
+    frame = replace(frame, **changes)
+    token = _frame.set(frame)
+    try:
+        yield frame
+    finally:
+        _frame.reset(token)
+
+
+async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    return await run_in_executor(_THREADS, partial(copy_context().run, function, *args, **kwargs))
+
+
+class Blocking:
+    """A runnable's sync methods may hand work to threads. Those must know if it was the event loop that called."""
+
+    __slots__ = ()
+
+    def invoke(self, *args: Any, **kwargs: Any) -> Any:
+        return _noting_the_loop(partial(super().invoke, *args, **kwargs))  # type: ignore[misc]
+
+    def batch(self, *args: Any, **kwargs: Any) -> Any:
+        return _noting_the_loop(partial(super().batch, *args, **kwargs))  # type: ignore[misc]
+
+
+def _noting_the_loop(call: Callable[[], T]) -> T:
+    frame = _frame.get()
+    if frame is None or recording_frame(is_sync=True):
+        return call()
+    with within(frame, is_blocking=True):
+        return call()
