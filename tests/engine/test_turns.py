@@ -9,9 +9,8 @@ from durabridge import Admission, Approval, Budget, Context, SetupError, State, 
 from durabridge.contract import FilePart, Message, TextPart, TooMany
 from durabridge.engine.retention import prune
 from durabridge.engine.turns import waiting
-from durabridge.engine.turns.records import QUEUE
 from durabridge.stores.encryption import new_key_text
-from tests.support import ANN, Gate, all_keys, eventually
+from tests.support import ANN, Gate, all_keys
 
 
 def with_chat(app, begun=None, broken=()):
@@ -159,24 +158,24 @@ async def test_a_burst_of_turns_from_two_replicas_is_one_chain(make_app, launch)
     assert [memories[text] for text in order] == [order[:number] for number in range(10)]
 
 
-async def test_turns_keep_their_order_when_the_clock_goes_back(app, launch, clock):
-    caller = await launch(with_chat(app))
-    clock.advance(1000)
-    first, second, third = await say(caller, "ask"), await say(caller, "ask b"), await say(caller, "c")
-    await waits_for(caller, third, second, "has not ended yet")
-    clock.advance(100)
-    await caller.answer_later(first, "go")
-    await caller.asked(second, "go")
-    await caller.parked(second)
+async def test_turns_keep_their_order_when_the_clock_goes_back(app, launch, clock, gate):
+    @app.task(conversational=True)
+    async def chat(ctx: Context, message: Message):
+        await ctx.step("said", lambda: message.text)
+        if message.text == "a":
+            await gate()
+            clock.advance(4)
+            await ctx.progress("Late")
+            await caller.until(ctx.key, lambda status: status.text == "Late")
+            clock.advance(-2)
+        return await ctx.earlier("said")
 
-    async def has_no_errands():
-        return QUEUE not in await caller.store.queues()
-
-    await eventually(has_no_errands)  # only with a real clock is what was due brought forward
-    await caller.parked(third)
-    clock.advance(-50)
-    await caller.answer(second, "go", "")
-    assert await caller.result(third) == ["ask", "ask b"]
+    caller = await launch(app)
+    first, second = await say(caller, "a"), await say(caller, "b")
+    await waits_for(caller, second, first, "has not ended yet")
+    gate.open()
+    await caller.result(second)
+    assert await caller.result(await say(caller, "c")) == ["a", "b"]
 
 
 async def test_history_and_files_are_of_the_turns_before_as_they_ended_in_every_replay(make_app, launch):

@@ -146,7 +146,7 @@ async def test_a_bad_file_is_named_and_starts_nothing(site, http):
         ({"files": [image, "a.png"]}, "files[1] is no image"),
         ({"files": [{"type": "image", "data": PNG}]}, "mimeType"),
         ({"files": [image | {"data": f"data:image/png;base64,{PNG}"}]}, "base64"),
-        ({"files": [{"type": "resource_link", "name": "a", "uri": "durabridge://files/none"}]}, "uploaded no file"),
+        ({"files": [{"type": "resource_link", "name": "a", "uri": "durabridge://files/"}]}, "uploaded no file"),
         ({"files": [image], "message": 5}, "message"),
     ]:
         result = await Raw(http, site.url).call("look", {"message": "See"} | arguments)
@@ -160,7 +160,7 @@ async def test_an_upload_goes_into_its_owners_message_over_either_protocol(site,
         f"{site.url}/tasks/files?name=a.png", content=b"\x01", headers={"content-type": "image/png"}
     )
     url, expected = f"durabridge://files/{upload.json()['id']}", ["", ["a.png", "image/png", "01"]]
-    arguments = {"files": [{"type": "resource_link", "name": "a", "uri": url}]}
+    arguments = {"files": json.dumps([{"type": "resource_link", "name": "a", "uri": url}])}
     assert json.loads(text_of(await Raw(http, site.url).call("look", arguments))) == expected
     assert "uploaded no file" in text_of(await Raw(http, site.url, token="bob-token").call("look", arguments))
     async with a2a_client(site.url) as client:

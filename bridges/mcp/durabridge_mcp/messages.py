@@ -3,17 +3,20 @@
 import base64
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Final, TypeAlias
 from urllib.parse import quote, unquote
 
 import mcp_types as types
 from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from durabridge.contract import DataPart, FilePart, InvalidInput, Message, Part, TaskSpec, TextPart, message_parameter
 from durabridge.gateway.checking import by_size
 
 ARGUMENT: Final = "files"
 MOST_FILES: Final = 100
+MOST_COMMAS: Final = 50_000
 SCHEMA: Final = {
     "type": "array",
     "description": "Optional. Images and other files that go with the message, as MCP content blocks.",
@@ -48,6 +51,9 @@ def takes_files(spec: TaskSpec) -> bool:
 async def read_files(blocks: object) -> list[FilePart]:
     if blocks is None:
         return []
+    if isinstance(text := blocks, str):  # as models often send a list
+        with suppress(ValueError):
+            blocks = await _parsed(text)
     if not isinstance(blocks, list) or len(blocks) > MOST_FILES:
         raise InvalidInput(f"{ARGUMENT} must be a list of at most {MOST_FILES} content blocks.")
     return await by_size(blocks, lambda: [_checked(f"{ARGUMENT}[{index}]", it) for index, it in enumerate(blocks)])
@@ -70,6 +76,11 @@ def write_file(file: FilePart) -> dict[str, Any]:
     blob = base64.b64encode(file.data or b"").decode()
     resource = {"uri": f"file:///{quote(file.filename, safe='')}", "mimeType": file.media_type, "blob": blob}
     return {"type": "resource", "resource": resource}
+
+
+async def _parsed(text: str) -> object:
+    """Text with very many values is no list of files, and parsing it would hold up other callers."""
+    return await by_size(text, lambda: from_json(text) if text.count(",") <= MOST_COMMAS else text)
 
 
 def _checked(place: str, block: object) -> FilePart:

@@ -48,7 +48,8 @@ def load_app(target: str) -> App | HostApp:
     try:
         app.add(found)
     except Exception as error:
-        raise SetupError(f"Cannot serve {source}:{name}: {describe(error)}") from error
+        reason = error if isinstance(error, SetupError) else describe(error)
+        raise SetupError(f"Cannot serve {source}:{name}: {reason}") from error
     return app
 
 

@@ -25,7 +25,9 @@ class LogLevel(StrEnum):
 
 Target = Annotated[
     str | None,
-    typer.Argument(metavar="APP", envvar="DURABRIDGE_APP", help="The app: shop.py:app or package.module:app."),
+    typer.Argument(
+        metavar="APP", envvar="DURABRIDGE_APP", help="An app or an agent: shop.py:app or package.module:agent."
+    ),
 ]
 WakeOnly = Annotated[
     bool,

@@ -50,20 +50,22 @@ async def take_files(
     `ids` are those of its `File` arguments, each of which is in the message or else an upload.
     """
     parts = message.parts if message else ()
-    files = {part.id: part for part in parts if isinstance(part, FilePart)}
+    files = {part.id: part for part in parts if isinstance(part, FilePart) and not part.url}
     records: dict[tuple[Section, str], bytes] = {}
-    for id in (*ids, *filter(None, map(_upload_in, parts))):
+    uploads = {place: id for place, part in enumerate(parts) if (id := _upload_in(part)) is not None}
+    for id in (*ids, *uploads.values()):
         if id not in files:
             files[id], links = await take_upload(store, owner, id, task)
             records |= links
-    if message and any(map(_upload_in, parts)):
-        message = replace(message, parts=tuple(files[id] if (id := _upload_in(it)) else it for it in parts))
+    if message and uploads:
+        in_place = (files[uploads[place]] if place in uploads else part for place, part in enumerate(parts))
+        message = replace(message, parts=tuple(in_place))
     return message, files, records
 
 
-def _upload_in(part: Part) -> str:
+def _upload_in(part: Part) -> str | None:
     url = part.url if isinstance(part, FilePart) else ""
-    return url.removeprefix(UPLOADS_URL) if url.startswith(UPLOADS_URL) else ""
+    return url.removeprefix(UPLOADS_URL) if url.startswith(UPLOADS_URL) else None
 
 
 async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tuple[FilePart, Records]:
