@@ -85,13 +85,19 @@ async def test_an_agent_with_no_model_sends_what_it_sends_outside(provider, host
     assert provider.requests["desk hello 1"] == outside | {"stream": True}
 
 
-async def test_an_agent_with_no_key_says_so(provider, host, monkeypatch):
+async def test_the_default_client_takes_its_key_from_the_environment_or_says_that_it_has_none(
+    provider, host, monkeypatch
+):
+    provider.script("desk", "hello", "Good day.")
+    monkeypatch.setenv("no_proxy", "*")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.delenv("OPENAI_ADMIN_KEY", raising=False)
-    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
-    site = await host(Agent("desk"))
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+    site = await host(Agent("desk", instructions=backend.instructions("desk"), model=backend.MODEL))
 
     assert "no credentials" in await failure_of(site, await site.say("hello"))
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    assert await site.result(await site.say("hello")) == "Good day."
 
 
 async def test_a_stream_that_fails_after_its_status_is_tried_again(provider, host, clock):

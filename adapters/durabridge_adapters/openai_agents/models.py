@@ -4,6 +4,7 @@ The SDK's loop asks it for whole responses. Within that call it streams from the
 """
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -120,9 +121,10 @@ class DurableModel(Model):
         if settings.include_usage is None:
             request = request | {"model_settings": replace(settings, include_usage=True)}
         items, last, usage = [], None, Usage()
+        stream: Any = None
         named = {name: it for name, it in request.items() if name not in _PARAMETERS}
         try:
-            stream: Any = self._model.stream_response(*(request[name] for name in _PARAMETERS), **named)
+            stream = self._model.stream_response(*(request[name] for name in _PARAMETERS), **named)
             async for event in await stream if asyncio.iscoroutine(stream) else stream:
                 if event.type == "response.output_text.delta":
                     await call.write(event.delta)
@@ -141,6 +143,9 @@ class DurableModel(Model):
             if code in _PASSING_CODES and not hasattr(error, "status_code"):
                 raise BrokenStream(code) from error
             raise
+        finally:
+            if inspect.isasyncgen(stream):  # or a cancel would leave its connection to the garbage collector
+                await stream.aclose()
         if last is None:
             raise ConnectionError("The model's stream ended before its response was complete.")
         if last.type != "response.completed":
