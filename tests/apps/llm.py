@@ -9,9 +9,9 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from examples import llm_agent
+from examples.llm_agent import agent
 
-app, LOG = llm_agent.app, Path("model.log")
+LOG = Path("model.log")
 
 
 async def speak(messages, info):
@@ -24,10 +24,10 @@ async def speak(messages, info):
     if is_first_try:
         yield "WRONG"
         await asyncio.Event().wait()
-    yield f"{returned[0]['item']}, {returned[1][:19]}" if returned else "check. "
+    yield f"{returned[0]['item']}, {returned[1]}" if returned else "check."
     if not returned:
         yield {0: DeltaToolCall("look_up", '{"order": "A-1"}')}
         yield {1: DeltaToolCall("refund", json.dumps({"order": "A-1", "cents": 4000}))}
 
 
-llm_agent.agent.model = FunctionModel(stream_function=speak)
+agent.model = FunctionModel(stream_function=speak)

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from types import NoneType
 from typing import Any, Final, get_args
 
-from pydantic_ai import Agent, BinaryContent, ModelMessagesTypeAdapter, exceptions
+from pydantic_ai import Agent, AgentRunResult, BinaryContent, ModelMessagesTypeAdapter, exceptions
 from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.durable_exec import BaseDurabilityCapability, replay_scope
 
@@ -72,7 +72,18 @@ class PydanticAgent(Adapter):
             if reason := _reason(error):
                 raise TaskError(reason) from error
             raise
-        return Outcome(result.output, ModelMessagesTypeAdapter.dump_python(result.all_messages(), mode="json"))
+        return Outcome(result.output, _transcript(result, turn.history))
+
+
+def _transcript(result: AgentRunResult[Any], history: list[Any]) -> list[Any]:
+    """The framework joins neighbouring requests in the history that it is given. That is no rewrite worth storing."""
+    whole: list[Any] = ModelMessagesTypeAdapter.dump_python(result.all_messages(), mode="json")
+    known = len(whole) - len(result.new_messages())
+    return [*history, *whole[known:]] if _parts(whole[:known]) == _parts(history) else whole
+
+
+def _parts(messages: list[Any]) -> list[Any]:
+    return [part for message in messages for part in message["parts"]]
 
 
 def _unwrapped(agent: Any) -> Agent[Any, Any]:
