@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from urllib.parse import quote
 
 import pytest
@@ -14,6 +14,7 @@ from durabridge.stores import describe_store, locate_store, observe_store, open_
 from durabridge_conformance.contracts.store.support import ANN, KEY, commit, create
 from tests.postgreses import any_of, fresh_schema
 from tests.stores.test_sqlite import refusal
+from tests.support import PATIENCE
 
 slow = pytest.mark.slow
 
@@ -179,3 +180,14 @@ async def test_fsync_off_is_refused_on_opening_and_later_and_doctor_names_each_w
             server.disconnect()
     assert "fsync off" in await refusal(server.url)
     assert (await findings(server.url))["durability"].level == "fault"
+
+
+async def test_the_store_closes_though_the_driver_loses_a_cancel(postgres_url, monkeypatch, gate):
+    async def listen(hints):
+        with suppress(asyncio.CancelledError):
+            await gate()
+        await gate()
+
+    monkeypatch.setattr("durabridge.stores.postgres.hints.PostgresHints.keep_listening", listen)
+    async with asyncio.timeout(PATIENCE), open_store(postgres_url):
+        await gate.reached.wait()

@@ -94,6 +94,10 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
 
 
 def _run_until_closed(stack: AsyncExitStack, chore: Coroutine[None, None, None]) -> None:
-    task = asyncio.create_task(chore)
-    stack.push_async_callback(asyncio.wait, [task])
-    stack.callback(task.cancel)
+    stack.push_async_callback(_stop, asyncio.create_task(chore))
+
+
+async def _stop(chore: asyncio.Task[None]) -> None:
+    """psycopg waits with `asyncio.wait_for`, which on Python 3.11 loses a cancel that comes just as the wait ends."""
+    while chore.cancel():
+        await asyncio.wait([chore], timeout=FAREWELL_SECONDS)
