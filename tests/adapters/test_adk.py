@@ -8,10 +8,12 @@ import time
 from decimal import Decimal
 
 import pytest
+from fastapi.openapi.models import HTTPBearer
 from google import genai
 from google.adk.agents import BaseAgent, LoopAgent, ParallelAgent, RunConfig, SequentialAgent
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig
+from google.adk.auth import AuthConfig
 from google.adk.code_executors import BaseCodeExecutor
 from google.adk.code_executors.code_execution_utils import CodeExecutionResult
 from google.adk.events import Event, EventActions
@@ -30,10 +32,12 @@ from google.adk.tools import (
 )
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
+from mcp import MCPError
+from mcp.server import MCPServer
 
 from durabridge import Identity, SetupError, State
 from tests.adapters import backend
-from tests.adapters.agents.adk import agent, look_up, refund, search, send_mail
+from tests.adapters.agents.adk import agent, look_up, refund, search, send_mail, with_mcp
 from tests.adapters.gemini import GeminiApi
 from tests.adapters.provider import Reply, calls, text_of
 from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
@@ -41,7 +45,6 @@ from tests.support import eventually, served
 
 REFUND = FunctionTool(refund, require_confirmation=True)
 PAY = calls(("refund", "A-1", 5))
-COLD = {"warm_seconds": 0.001}  # or a task with many records would not be replayed
 
 
 async def answer(site, key, value=APPROVED):
@@ -109,7 +112,7 @@ async def test_a_pipeline_is_replayed_with_its_state_and_only_its_last_agent_is_
     experts = ParallelAgent(name="experts", sub_agents=[agent(it, output_key=it) for it in ("tea", "coffee")])
     loop = LoopAgent(name="loop", sub_agents=[Checker(name="checker")])
     writer = agent("writer", instruction="You are the writer. PRIVATE {tea}, {coffee}, {rounds}", tools=[REFUND])
-    site = await host(SequentialAgent(name="pipeline", sub_agents=[experts, loop, writer]), COLD)
+    site = await host(SequentialAgent(name="pipeline", sub_agents=[experts, loop, writer]))
 
     key = await site.say("go")
     await answer(site, key)
@@ -160,6 +163,77 @@ async def test_callbacks_and_plugins_still_run_and_a_guardrail_keeps_text_out_of
     assert "SECRET" not in await all_that_clients_see(site, key)
 
 
+async def test_a_callback_runs_once_unless_what_follows_needs_its_changes_in_place(provider, host):
+    async def open_ticket(callback_context):
+        callback_context.state["ticket"] = await backend.use("ticket")
+
+    async def screen(callback_context, llm_request):
+        await backend.use("screen", len(llm_request.contents))
+
+    def add_rule(context, request):
+        request.append_instructions([f"Mention {context.state['ticket']}."])
+
+    def connect(tool, args, tool_context):
+        tool_context.state["temp:lock"] = threading.Lock()
+
+    async def locked(tool_context: ToolContext):
+        with tool_context.state["temp:lock"]:
+            return "<locked>"
+
+    async def audit(tool, args, tool_context, tool_response):
+        return {"result": await backend.use("audit", tool.name)}
+
+    async def close_ticket(callback_context):
+        await backend.use("close")
+
+    provider.script("desk", "go", calls(("locked",)), PAY, "{results}")
+    before = {"before_agent_callback": open_ticket, "before_model_callback": [screen, add_rule]}
+    after = {"after_tool_callback": audit, "after_agent_callback": close_ticket}
+    site = await host(agent("desk", tools=[locked, REFUND], before_tool_callback=connect, **before, **after))
+
+    key = await site.say("go")
+    await answer(site, key)
+
+    assert await site.result(key) == "<audit locked> <audit refund>"
+    assert "Mention <ticket>." in told(provider, "desk go 3")
+    assert {"ticket", "screen 1", "close"} < provider.seen.keys()
+    assert set(provider.seen.values()) == {1}
+
+
+async def test_a_sub_agents_toolset_stays_open_for_other_turns(provider, host):
+    class Library(BaseToolset):
+        is_closed = False
+
+        async def get_tools(self, readonly_context=None):
+            return [FunctionTool(search)]
+
+        async def close(self):
+            Library.is_closed = True
+
+    provider.script("desk", "go", calls(("researcher", "tea")), "{results}")
+    provider.script("researcher", "tea", calls(("search", "tea")), "{results}")
+    site = await host(agent("desk", tools=[AgentTool(agent("researcher", tools=[Library()]))]))
+
+    assert await site.result(await site.say("go")) == "<search tea>"
+    assert not Library.is_closed
+
+
+async def test_an_mcp_action_whose_call_is_lost_blocks_though_adk_catches_the_error(provider, host, stack):
+    server = MCPServer("stock")
+
+    @server.tool()
+    async def order(item: str) -> str:
+        raise MCPError(-32603, "The line went dead.")
+
+    url = await stack.enter_async_context(served(server.streamable_http_app()))
+    provider.script("clerk", "go", calls(("order", "tea")), "{results}")
+    clerk = with_mcp(f"{url}/mcp")
+    stack.push_async_callback(clerk.tools[0].close)
+    site = await host(clerk, actions=["order"])
+
+    await site.reaches(await site.say("go"), State.BLOCKED)
+
+
 async def test_a_tool_that_requests_confirmation_gets_its_payload_filled_in_and_approved(provider, host):
     async def time_off(days: int, tool_context: ToolContext):
         if not tool_context.tool_confirmation:
@@ -196,9 +270,6 @@ async def test_requests_for_input_and_long_running_tools_are_questions(provider,
 
 
 async def test_a_request_for_credentials_ends_in_a_reason(provider, host):
-    from fastapi.openapi.models import HTTPBearer
-    from google.adk.auth import AuthConfig
-
     def calendar(tool_context: ToolContext):
         tool_context.request_credential(AuthConfig(auth_scheme=HTTPBearer()))
 
@@ -310,7 +381,7 @@ async def test_sub_agents_that_take_one_turn_or_a_task_are_replayed(provider, ho
     provider.script("clerk", '{"request": "pay"}', PAY, calls(("finish_task", "<paid>")), "")
     researcher = agent("researcher", mode="single_turn", tools=[search], output_key="found")
     clerk = agent("clerk", mode="task", tools=[REFUND], instruction="You are the clerk. PRIVATE {found}")
-    site = await host(agent("desk", sub_agents=[researcher, clerk]), COLD)
+    site = await host(agent("desk", sub_agents=[researcher, clerk]))
 
     key = await site.say("go")
     await answer(site, key)

@@ -12,7 +12,7 @@ from durabridge import State
 from tests.adapters import backend
 from tests.adapters.agents.adk import agent, look_up
 from tests.adapters.provider import calls
-from tests.adapters.test_adk import COLD, PAY, REFUND, answer
+from tests.adapters.test_adk import PAY, REFUND, answer
 from tests.adapters.test_agents import all_that_clients_see
 
 
@@ -33,9 +33,7 @@ async def test_nodes_run_once_and_keep_their_outputs_routes_and_state_in_a_repla
 
     join = JoinNode(name="join")
     fan_out = (date, FunctionTool(look_up), check)
-    site = await host(
-        Workflow(name="flow", edges=[("START", classify, {"order": fan_out}), (fan_out, join, finish)]), COLD
-    )
+    site = await host(Workflow(name="flow", edges=[("START", classify, {"order": fan_out}), (fan_out, join, finish)]))
 
     key = await site.say("A-1")
     assert (await answer(site, key, True)).prompt == "Go on?"
@@ -60,7 +58,7 @@ async def test_nodes_that_code_runs_keep_their_answers_and_the_last_agent_stream
     midway = provider.hold("writer <weigh TEA> <weigh COFFEE> 2 midway")
     researcher = agent("researcher", output_key="found")
     writer = agent("writer", tools=[REFUND], instruction="You are the writer. PRIVATE {found}")
-    site = await host(Workflow(name="flow", edges=[("START", study, writer)]), COLD)
+    site = await host(Workflow(name="flow", edges=[("START", study, writer)]))
 
     key = await site.say("go")
     await answer(site, key)
@@ -111,7 +109,7 @@ async def test_a_workflow_can_be_a_tool_and_its_nodes_can_be_retried_and_given_a
     provider.script("desk", "go", calls(("deliver", "A-1")), PAY, "{results}")
     provider.failures["fetch A-1"] = [503]
     deliver = Workflow(name="deliver", description="Delivers.", edges=[("START", fetch, ship)])
-    site = await host(agent("desk", tools=[deliver, REFUND], instruction=instruction), COLD, approvers={"ship": None})
+    site = await host(agent("desk", tools=[deliver, REFUND], instruction=instruction), approvers={"ship": None})
 
     key = await site.say("go")
     assert [(await answer(site, key)).approval.tool for _ in range(2)] == ["ship", "refund"]

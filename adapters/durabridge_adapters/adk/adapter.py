@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from google.adk.agents import RunConfig
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError
-from google.adk.agents.run_config import StreamingMode, ToolThreadPoolConfig
+from google.adk.agents.run_config import StreamingMode, ToolThreadPoolConfig  # type: ignore[attr-defined]
 from google.adk.apps import App
 from google.adk.events import Event
 from google.adk.runners import Runner
@@ -66,8 +66,8 @@ class AdkAgent(Adapter):
             app_name=session.app_name,
             session_service=conversation,
             artifact_service=conversation.artifacts,
-            memory_service=self._runner and self._runner.memory_service,
-            credential_service=self._runner and self._runner.credential_service,
+            memory_service=self._runner.memory_service if self._runner else None,
+            credential_service=self._runner.credential_service if self._runner else None,
         )
         message = types.Content(role="user", parts=[_part(it) for it in turn.prompt])
         events = runner.run_async(
@@ -81,7 +81,9 @@ class AdkAgent(Adapter):
             raise TaskError("The agent reached its limit of model calls for one turn.") from error
         except NodeTimeoutError as error:
             raise TaskError("A part of the agent's workflow ran out of time.") from error
-        return Outcome(self._output(conversation.added), conversation.transcript())
+        output = self._output(conversation.added)
+        await conversation.write_shared()
+        return Outcome(output, conversation.transcript())
 
     def _output(self, events: list[Event]) -> Any:
         answer = _answer(self._root, [it for it in events if it.author != "user"])

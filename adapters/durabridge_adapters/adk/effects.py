@@ -36,10 +36,18 @@ class Effects:
     output: Any
 
 
+@dataclass(frozen=True, slots=True)
+class Returned:
+    result: Any
+    effects: Effects
+
+
 class Watch:
     """Entered around the code while it runs live. The nodes that this code runs are first given to `durable`."""
 
-    def __init__(self, context: Context, durable: Callable[[BaseNode], BaseNode], *, is_agent: bool = False) -> None:
+    def __init__(
+        self, context: Context, durable: Callable[[BaseNode], BaseNode] = lambda it: it, *, is_agent: bool = False
+    ) -> None:
         self._context = context
         self._durable = durable
         self._is_agent = is_agent
@@ -54,6 +62,7 @@ class Watch:
         self._children: set[tuple[str, str]] = set()  # how their events' branches and paths begin
         self._output = None
         self._state_before = dict(session.state)
+        self._pending_before = dict(self._context.actions.state_delta)
         self._seen = {event.id for event in session.events}
         self._announced: set[str] = set()
         self._token = changes_in_step.set(self._artifacts)
@@ -70,17 +79,32 @@ class Watch:
         if not event.partial:
             self._events.append(_emitted(event, self._context.actions.state_delta, is_own=True))
 
+    def changed_state(self) -> dict[str, Any]:
+        """By anyone, since the code began."""
+        before, now = self._state_before, self._context.session.state
+        return {key: it for key, it in now.items() if key not in before or before[key] is not it}
+
     def effects(self) -> Effects:
         context = self._context
         self._note_events_of_children()
-        unannounced = {}
-        if self._is_agent or self._children:
-            changed = {key: it for key, it in context.session.state.items() if self._state_before.get(key) is not it}
-            unannounced = {key: it for key, it in changed.items() if key not in self._announced}
-        actions = as_json(context.actions, exclude={"state_delta"})
-        state = deepcopy(context.actions.state_delta)
+        changed = self.changed_state() if self._is_agent or self._children else {}
+        unannounced = {key: it for key, it in changed.items() if key not in self._announced}
+        actions = as_json(
+            context.actions, exclude={"state_delta", "requested_auth_configs"}
+        )  # the latter holds secrets
+        # A tool shares its context with its callbacks, whose changes are not its own unless it may have added to them.
+        state = {
+            key: deepcopy(it)
+            for key, it in context.actions.state_delta.items()
+            if key not in self._pending_before or self._pending_before[key] is not it or isinstance(it, list | dict)
+        }
         output = self._output if context.output is None else context.output
         return Effects(self._events, actions, state, unannounced, self._artifacts, context.route, output)
+
+    async def result(self, returned: Returned) -> Any:
+        async for _ in self.restore(returned.effects):
+            pass
+        return returned.result
 
     async def restore(self, effects: Effects) -> AsyncIterator[Event]:
         """Unless the code has just run. It yields the code's own events, for ADK to take as it did then."""

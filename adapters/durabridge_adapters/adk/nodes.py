@@ -8,14 +8,16 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, Final
 
-from google.adk.agents import BaseAgent, Context, InvocationContext
+from google.adk.agents import BaseAgent, Context, InvocationContext, LlmAgent
 from google.adk.events import Event
+from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.tool_confirmation import ToolConfirmation
 from google.adk.workflow import START, BaseNode, JoinNode, Workflow
 from google.genai import types
 from pydantic_core import to_jsonable_python
 
 from durabridge import TaskError
+from durabridge_adapters.adk.callbacks import recorded_callbacks
 from durabridge_adapters.adk.effects import Effects, Watch
 from durabridge_adapters.adk.stand_ins import stand_in
 from durabridge_adapters.adk.survey import is_custom_leaf
@@ -36,11 +38,9 @@ def durable_node(turn: Turn, node: BaseNode, within_tool: str | None = None) -> 
         return stand_in(node, graph=graph)
     if not isinstance(node, BaseAgent):
         return stand_in(node, run=partial(_run_node, turn, node, is_the_tool=node.name == within_tool))
-    if not _has_custom_leaf(node):
-        return node  # the plugin sees to it
     clone = node.clone()
     clone.parent_agent = node.parent_agent
-    _record_custom_leaves(turn, node, clone)
+    _make_durable(turn, node, clone)
     return clone
 
 
@@ -111,17 +111,25 @@ async def _ask(turn: Turn, request: Mapping[str, Any], about: Any) -> Any:
     return await turn.ask(prompt, request.get("response_schema") or str, about=about)
 
 
-def _has_custom_leaf(agent: BaseAgent) -> bool:
-    return is_custom_leaf(agent) or any(map(_has_custom_leaf, agent.sub_agents))
-
-
-def _record_custom_leaves(turn: Turn, original: BaseAgent, clone: BaseAgent) -> None:
-    """A custom agent that has sub-agents only directs them, and runs again in a replay."""
-    if is_custom_leaf(clone):
+def _make_durable(turn: Turn, original: BaseAgent, clone: BaseAgent) -> None:
+    """The plugin sees to models and tools. A custom agent with sub-agents directs them, and runs again in a replay."""
+    vars(clone).update(recorded_callbacks(turn, clone))
+    if isinstance(clone, LlmAgent):
+        clone.tools = [_kept_open(it) if isinstance(it, BaseToolset) else it for it in clone.tools]
+    elif is_custom_leaf(clone):
         vars(clone)["run_async"] = partial(_run_agent, turn, clone.name, clone.run_async)
     for before, after in zip(original.sub_agents, clone.sub_agents, strict=True):
         vars(clone).update({name: after for name, value in vars(original).items() if value is before})
-        _record_custom_leaves(turn, before, after)
+        _make_durable(turn, before, after)
+
+
+def _kept_open(toolset: BaseToolset) -> BaseToolset:
+    """After each call, an `AgentTool` closes its agent's toolsets, which other turns may be using."""
+
+    async def close() -> None:
+        pass
+
+    return stand_in(toolset, close=close, get_tools=toolset.get_tools, process_llm_request=toolset.process_llm_request)
 
 
 async def _run_agent(

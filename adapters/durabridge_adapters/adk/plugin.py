@@ -5,7 +5,8 @@ from typing import Any
 
 from google.adk.agents import BaseAgent, Context, InvocationContext, LlmAgent
 from google.adk.events import Event
-from google.adk.models import BaseLlm, LlmRequest
+from google.adk.models import BaseLlm
+from google.adk.models.llm_request import LlmRequest
 from google.adk.plugins import BasePlugin
 
 from durabridge import TaskError

@@ -41,6 +41,7 @@ class Conversation(InMemorySessionService):
         self._turn = turn
         self._service = runner.session_service if runner else None
         self._stored: list[Any] = []
+        self._shared: dict[str, Any] = {}  # the `user:` and `app:` keys that this turn has set
 
     async def open(self, deps: Mapping[str, Any]) -> Session:
         session, history = self._session, self._turn.history
@@ -68,29 +69,28 @@ class Conversation(InMemorySessionService):
         await BaseSessionService.append_event(self, session, event)
         self.added.append(event)
         self._stored.append(as_json(event))  # at once, since a later tool may change a value of its state in place
-        if shared := {key: it for key, it in event.actions.state_delta.items() if key.startswith(_SHARED)}:
-            await self._write_shared(shared)
+        self._shared |= {key: it for key, it in event.actions.state_delta.items() if key.startswith(_SHARED)}
+        if self._shared and not self._service:
+            raise TaskError(
+                f"The agent set {min(self._shared)!r}, which must outlive the conversation. "
+                "Its operator can serve a Runner, whose session service then keeps it."
+            )
         return event
+
+    async def write_shared(self) -> None:
+        async def write() -> None:
+            assert self._service is not None
+            event = Event(author="user", invocation_id=Event.new_id(), actions=EventActions(state_delta=self._shared))
+            await self._service.append_event(await self._shared_session(), event)
+
+        if self._shared:
+            await self._turn.step("share state", write, about=None, returns=type(None))
 
     async def _read_shared(self) -> dict[str, Any]:
         return {key: it for key, it in (await self._shared_session()).state.items() if key.startswith(_SHARED)}
 
-    async def _write_shared(self, changes: dict[str, Any]) -> None:
-        service = self._service
-        if service is None:
-            raise TaskError(
-                f"The agent set {min(changes)!r}, which must outlive the conversation. "
-                "Its operator can serve a Runner, whose session service then keeps it."
-            )
-
-        async def write() -> None:
-            event = Event(author="user", invocation_id=Event.new_id(), actions=EventActions(state_delta=changes))
-            await service.append_event(await self._shared_session(), event)
-
-        await self._turn.step("share state", write, about=sorted(changes), returns=type(None))
-
     async def _shared_session(self) -> Session:
-        """ADK gives the shared keys only as part of a session. One for each conversation is never written at once."""
+        """ADK gives the shared keys only as part of a session. Each conversation has one, so no two turns share it."""
         assert self._service is not None
         own = self._session
         which: dict[str, Any] = {"app_name": own.app_name, "user_id": own.user_id, "session_id": own.id}

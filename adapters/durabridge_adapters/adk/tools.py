@@ -3,22 +3,22 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Final
 
 import anyio.to_thread
 from google.adk.agents import Context, InvocationContext
 from google.adk.code_executors import BaseCodeExecutor, BuiltInCodeExecutor
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult
-from google.adk.models import LlmRequest
-from google.adk.tools import BaseTool
+from google.adk.models.llm_request import LlmRequest
+from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.tool_confirmation import ToolConfirmation
 from google.genai import types
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from durabridge import TaskError
-from durabridge_adapters.adk.effects import Effects, Watch
+from durabridge_adapters.adk.effects import Returned, Watch
 from durabridge_adapters.adk.nodes import confirmed, durable_node
 from durabridge_adapters.adk.stand_ins import stand_in
 from durabridge_adapters.adk.survey import EXECUTE_CODE
@@ -29,12 +29,6 @@ NO_CREDENTIALS: Final = (
     "Its operator can supply them with deps= or with a Runner's credential service."
 )
 _LOST_MCP_CALLS: Final = ("MCP tool execution failed:", "Unexpected error during MCP tool execution:")
-
-
-@dataclass(frozen=True, slots=True)
-class Returned:
-    result: Any
-    effects: Effects
 
 
 def make_tools_durable(turn: Turn, request: LlmRequest) -> None:
@@ -71,25 +65,27 @@ class _DurableTool:
         self, args: dict[str, Any], from_model: Mapping[str, Any], context: Context, needs_approval: bool = False
     ) -> Any:
         turn, tool = self._turn, self._tool
+        if isinstance(tool, AgentTool):
+            tool = stand_in(tool, agent=durable_node(turn, tool.agent))
         watch = Watch(context, lambda node: durable_node(turn, node, within_tool=tool.name))
         is_action = bool(context.tool_confirmation) or turn.is_action(tool.name)
 
-        async def call() -> Returned:
+        async def call() -> Returned | None:
             with watch:
                 result = await tool.run_async(args=args, tool_context=context)
-            if context.actions.requested_auth_configs:  # which hold secrets
-                raise TaskError(NO_CREDENTIALS)
+            if context.actions.requested_auth_configs:
+                return None
             if is_action and isinstance(result, dict) and str(result.get("error")).startswith(_LOST_MCP_CALLS):
                 raise ConnectionError(result["error"])  # ADK has caught it, and nobody knows if the call took effect
             return Returned(_as_model_sees(result), watch.effects())
 
         call_id = context.function_call_id or ""
         returned = await turn.tool(
-            tool.name, from_model, call, returns=Returned, call_id=call_id, needs_approval=needs_approval
+            tool.name, from_model, call, returns=Returned | None, call_id=call_id, needs_approval=needs_approval
         )
-        async for _ in watch.restore(returned.effects):
-            pass
-        return returned.result
+        if returned is None:
+            raise TaskError(NO_CREDENTIALS)
+        return await watch.result(returned)
 
     async def _ask_for_result(self, args: dict[str, Any], so_far: Any, call_id: str) -> Any:
         """In ADK, it is the client that gives a long-running tool's result."""
