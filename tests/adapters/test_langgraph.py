@@ -8,6 +8,7 @@ from functools import cache
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents import middleware as builtin
 from langchain.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langchain.tools import tool
@@ -19,15 +20,19 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context as McpContext
+from mcp.types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 from pydantic import BaseModel
 
 from durabridge import Context, Identity, SetupError, State
 from durabridge_adapters.agents import run_agent
 from durabridge_adapters.langgraph.stores import store_for
 from tests.adapters import backend
-from tests.adapters.agents.langgraph import agent, look_up, model, personal, refund, search, send_mail, track
+from tests.adapters.agents.langgraph import agent, look_up, model, personal, refund, search, send_mail, track, with_mcp
 from tests.adapters.provider import Reply, calls, text_of
 from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
+from tests.support import served
 
 
 def told(role, *messages):
@@ -339,6 +344,7 @@ async def test_models_are_found_on_objects_in_chains_and_where_a_node_makes_them
         def __init__(self):
             self.calls = 0
             self.researcher = agent("researcher", [search])
+            self.chain = model().with_fallbacks([model()]) | (lambda message: message.text)
             self.graph = line(self.work)
 
         def work(self, state):
@@ -347,22 +353,23 @@ async def test_models_are_found_on_objects_in_chains_and_where_a_node_makes_them
 
             self.calls += 1
             found = self.researcher.invoke({"messages": ["tea"]})["messages"][-1].text
-            chain = model().with_structured_output(Invoice).with_fallbacks([model().with_structured_output(Invoice)])
-            invoice = chain.invoke(told("extractor", HumanMessage("read it")))
+            invoice = model().with_structured_output(Invoice).invoke(told("extractor", HumanMessage("read it")))
+            found += self.chain.invoke(told("desk", HumanMessage("hello")))
             assert isinstance(model(), ChatOpenAI)
             return {"messages": [AIMessage(f"{found} {invoice.number} {interrupt('And?')}")]}
 
     provider.script("researcher", "tea", "Green.")
     provider.script("extractor", "read it", Reply(output={"number": "F-7"}))
-    provider.failures["extractor read it 1"] = [503]
+    provider.script("desk", "hello", "Hi.")
+    provider.failures["desk hello 1"] = [503]
     bot = Bot()
     site = await host(bot.graph)
 
     key = await site.say("go")
     await answered(site, key, "Thanks.")
 
-    assert await site.result(key) == "Green. F-7 Thanks."
-    assert provider.seen == {"researcher tea 1": 1, "extractor read it 1": 2}
+    assert await site.result(key) == "Green.Hi. F-7 Thanks."
+    assert provider.seen == {"researcher tea 1": 1, "extractor read it 1": 1, "desk hello 1": 2}
     assert bot.calls > 1
 
 
@@ -399,7 +406,7 @@ async def test_tenants_share_no_store_no_checkpoints_and_no_thread(provider, hos
     def remember(state, config, runtime):
         runtime.store.put(("notes",), "mine", {"thread": config["configurable"]["thread_id"]})
         found = [(*it.namespace, it.key) for it in runtime.store.search(())]
-        return {"messages": [AIMessage(f"{found} {runtime.store.list_namespaces()}")]}
+        return {"messages": [AIMessage(f"{found} {store.list_namespaces()}")]}
 
     site = await host(line(remember, store=store, checkpointer=saver), config={"configurable": {"thread_id": "1"}})
 
@@ -421,3 +428,43 @@ def test_what_cannot_be_durable_is_refused_at_start_up(provider, app):
     ]:
         with pytest.raises(SetupError, match=reason):
             app.add(graph)
+
+
+async def test_a_summary_is_counted_and_not_heard_and_the_responses_api_streams(provider, host):
+    prompt = backend.instructions("editor") + "\nshorten\n{messages}"
+    summary = builtin.SummarizationMiddleware(
+        model(), trigger=("messages", 3), keep=("messages", 1), summary_prompt=prompt
+    )
+    desk = create_agent(model(use_responses_api=True), system_prompt=backend.instructions("desk"), middleware=[summary])
+    provider.script("editor", "shorten", "UNHEARD")
+    provider.script("desk", "one", "First.")
+    provider.script("desk", "two", "Second.")
+    site = await host(desk)
+
+    key = await site.say("two", after=await site.say("one"))
+
+    assert await site.result(key) == "Second."
+    assert "UNHEARD" in repr(provider.requests["desk two 1"])
+    assert "UNHEARD" not in await all_that_clients_see(site, key)
+    assert (await site.get(key)).usage["tokens"] == 240
+
+
+async def test_an_mcp_servers_question_is_ours(provider, host, stack):
+    server = MCPServer("stock")
+
+    @server.tool()
+    async def order(ctx: McpContext) -> str | InputRequiredResult:
+        if ctx.input_responses:
+            return f"<{ctx.input_responses['size'].content['size']}>"
+        schema = {"type": "object", "properties": {"size": {"type": "string"}}}
+        question = ElicitRequest(params=ElicitRequestFormParams(message="Size?", requested_schema=schema))
+        return InputRequiredResult(input_requests={"size": question})
+
+    url = await stack.enter_async_context(served(server.streamable_http_app()))
+    provider.script("clerk", "buy", calls(("order",)), "{results}")
+    site = await host(await with_mcp(f"{url}/mcp"))
+
+    key = await site.say("buy")
+    [question] = await answered(site, key, {"size": "L"})
+
+    assert (question.prompt, await site.result(key)) == ("Size?", "<L>")

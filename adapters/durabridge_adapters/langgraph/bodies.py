@@ -1,6 +1,6 @@
 """Runs the user's code in a node, a task or a tool, and makes of what it did a value that can be recorded.
 
-The code is given its answers as LangGraph gives them: it starts over, and `interrupt()` then returns. That happens here,
+The code is given its answers as LangGraph gives them: it starts over, and `interrupt()` then returns. That happens
 inside the step, so the graph itself never stops and needs no checkpoints.
 """
 

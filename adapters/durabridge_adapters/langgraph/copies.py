@@ -73,7 +73,10 @@ class Copier(ABC):
         return kind(map(self.copy, value)) if kind in (list, tuple) else self.view(value)
 
     def view(self, value: Any, *mixins: type) -> Any:
-        view: Any = object.__new__(_view_class(type(value), mixins))
+        try:
+            view: Any = object.__new__(_view_class(type(value), mixins))
+        except TypeError:  # its class allows no subclass
+            return value
         for name in _SHARED:
             with suppress(AttributeError):
                 object.__setattr__(view, name, object.__getattribute__(value, name))

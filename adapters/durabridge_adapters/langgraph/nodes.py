@@ -45,13 +45,15 @@ class DurableNode(Runnable[Any, Any]):
         metadata = config.get("metadata", {})
         path = metadata.get("langgraph_path", ())
         about = [metadata.get("langgraph_step"), content_of(path)]
-        if not frame.hears_graphs:  # copies of a sub-agent may run side by side
+        if frame.is_in_code:  # copies of a sub-agent may run side by side
             about.append(content_of(state))
         is_one_of_many = "__pregel_push" in path
         is_heard = self.is_heard and frame.hears_graphs and not is_one_of_many
         is_graph, has_tools = isinstance(self.bound, Pregel), isinstance(self.bound, ToolNode)
         inside = {"hears_graphs": is_heard and is_graph, "hears_models": is_heard and not is_graph}
-        work = Work(body, state, config, needs_approval=self.stops_before and has_tools, **inside)
+        work = Work(
+            body, state, config, is_in_code=not is_graph, needs_approval=self.stops_before and has_tools, **inside
+        )
 
         if self.stops_before and not has_tools:
             await self._stop(frame, f"Go on to {self.label}?", about)

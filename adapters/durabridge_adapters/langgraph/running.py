@@ -30,6 +30,7 @@ class Frame:
     loop: asyncio.AbstractEventLoop
     hears_graphs: bool  # a graph that starts here is the top one, or one of its nodes
     hears_models: bool = False
+    is_in_code: bool = False  # a graph that starts here was called by a node or a tool
     needs_approval: bool = False  # the graph has `interrupt_before` on this node of tools
     is_blocking: bool = False  # the event loop waits for this code, so it cannot record anything
     last_resort: Any = None  # the model to which the others fall back

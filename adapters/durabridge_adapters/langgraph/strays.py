@@ -1,6 +1,7 @@
 """Watches for the calls of models and tools that have no twin, such as one that a cached function returns.
 
-Such a call is part of its node: it is not repeated once the node has finished. Its tokens count. It cannot be an action.
+Such a call is part of its node: it is not repeated once the node has finished. Its tokens count.
+It cannot be an action.
 """
 
 import logging

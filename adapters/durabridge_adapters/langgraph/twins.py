@@ -40,11 +40,14 @@ _SYNC_HOOKS: Final = {"awrap_model_call": "wrap_model_call", "awrap_tool_call": 
 class Twins(Copier):
     def __init__(self, root: Any, identity: Identity | None = None) -> None:
         self._identity = identity
+        self._top_store = root.store if is_a(root, Pregel) else None
         super().__init__(root)
 
     def is_target(self, value: Any) -> bool:
         if is_a(value, View):
             return False
+        if is_a(value, BaseStore):  # a node may name it, in place of taking it from its runtime
+            return value is self._top_store
         return is_a(value, (BaseChatModel, BaseTool, Pregel, BranchSpec, _TASK)) or _is_maker(value) or _is_sync(value)
 
     def parts(self, value: Any) -> Iterable[Any]:
@@ -63,6 +66,8 @@ class Twins(Copier):
             return self.view(target, DurableTool)
         if is_a(target, Pregel):
             return self.view(self._graph(target), Blocking)
+        if is_a(target, BaseStore):
+            return self._store(target)
         if is_a(target, BranchSpec):
             return self._branch(target)
         if is_a(target, _TASK):

@@ -96,7 +96,9 @@ def content_of(value: Any, depth: int = 20) -> Any:
     if isinstance(value, BaseMessage):
         calls = [[it["name"], it["args"]] for it in getattr(value, "tool_calls", ())]
         value = [value.type, value.content, calls]
-    elif isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+    elif isinstance(value, BaseModel):  # a default may be a time or a fresh id
+        value = {name: it for name, it in value if name in value.model_fields_set}
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = getattr(value, "__dict__", {})
     if not depth:
         return None
