@@ -45,8 +45,14 @@ class Frame:
         self.numbers[name] += 1
         name = f"{name}-{self.numbers[name]}"
         if name not in self.results:
-            self.results[name] = await call()
-        result: T = self.results[name]
+            try:
+                self.results[name] = await call(), None
+            except Exception as error:
+                self.results[name] = None, error
+        result: T
+        result, failure = self.results[name]
+        if failure is not None:
+            raise failure
         return result
 
     def wait_for(self, call: Coroutine[Any, Any, T]) -> T:
