@@ -26,6 +26,7 @@ class Entry:
     messages: list[Any] = field(default_factory=list)
     replaces_earlier: bool = False
     unfinished: str = ""
+    has_state: bool = False  # which is kept apart, since only the latest is read
 
 
 class Memory:
@@ -44,8 +45,9 @@ class Memory:
         for entry in entries:
             self.unfinished = [*self.unfinished, entry.unfinished] if entry.unfinished else []
             self.messages += entry.messages
-        states = await self._ctx.earlier(f"{self._name} state", back_to=lambda _: True)
-        self.messages, self.state = await self._with_files([self.messages, states[-1] if states else None])
+        if any(entry.has_state for entry in entries):
+            [self.state] = await self._ctx.earlier(f"{self._name} state", back_to=lambda _: True)
+        self.messages, self.state = await self._with_files([self.messages, self.state])
 
     async def keep(self, messages: list[Any], state: Any, attachments: Iterable[Attachment]) -> None:
         for file in attachments:
@@ -53,9 +55,9 @@ class Memory:
         known = len(self.messages)
         is_rewritten = messages[:known] != self.messages
         added = self._without_files(messages if is_rewritten else messages[known:])
-        await self._record(self._name, Entry(added, is_rewritten), Entry)
         if state is not None:
             await self._record(f"{self._name} state", self._without_files(state), Any)
+        await self._record(self._name, Entry(added, is_rewritten, has_state=state is not None), Entry)
 
     async def keep_unfinished(self, note: str) -> None:
         await self._record(self._name, Entry(unfinished=note), Entry)
