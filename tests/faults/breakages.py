@@ -34,7 +34,7 @@ def without_the_deadline(create):
 
 
 def as_unwanted(create):
-    return lambda family, parent, key, order, is_unwanted: create(family, parent, key, order, True)
+    return lambda family, parent, key, order, is_unwanted, guard: create(family, parent, key, order, True, guard)
 
 
 def without_its_children(end_run):

@@ -21,7 +21,7 @@ from durabridge import Host, Settings, Unavailable
 from durabridge.engine.schedules.timetable import Timetable
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.gateway import Gateway
-from durabridge.stores import ANYTHING_DUE, Store, open_store
+from durabridge.stores import ANYTHING_DUE, Overtaken, Store, open_store
 from durabridge.stores.watchers import Watchers
 from tests.faults.history import History
 from tests.faults.points import Fault
@@ -245,7 +245,10 @@ class Simulation:
         if operation == "wake":  # a hint, so half are lost
             return self.random.choice(self.processes).store.woken.put_nowait(*arguments) if self._coin() else None
         is_new = operation == "create" and not self.really(self.store.get(arguments[0].key))
-        outcome = self.really(getattr(self.store, operation)(*arguments))
+        try:
+            outcome = self.really(getattr(self.store, operation)(*arguments))
+        except Overtaken as refusal:
+            return refusal
         if (operation == "commit" and outcome) or (is_new and outcome == arguments[0].key):
             commit = arguments[0]
             self.history.note_commit(process, commit)
