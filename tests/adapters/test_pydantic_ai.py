@@ -1,7 +1,5 @@
-"""What is particular to Pydantic AI, and its own suite for durable engines."""
+"""Pydantic AI's outputs, models and refusals, and its own suite for durable engines."""
 
-import asyncio
-import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,249 +10,44 @@ from mcp.server import MCPServer
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
-    ApprovalRequired,
-    BinaryImage,
-    CallDeferred,
     DeferredToolRequests,
-    ExternalToolset,
     FunctionToolset,
     InstrumentationSettings,
     ModelResponse,
     ModelRetry,
     NativeOutput,
-    RunContext,
     TextOutput,
     TextPart,
-    Tool,
-    ToolDefinition,
     ToolOutput,
-    ToolReturn,
     UsageLimits,
 )
 from pydantic_ai.capabilities import (
     MCP,
     AbstractCapability,
-    Capability,
-    HandleDeferredToolCalls,
     Hooks,
     Instrumentation,
     ModelFallback,
-    ProcessHistory,
 )
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.toolsets import CombinedToolset
+from pydantic_ai.models.wrapper import WrapperModel
 
 from durabridge import Context, SetupError, State
-from durabridge.contract import Answer
 from durabridge_adapters.agents import run_agent
 from durabridge_adapters.pydantic_ai import PydanticAgent
 from durabridge_adapters.pydantic_ai.durability import Durability
 from tests.adapters import backend
-from tests.adapters.agents.pydantic_ai import agent_for, look_up, model, refund, search, send_mail, with_mcp
-from tests.adapters.provider import Reply, calls, text_of
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
-from tests.support import served
-
-REFUND = Tool(refund, requires_approval=True)
-THEN_A_REPLAY = calls(("refund", "A-1", 5))
+from tests.adapters.agents.pydantic_ai import agent_for, look_up, model, send_mail
+from tests.adapters.provider import Reply, calls
+from tests.adapters.test_agents import all_that_clients_see, failure_of
+from tests.adapters.test_pydantic_ai_tools import REFUND, THEN_A_REPLAY, replayed
 
 
-async def replayed(site, text):
-    """The key of a turn that asks for one approval, and is replayed after it."""
-    key = await site.say(text)
-    await site.answer(key, (await question_in(site, key)).id, APPROVED)
-    return key
-
-
-async def test_sub_agents_that_are_built_on_the_spot_or_run_in_threads_are_recorded_and_counted(provider, host):
-    async def pay(topic: str) -> str:
-        given = agent_for("researcher", model=None, tools=[search]).run("tea", model=model())
-        threaded = asyncio.to_thread(agent_for("researcher", tools=[search]).run_sync, "coffee")
-        found = [it.output for it in await asyncio.gather(given, threaded)]
-        async with agent_for("billing", tools=[REFUND]).run_stream(topic) as streamed:
-            return f"<{' '.join(found)} {await streamed.get_output()}>"
-
-    provider.script("desk", "go", calls(("pay", "broken")), "{results}")
-    provider.script("billing", "broken", THEN_A_REPLAY, "{results}")
-    for topic in ("tea", "coffee"):
-        provider.script("researcher", topic, calls(("search", topic)), "{results}")
-    site = await host(agent_for("desk", tools=[pay]))
-
-    key = await replayed(site, "go")
-
-    assert await site.result(key) == "<<search tea> <search coffee> <refund A-1 5>>"
-    assert set(provider.seen.values()) == {1}
-    assert (await site.get(key)).usage["tokens"] == 8 * 120
-
-
-async def test_a_history_processor_may_run_an_agent_and_put_the_time_into_the_messages(provider, host):
-    async def summarise(messages):
-        if len(messages) == 1:
-            summary = await agent_for("writer").run("sum up")
-            messages[0].parts[0].content += f"\n{summary.output} {time.time_ns()}"
-        return messages
-
-    provider.script("writer", "sum up", "UNHEARD")
-    provider.script("desk", "go", THEN_A_REPLAY, "Done.")
-    site = await host(agent_for("desk", tools=[REFUND], capabilities=[ProcessHistory(summarise)]))
-
-    key = await replayed(site, "go")
-
-    assert await site.result(key) == "Done."
-    assert set(provider.seen.values()) == {1}
-    assert "UNHEARD" not in await all_that_clients_see(site, key)
-
-
-@pytest.mark.parametrize("approvers", [{}, {"pay": None}], ids=["alone", "with approvers"])
-async def test_a_tool_that_raises_approval_required_is_asked_for_once_and_is_then_an_action(provider, host, approvers):
-    async def pay(ctx: RunContext, cents: int) -> str:
-        if not ctx.tool_call_approved:
-            raise ApprovalRequired
-        return await backend.use("pay", cents)
-
-    provider.script("desk", "go", calls(("pay", 5)), "{results}")
-    provider.failures["pay 5"] = [500]
-    site = await host(agent_for("desk", tools=[pay]), approvers=approvers)
-
-    await site.reaches(await replayed(site, "go"), State.BLOCKED)
-    assert provider.seen == {"desk go 1": 1, "pay 5": 1}
-
-
-async def test_what_the_users_own_handler_approves_is_an_action_and_is_not_asked_for(provider, host):
-    handler = HandleDeferredToolCalls(lambda _, requests: requests.build_results(approve_all=True))
-    provider.script("desk", "go", calls(("refund", "A-1", 5)), "{results}")
-    provider.failures["refund A-1 5"] = [500]
-    site = await host(agent_for("desk", tools=[REFUND], capabilities=[handler]))
-
-    await site.reaches(await site.say("go"), State.BLOCKED)
-
-
-async def test_deferred_calls_and_external_tools_are_questions(provider, host):
-    def ask_user(text: str) -> str:
-        raise CallDeferred({"ticket": "PRIVATE"}, kind="question")
-
-    takes_a_city = {"type": "object", "properties": {"city": {"type": "string"}}}
-    external = ExternalToolset([ToolDefinition(name="weather", parameters_json_schema=takes_a_city)])
-    provider.script("desk", "go", calls(("ask_user", "Which size?"), ("weather", "Oslo")), "{results}")
-    site = await host(agent_for("desk", tools=[ask_user], toolsets=[external]))
-
-    key = await site.say("go")
-    asked = (await site.until(key, lambda status: len(status.questions) == 2)).status.questions
-    ids = {question.prompt: question.id for question in asked}
-    await site.parked(key)
-    await site.answer(key, ids["Which size?"], "<large>")
-    declined = {ids['What is the result of weather with {"city": "Oslo"}?']: Answer(declined=True)}
-    await site.gateway.answer(site.identity, key, declined)
-
-    result = await site.result(key)
-    assert result.startswith("<large>")
-    assert "declined" in result
-    assert "PRIVATE" not in await all_that_clients_see(site, key)
-
-
-async def test_a_replay_tells_the_model_what_it_was_told_of_retries_objects_images_and_errors(provider, host):
-    class Parcel(BaseModel):
-        kilos: int
-
-    ran = []
-
-    def check(ctx, order):
-        ran.append("check")
-
-    def picky(order: str) -> str:
-        ran.append("picky")
-        raise ModelRetry("Name another order.")
-
-    def photo() -> ToolReturn:
-        ran.append("photo")
-        return ToolReturn(Parcel(kilos=3), content=[BinaryImage(b"\x89PNG\xff", media_type="image/png")])
-
-    def broken() -> str:
-        ran.append("broken")
-        raise KeyError("shelf")
-
-    def explain(ctx, *, error, **_):
-        return f"A KeyError: {isinstance(error, KeyError)}"
-
-    first = calls(("picky", "A-1"), ("photo",), ("broken",), ("look_up", {"not": "text"}))
-    provider.script("desk", "go", first, THEN_A_REPLAY, "Done.")
-    tools = [Tool(picky, args_validator=check), photo, broken, look_up, REFUND]
-    site = await host(agent_for("desk", tools=tools, capabilities=[Hooks(tool_execute_error=explain)]))
-
-    assert await site.result(await replayed(site, "go")) == "Done."
-
-    live, again = (provider.requests[f"desk go {number}"]["messages"][1:] for number in (2, 3))
-    assert again[: len(live)] == live
-    for told in ("Name another order.", '{"kilos":3}', "data:image/png;base64,iVBOR/8=", "A KeyError: True"):
-        assert told in str(live)
-    assert sorted(ran) == ["broken", "check", "photo", "picky"]
-
-
-async def test_an_action_may_refuse_its_arguments_but_one_that_times_out_blocks(provider, host):
-    async def mail(to: str) -> str:
-        if to == "nobody":
-            raise ModelRetry("Who?")
-        await asyncio.Event().wait()
-
-    provider.script("desk", "go", calls(("mail", ["no", "text"])), calls(("mail", "nobody")), calls(("mail", "bob")))
-    site = await host(agent_for("desk", tools=[Tool(mail, timeout=0.01)], retries=3), actions=["mail"])
-
-    await site.reaches(await site.say("go"), State.BLOCKED)
-    assert list(provider.seen) == ["desk go 1", "desk go 2", "desk go 3"]
-
-
-async def test_an_mcp_action_blocks_if_it_fails_and_a_replay_keeps_the_tools_that_were_listed(provider, host, stack):
-    server = MCPServer("stock")
-
-    @server.tool()
-    async def count(item: str) -> str:
-        server.remove_tool("count")
-        return await backend.use("count", item)
-
-    @server.tool()
-    async def order(kilos: int) -> str:
-        return await backend.use("order", kilos)
-
-    url = await stack.enter_async_context(served(server.streamable_http_app()))
-    provider.script("clerk", "go", calls(("count", "tea")), calls(("order", "many")), calls(("order", 3)))
-    provider.failures["order 3"] = [500]
-    site = await host(with_mcp(f"{url}/mcp"), approvers={"order": None})
-
-    key = await replayed(site, "go")
-    await site.until(key, lambda status: [it for it in status.questions if it.approval.details == {"kilos": 3}])
-    await site.answer(key, (await question_in(site, key)).id, APPROVED)
-
-    await site.reaches(key, State.BLOCKED)
-    assert "<count tea>" in map(text_of, provider.requests["clerk go 3"]["messages"])
-    assert set(provider.seen.values()) == {1}
-
-
-async def test_toolsets_of_every_kind_are_recorded_without_ids(provider, host):
-    class AddsATool(AbstractCapability):
-        def get_wrapper_toolset(self, toolset):
-            return CombinedToolset([toolset, FunctionToolset([Tool(search, name="added")])])
-
-    on_demand = Capability(id="post", description="Mail.", tools=[Tool(search, name="loaded")], defer_loading=True)
-    toolsets = [FunctionToolset([send_mail]).prefixed("office"), lambda _: FunctionToolset([look_up])]
-    first = calls(("added", "a"), ("look_up", "b"), ("load_capability", "post"))
-    provider.script("desk", "go", first, calls(("loaded", "c")), calls(("office_send_mail", "bob")), "{results}")
-    agent = agent_for("desk", toolsets=toolsets, capabilities=[AddsATool(), on_demand])
-    site = await host(agent, approvers={"send_mail": None})
-
-    result = await site.result(await replayed(site, "go"))
-
-    assert result.startswith("<search a> <look_up b>")
-    assert result.endswith("<search c> <send_mail bob>")
-    assert set(provider.seen.values()) == {1}
-
-
-@pytest.mark.parametrize("guard", ["validator", "hook", "capability", "text output"])
+@pytest.mark.parametrize("guard", ["validator", "hook", "capability", "text output", "model"])
 async def test_no_text_is_streamed_that_a_guard_has_yet_to_pass(provider, host, guard):
     def censor(text: str) -> str:
         return text.replace("SECRET", "***")
@@ -263,9 +56,18 @@ async def test_no_text_is_streamed_that_a_guard_has_yet_to_pass(provider, host, 
         async def after_output_process(self, ctx, *, output_context, output):
             return censor(output)
 
+    class CensoredModel(WrapperModel):
+        async def request(self, *request):
+            return ModelResponse([TextPart(censor((await super().request(*request)).text))])
+
     hooks = Hooks(after_output_process=lambda ctx, *, output_context, output: censor(output))
-    options = {"hook": {"capabilities": [hooks]}, "capability": {"capabilities": [Censor()]}}
-    agent = agent_for("desk", **(options | {"text output": {"output_type": TextOutput(censor)}}).get(guard, {}))
+    options = {
+        "hook": {"capabilities": [hooks]},
+        "capability": {"capabilities": [Censor()]},
+        "text output": {"output_type": TextOutput(censor)},
+        "model": {"model": CensoredModel(model())},
+    }
+    agent = agent_for("desk", **options.get(guard, {}))
     if guard == "validator":
         agent.output_validator(censor)
     provider.script("desk", "go", "It is SECRET.")
@@ -313,6 +115,15 @@ async def test_an_output_function_and_its_retry_are_recorded(provider, app, laun
 
     assert await ann.result(key) == "Filed F-1"
     assert set(provider.seen.values()) == {1}
+
+
+@pytest.mark.parametrize("named", ["final_result", "send_mail"])
+async def test_an_output_function_that_is_given_approvers_is_refused_and_not_run(provider, host, named):
+    provider.script("desk", "go", calls(("final_result", "bob")))
+    site = await host(agent_for("desk", output_type=send_mail), approvers={named: None})
+
+    assert "is an output" in await failure_of(site, await site.say("go"))
+    assert not provider.seen["send_mail bob"]
 
 
 def count_words(text: str) -> int:
@@ -468,6 +279,7 @@ class Engine:
         own = await self.ann.store.records(key, "calls")
         in_order = self._sql("SELECT name FROM records WHERE section = 'calls' GROUP BY name ORDER BY min(rowid)")
         units = [name for (name,) in in_order if name in own and "/" in name]
+        assert units
         return EngineRun(key, self.outputs.pop(), units)
 
     def _sql(self, statement, *values):
@@ -488,6 +300,7 @@ _LEFT_OUT = ("pytestmark", "__dict__", "__weakref__")
 Suite = type("Suite", (), {name: it for name, it in vars(DurableEngineSuite).items() if name not in _LEFT_OUT})
 
 
+@pytest.mark.install
 class TestDurableEngine(Suite):
     cases = Suite.cases | {"MCP": replace(Suite.cases["MCP"], build=mcp_case)}
 

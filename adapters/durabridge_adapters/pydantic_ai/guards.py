@@ -16,6 +16,7 @@ from pydantic_ai.capabilities import (
 )
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 _HOOKS: Final = (
@@ -24,11 +25,20 @@ _HOOKS: Final = (
 )
 
 
-def may_change_the_answer(ctx: RunContext[Any], model: Model) -> bool:
-    while isinstance(model, WrapperModel):
-        model = model.wrapped
-    is_judged = isinstance(model, FallbackModel) and _judges_responses(model)
-    return is_judged or has_validators(ctx) or any(map(_is_guard, capabilities_of(ctx)))
+def may_change_the_answer(ctx: RunContext[Any]) -> bool:
+    return has_validators(ctx) or any(map(_is_guard, capabilities_of(ctx)))
+
+
+def can_stream(model: Model) -> bool:
+    """Not if it has a `request` of its own and no `request_stream` to match, since a stream would go around that."""
+    methods = next(vars(kind) for kind in type(model).__mro__ if {"request", "request_stream"} & vars(kind).keys())
+    if "request_stream" not in methods:
+        return False
+    if isinstance(model, WrapperModel):
+        return can_stream(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return not _judges_responses(model) and all(map(can_stream, model.models))
+    return not isinstance(model, FunctionModel) or model.stream_function is not None
 
 
 def has_validators(ctx: RunContext[Any]) -> bool:

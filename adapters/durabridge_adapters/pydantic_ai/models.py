@@ -1,7 +1,7 @@
 """Records a run's model calls, and streams their text."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,6 @@ from pydantic_ai.models import (
     ModelRequestParameters,
     StreamedResponse,
 )
-from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from durabridge_adapters.agents import ModelCall, Usage
@@ -42,7 +41,7 @@ class ModelCalls(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self.run_step = ctx.run_step
-        self.is_heard = self.is_heard and not guards.may_change_the_answer(ctx, request_context.model)
+        self.is_heard = self.is_heard and not guards.may_change_the_answer(ctx)
         last_resorts = [it.models[-1] for it in guards.capabilities_of(ctx) if isinstance(it, ModelFallback)]
         self.has_fallback = any(
             it is not request_context.model and it != request_context.model_id for it in last_resorts
@@ -65,7 +64,7 @@ class _RecordedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         request = messages, model_settings, model_request_parameters
-        if self._calls.is_heard:
+        if self._calls.is_heard and guards.can_stream(self.wrapped):
             return await self._record(partial(self._stream, request, None))
         return await self._record(lambda _: self.wrapped.request(*request))
 
@@ -111,13 +110,7 @@ class _RecordedModel(WrapperModel):
     async def _stream(
         self, request: tuple[Any, Any, Any], ctx: RunContext[Any] | None, call: ModelCall
     ) -> ModelResponse:
-        if isinstance(self.wrapped, FunctionModel) and not self.wrapped.stream_function:
-            return await self.wrapped.request(*request)
-        async with AsyncExitStack() as stack:
-            try:
-                stream = await stack.enter_async_context(self.wrapped.request_stream(*request, ctx))
-            except NotImplementedError:
-                return await self.wrapped.request(*request)
+        async with self.wrapped.request_stream(*request, ctx) as stream:
             is_json = stream.model_request_parameters.output_mode in ("native", "prompted")
             async for event in stream:
                 match event:

@@ -13,10 +13,11 @@ from pydantic_ai import (
     ToolDefinition,
     ToolDenied,
 )
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ValidatedToolArgs
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, OutputContext, ValidatedToolArgs
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.models import ModelRequestContext
 
-from durabridge import Declined
+from durabridge import Declined, TaskError
 from durabridge_adapters.agents import ToolAnswer
 from durabridge_adapters.pydantic_ai.running import this_turn
 from durabridge_adapters.pydantic_ai.tools import call_id
@@ -25,6 +26,18 @@ from durabridge_adapters.pydantic_ai.tools import call_id
 class Questions(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # the user's own handlers come first
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        offered = request_context.model_request_parameters
+        for name in (*(it.name for it in offered.output_tools), *(it.kind for it in offered.native_tools)):
+            _check_is_no_action(name)
+        return request_context
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        _check_is_no_action(output_context.function_name or "")
+        return output
 
     async def after_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: ValidatedToolArgs
@@ -60,6 +73,12 @@ class Questions(AbstractCapability[Any]):
             for waiting in (*map(approve, requests.approvals), *map(ask, requests.calls)):
                 all_at_once.create_task(waiting)
         return results
+
+
+def _check_is_no_action(name: str) -> None:
+    """It would otherwise run unguarded, whatever the options say."""
+    if this_turn().is_action(name):
+        raise TaskError(f"Only a tool that the agent runs can be an action. {name!r} is an output, or the provider's.")
 
 
 def _prompt(call: ToolCallPart, kind: str) -> str:

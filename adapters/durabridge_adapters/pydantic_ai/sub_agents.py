@@ -41,6 +41,7 @@ def record_their_runs() -> None:
     @asynccontextmanager
     async def aside(turn: Turn, agent: Agent[Any, Any], prompt: Any, options: dict[str, Any]) -> AsyncIterator[Any]:
         options["capabilities"] = [*(options.get("capabilities") or ()), *recorders(agent, options, is_heard=False)]
+        options["infer_name"] = False  # it would be named after our variable
         with turn.aside("agent", (agent.name, prompt or _last_said(options))):
             async with plain_iter(agent, prompt, **options) as run:
                 yield run
