@@ -21,7 +21,7 @@ EVERY_STORE = ["sqlite", *(pytest.param(it, marks=pytest.mark.slow) for it in ("
 # What these files test is the same on any store, so they use SQLite alone unless ALL_STORES is set.
 SAME_ON_ANY_STORE = {
     *(f"tests/engine/test_{it}.py" for it in ("attempts", "bindings", "decorators", "definitions", "divergence")),
-    *(f"tests/engine/test_{it}.py" for it in ("growth", "replay_order", "steps", "timeouts")),
+    *(f"tests/engine/test_{it}.py" for it in ("growth", "nesting", "replay_order", "steps", "timeouts")),
     "tests/test_inputs.py",
 }
 

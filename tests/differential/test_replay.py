@@ -1,8 +1,8 @@
 """A quick run of the generated programs. `replay.py` makes a long one."""
 
-from durabridge.engine.ctx.nesting import Nest
 from durabridge.engine.inheritance.records import Spares
 from durabridge.engine.runs.function import Function
+from durabridge.engine.runs.recorder import Recorder
 from tests.differential import nests, retries
 from tests.differential.replay import try_programs
 
@@ -42,6 +42,6 @@ def test_nested_steps_repeat_nothing_after_a_fault_at_any_commit():
     assert lives > 50
 
 
-def test_a_nested_step_that_forgets_its_calls_between_tries_is_noticed(monkeypatch):
-    monkeypatch.setattr(Nest, "_leave_records", lambda self: self.step.run.recorder.names.clear())
-    assert any(nests.try_programs([seed])[1] for seed in range(40))
+def test_a_nested_step_that_forgets_its_calls_in_a_crash_is_noticed(monkeypatch):
+    monkeypatch.setattr(Recorder, "recall", lambda *_: None)
+    assert nests.try_programs(range(3))[1]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from durabridge import Approval, Budget, Denied, Done, Retry, State, action, spend
+from durabridge import Approval, Budget, Denied, Done, Limit, Retry, State, action, spend
 from tests.engine.test_actions import YES, Bank, crash
 from tests.engine.test_nesting import Log, from_thread
 from tests.support import Gate, eventually
@@ -143,6 +143,30 @@ async def test_a_timeout_around_a_question_fires_and_the_steps_own_stands_still(
         return await ctx.step("tool", tool, nested=True, timeout=0.4)
 
     assert await (await launch(app)).run() == "nobody"
+
+
+@pytest.mark.parametrize("holds", ["a permit", "a thread", "a heartbeat"])
+async def test_a_waiting_step_gives_up_what_it_holds(make_app, launch, holds):
+    app = make_app(step_threads=1, warm_seconds=0.01 if holds == "a heartbeat" else 1000)
+    loop, limit = asyncio.get_running_loop(), Limit("tools", at_once=1) if holds == "a permit" else None
+
+    @app.task
+    async def work(ctx):
+        async def tool():
+            asking = asyncio.create_task(ctx.ask("name", "Who?"))
+            while not asking.done():
+                await asyncio.wait([asking], timeout=0.05 if holds == "a heartbeat" else None)
+            return asking.result()
+
+        fn = (lambda: from_thread(loop, tool())) if holds == "a thread" else tool
+        return await ctx.step("tool", fn, nested=True, limit=limit)
+
+    caller = await launch(app)
+    first = await caller.start()
+    await caller.asked(first, "tool/name")
+    await caller.asked(await caller.start(), "tool/name")
+    await caller.answer_later(first, "tool/name", "Ann")
+    assert await caller.result(first) == "Ann"
 
 
 async def test_a_budget_is_asked_for_with_the_task_parked(make_app, launch):

@@ -74,6 +74,23 @@ async def test_a_retry_of_the_task_keeps_finished_inner_calls_and_tries_the_fail
     assert (ran, bank.log) == ({"model": 1, "flaky": 2}, [5, -5] if takes_back else [5])
 
 
+async def test_a_retry_of_the_task_tries_again_a_failure_that_a_finished_step_had_caught():
+    app, ran = App("test"), Log()
+
+    @app.task
+    async def work(ctx):
+        async def tool():
+            await ran.note("tool")
+            [result] = await ctx.map("flaky", lambda _: 1 / (ran["tool"] - 1), [0], return_exceptions=True)
+            return result == 1
+
+        assert await ctx.step("tool", tool, nested=True)
+        return "whole"
+
+    async with asyncio.timeout(PATIENCE), Harness(app) as harness:
+        assert (await harness.retry(await harness.start("work"))).result == "whole"
+
+
 async def test_operators_see_inner_calls_and_which_were_left_behind(app, launch):
     @app.task
     async def work(ctx):

@@ -28,6 +28,7 @@ from durabridge.engine.runs.waits import Wait
 if TYPE_CHECKING:
     from durabridge.engine.ctx.actions import Action
     from durabridge.engine.ctx.children import Child
+    from durabridge.engine.ctx.nesting import Nest
 
 
 class Calls:
@@ -66,7 +67,7 @@ class DurableCall:
         self.run = run
         self.name = name
         attempt = current_attempt.get()
-        self.nest = attempt.nest if attempt else None
+        self.nest: Nest | None = attempt.nest if attempt else None
         self.takes_turn = takes_turn and self.nest is None
         self.is_awaited = False
         self.is_cleanup = False

@@ -101,11 +101,15 @@ class Lookout:
         run, resources = self._run, self._run.resources
         if run.is_leaving:
             return True
-        if any(nest.has_timeout_set() for nest in nests):  # which would start afresh in each run, and so never fire
+        # A timeout would start afresh in each run, and never fire. One that is set again and again is only a heartbeat.
+        patience = resources.settings.warm_seconds
+        assert self._quiet_since is not None
+        if any(at < self._quiet_since[1] + patience for nest in nests for at in nest.timeouts()):
             return False
-        is_in_thread = any(not thread.done() for nest in nests for thread in nest.threads)
-        is_wanted = resources.is_crowded() or (is_in_thread and resources.threads.is_crowded)
-        return is_wanted or not resources.settings.max_warm_tasks or quiet_seconds >= resources.settings.warm_seconds
+        has_thread = any(not thread.done() for nest in nests for thread in nest.threads)
+        has_permit = any(rule.at_once for nest in nests for rule in nest.step.rules)
+        is_in_the_way = has_permit or resources.is_crowded() or (has_thread and resources.threads.is_crowded)
+        return is_in_the_way or not resources.settings.max_warm_tasks or quiet_seconds >= patience
 
     def _park(self, nests: "list[Nest]", waits: dict[DurableCall, Wait]) -> None:
         assert self._step.job is not None

@@ -9,7 +9,9 @@ Each try is a `Nest`, which ends only once all of its calls have. `lookouts.py` 
 """
 
 import asyncio
+import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context as Variables
 from functools import partial
@@ -141,7 +143,7 @@ class Nest(Attempt):
         self.is_abandoned = False
         self._names: set[str] = set()
         self._tasks: list[asyncio.Task[Any]] = [self.job.task]  # the others only while an action is missing
-        self._timeouts: list[asyncio.TimerHandle] = []
+        self._timeouts: dict[asyncio.TimerHandle, float] = {}  # each with when it was set
 
     @property
     def lookout(self) -> Lookout:
@@ -242,10 +244,11 @@ class Nest(Attempt):
             return True
         return rest_of(self._tasks, set(self.open_calls.values())) is not Rest.ON_CTX
 
-    def has_timeout_set(self) -> bool:
+    def timeouts(self) -> Iterable[float]:
+        """When each of those that its code has running was set."""
         now = self.step.run.loop.time()
-        self._timeouts = [it for it in self._timeouts if not it.cancelled() and it.when() > now]
-        return bool(self._timeouts)
+        self._timeouts = {it: at for it, at in self._timeouts.items() if not it.cancelled() and it.when() > now}
+        return self._timeouts.values()
 
     def make_task(self, coro: Any, options: dict[str, Any], usual: MakeTask) -> asyncio.Task[Any]:
         task = usual(coro, **options)
@@ -257,10 +260,12 @@ class Nest(Attempt):
         owner = getattr(callback.fn, "__self__", None)
         if getattr(callback.fn, "__name__", "") not in _TIMEOUTS or owner is self.timer is not None:
             return None
-        self.has_timeout_set()  # which drops those that are over
+        if len(self._timeouts) % 64 == 63:
+            self.timeouts()  # which drops those that are over
         fire = partial(callback.variables.run, callback.fn, *callback.args)
-        self._timeouts.append(self.step.run.loop.call_later(seconds, fire, context=Variables()))
-        return self._timeouts[-1]
+        handle = self.step.run.loop.call_later(seconds, fire, context=Variables())
+        self._timeouts[handle] = time.monotonic()
+        return handle
 
     def cut_off(self) -> None:
         super().cut_off()

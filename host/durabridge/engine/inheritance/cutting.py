@@ -20,6 +20,8 @@ class Cut:
 
     What the function made of a failure that it caught may be a partial result, or the reason for its end. So unless
     it is told to `keep_failures`, the cut is at the first of those.
+
+    The calls inside a nested step take no turns. They stay with it, or else have a cut of their own.
     """
 
     def __init__(
@@ -107,6 +109,10 @@ class Cut:
             outcome = ending_of(call, self._mail) if call.kind in ("run", "wait") else call
             if outcome and outcome.failure and not role_of(name) and call.child not in cancelled:
                 turns.setdefault(call.child or name, call.turn)
+        for name, call in self._calls.items():
+            step = self._turns.get(call.within[0]) if call.within else None
+            if step and call.failure and call.turn and not role_of(name):  # it may have caught that
+                turns.setdefault(call.within[0], step.turn)
         return list(turns.values())
 
     def _ending(self, cause: Cause) -> float:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from durabridge import telemetry
 from durabridge.contract import Chunk, Task
@@ -23,9 +23,6 @@ from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.loop import Thread, Watcher, current_watcher
 from durabridge.engine.runs.reply import Passage
 from durabridge.engine.runs.threads import StepThreads
-
-if TYPE_CHECKING:
-    from durabridge.engine.ctx.nesting import Nest
 
 
 @dataclass(eq=False)
@@ -48,7 +45,7 @@ class Attempt(Watcher):
     calls: int = 0
     timer: asyncio.Timeout | None = None
     is_cut_off: bool = False  # and its thread goes on
-    nest: "Nest | None" = None  # itself, if it may make calls of its own
+    nest: Any = None  # itself, if it is a `ctx.nesting.Nest` and so may make calls of its own
     pool: Executor | None = None  # for all of its threads, in place of the shared pools
     _awaited: set[asyncio.Future[Any]] = field(default_factory=set)
     _permits: int = 0
