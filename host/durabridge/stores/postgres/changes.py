@@ -54,7 +54,7 @@ def to_commit(commit: Commit) -> Change:
         "version": commit.version,
         "header": _base64(commit.header),
         "updated_at": str(commit.updated_at),
-        "state": commit.state,
+        "state": str(commit.state),
         "queue": commit.queue,
         "due_at": None if commit.due_at is None else str(commit.due_at),
         "lease": _bytea(commit.lease),
@@ -150,9 +150,9 @@ def _inet(data: bytes) -> str:
 
 
 def _bytea(value: str | bytes | None) -> str | None:
-    if value is None:
-        return None
-    return "\\x" + (to_bytes(value) if isinstance(value, str) else value).hex()
+    if isinstance(value, str):
+        value = value.encode(errors="surrogatepass")
+    return None if value is None else "\\x" + value.hex()
 
 
 def _base64(data: bytes) -> str:

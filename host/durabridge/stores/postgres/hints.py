@@ -86,7 +86,7 @@ class PostgresHints:
 
     async def keep_listening(self) -> None:
         """Behind a pooler, LISTEN would stay on a server connection that goes on to serve other clients."""
-        session = Session(self._server)
+        session = Session(self._server, self._hear_all)
         while True:
             try:
                 if not self._server.is_pooled:
@@ -119,16 +119,16 @@ class PostgresHints:
                     await self._must_poll.wait()
 
     async def _listen(self, session: Session) -> None:
-        era = self._server.era
-        connection = await session.connect()
+        await session.connect()
         if self._server.is_pooled:
             return
         await session.ask(f"LISTEN {self._server.schema}")
         await self._notify([f"echo {self._echo}"])  # polling slows down only once this is heard
-        while era == self._server.era:
-            async for message in connection.notifies(timeout=1):
-                for hint in message.payload.splitlines():
-                    self._hear(hint)
+        await session.listen()
+
+    def _hear_all(self, message: str) -> None:
+        for hint in message.splitlines():
+            self._hear(hint)
 
     def _hear(self, hint: str) -> None:
         word, _, quoted = hint.partition(" ")

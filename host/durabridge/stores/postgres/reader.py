@@ -10,7 +10,8 @@ from typing import Any, Final, NamedTuple
 from durabridge.stores.postgres.changes import LAST_DIGEST, digest, to_bytes, to_text
 from durabridge.stores.postgres.lanes import Lanes
 from durabridge.stores.postgres.server import Server
-from durabridge.stores.postgres.session import Rows, Session
+from durabridge.stores.postgres.session import Session
+from durabridge.stores.postgres.wire import Rows
 from durabridge.stores.postgres.writer import Writer
 
 CONNECTIONS: Final = 3

@@ -1,7 +1,9 @@
 """Renews leases on a blocking connection of its own, since the process's event loop may be blocked."""
 
+import socket
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -9,7 +11,7 @@ import psycopg
 from durabridge.contract import Unavailable
 from durabridge.stores.postgres.changes import failure, to_bytes
 from durabridge.stores.postgres.server import Server
-from durabridge.stores.postgres.session import PATIENCE_SECONDS, cut, is_alive
+from durabridge.stores.postgres.session import PATIENCE_SECONDS
 
 
 class Renewer:
@@ -38,14 +40,29 @@ class Renewer:
                 self._connection = None
 
     def _ask(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        if not (self._connection and self._era == self._server.era and is_alive(self._connection)):
+        if not (self._connection and self._era == self._server.era and _is_alive(self._connection)):
             self.close()
             self._era = self._server.era
             self._connection = psycopg.connect(**self._server.connection_arguments())
-        watchdog = threading.Timer(PATIENCE_SECONDS, cut, [self._connection])
+        watchdog = threading.Timer(PATIENCE_SECONDS, _cut, [self._connection])
         watchdog.start()
         try:
             return self._connection.execute(sql, parameters).fetchall()
         finally:
             watchdog.cancel()
             watchdog.join()
+
+
+def _is_alive(connection: psycopg.Connection[Any]) -> bool:
+    """False if the server has closed this idle connection. It asks the server nothing."""
+    try:
+        connection.pgconn.consume_input()  # the server's last words
+        connection.pgconn.consume_input()  # the end of the stream
+    except psycopg.Error:
+        return False
+    return True
+
+
+def _cut(connection: psycopg.Connection[Any]) -> None:
+    with suppress(psycopg.Error, OSError), socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)

@@ -1,25 +1,23 @@
 """One connection, which is made when it is needed, and cut when the server does not answer in time.
 
 A query is never cancelled. A cancel request would hang on a frozen server, and on a live one it would end a commit's
-wait for the standby. The socket is shut down instead, which fails the query at once.
+wait for the standby. The connection is closed instead, which fails the query at once.
 """
 
 import asyncio
-import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Final, TypeAlias
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Final
 
 import psycopg
 from psycopg.errors import Diagnostic
 
 from durabridge.stores.postgres.server import GREETING, Server
+from durabridge.stores.postgres.wire import Rows, Wire
 
 PATIENCE_SECONDS: Final = 4
 _TICK_SECONDS: Final = 0.5
-
-Rows: TypeAlias = Sequence[tuple[Any, ...]]
-Connection: TypeAlias = psycopg.AsyncConnection[tuple[Any, ...]]
 
 
 class Silent(psycopg.OperationalError):
@@ -33,108 +31,124 @@ class Unconfirmed(psycopg.OperationalError):
 
 
 class _Watchdog:
-    """It counts time in ticks, so that a blocked event loop is not taken for a silent server."""
+    """It counts time in ticks, so that a blocked event loop is not taken for a silent server.
 
-    def __init__(self, seconds: float, bite: Callable[[], None]) -> None:
+    Statements that follow each other share the ticks, so none needs a timer of its own.
+    """
+
+    def __init__(self, bite: Callable[[], None]) -> None:
+        self._seconds_left = math.inf
         self._bite = bite
-        self._tick(seconds)
+        self._is_ticking = False
 
-    def cancel(self) -> None:
-        self._timer.cancel()
-
-    def _tick(self, left: float) -> None:
-        if left > 0:
-            self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick, left - _TICK_SECONDS)
+    def allow(self, seconds: float) -> None:
+        self._seconds_left = seconds
+        if self._is_ticking:
+            self._seconds_left += _TICK_SECONDS  # the first may come at once
         else:
+            self._tick_later()
+
+    def rest(self) -> None:
+        self._seconds_left = math.inf
+
+    def _tick_later(self) -> None:
+        self._is_ticking = True
+        asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+
+    def _tick(self) -> None:
+        self._is_ticking = False
+        self._seconds_left -= _TICK_SECONDS
+        if self._seconds_left <= 0:
             self._bite()
+        elif self._seconds_left < math.inf:
+            self._tick_later()
 
 
 class Session:
-    def __init__(self, server: Server) -> None:
+    """`hear` is given the payload of each notification."""
+
+    def __init__(self, server: Server, hear: Callable[[str], None] = lambda _: None) -> None:
         self._server = server
-        self._connection: Connection | None = None
+        self._hear = hear
+        self._wire: Wire | None = None
+        self._watchdog = _Watchdog(self.cut)
         self._era = server.era
         self._was_cut = False
         self._is_unconfirmed = False
 
     @property
     def is_connected(self) -> bool:
-        return self._connection is not None
+        return self._wire is not None
 
-    async def connect(self) -> Connection:
-        if self._connection and self._era == self._server.era and is_alive(self._connection):
-            return self._connection
+    @property
+    def is_sound(self) -> bool:
+        """Whether it is connected, and neither this connection nor a newer one has been lost."""
+        return self._wire is not None and self._era == self._server.era and self._wire.is_alive()
+
+    async def connect(self) -> None:
+        if self.is_sound:
+            return
         self.close()
         self._era = self._server.era
-        self._connection = connection = await psycopg.AsyncConnection.connect(**self._server.connection_arguments())
-        self._cursor = psycopg.AsyncRawCursor(connection)  # kept, since it remembers how to send its last statement
+        connection = await psycopg.AsyncConnection.connect(**self._server.connection_arguments())
         connection.add_notice_handler(self._note)
+        self._wire = Wire(connection, self._hear)
         try:
+            announced_pid = connection.info.backend_pid
             [greeting] = await self.ask(GREETING)
-            self._server.greet(connection.info.backend_pid, greeting)
+            self._server.greet(announced_pid, greeting)
         except BaseException:
             self.close()
             raise
-        return connection
 
-    async def ask(self, sql: str, *parameters: object, seconds: float = PATIENCE_SECONDS) -> Rows:
+    def ask(self, sql: str, *parameters: object, seconds: float = PATIENCE_SECONDS) -> Awaitable[Rows]:
         """One statement, with $1 for its first parameter, on the connection that `connect` has made."""
-        with self._answering(seconds):
-            cursor = await self._cursor.execute(sql, parameters, binary=True)
-            return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else ()
+        return self._answer(sql, parameters, seconds)
 
     async def run_script(self, sql: str, seconds: float) -> None:
         """Several statements, as one message and one transaction."""
-        with self._answering(seconds):
-            await self._cursor.execute(sql)
+        await self._answer(sql, None, seconds)
+
+    async def listen(self) -> None:
+        """Until the connection is lost, or a newer one is."""
+        while self._wire and self.is_sound:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._wire.closed.wait()
 
     def cut(self) -> None:
         """Make the query that is under way fail."""
         self._was_cut = True
-        if self._connection:
-            cut(self._connection)
+        if self._wire:
+            self._wire.close()
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.pgconn.finish()
-            self._connection = None
+        if self._wire:
+            self._wire.close()
+            self._wire = None
 
-    @contextmanager
-    def _answering(self, seconds: float) -> Iterator[None]:
-        assert self._connection
+    async def _answer(self, sql: str, parameters: Sequence[object] | None, seconds: float) -> Rows:
+        wire = self._wire
+        assert wire is not None
         self._was_cut = self._is_unconfirmed = False
-        watchdog = _Watchdog(seconds, self.cut)
+        self._watchdog.allow(seconds)
         try:
-            yield
+            rows = await wire.ask(sql, parameters)
         except psycopg.Error as error:
-            if self._connection.closed or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+            if wire.closed.is_set() or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
                 self.close()
                 self._server.era = max(self._server.era, self._era + 1)
             if self._was_cut:
                 raise Silent from error
             raise
         finally:
-            watchdog.cancel()
+            self._watchdog.rest()
         if self._is_unconfirmed:
             raise Unconfirmed
+        return rows
 
     def _note(self, notice: Diagnostic) -> None:
         """The warning is known by where it comes from, since its text is in the server's language."""
         if notice.source_function == "SyncRepWaitForLSN":
             self._is_unconfirmed = True
             self._server.doubt()
-
-
-def is_alive(connection: psycopg.BaseConnection[Any]) -> bool:
-    """False if the server has closed this idle connection. It asks the server nothing."""
-    try:
-        connection.pgconn.consume_input()  # the server's last words
-        connection.pgconn.consume_input()  # the end of the stream
-    except psycopg.Error:
-        return False
-    return True
-
-
-def cut(connection: psycopg.BaseConnection[Any]) -> None:
-    with suppress(psycopg.Error, OSError), socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
-        duplicate.shutdown(socket.SHUT_RDWR)

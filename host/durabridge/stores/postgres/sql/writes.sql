@@ -29,7 +29,8 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION write_parts(it change, of_owner bytea) RETURNS void LANGUAGE plpgsql AS $$
+-- It returns the outcome, because a call in an expression costs less than a PERFORM.
+CREATE FUNCTION write_parts(it change, of_owner bytea) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     effect effect;
 BEGIN
@@ -55,6 +56,7 @@ BEGIN
                 decode(effect.header, 'base64'));
         INSERT INTO origins (key, tenant, actor) SELECT effect.key, tenant, actor FROM origins WHERE key = it.key;
     END LOOP;
+    RETURN 'done';
 END $$;
 
 -- It reads nothing, so it gives a serializable transaction no reason to fail. The constraints do the checking.
@@ -119,8 +121,7 @@ BEGIN
     IF was.kind = 'task' AND was.state <> it.state THEN
         PERFORM add_to_tally(was.owner, was.state, -1), add_to_tally(was.owner, it.state, 1);
     END IF;
-    PERFORM write_parts(it, was.owner);
-    RETURN 'done';
+    RETURN write_parts(it, was.owner);
 END $$;
 
 CREATE FUNCTION remove_row(it change) RETURNS text LANGUAGE plpgsql AS $$
