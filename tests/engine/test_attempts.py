@@ -1,8 +1,10 @@
 """What a step may do to the process, what a shutdown may do to a step, and when a step is tried again."""
 
 import asyncio
+import gc
 import sys
 import threading
+import weakref
 from contextlib import suppress
 from email.utils import formatdate
 
@@ -128,6 +130,30 @@ async def test_a_step_cannot_undo_its_timeout(app, launch):
 
     caller = await launch(app)
     assert await caller.result(await caller.start()) == "timed out"
+
+
+async def test_what_a_step_was_given_is_freed_without_the_garbage_collector(app, launch):
+    class Large:
+        pass
+
+    async def work(large):
+        pass
+
+    given = weakref.WeakSet()
+
+    @app.task
+    async def job(ctx):
+        for index in range(10):
+            given.add(large := Large())
+            await ctx.step(f"s{index}", work, large)
+        return len(given)
+
+    caller = await launch(app)
+    gc.disable()
+    try:
+        assert await caller.result(await caller.start()) <= 2
+    finally:
+        gc.enable()
 
 
 async def test_an_error_during_a_shutdown_is_not_the_steps_outcome(make_app, launch):

@@ -103,7 +103,7 @@ class Status:
 
     @property
     def listed_state(self) -> str:
-        return AUTH_REQUIRED if any(question.auth for question in self.questions) else self.state
+        return AUTH_REQUIRED if self.questions and any(question.auth for question in self.questions) else self.state
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,5 +15,5 @@ else:
 
     def revised(original, /, **changes):
         twin = object.__new__(type(original))
-        twin.__dict__.update(original.__dict__, **changes)
+        object.__setattr__(twin, "__dict__", original.__dict__ | changes)
         return twin

@@ -154,6 +154,7 @@ class Step(DurableCall):
     # One try.
 
     def _after_wait(self) -> None:
+        self.wait = None  # it leads back to the step
         self._proceed()
         if not self.job:
             self._release_gates()

@@ -124,7 +124,9 @@ class Draft:
         output, self._emitted = (*self._emitted, *output), []
         if problem:
             self.keep({("about", PROBLEM): problem.encode()})
-        checkpoint = revised(self._checkpoint, records=self._records, output=output, ending=ending)
+        checkpoint = self._checkpoint
+        if self._records or output or ending:
+            checkpoint = revised(checkpoint, records=self._records, output=output, ending=ending)
         entries, waiting = list(self._entries.values()), len(self._waiting)
         self._checkpoint, self._entries, self._records, self.commit_by = _BLANK, {}, {}, math.inf
         if entries or checkpoint != _BLANK:

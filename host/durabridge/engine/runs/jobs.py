@@ -93,5 +93,6 @@ class Jobs:
         job = self.tasks.pop(task)
         self.stopping.discard(job)
         self.fault = self.fault or (None if task.cancelled() else task.exception())
+        del job.task  # whose variables lead back to the job, so that only the garbage collector could free them
         self._poke()
         job.then()
