@@ -5,7 +5,7 @@ import operator
 import random
 from collections import Counter
 from functools import cache
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
@@ -24,6 +24,7 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver import Context as McpContext
 from mcp.types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 from durabridge import Context, Identity, SetupError, State
 from durabridge_adapters.agents import run_agent
@@ -468,3 +469,38 @@ async def test_an_mcp_servers_question_is_ours(provider, host, stack):
     [question] = await answered(site, key, {"size": "L"})
 
     assert (question.prompt, await site.result(key)) == ("Size?", "<L>")
+
+
+async def test_a_wrapper_that_reads_the_answer_holds_it_back_and_one_that_does_not_lets_it_stream(provider, host):
+    @builtin.wrap_model_call
+    async def censor(request, handler):
+        answer = await handler(request)
+        return AIMessage(answer.result[0].text.replace("SECRET", "word"))
+
+    @builtin.wrap_model_call
+    def relay(request, handler):
+        return handler(request.override(tools=[]))
+
+    provider.script("desk", "hello", "A SECRET.")
+    for wrapper, result in [(censor, "A word."), (relay, "A SECRET.")]:
+        site = await host(agent("desk", [], [wrapper]), name=wrapper.name)
+        key = await site.say("hello")
+
+        assert await site.result(key) == result
+        assert bool(provider.requests["desk hello 1"].get("stream")) == (wrapper is relay)
+        assert ("SECRET" in await all_that_clients_see(site, key)) == (wrapper is relay)
+
+
+async def test_a_graph_that_takes_messages_may_give_fields_of_its_own(provider, host):
+    class Report(TypedDict):
+        words: int
+
+    class Both(MessagesState, Report): ...
+
+    def count(state):
+        return {"words": len(state["messages"][-1].text.split())}
+
+    graph = StateGraph(Both, output_schema=Report).add_node(count).add_edge(START, "count")
+    site = await host(graph.compile())
+
+    assert await site.result(await site.say("one two")) == {"words": 2}

@@ -22,7 +22,7 @@ from durabridge_adapters.langgraph.running import Frame, within
 from durabridge_adapters.langgraph.strays import Strays
 from durabridge_adapters.langgraph.twins import Twins
 
-_LIMITS: Final = {
+_LIMITS: Final[dict[type[Exception], str]] = {
     GraphRecursionError: "The agent reached its limit of steps without an answer.",
     ModelCallLimitExceededError: "The agent reached its limit of model calls.",
     ToolCallLimitExceededError: "The agent reached its limit of tool calls.",
@@ -41,11 +41,11 @@ class LangGraphAgent(Adapter):
         self._tools = {it.name for it in twins.targets if isinstance(it, BaseTool)}
         self._entrypoint = shapes.entrypoint_of(graph)
         self.name = next(iter(graph.nodes)) if self._entrypoint else graph.name if graph.name != "LangGraph" else None
-        if shapes.takes_messages(graph):
-            self.output_type = shapes.response_format(graph) or str
-        else:
-            self.parameters = shapes.parameters_of(graph)
-            self.output_type = shapes.output_type_of(graph)
+        self.parameters = None if shapes.takes_messages(graph) else shapes.parameters_of(graph)
+        self._gives_messages = self.parameters is None and (self._entrypoint or "messages" in graph.output_channels)
+        self.output_type = (
+            (shapes.response_format(graph) or str) if self._gives_messages else shapes.output_type_of(graph)
+        )
 
     def tools(self) -> Tools:
         return Tools(self._tools, complete=True)
@@ -63,10 +63,16 @@ class LangGraphAgent(Adapter):
             return await self._converse_with_entrypoint(turn, messages)
         values = await self._invoke(turn, {"messages": messages}, self._graph.stream_channels_list)
         messages = convert_to_messages(values["messages"])
+        state = memory.lasting_state(self._graph, values)
+        return Outcome(self._output(values, messages), memory.stored_messages(messages), state)
+
+    def _output(self, values: dict[str, Any], messages: list[BaseMessage]) -> Any:
+        if not self._gives_messages:
+            return {name: it for name, it in values.items() if name in self._graph.output_channels}
         output = memory.last_text(messages) if self.output_type is str else values.get("structured_response")
         if output is None:
             raise TaskError("The agent ended without its structured response.")
-        return Outcome(output, memory.stored_messages(messages), memory.lasting_state(self._graph, values))
+        return output
 
     async def _converse_with_entrypoint(self, turn: Turn, messages: list[BaseMessage]) -> Outcome:
         assert self._entrypoint

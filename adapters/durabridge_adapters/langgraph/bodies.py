@@ -85,7 +85,7 @@ class Work:
         if _SCRATCHPAD not in configurable:
             return self._config
         scratchpad = replace(configurable[_SCRATCHPAD], resume=list(answers), interrupt_counter=count)
-        return self._config | {"configurable": configurable | {_SCRATCHPAD: scratchpad}}
+        return {**self._config, "configurable": configurable | {_SCRATCHPAD: scratchpad}}
 
 
 CANNOT_RESUME: Final = (

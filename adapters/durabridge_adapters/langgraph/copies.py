@@ -6,7 +6,7 @@ original. An object's copy is a view, which shares the original's `__dict__`, so
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial, update_wrapper
 from types import CellType, FunctionType, MethodType, ModuleType, new_class
@@ -43,18 +43,14 @@ class Copier(ABC):
             self._copies[id(value)] = self.replacement(value) if self.is_target(value) else self.rebuilt(value)
         return self._copies[id(value)]
 
-    def nearest_targets(self, value: Any) -> Iterator[Any]:
-        """Those that it leads to without passing through another."""
-        waiting, passed = [value], {id(value)}
-        for it in waiting:
-            if self.is_target(it):
-                yield it
-                continue
-            parts = [
-                part for part in self._parts.get(id(it), ()) if id(part) in self._leading and id(part) not in passed
-            ]
+    def nearby(self, value: Any) -> list[Any]:
+        """All that it refers to, up to the nearest targets."""
+        found, passed = [value], {id(value)}
+        for it in found:
+            parts = () if self.is_target(it) else self._parts.get(id(it), ())
+            found += [part for part in parts if id(part) not in passed]
             passed.update(map(id, parts))
-            waiting += parts
+        return found
 
     def rebuilt(self, value: Any) -> Any:
         kind = type(value)
@@ -73,8 +69,9 @@ class Copier(ABC):
         return kind(map(self.copy, value)) if kind in (list, tuple) else self.view(value)
 
     def view(self, value: Any, *mixins: type) -> Any:
+        kind: Any = type(value)
         try:
-            view: Any = object.__new__(_view_class(type(value), mixins))
+            view: Any = object.__new__(_view_class(kind, mixins))
         except TypeError:  # its class allows no subclass
             return value
         for name in _SHARED:

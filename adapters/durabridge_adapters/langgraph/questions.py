@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.messages import AIMessage
 from langgraph.types import Interrupt
 
 from durabridge import Declined, TaskError
@@ -37,13 +38,13 @@ class Asker:
 
     async def _review_all(self, requests: list[Any], configs: list[Any]) -> list[Any]:
         """The requests have no ids, but are in the order of the model's calls."""
-        calls = next((it.tool_calls for it in reversed(messages_in(self.state)) if hasattr(it, "tool_calls")), [])
-        remaining, reviews = iter(calls), []
+        calls = [it.tool_calls for it in messages_in(self.state) if isinstance(it, AIMessage)]
+        remaining, reviews = iter(calls[-1] if calls else []), []
         allowed = {it["action_name"]: it["allowed_decisions"] for it in configs}
         for request in requests:
             ids = (it["id"] for it in remaining if (it["name"], it["args"]) == (request["name"], request["args"]))
             reviews.append(self._review(request, allowed[request["name"]], next(ids, None) or ""))
-        return await asyncio.gather(*reviews)
+        return list(await asyncio.gather(*reviews))
 
     async def _review(self, request: Mapping[str, Any], allowed: list[str], call_id: str) -> dict[str, Any]:
         """An approval is a yes or a no. The other decisions are asked for where one of those is not allowed."""

@@ -25,7 +25,9 @@ def entrypoint_of(graph: Any) -> inspect.Signature | None:
 def takes_messages(graph: Any) -> bool:
     signature = entrypoint_of(graph)
     if signature is None:
-        return "messages" in graph.builder.schemas[graph.builder.input_schema]
+        schema = graph.builder.input_schema
+        needs_more = not is_typeddict(schema) and set(required_fields(schema)) - {"messages"}
+        return "messages" in graph.builder.schemas[schema] and not needs_more
     first = next(iter(signature.parameters.values()))
     return first.name == "messages" or (get_origin(first.annotation) is list and _names_a_message(first.annotation))
 

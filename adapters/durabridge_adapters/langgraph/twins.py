@@ -89,7 +89,7 @@ class Twins(Copier):
 
     def _graph(self, graph: Any) -> Any:
         """It has no checkpointer and no cache, since those would be shared by all tenants."""
-        heard = heard_nodes(graph, self.nearest_targets)
+        heard = heard_nodes(graph, self)
         nodes = {}
         for name, node in graph.nodes.items():
             stops = (it == "*" or name in it for it in (graph.interrupt_before_nodes, graph.interrupt_after_nodes))
@@ -107,7 +107,7 @@ class Twins(Copier):
         return branch._replace(path=path if is_pure else DurableNode(path, f"route {branch.path.get_name()}"))
 
     def _store(self, store: BaseStore | None) -> BaseStore | None:
-        return self._identity and store_for(self._identity, store)
+        return store_for(self._identity, store) if self._identity else store
 
 
 class _Maker:
