@@ -36,6 +36,7 @@ from mcp import MCPError
 from mcp.server import MCPServer
 
 from durabridge import Identity, SetupError, State
+from durabridge.cli.loading import load_app
 from tests.adapters import backend
 from tests.adapters.agents.adk import agent, look_up, refund, search, send_mail, with_mcp
 from tests.adapters.gemini import GeminiApi
@@ -200,6 +201,31 @@ async def test_a_callback_runs_once_unless_what_follows_needs_its_changes_in_pla
     assert set(provider.seen.values()) == {1}
 
 
+@pytest.mark.parametrize("is_directed", [False, True], ids=["alone", "under a custom agent"])
+async def test_a_rule_for_confirmation_asks_only_when_it_holds(provider, host, is_directed):
+    class Director(BaseAgent):
+        actor: BaseAgent
+
+        async def _run_async_impl(self, ctx):
+            async for event in self.actor.run_async(ctx):
+                yield event
+
+    async def report(topic: str):
+        yield await backend.use("report", topic)
+
+    first = ("look_up", "A-1") if is_directed else ("report", "A-1")  # ADK runs no generator under a custom agent
+    provider.script("desk", "go", calls(first, ("refund", "A-0", 1)), PAY, "{results}")
+    large_refund = FunctionTool(refund, require_confirmation=lambda order, cents: cents > 1)
+    desk = agent("desk", tools=[look_up, report, large_refund])
+    site = await host(Director(name="director", actor=desk) if is_directed else desk)
+
+    key = await site.say("go")
+    assert (await answer(site, key)).approval.details["cents"] == 5
+
+    assert await site.result(key) == f"<{' '.join(first)}> <refund A-0 1> <refund A-1 5>"
+    assert set(provider.seen.values()) == {1}
+
+
 async def test_a_sub_agents_toolset_stays_open_for_other_turns(provider, host):
     class Library(BaseToolset):
         is_closed = False
@@ -218,6 +244,7 @@ async def test_a_sub_agents_toolset_stays_open_for_other_turns(provider, host):
     assert not Library.is_closed
 
 
+@pytest.mark.install
 async def test_an_mcp_action_whose_call_is_lost_blocks_though_adk_catches_the_error(provider, host, stack):
     server = MCPServer("stock")
 
@@ -252,6 +279,7 @@ async def test_a_tool_that_requests_confirmation_gets_its_payload_filled_in_and_
     assert await site.result(key) == "<book 4>"
 
 
+@pytest.mark.install
 async def test_requests_for_input_and_long_running_tools_are_questions(provider, host):
     async def render(scene: str):
         return await backend.use("render", scene)
@@ -319,6 +347,7 @@ def visit(tool_context: ToolContext):
     return f"<{tool_context.state['user:visits']} {tool_context.state['app:visits']}>"
 
 
+@pytest.mark.install
 async def test_a_runner_keeps_user_and_app_state_and_memories_within_a_tenant(provider, host):
     async def remember(callback_context):
         await callback_context.add_session_to_memory()
@@ -344,6 +373,7 @@ async def test_state_that_must_outlive_the_conversation_is_not_dropped_without_a
     assert "serve a Runner" in await failure_of(site, await site.say("hello"))
 
 
+@pytest.mark.install
 async def test_an_executors_code_runs_once_and_can_be_given_approvers(provider, host, stack):
     class Executor(BaseCodeExecutor):
         def execute_code(self, invocation_context, code_execution_input):
@@ -360,6 +390,7 @@ async def test_an_executors_code_runs_once_and_can_be_given_approvers(provider, 
     assert "<run one()>" in json.dumps(api.requests[-1])
 
 
+@pytest.mark.install
 async def test_compaction_is_recorded_and_counted_and_leaves_the_app_unchanged(host, stack, provider):
     api = GeminiApi([{"text": "First."}], [{"text": "A summary."}], [{"text": "Second."}], [{"text": "Another."}])
     compaction = EventsCompactionConfig(compaction_interval=1, overlap_size=0)
@@ -417,6 +448,15 @@ async def test_the_limit_of_model_calls_ends_in_a_reason(provider, host):
     site = await host(agent("desk", tools=[look_up]), config=RunConfig(max_llm_calls=1))
 
     assert "limit of model calls" in (await site.reaches(await site.say("dig"), State.FAILED)).status.text
+
+
+def test_a_file_in_adks_layout_needs_no_name(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "adk_weather").mkdir()
+    (tmp_path / "adk_weather/__init__.py").write_text("from . import agent\n")
+    (tmp_path / "adk_weather/agent.py").write_text("from google.adk import Agent\nroot_agent = Agent(name='sky')\n")
+
+    assert load_app(str(tmp_path / "adk_weather/agent.py"))
 
 
 def test_what_cannot_be_durable_is_refused_at_start_up(provider, app):

@@ -117,3 +117,21 @@ async def test_a_workflow_can_be_a_tool_and_its_nodes_can_be_retried_and_given_a
     assert await site.result(key) == "<ship <fetch A-1>> <refund A-1 5>"
     assert provider.requests["desk go 3"]["messages"][0]["content"].count("<ship <fetch A-1>>") == 1
     assert {label: count for label, count in provider.seen.items() if count > 1} == {"fetch A-1": 2}
+
+
+async def test_a_task_agent_that_asks_in_words_carries_on_in_the_next_turn(provider, host):
+    async def prepare(node_input: str):
+        return await backend.use("prepare", node_input)
+
+    def finish(node_input):
+        return f"Booked {node_input}"
+
+    provider.script("clerk", "<prepare go>", "Which day?")
+    provider.script("clerk", "Monday", calls(("finish_task", "<Monday>")), "")
+    site = await host(Workflow(name="flow", edges=[("START", prepare, agent("clerk", mode="task"), finish)]))
+
+    first = await site.say("go")
+    assert await site.result(first) == "Which day?"
+
+    assert "<Monday>" in await site.result(await site.say("Monday", after=first))
+    assert provider.seen["prepare go"] == 1
