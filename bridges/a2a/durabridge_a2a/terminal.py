@@ -12,6 +12,19 @@ from a2a.client.errors import A2AClientError
 from a2a.utils.errors import A2AError
 from google.protobuf.json_format import ParseError
 
+from durabridge.clients import (
+    CallError,
+    Caveat,
+    Client,
+    Lost,
+    Objection,
+    Offer,
+    Opened,
+    Order,
+    Unauthorized,
+    Update,
+    Updates,
+)
 from durabridge.contract import (
     REPLY,
     Answer,
@@ -28,19 +41,6 @@ from durabridge.contract import (
     Status,
     TaskSpec,
     TextPart,
-)
-from durabridge.contract.clients import (
-    CallError,
-    Caveat,
-    Client,
-    Lost,
-    Objection,
-    Offer,
-    Opened,
-    Order,
-    Unauthorized,
-    Update,
-    Updates,
 )
 from durabridge_a2a import extensions, records
 from durabridge_a2a.connection import (

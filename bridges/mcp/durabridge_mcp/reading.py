@@ -10,6 +10,10 @@ import httpx2
 import mcp
 import mcp_types as types
 
+from durabridge.clients import (
+    CallError,
+    Offer,
+)
 from durabridge.contract import (
     DECISION,
     Answer,
@@ -21,10 +25,6 @@ from durabridge.contract import (
     Status,
     TaskSpec,
     TextPart,
-)
-from durabridge.contract.clients import (
-    CallError,
-    Offer,
 )
 from durabridge_mcp import conversations, messages, results
 from durabridge_mcp.helpers import HELPERS

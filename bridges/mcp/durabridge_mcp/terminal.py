@@ -18,6 +18,18 @@ import mcp_types as types
 from mcp.client import ClientRequestContext
 from mcp.client.streamable_http import streamable_http_client
 
+from durabridge.clients import (
+    CallError,
+    Client,
+    Lost,
+    Objection,
+    Offer,
+    Opened,
+    Order,
+    Unauthorized,
+    Update,
+    Updates,
+)
 from durabridge.contract import (
     REPLY,
     Answer,
@@ -30,18 +42,6 @@ from durabridge.contract import (
     State,
     Status,
     TextPart,
-)
-from durabridge.contract.clients import (
-    CallError,
-    Client,
-    Lost,
-    Objection,
-    Offer,
-    Opened,
-    Order,
-    Unauthorized,
-    Update,
-    Updates,
 )
 from durabridge_mcp import conversations, messages, no_tasks, reading, request_state, results, wire
 from durabridge_mcp.client import TaskClient, Tasks

@@ -17,7 +17,7 @@ from durabridge.cli.call.outcome import Exit
 from durabridge.cli.call.prompts import Prompter
 from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
-from durabridge.contract.clients import CallError, Client, Offer, Order, Unauthorized
+from durabridge.clients import CallError, Client, Offer, Order, Unauthorized
 
 
 def call(

@@ -6,7 +6,7 @@ from importlib import metadata
 from typing import Final
 from urllib.parse import urlsplit
 
-from durabridge.contract.clients import CallError, Client, Connect, Lost, Unauthorized
+from durabridge.clients import CallError, Client, Connect, Lost, Unauthorized
 from durabridge.server.bridges import find_plugins
 
 GROUP: Final = "durabridge.clients"

@@ -11,8 +11,8 @@ from durabridge.cli.call import files, schemas
 from durabridge.cli.call.prompts import Prompter
 from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
+from durabridge.clients import Caveat, Client, Lost, Objection, Opened, Order, Update, Updates
 from durabridge.contract import REPLY, Answer, Artifact, Chunk, FilePart, State, Status, TextPart
-from durabridge.contract.clients import Caveat, Client, Lost, Objection, Opened, Order, Update, Updates
 from durabridge.engine.ctx.retries import asked_pause
 
 

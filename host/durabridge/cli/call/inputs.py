@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from durabridge.clients import CallError
 from durabridge.contract import FilePart
-from durabridge.contract.clients import CallError
 
 
 def check_url(url: str) -> None:

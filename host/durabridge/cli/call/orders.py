@@ -5,8 +5,8 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from durabridge.cli.call import listing, schemas
+from durabridge.clients import CallError, Offer, Order
 from durabridge.contract import MESSAGE_FORMAT, PROMPT_KEYWORD, Question, Schema, TaskSpec
-from durabridge.contract.clients import CallError, Offer, Order
 
 
 def choose(offer: Offer, first: str | None, second: str | None) -> tuple[TaskSpec | None, str | None]:

@@ -10,8 +10,8 @@ from durabridge.cli.call import files
 from durabridge.cli.call.follower import Follower
 from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
+from durabridge.clients import CallError, Client
 from durabridge.contract import State
-from durabridge.contract.clients import CallError, Client
 
 
 class Exit(IntEnum):
