@@ -58,7 +58,7 @@ async def test_killed_mid_stream_it_says_what_it_says_outside_and_remembers(llam
     file = tmp_path / "pets.py"
     file.write_text(AGENT.format(url=llama.url))
     arguments = (f"{file}:agent", "--tokens", tools.ROOT / "examples" / "callers.toml")
-    server, outside = await asyncio.gather(processes.serve(*arguments), runpy.run_path(file)["agent"].run(FIRST))
+    server, outside = await asyncio.gather(processes.serve(*arguments), runpy.run_path(str(file))["agent"].run(FIRST))
 
     async with a2a_client(server.url, streaming=False) as client:
         task = await send(client, FIRST, configuration={"returnImmediately": True})
