@@ -4,6 +4,7 @@ import itertools
 import operator
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Annotated
 
@@ -504,3 +505,14 @@ async def test_a_graph_that_takes_messages_may_give_fields_of_its_own(provider, 
     site = await host(graph.compile())
 
     assert await site.result(await site.say("one two")) == {"words": 2}
+
+
+async def test_a_thread_without_context_variables_cannot_get_past_an_approval(provider, host):
+    def spread(state):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(track.invoke, ["A-1"]))
+
+    site = await host(line(spread), approvers={"track": None})
+
+    assert "ContextThreadPoolExecutor" in await failure_of(site, await site.say("go"))
+    assert not provider.seen

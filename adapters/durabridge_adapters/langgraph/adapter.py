@@ -18,7 +18,7 @@ from durabridge_adapters.agents import Adapter, Outcome, Tools, Turn, fingerprin
 from durabridge_adapters.agents.options import Rules
 from durabridge_adapters.langgraph import memory, shapes
 from durabridge_adapters.langgraph.bodies import CANNOT_RESUME
-from durabridge_adapters.langgraph.running import Frame, within
+from durabridge_adapters.langgraph.running import Frame, Owner, within
 from durabridge_adapters.langgraph.strays import Strays
 from durabridge_adapters.langgraph.twins import Twins
 
@@ -86,7 +86,8 @@ class LangGraphAgent(Adapter):
 
     async def _invoke(self, turn: Turn, input: Any, output_keys: list[str] | None = None) -> Any:
         ctx = turn.ctx
-        graph = Twins(self._graph, ctx.identity).copy(self._graph)
+        owner = Owner(ctx.identity)
+        graph = Twins(self._graph, owner).copy(self._graph)
         graph.checkpointer = memory.EarlierState(turn.state)
         # A client chooses the conversation's id, and nodes may use the thread's as a key.
         thread = f"{fingerprint([ctx.identity.tenant_id, ctx.identity.actor_id])}-{ctx.conversation_id}"
@@ -99,6 +100,8 @@ class LangGraphAgent(Adapter):
                 )
         except tuple(_LIMITS) as error:
             raise TaskError(next(text for kind, text in _LIMITS.items() if isinstance(error, kind))) from error
+        finally:
+            owner.is_running = False
         if isinstance(values, dict) and "__interrupt__" in values:
             raise TaskError(CANNOT_RESUME)
         return values

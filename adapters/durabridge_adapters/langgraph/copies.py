@@ -135,10 +135,14 @@ class View:
         return copier.copy(value)
 
 
+def copier_of(view: Any) -> Any:
+    return getattr(view, _COPIER, None)
+
+
 @cache
 def _view_class(kind: type, mixins: tuple[type, ...]) -> type:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        copier = getattr(self, _COPIER, None)
+        copier = copier_of(self)
         return (copier.copy(kind.__call__) if copier else kind.__call__)(self, *args, **kwargs)
 
     names = {"__module__": kind.__module__, "__doc__": kind.__doc__, "__slots__": (_COPIER,)}

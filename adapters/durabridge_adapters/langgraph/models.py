@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from durabridge_adapters.agents import ModelCall, Usage
 from durabridge_adapters.langgraph.fallbacks import has_fallback
-from durabridge_adapters.langgraph.running import Blocking, Frame, in_thread, recording_frame, within
+from durabridge_adapters.langgraph.running import Blocking, Frame, frame_of_twin, in_thread, within
 from durabridge_adapters.langgraph.values import as_json, content_of
 
 A_MODEL = "a model"
@@ -25,14 +25,14 @@ class DurableModel(Blocking):
     __slots__ = ()
 
     def generate(self: Any, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any) -> Any:
-        frame = recording_frame(is_sync=True)
+        frame = frame_of_twin(self, is_sync=True)
         if frame is None:
             return super().generate(messages, stop, callbacks, **options)  # type: ignore[misc]
         generate = partial(in_thread, super(DurableModel, _counting(self)).generate, messages, stop)  # type: ignore[misc]
         return frame.wait_for(_record(frame, self, generate, partial(_SyncTokens, frame), messages, callbacks, options))
 
     async def agenerate(self: Any, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any) -> Any:
-        frame = recording_frame(is_sync=False)
+        frame = frame_of_twin(self, is_sync=False)
         if frame is None:
             return await super().agenerate(messages, stop, callbacks, **options)  # type: ignore[misc]
         generate = partial(super(DurableModel, _counting(self)).agenerate, messages, stop)  # type: ignore[misc]

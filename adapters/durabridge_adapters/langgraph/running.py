@@ -13,8 +13,9 @@ from typing import Any, Final, TypeVar
 
 from langchain_core.runnables.config import run_in_executor
 
-from durabridge import TaskError
+from durabridge import Identity, TaskError
 from durabridge_adapters.agents import Turn, fingerprint
+from durabridge_adapters.langgraph.copies import copier_of
 
 T = TypeVar("T")
 
@@ -78,6 +79,25 @@ def recording_frame(*, is_sync: bool) -> Frame | None:
     if frame is None or frame.is_blocking or (is_sync and asyncio._get_running_loop() is frame.loop):
         return None
     return frame
+
+
+@dataclass(slots=True)
+class Owner:
+    """Whose turn some twins were made for. The user's code may keep one for longer."""
+
+    identity: Identity
+    is_running: bool = True
+
+
+def frame_of_twin(twin: Any, *, is_sync: bool) -> Frame | None:
+    """In a thread that knows nothing of the turn, a call would escape its budgets and its approvals."""
+    owner: Owner | None = getattr(copier_of(twin), "owner", None)
+    if _frame.get() is None and owner and owner.is_running:
+        raise TaskError(
+            "The agent called a model or a tool in a thread that lacks its context variables. "
+            "It should use batch(), or LangChain's ContextThreadPoolExecutor."
+        )
+    return recording_frame(is_sync=is_sync)
 
 
 @contextmanager

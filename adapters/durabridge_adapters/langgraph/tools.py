@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from durabridge_adapters.agents import ToolAnswer
 from durabridge_adapters.langgraph.bodies import Done, Work, context_in
-from durabridge_adapters.langgraph.running import Blocking, Frame, in_thread, recording_frame, within
+from durabridge_adapters.langgraph.running import Blocking, Frame, frame_of_twin, in_thread, within
 from durabridge_adapters.langgraph.values import as_json, content_of
 
 
@@ -19,13 +19,13 @@ class DurableTool(Blocking):
     __slots__ = ()
 
     def run(self: Any, tool_input: Any, *args: Any, **options: Any) -> Any:
-        frame, run = recording_frame(is_sync=True), super().run  # type: ignore[misc]
+        frame, run = frame_of_twin(self, is_sync=True), super().run  # type: ignore[misc]
         if frame is None:
             return run(tool_input, *args, **options)
         return frame.wait_for(_record(frame, self, partial(in_thread, run), tool_input, args, options))
 
     async def arun(self: Any, tool_input: Any, *args: Any, **options: Any) -> Any:
-        frame, run = recording_frame(is_sync=False), super().arun  # type: ignore[misc]
+        frame, run = frame_of_twin(self, is_sync=False), super().arun  # type: ignore[misc]
         if frame is None:
             return await run(tool_input, *args, **options)
         return await _record(frame, self, run, tool_input, args, options)

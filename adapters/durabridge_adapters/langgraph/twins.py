@@ -21,14 +21,13 @@ from langgraph.graph.state import BranchSpec  # type: ignore[attr-defined]
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
-from durabridge import Identity
 from durabridge_adapters.langgraph.copies import Copier, View
 from durabridge_adapters.langgraph.fallbacks import WithFallbacks, hook_with_fallbacks
 from durabridge_adapters.langgraph.hearing import heard_nodes
 from durabridge_adapters.langgraph.models import DurableModel
 from durabridge_adapters.langgraph.nodes import DurableNode, durable_task, is_async
 from durabridge_adapters.langgraph.references import is_a, is_frameworks
-from durabridge_adapters.langgraph.running import Blocking, in_thread, recording_frame
+from durabridge_adapters.langgraph.running import Blocking, Owner, in_thread, recording_frame
 from durabridge_adapters.langgraph.stores import store_for
 from durabridge_adapters.langgraph.tools import DurableTool
 
@@ -38,8 +37,8 @@ _SYNC_HOOKS: Final = {"awrap_model_call": "wrap_model_call", "awrap_tool_call": 
 
 
 class Twins(Copier):
-    def __init__(self, root: Any, identity: Identity | None = None) -> None:
-        self._identity = identity
+    def __init__(self, root: Any, owner: Owner | None = None) -> None:
+        self.owner = owner
         self._top_store = root.store if is_a(root, Pregel) else None
         super().__init__(root)
 
@@ -76,7 +75,7 @@ class Twins(Copier):
             return twin
         if _is_sync(target):
             return _in_a_thread(getattr(self.copy(target.__self__), _SYNC_HOOKS[target.__name__]))
-        return _Maker(target, self._identity)
+        return _Maker(target, self.owner)
 
     def rebuilt(self, value: Any) -> Any:
         if type(value) is partial and value.func is run_in_executor:  # a sync node
@@ -107,19 +106,19 @@ class Twins(Copier):
         return branch._replace(path=path if is_pure else DurableNode(path, f"route {branch.path.get_name()}"))
 
     def _store(self, store: BaseStore | None) -> BaseStore | None:
-        return store_for(self._identity, store) if self._identity else store
+        return store_for(self.owner.identity, store) if self.owner else store
 
 
 class _Maker:
     """In place of a class or a function with which a node makes a model or an agent."""
 
-    def __init__(self, make: Any, identity: Identity | None) -> None:
+    def __init__(self, make: Any, owner: Owner | None) -> None:
         self._make = make
-        self._identity = identity
+        self.owner = owner
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         made = self._make(*args, **kwargs)
-        return Twins(made, self._identity).copy(made)
+        return Twins(made, self.owner).copy(made)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._make, name)
