@@ -8,7 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from durabridge import App, Settings, StaticTokens
 from tests.clients import checking_schemas, http_client
 from tests.postgreses import Postgreses, fresh_schema
-from tests.processes import Processes
+from tests.processes import USUAL_IMPORTS, Processes
 from tests.redises import Redises
 from tests.shop import add_tasks
 from tests.support import TOKENS, Caller, FakeClock, Gate, Receiver, served
@@ -172,7 +172,7 @@ def launch(stack, store_url):
 
 @pytest.fixture
 async def processes(tmp_path):
-    async with Processes(tmp_path) as processes:
+    async with Processes(tmp_path, USUAL_IMPORTS) as processes:
         yield processes
 
 

@@ -8,10 +8,28 @@ import signal
 import sys
 from pathlib import Path
 
+from tests import zygote
 from tests.support import PATIENCE
 
 ROOT = Path(__file__).parents[1]
 APPS = ROOT / "tests" / "apps"
+COMMAND = [sys.executable, "-m", "durabridge"]
+USUAL_IMPORTS = (
+    "durabridge.cli",
+    "durabridge.stores.postgres.opening",
+    "durabridge.stores.redis.store",
+    "durabridge_a2a",
+    "durabridge_control",
+    "durabridge_mcp",
+)
+
+
+def _read_at_start(env):
+    """The variables that Python or a library reads before a fork could change them."""
+    return {name: value for name, value in env.items() if name.startswith(("PYTHON", "OTEL_"))}
+
+
+READ_AT_START = _read_at_start(os.environ)
 
 
 class Process:
@@ -42,9 +60,15 @@ class Process:
 
 
 class Processes:
-    def __init__(self, folder):
+    """With `imported`, each is forked from a process that has imported those modules, which saves seconds.
+
+    Another `command`, or a variable such as PYTHONPATH, still gets a new interpreter.
+    """
+
+    def __init__(self, folder, imported=()):
         self.folder = folder
-        self.command = [sys.executable, "-m", "durabridge"]
+        self.imported = imported
+        self.command = list(COMMAND)
         self._started = []
         self._numbers = itertools.count()
 
@@ -60,17 +84,18 @@ class Processes:
     async def spawn(self, *arguments, **env):
         log = self.folder / f"stderr-{next(self._numbers)}.log"
         with log.open("w") as stderr:
-            process = await asyncio.create_subprocess_exec(
-                *self.command,
-                *map(str, arguments),
-                cwd=self.folder,
-                env=os.environ | env,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
-                process_group=0,  # so that a test can end a process together with its children
-            )
+            process = await self._start(list(map(str, arguments)), os.environ | env, stderr)
         self._started.append(Process(process, log))
         return self._started[-1]
+
+    async def _start(self, arguments, env, stderr):
+        """Each leads a process group, so that a test can end it together with its children."""
+        place = {"cwd": self.folder, "env": env, "stderr": stderr}
+        if self.imported and self.command == COMMAND and _read_at_start(env) == READ_AT_START:
+            return await zygote.fork(self.imported, arguments, **place)
+        return await asyncio.create_subprocess_exec(
+            *self.command, *arguments, stdout=asyncio.subprocess.PIPE, process_group=0, **place
+        )
 
     async def serve(self, *arguments, port=0, **env):
         return await (await self.spawn("serve", *arguments, "--port", port, **env)).ready()

@@ -21,6 +21,13 @@ async def greet(ctx, name: str):
 """
 
 
+@pytest.fixture
+def processes(processes):
+    """Starting is the subject here, so each is a new interpreter."""
+    processes.imported = ()
+    return processes
+
+
 @pytest.fixture(autouse=True)
 def files(tmp_path):
     (tmp_path / "hello.py").write_text(HELLO)

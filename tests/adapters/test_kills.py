@@ -1,15 +1,15 @@
 """`durabridge serve my_agent.py:agent`, on a file with no line of ours in it, through SIGKILL after SIGKILL."""
 
-import itertools
 import json
+import signal
 from urllib.parse import quote
 
 import pytest
 
 from durabridge.stores import open_store
 from tests.adapters.provider import calls, text_of
-from tests.adapters.zygote import Zygote
 from tests.clients import a2a_client, http_client, reply_of, send
+from tests.processes import USUAL_IMPORTS
 from tests.support import eventually
 
 pytestmark = pytest.mark.install
@@ -17,32 +17,23 @@ pytestmark = pytest.mark.install
 CALLERS = '[[callers]]\ntoken = "ann-token"\ntenant = "acme"\nactor = "ann"\n'
 
 
-@pytest.fixture(scope="session")
-def zygote(framework):
-    zygote = Zygote(f"tests.adapters.agents.{framework}")
-    yield zygote
-    zygote.close()
-
-
 class Deployment:
-    def __init__(self, zygote, folder, provider, http, store_url):
-        self.zygote, self.folder, self.provider, self.http, self.store_url = zygote, folder, provider, http, store_url
+    def __init__(self, processes, provider, http, store_url):
+        self.processes, self.provider, self.http, self.store_url = processes, provider, http, store_url
         self.servers = []
-        self._numbers = itertools.count()
 
     @property
     def url(self):
         return self.servers[-1].url
 
     async def start(self):
-        log = self.folder / f"server-{next(self._numbers)}.log"
         arguments = ["my_agent.py:agent", "--tokens", "callers.toml", "--store", self.store_url]
         # A task whose worker dies again and again is otherwise taken for the cause, and in the end given up.
         env = {"SCRIPTED_PROVIDER": self.provider.url, "DURABRIDGE_MAX_CRASHES": "50"}
-        self.servers.append(await self.zygote.serve(log, *arguments, **env))
+        self.servers.append(await self.processes.serve(*arguments, **env))
 
     async def restart(self):
-        await self.servers.pop().kill()
+        await self.servers.pop().signal(signal.SIGKILL)
         await self.start()
 
     async def say(self, text, **fields):
@@ -77,15 +68,14 @@ class Deployment:
 
 
 @pytest.fixture
-async def deployment(framework, zygote, tmp_path, provider, store_url):
+async def deployment(framework, processes, tmp_path, provider, store_url):
+    processes.imported = (*USUAL_IMPORTS, f"tests.adapters.agents.{framework}", f"durabridge_adapters.{framework}")
     (tmp_path / "my_agent.py").write_text(f"from tests.adapters.agents.{framework} import desk\n\nagent = desk()\n")
     (tmp_path / "callers.toml").write_text(CALLERS)
     async with http_client() as http:
-        deployment = Deployment(zygote, tmp_path, provider, http, store_url)
+        deployment = Deployment(processes, provider, http, store_url)
         await deployment.start()
         yield deployment
-        for server in deployment.servers:
-            await server.kill()
 
 
 async def test_a_kill_at_every_boundary_repeats_only_the_call_that_it_cut_off(deployment, provider):
@@ -157,7 +147,7 @@ async def test_another_replica_remembers_the_first_turn(deployment, provider):
     provider.script("desk", "two", "Second.")
     first = await deployment.say("one")
     await deployment.start()
-    await deployment.servers.pop(0).kill()
+    await deployment.servers.pop(0).signal(signal.SIGKILL)
 
     assert reply_of(await deployment.say("two", contextId=first.context_id)) == "Second."
     told = "".join(map(text_of, provider.requests["desk two 1"]["messages"]))

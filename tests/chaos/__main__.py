@@ -35,6 +35,7 @@ def main():
     option("--history", type=Path, help="write the history to this file, as JSON lines")
     option("--fail-fast", action="store_true", help="stop at the first violation that shows before the audit")
     option("--without-fence", action="store_true", help="remove the fence check, to see the checker catch it")
+    option("--fork", action="store_true", help="start processes quickly, by forking; their CPU time is then not counted")
     options = parser.parse_args()
     others = options.kills // 3 if options.others is None else options.others
     if not (faults := schedule(options.seed, options.store, options.kills, others, options.only)):
@@ -63,7 +64,7 @@ def run(history, faults, folder, options):
     async def until_signalled(database):
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop, asyncio.current_task())
-        chosen = {name: getattr(options, name) for name in ("seed", "patience", "without_fence", "fail_fast")}
+        chosen = {name: getattr(options, name) for name in ("seed", "patience", "without_fence", "fail_fast", "fork")}
         await drive(history, faults, folder, database, **chosen)
 
     def stop(task):

@@ -11,14 +11,15 @@ from tests.chaos.faults import inflict
 from tests.chaos.fleet import Fleet
 from tests.chaos.history import TERMINAL
 from tests.chaos.outside import Outside
-from tests.processes import Processes
+from tests.processes import USUAL_IMPORTS, Processes
 
 MOST_IN_FLIGHT = 120
 AUDITORS = 8
 
 
-async def drive(history, faults, folder, database, *, seed, patience, without_fence, fail_fast):
-    async with wire.listening(Outside(history, seed)) as port, Processes(folder) as processes:
+async def drive(history, faults, folder, database, *, seed, patience, without_fence, fail_fast, fork):
+    processes = Processes(folder, USUAL_IMPORTS if fork else ())
+    async with wire.listening(Outside(history, seed)) as port, processes:
         env = {"CHAOS_OUTSIDE_PORT": str(port), "CHAOS_WITHOUT_FENCE": "1" if without_fence else ""}
         fleet = Fleet(processes, database, env, history.fleet)
         clients = [Client(task, fleet.ports, port) for task in history.tasks]

@@ -243,7 +243,7 @@ def chaos(folder, *options):
 def test_a_short_run(tmp_path, store):
     faults = ["kill worker", "kill server", "kill database", "pause worker", "pause database"]
     faults += ["drop wakes", "fill disk"]
-    options = ["--store", store, "--kills", 5, "--others", 4, "--tasks", 100, "--patience", 60]
+    options = ["--store", store, "--kills", 5, "--others", 4, "--tasks", 100, "--patience", 60, "--fork"]
     with chaos(tmp_path, *options, *(f"--only={it}" for it in faults), "--history", tmp_path / "history") as run:
         output = run.stdout.read()
         assert run.wait() == 0, output
@@ -257,7 +257,7 @@ def test_a_short_run(tmp_path, store):
 def test_a_removed_fence_check_is_caught(tmp_path):
     """On Redis, since a worker that is paused with SQLite's write lock keeps the others from taking over."""
     options = ["--store", "redis", "--kills", 0, "--others", 40, "--only", "pause worker", "--tasks", 1000]
-    with chaos(tmp_path, *options, "--without-fence", "--fail-fast") as run:
+    with chaos(tmp_path, *options, "--without-fence", "--fail-fast", "--fork") as run:
         output = run.stdout.read()
         assert run.wait() == 1
     assert re.search("^(no_action_repeats|terminal_states_are_final): ", output, re.MULTILINE), output

@@ -9,7 +9,7 @@ import pytest_asyncio
 from durabridge import App, Settings
 from durabridge.server.loopback import LOCAL
 from tests.console.browsing import chromium, sign_in, watched
-from tests.processes import Processes
+from tests.processes import USUAL_IMPORTS, Processes
 from tests.shop import add_tasks
 from tests.support import Caller, served
 
@@ -28,7 +28,7 @@ async def stack():
 
 @pytest_asyncio.fixture(loop_scope="session")
 async def processes(stack, tmp_path):
-    return await stack.enter_async_context(Processes(tmp_path))
+    return await stack.enter_async_context(Processes(tmp_path, USUAL_IMPORTS))
 
 
 @pytest.fixture
