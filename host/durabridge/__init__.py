@@ -1,112 +1,28 @@
-"""Durable tasks for A2A and MCP."""
+"""Durable tasks for A2A and MCP.
 
-from durabridge.app import App
-from durabridge.contract import (
-    Admission,
-    Ask,
-    Authenticator,
-    Credentials,
-    DataPart,
-    DurableProtocolHost,
-    FilePart,
-    Hints,
-    Identity,
-    InvalidInput,
-    Message,
-    NotFound,
-    Operation,
-    Refused,
-    SetupError,
-    State,
-    Supervisor,
-    Task,
-    TaskKey,
-    TextPart,
-    Tick,
-    Unavailable,
-    WrongState,
-)
-from durabridge.engine.budgets.budget import Budget, spend
-from durabridge.engine.ctx.actions import Done, idempotency_key
-from durabridge.engine.ctx.approvals import Approval, Notice
-from durabridge.engine.ctx.children import Child
-from durabridge.engine.ctx.context import Context, current_context
-from durabridge.engine.ctx.decorators import action, step
-from durabridge.engine.ctx.names import scope
-from durabridge.engine.ctx.retries import Retry, RetryAfter
-from durabridge.engine.errors import (
-    ActionFailed,
-    Declined,
-    Denied,
-    Expired,
-    OverBudget,
-    Rejected,
-    StepFailed,
-    TaskError,
-)
-from durabridge.engine.files import File
-from durabridge.engine.host import Host
-from durabridge.engine.limits.limit import Limit
-from durabridge.gateway import Gateway, TaskView
-from durabridge.server import AnyOf, ApiKeys, HostApp, JWTAuth, StaticTokens
-from durabridge.settings import Settings
+The public names are in `exports.py`, which loads the engine and the server. Python runs this file before any module of
+the package, so it waits until a name is asked for: `durabridge.contract` then costs nothing but itself.
+"""
 
-__all__ = [
-    "ActionFailed",
-    "Admission",
-    "AnyOf",
-    "ApiKeys",
-    "App",
-    "Approval",
-    "Ask",
-    "Authenticator",
-    "Budget",
-    "Child",
-    "Context",
-    "Credentials",
-    "DataPart",
-    "Declined",
-    "Denied",
-    "Done",
-    "DurableProtocolHost",
-    "Expired",
-    "File",
-    "FilePart",
-    "Gateway",
-    "Hints",
-    "Host",
-    "HostApp",
-    "Identity",
-    "InvalidInput",
-    "JWTAuth",
-    "Limit",
-    "Message",
-    "NotFound",
-    "Notice",
-    "Operation",
-    "OverBudget",
-    "Refused",
-    "Rejected",
-    "Retry",
-    "RetryAfter",
-    "Settings",
-    "SetupError",
-    "State",
-    "StaticTokens",
-    "StepFailed",
-    "Supervisor",
-    "Task",
-    "TaskError",
-    "TaskKey",
-    "TaskView",
-    "TextPart",
-    "Tick",
-    "Unavailable",
-    "WrongState",
-    "action",
-    "current_context",
-    "idempotency_key",
-    "scope",
-    "spend",
-    "step",
-]
+from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from durabridge.exports import *  # noqa: F403
+else:  # hidden from type checkers, which would otherwise accept any misspelled name
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__":
+            return _import_module("durabridge.exports").__all__
+        if name.isidentifier() and not name.startswith("_"):
+            if _find_spec(f"durabridge.{name}"):  # as in `from durabridge import contract`
+                return _import_module(f"durabridge.{name}")
+            exports = _import_module("durabridge.exports")
+            globals().update({it: getattr(exports, it) for it in exports.__all__})
+        if name not in globals():
+            raise AttributeError(f"module 'durabridge' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__getattr__("__all__")})
