@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -42,10 +42,13 @@ def conform(
     text: Annotated[str | None, _option("WORDS", "Its text, for an A2A agent that takes no arguments.")] = None,
     restart_cmd: Annotated[str | None, _option("CMD", "A shell command that restarts everything, and returns.")] = None,
     only: Annotated[list[str] | None, _option("ID", "Run these: an id, a part of one, or a glob. May repeat.")] = None,
-    skip: Annotated[list[str] | None, _option("ID", "Leave these out.")] = None,
+    skip: Annotated[
+        list[str] | None, _option("ID[=WHY]", "Leave these out, or report them as skipped, and why.")
+    ] = None,
     level: Annotated[list[Level] | None, _option(None, "Run the checks of this level.", case_sensitive=False)] = None,
     timeout: Annotated[float, typer.Option(help="Seconds to wait for a reply, or for a task to get somewhere.")] = 10,
     restart_timeout: Annotated[float, typer.Option(help="The same, for the command and all that follows it.")] = 60,
+    pace: Annotated[float, typer.Option(help="Stretch every pause, timer and timeout, for a slow engine.")] = 1,
     json_file: Annotated[Path | None, _option("FILE", "Write a JSON report.", "--json")] = None,
     junit_file: Annotated[Path | None, _option("FILE", "Write a JUnit report.", "--junit")] = None,
     list_checks: Annotated[bool, typer.Option("--list", help="List the checks, and run none.")] = False,
@@ -58,10 +61,10 @@ def conform(
             raise CannotRun(reason)
         from durabridge_conformance import reports, runner, terminal
 
-        only, skip = (
-            [it.strip() for each in given or () for it in each.split(",") if it.strip()] for given in (only, skip)
-        )
-        checks = runner.select(only, skip, level or ())
+        excuses = _excuses(skip or ())
+        runner.select(list(excuses))  # refuses a name that no check has
+        left_out = [it for it in skip or () if "=" not in it]
+        checks = runner.select(_patterns(only or ()), _patterns(left_out), level or ())
         if list_checks:
             return print("\n".join(f"{it.id:32} {it.rule.level:8} {it.source}: {it.title}" for it in checks))
         target = Target(
@@ -72,6 +75,8 @@ def conform(
             partial(run_command, restart_cmd, restart_timeout) if restart_cmd else None,
             timeout,
             restart_timeout,
+            pace,
+            excuses,
         )
         shown = target.shown
         checks = [check for check in checks if target.urls[check.protocol]]
@@ -83,6 +88,19 @@ def conform(
         print(f"Error: {shown(str(error))}", file=sys.stderr)
         raise typer.Exit(2) from None
     raise typer.Exit(1 if "failed" in outcomes else 0)
+
+
+def _patterns(options: Iterable[str]) -> list[str]:
+    return [it.strip() for option in options for it in option.split(",") if it.strip()]
+
+
+def _excuses(skips: Iterable[str]) -> dict[str, str]:
+    excuses = {}
+    for patterns, why in (it.split("=", 1) for it in skips if "=" in it):
+        if not (why.strip() and _patterns([patterns])):
+            raise CannotRun("--skip takes an id, or an id and a reason: --skip 'restart.action=It retries them.'")
+        excuses |= dict.fromkeys(_patterns([patterns]), why.strip())
+    return excuses
 
 
 def _job(name: str | None, arguments: str | None, text: str | None) -> Job | None:

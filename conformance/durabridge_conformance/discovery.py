@@ -62,7 +62,7 @@ async def discover_protocol(deployment: Deployment, protocol: str) -> None:
     """A card is public, so a read shows whether each token is good: one that is not would pass for isolation."""
     callers = [OWNER, OTHER] if deployment.target.other_token else [OWNER]
     for endpoint in deployment.endpoints[protocol]:
-        async with asyncio.timeout(2 * deployment.target.timeout):
+        async with asyncio.timeout(2 * deployment.target.patience):
             await DRIVERS[protocol](endpoint, deployment.clients[OWNER], Started()).discover()
             for caller in callers:
                 reply = await DRIVERS[protocol](endpoint, deployment.clients[caller], Started()).attempt(

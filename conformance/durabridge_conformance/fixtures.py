@@ -17,11 +17,13 @@ from durabridge_conformance.mcp_runner import add_mcp_runner_tools
 PROCESS: Final = secrets.token_hex(4)
 HOLD_SECONDS: Final = 600  # an action cannot be canceled, so one that no restart cuts off must end by itself
 
+Seconds = Annotated[float, Field(ge=0, le=jobs.MAX_SECONDS)]
+
 
 def add_fixtures(app: App) -> App:
     """Call this after your own tasks are registered, since the first task is an A2A agent's default."""
-    functions: list[Callable[..., Awaitable[object]]] = [echo, count, wait, ask, fail, act]
-    for name, fn in zip(jobs.FIXTURES, functions, strict=True):
+    functions: list[Callable[..., Awaitable[object]]] = [echo, count, wait, ask, fail, act, expire, refer, undo]
+    for name, fn in zip(jobs.FIXTURES + jobs.FURTHER_FIXTURES, functions, strict=True):
         app.task(name=name)(fn)
     return app
 
@@ -34,7 +36,7 @@ async def echo(ctx: Context, text: str) -> str:
 async def count(
     ctx: Context,
     to: Annotated[int, Field(ge=1, le=3000)],
-    pause: Annotated[float, Field(ge=0, le=1)] = 0,
+    pause: Annotated[float, Field(ge=0, le=60)] = 0,
     until_restart: bool = False,
 ) -> None:
     """Conformance fixture: streams a line for each number."""
@@ -51,7 +53,7 @@ async def count(
             break
 
 
-async def wait(ctx: Context, seconds: Annotated[float, Field(ge=0, le=3600)]) -> str:
+async def wait(ctx: Context, seconds: Seconds) -> str:
     """Conformance fixture: waits for a timer."""
     await ctx.sleep("timer", seconds)
     return "done"
@@ -89,6 +91,39 @@ async def act(ctx: Context, approval: bool = False, until_restart: bool = False)
     dispatched = await ctx.step("count", marks)
     await ctx.step("tidy", lambda: tally.unlink(missing_ok=True))
     return f"dispatched {dispatched}"
+
+
+async def expire(ctx: Context, seconds: Annotated[Seconds, Field(gt=0)]) -> str:
+    """Conformance fixture: asks for an approval that expires, and says what came of it."""
+    return await _decision(ctx, Approval("Go ahead?", timeout=seconds))
+
+
+async def refer(ctx: Context, approver: str) -> str:
+    """Conformance fixture: asks someone else for an approval, and says what came of it."""
+    return await _decision(ctx, Approval("Go ahead?", approvers=[approver]))
+
+
+async def _decision(ctx: Context, approval: Approval) -> str:
+    try:
+        await ctx.approve("decision", approval)
+    except Denied as denial:
+        return "expired" if denial.expired else "denied"
+    return "approved"
+
+
+async def undo(ctx: Context, seconds: Annotated[float, Field(ge=0, le=600)]) -> None:
+    """Conformance fixture: waits to be canceled, after an action whose undo takes some time."""
+
+    async def hold() -> None:
+        pass
+
+    async def release(_: None) -> None:
+        await asyncio.sleep(seconds)
+        await ctx.write(jobs.UNDONE)
+
+    await ctx.action("hold", hold, idempotent=True, undo=release)
+    await ctx.progress(jobs.UNDER_WAY)
+    await ctx.sleep("timer", jobs.MAX_SECONDS)
 
 
 app = add_fixtures(App("conformance", description="Harmless tasks for conformance runs."))

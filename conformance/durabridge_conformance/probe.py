@@ -11,7 +11,7 @@ import httpx2
 
 from durabridge_conformance.drivers import DRIVERS, Driver, Endpoint, Snapshot
 from durabridge_conformance.drivers.started import Started
-from durabridge_conformance.jobs import ASK, ECHO, Job
+from durabridge_conformance.jobs import ASK, ECHO, MAX_SECONDS, TIMES, Job
 from durabridge_conformance.outcomes import Failed, Skipped, expect_equal
 from durabridge_conformance.restart import Restart
 from durabridge_conformance.target import Target
@@ -39,7 +39,7 @@ class Probe(Generic[D]):
     def __init__(self, deployment: Deployment, protocol: str, restart: Restart | None = None) -> None:
         self.protocol = protocol
         self.target = deployment.target
-        self.patience = self.target.timeout
+        self.patience = self.target.patience
         self.started = Started()
         self.deployment = deployment
         self._restart = restart
@@ -79,11 +79,15 @@ class Probe(Generic[D]):
             raise Skipped("--a2a or --mcp, to start tasks with")
         if name not in self.deployment.endpoints[self._starter][0].tasks:
             raise Skipped(f"the fixture task {name}" + (", or --task" if name == ECHO else ""))
-        return Job(name, arguments)
+        times = {it: min(arguments[it] * self.target.pace, MAX_SECONDS) for it in arguments.keys() & TIMES}
+        return Job(name, arguments | times)
 
     def any_job(self, fixture: str = ECHO, **arguments: Any) -> Job:
         """The user's task if there is one. It may be slow, ask a question or fail."""
         return self.target.job or self.fixture(fixture, **arguments or {"text": "hello"})
+
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds * self.target.pace)
 
     async def until(
         self, id: str, condition: Callable[[Snapshot], object], expected: str, driver: Driver | None = None
@@ -103,7 +107,7 @@ class Probe(Generic[D]):
         return await self.until(id, lambda task: task.state == "canceled", "a task that ends canceled", driver)
 
     async def settled(self, id: str, driver: Driver | None = None) -> Snapshot:
-        expected = "a task that ends or asks a question (a slow one needs a longer --timeout)"
+        expected = "a task that ends or asks a question (a slow one needs a longer --timeout, or --pace)"
         return await self.until(id, lambda task: task.is_settled, expected, driver)
 
     async def asked(self, id: str, words: str, driver: Driver | None = None) -> Snapshot:
@@ -132,7 +136,7 @@ class Probe(Generic[D]):
             raise Skipped("a task that ends or asks within --timeout") from None
 
     async def expect_unchanged(self, task: Snapshot) -> None:
-        await asyncio.sleep(0.3)  # an absence can only be waited for
+        await self.pause(0.3)  # an absence can only be waited for
         expect_equal(await self.me.get(task.id), task, "the task as it was")
 
     async def last_moment(self) -> None:
@@ -151,7 +155,7 @@ class Probe(Generic[D]):
         assert self._restart
         self._restart.ready(self)
         await self._restart.over.wait()
-        self.patience = self.target.restart_timeout
+        self.patience = self.target.restart_timeout * self.target.pace
 
     def expect_never_received(self, secret: str) -> None:
         exchanges = transcript.get()

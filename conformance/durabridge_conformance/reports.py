@@ -18,7 +18,7 @@ _LEVELS = {"must": "Specification, MUST", "should": "Specification, SHOULD", "pr
 
 def line(result: Result) -> Text:
     return Text.assemble(
-        _MARKS[result.outcome], f"  {result.check.id}", (result.needs and f"  needs {result.needs}", "dim")
+        _MARKS[result.outcome], f"  {result.check.id}", (result.why_skipped and f"  {result.why_skipped}", "dim")
     )
 
 
@@ -43,6 +43,8 @@ def print_summary(console: Console, results: Sequence[Result], seconds: float) -
     console.print("", table, "")
     for needs, count in Counter(it.needs for it in results if it.needs).most_common():
         console.print(Text(f"{count} skipped for want of {needs}."), soft_wrap=True)
+    for excuse, count in Counter(it.excuse for it in results if it.excuse).most_common():
+        console.print(Text(f"{count} skipped on request: {excuse}"), soft_wrap=True)
     if left := [id for result in results for id in result.left]:
         console.print(Text(f"These tasks may still be running: {', '.join(dict.fromkeys(left))}"), soft_wrap=True)
     totals = Counter[str](result.outcome for result in results)
@@ -60,6 +62,7 @@ def as_json(results: Sequence[Result]) -> str:
             "outcome": it.outcome,
             "seconds": round(it.seconds, 3),
             "needs": it.needs or None,
+            "excuse": it.excuse or None,
             "expected": it.expected or None,
             "got": it.got or None,
             "exchanges": [{"request": request, "reply": reply} for request, reply in it.exchanges],
@@ -79,7 +82,7 @@ def as_junit(results: Sequence[Result]) -> str:
         case = ElementTree.SubElement(suite, "testcase", classname=it.check.protocol, name=it.check.id)
         case.set("time", f"{it.seconds:.3f}")
         if it.outcome == "skipped":
-            ElementTree.SubElement(case, "skipped", message=f"Needs {it.needs}.")
+            ElementTree.SubElement(case, "skipped", message=f"Needs {it.needs}." if it.needs else it.excuse)
         elif it.outcome == "failed":
             message = f"{it.check.source}: expected {it.expected}"
             ElementTree.SubElement(case, "failure", message=message, type=it.check.rule.level).text = explanation(it)

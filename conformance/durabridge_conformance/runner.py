@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any, Final, Literal
 
 import httpx2
@@ -26,32 +25,35 @@ SHOWN_EXCHANGES: Final = 2
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """All of its text is safe to print. `left` has the tasks that could not be canceled."""
+    """All of its text is safe to print. `left` has the tasks that could not be canceled.
+
+    A skipped check has what it `needs`, or else the user's `excuse`.
+    """
 
     check: Check
     outcome: Literal["passed", "failed", "skipped"]
     seconds: float = 0
     needs: str = ""
+    excuse: str = ""
     expected: str = ""
     got: str = ""
     exchanges: tuple[tuple[str, str], ...] = ()
     left: tuple[str, ...] = ()
 
+    @property
+    def why_skipped(self) -> str:
+        return f"needs {self.needs}" if self.needs else self.excuse and f"on request: {self.excuse}"
+
 
 def select(only: Sequence[str] = (), skip: Sequence[str] = (), levels: Sequence[str] = ()) -> list[Check]:
-    """A pattern is an id, a part of one between dots, or a glob."""
-
-    def matches(check: Check, pattern: str) -> bool:
-        return any(fnmatchcase(f".{check.id}.", it) for it in (f".{pattern}.", f"*.{pattern}.*"))
-
     for pattern in (*only, *skip):
-        if not any(matches(check, pattern) for check in CHECKS):
+        if not any(check.matches(pattern) for check in CHECKS):
             raise CannotRun(f"No check matches {pattern!r}. See them all with --list.")
     return [
         check
         for check in CHECKS
-        if any(matches(check, it) for it in only or ["*"])
-        and not any(matches(check, it) for it in skip)
+        if any(check.matches(it) for it in only or ["*"])
+        and not any(check.matches(it) for it in skip)
         and check.rule.level in (levels or [check.rule.level])
     ]
 
@@ -86,7 +88,7 @@ async def run(
 
     async with AsyncExitStack() as stack:
         clients = {
-            caller: await stack.enter_async_context(open_client(caller, token, target.timeout, tls))
+            caller: await stack.enter_async_context(open_client(caller, token, target.patience, tls))
             for caller, token in tokens.items()
         }
         endpoints = {it: [Endpoint(url) for url in target.urls.get(it, ())] for it in DRIVERS}
@@ -95,10 +97,14 @@ async def run(
         # Whatever was selected, a protocol that cannot be checked must not go by as nothing but skips.
         failing = [it for it in CHECKS if it.name == "discovery" and it.protocol in deployment.broken]
         checks = list(dict.fromkeys([*failing, *checks]))
-        restarting = [check for check in checks if check.needs_restart and target.restart]
+        for check in checks:
+            if excuse := next((why for it, why in target.excuses.items() if check.matches(it)), None):
+                note(Result(check, "skipped", excuse=target.shown(excuse)))
+        wanted = [check for check in checks if check not in results]
+        restarting = [check for check in wanted if check.needs_restart and target.restart]
         try:
             async with asyncio.TaskGroup() as group:
-                for check in checks:
+                for check in wanted:
                     if check not in restarting:
                         group.create_task(attend(check))
             if restarting:
@@ -116,7 +122,7 @@ async def _run_check(check: Check, probe: Probe[Any], note: Callable[[Result], N
     """Even a check that is cut short cleans up, and has a result."""
     deployment, target, began = probe.deployment, probe.target, time.monotonic()
     transcript.set(exchanges := list[Exchange]())
-    limit = TIMEOUTS_A_CHECK * (target.timeout + (target.restart_timeout if check.needs_restart else 0))
+    limit = TIMEOUTS_A_CHECK * target.pace * (target.timeout + (target.restart_timeout if check.needs_restart else 0))
     details: dict[str, Any] = {"outcome": "skipped", "needs": "a run that is not cut short"}
     try:
         if check.needs_restart and not target.restart:
@@ -140,7 +146,7 @@ async def _run_check(check: Check, probe: Probe[Any], note: Callable[[Result], N
                 }
     finally:
         seconds = time.monotonic() - began
-        left = await probe.started.stop_all(target.timeout)
+        left = await probe.started.stop_all(target.patience)
         note(Result(check, seconds=seconds, left=tuple(map(target.shown, left)), **details))
 
 

@@ -3,15 +3,21 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Final
 from urllib.parse import urlsplit
 
 from durabridge_conformance.jobs import Job
 from durabridge_conformance.outcomes import CannotRun
 
+MAX_PACE: Final = 60
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """`urls` has the replicas of each protocol. With a `job`, that is started and the fixtures are not."""
+    """`urls` has the replicas of each protocol. With a `job`, that is started and the fixtures are not.
+
+    `excuses` has the reason for skipping a check, by a pattern of its id.
+    """
 
     urls: Mapping[str, Sequence[str]]
     token: str | None = field(default=None, repr=False)
@@ -20,6 +26,8 @@ class Target:
     restart: Callable[[], Awaitable[None]] | None = None
     timeout: float = 10
     restart_timeout: float = 60
+    pace: float = 1
+    excuses: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not any(self.urls.values()):
@@ -35,6 +43,13 @@ class Target:
             raise CannotRun("--other-token is a second user's, so it needs a --token that differs.")
         if not (self.timeout > 0 and self.restart_timeout > 0):
             raise CannotRun("A timeout must be more than 0 seconds.")
+        if not 1 <= self.pace <= MAX_PACE:
+            raise CannotRun(f"--pace must be from 1 to {MAX_PACE}.")
+
+    @property
+    def patience(self) -> float:
+        """Seconds to wait for a reply, or for a task to get somewhere."""
+        return self.timeout * self.pace
 
     def shown(self, text: str, limit: int = 1500) -> str:
         """Any text as it is safe to print: with no token and nothing that a terminal or XML would act on."""

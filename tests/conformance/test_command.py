@@ -120,6 +120,9 @@ async def test_a_failure_is_explained_and_reported(processes, stack, tmp_path, m
         ("--a2a http://127.0.0.1:99999", "must look like"),
         ("--a2a {url} --token ann-token --task conformance_echo", "text: Field required"),
         ("--mcp {url} --token ann-token --task conformance_echo --text hi", "does not start with these --arguments"),
+        ("--a2a {url} --skip nope=why", "No check matches 'nope'"),
+        ("--a2a {url} --skip restart=", "an id and a reason"),
+        ("--a2a {url} --pace nan", "--pace must be from 1"),
         ("--a2a {url} --json /", "Cannot write"),
     ],
 )
@@ -128,6 +131,19 @@ async def test_what_keeps_it_from_running_is_named(stack, tmp_path, monkeypatch,
     words = options.format(url=url, closed=f"http://127.0.0.1:{free_ports(1)[0]}").split()
     result = await asyncio.to_thread(CliRunner().invoke, cli, ["conform", *words])
     assert (result.exit_code, message in result.stderr, "hunter2" in result.output) == (2, True, False), result.output
+
+
+async def test_a_check_is_skipped_by_name_and_the_pace_stretches_the_fixtures(stack, tmp_path, monkeypatch):
+    url = (await (deployment := Deployment(tmp_path, monkeypatch)).start(stack, PATIENCE)).urls["a2a"][0]
+    asked = []
+    deployment.job("conformance_wait", lambda job, seconds: asyncio.sleep(0, asked.append(seconds)))
+    options = ["--a2a", url, "--token", "ann-token", "--pace", "10", "--json", str(tmp_path / "r.json")]
+    options += ["--only", "send.blocks,a2a.cancel.waiting", "--skip", "leaks,cancel.waiting=No cancels, a=b."]
+    result = await asyncio.to_thread(CliRunner().invoke, cli, ["conform", *options])
+    assert "a2a.cancel.waiting  on request: No cancels, a=b." in result.output
+    checks = json.loads((tmp_path / "r.json").read_text())["checks"]
+    assert {(it["outcome"], it["excuse"]) for it in checks} == {("skipped", "No cancels, a=b."), ("passed", None)}
+    assert set(asked) == {3}
 
 
 async def test_sigterm_cancels_its_tasks_and_reports_what_there_is(processes, stack, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ async def blocks(p: Probe[A2A]) -> None:
 @check("send.returns-immediately", a2a=must("3.2.2"))
 async def returns_immediately(p: Probe[A2A]) -> None:
     """With `returnImmediately` it does not."""
-    task = await p.me.send(message_for(p.fixture(WAIT, seconds=p.patience / 2)), returnImmediately=True)
+    task = await p.me.send(message_for(p.fixture(WAIT, seconds=p.target.timeout / 2)), returnImmediately=True)
     expect_equal(snapshot_of(task).state, "working", "the state")
 
 

@@ -1,6 +1,5 @@
 """How a task begins and ends, and what its errors say."""
 
-import asyncio
 from dataclasses import replace
 from typing import Final
 
@@ -77,7 +76,7 @@ async def change_unknown(p: Probe[Driver]) -> None:
 async def cancel_running(p: Probe[Driver]) -> None:
     """A running task ends canceled, and has stopped by then."""
     id = await p.me.start(p.fixture(COUNT, to=600, pause=0.1))
-    await asyncio.sleep(0.3)  # MCP shows no output that could be waited for
+    await p.pause(0.3)  # MCP shows no output that could be waited for
     await p.me.cancel(id)
     await p.expect_unchanged(await p.canceled(id))
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, Final, Literal, TypeVar
 
 from durabridge_conformance.probe import Probe
@@ -39,6 +40,10 @@ class Check:
     @property
     def id(self) -> str:
         return f"{self.protocol}.{self.name}"
+
+    def matches(self, pattern: str) -> bool:
+        """A pattern is an id, a part of one between dots, or a glob."""
+        return any(fnmatchcase(f".{self.id}.", it) for it in (f".{pattern}.", f"*.{pattern}.*"))
 
     @property
     def title(self) -> str:
