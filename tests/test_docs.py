@@ -15,16 +15,8 @@ from scripts.state_diagram import diagram
 from tests import tools
 from tests.clients import a2a_client, send
 from tests.processes import ROOT
+from tests.programs import PAGES, write_programs
 from tests.support import eventually, served
-
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def write_programs(folder, url="http://127.0.0.1:8000"):
-    """Saves each code block that starts with a file name."""
-    for page in PAGES:
-        for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page.read_text(), re.DOTALL):
-            (folder / name).write_text(code.replace("http://127.0.0.1:8000", url))
 
 
 async def output_of(program):
@@ -105,7 +97,15 @@ def test_the_state_diagram_is_the_lifecycles_table():
 
 
 @pytest.mark.parametrize(
-    "module", ["durabridge", "durabridge.testing", "durabridge_a2a", "durabridge_mcp", "durabridge_control"]
+    "module",
+    [
+        "durabridge",
+        "durabridge.testing",
+        "durabridge_a2a",
+        "durabridge_mcp",
+        "durabridge_control",
+        "durabridge_adapters.agents",
+    ],
 )
 def test_every_public_name_is_on_the_api_page(module):
     page = (ROOT / "docs" / "api.md").read_text()

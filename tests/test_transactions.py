@@ -18,8 +18,8 @@ from durabridge.contract import NotFound, Query, TooMany
 from durabridge.stores.encryption import new_key_text
 from tests import tools
 from tests.postgreses import fresh_schema
+from tests.programs import write_programs
 from tests.support import ANN, BOB, Gate, said
-from tests.test_docs import write_programs
 
 slow = pytest.mark.slow
 

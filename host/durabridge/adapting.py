@@ -24,8 +24,8 @@ def adapted(thing: object) -> Servable | None:
     """None if no adapter knows objects of this kind."""
     if isinstance(thing, Servable) and not isinstance(thing, type):
         return thing
-    adapt = _adapter_for(type(thing))
-    return adapt(thing) if adapt else None
+    entry = _entry_for(type(thing))
+    return _load(entry)(thing) if entry else None
 
 
 def has_adapter(thing: object) -> bool:
@@ -41,23 +41,23 @@ def is_recordable(value: object) -> bool:
     return True
 
 
-@cache
-def _adapter_for(kind: type) -> Callable[[object], Servable] | None:
-    entry = _entry_for(kind)
-    if entry is None:
-        return None
-    for extra in entry.extras:
-        if reason := why_unusable(f"Serving a {kind.__name__} of {entry.name}", extra, entry.dist):
-            raise SetupError(reason)
-    adapt: Callable[[object], Servable] = entry.load()
-    return adapt
-
-
-@cache
 def _entry_for(kind: type) -> metadata.EntryPoint | None:
-    entries = metadata.entry_points(group="durabridge.adapters")
     for base in kind.__mro__:  # the user's own subclass is in a module of their own
-        for entry in entries:
+        for entry in _entries():
             if f"{base.__module__}.".startswith(f"{entry.name}."):
                 return entry
     return None
+
+
+@cache
+def _entries() -> metadata.EntryPoints:
+    return metadata.entry_points(group="durabridge.adapters")
+
+
+@cache
+def _load(entry: metadata.EntryPoint) -> Callable[[object], Servable]:
+    for extra in entry.extras:
+        if reason := why_unusable(f"Serving an agent of the package {entry.name}", extra, entry.dist):
+            raise SetupError(reason)
+    adapt: Callable[[object], Servable] = entry.load()
+    return adapt

@@ -118,7 +118,7 @@ class Provider:
 
     def _answer(self, body):
         messages = body["messages"]
-        role = re.search(r"You are the (\w+)\. PRIVATE", json.dumps(messages))[1]
+        role = next(iter(re.findall(r"You are the (\w+)\. PRIVATE", json.dumps(messages))), None)
         index, said = next(
             (index, said)
             for index, message in reversed(list(enumerate(messages)))

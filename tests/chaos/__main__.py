@@ -35,7 +35,9 @@ def main():
     option("--history", type=Path, help="write the history to this file, as JSON lines")
     option("--fail-fast", action="store_true", help="stop at the first violation that shows before the audit")
     option("--without-fence", action="store_true", help="remove the fence check, to see the checker catch it")
-    option("--fork", action="store_true", help="start processes quickly, by forking; their CPU time is then not counted")
+    option(
+        "--fork", action="store_true", help="start processes quickly, by forking; their CPU time is then not counted"
+    )
     options = parser.parse_args()
     others = options.kills // 3 if options.others is None else options.others
     if not (faults := schedule(options.seed, options.store, options.kills, others, options.only)):

@@ -34,8 +34,8 @@ from durabridge.engine.operating.migration import copy_all
 from durabridge.engine.runs.attempts import current_attempt
 from durabridge.stores import Selection, open_store
 from durabridge.testing import Harness
+from tests.programs import write_programs
 from tests.support import ANN, BOB, OTHER_ANN, Caller, Gate, Outage, ThreadGate, eventually
-from tests.test_docs import write_programs
 
 ONE = Limit("one", at_once=1)
 

@@ -21,8 +21,7 @@ from durabridge_adapters.adk.models import durable_compaction, text_of
 from durabridge_adapters.adk.nodes import durable_node
 from durabridge_adapters.adk.plugin import Durability
 from durabridge_adapters.adk.session import Conversation
-from durabridge_adapters.agents import Adapter, Attachment, Outcome, Tools, Turn
-from durabridge_adapters.agents.options import Rules
+from durabridge_adapters.agents import Adapter, Attachment, Outcome, Rules, Tools, Turn
 
 _THREADS: Final = ToolThreadPoolConfig(max_workers=40)  # for sync tools, which ADK otherwise runs on the event loop
 

@@ -7,7 +7,7 @@ answers, and comes to where it was without calling anything twice.
 
 from durabridge_adapters.agents.adapter import Adapter, Outcome, Tools, run_agent
 from durabridge_adapters.agents.failures import RETRY
-from durabridge_adapters.agents.options import AgentOptions
+from durabridge_adapters.agents.options import AgentOptions, Rules
 from durabridge_adapters.agents.prompt import Attachment
 from durabridge_adapters.agents.turn import ModelCall, ToolAnswer, Turn, current_turn, fingerprint
 from durabridge_adapters.agents.usage import Price, Usage
@@ -20,6 +20,7 @@ __all__ = [
     "ModelCall",
     "Outcome",
     "Price",
+    "Rules",
     "ToolAnswer",
     "Tools",
     "Turn",

@@ -27,6 +27,7 @@ class Entry:
     replaces_earlier: bool = False
     unfinished: str = ""
     has_state: bool = False  # which is kept apart, since only the latest is read
+    has_files: bool = False
 
 
 class Memory:
@@ -47,7 +48,8 @@ class Memory:
             self.messages += entry.messages
         if any(entry.has_state for entry in entries):
             [self.state] = await self._ctx.earlier(f"{self._name} state", back_to=lambda _: True)
-        self.messages, self.state = await self._with_files([self.messages, self.state])
+        if any(entry.has_files for entry in entries):
+            self.messages, self.state = await self._with_files([self.messages, self.state])
 
     async def keep(self, messages: list[Any], state: Any, attachments: Iterable[Attachment]) -> None:
         for file in attachments:
@@ -57,7 +59,8 @@ class Memory:
         added = self._without_files(messages if is_rewritten else messages[known:])
         if state is not None:
             await self._record(f"{self._name} state", self._without_files(state), Any)
-        await self._record(self._name, Entry(added, is_rewritten, has_state=state is not None), Entry)
+        entry = Entry(added, is_rewritten, has_state=state is not None, has_files=bool(self._files))
+        await self._record(self._name, entry, Entry)
 
     async def keep_unfinished(self, note: str) -> None:
         await self._record(self._name, Entry(unfinished=note), Entry)
@@ -95,7 +98,7 @@ class Memory:
                 return leaf
             return leaf["prefix"] + _ALPHABETS[leaf["alphabet"]](files[leaf[_FILE]]).decode()
 
-        return _mapped(value, text) if files else value
+        return _mapped(value, text)
 
 
 async def _kept() -> Any:

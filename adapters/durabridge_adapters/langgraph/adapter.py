@@ -14,8 +14,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 
 from durabridge import SetupError, TaskError
-from durabridge_adapters.agents import Adapter, Outcome, Tools, Turn, fingerprint
-from durabridge_adapters.agents.options import Rules
+from durabridge_adapters.agents import Adapter, Outcome, Rules, Tools, Turn, fingerprint
 from durabridge_adapters.langgraph import memory, shapes
 from durabridge_adapters.langgraph.bodies import CANNOT_RESUME
 from durabridge_adapters.langgraph.running import Frame, Owner, within

@@ -10,9 +10,8 @@ from agents import Agent, RunConfig, RunResult
 from pydantic_core import to_jsonable_python
 
 from durabridge import Rejected, SetupError, TaskError
-from durabridge_adapters.agents import Adapter, Attachment, Outcome, Tools, Turn
+from durabridge_adapters.agents import Adapter, Attachment, Outcome, Rules, Tools, Turn
 from durabridge_adapters.agents.failures import public_error
-from durabridge_adapters.agents.options import Rules
 from durabridge_adapters.agents.prompt import Prompt
 from durabridge_adapters.openai_agents import survey
 from durabridge_adapters.openai_agents.runner import DurableRunner

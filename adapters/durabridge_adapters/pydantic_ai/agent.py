@@ -11,8 +11,7 @@ from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.durable_exec import BaseDurabilityCapability, replay_scope
 
 from durabridge import SetupError, TaskError
-from durabridge_adapters.agents import Adapter, Outcome, Tools, Turn
-from durabridge_adapters.agents.options import Rules
+from durabridge_adapters.agents import Adapter, Outcome, Rules, Tools, Turn
 from durabridge_adapters.pydantic_ai import output, sub_agents
 from durabridge_adapters.pydantic_ai.durability import ENGINE, Durability
 from durabridge_adapters.pydantic_ai.names import tool_names
