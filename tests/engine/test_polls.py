@@ -25,8 +25,9 @@ async def test_a_poll_parks_between_looks_keeps_one_record_and_outlives_its_work
     key = await caller.start()
     for count in (1, 2, 3):
         await eventually(lambda count=count: len(looks) == count)
-        await caller.reaches(key, State.SLEEPING)
-        assert (await caller.store.get(key)).lease is None
+        await caller.parked(key)
+        states = [it.body.state for it in await caller.supervisor.events(key, 0)]
+        assert states == [State.QUEUED, State.RUNNING, State.SLEEPING]  # a look that finds nothing is no event
         await caller.stop()
         clock.advance(10)
         caller = await launch(make())

@@ -6,9 +6,9 @@ import pytest
 from a2a.utils.signing import create_agent_card_signer, create_signature_verifier
 
 from durabridge import ActionFailed, App, Context, Done, Expired, Retry, SetupError, State
+from durabridge.drivers.questions import tame
 from durabridge.testing import Harness
 from durabridge_a2a import RemoteAgent, RemoteFailed, RemoteFile
-from durabridge_a2a.remote.relay import tame
 from tests.remote.stock import Stock
 from tests.support import eventually
 

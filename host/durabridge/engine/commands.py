@@ -33,6 +33,7 @@ class Park:
     signals: tuple[str, ...] = ()
     has_cleanup: bool = False
     warm_until: float | None = None
+    is_polling: bool = False  # it wakes only to look whether something has changed
 
     @property
     def is_for_permit(self) -> bool:
@@ -83,6 +84,7 @@ class Checkpoint:
     opened_questions: tuple[Question, ...] = ()
     withdrawn_questions: frozenset[str] = frozenset()
     advanced: bool = False
+    concludes: bool = False  # a call has come to its end
     closing: Status | None = None
     ending: Ending | None = None
     spending: Spending | None = None

@@ -10,9 +10,20 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 
+from jsonschema import Draft202012Validator
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
-from durabridge.contract import MESSAGE_FORMAT, FilePart, Hints, InvalidInput, Manifest, Message, SetupError, TaskSpec
+from durabridge.contract import (
+    MESSAGE_FORMAT,
+    FilePart,
+    Hints,
+    InvalidInput,
+    Manifest,
+    Message,
+    Schema,
+    SetupError,
+    TaskSpec,
+)
 from durabridge.engine.budgets.budget import Budget, task_cap
 from durabridge.engine.ctx.context import Context
 from durabridge.engine.digests import digest
@@ -45,6 +56,8 @@ class TaskOptions(TypedDict, total=False):
     budget: Budget | None
     limit: Limits
     conversational: bool
+    input_schema: Schema | None
+    output_schema: Schema | None
 
 
 class Definition:
@@ -62,6 +75,8 @@ class Definition:
         budget: Budget | None = None,
         limit: Limits = None,
         conversational: bool = False,
+        input_schema: Schema | None = None,
+        output_schema: Schema | None = None,
     ) -> None:
         layers = _layers(fn)
         if not any(map(inspect.iscoroutinefunction, layers)):
@@ -89,6 +104,9 @@ class Definition:
             self._context = _context_parameter(parameters, types)
             self._takes_context_first = _is_passed_first(self._context, parameters)
             parameters = [parameter for parameter in parameters if parameter is not self._context]
+            if input_schema is not None:  # its arguments come as JSON data, in `**arguments` or by their names
+                _check_schema(input_schema)
+                parameters = []
             _check_named(parameters)
             self._names = [parameter.name for parameter in parameters]
             if conversational and "conversation_id" in self._names:
@@ -104,12 +122,15 @@ class Definition:
                 )
                 for index, parameter in enumerate(parameters)
             }
-            config = ConfigDict(extra="forbid", allow_inf_nan=False)
+            config = ConfigDict(extra="forbid" if input_schema is None else "allow", allow_inf_nan=False)
             self._arguments = create_model(name, __config__=config, **fields)
             self.result = codec_for(types.get("return", Any))
             # For a parent. As with a decorated step, a result keeps its type even without an annotation.
             self.exact_result = self.result if types.get("return", Any) is not Any else codec_for(object)
-            schemas = self._arguments.model_json_schema(), self.result.schema(output=True)
+            schemas = (
+                input_schema or self._arguments.model_json_schema(),
+                output_schema or self.result.schema(output=True),
+            )
         except (NameError, TypeError, PydanticUserError) as error:
             raise SetupError(f"Task {name!r} cannot be served: {str(error).splitlines()[0]}") from error
         self._is_plain = all(is_plain(types.get(name, Any)) for name in self._names)
@@ -117,8 +138,9 @@ class Definition:
         self._classes = Classes(*types.values())
         self._secret_names = [name for name in self._names if Classes(types.get(name)).has_secrets]
         self._guard = Guard(TypeAdapter(self._arguments), is_plain=self._is_plain)
+        check = self.check if input_schema is None else None  # without one, the gateway goes by the schema
         self.spec = TaskSpec(
-            name, _description(layers), *schemas, self.check, hints or Hints(), background, needed, bool(conversational)
+            name, _description(layers), *schemas, check, hints or Hints(), background, needed, bool(conversational)
         )
         self.manifest = Manifest(name, str(version), digest(schemas))
 
@@ -142,8 +164,7 @@ class Definition:
         return arguments
 
     def bind(self, arguments: Mapping[str, Any], open_file: OpenFile) -> dict[str, Any]:
-        fields = vars(self._validate(arguments, open_file))
-        return dict(zip(self._names, fields.values(), strict=True))
+        return self._values_of(self._validate(arguments, open_file))
 
     def pin(self, arguments: Mapping[str, Any], open_file: OpenFile) -> str | None:
         """Validate at admission, and give what that came to as text for `Input.pinned`. None if it cannot be kept."""
@@ -191,7 +212,7 @@ class Definition:
             model = self._arguments.model_validate(dict(arguments))
         except ValidationError as error:
             raise TypeError(f"Invalid arguments for {name}: {explain(error)}") from None
-        values = dict(zip(self._names, vars(model).values(), strict=True))
+        values = self._values_of(model)
         admitted = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False, fallback=repr)
         pinned = pin_arguments(values, admitted, self._classes, lend)
         if pinned is None:
@@ -215,8 +236,12 @@ class Definition:
             with suppress(NoLongerFits):
                 values = admitted | pinned_arguments(input.pinned, self._classes, open_file)
                 if values.keys() >= set(self._names):
-                    return {name: values[name] for name in self._names}
+                    return {name: values[name] for name in self._names} if self.spec.check else values
         return self.bind(admitted, open_file)
+
+    def _values_of(self, model: Any) -> dict[str, Any]:
+        values: dict[str, Any] = dict(zip(self._names, vars(model).values(), strict=True))
+        return values | dict(model.model_extra or {})
 
     def _validate(self, arguments: Mapping[str, Any], open_file: OpenFile | None = None) -> Any:
         # As JSON, so that a strict model takes a date as a string, which is all that a client can send.
@@ -228,6 +253,12 @@ class Definition:
                 return self._arguments.model_validate_json(text, context=open_file)
         except ValidationError as error:
             raise InvalidInput(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
+
+
+def _check_schema(schema: Schema) -> None:
+    is_valid = Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema)
+    if not (is_valid and isinstance(schema, dict) and schema.get("type") == "object"):
+        raise TypeError('its input_schema must be a valid JSON Schema with "type": "object".')
 
 
 def _file_id(value: Any) -> str | None:

@@ -54,7 +54,7 @@ _ENDINGS: Final = {State.COMPLETED, State.FAILED, State.REJECTED, State.CANCELED
 TRANSITIONS: Final[Mapping[State, set[State]]] = {
     State.QUEUED: {State.RUNNING, State.CANCELED},
     State.RUNNING: {State.SLEEPING, State.INPUT_REQUIRED, State.BLOCKED, *_ENDINGS},
-    State.SLEEPING: {State.RUNNING, State.INPUT_REQUIRED, *_ENDINGS},
+    State.SLEEPING: {State.RUNNING, State.INPUT_REQUIRED, State.BLOCKED, *_ENDINGS},
     State.INPUT_REQUIRED: {State.RUNNING, State.SLEEPING, State.BLOCKED, *_ENDINGS},
     State.BLOCKED: {State.RUNNING, State.CANCELED},
     **{ending: set() for ending in _ENDINGS},
@@ -130,7 +130,7 @@ def _claim(header: Header, claim: Claim, now: float) -> Change | None:
         awaited_signals=(),
         warm_until=None,
     )
-    return _change(header, _active(header.task.status), now)
+    return _change(header, _active(header.task.status, otherwise=_state_in_run(header)), now)
 
 
 def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
@@ -144,6 +144,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
         checkpoints=header.checkpoints + 1,
         crashes=0 if checkpoint.advanced or is_at_rest else header.crashes,
         has_acted=header.has_acted or "actions" in sections,
+        is_polling=header.is_polling and not (checkpoint.concludes or output),
     )
     if "children" in sections:
         header = revised(header, children=header.children + len(ordered_in(records)))
@@ -165,7 +166,8 @@ def _reported(header: Header, checkpoint: Checkpoint) -> Status:
     if status.questions or checkpoint.opened_questions or status.state != State.RUNNING:
         is_stopping = header.closing or header.cancel_requested
         questions = {} if is_stopping else {it.id: it for it in status.questions + checkpoint.opened_questions}
-        status = _active(status, [it for it in questions.values() if it.id not in checkpoint.withdrawn_questions])
+        still_open = [it for it in questions.values() if it.id not in checkpoint.withdrawn_questions]
+        status = _active(status, still_open, _state_in_run(header))
     if isinstance(checkpoint.progress, Message):
         return replace(status, text=checkpoint.progress.text, message=checkpoint.progress)
     return status if checkpoint.progress is None else replace(status, text=checkpoint.progress, message=None)
@@ -185,7 +187,7 @@ def _end_run(header: Header, status: Status, ending: Ending, now: float) -> tupl
             return revised(header, due_at=header.deadline), Status(State.BLOCKED, BLOCKED_TEXT)
         case Park() if not cancel_is_news and ending.mail == header.mail:
             due_at = min((at for at in (ending.until, header.deadline) if at is not None), default=None)
-            parked = revised(header, due_at=due_at, awaited_signals=ending.signals)
+            parked = revised(header, due_at=due_at, awaited_signals=ending.signals, is_polling=ending.is_polling)
             return parked, _active(status, ending.questions, State.SLEEPING)
         case _:  # handed back, or about to wait when mail or a cancel came that the next run must see
             return revised(header, due_at=now), status
@@ -280,6 +282,11 @@ def _subscribe(header: Header, command: Subscribe, now: float) -> Change | None:
         since = earlier.since if earlier else header.task.revision - at_rest
         others[command.id] = Subscribed(command.subscription, since, header.version)
     return _journal(revised(header, subscribed=tuple(others.values())), [], now, {})
+
+
+def _state_in_run(header: Header) -> State:
+    is_only_looking = header.is_polling and header.task.status.state == State.SLEEPING
+    return State.SLEEPING if is_only_looking else State.RUNNING
 
 
 def _new_for_owner(header: Header, status: Status) -> list[Question]:

@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, cast
 
 from a2a import types as a2a
 from pydantic import BaseModel
@@ -11,13 +11,14 @@ from pydantic_core import to_jsonable_python
 
 from durabridge import ActionFailed, App, Context, Retry, SetupError
 from durabridge.contract import DataPart, FilePart, Part, TextPart
+from durabridge.drivers import Description, Follower, RemoteFailed, RemoteFile, add_task
 from durabridge_a2a.connection import Endpoint, Headers, Verifier
 from durabridge_a2a.questions import APPROVAL_RESPONSE
 from durabridge_a2a.remote import tools
-from durabridge_a2a.remote.durable import Call, Policy, stable_id
+from durabridge_a2a.remote.driver import AgentDriver
 from durabridge_a2a.remote.link import Link, Outgoing
 from durabridge_a2a.remote.plain import exchange
-from durabridge_a2a.remote.results import RemoteFailed, RemoteFile, RemoteResult, ToolResult
+from durabridge_a2a.remote.results import RemoteResult, ToolResult
 
 Piece: TypeAlias = str | Mapping[str, Any] | BaseModel | RemoteFile
 Saying: TypeAlias = Piece | Sequence[Piece]
@@ -50,7 +51,7 @@ class RemoteAgent:
         self.url = url.strip().rstrip("/")
         self.skill = skill
         self._link = Link(Endpoint(self.url, headers or {}, verify), send_seconds)
-        self._policy = Policy(retry, poll_seconds, idempotent)
+        self._driver = AgentDriver(self._link, retry, poll_seconds, idempotent)
 
     async def card(self) -> a2a.AgentCard:
         try:
@@ -68,10 +69,12 @@ class RemoteAgent:
         conversation_id: str | None = None,
         timeout: float | None = None,
         progress: bool = False,
+        stream: bool = False,
     ) -> RemoteResult:
         """Have the agent do something, durably, and return its completed task. Raises `RemoteFailed` or `Expired`."""
-        first = Outgoing(self.url, stable_id(ctx.key, name), _parts(message), skill or self.skill, conversation_id)
-        return await Call(ctx, name, self._link, self._policy, timeout, progress).result(first)
+        arguments = {"parts": _parts(message), "skill": skill or self.skill, "conversation_id": conversation_id}
+        follower = Follower(ctx, name, self._driver, timeout=timeout, progress=progress, stream=stream)
+        return cast(RemoteResult, await follower.result(arguments))
 
     async def send(
         self,
@@ -85,7 +88,7 @@ class RemoteAgent:
         """Outside a task. With `task_id` the message answers that task's question, and None just waits for it."""
         parts = () if message is None and task_id else _parts(message)
         outgoing = Outgoing(self.url, str(uuid.uuid4()), parts, skill or self.skill, conversation_id, task_id)
-        return await exchange(self._link, outgoing, wait, self._policy.poll_seconds)
+        return await exchange(self._link, outgoing, wait, self._driver.poll_seconds)
 
     async def decide(self, task_id: str, decisions: Mapping[str, bool], *, wait: float = 300) -> RemoteResult:
         """Decide a tool result's `pending_approvals`, by id. This is for your code, and not for the model."""
@@ -111,6 +114,21 @@ class RemoteAgent:
         task = tools.task(self)
         task.__doc__ = description
         app.task(name=name, **options)(task)
+
+    def add_to(self, app: App, /, *, name: str = "", **options: Any) -> None:
+        """What `app.add` calls. With an `input`, the task's arguments go to the agent as one data part."""
+
+        async def forward(ctx: Context, arguments: Mapping[str, Any]) -> Any:
+            return await tools.forward(self, ctx, arguments, self.skill)
+
+        if not name:
+            raise SetupError('Give the agent a name: app.add(agent, name="...").')
+        if "input" in options:
+            add_task(app, Description(name), forward, **options)
+        elif "output" in options:
+            raise SetupError(f"The agent {name!r} has an output, so it needs an input too.")
+        else:
+            self.register(app, name, **options)
 
 
 def _parts(message: Saying | None) -> tuple[Part, ...]:

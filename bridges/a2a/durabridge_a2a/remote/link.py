@@ -13,11 +13,12 @@ from a2a.client import Client, ClientCallContext
 from a2a.utils import errors
 from a2a.utils.signing import SignatureVerificationError
 
-from durabridge import ActionFailed, Done, Retry
+from durabridge import ActionFailed
 from durabridge.contract import Message, Part
+from durabridge.drivers import InDoubt, Refusal, Unreachable
 from durabridge_a2a.connection import Endpoint, http_status, is_passing, is_unsent, reason_of, retry_after
 from durabridge_a2a.records import write_message
-from durabridge_a2a.remote.results import RemoteResult, of_message, of_task
+from durabridge_a2a.remote.results import Mark, RemoteResult, of_message, of_task
 
 CARD_SECONDS: Final = 300
 PAGES_SEARCHED: Final = 20
@@ -37,24 +38,8 @@ _REFUSALS: Final = (
 )
 
 
-class Unreachable(ActionFailed):
-    """The request did not arrive, and may later."""
-
-    def __init__(self, message: str, retry_after: str | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after  # recorded with the failure, unlike the response that it came in
-
-
-class Refusal(ActionFailed):
-    """The agent will not take this request. The text is its own reason, and names no address."""
-
-
 class BadCard(ActionFailed):
     """There is no agent to be used at this URL."""
-
-
-class InDoubt(Exception):
-    """The request may have been carried out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,26 +87,24 @@ class Link:
             [reply] = [it async for it in client.send_message(request, context=context)]
             return of_task(reply.task) if reply.HasField("task") else of_message(reply.message)
 
-    async def find(self, outgoing: Outgoing) -> Done | None:
+    async def find(self, outgoing: Outgoing) -> RemoteResult | None:
         """The task whose history has this message. Not finding one proves nothing: it may still be on its way."""
-        try:
-            async with self._client() as client:
-                async for task in _candidates(client, outgoing):
-                    if any(it.message_id == outgoing.id for it in task.history):
-                        return Done(of_task(await client.get_task(a2a.GetTaskRequest(id=task.id))))
-        except ActionFailed as error:  # the search failed, and not the send
-            raise InDoubt(str(error)) from error
+        async with self._client() as client:
+            async for task in _candidates(client, outgoing):
+                if any(it.message_id == outgoing.id for it in task.history):
+                    return of_task(await client.get_task(a2a.GetTaskRequest(id=task.id)))
         return None
 
-    async def get(self, task_id: str) -> RemoteResult:
+    async def get(self, task_id: str, written: Mark | None = None) -> RemoteResult:
         async with self._client() as client:
-            return of_task(await client.get_task(a2a.GetTaskRequest(id=task_id)))
+            return of_task(await client.get_task(a2a.GetTaskRequest(id=task_id)), written)
 
-    async def cancel(self, task_id: str) -> None:
-        """A task that has ended, is gone or cannot be stopped leaves nothing to do."""
+    async def cancel(self, task_id: str) -> bool:
+        """False for a task that has ended, is gone or cannot be stopped."""
         async with self._client() as client:
             with suppress(errors.TaskNotCancelableError, errors.TaskNotFoundError, errors.UnsupportedOperationError):
-                await client.cancel_task(a2a.CancelTaskRequest(id=task_id))
+                return not of_task(await client.cancel_task(a2a.CancelTaskRequest(id=task_id))).has_ended
+        return False
 
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[Client]:
@@ -136,11 +119,6 @@ class Link:
             if is_unsent(error.__cause__):
                 raise Unreachable(f"{self.url} cannot be reached: {error}", retry_after(error.__cause__)) from error
             raise InDoubt(f"{self.url} gave no usable reply: {str(error) or type(error).__name__}") from error
-
-
-def asked_pause(error: Exception) -> float:
-    """The seconds in the agent's `Retry-After`, or 0."""
-    return Retry(delay=0).pause_after(1, error, time.time()) or 0
 
 
 async def _candidates(client: Client, outgoing: Outgoing) -> AsyncIterator[a2a.Task]:

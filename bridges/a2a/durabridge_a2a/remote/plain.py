@@ -2,11 +2,15 @@
 
 import asyncio
 import time
+from typing import Final
 
 from durabridge import ActionFailed
-from durabridge_a2a.remote.durable import BACKOFF, FIRST_PAUSE
-from durabridge_a2a.remote.link import InDoubt, Link, Outgoing, Unreachable, asked_pause
-from durabridge_a2a.remote.results import RemoteFailed, RemoteResult
+from durabridge.drivers import InDoubt, RemoteFailed, Unreachable, asked_pause
+from durabridge_a2a.remote.link import Link, Outgoing
+from durabridge_a2a.remote.results import RemoteResult
+
+FIRST_PAUSE: Final = 0.05
+BACKOFF: Final = 1.4
 
 
 async def exchange(link: Link, outgoing: Outgoing, wait: float, poll_seconds: float) -> RemoteResult:

@@ -7,10 +7,10 @@ import re
 from a2a import types as a2a
 
 from durabridge import App, SetupError
+from durabridge.drivers import RemoteFailed
 from durabridge.logs import inert, logger
 from durabridge_a2a import extensions
 from durabridge_a2a.remote.agent import RemoteAgent
-from durabridge_a2a.remote.results import RemoteFailed
 
 
 def add_agent(app: App, url: str, name: str | None, token: str | None) -> None:

@@ -3,30 +3,24 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Final
+from dataclasses import dataclass, field, replace
+from typing import Any, Final, TypeAlias
 
 from a2a import types as a2a
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict  # the one that pydantic takes on Python 3.11
 
-from durabridge.contract import DataPart, FilePart, Part, Question, TextPart
+from durabridge.contract import DataPart, FilePart, Part, TextPart
+from durabridge.drivers import RemoteFile, Report
 from durabridge_a2a.questions import read_questions
 from durabridge_a2a.records import read_closing_message, read_message, read_part
 from durabridge_a2a.thoughts import take_thoughts
 
-ENDED: Final = ("completed", "failed", "rejected", "canceled")
 ASKING: Final = ("input-required", "auth-required")
 
 
-@dataclass(frozen=True, slots=True)
-class RemoteFile:
-    """A file that came by `url` has no `data`, and is not fetched."""
-
-    name: str
-    media_type: str = "application/octet-stream"
-    data: bytes = b""
-    url: str = ""
+Mark: TypeAlias = Sequence[Any]
+"""How much of a text has been passed on: its length and its digest."""
 
 
 class ToolResult(TypedDict):
@@ -39,29 +33,29 @@ class ToolResult(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
-class RemoteResult:
+class RemoteResult(Report):
     """`state` is A2A's, such as `input-required`. An agent that replied with a bare message has no `task_id`."""
 
-    task_id: str | None = None
     conversation_id: str | None = None
-    state: str = "working"
-    status: str = ""
     text: str = ""
     data: tuple[Any, ...] = ()
-    files: tuple[RemoteFile, ...] = ()
-    questions: tuple[Question, ...] = ()
     is_message: bool = False
     said: str = ""  # a digest of the status's message, if it has one
     said_at: int = 0
     thoughts: str = field(default="", compare=False)  # they do not tell two calls apart
 
-    def is_stale_after(self, answered: "RemoteResult") -> bool:
+    def is_stale_after(self, answered: Report) -> bool:
         """Whether it still shows the asking that was just answered. Servers keep the message then, or the time."""
+        assert isinstance(answered, RemoteResult)
         return bool(self.questions) and (self.said == answered.said if self.said else self.said_at == answered.said_at)
 
+    def text_after(self, cursor: Mark | None) -> str:
+        return _after(cursor, self.text) if self.has_ended else self.new_text
+
     @property
-    def has_ended(self) -> bool:
-        return self.state in ENDED
+    def objection(self) -> str:
+        """An agent that replies to an answer with a bare message has not taken it."""
+        return self.output if self.is_message else super(RemoteResult, self).objection
 
     @property
     def output(self) -> str:
@@ -90,21 +84,17 @@ class RemoteResult:
         )
 
 
-class RemoteFailed(Exception):
-    """The agent could not be called, or its task ended badly: then there is a `result`. The text stays private."""
-
-    def __init__(self, message: str, result: RemoteResult | None = None) -> None:
-        super().__init__(message)
-        self.result = result
-
-
 def of_message(message: a2a.Message) -> RemoteResult:
     thoughts = take_thoughts(message)
     content = _content([read_message(message).parts], thoughts)
-    return RemoteResult(message.task_id or None, message.context_id or None, "completed", is_message=True, **content)
+    conversation_id = message.context_id or None
+    return RemoteResult(
+        message.task_id or None, "completed", conversation_id=conversation_id, is_message=True, **content
+    )
 
 
-def of_task(task: a2a.Task) -> RemoteResult:
+def of_task(task: a2a.Task, written: Mark | None = None) -> RemoteResult:
+    """While it works, it has the text after `written`, if that is given."""
     if not task.id:
         raise ValueError("Its task has no id.")
     thoughts = take_thoughts(task)
@@ -114,22 +104,30 @@ def of_task(task: a2a.Task) -> RemoteResult:
     if closing := read_closing_message(task):
         groups.append(closing.parts)
     questions = read_questions(said) if state in ASKING else ()
-    return RemoteResult(
+    result = RemoteResult(
         task.id,
-        task.context_id or None,
         state,
         said.text if said else "",
-        questions=questions,
+        tuple(replace(it, auth=state == "auth-required") for it in questions),
+        conversation_id=task.context_id or None,
         said=_digest(said) if said else "",
         said_at=task.status.timestamp.ToNanoseconds(),
-        # Only the end's content is worth a record.
-        **(_content(groups, thoughts) if state in ENDED else {}),
     )
+    content = _content(groups, thoughts)
+    if result.has_ended:  # only the end's content is worth a record
+        return replace(result, cursor=mark(content["text"]), **content)
+    new_text = _after(written, content["text"]) if written else ""
+    return replace(result, new_text=new_text, cursor=mark(content["text"])) if new_text else result
 
 
-def gist(question: Question) -> str:
-    """The same for as long as an answer to it means the same."""
-    return _digest(question.message.parts if question.message else question)
+def mark(text: str) -> Mark:
+    return [len(text), _digest(text)]
+
+
+def _after(written: Mark | None, text: str) -> str:
+    """Nothing while the agent has taken text back. If it never writes the same again, its result says what holds."""
+    length, digest = written or mark("")
+    return text[length:] if _digest(text[:length]) == digest else ""
 
 
 def _digest(value: Any) -> str:

@@ -1,27 +1,34 @@
 """Another agent as a function: for a model to call, or for an app to serve. Their docstrings are read by models."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import Annotated, Any, Protocol, TypeAlias
 
 from pydantic import Field
 
-from durabridge import Context, Declined, Rejected, TaskError
-from durabridge.contract import REPLY
-from durabridge.logs import logger
-from durabridge_a2a.remote.durable import Refused, stable_id
-from durabridge_a2a.remote.results import RemoteFailed, RemoteFile, RemoteResult, ToolResult
-
-if TYPE_CHECKING:
-    from durabridge_a2a.remote.agent import RemoteAgent
+from durabridge import Context, Declined
+from durabridge.drivers import Refused, RemoteFailed, attach_files, failing_in_public, stable_id
+from durabridge_a2a.remote.results import RemoteResult, ToolResult
 
 Text: TypeAlias = Annotated[str, Field(description="What the agent should do.")]
 Data: TypeAlias = Annotated[dict[str, Any] | None, Field(description="Arguments, for a skill that takes them.")]
 Skill: TypeAlias = Annotated[str | None, Field(description="A skill's id, if the agent has several.")]
 
 
-def plain(agent: "RemoteAgent", wait: float) -> Callable[..., Awaitable[ToolResult]]:
+class Agent(Protocol):
+    """What these functions use of a `RemoteAgent`."""
+
+    url: str
+    skill: str | None
+
+    @property
+    def call(self) -> Callable[..., Awaitable[RemoteResult]]: ...
+    @property
+    def send(self) -> Callable[..., Awaitable[RemoteResult]]: ...
+
+
+def plain(agent: Agent, wait: float) -> Callable[..., Awaitable[ToolResult]]:
     async def tool(message: str, task_id: str | None = None) -> ToolResult:
         try:
             result = await agent.send(message if message or not task_id else None, task_id=task_id or None, wait=wait)
@@ -35,7 +42,7 @@ def plain(agent: "RemoteAgent", wait: float) -> Callable[..., Awaitable[ToolResu
     return tool
 
 
-def durable(agent: "RemoteAgent", ctx: Context, name: str) -> Callable[..., Awaitable[ToolResult]]:
+def durable(agent: Agent, ctx: Context, name: str) -> Callable[..., Awaitable[ToolResult]]:
     times: Counter[str] = Counter()
 
     async def tool(message: str) -> ToolResult:
@@ -52,52 +59,37 @@ def durable(agent: "RemoteAgent", ctx: Context, name: str) -> Callable[..., Awai
     return tool
 
 
-def task(agent: "RemoteAgent") -> Callable[..., Awaitable[Any]]:
+def task(agent: Agent) -> Callable[..., Awaitable[Any]]:
     async def any_skill(ctx: Context, message: Text, data: Data = None, skill: Skill = None) -> Any:
-        return await _forward(agent, ctx, message, data, skill)
+        return await forward(agent, ctx, _saying(message, data), skill)
 
     async def one_skill(ctx: Context, message: Text, data: Data = None) -> Any:
-        return await _forward(agent, ctx, message, data, agent.skill)
+        return await forward(agent, ctx, _saying(message, data), agent.skill)
 
     return one_skill if agent.skill else any_skill
 
 
-async def _forward(agent: "RemoteAgent", ctx: Context, message: str, data: Data, skill: Skill) -> Any:
-    call = partial(agent.call, ctx, message=[it for it in (message, data) if it] or message, skill=skill, progress=True)
+async def forward(agent: Agent, ctx: Context, saying: Any, skill: Skill) -> Any:
+    call = partial(agent.call, ctx, message=saying, skill=skill, progress=True, stream=True)
     # Keeps the turns of a conversation together there. With the owner, since retention frees an id for anyone.
     conversation_id = stable_id(ctx.identity.tenant_id, ctx.identity.actor_id, ctx.conversation_id)
-    try:
+    with failing_in_public(ctx, "The agent is not available."):
         try:
             result = await call("agent", conversation_id=conversation_id)
         except Refused as refusal:
             if "context" not in str(refusal).lower():
                 raise
             result = await call("agent-2")  # for an agent that makes its own ids
-    except Refused as refusal:
-        raise TaskError(str(refusal)) from refusal
-    except RemoteFailed as error:
-        if error.result:
-            raise (Rejected if error.result.state == "rejected" else TaskError)(str(error)) from error
-        logger.warning("Task %s could not use its agent. %s", ctx.key, error)
-        raise TaskError("The agent is not available.") from error
-    if result.files:
-        await ctx.step("files", _attach, ctx, result.files)
+    await attach_files(ctx, result.files)
     return result.data[0] if len(result.data) == 1 and not result.text else result.output
 
 
-async def _attach(ctx: Context, files: Sequence[RemoteFile]) -> None:
-    names = {"", REPLY}
-    for number, file in enumerate(files, 1):
-        name = file.name
-        while name in names:
-            name = f"{number}-{name or 'file'}"
-        names.add(name)
-        content = {"url": file.url, "media_type": file.media_type} if file.url else file.data
-        await ctx.attach(name, content, media_type=file.media_type)
+def _saying(message: str, data: Data) -> Any:
+    return [it for it in (message, data) if it] or message
 
 
 def _failure(error: Exception, task_id: str | None) -> ToolResult:
     known = error.result if isinstance(error, RemoteFailed) else None
-    result = (known or RemoteResult(task_id, state="unknown")).for_tool()
+    result = (known or RemoteResult(task_id, "unknown")).for_tool()
     result["error"] = str(error)
     return result

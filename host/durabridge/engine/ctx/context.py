@@ -1,5 +1,6 @@
 """`ctx`: all that a task's function can do durably. `runs/replay.py` explains how it is replayed."""
 
+import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Final, TypeVar, Unpack, overload
 
-from durabridge.contract import FilePart, Identity, Message, Question, Schema, TaskKey, Tick
+from durabridge.contract import Answer, FilePart, Identity, Message, Question, Schema, TaskKey, Tick
 from durabridge.engine.ctx import attachments, children, maps, output, waits
 from durabridge.engine.ctx.actions import Action, Safeguards
 from durabridge.engine.ctx.approvals import Approval, Consent
@@ -33,6 +34,7 @@ from durabridge.engine.ctx.polls import Poll
 from durabridge.engine.ctx.retries import Retry
 from durabridge.engine.ctx.steps import Step
 from durabridge.engine.ctx.task_log import TaskLog
+from durabridge.engine.mail import answer_name
 from durabridge.engine.turns.memory import Memory
 from durabridge.engine.values import codec_for
 
@@ -241,6 +243,11 @@ class Context:
         text = prompt.text if isinstance(prompt, Message) else as_text(prompt)
         question = Question(scoped(check_name(name, "ask")), text, schema, message=message, auth=auth)
         return await waits.ask(self._run, question, codec, as_seconds(timeout))
+
+    def answered_by(self, name: str) -> str | None:
+        """The actor who answered or declined that question or approval, once its call has returned or raised."""
+        answer = self._run.ledger.mail.get(answer_name(scoped(name)))
+        return Answer(**json.loads(answer)).by if answer else None
 
     @overload
     async def receive(self, name: str, type: type[T], *, timeout: float | None = None) -> T: ...

@@ -13,6 +13,7 @@ class Poll(Step):
     """`pace` gives the pauses, and says which errors count as finding nothing. `patience` is for all the looks."""
 
     kind = "poll"
+    only_looks = True
 
     def __init__(self, calls: Calls, name: str, work: Work, pace: Retry, patience: float | None) -> None:
         super().__init__(calls, name, work)

@@ -58,6 +58,7 @@ class DecoratedCall(partial[Any]):
 class Step(DurableCall):
     kind: ClassVar[str] = "step"
     waits_as = Kind.STEP
+    only_looks: ClassVar[bool] = False
     _new_attempt: Callable[..., Attempt] = Attempt
 
     def __init__(self, calls: Calls, name: str, work: Work, *, takes_turn: bool = True) -> None:
@@ -110,6 +111,7 @@ class Step(DurableCall):
     def carry_on(self) -> None:
         is_added = self.waits_as is Kind.STEP and self.run.recorder.replay.has_more_of(self.record.branch)
         wait = Wait(Kind.ADDED_STEP if is_added else self.waits_as, self._after_wait, until=self.record.until or 0)
+        wait.is_look = self.only_looks
         for gate in self._gates:
             wait = gate.held(wait)
         self.wait_for(wait)
@@ -306,6 +308,7 @@ class Chore(Step):
     """An undo or a notification: a step of the engine's own, which records neither its argument nor its result."""
 
     waits_as = Kind.ACTION
+    only_looks = True  # nothing that clients see comes of a try that fails
 
     def __init__(
         self,

@@ -202,7 +202,8 @@ class Ledger:
         output += checkpoint.output
         if self._links:
             records |= self._links_for(output)
-        return revised(checkpoint, lease=self.lease, records=records, output=tuple(output), advanced=advanced)
+        checkpoint = revised(checkpoint, advanced=advanced, concludes=any(it.call.turn for it in entries))
+        return revised(checkpoint, lease=self.lease, records=records, output=tuple(output))
 
     def _links_for(self, output: Iterable[EventBody]) -> Records:
         holders = [body.artifact if isinstance(body, Chunk) else body for body in output]

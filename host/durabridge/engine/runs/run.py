@@ -343,9 +343,11 @@ class Run:
         waits = list(self.waits)
         shown = tuple(it.question for it in waits if it.question and it.is_shown)
         is_complete, header = self.recorder.replay.is_over, self.ledger.header
+        until = self.waits.time_to_wake(list(Kind) if is_complete else [Kind.STEP, Kind.ADDED_STEP])
         return Park(
             mail=header.mail,
-            until=self.waits.time_to_wake(list(Kind) if is_complete else [Kind.STEP, Kind.ADDED_STEP]),
+            until=until,
+            is_polling=all(it.is_look for it in waits if it.until == until) and until is not None,
             questions=shown if is_complete else without_relayed(header, header.task.status.questions),
             signals=tuple(it.signal for it in waits if it.signal),
             has_cleanup=self._has_cleanup(),

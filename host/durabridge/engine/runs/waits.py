@@ -38,6 +38,7 @@ class Wait:
     is_shown: bool = False
     has_rung: bool = False  # its timer on the event loop has fired, whatever the store's clock says
     outlives_run: bool = True  # a parked task is woken for it
+    is_look: bool = False  # what follows may well find that nothing has changed
 
 
 class Waits:

@@ -1,0 +1,37 @@
+"""What a driver raises, by what the failure proves, and what a call raises. Records hold these classes' names."""
+
+from typing import Any
+
+from durabridge import ActionFailed
+
+
+class Unreachable(ActionFailed):
+    """The request certainly did not arrive, and may later."""
+
+    def __init__(self, message: str, retry_after: str | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # recorded with the failure, unlike the response that it came in
+
+
+class Refusal(ActionFailed):
+    """The other side will not take this request. Clients may read the text, so it names no address."""
+
+
+class InDoubt(Exception):
+    """The request may have been carried out. Any error of another class means the same."""
+
+
+class Lost(LookupError):
+    """The other side no longer has the work. It is not started again."""
+
+
+class RemoteFailed(Exception):
+    """The work could not be started or followed, or it ended badly with the report `result`. The text is private."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class Refused(RemoteFailed):
+    """The other side would not start the work."""

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def store_url(sqlite_url):
+    return sqlite_url
