@@ -100,6 +100,7 @@ def test_the_state_diagram_is_the_lifecycles_table():
     "module",
     [
         "durabridge",
+        "durabridge.drivers",
         "durabridge.testing",
         "durabridge_a2a",
         "durabridge_mcp",
