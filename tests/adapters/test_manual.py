@@ -46,7 +46,7 @@ async def test_the_example_for_gemini_can_be_served():
 
 async def test_the_example_inside_a_task(provider):
     provider.script(None, "Should A-1 be refunded?", "Yes.")
-    async with Harness(runpy.run_path("weekly.py")["app"]) as harness:
+    async with Harness(runpy.run_path("advice.py")["app"]) as harness:
         task = await harness.start("review", order="A-1")
         await task.answer("send", True)
     assert task.result == "Yes."
