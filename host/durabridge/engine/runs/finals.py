@@ -3,17 +3,19 @@
 Python keeps no sign of the first when no exception is on its way, so this looks the line up in the source.
 """
 
-import ast
 import asyncio
 import inspect
 import linecache
+import tokenize
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Final
 
 _ASYNC: Final = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_LAYOUT: Final = (tokenize.INDENT, tokenize.DEDENT, tokenize.NL, tokenize.COMMENT)
 
 
 def is_in_finally() -> bool:
@@ -35,19 +37,36 @@ def _has_finally(frames: Iterable[FrameType], exit_method: str) -> bool:
         code = frame.f_code
         if frame.f_globals.get("__name__", "").startswith("durabridge."):
             continue
-        # A block that begins above the function only holds its definition.
-        blocks = _final_blocks(code.co_filename)
-        if code.co_name == exit_method or any(code.co_firstlineno < a <= frame.f_lineno <= b for a, b in blocks):
+        line = frame.f_lineno or 0
+        if code.co_name == exit_method or any(line in block for block in _final_blocks(code.co_filename, code)):
             return True
     return False
 
 
-@lru_cache(1024)
-def _final_blocks(filename: str) -> tuple[tuple[int, int], ...]:
-    """The first and the last line of each."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(filename)))
-    except (SyntaxError, ValueError):
+@lru_cache(4096)
+def _final_blocks(filename: str, code: CodeType) -> tuple[range, ...]:
+    """The lines of each. Only this function is read, and not with `ast`: a framework's module takes long to parse, and
+    in Python 3.11.7 a parse fails if a garbage collection during it formats a traceback."""
+    last = max((line or 0 for _, _, line in code.co_lines()), default=0)
+    lines = linecache.getlines(filename)[code.co_firstlineno - 1 : last]
+    if not any("finally" in line for line in lines):
         return ()
-    bodies = [node.finalbody for node in ast.walk(tree) if isinstance(node, ast.Try | ast.TryStar)]
-    return tuple((body[0].lineno, body[-1].end_lineno or 0) for body in bodies if body)
+    starts = list(_first_tokens(lines))
+    blocks = []
+    for index, token in enumerate(starts):
+        if token.string == "finally":
+            after = (it.start[0] for it in starts[index + 1 :] if it.start[1] <= token.start[1])
+            above = code.co_firstlineno - 1
+            blocks.append(range(above + token.start[0], above + next(after, len(lines) + 1)))
+    return tuple(blocks)
+
+
+def _first_tokens(lines: list[str]) -> Iterator[tokenize.TokenInfo]:
+    """Of each statement."""
+    is_first = True
+    with suppress(tokenize.TokenError, SyntaxError):  # the last statement may lack its closing bracket
+        for token in tokenize.generate_tokens(iter(lines).__next__):
+            if token.type not in _LAYOUT:
+                if is_first:
+                    yield token
+                is_first = token.type == tokenize.NEWLINE
