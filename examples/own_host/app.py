@@ -15,6 +15,7 @@ from durabridge import contract as c
 from durabridge_conformance import jobs as fixtures
 
 from .host import Jobs, open_host
+from .webhooks import JobsWithWebhooks
 
 PROCESS = secrets.token_hex(4)
 DECISION = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
@@ -114,4 +115,4 @@ async def work(jobs: Jobs, key: c.TaskKey, arguments: dict[str, Any]) -> c.Statu
     return await FUNCTIONS[jobs.task(key).manifest.name](Job(jobs, key), **arguments) or c.Status(c.State.COMPLETED)
 
 
-app = HostApp("own-host", partial(open_host, "jobs.db", SPECS, work))
+app = HostApp("own-host", partial(open_host, "jobs.db", SPECS, work, JobsWithWebhooks))

@@ -58,7 +58,7 @@ class Jobs(c.Supervisor):
         task = c.Task(key, identity, manifest, conversation, queued, 0, now, now, policy_revision, tuple(grants))
         row = (key, owner, conversation, request.idempotency_key, request.fingerprint, json.dumps(request.arguments))
         self.db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, '', 0, ?, '{}')", (*row, TASK.dump_json(task)))
-        self.record(key, *filter(None, [request.message, queued]))
+        self.begin(key, request)
         return key
 
     def new_key(self) -> c.TaskKey:
@@ -102,6 +102,10 @@ class Jobs(c.Supervisor):
                 job.cancel()
 
     # The rest is this supervisor's own, and no part of the contract.
+
+    def begin(self, key: c.TaskKey, request: c.Admission) -> None:
+        """Commits a new job with its first events."""
+        self.record(key, *filter(None, [request.message, c.Status(c.State.QUEUED)]))
 
     def task(self, key: c.TaskKey) -> c.Task:
         return TASK.validate_json(self.column("task", key))
@@ -168,10 +172,12 @@ def owner_of(identity: c.Identity) -> str:
 
 
 @asynccontextmanager
-async def open_host(path: str, specs: Sequence[c.TaskSpec], work: Work) -> AsyncIterator[JobsHost]:
+async def open_host(
+    path: str, specs: Sequence[c.TaskSpec], work: Work, kind: type[Jobs] = Jobs
+) -> AsyncIterator[JobsHost]:
     with closing(sqlite3.connect(path)) as db:
         db.executescript(SCHEMA)
-        jobs = Jobs(db, specs, work)
+        jobs = kind(db, specs, work)
 
         async def sweep() -> None:
             """Wakes are hints. This finds what a restart cut off, and what no wake came for."""

@@ -14,10 +14,13 @@ from durabridge_conformance.fixtures import add_fixtures
 from durabridge_conformance.jobs import ECHO
 from examples.own_host import app as example
 from examples.own_host import host
+from examples.own_host.webhooks import JobsWithWebhooks
 from tests.support import ANN, Caller
 
 
 class TestEngine(HostContract):
+    test_a_bookmark_is_due_while_it_is_behind_and_is_moved_by_one_caller = None  # it does its own delivering
+
     @pytest.fixture
     def open_host(self, store_url):
         @asynccontextmanager
@@ -30,13 +33,11 @@ class TestEngine(HostContract):
 
 
 class TestOwnHost(HostContract):
-    # It has none of the optional parts.
-    test_files_in_pieces_are_the_same_files = None
-    test_a_messages_file_is_kept_with_its_task = test_subscriptions_are_set_replaced_and_removed = None
+    test_files_in_pieces_are_the_same_files = test_a_messages_file_is_kept_with_its_task = None  # it keeps no files
 
     @pytest.fixture
     def open_host(self, tmp_path):
-        return partial(host.open_host, tmp_path / "jobs.db", example.SPECS, example.work)
+        return partial(host.open_host, tmp_path / "jobs.db", example.SPECS, example.work, JobsWithWebhooks)
 
 
 def test_the_example_fits_in_200_lines():

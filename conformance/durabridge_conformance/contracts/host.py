@@ -1,7 +1,9 @@
 """What the gateway counts on from a `DurableProtocolHost` and its `Supervisor`."""
 
 import asyncio
+import inspect
 import json
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
@@ -13,11 +15,13 @@ import pytest_asyncio
 from durabridge.contract import (
     Admission,
     Answer,
+    Bookmark,
     DurableProtocolHost,
     Event,
     FilePart,
     Identity,
     InvalidInput,
+    KeepsBookmarks,
     KeepsFiles,
     KeepsSubscriptions,
     Message,
@@ -31,6 +35,7 @@ from durabridge.contract import (
     Task,
     TaskKey,
     TextPart,
+    content_of,
     fold,
 )
 from durabridge_conformance.jobs import ASK, COUNT, ECHO, FAIL, FIXTURES, PUBLIC_ERROR, WAIT
@@ -94,7 +99,7 @@ class Bench:
         return task.status.questions[0].id
 
     async def reply(self, key: TaskKey) -> str:
-        reply = (await self.supervisor.content(await self.reaches(key, State.COMPLETED))).reply
+        reply = (await content_of(self.supervisor, await self.reaches(key, State.COMPLETED))).reply
         assert isinstance(reply, TextPart)
         return reply.text
 
@@ -144,12 +149,15 @@ class HostContract:
         key = await bench.admit(Admission(WAIT, {"seconds": 600}, said("hi"), conversation_id="chat"))
         task = await bench.get(key)
         assert key.isascii() and 16 <= len(key) <= 128  # noqa: PT018
+        assert key in [it.key for it in (await bench.supervisor.list(self.owner, Query())).items], "A list may not lag."
         assert (task.key, task.manifest.name, task.conversation_id) == (key, WAIT, "chat")
         assert task.owner.is_same_actor(self.owner)
-        assert (await bench.supervisor.content(task)).messages == (said("hi"),)
+        assert (await content_of(bench.supervisor, task)).messages == (said("hi"),)
         assert await bench.host.authorize(self.owner, task, "read") is True
 
     async def test_the_policy_revision_and_the_grants_are_kept(self, bench: Bench) -> None:
+        if len(inspect.signature(bench.supervisor.create).parameters) == 2:
+            pytest.skip("The supervisor's create takes no options, which only a host of one's own would pass.")
         request = Admission(ECHO, {"text": "x"})
         key = await bench.supervisor.create(self.owner, request, policy_revision="7", grants=["a", "b"])
         await bench.host.wake(key)
@@ -173,7 +181,7 @@ class HostContract:
         assert [event.id for event in events] == list(range(1, task.revision + 1))
         assert events[-1].body == task.status
         for revision in range(1, task.revision + 1):
-            assert await bench.supervisor.content(replace(task, revision=revision)) == fold(events[:revision])
+            assert await content_of(bench.supervisor, replace(task, revision=revision)) == fold(events[:revision])
 
     async def test_a_reader_waits_for_the_next_event(self, bench: Bench) -> None:
         id = await bench.asked(key := await bench.start(ASK), "Word 1?")
@@ -207,7 +215,7 @@ class HostContract:
         assert not await bench.answer(key, first, "blue")
         assert await bench.answer(key, second, "green")
         assert await bench.reply(key) == "red green"
-        messages = (await bench.supervisor.content(await bench.get(key))).messages
+        messages = (await content_of(bench.supervisor, await bench.get(key))).messages
         assert [it for it in messages if it.role == "user"] == [said("red")]
 
     async def test_only_a_tasks_own_error_is_public(self, bench: Bench) -> None:
@@ -308,3 +316,41 @@ class HostContract:
         for _ in range(2):
             await kept.subscribe(key, "a", None)
         assert not await kept.subscriptions(key)
+
+    async def test_a_bookmark_is_due_while_it_is_behind_and_is_moved_by_one_caller(self, bench: Bench) -> None:
+        if not isinstance(kept := bench.supervisor, KeepsBookmarks):
+            pytest.skip("The supervisor keeps no bookmarks, which is optional.")
+        now = time.time()
+        near, far = Subscription("a", "no-such-sink", "near", {"n": 1}), Subscription("b", "no-such-sink", "far", {})
+        key = await bench.admit(Admission(ASK, {}, subscriptions=(near,)))
+        id = await bench.asked(key, "Word 1?")
+        [first] = await kept.due_bookmarks(now, (), 10)
+        assert first == Bookmark(key, near)
+
+        moves = [replace(first, cursor=1, due_at=now + 60, note=note) for note in "xy"]
+        won = await asyncio.gather(*(kept.move_bookmark(first, it) for it in moves))
+        assert sorted(won) == [False, True]
+        moved = moves[won.index(True)]
+        await kept.subscribe(key, "b", far)
+        late = Bookmark.joining(await bench.get(key), far)
+
+        await bench.reopen()
+        kept = bench.supervisor
+        assert isinstance(kept, KeepsBookmarks)
+        assert list(await kept.due_bookmarks(now, (), 10)) == [late]
+        assert list(await kept.due_bookmarks(now + 60, (), 10)) == [late, moved]
+        assert list(await kept.due_bookmarks(now + 60, (), 1)) == [late]
+        assert list(await kept.due_bookmarks(now + 60, {"far"}, 1)) == [moved]
+
+        caught_up = replace(late, cursor=(await bench.get(key)).revision, note="z")
+        assert await kept.move_bookmark(late, caught_up)
+        assert await kept.move_bookmark(moved, given_up := replace(moved, due_at=None, note="w"))
+        assert not await kept.due_bookmarks(now + 60, (), 10)
+        await bench.answer(key, id, "red")
+        assert list(await kept.due_bookmarks(now + 60, (), 10)) == [caught_up]
+
+        await kept.subscribe(key, "b", None)
+        await kept.subscribe(key, "a", again := replace(near, config={"n": 2}))
+        assert not await kept.move_bookmark(caught_up, late)
+        assert not await kept.move_bookmark(given_up, moved)
+        assert list(await kept.due_bookmarks(now, (), 10)) == [Bookmark(key, again, cursor=1)]

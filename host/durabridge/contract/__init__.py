@@ -26,16 +26,19 @@ from durabridge.contract.errors import (
     Unsupported,
     WrongState,
 )
-from durabridge.contract.events import Chunk, Delivery, Event, EventBody, fold, join
+from durabridge.contract.events import Bookmark, Chunk, Delivery, Event, EventBody, fold, join
 from durabridge.contract.identity import Authenticator, Credentials, Identity
 from durabridge.contract.protocols import (
     ChecksReadiness,
     DurableProtocolHost,
+    KeepsBookmarks,
     KeepsFiles,
     KeepsSubscriptions,
     KeepsUsage,
     StreamsFiles,
     Supervisor,
+    TakesWakes,
+    content_of,
 )
 from durabridge.contract.schemas import (
     FILE_FORMAT,
@@ -84,6 +87,7 @@ __all__ = [
     "Artifact",
     "Ask",
     "Authenticator",
+    "Bookmark",
     "ChecksReadiness",
     "Chunk",
     "Content",
@@ -100,6 +104,7 @@ __all__ = [
     "Hints",
     "Identity",
     "InvalidInput",
+    "KeepsBookmarks",
     "KeepsFiles",
     "KeepsSubscriptions",
     "KeepsUsage",
@@ -122,6 +127,7 @@ __all__ = [
     "StreamsFiles",
     "Subscription",
     "Supervisor",
+    "TakesWakes",
     "Task",
     "TaskKey",
     "TaskSpec",
@@ -132,6 +138,7 @@ __all__ = [
     "Unsupported",
     "WrongState",
     "alternatives",
+    "content_of",
     "fold",
     "join",
     "message_parameter",

@@ -6,7 +6,7 @@ from itertools import chain, groupby
 from typing import Final, TypeAlias
 
 from durabridge.contract.content import Artifact, Content, Message, Part, TextPart
-from durabridge.contract.tasks import Status, Subscription, Task
+from durabridge.contract.tasks import State, Status, Subscription, Task, TaskKey
 
 _GROUP: Final = 1000
 
@@ -39,6 +39,26 @@ class Delivery:
     subscription: Subscription
     task: Task
     event: Event
+
+
+@dataclass(frozen=True, slots=True)
+class Bookmark:
+    """How far one subscription has got. `cursor` is the last event that it is past.
+
+    Nothing is delivered before `due_at`, and with None nothing ever again. `note` is text of the server's own.
+    """
+
+    key: TaskKey
+    subscription: Subscription
+    cursor: int = 0
+    due_at: float | None = 0
+    note: str = ""
+
+    @classmethod
+    def joining(cls, task: Task, subscription: Subscription) -> "Bookmark":
+        """For a task that exists already. One at rest may have no more events, so its last goes out too."""
+        at_rest = task.status.state.is_terminal or task.status.state == State.INPUT_REQUIRED
+        return cls(task.key, subscription, task.revision - 1 if at_rest else task.revision)
 
 
 class Folding:

@@ -1,11 +1,11 @@
 """The interfaces behind the gateway. Implement a host to set policy, a supervisor to run tasks."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Protocol, runtime_checkable
 
 from durabridge.contract.content import Content, FilePart, Message
-from durabridge.contract.events import Event, fold
+from durabridge.contract.events import Bookmark, Event, fold
 from durabridge.contract.identity import Identity
 from durabridge.contract.tasks import (
     Admission,
@@ -60,6 +60,21 @@ class Supervisor(Protocol):
         """Store the wish to stop. The task is `canceled` only once its work has stopped."""
 
 
+async def content_of(supervisor: Supervisor, task: Task) -> Content:
+    """Also of a supervisor that has the seven methods without inheriting the eighth."""
+    if hasattr(supervisor, "content"):
+        return await supervisor.content(task)
+    return await Supervisor.content(supervisor, task)
+
+
+@runtime_checkable
+class TakesWakes(Protocol):
+    """A supervisor may have this too. Without it, the ready `Host` leaves it to find its work by itself."""
+
+    async def wake(self, key: TaskKey) -> None:
+        """The task may have work to do. This hint can be lost, repeated or late."""
+
+
 @runtime_checkable
 class KeepsFiles(Protocol):
     """A supervisor may have these too. Without them, the gateway refuses files."""
@@ -84,12 +99,26 @@ class StreamsFiles(KeepsFiles, Protocol):
 
 @runtime_checkable
 class KeepsSubscriptions(Protocol):
-    """A supervisor that delivers webhooks has these too. Without them, the bridges offer none."""
+    """A supervisor that takes webhooks has these too. Without them, the bridges offer none."""
 
     async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]: ...
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         """Set the subscription of that id, or with None remove it."""
+
+
+@runtime_checkable
+class KeepsBookmarks(KeepsSubscriptions, Protocol):
+    """With these as well, `HostApp` does the delivering. The supervisor keeps a `Bookmark` for each subscription.
+
+    Setting a subscription again keeps its bookmark's `cursor`, and puts `due_at` and `note` back to their defaults.
+    """
+
+    async def due_bookmarks(self, now: float, without: Collection[str], limit: int) -> Sequence[Bookmark]:
+        """Those with `due_at <= now` and `cursor < task.revision`, earliest first, but for these destinations."""
+
+    async def move_bookmark(self, old: Bookmark, new: Bookmark) -> bool:
+        """Store `new.cursor`, `due_at` and `note` if the stored note is still `old.note`, atomically. Say if it was."""
 
 
 @runtime_checkable

@@ -71,7 +71,7 @@ from durabridge.engine.header import (
 from durabridge.engine.inheritance.records import retry_key
 from durabridge.engine.mail import signal_name
 from durabridge.engine.operating import interventions
-from durabridge.engine.outbox import Deliver, Outbox
+from durabridge.engine.outbox import Outbox
 from durabridge.engine.reads import read_task, to_task
 from durabridge.engine.records import INPUT, Input, read_problem
 from durabridge.engine.registry import Registry
@@ -88,6 +88,7 @@ from durabridge.engine.workers.scheduler import Scheduler
 from durabridge.engine.workers.waker import Waker
 from durabridge.engine.workers.worker import Worker
 from durabridge.gateway.checking import by_size, to_text
+from durabridge.gateway.courier import Deliver
 from durabridge.settings import Settings
 from durabridge.stores import ConversationTaken, Guard, Origin, OverQuota, Overtaken, Quota, Store
 from durabridge.stores.transactions import Admitting

@@ -37,8 +37,8 @@ from durabridge.contract import (
     TaskSpec,
     TooMany,
     Unavailable,
-    Unsupported,
     WrongState,
+    content_of,
 )
 from durabridge.contract.content import in_pieces
 from durabridge.gateway.answers import checked_answer
@@ -48,6 +48,7 @@ from durabridge.gateway.ids import check_ids, fingerprint_of
 from durabridge.gateway.pacing import Pacer
 from durabridge.gateway.secrecy import MASKED_PARTS, for_history
 from durabridge.gateway.shielding import to_its_end
+from durabridge.gateway.subscriptions import Subscriptions
 from durabridge.gateway.usage import Usage
 from durabridge.gateway.views import (
     Notification,
@@ -76,6 +77,8 @@ class Gateway:
         self.closed = asyncio.Event()
         self._streams: Counter[tuple[str, str]] = Counter()
         self._files = Files(host.supervisor, self.settings)
+        self._content = partial(content_of, host.supervisor)
+        self._subscriptions = Subscriptions(host.supervisor, self.settings)
         self._pacer = Pacer(self.settings)
 
     def close(self) -> None:
@@ -114,7 +117,7 @@ class Gateway:
         request = await self._checked(identity, request)
         # A client that hangs up must not cut the host off halfway through admitting.
         task = await self._permitted(identity, await to_its_end(self._admit(identity, request)), "read")
-        return project_task(task, await self._supervisor.content(task) if content else None)
+        return project_task(task, await self._content(task) if content else None)
 
     async def admit(self, identity: Identity, request: Admission) -> TaskKey:
         """`start` for a task that cannot be read or woken yet, since it is in the caller's transaction."""
@@ -124,14 +127,14 @@ class Gateway:
         """With `content="ended"`, only a task that has ended comes with its content."""
         task = await self._find(identity, key, "read")
         wanted = task.status.state.is_terminal if content == "ended" else content
-        return project_task(task, await self._supervisor.content(task) if wanted else None)
+        return project_task(task, await self._content(task) if wanted else None)
 
     async def get_as_of(self, identity: Identity, key: TaskKey, event: Event) -> TaskView:
         """The task as it stood at one of its status events."""
         assert isinstance(event.body, Status)
         task = await self._find(identity, key, "read")
         task = replace(task, status=event.body, revision=event.id, updated_at=event.at)
-        return project_task(task, await self._supervisor.content(task))
+        return project_task(task, await self._content(task))
 
     async def list(self, identity: Identity, query: Query, *, content: bool = False) -> Page[TaskView]:
         """A page may be short, or empty, and still have a next: the host's policy is applied after paging."""
@@ -141,7 +144,7 @@ class Gateway:
         for task in page.items:
             if task.owner.is_same_actor(identity) and await self._allows(identity, task, "read"):
                 with suppress(NotFound):  # it was removed just now
-                    views.append(project_task(task, await self._supervisor.content(task) if content else None))
+                    views.append(project_task(task, await self._content(task) if content else None))
         return Page(tuple(views), page.next, page.total)
 
     async def inbox(self, identity: Identity, query: Query) -> Page[Waiting]:
@@ -177,13 +180,13 @@ class Gateway:
 
     async def subscriptions(self, identity: Identity, key: TaskKey, sink: str) -> Sequence[Subscription]:
         await self._find(identity, key, "read")
-        return [it for it in await self._subscriptions().subscriptions(key) if it.sink == sink]
+        return await self._subscriptions.of(key, sink)
 
     async def subscribe(self, identity: Identity, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         """Set the subscription of that id, or with None remove it."""
         check_ids(self.settings, id)
         await self._find(identity, key, "read")
-        await self._subscriptions().subscribe(key, id, subscription)
+        await self._subscriptions.set(key, id, subscription)
 
     async def notification(self, delivery: Delivery) -> Notification:
         """A delivery is a read by the task's owner, and is checked and projected as one."""
@@ -239,7 +242,7 @@ class Gateway:
             left = deadline - time.monotonic()
             status = project_task(task).status  # `until` may compare it with a view's, or show it
             if status.state.is_terminal or until(status) or left <= 0 or self.closed.is_set():
-                return project_task(task, await self._supervisor.content(task))
+                return project_task(task, await self._content(task))
             await self._supervisor.events(key, task.revision, wait=min(left, self.settings.recheck_seconds))
 
     async def answer(self, identity: Identity, key: TaskKey, answers: Mapping[str, Answer]) -> bool:
@@ -263,7 +266,7 @@ class Gateway:
         lost_race = False
         while True:
             task = await self._find(identity, key, "input")
-            view = project_task(task, await self._supervisor.content(task))
+            view = project_task(task, await self._content(task))
             if earlier := next((it for it in view.content.messages if it.id == message.id), None):
                 if earlier.parts not in (message.parts, MASKED_PARTS):
                     raise InvalidInput(f"The id {message.id!r} was already used for other content.")
@@ -323,7 +326,7 @@ class Gateway:
         subscription_ids = [subscription.id for subscription in request.subscriptions]
         check_ids(self.settings, request.conversation_id, request.idempotency_key, message_id, *subscription_ids)
         if request.subscriptions:
-            self._subscriptions()
+            self._subscriptions.keeper()
         spec = self._named(request.name, identity)
         arguments = await checked_arguments(spec, request.arguments, self.settings.max_input_steps)
         self._files.check(request.message.parts if request.message else ())
@@ -390,8 +393,3 @@ class Gateway:
         with suppress(Unavailable):  # the change is stored, and a wake is only a hint
             return await self._allows(identity, task, "wake") and await wake(self._host, task.key)
         return False
-
-    def _subscriptions(self) -> KeepsSubscriptions:
-        if not isinstance(self._supervisor, KeepsSubscriptions):
-            raise Unsupported("This server sends no webhooks.")
-        return self._supervisor

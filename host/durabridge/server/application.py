@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Final, TypedDict, Unpack
 from urllib.parse import unquote
@@ -116,22 +116,3 @@ class Application(ABC):
         self._service = await stack.enter_async_context(serving(site, plugins))
         stack.callback(setattr, self, "_service", None)
         return self._service
-
-
-class HostApp(Application):
-    """The bridges in front of a host that has a supervisor of its own. `open_host` is entered while it runs."""
-
-    def __init__(
-        self,
-        name: str,
-        open_host: Callable[[], AbstractAsyncContextManager[DurableProtocolHost]],
-        **options: Unpack[AppOptions],
-    ) -> None:
-        super().__init__(name, **options)
-        self._open_host = open_host
-
-    @asynccontextmanager
-    async def running(self, *, bridges: bool = True) -> AsyncIterator[Service]:
-        async with self._starting(bridges=bridges) as (stack, plugins):
-            site = self._site_of(await stack.enter_async_context(self._open_host()))
-            yield await self._serve(stack, site, plugins if bridges else find_plugins(()))

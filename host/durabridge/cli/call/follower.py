@@ -13,7 +13,7 @@ from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
 from durabridge.clients import Caveat, Client, Lost, Objection, Opened, Order, Update, Updates
 from durabridge.contract import REPLY, Answer, Artifact, Chunk, FilePart, State, Status, TextPart
-from durabridge.engine.ctx.retries import asked_pause
+from durabridge.retry_after import asked_pause
 
 
 class Unfinished(Exception):

@@ -2,16 +2,12 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, timedelta
-from email.utils import parsedate_to_datetime
-from typing import Any, Final, TypeAlias
+from datetime import timedelta
+from typing import TypeAlias
 
 from durabridge.engine.errors import TaskError
-
-LONGEST_ASKED: Final = 86_400
-"""Seconds. A server that asks for more is tried again after this long."""
+from durabridge.retry_after import asked_pause
 
 ErrorFilter: TypeAlias = type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool]
 
@@ -66,30 +62,3 @@ class Retry:
             return min(self.delay * float(self.backoff) ** (attempts - 1), self.max_delay)
         except OverflowError:
             return self.max_delay
-
-
-def asked_pause(error: BaseException, now: float) -> float:
-    """What a server asked for, where HTTP clients and the SDKs on top of them put it. Otherwise 0."""
-    causes: list[BaseException] = [error]
-    while causes[-1].__cause__ and len(causes) < 5:
-        causes.append(causes[-1].__cause__)
-    for holder in (it for cause in causes for it in (cause, getattr(cause, "response", None))):
-        with suppress(AttributeError, TypeError, ValueError, StopIteration):
-            seconds = _seconds(_retry_after(holder), now)
-            return min(seconds, LONGEST_ASKED) if seconds > 0 else 0
-    return 0
-
-
-def _retry_after(holder: Any) -> Any:
-    named = getattr(holder, "retry_after", None)
-    return named or next(value for name, value in holder.headers.items() if name.lower() == "retry-after")
-
-
-def _seconds(value: Any, now: float) -> float:
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    try:
-        return float(value)
-    except ValueError:
-        date = parsedate_to_datetime(value)
-        return float(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now)

@@ -16,7 +16,7 @@ from durabridge.engine.budgets.slips import check_units
 from durabridge.engine.ctx.calls import Calls, DurableCall
 from durabridge.engine.ctx.gates import Gate, enter_all
 from durabridge.engine.ctx.mixups import hidden_in
-from durabridge.engine.ctx.retries import Retry, RetryAfter, asked_pause
+from durabridge.engine.ctx.retries import Retry, RetryAfter
 from durabridge.engine.digests import Arguments
 from durabridge.engine.errors import Expired, OverLimit, TaskError
 from durabridge.engine.failures import failure_of, rebuild
@@ -30,6 +30,7 @@ from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.waits import Kind, Wait
 from durabridge.engine.values import Codec, NoLongerFits, codec_for
+from durabridge.retry_after import asked_pause
 
 Update: TypeAlias = dict[str, Any]
 """Fields of a record."""

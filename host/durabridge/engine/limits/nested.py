@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from durabridge.engine.ctx.retries import asked_pause
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.limits.limit import Limit
 from durabridge.engine.limits.permits import Permit, current_permit
 from durabridge.engine.limits.waiting import Parties
 from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.waits import Kind
+from durabridge.retry_after import asked_pause
 
 
 class Nested:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from durabridge.engine.header import Header, Subscribed, delivery_key
-from durabridge.engine.outbox import Progress
+from durabridge.engine.outbox import progress_of
 from durabridge.stores import Store
 
 
@@ -34,7 +34,7 @@ class WebhookReport:
 async def read_webhook(store: Store, header: Header, subscribed: Subscribed) -> WebhookReport:
     task, subscription = header.task, subscribed.subscription
     row = await store.get(delivery_key(task.key, subscription))
-    progress = Progress.of(row).caught_up(task, subscribed)
+    progress = progress_of(row, task, subscribed)
     left = max(0, task.revision - progress.cursor)  # the row was read later, and may be ahead
     due_at = row.due_at if row and left and not progress.given_up else None
     return WebhookReport(
