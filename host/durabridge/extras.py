@@ -1,6 +1,7 @@
 """Whether an extra is installed in versions that we work with, and what to tell someone if it is not."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from functools import cache
 from importlib import metadata
 
 from packaging.requirements import Requirement
@@ -20,7 +21,7 @@ def why_unusable(
     """Sentences that begin with `what`. The extra is durabridge's own, unless `distribution` is given."""
     wrong_versions = []
     is_complete = True
-    for requirement in _requirements(extra, distribution or metadata.distribution("durabridge")):
+    for requirement in _requirements(extra, distribution):
         if requirement.name in ignoring:
             continue
         try:
@@ -37,8 +38,12 @@ def why_unusable(
     return f"{what} needs {need}. From the project's folder: pip install '.[{extra}]'"
 
 
-def _requirements(extra: str, distribution: metadata.Distribution) -> Iterator[Requirement]:
-    for requirement in map(Requirement, distribution.requires or ()):
-        marker = requirement.marker
-        if marker and marker.evaluate({"extra": extra}) and not marker.evaluate({"extra": ""}):
-            yield requirement
+@cache
+def _requirements(extra: str, distribution: metadata.Distribution | None) -> list[Requirement]:
+    declared = (distribution or metadata.distribution("durabridge")).requires or ()
+    return [it for it in map(Requirement, declared) if _is_added_by(extra, it)]
+
+
+def _is_added_by(extra: str, requirement: Requirement) -> bool:
+    marker = requirement.marker
+    return marker is not None and marker.evaluate({"extra": extra}) and not marker.evaluate({"extra": ""})

@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import metadata
 from ipaddress import IPv6Address
 from typing import Any, Final, Protocol, TextIO, TypeAlias, runtime_checkable
@@ -110,7 +111,7 @@ class Plugins:
 
 def find_plugins(wanted: Sequence[str | Plugin] | None, *, to_serve: bool = True) -> Plugins:
     """All that are installed, or exactly the `wanted` ones. Nothing is imported yet."""
-    entries = {entry.name: entry for entry in sorted(metadata.entry_points(group=GROUP), key=lambda it: it.name)}
+    entries = _entries()
     names = list(entries) if wanted is None else [it for it in wanted if isinstance(it, str)]
     if unknown := [name for name in names if name not in entries]:
         raise SetupError(f"There is no bridge named {unknown[0]!r}. There are: {', '.join(entries)}.")
@@ -133,6 +134,12 @@ def load(entry: metadata.EntryPoint | Plugin) -> Plugin:
         problems = "; ".join(f"{it['loc'][0]}: {it['msg']}" for it in error.errors())
         raise SetupError(f"The options of the {entry.name} bridge are wrong: {problems}.") from None
     return plugin
+
+
+@cache
+def _entries() -> Mapping[str, metadata.EntryPoint]:
+    """Finding them reads a file of every installed package."""
+    return {entry.name: entry for entry in sorted(metadata.entry_points(group=GROUP), key=lambda it: it.name)}
 
 
 def _missing_extra(entry: metadata.EntryPoint) -> str | None:
