@@ -1,5 +1,7 @@
+import gc
 import os
 import uuid
+from collections import Counter
 from contextlib import AsyncExitStack
 
 import pytest
@@ -26,7 +28,24 @@ SAME_ON_ANY_STORE = {
 }
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests also wait: for disks, timers and other processes."""
+    return min((os.cpu_count() or 1) + 1, 4)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays to the end. Unless it is frozen, each full garbage collection takes most of a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     """A server process or a browser takes seconds to start, so the default run has only a few of those tests."""
     for item in items:
@@ -34,6 +53,23 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
     if not os.environ.get("ALL_STORES"):
         items[:] = [item for item in items if not is_a_repeat(item)]
+    yield
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        put_long_files_first(items)
+
+
+def put_long_files_first(items):
+    """So that a parallel run does not end with one worker busy and the others idle."""
+    seconds = Counter()
+    for item in items:
+        seconds[item.path] += likely_seconds(item)
+    items.sort(key=lambda item: (-seconds[item.path], item.path))
+
+
+def likely_seconds(item):
+    if timeout := item.get_closest_marker("timeout"):
+        return timeout.args[0] / 20
+    return 4 if item.get_closest_marker("install") or "processes" in item.fixturenames else 0.2
 
 
 def is_a_repeat(item):

@@ -23,10 +23,8 @@ def program():
     """`REDIS_SERVER` names another build, such as Valkey's."""
     if found := os.environ.get("REDIS_SERVER"):
         return found
-    with tools.one_installer():
-        if not shutil.which("redis-server") and shutil.which("apt-get") and os.geteuid() == 0:
-            subprocess.run("apt-get update -qq && apt-get install -y -qq redis-server", shell=True, capture_output=True)
-    return shutil.which("redis-server") or tools.from_conda_forge("redis", "redis-server") / "redis-server"
+    found = tools.from_debian("redis-server", lambda: shutil.which("redis-server"))
+    return found or tools.from_conda_forge("redis", "redis-server") / "redis-server"
 
 
 def free_ports(count):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from scripts.environment import uv_environment
 from tests.processes import ROOT
 
 TOOLS = ROOT / ".tools"
@@ -23,23 +24,22 @@ def unavailable(what):
 
 
 @contextmanager
-def one_installer():
-    """Tests may run in several processes."""
+def one_at_a_time(installer):
+    """Tests may run in several processes. Different installers need not wait for each other."""
     TOOLS.mkdir(exist_ok=True)
-    with (TOOLS / "lock").open("w") as lock:
+    with (TOOLS / f"{installer}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
-@one_installer()
-def _install(name, *commands):
+def _install(name, *commands, env=None):
     folder, recipe = TOOLS / name, repr(commands)
     stamp = TOOLS / f"{name}.installed"
     if not (stamp.exists() and stamp.read_text() == recipe):
         shutil.rmtree(folder, ignore_errors=True)
         for command in commands:
             words = [str(word).format(folder=folder) for word in command]
-            done = subprocess.run(words, capture_output=True, text=True)
+            done = subprocess.run(words, env=env, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
         stamp.write_text(recipe)
     return folder
@@ -47,8 +47,9 @@ def _install(name, *commands):
 
 def python_with(name, *requirements):
     make = (sys.executable, "-m", "venv", "--without-pip", "{folder}")
-    install = (sys.executable, "-m", "pip", "--python", "{folder}/bin/python", "install", "--no-compile", *requirements)
-    return _install(name, make, install) / "bin" / "python"
+    install = (sys.executable, "-m", "uv", "pip", "install", "--python", "{folder}/bin/python", *requirements)
+    with one_at_a_time("uv"):
+        return _install(f"venv-{name}", make, install, env=uv_environment(sys.executable)) / "bin" / "python"
 
 
 def a2a_0_3():
@@ -57,7 +58,7 @@ def a2a_0_3():
 
 def from_debian(package, find):
     """What `find` returns, once apt has installed the package if it was missing and we may."""
-    with one_installer():
+    with one_at_a_time("apt"):
         if not find() and shutil.which("apt-get") and os.geteuid() == 0:
             apt = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120")
             subprocess.run([*apt, "update"], capture_output=True)
@@ -68,7 +69,8 @@ def from_debian(package, find):
 def from_conda_forge(name, package):
     if not shutil.which("micromamba"):
         unavailable(f"{package} is not installed, and there is no micromamba to install it with")
-    return _install(name, ("micromamba", "create", "-y", "-p", "{folder}", "-c", "conda-forge", package)) / "bin"
+    with one_at_a_time("micromamba"):
+        return _install(name, ("micromamba", "create", "-y", "-p", "{folder}", "-c", "conda-forge", package)) / "bin"
 
 
 @cache
@@ -81,7 +83,8 @@ def node():
 
 def node_with(name, *packages):
     npm = node().resolve().with_name("npm")
-    return _install(name, (node(), npm.resolve(), "install", "--prefix", "{folder}", "--no-audit", *packages))
+    with one_at_a_time("npm"):
+        return _install(name, (node(), npm.resolve(), "install", "--prefix", "{folder}", "--no-audit", *packages))
 
 
 def node_packages():
@@ -93,10 +96,6 @@ def mcp_host_program(name):
     """The command that runs `mcp-remote` or `mcp-inspector`."""
     packages = ("mcp-remote@0.18", "@modelcontextprotocol/inspector@2.19")
     return node(), node_with("mcp-hosts", "--ignore-scripts", *packages) / "node_modules" / ".bin" / name
-
-
-def openai_agents():
-    return python_with("openai-agents", "openai-agents>=0.30,<0.31")
 
 
 async def run(*command, **options):

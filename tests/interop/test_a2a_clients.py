@@ -1,6 +1,7 @@
 """Other SDKs' A2A clients, against a real server process."""
 
 import os
+import sys
 
 import pytest
 
@@ -26,10 +27,9 @@ async def test_the_javascript_sdk(processes):
 
 
 async def test_google_adk_as_the_root_and_as_a_sub_agent(processes):
-    python = tools.python_with("adk", "google-adk[a2a]==2.17.1")
     server = await processes.serve(ROOT / "tests/interop/adk_server.py")
     quiet = os.environ | {"OTEL_SDK_DISABLED": "true", "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
-    assert await tools.run(python, ROOT / "tests/interop/adk_client.py", server.url, env=quiet) == 2 * (
+    assert await tools.run(sys.executable, ROOT / "tests/interop/adk_client.py", server.url, env=quiet) == 2 * (
         "argument: Just this\n"
         "stream: Hello, world ['Hello, world']\n"
         "turns: Ann is 30\n"

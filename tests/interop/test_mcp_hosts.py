@@ -36,9 +36,8 @@ def env(tmp_path):
 
 
 async def test_the_openai_agents_sdk_outlasts_its_timeout_and_passes_on_an_answer(processes, env):
-    python = tools.openai_agents()
     server = await processes.serve(APP)
-    said = await tools.run(python, HERE / "openai_agents_client.py", server.url, env=env)
+    said = await tools.run(sys.executable, HERE / "openai_agents_client.py", server.url, env=env)
     assert said.splitlines() == [json.dumps(TRIP), "Hello, Ann"]
 
 
