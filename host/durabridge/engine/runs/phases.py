@@ -84,7 +84,7 @@ def decide(now: Situation) -> Move:
     if now.is_out_of_time:
         return Move.HAND_BACK
     move = _while_still(now) if now.is_still else Move.IDLE
-    return Move.COMMIT if move is Move.IDLE and now.commit_is_due else move
+    return Move.COMMIT if now.commit_is_due and move is Move.IDLE else move
 
 
 def kinds_that_may_end(now: Situation) -> frozenset[Kind]:
@@ -106,7 +106,7 @@ def _while_still(now: Situation) -> Move:
         return Move.GIVE_TURN
     if now.is_over and now.phase is not Phase.REPLAYING:
         return Move.FINISH
-    if now.phase is Phase.STOPPING and now.can_cut_off:
+    if now.can_cut_off and now.phase is Phase.STOPPING:
         return Move.CUT_OFF_STEPS
     if now.due and now.due & kinds_that_may_end(now):
         return Move.END_WAITS

@@ -121,7 +121,7 @@ class Run:
                 raise self.jobs.fault
             if self._blocked:
                 return self._blocked
-            if self.recorder.has_too_many_timers:
+            if self.recorder.timers and self.recorder.has_too_many_timers:
                 what = f"The number of timers and threads outside steps, divided by {TIMERS_PER_STEP},"
                 return failure(OverLimit(self.resources.settings.over("max_steps", what)))
             self.function.advance()

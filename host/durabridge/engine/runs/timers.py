@@ -65,6 +65,8 @@ class Timers:
 
     def keep_new(self) -> None:
         """Record the deadlines that hold across parking and restarts. Call it while the function is still."""
+        if not self._new:
+            return
         new, self._new = self._new, {}
         for timer in new:
             if timer.sleeper or timer.is_around_ctx or self._limits_no_io(timer):

@@ -16,6 +16,7 @@ import psycopg
 
 from durabridge.contract import Unavailable
 from durabridge.stores.interface import ANYTHING_DUE
+from durabridge.stores.model import Commit
 from durabridge.stores.postgres.changes import to_bytes
 from durabridge.stores.postgres.reader import Reader
 from durabridge.stores.postgres.server import Server
@@ -50,9 +51,7 @@ class PostgresHints:
         self.poll_seconds = DEAF_POLL_SECONDS
 
     async def wake(self, key: str) -> None:
-        self._take_wake(key)
-        self._unsent_wakes.add(key)
-        self._has_unsent.set()
+        self._wake_all(key)
 
     async def wakes(self, limit: int) -> Sequence[str]:
         await self._woken.wait()
@@ -63,10 +62,12 @@ class PostgresHints:
             self._woken.clear()
         return keys
 
-    def changed(self, key: str, version: int) -> None:
-        self._watchers.hint(key, version)
-        self._unsent_versions[key] = version
+    def committed(self, commit: Commit) -> None:
+        self._watchers.hint(commit.key, commit.version)
+        self._unsent_versions[commit.key] = commit.version
         self._has_unsent.set()
+        if commit.effects:
+            self._wake_all(ANYTHING_DUE)
 
     async def keep_sending(self) -> None:
         """Also from behind a pooler, since other processes may be connected directly."""
@@ -148,6 +149,11 @@ class PostgresHints:
             self._must_poll.set()
             self._take_wake(ANYTHING_DUE)
 
+    def _wake_all(self, key: str) -> None:
+        self._take_wake(key)
+        self._unsent_wakes.add(key)
+        self._has_unsent.set()
+
     def _take_wake(self, key: str) -> None:
         self._wakes[key if len(self._wakes) < MOST_WAKES else ANYTHING_DUE] = None
         self._woken.set()
@@ -155,8 +161,8 @@ class PostgresHints:
     async def _notify(self, hints: Sequence[str]) -> None:
         # That lock of the whole server may be held by a commit that waits for a lost standby.
         sql = """SELECT set_config('lock_timeout', '1s', true), count(pg_notify($1, message))
-                 FROM unnest($2::text[]) AS message"""
-        await self._reader.ask(sql, self._server.url.schema, [*_messages(hints)])
+                 FROM unnest(string_to_array($2, ',')) AS message"""
+        await self._reader.ask(sql, self._server.url.schema, ",".join(_messages(hints)))  # keys are quoted
 
 
 def _messages(hints: Sequence[str]) -> Iterator[str]:

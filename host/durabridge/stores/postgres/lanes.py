@@ -45,6 +45,7 @@ class Lanes(Generic[Request, Reply]):
         self._idle = [*self._sessions]
         self._queues: dict[Hashable, deque[_Waiting[Request, Reply]]] = {}
         self._working: set[asyncio.Task[None]] = set()
+        self._resting: dict[Session, asyncio.Future[None]] = {}  # what the task of an idle session waits for
         self._is_closed = False
 
     async def submit(self, request: Request, *, group: Hashable = None, size: int = 0) -> Reply:
@@ -54,9 +55,7 @@ class Lanes(Generic[Request, Reply]):
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._queues.setdefault(group, deque()).append(_Waiting(request, size, reply))
         if self._idle:  # the last one used, so that a quiet process keeps to one connection
-            work = asyncio.create_task(self._work(self._idle.pop()), context=Context())
-            self._working.add(work)
-            work.add_done_callback(self._working.discard)
+            self._wake(self._idle.pop())
         return await reply
 
     async def close(self) -> None:
@@ -64,17 +63,34 @@ class Lanes(Generic[Request, Reply]):
         self._fail_queue(None)
         for session in self._sessions:
             session.cut()
+        for needed in self._resting.values():
+            needed.cancel()
         if self._working:
             await asyncio.wait(self._working)
         for session in self._sessions:
             session.close()
 
+    def _wake(self, session: Session) -> None:
+        """It has no task at first, nor after a program has cancelled all of the loop's."""
+        needed = self._resting.pop(session, None)
+        if needed and not needed.done():
+            needed.set_result(None)
+            return
+        work = asyncio.create_task(self._work(session), context=Context())
+        self._working.add(work)
+        work.add_done_callback(self._working.discard)
+
     async def _work(self, session: Session) -> None:
-        try:
-            while self._queues:
-                await self._serve_group(session)
-        finally:
-            self._idle.append(session)
+        while True:
+            try:
+                while self._queues:
+                    await self._serve_group(session)
+            finally:
+                self._idle.append(session)
+            if self._is_closed:
+                return
+            needed = self._resting[session] = asyncio.get_running_loop().create_future()
+            await needed
 
     async def _serve_group(self, session: Session) -> None:
         group: Sequence[_Waiting[Request, Reply]] = ()

@@ -7,7 +7,7 @@ from typing import Any
 
 from durabridge.contract import Query
 from durabridge.stores.borrowed import Execute
-from durabridge.stores.interface import ANYTHING_DUE, Clock
+from durabridge.stores.interface import Clock
 from durabridge.stores.model import Commit, Due, Listing, Origin, Owner, Queue, Quota, Row, Section
 from durabridge.stores.postgres import changes
 from durabridge.stores.postgres.admin import PostgresAdmin
@@ -45,7 +45,7 @@ class PostgresStore:
     async def create(self, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
         outcome = await self._writer.write(changes.to_create(commit, origin, quota))
         if outcome == "done":
-            await self._tell_of(commit)
+            self.hints.committed(commit)
         return changes.created_key(commit, outcome)
 
     def within(self, execute: Execute) -> Transaction:
@@ -54,7 +54,7 @@ class PostgresStore:
     async def commit(self, commit: Commit) -> bool:
         applied = await self._writer.write(changes.to_commit(commit)) == "done"
         if applied:
-            await self._tell_of(commit)
+            self.hints.committed(commit)
         return applied
 
     async def remove(self, key: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
@@ -92,11 +92,6 @@ class PostgresStore:
 
     def renew(self, leases: Collection[tuple[str, str]], seconds: float) -> None:
         self._renewer.renew(leases, float(self.now() + seconds))
-
-    async def _tell_of(self, commit: Commit) -> None:
-        self.hints.changed(commit.key, commit.version)
-        if commit.effects:
-            await self.hints.wake(ANYTHING_DUE)
 
 
 def _to_row(
