@@ -51,11 +51,13 @@ async def read_content(store: Store, key: TaskKey, revision: int) -> Content:
     return folding.content()
 
 
-async def prepare_commit(store: Store, change: Change, before: Header) -> tuple[Commit, Header]:
-    """The change as a commit, with a snapshot if one is due, and the header that it stores."""
+def is_snapshot_due(header: Header) -> bool:
+    return header.task.revision - header.snapshot_through >= EVERY
+
+
+async def commit_with_snapshot(store: Store, change: Change, before: Header) -> tuple[Commit, Header]:
+    """The change as a commit, and the header that it stores."""
     key, after, through = before.task.key, before.snapshot_through, change.header.task.revision
-    if through - after < EVERY:
-        return to_commit(change, before), change.header
     header = replace(change.header, snapshot_through=through)
     commit = to_commit(replace(change, header=header), before)
     events = await _read_events(store, key, after, before.task.revision)

@@ -34,6 +34,7 @@ class Jobs:
         self.tasks: dict[asyncio.Task[None], Job] = {}
         self.stopping: set[Job] = set()  # cancelled by the function, and about to return
         self.fault: BaseException | None = None
+        self._loop = asyncio.get_running_loop()
         self._poke = poke
         self._guarded: dict[Arguments, bool] = {}  # and whether its step has changed them
 
@@ -43,7 +44,7 @@ class Jobs:
         """It gets a copy of its caller's context variables, but does not count as the function's code."""
         variables = variables.copy()
         variables.run(current_watcher.set, None)
-        task = asyncio.create_task(work, context=variables)
+        task = self._loop.create_task(work, context=variables)
         job = self.tasks[task] = Job(task, then, is_cancellable=cancellable)
         task.add_done_callback(self._has_ended)
         return job

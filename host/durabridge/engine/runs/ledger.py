@@ -32,7 +32,7 @@ from durabridge.engine.records import INPUT, Call, Input, read_all_calls
 from durabridge.engine.revising import revised
 from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages
-from durabridge.engine.snapshots import prepare_commit, read_content
+from durabridge.engine.snapshots import commit_with_snapshot, is_snapshot_due, read_content
 from durabridge.stores import Damaged, Records, Store
 
 T = TypeVar("T")
@@ -177,7 +177,10 @@ class Ledger:
             saved = [entry for entry in saved if not entry.unless()]
             change = lifecycle.decide(self.header, self._completed(checkpoint, saved), self.store.now())
             assert change is not None
-            commit, header = await self.patiently(prepare_commit, self.store, change, self.header)
+            if is_snapshot_due(change.header):
+                commit, header = await self.patiently(commit_with_snapshot, self.store, change, self.header)
+            else:
+                commit, header = to_commit(change, self.header), change.header
             if await self.patiently(self.store.commit, commit):
                 self.header = header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost

@@ -52,25 +52,27 @@ class Move(Enum):
 class Situation(NamedTuple):
     """The run fills in only as much as can matter to `decide`, and leaves the rest at its default."""
 
-    phase: Phase = Phase.RUNNING
+    phase: Phase
     next_turn: Next = Next.NONE
     is_still: bool = True
+    is_out_of_time: bool = False  # the worker must hand the task back, and can wait no longer
+    commit_is_due: bool = False
+    # These matter only while the function is still, and has no turn ready.
+    due: frozenset[Kind] = frozenset()  # the kinds of wait that could end now
+    is_busy: bool = False  # a step or an action is in flight
+    has_stopping_steps: bool = False  # the function has cancelled one, which has not yet returned
+    is_stop_asked: bool = False  # by a cancel or the deadline
+    is_leaving: bool = False  # the worker wants to hand the task back
+    # And these only if the run also has no work in hand, or is not RUNNING.
     rest: Rest = Rest.AT_WORK
     stuck_seconds: float = 0  # since the replay got further or, in cleanup, since the last `ctx` call
     restarts: int = 0  # of this replay, for want of a lock
-    due: frozenset[Kind] = frozenset()  # the kinds of wait that could end now
-    pending: frozenset[Kind] = frozenset()  # and those that there are
-    is_busy: bool = False  # a step or an action is in flight
-    can_cut_off: bool = False  # a step is, and has not been cancelled
-    has_stopping_steps: bool = False  # the function has cancelled one, which has not yet returned
+    pending: frozenset[Kind] = frozenset()  # the kinds of wait that there are
+    can_cut_off: bool = False  # a step is in flight, and has not been cancelled
     has_early_turn: bool = False
     has_cleanup: bool = True
     is_held_up: bool = False  # the function waits for a `ctx` call
     is_over: bool = False  # it has returned, and so have its branches
-    is_stop_asked: bool = False  # by a cancel or the deadline
-    is_leaving: bool = False  # the worker wants to hand the task back
-    is_out_of_time: bool = False  # and can wait no longer
-    commit_is_due: bool = False
 
 
 _INNER: Final = frozenset({Kind.INNER})

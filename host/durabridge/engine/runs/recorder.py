@@ -87,7 +87,7 @@ class Recorder:
             turn.is_saved = True
 
         turn = self.replay.add(name, lambda: give(saved))
-        concluded = self.marked(record).model_copy(update={"turn": turn.number})
+        concluded = record.model_copy(update={"turn": turn.number, "is_added": not self.replay.is_over})
         self._draft.stage(Entry(name, concluded, output, unless, on_commit), seconds=0)
         return concluded
 

@@ -196,9 +196,7 @@ class Run:
         next_turn, is_still = replay.next, function.is_still
         is_out_of_time, commit_is_due = now >= self._leave_by, now >= self.draft.commit_by
         if not is_still or next_turn is Next.READY:
-            return Situation(
-                next_turn=next_turn, is_still=is_still, is_out_of_time=is_out_of_time, commit_is_due=commit_is_due
-            )
+            return Situation(Phase.RUNNING, next_turn, is_still, is_out_of_time, commit_is_due)  # alike in all phases
         is_stop_asked = self._can_be_stopped and self.imposed() is not None
         phase = self._phase(is_stop_asked)
         is_replaying = phase is Phase.REPLAYING
@@ -208,17 +206,9 @@ class Run:
         is_busy, due = bool(jobs.tasks) or self.draft.is_awaited, self.waits.kinds_due()
         if jobs.tasks and not is_replaying:
             self._progress = None
-        situation = Situation(
-            phase,
-            next_turn,
-            due=due,
-            is_busy=is_busy,
-            has_stopping_steps=bool(jobs.stopping),
-            is_stop_asked=is_stop_asked,
-            is_leaving=self.is_leaving,
-            is_out_of_time=is_out_of_time,
-            commit_is_due=now >= self.draft.commit_by,
-        )
+        commit_is_due = now >= self.draft.commit_by  # which keeping a timer may have changed
+        work = (due, is_busy, bool(jobs.stopping), is_stop_asked, self.is_leaving)
+        situation = Situation(phase, next_turn, is_still, is_out_of_time, commit_is_due, *work)
         has_work = is_busy or due or next_turn is Next.UNSAVED
         return situation if has_work and phase is Phase.RUNNING else self._looked_into(situation, now)
 

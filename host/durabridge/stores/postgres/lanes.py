@@ -47,12 +47,13 @@ class Lanes(Generic[Request, Reply]):
         self._working: set[asyncio.Task[None]] = set()
         self._resting: dict[Session, asyncio.Future[None]] = {}  # what the task of an idle session waits for
         self._is_closed = False
+        self._loop = asyncio.get_running_loop()
 
     async def submit(self, request: Request, *, group: Hashable = None, size: int = 0) -> Reply:
         """It is served together only with requests of the same `group`."""
         if self._is_closed:
             raise Unavailable
-        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Reply] = self._loop.create_future()
         self._queues.setdefault(group, deque()).append(_Waiting(request, size, reply))
         if self._idle:  # the last one used, so that a quiet process keeps to one connection
             self._wake(self._idle.pop())
@@ -89,7 +90,7 @@ class Lanes(Generic[Request, Reply]):
                 self._idle.append(session)
             if self._is_closed:
                 return
-            needed = self._resting[session] = asyncio.get_running_loop().create_future()
+            needed = self._resting[session] = self._loop.create_future()
             await needed
 
     async def _serve_group(self, session: Session) -> None:
