@@ -93,7 +93,22 @@ class Change:
 
 SMALL_BYTES: Final = 2048
 _HEADER: Final = StoredJson(Header)
+_TASK: Final = StoredJson(Task)
 _EVENT: Final = StoredJson(Event)
+
+
+class HeaderEncoder:
+    """The task is most of a header, and only a commit with events or usage changes it."""
+
+    def __init__(self) -> None:
+        self._task: Task | None = None
+        self._start = b""
+
+    def encode(self, header: Header) -> bytes:
+        if header.task is not self._task:
+            self._start = b'{"task":%b,' % _TASK.dump(header.task)
+            self._task = header.task
+        return self._start + _HEADER.dump(header, without={"task"})[1:]
 
 
 def owner_of(identity: Identity) -> Owner:
@@ -133,13 +148,14 @@ def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def to_commit(change: Change, before: Header | None) -> Commit:
+def to_commit(change: Change, before: Header | None, encoder: HeaderEncoder | None = None) -> Commit:
+    """Whoever commits to one task again and again keeps an `encoder`."""
     header, task = change.header, change.header.task
     has_ended = task.status.state.is_terminal
     return Commit(
         key=task.key,
         version=header.version,
-        header=_HEADER.dump(header),
+        header=(encoder or HeaderEncoder()).encode(header),
         updated_at=task.updated_at,
         state=task.status.listed_state,
         queue=(ENDED_TASKS if has_ended else queue_of(header).stored).name,

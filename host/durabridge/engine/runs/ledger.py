@@ -24,7 +24,7 @@ from durabridge.contract import (
 from durabridge.engine import lifecycle
 from durabridge.engine.blobs import Blobs, link
 from durabridge.engine.commands import Checkpoint, Claim
-from durabridge.engine.header import Header, new_lease, owner_of, read_header, to_commit
+from durabridge.engine.header import Header, HeaderEncoder, new_lease, owner_of, read_header, to_commit
 from durabridge.engine.inheritance.records import NO_SPARES, SPARES, Spares
 from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.mail import arrival_name, arrivals_in
@@ -75,6 +75,7 @@ class Ledger:
         self.give_up_at = math.inf
         self.store = store
         self._outages = outages
+        self._encoder = HeaderEncoder()
         self._blobs = Blobs(store, self.patiently)
         self._links: dict[str, Records] = {}  # to the blobs that this run wrote
         self._input: Input | None = None
@@ -180,7 +181,7 @@ class Ledger:
             if is_snapshot_due(change.header):
                 commit, header = await self.patiently(commit_with_snapshot, self.store, change, self.header)
             else:
-                commit, header = to_commit(change, self.header), change.header
+                commit, header = to_commit(change, self.header, self._encoder), change.header
             if await self.patiently(self.store.commit, commit):
                 self.header = header
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
