@@ -16,13 +16,9 @@ async def write(run: Run, text: str) -> None:
     if draft.reply.size + len(text.encode()) > settings.max_result_bytes:
         raise OverLimit(settings.over("max_result_bytes", "The reply"))
     passage = attempt.passage if attempt else Passage(closed=True)
-    whole = passage.outermost
+    whole = passage.outermost if passage.outer else passage
     if not whole.pieces:
-        whole.place = (
-            replay.position,
-            draft.reply.own_writes,
-            replay.next_number() if attempt else math.inf,
-        )
+        whole.place = (replay.position, draft.reply.own_writes, replay.next_number() if attempt else math.inf)
     draft.reply.own_writes += attempt is None
     draft.reply.write(text, passage)
     draft.commit_soon()

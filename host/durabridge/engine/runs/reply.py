@@ -23,10 +23,13 @@ class Passage:
     closed: bool = False
     place: Place = (0, 0)
     outer: "Passage | None" = None
+    has_inner: bool = False
 
     @property
     def text(self) -> str:
         """As far as the end of its first piece that is still being written."""
+        if not self.has_inner:
+            return "".join(self.pieces)  # type: ignore[arg-type]
         texts = []
         for piece in self.pieces:
             texts.append(piece if isinstance(piece, str) else piece.text)
@@ -53,7 +56,9 @@ class ReplyText:
     def write(self, text: str, passage: Passage) -> None:
         if not text:
             return
-        self._add(text, passage)
+        if not passage.pieces:
+            self._begin(passage)
+        passage.pieces.append(text)
         self.size += len(text.encode())
 
     def end_replay(self) -> None:
@@ -86,12 +91,15 @@ class ReplyText:
         text = result.text if result else self._text()
         return (self._publish(text, last=True),) if result or text or self._published else ()
 
-    def _add(self, piece: str | Passage, passage: Passage) -> None:
-        if not passage.pieces and passage.outer:
-            self._add(passage, passage.outer)
-        elif not passage.pieces:
+    def _begin(self, passage: Passage) -> None:
+        outer = passage.outer
+        if outer is None:
             (self._passages if self._replayed is None else self._replayed).append(passage)
-        passage.pieces.append(piece)
+            return
+        if not outer.pieces:
+            self._begin(outer)
+        outer.pieces.append(passage)
+        outer.has_inner = True
 
     def _text(self) -> str:
         closed: list[str] = []
