@@ -170,9 +170,10 @@ class Follower:
         if not note:
             await watch.take(response)
             if self._driver.reuses_question_ids:
+                answered = replace(asked, questions=tuple(it.question for it in answers))
                 with suppress(Expired):
                     moved = await watch.until(
-                        f"{name}/next", lambda it: not it.is_stale_after(asked), most=STALE_SECONDS
+                        f"{name}/next", lambda it: not it.is_stale_after(answered), most=STALE_SECONDS
                     )
                     return moved, ""
             else:

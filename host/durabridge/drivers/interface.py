@@ -25,6 +25,8 @@ class Operations(ABC):
     """Whether a declined or expired question goes down. If not, the work is canceled. A denial always goes down."""
     reuses_question_ids: bool = False
     """Whether a question that is still shown a minute after its answer is asked again. If not, it never is."""
+    records_cursor: bool = False
+    """Whether a look is recorded for its new `cursor` alone, so that the next need not cover the same ground."""
     report_type: ClassVar[type[Report]] = Report
 
     @abstractmethod

@@ -87,7 +87,8 @@ class Watch:
             if self.is_late():
                 return None
             self._next_look = time.monotonic() + min(FIRST_PAUSE + self._pieces * GATHER_SECONDS, 2)
-            if report.new_text:
+            has_moved = self._driver.records_cursor and report.cursor not in (None, self.last.cursor)
+            if report.new_text or has_moved:
                 return report
             if not report.is_held:
                 self._next_look = 0
