@@ -3,5 +3,6 @@
 from durabridge_mcp.auth import Verifier, caller
 from durabridge_mcp.extension import DurableTasks
 from durabridge_mcp.plugin import MCPBridge
+from durabridge_mcp.remote import RemoteTool, ToolReport, ToolServer
 
-__all__ = ["DurableTasks", "MCPBridge", "Verifier", "caller"]
+__all__ = ["DurableTasks", "MCPBridge", "RemoteTool", "ToolReport", "ToolServer", "Verifier", "caller"]

@@ -1,4 +1,4 @@
-"""What any MCP server sends, as the contract has it, for the client in `terminal.py`."""
+"""What any MCP server sends, as the contract has it."""
 
 import base64
 import json
@@ -32,8 +32,8 @@ from durabridge_mcp.tools import KEY_ARGUMENT, KEY_SCHEMA
 
 
 def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
-    """A durabridge task is known by its key argument. We send the key ourselves, and need none of the helpers."""
-    durable = {it.name for it in tools if it.input_schema.get("properties", {}).get(KEY_ARGUMENT) == KEY_SCHEMA}
+    """We send a durabridge task's key ourselves, and need none of the helpers."""
+    durable = {it.name for it in tools if is_durable(it)}
     tasks = []
     features: set[Literal["file", "conversation", "decline"]] = {"decline"}
     for tool in tools:
@@ -50,6 +50,11 @@ def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
         tasks.append(TaskSpec(tool.name, tool.description or "", schema, tool.output_schema or {}))
     name = client.server_info.name if client.server_info else ""
     return Offer(name, client.instructions or "", tuple(tasks), True, frozenset(durable), frozenset(features))
+
+
+def is_durable(tool: types.Tool) -> bool:
+    """A durabridge task is known by its key argument."""
+    return KEY_ARGUMENT in added_arguments(tool)
 
 
 def added_arguments(tool: types.Tool) -> set[str]:
@@ -123,3 +128,8 @@ def is_json_of(text: str, data: Any) -> bool:
     with suppress(ValueError, RecursionError):
         return bool(json.loads(text) == data)
     return False
+
+
+def progress_text(progress: float, total: float | None, message: str | None) -> str:
+    count = f"{progress:g}/{total:g}" if total else "" if message else f"{progress:g}"
+    return f"{count} {message or ''}".strip()

@@ -1,27 +1,22 @@
 """The MCP client of `durabridge call`, for any server over Streamable HTTP."""
 
 import asyncio
-import json
 import math
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
-from functools import cache
-from importlib import metadata
 from typing import Any, Final
 
 import httpx2
 import mcp
 import mcp_types as types
 from mcp.client import ClientRequestContext
-from mcp.client.streamable_http import streamable_http_client
 
 from durabridge.clients import (
     CallError,
     Client,
-    Lost,
     Objection,
     Offer,
     Opened,
@@ -35,22 +30,15 @@ from durabridge.contract import (
     Answer,
     Artifact,
     Chunk,
-    DataPart,
-    FilePart,
-    Part,
     Question,
     State,
     Status,
-    TextPart,
 )
 from durabridge_mcp import conversations, messages, no_tasks, reading, request_state, results, wire
-from durabridge_mcp.client import TaskClient, Tasks
+from durabridge_mcp.connection import REQUEST_SECONDS, Connection
 
-REQUEST_SECONDS: Final = 60
 LINGER_SECONDS: Final = 5
 """How long a server may go on listing a question that it has the answer to. After that it is asking again."""
-
-_tls: Final = cache(httpx2.create_ssl_context)  # loading the certificates takes longer than a request
 
 
 @asynccontextmanager
@@ -64,7 +52,7 @@ async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]
         server, stack = _Server(str(candidate)), AsyncExitStack()
         try:
             try:
-                await server.open(stack, headers)
+                await server.attach(stack, headers)
             except CallError as error:
                 errors.append(error)
                 continue
@@ -75,45 +63,24 @@ async def connect(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]
     raise next((it for it in reversed(errors) if isinstance(it, Unauthorized)), errors[-1])
 
 
-class _Server:
+class _Server(Connection):
     offer: Offer
 
     def __init__(self, url: str) -> None:
-        self._url = url
-        self._http_status = 200
-        self._retry_after: str | None = None
+        super().__init__(url)
         self._news = asyncio.Queue[Update | None]()  # of the call in flight; None once it has returned
         self._call: asyncio.Task[Any] | None = None
         self._request_state: str | None = None
         self._forms: dict[str, asyncio.Future[types.ElicitResult]] = {}
         self._answered_at: dict[str, float] = {}
 
-    async def open(self, stack: AsyncExitStack, headers: Mapping[str, str]) -> None:
-        timeout = httpx2.Timeout(REQUEST_SECONDS, connect=10, read=None)  # a tool may be silent for long
-        hooks = {"response": [self._note_status]}
-        http = httpx2.AsyncClient(headers=headers, timeout=timeout, verify=_tls(), event_hooks=hooks)
-        # The transport follows redirects only within the origin, so the headers stay there.
-        transport = streamable_http_client(
-            self._url,
-            http_client=await stack.enter_async_context(http),
-            max_sse_event_size=None,
-            keep_open_on_network_error=True,
-        )
-        client = mcp.Client(
-            transport,
-            client_info=types.Implementation(name="durabridge", version=metadata.version("durabridge")),
-            elicitation_callback=self._elicit,
-            extensions=[Tasks()],
-            validate_tool_results=False,
-        )
-        async with self._in_time():
-            self._client = await stack.enter_async_context(client)
-            tools = await self._list_tools()
+    async def attach(self, stack: AsyncExitStack, headers: Mapping[str, str]) -> None:
+        await self.open(stack, headers, elicitation_callback=self._elicit)
+        tools = await self.list_tools()
         stack.callback(lambda: self._call and self._call.cancel())
-        self._tasks = TaskClient(client.session, patience=0)
         self._has_quick_tools = any(tool.name == no_tasks.WAIT for tool in tools)
         self._added = {tool.name: reading.added_arguments(tool) for tool in tools}
-        self.offer = reading.read_offer(client, tools)
+        self.offer = reading.read_offer(self.client, tools)
 
     def start(self, order: Order) -> Updates:
         assert order.task
@@ -134,8 +101,8 @@ class _Server:
         responses = {it.id: reading.write_answer(it, answers[it.id]) for it in questions}
         if task_id:
             dumped = {id: it.model_dump(mode="json", by_alias=True, exclude_none=True) for id, it in responses.items()}
-            async with self._in_time():
-                await self._tasks.update(task_id, dumped)
+            async with self.in_time():
+                await self.tasks.update(task_id, dumped)
             # A page to visit stays listed until the user is done there.
             self._answered_at |= {it.id: time.monotonic() if it.schema else math.inf for it in questions}
             return
@@ -150,13 +117,13 @@ class _Server:
                 yield update
 
     async def follow(self, task_id: str) -> Updates:
-        if wire.EXTENSION not in (self._client.server_capabilities.extensions or ()):
+        if not self.has_extension:
             raise CallError("This MCP server does not have the Tasks extension, so it has no task to attach to.")
         pause = 0.02
         while True:
-            with self._call_errors():
+            with self.call_errors():
                 async with asyncio.timeout(REQUEST_SECONDS):
-                    task = await self._tasks.get(task_id)
+                    task = await self.tasks.get(task_id)
                 updates = [Opened(task_id), *await self._read_task(task)]
             for update in updates:
                 yield update
@@ -164,27 +131,8 @@ class _Server:
             pause = min(pause * 2, max(task.poll_interval_ms or 1000, 20) / 1000)
 
     async def cancel(self, task_id: str) -> None:
-        async with self._in_time():
-            await self._tasks.cancel(task_id)
-
-    async def download(self, file: FilePart) -> bytes:
-        try:
-            with self._call_errors():
-                return b"".join(map(reading.bytes_of, (await self._client.read_resource(file.url)).contents))
-        except Objection:
-            if file.url.startswith(("http://", "https://")):
-                raise CallError("It is on another server, so it is not fetched.") from None
-            raise
-
-    async def _list_tools(self) -> list[types.Tool]:
-        if self._client.server_capabilities.tools is None:
-            return []
-        page = await self._client.list_tools()
-        tools = list(page.tools)
-        while page.next_cursor:
-            page = await self._client.list_tools(cursor=page.next_cursor)
-            tools += page.tools
-        return tools
+        async with self.in_time():
+            await self.tasks.cancel(task_id)
 
     def _call_tool(self, responses: types.InputResponses | None) -> Updates:
         """The call runs apart, because its progress and an older server's questions come while it is in flight."""
@@ -193,7 +141,7 @@ class _Server:
         arguments = {**order.arguments, **({order.text_parameter: order.text} if order.text_parameter else {})}
         meta: Any = {wire.IDEMPOTENCY_META: order.key}
         self._call = asyncio.create_task(
-            self._client.session.call_tool(
+            self.client.session.call_tool(
                 order.task.name,
                 arguments,
                 progress_callback=self._progress,
@@ -214,7 +162,7 @@ class _Server:
         assert self._call
         result = None
         try:
-            with self._call_errors():
+            with self.call_errors():
                 result = self._call.result()
                 updates = await self._read_outcome(result)
         except Objection as objection:
@@ -264,21 +212,7 @@ class _Server:
         opened, result = Opened("", reading.conversation_in(result)), reading.without_advice(result)
         if result.is_error:
             return [opened, Status(State.FAILED, reading.said(result))]
-        parts: list[Part] = []
-        for block in result.content:
-            if isinstance(block, types.ResourceLink) and results.is_link(block.uri) and block.size is None:
-                # Too large to be sent whole. It takes the place of its preview.
-                parts = [it for it in parts if not (isinstance(it, TextPart) and block.uri in it.text)]
-                text = (await self.download(FilePart("", "", url=block.uri))).decode()
-                parts.append(DataPart(json.loads(text)) if block.mime_type == "application/json" else TextPart(text))
-            else:
-                parts.append(reading.read_block(block))
-        if (data := result.structured_content) is not None:
-            texts = [it for it in parts if isinstance(it, TextPart)]
-            if same := [it for it in texts if reading.is_json_of(it.text, data)]:
-                parts[parts.index(same[0])] = DataPart(data)
-            elif not texts and not any(isinstance(it, DataPart) for it in parts):
-                parts.insert(0, DataPart(data))
+        parts = await self.parts_of(result)
         chunks = [Chunk(Artifact(f"part-{index}" if index else REPLY, (it,))) for index, it in enumerate(parts)]
         return [opened, *chunks, Status(State.COMPLETED)]
 
@@ -290,46 +224,4 @@ class _Server:
         return await form
 
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
-        count = f"{progress:g}/{total:g}" if total else "" if message else f"{progress:g}"
-        self._news.put_nowait(Status(State.RUNNING, f"{count} {message or ''}".strip()))
-
-    async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's errors do not tell one HTTP status from another."""
-        if response.request.method == "POST":
-            self._http_status = response.status_code
-            self._retry_after = response.headers.get("retry-after")
-
-    @asynccontextmanager
-    async def _in_time(self) -> AsyncIterator[None]:
-        with self._call_errors():
-            async with asyncio.timeout(REQUEST_SECONDS):
-                yield
-
-    @contextmanager
-    def _call_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (mcp.MCPError, ValueError, RuntimeError, TimeoutError, ExceptionGroup) as error:
-            raise self._explain(error) from None
-
-    def _explain(self, error: Exception) -> CallError:
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        code, cause, url = self._http_status, error.__cause__, httpx2.URL(self._url)
-        said = f"HTTP {code} {httpx2.codes.get_reason_phrase(code)} from {url.copy_with(query=None)}"
-        if isinstance(error, TimeoutError):
-            return Lost(f"no reply in {REQUEST_SECONDS} s")
-        if not isinstance(error, mcp.MCPError):
-            return CallError(f"A message is not valid MCP: {error}")
-        if isinstance(error, mcp.ConnectionClosedError):
-            # A failure to connect is also the cause when a stream that had begun cannot be resumed.
-            unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
-            return Lost(f"{url.netloc.decode()}: {str(cause or '') or error.message}", unsent=unsent)
-        if isinstance(error.data, dict) and error.data.get("retryable"):
-            pause = self._retry_after or error.data.get("retryAfterSeconds")
-            return Lost(error.message, unsent=code == 429 or error.data.get("refused") is True, retry_after=pause)
-        if code in (401, 403):
-            return Unauthorized(f"{said}.")
-        if code in (429, 502, 503, 504):
-            return Lost(said, unsent=code == 429, retry_after=self._retry_after)
-        return Objection(error.message) if code <= 400 else CallError(f"{said}.")
+        self._news.put_nowait(Status(State.RUNNING, reading.progress_text(progress, total, message)))

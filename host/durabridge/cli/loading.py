@@ -92,16 +92,20 @@ def _app_name(module: ModuleType) -> str:
     return module.__name__.rpartition(".")[2]
 
 
-def add_agents(app: App | HostApp, agents: list[str], token: str | None) -> None:
+def add_remote(app: App | HostApp, option: str, protocol: str, addresses: list[str], token: str | None) -> None:
+    """For `--agent` and `--tool-server`."""
+    if not addresses:
+        return
     if isinstance(app, HostApp):
-        raise SetupError(f"{app.name} has a supervisor of its own, so --agent does not apply.")
-    if token and len(agents) > 1:
-        raise SetupError("--agent-token would go to every agent. Register them in code, each with its own token.")
-    require_extra("--agent", "a2a")
-    add_agent = metadata.entry_points(group="durabridge.agents")["a2a"].load()
-    for agent in agents:
-        named = re.match(r"([^=:/]+)=(.*)", agent)
-        add_agent(app, named[2] if named else agent, named[1] if named else None, token)
+        raise SetupError(f"{app.name} has a supervisor of its own, so {option} does not apply.")
+    if token and len(addresses) > 1:
+        what = option.removeprefix("--").replace("-", " ")
+        raise SetupError(f"{option}-token would go to every {what}. Register them in code, each with its own token.")
+    require_extra(option, protocol)
+    add = metadata.entry_points(group="durabridge.agents")[protocol].load()
+    for address in addresses:
+        named = re.match(r"([^=:/]+)=(.*)", address)
+        add(app, named[2] if named else address, named[1] if named else None, token)
 
 
 def _import(source: str) -> ModuleType:

@@ -8,7 +8,7 @@ import typer
 
 from durabridge.app import App
 from durabridge.cli import auth, processes, stdio_store
-from durabridge.cli.loading import add_agents, load_app
+from durabridge.cli.loading import add_remote, load_app
 from durabridge.cli.options import AppStoreUrl
 from durabridge.contract import SetupError
 from durabridge.logs import keep_text_inert, logger
@@ -49,6 +49,17 @@ Agents = Annotated[
     ),
 ]
 AgentToken = Annotated[str | None, typer.Option(envvar="DURABRIDGE_AGENT_TOKEN", help="The one agent's bearer token.")]
+ToolServers = Annotated[
+    list[str] | None,
+    typer.Option(
+        envvar="DURABRIDGE_TOOL_SERVER",
+        metavar="[NAME=]URL",
+        help="Serve this MCP server's tools as tasks, each after NAME_; may be repeated.",
+    ),
+]
+ToolServerToken = Annotated[
+    str | None, typer.Option(envvar="DURABRIDGE_TOOL_SERVER_TOKEN", help="The one tool server's bearer token.")
+]
 Address = Annotated[str, typer.Option(envvar="DURABRIDGE_HOST", help="The address to listen on.")]
 Logging = Annotated[LogLevel, typer.Option(envvar="DURABRIDGE_LOG_LEVEL", case_sensitive=False)]
 
@@ -61,6 +72,8 @@ def serve(
     target: Target = None,
     agent: Agents = None,
     agent_token: AgentToken = None,
+    tool_server: ToolServers = None,
+    tool_server_token: ToolServerToken = None,
     store: AppStoreUrl = None,
     host: Address = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
@@ -112,7 +125,9 @@ def serve(
 ) -> None:
     """Serve the app's tasks over every installed bridge, and run them."""
     wire = processes.take_stdout() if stdio else None  # before the app's own code can print
-    app = _prepare(target, agent or [], agent_token, store, log_level)
+    app = _prepare(target, bool(agent or tool_server), store, log_level)
+    add_remote(app, "--agent", "a2a", agent or [], agent_token)
+    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token)
     if isinstance(app, HostApp) and (store or wake_only or not worker or only or except_):
         raise SetupError(
             f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply, "
@@ -122,7 +137,7 @@ def serve(
     mode: processes.WorkerMode = "wake" if worker and wake_only else worker
     if wire:
         app.bridges = [it for it in app.bridges or () if getattr(it, "name", None) == "mcp"] or ["mcp"]
-        stdio_store.settle(app, target, agent or [])
+        stdio_store.settle(app, target, [*(agent or ()), *(tool_server or ())])
         return processes.serve_stdio(app, wire, worker=mode)
     ways = [
         *auth.from_tokens(tokens, api_key_header),
@@ -150,6 +165,8 @@ def work(
     target: Target = None,
     agent: Agents = None,
     agent_token: AgentToken = None,
+    tool_server: ToolServers = None,
+    tool_server_token: ToolServerToken = None,
     store: AppStoreUrl = None,
     wake_only: WakeOnly = False,
     only: Only = None,
@@ -162,7 +179,9 @@ def work(
     log_level: Logging = LogLevel.WARNING,
 ) -> None:
     """Run the app's tasks, and serve no bridge."""
-    app = _prepare(target, agent or [], agent_token, store, log_level)
+    app = _prepare(target, bool(agent or tool_server), store, log_level)
+    add_remote(app, "--agent", "a2a", agent or [], agent_token)
+    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token)
     if isinstance(app, HostApp):
         raise SetupError(f"{app.name} has a supervisor of its own, which durabridge's worker cannot run.")
     _choose_tasks(app, only, except_)
@@ -175,11 +194,9 @@ def _choose_tasks(app: App | HostApp, only: list[str] | None, except_: list[str]
     app.settings = app.settings.model_copy(update=given)
 
 
-def _prepare(
-    target: str | None, agents: list[str], agent_token: str | None, store: str | None, log_level: LogLevel
-) -> App | HostApp:
-    if not (target or agents):
-        raise SetupError("Name the app, such as shop.py:app, or an agent to serve with --agent URL.")
+def _prepare(target: str | None, has_remote_work: bool, store: str | None, log_level: LogLevel) -> App | HostApp:
+    if not (target or has_remote_work):
+        raise SetupError("Name the app, such as shop.py:app, or what to serve with --agent URL or --tool-server URL.")
     app = load_app(target) if target else App("agents")
     # After the import, so that an app which sets up logging itself has the last word.
     handler = logging.StreamHandler()
@@ -192,6 +209,4 @@ def _prepare(
     logging.basicConfig(level=others.upper(), format=layout, handlers=[handler])
     if store and isinstance(app, App):
         app.store = store
-    if agents:
-        add_agents(app, agents, agent_token)
     return app

@@ -64,20 +64,30 @@ class Follower:
         """The completed work. Raises `RemoteFailed`, `Expired` or `Declined`."""
         ctx, name = self._ctx, self._name
         try:
-            retry = replace(self._driver.retry, on=Unreachable)
-            self._terms = terms = await ctx.step(f"{name}/card", self._agree, retry=retry)
+            self._terms = terms = await ctx.step(f"{name}/card", self._agree, retry=self._retry_in_time())
             self._watch.deadline = terms.deadline
-            started = await self._send(name, Order(stable_id(ctx.key, name), arguments, ctx.identity, terms.limit))
-            report = await self._watch.take(started)
+            order = Order(stable_id(ctx.key, name), arguments, ctx.identity, terms.limit, self._watch.shows_progress)
+            report = await self._watch.take(await self._send(name, order))
             if not report.has_ended:
                 report = await self._follow_or_cancel(report)
         except TaskError:
             raise
         except StepFailed as error:
             raise (Refused if error.error_type == Refusal.__name__ else RemoteFailed)(error.message) from error
+        if report.state == "expired":
+            raise Expired("The work ran out of time.")
         if report.error:
             raise RemoteFailed(report.error, report)
         return report
+
+    def _retry_in_time(self) -> Retry:
+        """With no more tries than fit the call's timeout."""
+        retry = replace(self._driver.retry, on=Unreachable)
+        timeout = self._timeout
+        if timeout is None:
+            return retry
+        starts = itertools.accumulate(map(retry.pause, range(1, retry.attempts)))
+        return replace(retry, attempts=1 + sum(1 for _ in itertools.takewhile(lambda at: at <= timeout, starts)))
 
     async def _agree(self) -> Terms:
         idempotent = await self._driver.is_idempotent()

@@ -9,7 +9,7 @@ from typing import Any, Final
 from durabridge.contract import Identity, Question
 from durabridge.drivers.questions import gists
 
-ENDED: Final = ("completed", "failed", "rejected", "canceled")
+ENDED: Final = ("completed", "failed", "rejected", "canceled", "expired")
 REFUSED: Final = "refused"
 """The state in the record of a reply that the work would not take."""
 
@@ -31,7 +31,7 @@ class Report:
     task_id: str | None = None
     """The work's id over there. The follower keeps the first that it is given."""
     state: str = "working"
-    """It has ended if this is "completed", "failed", "rejected" or "canceled"."""
+    """It has ended if this is "completed", "failed", "rejected", "canceled" or "expired"."""
     status: str = ""
     """Its progress, or why it failed. Clients may read it."""
     questions: tuple[Question, ...] = ()
@@ -82,6 +82,8 @@ class Order:
     owner: Identity
     timeout: float | None = None
     """Seconds after which the engine may end the work by itself. The follower cancels it a little sooner."""
+    shows_progress: bool = False
+    """Whether a start that takes long should report its progress, with `current_context().progress`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,7 @@ class Watch:
         self.answered: set[str] = set()  # the gists of questions that are over, though the work may still show them
         self._ctx = ctx
         self._driver = driver
-        self._shows_progress = progress
+        self.shows_progress = progress
         self._streams = stream
         self._pieces = 0
         self._next_look = 0.0
@@ -80,7 +80,7 @@ class Watch:
         while True:
             await asyncio.sleep(max(0, self._next_look - time.monotonic()))
             report = await self._observe()
-            if self._shows_progress and report.status and not (report.has_ended or report.questions):
+            if self.shows_progress and report.status and not (report.has_ended or report.questions):
                 await self._ctx.progress(report.status)
             if report.has_ended or until(report):
                 return report
