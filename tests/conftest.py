@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import uuid
 from collections import Counter
 from contextlib import AsyncExitStack
@@ -43,6 +44,13 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The default run does not pay for the imports of a file whose tests are all left to CI."""
+    if config.option.markexpr == "not (install or slow)" and collection_path.match("test_*.py"):
+        return bool(re.search(rb"^pytestmark = .*mark\.install", collection_path.read_bytes(), re.MULTILINE)) or None
+    return None
 
 
 @pytest.hookimpl(wrapper=True)

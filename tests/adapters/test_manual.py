@@ -28,7 +28,14 @@ def programs(tmp_path, monkeypatch, provider):
 
 
 @pytest.mark.parametrize(
-    "file", ["my_agent.py", "pydantic_desk.py", "langchain_desk.py", "openai_desk.py", "desk_app.py"]
+    "file",
+    [
+        "my_agent.py",
+        "pydantic_desk.py",
+        pytest.param("langchain_desk.py", id="langgraph"),
+        pytest.param("openai_desk.py", id="openai_agents"),
+        "desk_app.py",
+    ],
 )
 async def test_an_example_refunds_once_it_is_approved(file):
     async with Harness(load_app(file)) as harness:
@@ -38,7 +45,7 @@ async def test_an_example_refunds_once_it_is_approved(file):
     assert task.result == "Refunded 5 cents on A-1."
 
 
-async def test_the_example_for_gemini_can_be_served():
+async def test_the_example_for_adk_can_be_served():
     async with Harness(load_app("adk_desk.py")) as harness:
         with pytest.raises(InvalidInput, match="message"):
             await harness.start("desk")

@@ -240,6 +240,7 @@ def chaos(folder, *options):
 
 @pytest.mark.install
 @pytest.mark.parametrize("store", ["sqlite", "redis", "postgres"])
+@pytest.mark.timeout(300)
 def test_a_short_run(tmp_path, store):
     faults = ["kill worker", "kill server", "kill database", "pause worker", "pause database"]
     faults += ["drop wakes", "fill disk"]
@@ -254,6 +255,7 @@ def test_a_short_run(tmp_path, store):
 
 
 @pytest.mark.install
+@pytest.mark.timeout(300)
 def test_a_removed_fence_check_is_caught(tmp_path):
     """On Redis, since a worker that is paused with SQLite's write lock keeps the others from taking over."""
     options = ["--store", "redis", "--kills", 0, "--others", 40, "--only", "pause worker", "--tasks", 1000]
