@@ -1,0 +1,8 @@
+"""DBOS workflows as tasks. `docs/dbos.md` is the manual."""
+
+from durabridge_adapters.dbos import channel
+from durabridge_adapters.dbos.application import DBOSApplication
+from durabridge_adapters.dbos.asks import Ask
+from durabridge_adapters.workflows.channel import Decision
+
+__all__ = ["Ask", "DBOSApplication", "Decision", "channel"]

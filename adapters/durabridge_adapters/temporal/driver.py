@@ -1,0 +1,194 @@
+"""The driver of one kind of Temporal workflow."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Final, Unpack
+
+from pydantic_core import to_jsonable_python
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, FailureError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from durabridge import Retry, SetupError
+from durabridge.drivers import InDoubt, Lost, Order, Refusal, Reply, Report
+from durabridge.logs import logger
+from durabridge_adapters.temporal import channel, requests
+from durabridge_adapters.temporal.asks import Ask, Handler
+from durabridge_adapters.temporal.reader import Reader, by_id
+from durabridge_adapters.workflows.channel import answering
+from durabridge_adapters.workflows.driver import WorkflowDriver, WorkflowOptions, description_of
+from durabridge_adapters.workflows.shapes import Parameters
+
+Status = WorkflowExecutionStatus
+
+OPEN: Final = (Status.RUNNING, Status.PAUSED, Status.CONTINUED_AS_NEW)
+REFUSALS: Final = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.NOT_FOUND, RPCStatusCode.PERMISSION_DENIED)
+NOT_FOR_USERS: Final = {
+    *("self", "workflow", "arg", "args", "result_type", "id", "id_reuse_policy", "id_conflict_policy"),
+    *("cron_schedule", "start_signal", "start_signal_args"),
+}
+"""Options of `start_workflow` that the driver sets, or that would break a start that is sent again or never end."""
+
+
+class TemporalWorkflow(WorkflowDriver):
+    retry = Retry(attempts=1200, max_delay=60)  # about a day, since an update waits for a worker
+
+    def __init__(
+        self,
+        connected: Callable[[], Awaitable[Client]],
+        run: Handler,
+        asks: Sequence[Ask],
+        status: Handler | None,
+        cleanup_seconds: float,
+        start: Mapping[str, Any],
+        **options: Unpack[WorkflowOptions],
+    ) -> None:
+        if unknown := start.keys() - (inspect.signature(Client.start_workflow).parameters.keys() - NOT_FOR_USERS):
+            raise SetupError(f"`start` cannot have {', '.join(sorted(unknown))}.")
+        if isinstance(run, str):
+            super().__init__(run, "", None, **options)
+        elif inspect.iscoroutinefunction(run) and "." in run.__qualname__:
+            name = run.__qualname__.split(".")[-2]
+            description = description_of(run, getattr(inspect.getmodule(run), name, None))
+            super().__init__(name, description, Parameters.of(run, without_self=True), **options)
+        else:
+            raise SetupError(f"Give the workflow's run method, as in Refund.run, or its name, and not {run!r}.")
+        self.address = f"temporal:{self.name}"
+        self.reuses_question_ids = bool(asks)
+        self._connected = connected
+        self._run = run
+        self._asks = by_id(asks)
+        self._cleanup_seconds = cleanup_seconds
+        self._start = start
+        self._reader = Reader(asks, status, self._has_channel)
+
+    async def start(self, order: Order) -> Report:
+        client, id = await self._connected(), f"durabridge-{order.id}"
+        try:
+            given = self._arguments_for(order)
+            handle = await client.start_workflow(
+                self._run,
+                args=given[0] if given else [to_jsonable_python(order.arguments)],
+                id=id,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                **self._start_options(order),
+            )
+            first_run = handle.first_execution_run_id
+        except WorkflowAlreadyStartedError as error:
+            first_run = error.first_run_id or error.run_id
+        except (TypeError, ValueError, LookupError, RPCError) as error:
+            if isinstance(error, RPCError) and error.status not in REFUSALS:
+                raise
+            logger.warning("The workflow %s could not be started: %s: %s", self.name, type(error).__name__, error)
+            raise Refusal("The workflow could not be started.") from error
+        return Report(task_id=id, cursor=[first_run, 0])
+
+    def _start_options(self, order: Order) -> dict[str, Any]:
+        """Temporal's timeout runs no cleanup, so it comes well after the cancel that the deadline sends."""
+        options = dict(self._start)
+        if order.timeout is not None:
+            limit = timedelta(seconds=max(1, order.timeout + self._cleanup_seconds))
+            options["execution_timeout"] = min(limit, options.get("execution_timeout") or limit)
+        return options
+
+    async def observe(self, last: Report) -> Report:
+        client = await self._connected()
+        try:
+            latest = await client.get_workflow_handle(f"{last.task_id}").describe()
+        except RPCError as error:
+            if requests.is_gone(error):
+                raise Lost(f"Temporal no longer has the workflow {last.task_id}.") from error
+            raise
+        run_id, offset = last.cursor
+        if run_id != latest.run_id and self._has_channel:
+            return await self._rest_of_earlier_run(client, latest, run_id, offset)
+        if latest.status in OPEN:
+            run = client.get_workflow_handle(latest.id, run_id=latest.run_id)
+            return await self._reader.running(run, latest, offset)
+        self._reader.forget(latest.id)
+        rest, has_more = await self._rest_of(client, latest, offset)
+        if has_more:
+            return rest
+        return replace(await self._ending(client, latest), new_text=rest.new_text, cursor=rest.cursor)
+
+    async def _rest_of_earlier_run(
+        self, client: Client, latest: WorkflowExecutionDescription, run_id: str, offset: int
+    ) -> Report:
+        run = client.get_workflow_handle(latest.id, run_id=run_id)
+        try:
+            rest, has_more = await self._rest_of(client, await run.describe(), offset)
+            return rest if has_more else replace(rest, cursor=[await requests.next_run(run) or latest.run_id, 0])
+        except RPCError as error:
+            if not requests.is_gone(error):
+                raise
+        logger.warning("Temporal removed a run of %s before its text was read.", latest.id)
+        return Report(cursor=[latest.run_id, 0])
+
+    async def _rest_of(self, client: Client, closed: WorkflowExecutionDescription, offset: int) -> tuple[Report, bool]:
+        """A run that ended badly may be one that no worker can replay, so its last text is not waited for."""
+        try:
+            run = client.get_workflow_handle(closed.id, run_id=closed.run_id)
+            page, has_more = await self._reader.page(run, offset)
+        except (InDoubt, RPCError):
+            if closed.status in (Status.COMPLETED, Status.CONTINUED_AS_NEW):
+                raise
+            return Report(), False
+        return replace(page, questions=()), has_more
+
+    async def _ending(self, client: Client, closed: WorkflowExecutionDescription) -> Report:
+        returns = self._parameters.returns if self._parameters else Any
+        run = client.get_workflow_handle(closed.id, run_id=closed.run_id, result_type=returns)
+        try:
+            return self._completed(await run.result(follow_runs=False))
+        except WorkflowFailureError as error:
+            if closed.status == Status.CANCELED:
+                return Report(state="canceled", status="The workflow was canceled.")
+            return self._failed(_causes(error))
+        except Exception as error:
+            raise self._unreadable(error) from error
+
+    async def answer(self, reply: Reply) -> None:
+        """It goes to the run that asked, since Temporal tells a repeat from the first only within one run."""
+        [answer] = reply.answers
+        ask = self._asks.get(answer.question.id)
+        handler, arguments = ask.call_for(answer) if ask else (channel.SIGNAL, [answering(answer)])
+        client = requests.signalling_once(await self._connected(), answer.id)
+        run = client.get_workflow_handle(f"{reply.to.task_id}", run_id=reply.to.cursor[0])
+        try:
+            if ask and ask.update:
+                await requests.update(run, handler, arguments, answer.id)
+            else:
+                await run.signal(handler, args=arguments)
+        except WorkflowUpdateFailedError as error:
+            raise Refusal(self._public_text(_causes(error)) or "The workflow did not accept this answer.") from error
+        except RPCError as error:
+            if error.status == RPCStatusCode.INVALID_ARGUMENT:
+                raise Refusal("Temporal did not accept this answer. It may be too large.") from error
+            if not requests.is_gone(error):
+                raise
+
+    async def cancel(self, last: Report) -> bool:
+        client = await self._connected()
+        try:
+            await client.get_workflow_handle(f"{last.task_id}").cancel()
+        except RPCError as error:
+            if not requests.is_gone(error):
+                raise
+        return True
+
+
+def _causes(error: BaseException) -> list[tuple[str, str]]:
+    cause = error.__cause__
+    if cause is None:
+        return []
+    name = cause.type if isinstance(cause, ApplicationError) and cause.type else type(cause).__name__
+    return [(name, cause.message if isinstance(cause, FailureError) else str(cause)), *_causes(cause)]
