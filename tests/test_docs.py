@@ -32,17 +32,23 @@ async def test_the_first_example_serves_both_of_the_manuals_clients(processes, t
     outputs = await asyncio.gather(output_of(tmp_path / "call.py"), output_of(tmp_path / "call_a2a.py"))
     assert outputs == ["Refund 40?\nRefunded 40.\n"] * 2
 
-    async with Harness(runpy.run_path(tmp_path / "front.py")["app"]) as harness:
+    async def has_moved():
+        await harness.advance(1)
+        return task.state != "sleeping"
 
-        async def has_moved():
-            await harness.advance(1)
-            return task.state != "sleeping"
+    for program in ("front.py", "refunds.py"):
+        async with Harness(runpy.run_path(tmp_path / program)["app"]) as harness:
+            task = await harness.start("complain", order="A-2")
+            await eventually(has_moved)
+            await task.answer("refund:confirm", True)
+            await eventually(has_moved)
+        assert task.result == "We are sorry. Refunded 15."
 
-        task = await harness.start("complain", order="A-2")
-        await eventually(has_moved)
-        await task.answer("refund:confirm", True)
-        await eventually(has_moved)
-    assert task.result == "We are sorry. Refunded 15."
+
+def test_the_example_of_a_driver_is_served(tmp_path):
+    write_programs(tmp_path)
+    [definition] = runpy.run_path(tmp_path / "renders.py")["app"].registry.latest.values()
+    assert (definition.spec.name, definition.spec.input_schema["required"]) == ("render", ["scene"])
 
 
 async def test_the_example_of_a_conversation(tmp_path):

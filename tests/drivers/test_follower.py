@@ -66,7 +66,7 @@ async def test_a_start_in_doubt_is_repeated_only_if_that_finds_the_first(serve):
     await task.advance(10)
     assert (task.state, len(engine.orders), len({it.id for it in engine.orders})) == ("sleeping", 2, 1)
 
-    engine = Engine(idempotent=False, retry=Retry(2))
+    engine = Engine(idempotent=False)
     engine.faults["start"] = [[OSError()]]
     task = await serve(engine)
     await task.advance(10)

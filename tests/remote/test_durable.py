@@ -60,6 +60,38 @@ async def test_the_wait_is_parked_and_stores_no_credentials(call, stock):
     assert "MARKER" not in repr(await store.admin.dump(task.key))
 
 
+async def test_a_served_agent_streams_and_text_that_it_takes_back_is_not_doubled(scripted, stack):
+    def has_written(text, state="WORKING"):
+        scripted.says(state, artifacts=[{"artifactId": "a", "parts": [{"text": text}]}])
+
+    app = App("front")
+    app.add(RemoteAgent(scripted.url, poll_seconds=1), name="write", input={"type": "object"})
+    harness = await stack.enter_async_context(Harness(app))
+    has_written("")
+    task, seen = await harness.start("write", topic="tea"), []
+    for text in ("One, ", "One, tw", "On", "One, two, "):
+        has_written(text)
+        await harness.advance(1)
+        seen.append(task.reply)
+    assert seen == ["One, ", "One, tw", "One, tw", "One, two, "]
+    has_written("One, two, three", "COMPLETED")
+    await harness.advance(1)
+    assert (task.result, [it["parts"] for it in scripted.messages]) == (
+        "One, two, three",
+        [[{"data": {"topic": "tea"}}]],
+    )
+
+
+async def test_a_cancel_waits_for_an_agent_that_is_slow_to_stop(call, scripted):
+    scripted.says("WORKING")
+    task = await call(RemoteAgent(scripted.url), "work")
+    await task.cancel()
+    await task.harness.advance(1)
+    assert not task.state.is_terminal
+    scripted.says("CANCELED")
+    await task.until("canceled")
+
+
 async def test_a_bare_message_is_a_result(call, stock):
     assert (await call(RemoteAgent(stock.url), "hello")).result == "hi"
 

@@ -110,7 +110,7 @@ class Follower:
                     link.send,
                     compared,
                     idempotent=self._terms.idempotent,
-                    reconcile=link.find,
+                    reconcile=link.find if self._terms.idempotent or driver.can_find(request) else None,
                     undo=None if self._watch.last.task_id else self._cancel,  # an answer too may be what starts it
                     retry=patience(driver),
                     returns=driver.report_type,

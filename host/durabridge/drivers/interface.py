@@ -52,6 +52,10 @@ class Operations(ABC):
         """What a start or an answer in doubt came to. None if it cannot tell, or the request may yet arrive."""
         return None
 
+    def can_find(self, request: Order | Reply, /) -> bool:
+        """If not, a request in doubt that cannot be repeated blocks the task at once."""
+        return type(self).find is not Operations.find
+
     async def is_idempotent(self) -> bool:
         """For a driver that has to ask the other side. The answer is recorded once for each call."""
         return self.idempotent

@@ -119,14 +119,17 @@ class RemoteTool(Driver):
         waiting.set_result(response)
         return after
 
+    def can_find(self, request: Order | Reply) -> bool:
+        return isinstance(request, Reply) and cast(ToolReport, request.to).handle.kind != "rounds"
+
     async def find(self, request: Order | Reply) -> Report | None:
         """A task ignores an answer that it has already. What became of one on a connection, the next look shows."""
-        if isinstance(request, Order) or not isinstance(request.to, ToolReport) or request.to.handle.kind == "rounds":
+        if isinstance(request, Order) or not self.can_find(request):
             return None
         try:
             return await self.answer(request)
         except Refusal:
-            return _after_reply(request.to)
+            return _after_reply(cast(ToolReport, request.to))
 
     async def cancel(self, last: Report) -> bool:
         assert isinstance(last, ToolReport)

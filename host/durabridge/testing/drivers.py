@@ -1,0 +1,92 @@
+"""Checks that a driver keeps the promises that the follower relies on, against its real engine."""
+
+import asyncio
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Final
+
+from durabridge import App, Context
+from durabridge.drivers import Answer, Driver, Order, Reply, Report
+from durabridge.testing.harness import Harness
+
+LOOK_SECONDS: Final = 0.05
+
+
+async def check_driver(
+    driver: Driver, arguments: Mapping[str, Any], *, answers: Mapping[str, Any] | None = None, seconds: float = 30
+) -> Report:
+    """Does the work twice: to its end, with `answers` by question id, and then only to cancel it.
+
+    Raises `AssertionError` for a broken promise. Returns the first one's last report, with all its text in `new_text`.
+    """
+    app, outcomes = App("driver-check"), list[Report | Exception]()
+
+    async def both(ctx: Context) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                report = await _to_the_end(driver, Order(str(uuid.uuid4()), arguments, ctx.identity), answers or {})
+                await _cancel(driver, Order(str(uuid.uuid4()), arguments, ctx.identity))
+            outcomes.append(report)
+        except Exception as error:
+            outcomes.append(error)
+
+    @app.task
+    async def check(ctx: Context) -> None:
+        await ctx.step("check", both, ctx)  # in a step, as the follower's requests are
+
+    async with Harness(app, replay=False) as harness:
+        await harness.run(check)
+    if isinstance(outcomes[0], Exception):
+        raise outcomes[0]
+    return outcomes[0]
+
+
+async def _to_the_end(driver: Driver, order: Order, answers: Mapping[str, Any]) -> Report:
+    is_idempotent = await driver.is_idempotent()
+    last = await driver.start(order)
+    text, answered = last.text_after(None), set[str]()
+    if is_idempotent:
+        again = await driver.start(order)
+        _require(again.task_id == last.task_id, "It is idempotent, but a repeated start gave another task_id.")
+    while not last.has_ended:
+        await asyncio.sleep(LOOK_SECONDS)
+        before = replace(last, new_text="")
+        first, report = await driver.observe(before), await driver.observe(before)
+        news = report.text_after(before.cursor)
+        _require(news.startswith(first.text_after(before.cursor)), "A second look from one cursor lost some text.")
+        _require(not news or report.has_ended or report.cursor not in (None, before.cursor), "Text moved no cursor.")
+        text, last = text + news, _following(before, report)
+        open = [it for it in last.questions if it.id not in answered]
+        for question in open:
+            _require(question.id in answers, f"The work asks {question.id!r}, which is not among the answers.")
+        if open and not last.has_ended:
+            asked = open if driver.answers_together else open[:1]
+            given = tuple(Answer(str(uuid.uuid4()), it, answers[it.id], order.owner.actor_id) for it in asked)
+            reply = Reply(str(uuid.uuid4()), replace(last, new_text=""), given)
+            response = await driver.answer(reply)
+            if is_idempotent:
+                await driver.answer(reply)
+            answered |= {it.id for it in asked}
+            if response:
+                text, last = text + response.text_after(last.cursor), _following(last, response)
+    return replace(last, new_text=text)
+
+
+async def _cancel(driver: Driver, order: Order) -> None:
+    last = await driver.start(order)
+    if last.has_ended or not last.task_id:
+        return
+    while await driver.cancel(last) and not (await driver.observe(last)).has_ended:
+        await asyncio.sleep(LOOK_SECONDS)
+    await driver.cancel(last)  # as after a crash
+
+
+def _following(last: Report, report: Report) -> Report:
+    cursor = last.cursor if report.cursor is None else report.cursor
+    return replace(report, task_id=last.task_id or report.task_id, cursor=cursor)
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise AssertionError(problem)

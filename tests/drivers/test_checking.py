@@ -1,0 +1,52 @@
+import itertools
+
+import pytest
+
+from durabridge.drivers import Report, question
+from durabridge.testing import check_driver
+from tests.drivers.engine import Engine
+
+
+class Asking(Engine):
+    async def start(self, order):
+        self.text = "Hello, "
+        self.shows(question("name", "Who?"))
+        return await super().start(order)
+
+    async def answer(self, reply):
+        self.text = f"Hello, {reply.answers[0].value}"
+        self.shows(state="completed")
+
+
+class StartsTwice(Asking):
+    numbers = itertools.count()
+
+    async def start(self, order):
+        return Report(str(next(self.numbers)))
+
+
+class KeepsItsCursorInMemory(Asking):
+    written = 0
+
+    async def observe(self, last):
+        text, self.written = self.text[self.written :], len(self.text)
+        return Report(new_text=text, cursor=self.written)
+
+
+class HasNoCursor(Asking):
+    async def observe(self, last):
+        return Report(new_text=self.text)
+
+
+async def test_a_sound_driver_passes():
+    report = await check_driver(engine := Asking(), {}, answers={"name": "Ann"})
+    assert (report.state, report.new_text, engine.cancels) == ("completed", "Hello, Ann", 2)
+
+
+@pytest.mark.parametrize(
+    ("driver", "problem"),
+    [(StartsTwice, "another task_id"), (KeepsItsCursorInMemory, "lost"), (HasNoCursor, "no cursor"), (Asking, "asks")],
+)
+async def test_a_broken_promise_is_named(driver, problem):
+    with pytest.raises(AssertionError, match=problem):
+        await check_driver(driver(), {})
