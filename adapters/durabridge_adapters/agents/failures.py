@@ -5,13 +5,15 @@ can quote a prompt or a key, so the client gets a sentence of ours, and the text
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Final
 
 from durabridge import Retry, TaskError
 
 _REASON: Final = "durabridge_reason"
 """An attribute on the error. It is recorded with it, so the error keeps its class for the framework to catch."""
+
+_ACTED: Final = "durabridge_acted"
 
 _LOST_CONNECTION: Final = {"ConnectionError", "TimeoutError", "TransportError", "APIConnectionError", "ClientOSError"}
 _PASSING: Final = {408, 409, 425, 429}
@@ -48,6 +50,22 @@ def explain(error: Exception) -> None:
         reason = f"{refusal} (HTTP {status})."
     with suppress(AttributeError):  # it has slots, or is frozen
         setattr(error, _REASON, reason)
+
+
+@contextmanager
+def noting_actions(acted: list[str]) -> Iterator[None]:
+    """A failed step's record is only its error, so that has to tell a replay which actions the step had begun."""
+    try:
+        yield
+    except Exception as error:
+        if acted:
+            with suppress(AttributeError):
+                setattr(error, _ACTED, list(acted))
+        raise
+
+
+def actions_before(error: BaseException) -> list[str]:
+    return getattr(error, _ACTED, [])
 
 
 def public_error(error: Exception) -> TaskError | None:

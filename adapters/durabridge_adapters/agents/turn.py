@@ -40,6 +40,7 @@ class Place:
     is_in_action: bool = False  # nothing is recorded, since an action never runs again
     numbers: Counter[str] = field(default_factory=Counter)
     acted: list[str] = field(default_factory=list)  # the actions that were begun here or below
+    spent: set[str] = field(default_factory=set)  # the parts that failed after they had begun an action
 
     def name(self, label: str, about: Any) -> str:
         name = f"{label[:64]}-{fingerprint(about)}"
@@ -205,7 +206,7 @@ class Turn:
             place.acted.append(f"{tool} with {json.dumps(to_jsonable_python(arguments), ensure_ascii=False)}")
         inside = Place(self, is_heard=False, is_in_action=is_action)
         options = {"idempotent": tool in self.rules.idempotent} if is_action else {"nested": True}
-        return await self._part(place.name(f"tool {tool}", about), shown, returns, inside, options, deps)
+        return await self._part(f"tool {tool}", about, shown, returns, inside, options, deps)
 
     def is_action(self, tool: str) -> bool:
         """Whether the options make it one. So does the framework's own need for approval."""
@@ -217,7 +218,7 @@ class Turn:
         """Record other work, such as a graph's node or the listing of a server's tools. It may make calls itself."""
         place = self._here()
         inside = Place(self, place.is_heard)
-        return await self._part(place.name(label, about), call, returns, inside, {"nested": True}, deps)
+        return await self._part(label, about, call, returns, inside, {"nested": True}, deps)
 
     async def approve(
         self, tool: str, arguments: Mapping[str, Any], *, call_id: str = "", prompt: str | None = None
@@ -256,24 +257,41 @@ class Turn:
             raise ToolAnswer(f"The call was not approved, and was not made. {denial}") from None
 
     async def _part(
-        self, name: str, call: Callable[[], Awaitable[T]], returns: Any, inside: Place, options: Any, deps: Any
+        self,
+        label: str,
+        about: Any,
+        call: Callable[[], Awaitable[T]],
+        returns: Any,
+        inside: Place,
+        options: Any,
+        deps: Any,
     ) -> T:
         place = self._here()
         if place.is_in_action:
             return await self._at_home(_awaited(call))
+        if place.spent and fingerprint((label, about)) in place.spent:  # the framework's own retry
+            raise TaskError(f"The agent failed in {label}, and cannot try it again, as that would repeat an action.")
         holder, has_run = self.deps if deps is None else deps, False
+        acted: list[str] = []
 
         async def work() -> Recorded[T]:
             nonlocal has_run
             has_run = True
             before = self._deps.snapshot(holder)
-            fresh = replace(inside, numbers=Counter(), acted=[])  # each try counts its calls from the start
-            with _at(fresh):
+            fresh = replace(inside, numbers=Counter(), acted=acted, spent=set())  # each try starts afresh
+            acted.clear()
+            with _at(fresh), failures.noting_actions(acted):
                 result = await call()
-            return Recorded(result, *self._deps.changes(holder, before), fresh.acted, self.has_spoken)
+            return Recorded(result, *self._deps.changes(holder, before), acted, self.has_spoken)
 
         record = self._record_action if inside.is_in_action else partial(self._record, self.ctx.step)
-        recorded = await record(name, work, options | {"returns": Recorded[returns]})
+        try:
+            recorded = await record(place.name(label, about), work, options | {"returns": Recorded[returns]})
+        except BaseException as error:
+            if begun := acted or failures.actions_before(error):
+                place.acted.extend(begun)
+                place.spent.add(fingerprint((label, about)))
+            raise
         if not has_run:
             restore(holder, recorded.changed, recorded.deleted)
         place.acted.extend(recorded.acted)
