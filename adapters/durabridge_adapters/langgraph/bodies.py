@@ -2,6 +2,8 @@
 
 The code is given its answers as LangGraph gives them: it starts over, and `interrupt()` then returns. That happens
 inside the step, so the graph itself never stops and needs no checkpoints.
+
+The code works on a copy of what it is given. What it changes there in place is recorded, and then done to the original.
 """
 
 import itertools
@@ -10,18 +12,22 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Final, TypeAlias
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.runtime import Runtime
 
 from durabridge import TaskError
+from durabridge_adapters.agents import in_place
 from durabridge_adapters.langgraph.questions import Asker
 from durabridge_adapters.langgraph.running import Frame, current_frame, within
 from durabridge_adapters.langgraph.values import Transcript
 
-Body: TypeAlias = Callable[[RunnableConfig], Awaitable[Any]]
+Body: TypeAlias = Callable[[Any, RunnableConfig], Awaitable[Any]]
 
 _SCRATCHPAD: Final = "__pregel_scratchpad"  # where `interrupt()` looks for its answers
+_WHOLE: Final = (BaseMessage, Runnable, Runtime)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,13 +36,16 @@ class Done:
     is_for_parent: bool  # the value is a `Command` that a graph inside raised
     edits: dict[int, object]
     approved: dict[tuple[str, str], object]
+    changes: object
 
 
 class Work:
     """`inside` changes the frame in which the body runs."""
 
-    def __init__(self, body: Body, state: Any, config: RunnableConfig, **inside: Any) -> None:
+    def __init__(self, body: Body, given: Any, state: Any, config: RunnableConfig, **inside: Any) -> None:
         self._body = body
+        self._given = given
+        self._snapshot = in_place.Snapshot(None)
         self._state = state
         self._config = config
         self._inside = inside
@@ -51,13 +60,17 @@ class Work:
             value = await self._until_answered(frame, asker)
         except ParentCommand as raised:
             value, is_for_parent = raised.args[0], True
-        return Done(self._transcript.packed(value), is_for_parent, self._transcript.edits(), asker.approved)
+        # LangGraph makes the outermost dict or model anew for each node.
+        changes = [it for it in self._snapshot.changes() if it[0] or isinstance(self._given, list)]
+        value, changes = self._transcript.packed([value, changes])
+        return Done(value, is_for_parent, self._transcript.edits(), asker.approved, changes)
 
     def outcome(self, done: Done, frame: Frame) -> Any:
         """The same on the first run as in a replay."""
         frame.approved.update(done.approved)
         self._transcript.apply(done.edits)
-        value = self._transcript.unpacked(done.value)
+        value, changes = self._transcript.unpacked([done.value, done.changes])
+        in_place.apply(self._given, changes)
         if done.is_for_parent:  # it names this node by an id that is new in each replay
             raise ParentCommand(replace(value, graph=self._config["configurable"]["checkpoint_ns"]))
         return value
@@ -68,15 +81,17 @@ class Work:
         while True:
             asked = itertools.count()
             config = self._with_answers(answers, asked.__next__)
+            given = in_place.copied(self._given, _WHOLE)
+            self._snapshot = in_place.Snapshot(given, _WHOLE)
             token = var_child_runnable_config.set(config)
             try:
                 with within(frame, results=results, numbers=Counter(), **self._inside):
                     frame.approved.update(asker.approved)
-                    return await self._body(config)
+                    return await self._body(given, config)
             except GraphInterrupt as stop:
                 if next(asked) <= len(answers):
                     raise TaskError(CANNOT_RESUME) from None
-                answers.append(await asker.answer(stop.args[0][0]))
+                answers.append(await asker.answer(stop))
             finally:
                 var_child_runnable_config.reset(token)
 

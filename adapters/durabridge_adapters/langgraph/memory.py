@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from durabridge_adapters.agents import Attachment, Turn, fingerprint
+from durabridge_adapters.langgraph.answers import No
 from durabridge_adapters.langgraph.values import as_json
 
 PREVIOUS: Final = "__previous__"  # the channel of what an entrypoint saved
@@ -34,7 +35,7 @@ def last_text(messages: list[BaseMessage]) -> str:
 def lasting_state(graph: Any, values: Mapping[str, Any]) -> Any:
     """What a checkpointer would keep, besides the messages, and in its format."""
     state = {
-        name: it
+        name: False if isinstance(it, No) and graph.channels[name].ValueType in (bool, bool | None) else it
         for name, it in values.items()
         if name not in ("messages", "structured_response", "__end__")
         and not isinstance(graph.channels.get(name), EphemeralValue | UntrackedValue)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any
+from typing import Any, Final
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.prebuilt import ToolNode
@@ -15,6 +15,8 @@ from durabridge_adapters.agents import ToolAnswer
 from durabridge_adapters.langgraph.bodies import Body, Done, Work, context_in
 from durabridge_adapters.langgraph.running import Frame, in_thread, recording_frame
 from durabridge_adapters.langgraph.values import content_of
+
+_READ_STATE: Final = "__pregel_read_state"  # where a node that is sent only tool calls gets the state for its tools
 
 
 @dataclass(eq=False)
@@ -31,14 +33,14 @@ class DurableNode(Runnable[Any, Any]):
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         frame = recording_frame(is_sync=True)
         if frame:
-            return frame.wait_for(self._run(frame, partial(in_thread, self.bound.invoke, input), input, config))
+            return frame.wait_for(self._run(frame, partial(in_thread, self.bound.invoke), input, config))
         if self.stops_before or self.stops_after:
             raise TaskError(f"The agent cannot wait for approval of {self.label} in a call that blocks the event loop.")
         return self.bound.invoke(input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        frame, body = recording_frame(is_sync=False), partial(self.bound.ainvoke, input)
-        return await (self._run(frame, body, input, config) if frame else body(config))
+        frame, body = recording_frame(is_sync=False), self.bound.ainvoke
+        return await (self._run(frame, body, input, config) if frame else body(input, config))
 
     async def _run(self, frame: Frame, body: Body, state: Any, config: RunnableConfig | None) -> Any:
         config = config or ensure_config()
@@ -51,8 +53,17 @@ class DurableNode(Runnable[Any, Any]):
         is_heard = self.is_heard and frame.hears_graphs and not is_one_of_many
         is_graph, has_tools = isinstance(self.bound, Pregel), isinstance(self.bound, ToolNode)
         inside = {"hears_graphs": is_heard and is_graph, "hears_models": is_heard and not is_graph}
+        given = state
+        if has_tools and isinstance(state, list) and _READ_STATE in config["configurable"]:
+            given, body = [state, config["configurable"][_READ_STATE]()], partial(_with_state, body)
         work = Work(
-            body, state, config, is_in_code=not is_graph, needs_approval=self.stops_before and has_tools, **inside
+            body,
+            given,
+            state,
+            config,
+            is_in_code=not is_graph,
+            needs_approval=self.stops_before and has_tools,
+            **inside,
         )
 
         if self.stops_before and not has_tools:
@@ -70,13 +81,22 @@ class DurableNode(Runnable[Any, Any]):
             raise TaskError(f"The agent was stopped at {self.label}. {denial.text}") from None
 
 
+async def _with_state(body: Body, given: list[Any], config: RunnableConfig) -> Any:
+    calls, state = given
+    return await body(calls, {**config, "configurable": config["configurable"] | {_READ_STATE: lambda: state}})
+
+
 def durable_task(function: Callable[..., Any], is_async: bool) -> Callable[..., Any]:
     label = f"task {getattr(function, '__name__', '')}"
 
     async def run(frame: Frame, call: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         config = ensure_config()
-        work = Work(lambda _: call(*args, **kwargs), None, config, hears_graphs=False, hears_models=False)
         passed = {name: it for name, it in kwargs.items() if name not in ("config", "runtime", "store", "writer")}
+
+        def body(given: Any, config: RunnableConfig) -> Any:
+            return call(*given[0], **kwargs | given[1])
+
+        work = Work(body, [list(args), passed], None, config, hears_graphs=False, hears_models=False)
         return await _recorded(frame, label, content_of([args, passed]), work, config)
 
     async def run_async(*args: Any, **kwargs: Any) -> Any:

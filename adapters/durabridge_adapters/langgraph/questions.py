@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langgraph.types import Interrupt
+from langgraph.errors import GraphInterrupt
 
 from durabridge import Declined, TaskError
 from durabridge_adapters.agents import ToolAnswer, Turn
+from durabridge_adapters.langgraph.answers import as_meant, expected_by_caller
 from durabridge_adapters.langgraph.values import as_json, messages_in
 
 
@@ -22,7 +23,8 @@ class Asker:
     state: Any
     approved: dict[tuple[str, str], Any] = field(default_factory=dict)  # None if it is yet to be approved
 
-    async def answer(self, interrupt: Interrupt[Any]) -> Any:
+    async def answer(self, stop: GraphInterrupt) -> Any:
+        interrupt = stop.args[0][0]
         value, schema = interrupt.value, interrupt.response_schema
         fields = value if isinstance(value, dict) else {}
         if {"action_requests", "review_configs"} <= fields.keys():
@@ -34,7 +36,9 @@ class Asker:
             return await self._review(fields, allowed, fields["tool_call_id"])
         if fields.get("type") == "mcp_elicitation":
             return {"responses": {it["key"]: await self._elicit(it) for it in fields["requests"]}}
-        return await self.turn.ask(_prompt(value), schema or Any)
+        if schema:
+            return await self.turn.ask(_prompt(value), schema)
+        return as_meant(await self.turn.ask(_prompt(value), expected_by_caller(stop)))
 
     async def _review_all(self, requests: list[Any], configs: list[Any]) -> list[Any]:
         """The requests have no ids, but are in the order of the model's calls."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.prebuilt import ToolRuntime
 from pydantic import ValidationError
 
 from durabridge_adapters.agents import ToolAnswer
@@ -41,17 +43,18 @@ async def _record(
 ) -> Any:
     config, call_id = options.get("config") or ensure_config(), options.get("tool_call_id")
 
-    def body(config: RunnableConfig) -> Awaitable[Any]:
-        return run(copy(given), *args, **options | {"config": config})
+    def body(injected: dict[str, Any], config: RunnableConfig) -> Awaitable[Any]:
+        return run(_with(given, injected), *args, **options | {"config": config})
 
     if not _accepts(tool, given, call_id):  # it refuses before it runs, so nobody is asked and nothing blocks
         with within(frame, twin_at_work=tool.name):
-            return await body(config)
+            return await body({}, config)
 
     arguments = as_json(tool._filter_injected_args(given)) if isinstance(given, dict) else {"input": given}
     key = (tool.name, call_id or "")
     inside = {"hears_graphs": False, "hears_models": False, "needs_approval": False, "twin_at_work": tool.name}
-    work = Work(body, _state_in(given), config, **inside)
+    injected = _injected(given, arguments)
+    work = Work(body, injected, _state_in(injected), config, **inside)
     record = partial(
         frame.turn.tool,
         tool.name,
@@ -86,7 +89,19 @@ def _accepts(tool: Any, given: Any, call_id: str | None) -> bool:
     return True
 
 
-def _state_in(given: Any) -> Any:
+def _injected(given: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that are not the model's. Of a runtime, it is the state."""
+    names = given.keys() - arguments.keys() if isinstance(given, dict) else ()
+    return {name: given[name].state if isinstance(given[name], ToolRuntime) else given[name] for name in names}
+
+
+def _with(given: Any, injected: dict[str, Any]) -> Any:
+    given = copy(given)
+    for name, it in injected.items():
+        given[name] = replace(given[name], state=it) if isinstance(given[name], ToolRuntime) else it
+    return given
+
+
+def _state_in(injected: dict[str, Any]) -> Any:
     """A handoff returns the messages of the state that it was injected with."""
-    states = (getattr(it, "state", it) for it in (given.values() if isinstance(given, dict) else ()))
-    return next((it for it in states if isinstance(it, dict) and "messages" in it), None)
+    return next((it for it in injected.values() if isinstance(it, dict) and "messages" in it), None)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final
@@ -59,6 +60,7 @@ class Transcript:
 
     def packed(self, value: Any) -> Any:
         positions = {it.id: index for index, it in enumerate(self._messages) if it.id}
+        fresh_ids: defaultdict[int, str] = defaultdict(lambda: str(uuid.uuid4()))  # a message may be in it twice
 
         def pack(it: Any) -> Any:
             if isinstance(it, Send):
@@ -66,7 +68,7 @@ class Transcript:
             if not isinstance(it, BaseMessage):
                 return it
             if it.id not in positions:
-                return it if it.id else it.model_copy(update={"id": str(uuid.uuid4())})
+                return it if it.id else it.model_copy(update={"id": fresh_ids[id(it)]})
             index = positions[it.id]
             return Given(index, None if it == self._messages[index] else it)
 

@@ -1,0 +1,68 @@
+"""An `interrupt()` with no schema. Its code expects what its author's own client would send, but people type text."""
+
+import ast
+import inspect
+import textwrap
+import traceback
+from typing import Any, Final
+
+from langgraph.types import interrupt
+
+_REFUSALS: Final = {"no", "n", "nope", "false", "deny", "denied", "reject", "rejected", "decline", "declined", "cancel"}
+
+
+class No(str):
+    """Text that is false in a condition."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def as_meant(answer: Any) -> Any:
+    return No(answer) if isinstance(answer, str) and answer.strip(" \n.!").lower() in _REFUSALS else answer
+
+
+def expected_by_caller(stop: BaseException) -> Any:
+    """A yes or a no if the code only tests the answer, and an object if it looks up keys in it."""
+    uses = _uses_of_answer(stop)
+    if uses and all(_is_test(parent, it) for parent, it in uses):
+        return bool
+    if any(_is_lookup(parent) for parent, _ in uses):
+        return {"type": "object"}
+    return Any
+
+
+def _uses_of_answer(stop: BaseException) -> list[tuple[ast.AST, ast.AST]]:
+    """Each with the expression or statement that it is in. There are none if the source cannot be read."""
+    frames = list(traceback.walk_tb(stop.__traceback__))
+    if frames[-1][0].f_code is not interrupt.__code__:
+        return []
+    caller, line = frames[-2]
+    try:
+        lines, first_line = inspect.getsourcelines(caller.f_code)
+        tree = ast.parse(textwrap.dedent("".join(lines)))
+    except (OSError, SyntaxError):
+        return []
+    parents = {child: it for it in ast.walk(tree) for child in ast.iter_child_nodes(it)}
+    calls = [it for it in parents if isinstance(it, ast.Call) and ast.unparse(it.func).endswith("interrupt")]
+    uses: list[ast.AST] = [it for it in calls if it.lineno == line - first_line + 1]
+    match [parents[it] for it in uses]:
+        case [ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name))]:
+            uses = [it for it in parents if isinstance(it, ast.Name) and it.id == name and isinstance(it.ctx, ast.Load)]
+    return [(parents[it], it) for it in uses]
+
+
+def _is_test(parent: ast.AST, use: ast.AST) -> bool:
+    match parent:
+        case ast.UnaryOp(op=ast.Not()) | ast.Call(func=ast.Name(id="bool")):
+            return True
+        case ast.Compare(comparators=[ast.Constant(value=bool())]):
+            return True
+    return getattr(parent, "test", None) is use
+
+
+def _is_lookup(parent: ast.AST) -> bool:
+    match parent:
+        case ast.Attribute(attr="get") | ast.Subscript(slice=ast.Constant(value=str())):
+            return True
+    return False
