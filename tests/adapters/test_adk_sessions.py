@@ -16,10 +16,11 @@ from google.adk.tools import (
     load_memory,
 )
 from google.genai import types
+from pydantic import BaseModel
 
 from durabridge import Identity
 from tests.adapters import backend
-from tests.adapters.agents.adk import agent, look_up, send_mail
+from tests.adapters.agents.adk import agent, look_up, run_outside, send_mail
 from tests.adapters.gemini import GeminiApi
 from tests.adapters.provider import calls
 from tests.adapters.test_adk import PAY, REFUND, answer, gemini_agent, told
@@ -173,3 +174,59 @@ async def test_compaction_is_recorded_and_counted_and_leaves_the_app_unchanged(h
     assert "First." not in json.dumps(api.requests[2])
     assert (await site.get(first)).usage["tokens"] == 300
     assert compaction.summarizer is None
+
+
+class Cart(BaseModel):
+    items: list[str] = []
+
+
+async def test_an_object_that_parallel_tools_change_in_place_survives_a_replay_and_is_not_shared(provider, host):
+    async def add(item: str, tool_context: ToolContext):
+        await backend.use("add", item)
+        tool_context.state["cart"].items.append(item)
+        tool_context.state["list"].append(item)
+        return ""
+
+    def show(tool_context: ToolContext):
+        return " ".join(tool_context.state["cart"].items + tool_context.state["list"])
+
+    provider.script("desk", "go", calls(("add", "tea"), ("add", "jam")), calls(("show",)), "{results}")
+    tea, deps = provider.hold("add tea"), {"cart": Cart(), "list": []}
+    site = await host(
+        agent("desk", tools=[add, show], after_tool_callback=lambda **_: tea.open()),
+        deps=deps,
+        approvers={"show": None},
+    )
+
+    key = await site.say("go")
+    await answer(site, key)
+
+    assert "jam tea jam tea" in await site.result(key)
+    assert deps == {"cart": Cart(), "list": []}
+
+
+async def test_a_runner_that_a_tool_starts_is_counted_and_runs_no_action(provider, host):
+    helper = agent("helper", tools=[send_mail])
+
+    async def delegate(text: str):
+        return await run_outside(helper, text)
+
+    for text, reply in [("greet", "Hello."), ("mail", calls(("send_mail", "bob")))]:
+        provider.script("desk", text, calls(("delegate", text)), "{results}")
+        provider.script("helper", text, reply)
+    site = await host(agent("desk", tools=[delegate, send_mail]), actions=["send_mail"])
+
+    key = await site.say("greet")
+    assert "Hello." in await site.result(key)
+    assert (await site.get(key)).usage["tokens"] == 360
+    assert "send_mail was not run" in await failure_of(site, await site.say("mail"))
+    assert "send_mail bob" not in provider.seen
+
+
+async def test_a_providers_error_text_stays_out_of_the_log(provider, host, caplog):
+    provider.script("desk", "go", "Hello.")
+    provider.failures["desk go 1"] = [400]
+    site = await host(agent("desk"))
+
+    assert "HTTP 400" in await failure_of(site, await site.say("go"))
+    assert "Traceback" not in caplog.text

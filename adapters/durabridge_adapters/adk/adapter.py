@@ -21,6 +21,7 @@ from durabridge_adapters.adk.models import durable_compaction, text_of
 from durabridge_adapters.adk.nodes import durable_node
 from durabridge_adapters.adk.plugin import Durability
 from durabridge_adapters.adk.session import Conversation
+from durabridge_adapters.adk.strays import watch_for_strays
 from durabridge_adapters.agents import Adapter, Attachment, Outcome, Rules, Tools, Turn
 
 _THREADS: Final = ToolThreadPoolConfig(max_workers=40)  # for sync tools, which ADK otherwise runs on the event loop
@@ -30,6 +31,7 @@ class AdkAgent(Adapter):
     """Takes an agent, a workflow, an `App`, or a `Runner`, whose services then keep what outlives a conversation."""
 
     def __init__(self, given: object) -> None:
+        watch_for_strays()
         self._runner = given if isinstance(given, Runner) else None
         self._app = _app_of(given)
         assert self._app.root_agent is not None

@@ -49,7 +49,11 @@ def _recorded(turn: Turn, label: str, callback: Callable[..., Any]) -> Callable[
             is_plain = all(
                 key in context.actions.state_delta and not key.startswith(State.TEMP_PREFIX) for key in changed
             )
-            if is_plain and _is_data([results, changed]) and _look_of(given, context) == before:
+            if (
+                is_plain
+                and _is_data([results, changed, watch.changed_in_place()])
+                and _look_of(given, context) == before
+            ):
                 return Returned(results[0], watch.effects())
             return None
 

@@ -1,10 +1,12 @@
 """What a tool or a node does to the session besides returning. A replay does not run it, and so does that for it."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextvars import Token
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
+from weakref import WeakKeyDictionary
 
 from google.adk.agents import Context
 from google.adk.events import Event, EventActions
@@ -13,6 +15,9 @@ from pydantic import JsonValue
 
 from durabridge_adapters.adk.artifacts import change_artifacts, changes_in_step
 from durabridge_adapters.adk.session import as_json, from_json
+from durabridge_adapters.agents import Turn, current_turn, in_place
+
+_versions_in: Final[WeakKeyDictionary[Turn, Counter[str]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,7 @@ class Effects:
     artifacts: list[JsonValue]
     route: Any
     output: Any
+    refilled: dict[str, tuple[int, Any]]  # the values of the state that were changed in place, with their versions
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +68,7 @@ class Watch:
         self._children: set[tuple[str, str]] = set()  # how their events' branches and paths begin
         self._output = None
         self._state_before = dict(session.state)
+        self._snapshots = {key: in_place.Snapshot(it) for key, it in session.state.items()}
         self._pending_before = dict(self._context.actions.state_delta)
         self._seen = {event.id for event in session.events}
         self._announced: set[str] = set()
@@ -84,6 +91,12 @@ class Watch:
         before, now = self._state_before, self._context.session.state
         return {key: it for key, it in now.items() if key not in before or before[key] is not it}
 
+    def changed_in_place(self) -> dict[str, Any]:
+        """By anyone. ADK itself notices only those in plain JSON."""
+        now = self._context.session.state
+        kept = {key: it for key, it in self._state_before.items() if now.get(key) is it}
+        return {key: it for key, it in kept.items() if self._snapshots[key].changes()}
+
     def effects(self) -> Effects:
         context = self._context
         self._note_events_of_children()
@@ -99,7 +112,11 @@ class Watch:
             if key not in self._pending_before or self._pending_before[key] is not it or isinstance(it, list | dict)
         }
         output = self._output if context.output is None else context.output
-        return Effects(self._events, actions, state, unannounced, self._artifacts, context.route, output)
+        refilled, versions = {}, _versions()
+        for key, it in self.changed_in_place().items():
+            versions[key] += 1
+            refilled[key] = versions[key], in_place.copied(it)
+        return Effects(self._events, actions, state, unannounced, self._artifacts, context.route, output, refilled)
 
     async def result(self, returned: Returned) -> Any:
         async for _ in self.restore(returned.effects):
@@ -112,6 +129,7 @@ class Watch:
             return
         context, invocation = self._context, self._context.get_invocation_context()
         await change_artifacts(invocation.artifact_service, context.session, effects.artifacts)
+        shared = self._refill(effects)
         for emitted in effects.events:
             event = from_json(Event, emitted.event)
             event.invocation_id, event.output = context.invocation_id, emitted.output
@@ -121,7 +139,8 @@ class Watch:
             else:
                 await invocation.session_service.append_event(context.session, event)
         context.session.state.update(effects.unannounced_state)
-        context.state.update(effects.state)
+        context.session.state.update(shared)
+        context.state.update({key: shared.get(key, it) for key, it in effects.state.items()})
         actions = from_json(EventActions, effects.actions)
         for name in actions.model_fields_set:
             setattr(context.actions, name, getattr(actions, name))
@@ -129,6 +148,17 @@ class Watch:
             context.route = effects.route
         if effects.output is not None and context.output is None:
             context.output = effects.output
+
+    def _refill(self, effects: Effects) -> dict[str, Any]:
+        """Parallel tools change the same object, and a replay may come to them in another order. The latest counts."""
+        state, versions = self._context.session.state, _versions()
+        for key, (version, value) in effects.refilled.items():
+            if type(state.get(key)) is not type(value):  # a parallel tool made it, which is yet to be replayed
+                state[key] = value
+            elif version > versions[key]:
+                in_place.refill(state[key], value)
+            versions[key] = max(version, versions[key])
+        return {key: state[key] for key in effects.refilled}
 
     async def _run_node(self, given: Any, node_input: Any = None, **options: Any) -> Any:
         context = self._context
@@ -150,6 +180,12 @@ class Watch:
             is_childs = any(branch.startswith(it[0]) and path.startswith(it[1]) for it in self._children)
             if is_childs:
                 self._events.append(_emitted(event, {}, is_own=False))
+
+
+def _versions() -> Counter[str]:
+    turn = current_turn()
+    assert turn
+    return _versions_in.setdefault(turn, Counter())
 
 
 def _emitted(event: Event, pending_state: dict[str, Any], *, is_own: bool) -> Emitted:

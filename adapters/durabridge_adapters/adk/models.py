@@ -54,7 +54,7 @@ def durable_compaction(turn: Turn, app: App) -> EventsCompactionConfig | None:
         async def call(progress: ModelCall) -> Any:
             summary = await summarizer.maybe_summarize_events(events=events)
             if summary:
-                _count(progress, summary, getattr(summarizer, "_llm", model))
+                count_usage(progress, summary, getattr(summarizer, "_llm", model))
             return summary and as_json(summary, exclude={"timestamp"})
 
         recorded = await turn.model(call, about=("summary", len(events)), returns=JsonValue, is_heard=False)
@@ -83,14 +83,14 @@ async def _responses(model: BaseLlm, request: LlmRequest, stream: bool, progress
             if not response.partial:
                 whole.append(response)
     if counted:
-        _count(progress, counted, model)
+        count_usage(progress, counted, model)
     for call in (call for response in whole for call in response.get_function_calls()):
         # Gemini may give none, and ADK would draw a new one in each replay. It sends none with this prefix back.
         call.id = call.id or f"adk-{uuid.uuid4()}"
     return whole
 
 
-def _count(progress: ModelCall, response: LlmResponse, model: BaseLlm | None) -> None:
+def count_usage(progress: ModelCall, response: LlmResponse, model: BaseLlm | None) -> None:
     used = response.usage_metadata
     if used is None:
         return

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from durabridge import TaskError
 from durabridge_adapters.adk.artifacts import Artifacts, change_artifacts
-from durabridge_adapters.agents import Turn
+from durabridge_adapters.agents import Turn, in_place
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -46,7 +46,7 @@ class Conversation(InMemorySessionService):
     async def open(self, deps: Mapping[str, Any]) -> Session:
         session, history = self._session, self._turn.history
         session.events = [from_json(Event, it) for it in history if "artifact" not in it]
-        session.state = _copied(dict(deps))
+        session.state = in_place.copied(dict(deps))  # tools change it, and all tenants may share it
         for event in session.events:
             session.state |= {key: it for key, it in event.actions.state_delta.items() if not key.startswith(_SHARED)}
         if self._service:
@@ -103,10 +103,3 @@ def as_json(model: BaseModel, exclude: Any = None) -> Any:
 
 def from_json(kind: type[M], value: Any) -> M:
     return kind.model_validate_json(json.dumps(value))  # bytes are read back only from text
-
-
-def _copied(value: Any) -> Any:
-    """Tools change lists and dicts in place, and `deps` may be shared by every tenant. It may also hold a client."""
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    return [_copied(item) for item in value] if isinstance(value, list) else value
