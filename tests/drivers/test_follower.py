@@ -151,6 +151,21 @@ async def test_a_call_in_a_task_times_out_even_while_text_flows(stack):
     assert (task.state, engine.cancels) == ("completed", 1)
 
 
+async def test_a_calls_timeout_bounds_an_outage(stack):
+    app, engine = App("front"), Engine()
+    engine.faults = {"observe": [OSError()] * 100, "cancel": [OSError()] * 100}
+
+    @app.task
+    async def mine(ctx: Context):
+        with pytest.raises(Expired):
+            await engine.call(ctx, "job", timeout=1)
+
+    harness = await stack.enter_async_context(Harness(app))
+    task = await harness.start(mine)
+    await harness.advance(5)
+    assert task.state == "completed"
+
+
 async def test_a_retry_starts_new_work(serve):
     task = await serve(engine := Engine())
     await task.cancel()
@@ -190,6 +205,17 @@ async def test_types_are_served_as_a_functions_are(serve, input):
     task = await serve(engine, {"parcel": {"grams": 5}}, input=input, output=Parcel)
     assert engine.orders[0].arguments == {"parcel": Parcel(grams=5), "rush": False}
     assert task.result in (Parcel(grams=7), {"grams": 7})
+
+
+async def test_a_schema_of_an_older_dialect_is_checked_by_its_own_rules(serve):
+    pair = {"type": "array", "items": [{"type": "string"}, {"type": "integer"}]}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object", "definitions": {"pair": pair}}
+    schema |= {"properties": {"pair": {"$ref": "#/definitions/pair"}}, "additionalProperties": False}
+    task = await serve(engine := Engine(), {"pair": ["a", 1]}, input=schema)
+    assert engine.orders[0].arguments == {"pair": ["a", 1]}
+    for wrong in ({"pair": "a"}, {"other": 1}):
+        with pytest.raises(InvalidInput):
+            await task.harness.start("job", **wrong)
 
 
 async def test_schemas_are_served_as_they_are_and_checked(serve):

@@ -21,7 +21,7 @@ from durabridge.drivers.link import Link
 from durabridge.drivers.messages import Order, Reply, Report, stable_id
 from durabridge.drivers.questions import gists
 from durabridge.drivers.relay import Relay, stop
-from durabridge.drivers.stopping import patience, stop_work
+from durabridge.drivers.stopping import NotStopped, StillAtWork, patience, stop_work
 from durabridge.drivers.watch import Watch
 
 STALE_SECONDS: Final = 60
@@ -112,7 +112,7 @@ class Follower:
                     idempotent=self._terms.idempotent,
                     reconcile=link.find if self._terms.idempotent or driver.can_find(request) else None,
                     undo=None if self._watch.last.task_id else self._cancel,  # an answer too may be what starts it
-                    retry=patience(driver),
+                    retry=patience(driver, NotStopped, retry),
                     returns=driver.report_type,
                 )
             except StepFailed as error:
@@ -130,8 +130,10 @@ class Follower:
             report = await self._follow(started)
         except Exception:
             await self._relay.show()
-            with suppress(StepFailed):  # the undo tries again, should our task fail
-                await self._ctx.step(f"{self._name}/cancel", self._cancel, started, retry=patience(self._driver))
+            # A timeout must bound an outage, so that is left to the undo, should our task fail.
+            with suppress(StepFailed):
+                retry = patience(self._driver, StillAtWork, Retry())
+                await self._ctx.step(f"{self._name}/cancel", self._cancel, started, retry=retry)
                 await self._mark_over()
             raise
         finally:

@@ -1,7 +1,7 @@
 """Stops the work, and waits until it has stopped. This is the undo of the start, so our task cannot end sooner."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from durabridge import Retry
@@ -15,23 +15,26 @@ STOP_SECONDS: Final = 86_400
 
 
 class NotStopped(Exception):
-    """The work is still stopping, or the other side is down."""
+    """The work could not be asked to stop, or not be seen."""
+
+
+class StillAtWork(NotStopped):
+    """It has been asked, and has yet to stop."""
 
 
 @dataclass(frozen=True, slots=True)
 class Patience(Retry):
-    """An undo shares its action's `Retry`. This one is `usual` for the action, and polls for the undo."""
+    """Polls through the errors that it is `on`, and is `usual` for all others. An undo shares its action's `Retry`."""
 
-    usual: Retry | None = None
+    usual: Retry = field(default_factory=Retry)
 
     def pause_after(self, attempts: int, error: BaseException, now: float) -> float | None:
-        retry = self.usual if self.usual and not isinstance(error, NotStopped) else self
-        return Retry.pause_after(retry, attempts, error, now)
+        return Retry.pause_after(self if self.covers(error) else self.usual, attempts, error, now)
 
 
-def patience(driver: Operations) -> Retry:
+def patience(driver: Operations, on: type[NotStopped], usual: Retry) -> Retry:
     longest = driver.poll_seconds
-    return Patience(int(STOP_SECONDS / longest) + 1, min(FIRST_PAUSE, longest), BACKOFF, longest, usual=driver.retry)
+    return Patience(int(STOP_SECONDS / longest) + 1, min(FIRST_PAUSE, longest), BACKOFF, longest, on, usual)
 
 
 async def stop_work(driver: Operations, last: Report) -> None:
@@ -43,4 +46,4 @@ async def stop_work(driver: Operations, last: Report) -> None:
     except Exception as error:
         raise NotStopped(f"{driver.address} could not be stopped: {error}") from error
     if not has_stopped:
-        raise NotStopped(f"{driver.address} was asked to stop, and is still at work.")
+        raise StillAtWork(f"{driver.address} was asked to stop, and is still at work.")

@@ -10,7 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 
-from jsonschema import Draft202012Validator
+from jsonschema.validators import Draft202012Validator, validator_for
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from durabridge.contract import (
@@ -256,8 +256,9 @@ class Definition:
 
 
 def _check_schema(schema: Schema) -> None:
-    is_valid = Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema)
-    if not (is_valid and isinstance(schema, dict) and schema.get("type") == "object"):
+    is_of_object = isinstance(schema, dict) and schema.get("type") == "object"
+    dialect = validator_for(schema if is_of_object else {}, Draft202012Validator)
+    if not (is_of_object and dialect(dialect.META_SCHEMA).is_valid(schema)):
         raise TypeError('its input_schema must be a valid JSON Schema with "type": "object".')
 
 

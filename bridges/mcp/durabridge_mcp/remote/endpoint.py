@@ -89,7 +89,7 @@ def code_of(error: BaseException | None) -> int | None:
     """Of the JSON-RPC error that it came from."""
     while error and not isinstance(error, mcp.MCPError):
         error = error.__cause__
-    return error.code if error else None
+    return error.code if isinstance(error, mcp.MCPError) else None
 
 
 def _verdict(error: CallError) -> Exception:
