@@ -18,6 +18,8 @@ from tests.remote import toolbox
 from tests.remote.toolbox import Network
 from tests.support import Gate, eventually, served
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"poll_seconds": 0.05, "retry": Retry(5, delay=0.01)}
 BOTH_ERAS = pytest.mark.parametrize("is_old", [False, True], ids=["2026", "2025"])
 
@@ -168,7 +170,6 @@ async def test_a_wrong_set_up_is_refused_and_says_why(front, stock, shop):
         assert "MARKER" not in str(refusal.value)
 
 
-@pytest.mark.slow
 async def test_a_stdio_server_runs_for_one_call_with_its_questions(make_app, launch, tmp_path):
     server = StdioServerParameters(command=sys.executable, args=[toolbox.__file__, str(ran := tmp_path / "ran")])
     (app := make_app()).add(ToolServer(server).tool("rounds"), input={"type": "object"})
