@@ -33,10 +33,14 @@ def conform(
     ] = None,
     mcp: Annotated[list[str] | None, _option("URL", "The MCP endpoint.")] = None,
     control: Annotated[list[str] | None, _option("URL", "The control bridge.")] = None,
+    grpc: Annotated[list[str] | None, _option("HOST:PORT", "A2A over gRPC, if not where the card says.")] = None,
     token: Annotated[
         str | None, _option("TOKEN", "A user's bearer token.", "--token", envvar="DURABRIDGE_TOKEN")
     ] = None,
     other_token: Annotated[str | None, _option("TOKEN", "Another user's.", envvar="DURABRIDGE_OTHER_TOKEN")] = None,
+    other_name: Annotated[str | None, _option("NAME", "That user's name, as an approver.")] = None,
+    receiver: Annotated[str | None, _option("HOST:PORT", "Listen here for the server's webhooks.")] = None,
+    receiver_url: Annotated[str | None, _option("URL", "How the server reaches that, if by another address.")] = None,
     task: Annotated[str | None, _option("NAME", "A harmless task of yours, to start in place of the fixtures.")] = None,
     arguments: Annotated[str | None, _option("JSON", "Its arguments.")] = None,
     text: Annotated[str | None, _option("WORDS", "Its text, for an A2A agent that takes no arguments.")] = None,
@@ -45,12 +49,14 @@ def conform(
     skip: Annotated[
         list[str] | None, _option("ID[=WHY]", "Leave these out, or report them as skipped, and why.")
     ] = None,
+    binding: Annotated[list[str] | None, _option("NAME", "Run on these bindings only, such as rest.")] = None,
     level: Annotated[list[Level] | None, _option(None, "Run the checks of this level.", case_sensitive=False)] = None,
     timeout: Annotated[float, typer.Option(help="Seconds to wait for a reply, or for a task to get somewhere.")] = 10,
     restart_timeout: Annotated[float, typer.Option(help="The same, for the command and all that follows it.")] = 60,
     pace: Annotated[float, typer.Option(help="Stretch every pause, timer and timeout, for a slow engine.")] = 1,
     json_file: Annotated[Path | None, _option("FILE", "Write a JSON report.", "--json")] = None,
     junit_file: Annotated[Path | None, _option("FILE", "Write a JUnit report.", "--junit")] = None,
+    html_file: Annotated[Path | None, _option("FILE", "Write an HTML report.", "--html")] = None,
     list_checks: Annotated[bool, typer.Option("--list", help="List the checks, and run none.")] = False,
 ) -> None:
     """Check that a deployment keeps its tasks. Exits with 1 if a check failed, and 2 if it could not run."""
@@ -59,14 +65,14 @@ def conform(
         # pytest is in the extra for the contract suites, which this command does not run.
         if reason := why_unusable("This", "conformance", ignoring=("pytest", "pytest-asyncio")):
             raise CannotRun(reason)
-        from durabridge_conformance import reports, runner, terminal
+        from durabridge_conformance import page, reports, runner, terminal
 
         excuses = _excuses(skip or ())
         runner.select(list(excuses))  # refuses a name that no check has
         left_out = [it for it in skip or () if "=" not in it]
-        checks = runner.select(_patterns(only or ()), _patterns(left_out), level or ())
+        checks = runner.select(_patterns(only or ()), _patterns(left_out), level or (), _patterns(binding or ()))
         if list_checks:
-            return print("\n".join(f"{it.id:32} {it.rule.level:8} {it.source}: {it.title}" for it in checks))
+            return print("\n".join(f"{it.id:42} {it.rule.level:8} {it.source}: {it.title}" for it in checks))
         target = Target(
             {"a2a": a2a or (), "mcp": mcp or (), "control": control or ()},
             (token or "").strip() or None,
@@ -77,10 +83,15 @@ def conform(
             restart_timeout,
             pace,
             excuses,
+            other_name,
+            grpc or (),
+            receiver,
+            receiver_url,
         )
         shown = target.shown
         checks = [check for check in checks if target.urls[check.protocol]]
-        files = {file: write for file, write in ((json_file, reports.as_json), (junit_file, reports.as_junit)) if file}
+        formats = ((json_file, reports.as_json), (junit_file, reports.as_junit), (html_file, page.as_html))
+        files = {file: write for file, write in formats if file}
         outcomes = {result.outcome for result in terminal.run(target, checks, files)}
         if outcomes <= {"skipped"}:
             raise CannotRun("No check ran.")

@@ -2,51 +2,79 @@
 
 import asyncio
 import time
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import httpx2
 
-from durabridge_conformance.drivers import DRIVERS, Driver
+from durabridge_conformance.bindings import BINDINGS, MAIN
+from durabridge_conformance.drivers import DRIVERS, Driver, Endpoint
 from durabridge_conformance.drivers.started import Started
 from durabridge_conformance.jobs import Job
-from durabridge_conformance.outcomes import CannotRun, Failed
+from durabridge_conformance.outcomes import CannotRun, Failed, NotOffered, Skipped
 from durabridge_conformance.probe import OTHER, OWNER, Deployment, Probe, unique
 from durabridge_conformance.traffic import Exchange, root_cause, transcript
 
 
-async def discover_all(deployment: Deployment) -> None:
-    """A server that is not there, or does not let us in, cannot be checked. One that answers wrongly can."""
-
-    async def discover(protocol: str) -> None:
-        transcript.set(exchanges := list[Exchange]())
-        try:
-            await discover_protocol(deployment, protocol)
-        except Exception as error:
-            if isinstance(cause := root_cause(error), CannotRun):
-                raise cause from None
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.InvalidURL):
-                where = exchanges[-1].request.split()[1] if exchanges else f"the --{protocol} URL"
-                raise CannotRun(f"Cannot connect to {where}: {cause or 'no answer'}") from None
-            if exchanges and exchanges[-1].status in (401, 403):
-                option = "--other-token" if f"(as {OTHER}" in exchanges[-1].request else "--token"
-                raise CannotRun(f"The server at --{protocol} wants a valid {option}: {exchanges[-1].reply}") from None
-            deployment.broken.add(protocol)
-
-    for outcome in await asyncio.gather(*map(discover, DRIVERS), return_exceptions=True):
+async def discover_all(deployment: Deployment, wanted: Collection[str]) -> None:
+    """Looks for the `wanted` bindings, and for each protocol's main one, which other protocols' checks use."""
+    protocols = [it for it in BINDINGS if deployment.target.urls.get(it)]
+    chosen = {protocol: [it for it in BINDINGS[protocol] if it in (*wanted, *MAIN)] for protocol in protocols}
+    searches = (_discover_protocol(deployment, protocol, bindings) for protocol, bindings in chosen.items())
+    for outcome in await asyncio.gather(*searches, return_exceptions=True):
         if outcome:
             raise outcome
-    job = deployment.target.job
-    for protocol in {"a2a", "mcp"} - deployment.broken:
-        for endpoint in deployment.endpoints[protocol]:
-            if job and job.name not in endpoint.tasks:
-                offered = ", ".join(sorted(endpoint.tasks)) or "nothing"
-                raise CannotRun(f"{endpoint.url} has no task named {job.name!r}. It offers: {offered}.")
-        if job and deployment.endpoints[protocol]:
-            await _try_out(Probe(deployment, protocol), job)
+    if job := deployment.target.job:
+        for protocol in ("a2a", "mcp"):
+            if binding := deployment.first_usable(protocol):
+                await _try_out(Probe(deployment, binding), job)
+
+
+async def _discover_protocol(deployment: Deployment, protocol: str, bindings: Sequence[str]) -> None:
+    """A server that is not there, or does not let us in, cannot be checked. One that answers wrongly can.
+
+    That is judged on the first binding that it offers. What goes wrong on another is that binding's failure.
+    """
+    absences = []
+    for binding in bindings:
+        is_first = not deployment.endpoints.keys() & bindings
+        endpoints = endpoints_of(deployment, protocol)
+        transcript.set(exchanges := list[Exchange]())
+        try:
+            await discover_binding(deployment, binding, endpoints)
+        except Exception as error:
+            cause = root_cause(error)
+            if isinstance(cause, NotOffered):
+                absences.append(str(cause))
+                continue
+            if is_first:
+                _raise_if_hopeless(cause, exchanges, protocol)
+            if isinstance(cause, Skipped):
+                deployment.wants[binding] = str(cause)
+            else:
+                deployment.broken.add(binding)
+        deployment.endpoints[binding] = endpoints
+    if len(absences) == len(bindings):
+        raise CannotRun(absences[0])
+
+
+def _raise_if_hopeless(cause: BaseException, exchanges: Sequence[Exchange], protocol: str) -> None:
+    if isinstance(cause, CannotRun):
+        raise cause from None
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.InvalidURL):
+        where = exchanges[-1].request.split()[1] if exchanges else f"the --{protocol} URL"
+        raise CannotRun(f"Cannot connect to {where}: {cause or 'no answer'}") from None
+    if exchanges and exchanges[-1].status in (401, 403):
+        option = "--other-token" if f"(as {OTHER}" in exchanges[-1].request else "--token"
+        raise CannotRun(f"The server at --{protocol} wants a valid {option}: {exchanges[-1].reply}") from None
 
 
 async def _try_out(probe: Probe[Driver], job: Job) -> None:
-    """Arguments that the task does not take are the user's mistake, and no breach by the server."""
+    """A name or arguments that the server does not take are the user's mistake, and no breach by the server."""
+    for endpoint in probe.deployment.endpoints[probe.binding]:
+        if job.name not in endpoint.tasks:
+            offered = ", ".join(sorted(endpoint.tasks)) or "nothing"
+            raise CannotRun(f"{endpoint.url} has no task named {job.name!r}. It offers: {offered}.")
     transcript.set(exchanges := list[Exchange]())
     is_refused = False
     with suppress(Exception):  # a check will meet that too, and say more
@@ -58,27 +86,37 @@ async def _try_out(probe: Probe[Driver], job: Job) -> None:
         raise CannotRun(f"Over {probe.protocol}, {job.name} does not start with these --arguments: {said}")
 
 
-async def discover_protocol(deployment: Deployment, protocol: str) -> None:
+def endpoints_of(deployment: Deployment, protocol: str) -> list[Endpoint]:
+    """New ones, which nothing has been found out about."""
+    urls, addresses = deployment.target.urls[protocol], deployment.target.grpc
+    return [Endpoint(url, grpc=addresses[at] if at < len(addresses) else "") for at, url in enumerate(urls)]
+
+
+async def discover_binding(deployment: Deployment, binding: str, endpoints: Sequence[Endpoint]) -> None:
     """A card is public, so a read shows whether each token is good: one that is not would pass for isolation."""
     callers = [OWNER, OTHER] if deployment.target.other_token else [OWNER]
-    for endpoint in deployment.endpoints[protocol]:
+    for endpoint in endpoints:
+        drivers = [DRIVERS[binding](endpoint, deployment.clients[caller], Started()) for caller in callers]
         async with asyncio.timeout(2 * deployment.target.patience):
-            await DRIVERS[protocol](endpoint, deployment.clients[OWNER], Started()).discover()
-            for caller in callers:
-                reply = await DRIVERS[protocol](endpoint, deployment.clients[caller], Started()).attempt(
-                    "read", unique()
-                )
+            try:
+                await drivers[0].discover()
+            except NotOffered as absence:
+                if endpoint is endpoints[0]:
+                    raise
+                raise Failed("replicas that all offer the same", str(absence)) from None
+            for driver in drivers:
+                reply = await driver.attempt("read", unique())
                 if reply.status in (401, 403) or reply.status >= 500:
                     raise Failed("a server that takes requests", f"the status {reply.status}")
 
 
 async def until_back(deployment: Deployment) -> None:
     """If it never comes back, the checks go on and fail."""
-    deadline = time.monotonic() + deployment.target.restart_timeout
-    for protocol in DRIVERS.keys() - deployment.broken:
+    deadline = time.monotonic() + deployment.target.restart_timeout * deployment.target.pace
+    for binding in deployment.usable:
         while time.monotonic() < deadline:
             try:
-                await discover_protocol(deployment, protocol)
+                await discover_binding(deployment, binding, deployment.endpoints[binding])
                 break
             except Exception:
                 await asyncio.sleep(0.1)

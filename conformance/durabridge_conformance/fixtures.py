@@ -119,7 +119,6 @@ async def undo(ctx: Context, seconds: Annotated[float, Field(ge=0, le=600)]) -> 
 
     async def release(_: None) -> None:
         await asyncio.sleep(seconds)
-        await ctx.write(jobs.UNDONE)
 
     await ctx.action("hold", hold, idempotent=True, undo=release)
     await ctx.progress(jobs.UNDER_WAY)

@@ -25,7 +25,6 @@ PRIVATE_VALUE: Final = "conformance-private-value"
 PRIVATE_ERROR: Final = "conformance-private-error"
 
 UNDER_WAY: Final = "Under way."
-UNDONE: Final = "undone"
 PUBLIC_ERROR: Final = "The task failed, as it was asked to."
 
 

@@ -14,6 +14,10 @@ class Skipped(Exception):
     """The text completes "This check needs …"."""
 
 
+class NotOffered(Exception):
+    """The server does not have this binding, which is no fault. The text says so."""
+
+
 class CannotRun(Exception):
     """Nothing can be said about the deployment. The text says what to change."""
 

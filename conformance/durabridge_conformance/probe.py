@@ -3,21 +3,23 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final, Generic, TypeVar, cast
 
-import httpx2
-
-from durabridge_conformance.drivers import DRIVERS, Driver, Endpoint, Snapshot
+from durabridge_conformance.bindings import BINDINGS, NO_TASKS, PROTOCOL_OF
+from durabridge_conformance.drivers import DRIVERS, Control, Driver, Endpoint, Snapshot
 from durabridge_conformance.drivers.started import Started
-from durabridge_conformance.jobs import ASK, ECHO, MAX_SECONDS, TIMES, Job
-from durabridge_conformance.outcomes import Failed, Skipped, expect_equal
+from durabridge_conformance.jobs import ASK, ECHO, MAX_SECONDS, TIMES, UNDER_WAY, Job
+from durabridge_conformance.outcomes import Failed, Skipped, expect, expect_equal
+from durabridge_conformance.receiver import Receiver
 from durabridge_conformance.restart import Restart
 from durabridge_conformance.target import Target
-from durabridge_conformance.traffic import transcript
+from durabridge_conformance.traffic import Caller, transcript
 
 D = TypeVar("D", bound=Driver, covariant=True)
+T = TypeVar("T")
 
 OWNER: Final = "the owner"
 OTHER: Final = "the other user"
@@ -27,24 +29,38 @@ FORGER: Final = "someone with a made-up token"
 
 @dataclass(slots=True)
 class Deployment:
-    """`broken` names the protocols whose discovery failed."""
+    """`endpoints` has the replicas of each binding that is offered.
+
+    Of those, the `broken` ones failed their discovery, and `wants` says what the suite would need to speak others.
+    """
 
     target: Target
-    endpoints: Mapping[str, Sequence[Endpoint]]
-    clients: Mapping[str, httpx2.AsyncClient]
+    clients: Mapping[str, Caller]
+    receiver: Receiver | None = None
+    endpoints: dict[str, Sequence[Endpoint]] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
+    wants: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def usable(self) -> list[str]:
+        return [it for it in self.endpoints if it not in self.broken and it not in self.wants]
+
+    def first_usable(self, protocol: str) -> str | None:
+        """Of the bindings that have task ids."""
+        return next((it for it in BINDINGS[protocol] if it in self.usable and it != NO_TASKS), None)
 
 
 class Probe(Generic[D]):
-    def __init__(self, deployment: Deployment, protocol: str, restart: Restart | None = None) -> None:
-        self.protocol = protocol
+    def __init__(self, deployment: Deployment, binding: str, restart: Restart | None = None) -> None:
+        self.binding = binding
+        self.protocol = PROTOCOL_OF[binding]
         self.target = deployment.target
         self.patience = self.target.patience
         self.started = Started()
         self.deployment = deployment
         self._restart = restart
-        self._usable = [it for it, found in deployment.endpoints.items() if found and it not in deployment.broken]
-        self._starter = protocol if protocol != "control" else next((it for it in self._usable if it != protocol), None)
+        self._others = [found for it in BINDINGS if it != self.protocol and (found := deployment.first_usable(it))]
+        self._starter = binding if self.protocol != "control" else next(iter(self._others), None)
 
     @property
     def me(self) -> D:
@@ -58,19 +74,26 @@ class Probe(Generic[D]):
 
     @property
     def replicas(self) -> list[D]:
-        count = len(self.deployment.endpoints[self.protocol])
+        count = len(self.deployment.endpoints[self.binding])
         if count < 2:
             raise Skipped(f"--{self.protocol} twice, with the URLs of two replicas")
         return [self.driver(OWNER, index) for index in range(count)]
 
     @property
     def other_protocols(self) -> list[Driver]:
-        if not (others := [self._driver(it, OWNER, 0) for it in self._usable if it != self.protocol]):
+        if not self._others:
             raise Skipped("the URL of a second protocol")
-        return others
+        return [self._driver(it, OWNER, 0) for it in self._others]
+
+    @property
+    def approver(self) -> Control:
+        """The other user, over the one protocol that shows questions to someone who does not own the task."""
+        if not (self.target.other_token and self.target.other_name and "http" in self.deployment.usable):
+            raise Skipped("--control, --other-token and --other-name")
+        return cast(Control, self._driver("http", OTHER, 0))
 
     def driver(self, caller: str, replica: int = 0) -> D:
-        return cast(D, self._driver(self.protocol, caller, replica))
+        return cast(D, self._driver(self.binding, caller, replica))
 
     def fixture(self, name: str, **arguments: Any) -> Job:
         if self.target.job:
@@ -100,6 +123,14 @@ class Probe(Generic[D]):
             await asyncio.sleep(pause := min(pause * 1.5, 0.25))
         return task
 
+    async def eventually(self, look: Callable[[], Awaitable[T]], expected: str) -> T:
+        """For what is not a task's state."""
+        deadline = time.monotonic() + self.patience
+        while not (found := await look()):
+            expect(time.monotonic() < deadline, expected, f"none in {self.patience:g} s")
+            await asyncio.sleep(0.1)
+        return found
+
     async def completed(self, id: str, driver: Driver | None = None) -> Snapshot:
         return await self.until(id, lambda task: task.state == "completed", "a task that completes", driver)
 
@@ -112,6 +143,11 @@ class Probe(Generic[D]):
 
     async def asked(self, id: str, words: str, driver: Driver | None = None) -> Snapshot:
         return await self.until(id, lambda task: task.asks(words), f"a task that asks {words!r}", driver)
+
+    async def under_way(self, id: str) -> None:
+        """Some fixtures say so in their status text. One that does not is given all of --timeout."""
+        with suppress(Failed):
+            await self.until(id, lambda task: task.reason == UNDER_WAY, "")
 
     async def waiting_task(self, questions: int = 1) -> Snapshot:
         return await self.asked(await self.me.start(self.fixture(ASK, questions=questions)), "Word 1?")
@@ -163,10 +199,10 @@ class Probe(Generic[D]):
             exchanges[:] = [leak]  # the one to show
             raise Failed(f"no reply that has {secret!r}")
 
-    def _driver(self, protocol: str, caller: str, replica: int) -> Driver:
-        endpoint = self.deployment.endpoints[protocol][replica]
-        driver = DRIVERS[protocol](endpoint, self.deployment.clients[caller], self.started)
-        if protocol == "control" and self._starter:
+    def _driver(self, binding: str, caller: str, replica: int) -> Driver:
+        endpoint = self.deployment.endpoints[binding][replica]
+        driver = DRIVERS[binding](endpoint, self.deployment.clients[caller], self.started)
+        if isinstance(driver, Control) and self._starter:
             driver.starter = self._driver(self._starter, caller, 0)
         return driver
 

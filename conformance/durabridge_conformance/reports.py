@@ -9,11 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from durabridge_conformance.bindings import BINDINGS, NO_TASKS, PROTOCOL_OF
 from durabridge_conformance.checks import Check
 from durabridge_conformance.runner import Result
 
 _MARKS = {"passed": ("pass", "green"), "failed": ("FAIL", "bold red"), "skipped": ("skip", "yellow")}
-_LEVELS = {"must": "Specification, MUST", "should": "Specification, SHOULD", "promise": "durabridge's promises"}
+LEVELS = {"must": "Specification, MUST", "should": "Specification, SHOULD", "promise": "durabridge's promises"}
 
 
 def line(result: Result) -> Text:
@@ -34,28 +35,40 @@ def print_summary(console: Console, results: Sequence[Result], seconds: float) -
             check = result.check
             console.print(Text(f"\n{check.id} ({check.rule.level}: {check.source})", "bold red"))
             console.print(Text(f"{check.title}\n{explanation(result)}"), soft_wrap=True)
-    counts = Counter[tuple[str, str, str]]((it.check.protocol, it.check.rule.level, it.outcome) for it in results)
-    table = Table("protocol", "level", *_MARKS, box=None)
-    for protocol in dict.fromkeys(it.check.protocol for it in results):
-        for level, name in _LEVELS.items():
-            if any(row := [counts[protocol, level, outcome] for outcome in _MARKS]):
-                table.add_row(protocol, name, *map(str, row))
+    counts = Counter[tuple[str, str, str]]((it.check.binding, it.check.rule.level, it.outcome) for it in results)
+    table = Table("protocol", "binding", "level", *_MARKS, box=None)
+    for binding, protocol in PROTOCOL_OF.items():
+        for level, name in LEVELS.items():
+            if any(row := [counts[binding, level, outcome] for outcome in _MARKS]):
+                table.add_row(protocol, binding, name, *map(str, row))
     console.print("", table, "")
     for needs, count in Counter(it.needs for it in results if it.needs).most_common():
         console.print(Text(f"{count} skipped for want of {needs}."), soft_wrap=True)
     for excuse, count in Counter(it.excuse for it in results if it.excuse).most_common():
         console.print(Text(f"{count} skipped on request: {excuse}"), soft_wrap=True)
-    if left := [id for result in results for id in result.left]:
-        console.print(Text(f"These tasks may still be running: {', '.join(dict.fromkeys(left))}"), soft_wrap=True)
-    totals = Counter[str](result.outcome for result in results)
-    console.print(Text(", ".join(f"{totals[it]} {it}" for it in _MARKS) + f" in {seconds:.1f} s"))
+    if left := left_running(results):
+        console.print(Text(left), soft_wrap=True)
+    console.print(Text(f"{totals(results)} in {seconds:.1f} s"))
+
+
+def totals(results: Sequence[Result]) -> str:
+    return ", ".join(f"{count} {outcome}" for outcome, count in _counts(results).items())
+
+
+def left_running(results: Sequence[Result]) -> str:
+    left = dict.fromkeys(id for result in results for id in result.left)
+    return f"These tasks may still be running: {', '.join(left)}" if left else ""
+
+
+def _counts(results: Sequence[Result]) -> dict[str, int]:
+    return {outcome: sum(it.outcome == outcome for it in results) for outcome in _MARKS}
 
 
 def as_json(results: Sequence[Result]) -> str:
-    totals = Counter[str](result.outcome for result in results)
     checks = [
         {
             "id": it.check.id,
+            "binding": it.check.binding,
             "title": it.check.title,
             "level": it.check.rule.level,
             "source": it.check.source,
@@ -70,12 +83,12 @@ def as_json(results: Sequence[Result]) -> str:
         }
         for it in results
     ]
-    return json.dumps({"summary": {outcome: totals[outcome] for outcome in _MARKS}, "checks": checks}, indent=2)
+    return json.dumps({"summary": _counts(results), "checks": checks}, indent=2)
 
 
 def as_junit(results: Sequence[Result]) -> str:
-    totals = Counter[str](result.outcome for result in results)
-    counts = {"tests": str(len(results)), "failures": str(totals["failed"]), "skipped": str(totals["skipped"])}
+    found = _counts(results)
+    counts = {"tests": str(len(results)), "failures": str(found["failed"]), "skipped": str(found["skipped"])}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", counts, name="durabridge conformance", errors="0")
     for it in results:
@@ -91,13 +104,25 @@ def as_junit(results: Sequence[Result]) -> str:
 
 
 def as_markdown(checks: Sequence[Check]) -> str:
-    """The list of checks. An id is a column's protocol, a dot and a row's name."""
-    rows: dict[str, dict[str, Check]] = defaultdict(dict)
+    """The list of checks, with the rule on each protocol's first binding that has the check."""
+    rows: dict[str, list[Check]] = defaultdict(list)
     for check in checks:
-        rows[check.name][check.protocol] = check
+        rows[check.name].append(check)
     lines = ["| name | what it checks | `a2a` | `mcp` | `control` |", "|---|---|---|---|---|"]
     for name, row in rows.items():
-        rules = [row[it].rule if it in row else None for it in ("a2a", "mcp", "control")]
-        cells = [(it.source if it.level == "promise" else f"{it.level}: {it.source}") if it else "" for it in rules]
-        lines.append(f"| `{name}` | {' | '.join([next(iter(row.values())).title, *cells])} |")
+        cells = [_cell([it for it in row if it.protocol == protocol]) for protocol in BINDINGS]
+        lines.append(f"| `{name}` | {' | '.join([row[0].title, *cells])} |")
     return "\n".join(lines)
+
+
+def _cell(checks: Sequence[Check]) -> str:
+    if not checks:
+        return ""
+    first, here = checks[0], [it.binding for it in checks]
+    rule = first.rule.source if first.rule.level == "promise" else f"{first.rule.level}: {first.rule.source}"
+    missing = [it for it in BINDINGS[first.protocol] if it not in (*here, NO_TASKS)]
+    if len(here) == 1 and missing:
+        return f"{rule} (only `{first.binding}`)"
+    notes = ["not " + ", ".join(f"`{it}`" for it in missing)] if missing else []
+    notes += [f"also `{NO_TASKS}`"] if NO_TASKS in here else []
+    return f"{rule} ({'; '.join(notes)})" if notes else rule

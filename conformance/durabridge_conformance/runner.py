@@ -4,19 +4,20 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, Literal
 
 import httpx2
 
+from durabridge_conformance.bindings import PROTOCOL_OF
 from durabridge_conformance.checks import CHECKS, Check
 from durabridge_conformance.discovery import discover_all, until_back
-from durabridge_conformance.drivers import DRIVERS, Endpoint
 from durabridge_conformance.outcomes import CannotRun, Failed, Skipped
 from durabridge_conformance.probe import FORGER, NOBODY, OTHER, OWNER, Deployment, Probe, unique
+from durabridge_conformance.receiver import listening
 from durabridge_conformance.restart import Restart
 from durabridge_conformance.target import Target
-from durabridge_conformance.traffic import Exchange, open_client, root_cause, transcript
+from durabridge_conformance.traffic import Caller, Exchange, root_cause, transcript
 
 AT_ONCE: Final = 8
 TIMEOUTS_A_CHECK: Final = 4
@@ -45,30 +46,35 @@ class Result:
         return f"needs {self.needs}" if self.needs else self.excuse and f"on request: {self.excuse}"
 
 
-def select(only: Sequence[str] = (), skip: Sequence[str] = (), levels: Sequence[str] = ()) -> list[Check]:
+def select(
+    only: Sequence[str] = (), skip: Sequence[str] = (), levels: Sequence[str] = (), bindings: Sequence[str] = ()
+) -> list[Check]:
     for pattern in (*only, *skip):
         if not any(check.matches(pattern) for check in CHECKS):
             raise CannotRun(f"No check matches {pattern!r}. See them all with --list.")
+    if unknown := set(bindings) - PROTOCOL_OF.keys():
+        raise CannotRun(f"No binding is named {min(unknown)!r}. They are: {', '.join(PROTOCOL_OF)}.")
     return [
         check
         for check in CHECKS
         if any(check.matches(it) for it in only or ["*"])
         and not any(check.matches(it) for it in skip)
         and check.rule.level in (levels or [check.rule.level])
+        and check.binding in (bindings or PROTOCOL_OF)
     ]
 
 
 async def run(
     target: Target, checks: Sequence[Check], report: Callable[[Result], object] = lambda _: None
 ) -> list[Result]:
-    """`report` is told each result as it comes."""
+    """`report` is told each result as it comes. A check of a binding that the server does not offer has none."""
     tls = httpx2.create_ssl_context()
     tokens = {OWNER: target.token, OTHER: target.other_token, NOBODY: None, FORGER: unique()}
     results: dict[Check, Result] = {}
     slots = asyncio.Semaphore(AT_ONCE)
 
     async def attend(check: Check, restart: Restart | None = None) -> None:
-        probe: Probe[Any] = Probe(deployment, check.protocol, restart)
+        probe: Probe[Any] = Probe(deployment, check.binding, restart)
         try:
             async with AsyncExitStack() if restart else slots:
                 await _run_check(check, probe, note)
@@ -88,15 +94,16 @@ async def run(
 
     async with AsyncExitStack() as stack:
         clients = {
-            caller: await stack.enter_async_context(open_client(caller, token, target.patience, tls))
+            caller: await stack.enter_async_context(Caller(caller, token, target.patience, tls))
             for caller, token in tokens.items()
         }
-        endpoints = {it: [Endpoint(url) for url in target.urls.get(it, ())] for it in DRIVERS}
-        deployment = Deployment(target, endpoints, clients)
-        await discover_all(deployment)
-        # Whatever was selected, a protocol that cannot be checked must not go by as nothing but skips.
-        failing = [it for it in CHECKS if it.name == "discovery" and it.protocol in deployment.broken]
-        checks = list(dict.fromkeys([*failing, *checks]))
+        deployment = Deployment(target, clients)
+        if target.receiver:
+            deployment.receiver = await stack.enter_async_context(listening(target.receiver, target.receiver_url))
+        await discover_all(deployment, {check.binding for check in checks})
+        # Whatever was selected, a binding that cannot be checked must not go by as nothing but skips.
+        failing = [it for it in CHECKS if it.name == "discovery" and it.binding in deployment.broken]
+        checks = [it for it in dict.fromkeys([*failing, *checks]) if it.binding in deployment.endpoints]
         for check in checks:
             if excuse := next((why for it, why in target.excuses.items() if check.matches(it)), None):
                 note(Result(check, "skipped", excuse=target.shown(excuse)))
@@ -127,8 +134,10 @@ async def _run_check(check: Check, probe: Probe[Any], note: Callable[[Result], N
     try:
         if check.needs_restart and not target.restart:
             raise Skipped("--restart-cmd")
-        if check.protocol in deployment.broken and check.name != "discovery":
-            raise Skipped(f"{check.protocol}.discovery to pass")
+        if check.binding in deployment.wants:
+            raise Skipped(deployment.wants[check.binding])
+        if check.binding in deployment.broken and check.name != "discovery":
+            raise Skipped(f"{replace(check, name='discovery').id} to pass")
         async with asyncio.timeout(limit):
             await check.body(probe)
         details = {"outcome": "passed"}

@@ -16,7 +16,7 @@ MAX_PACE: Final = 60
 class Target:
     """`urls` has the replicas of each protocol. With a `job`, that is started and the fixtures are not.
 
-    `excuses` has the reason for skipping a check, by a pattern of its id.
+    `excuses` has the reason for skipping a check, by a pattern of its id. `grpc` has an address for each A2A URL.
     """
 
     urls: Mapping[str, Sequence[str]]
@@ -28,6 +28,10 @@ class Target:
     restart_timeout: float = 60
     pace: float = 1
     excuses: Mapping[str, str] = field(default_factory=dict)
+    other_name: str | None = None
+    grpc: Sequence[str] = ()
+    receiver: str | None = None
+    receiver_url: str | None = None
 
     def __post_init__(self) -> None:
         if not any(self.urls.values()):
@@ -45,6 +49,19 @@ class Target:
             raise CannotRun("A timeout must be more than 0 seconds.")
         if not 1 <= self.pace <= MAX_PACE:
             raise CannotRun(f"--pace must be from 1 to {MAX_PACE}.")
+        if self.grpc and len(self.grpc) != len(self.urls.get("a2a", ())):
+            raise CannotRun("Give --grpc once for each --a2a, in the same order.")
+        if not all(_is_address(re.sub("^https?://", "", it)) for it in self.grpc):
+            raise CannotRun("--grpc must look like 127.0.0.1:50051, perhaps after http:// or https://.")
+        self._check_receiver()
+
+    def _check_receiver(self) -> None:
+        if self.receiver is not None and not _is_address(self.receiver):
+            raise CannotRun("--receiver must look like 127.0.0.1:9000. The port 0 is any that is free.")
+        if self.receiver_url is not None and not (self.receiver and _is_plain_url(self.receiver_url)):
+            raise CannotRun("--receiver-url must look like https://hooks.example/path, and needs --receiver.")
+        if self.receiver and not self.receiver_url and urlsplit(f"//{self.receiver}").hostname in ("0.0.0.0", "::"):
+            raise CannotRun("A server cannot post to that --receiver. Say where it can with --receiver-url.")
 
     @property
     def patience(self) -> float:
@@ -60,6 +77,13 @@ class Target:
         if len(text) > limit:
             text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
         return "".join(it if it.isprintable() else it.encode("unicode_escape").decode() for it in text)
+
+
+def _is_address(text: str) -> bool:
+    try:
+        return bool(re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):\d+", text)) and urlsplit(f"//{text}").port is not None
+    except ValueError:
+        return False
 
 
 def _is_plain_url(url: str) -> bool:

@@ -1,8 +1,8 @@
 """HTTP clients that note what each check sent and got, and raw requests for what official clients hide."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from ssl import SSLContext
@@ -25,47 +25,69 @@ class Exchange:
     def reply(self) -> str:
         return "none" if self.status is None else f"{self.status} {self.body.decode(errors='replace').strip()}"
 
+    def add(self, piece: bytes) -> None:
+        self.body += piece
+        if len(self.body) > MAX_REPLY_BYTES:
+            del self.body[2**16 :]
+            raise Failed(f"a reply of at most {MAX_REPLY_BYTES:,} bytes")
+
 
 transcript: Final[ContextVar[list[Exchange]]] = ContextVar("transcript")
 
 
-def open_client(caller: str, token: str | None, timeout: float, tls: SSLContext) -> httpx2.AsyncClient:
+def begin_exchange(method: str, url: str, caller: str, headers: Mapping[str, str], body: str) -> Exchange:
+    names = ("last-event-id", "a2a-version", "origin", "x-forwarded-for")
+    shown = "".join(f", {name}: {headers[name]}" for name in names if name in headers)
+    exchange = Exchange(f"{method} {url} (as {caller}{shown}) {body}".strip())
+    transcript.get([]).append(exchange)
+    return exchange
+
+
+@contextmanager
+def own_exchanges() -> Iterator[list[Exchange]]:
+    """Those of this block, apart from what else the check has under way. They are in its transcript afterwards."""
+    whole, own = transcript.get([]), list[Exchange]()
+    before = transcript.set(own)
+    try:
+        yield own
+    finally:
+        transcript.reset(before)
+        whole += own
+
+
+class Caller(httpx2.AsyncClient):
     """It follows no redirect and uses no proxy, so the token goes only where the user said."""
 
-    async def note_request(request: httpx2.Request) -> None:
-        shown = ("last-event-id", "a2a-version", "origin", "x-forwarded-for")
-        headers = "".join(f", {name}: {request.headers[name]}" for name in shown if name in request.headers)
-        exchange = Exchange(f"{request.method} {request.url} (as {caller}{headers}) {request.content.decode()}".strip())
-        request.extensions["exchange"] = exchange
-        transcript.get([]).append(exchange)
+    def __init__(self, name: str, token: str | None, timeout: float, tls: SSLContext) -> None:
+        super().__init__(
+            headers={"Accept-Encoding": "identity", **({"Authorization": f"Bearer {token}"} if token else {})},
+            timeout=timeout,
+            verify=tls,
+            trust_env=False,
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),  # so that none outlives a restart
+            event_hooks={"request": [self._note_request], "response": [self._note_response]},
+        )
+        self.name = name
 
-    async def note_response(response: httpx2.Response) -> None:
+    async def _note_request(self, request: httpx2.Request) -> None:
+        url, body = str(request.url), request.content.decode()
+        request.extensions["exchange"] = begin_exchange(request.method, url, self.name, request.headers, body)
+
+    async def _note_response(self, response: httpx2.Response) -> None:
         exchange: Exchange = response.request.extensions["exchange"]
         exchange.status = response.status_code
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Tee(response.stream, exchange.body)
-
-    return httpx2.AsyncClient(
-        headers={"Accept-Encoding": "identity", **({"Authorization": f"Bearer {token}"} if token else {})},
-        timeout=timeout,
-        verify=tls,
-        trust_env=False,
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),  # so that none outlives a restart
-        event_hooks={"request": [note_request], "response": [note_response]},
-    )
+        response.stream = _Tee(response.stream, exchange)
 
 
 class _Tee(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, copy: bytearray) -> None:
+    def __init__(self, stream: httpx2.AsyncByteStream, exchange: Exchange) -> None:
         self._stream = stream
-        self._copy = copy
+        self._exchange = exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for chunk in self._stream:
-            self._copy += chunk
-            if len(self._copy) > MAX_REPLY_BYTES:
-                del self._copy[2**16 :]
-                raise Failed(f"a reply of at most {MAX_REPLY_BYTES:,} bytes")
+            self._exchange.add(chunk)
             yield chunk
 
     async def aclose(self) -> None:
@@ -106,18 +128,21 @@ class Reply:
 
 async def request(http: httpx2.AsyncClient, method: str, url: str, **options: Any) -> Reply:
     async with http.stream(method, url, **options) as response:
-        if response.headers.get("content-type", "").startswith("text/event-stream"):
-            document = {}
-            async for event in httpx2.EventSource(response):
-                document = _parse(event.data)
-                if document and document.get("method") not in ("notifications/progress", "notifications/message"):
-                    break
-        else:
-            document = _parse(await response.aread())
-        return Reply(response.status_code, document, response.headers)
+        return Reply(response.status_code, await anext(documents_of(response), {}), response.headers)
 
 
-def _parse(text: str | bytes) -> dict[str, Any]:
+async def documents_of(response: httpx2.Response) -> AsyncIterator[dict[str, Any]]:
+    """The JSON object in a body, or those in a stream's events that are not about progress."""
+    if not response.headers.get("content-type", "").startswith("text/event-stream"):
+        yield parse(await response.aread())
+        return
+    async for event in httpx2.EventSource(response):
+        document = parse(event.data)
+        if document and document.get("method") not in ("notifications/progress", "notifications/message"):
+            yield document
+
+
+def parse(text: str | bytes | bytearray) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(document := json.loads(text), dict):
             return document

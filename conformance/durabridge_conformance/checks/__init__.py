@@ -2,7 +2,7 @@
 
 # isort: off
 from durabridge_conformance.checks import lifecycle, questions, isolation, leaks, retries, streams, agreement, restarts
-from durabridge_conformance.checks import a2a_rules, mcp_rules, control_rules
+from durabridge_conformance.checks import webhooks, a2a_rules, mcp_rules, plain_calls, control_rules
 from durabridge_conformance.checks.registry import CHECKS, Check
 
 __all__ = [
@@ -15,8 +15,10 @@ __all__ = [
     "leaks",
     "lifecycle",
     "mcp_rules",
+    "plain_calls",
     "questions",
     "restarts",
     "retries",
     "streams",
+    "webhooks",
 ]

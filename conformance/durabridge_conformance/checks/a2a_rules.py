@@ -1,12 +1,14 @@
 """The task rules that only A2A has."""
 
-from a2a import types as a2a
+from contextlib import suppress
 
+from durabridge_conformance.bindings import A2A_0_3, BINDINGS, NO_ERROR_CODES
 from durabridge_conformance.checks.registry import check, must
-from durabridge_conformance.drivers import A2A
+from durabridge_conformance.discovery import endpoints_of
+from durabridge_conformance.drivers import A2A, DRIVERS
 from durabridge_conformance.drivers.a2a import message_for, snapshot_of
 from durabridge_conformance.jobs import WAIT
-from durabridge_conformance.outcomes import Skipped, expect, expect_equal
+from durabridge_conformance.outcomes import NotOffered, Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe, unique
 from durabridge_conformance.traffic import request
 
@@ -27,7 +29,7 @@ async def returns_immediately(p: Probe[A2A]) -> None:
     expect_equal(snapshot_of(task).state, "working", "the state")
 
 
-@check("errors.finished", a2a=must("3.1.1, 3.1.6"))
+@check("errors.finished", a2a=must("3.1.1, 3.1.6"), but=A2A_0_3)
 async def finished(p: Probe[A2A]) -> None:
     """Sending to a finished task, or subscribing to it, gives -32004."""
     task = await p.finished_task()
@@ -35,7 +37,7 @@ async def finished(p: Probe[A2A]) -> None:
     expect_equal((await p.me.rpc("SubscribeToTask", {"id": task.id})).code, -32004, "the error")
 
 
-@check("errors.json-rpc", a2a=must("9.5"))
+@check("errors.json-rpc", a2a=must("9.5"), only=["jsonrpc"])
 async def json_rpc(p: Probe[A2A]) -> None:
     """Broken JSON gives -32700, an unknown method -32601 and wrong params -32602."""
     headers = {"Content-Type": "application/json", "A2A-Version": "1.0"}
@@ -45,7 +47,7 @@ async def json_rpc(p: Probe[A2A]) -> None:
     expect_equal((await p.me.rpc("GetTask", {"id": {"not": "text"}})).code, -32602, "the error")
 
 
-@check("errors.version", a2a=must("3.6.2"))
+@check("errors.version", a2a=must("3.6.2"), but=A2A_0_3)
 async def version(p: Probe[A2A]) -> None:
     """A version that the agent does not speak gives -32009."""
     expect_equal((await p.me.attempt("read", unique(), **{"A2A-Version": "99.0"})).code, -32009, "the error")
@@ -71,13 +73,13 @@ async def context_mismatch(p: Probe[A2A]) -> None:
 async def history_length(p: Probe[A2A]) -> None:
     """`historyLength` gives at most that many of the latest messages."""
     task = await p.settled_task()
-    whole = list((await p.me.client().get_task(a2a.GetTaskRequest(id=task.id))).history)
-    for length in (0, 1):
-        got = list((await p.me.client().get_task(a2a.GetTaskRequest(id=task.id, history_length=length))).history)
+    whole = list((await p.me.ask("GetTask", {"id": task.id})).history)
+    for length in [1] if p.binding in A2A_0_3 else [0, 1]:  # 0.3 does not say what 0 means
+        got = list((await p.me.ask("GetTask", {"id": task.id, "historyLength": length})).history)
         expect(got in ([], whole[len(whole) - length :]), f"the latest {length} of the messages", f"{len(got)}")
 
 
-@check("list.pages", a2a=must("3.1.4"))
+@check("list.pages", a2a=must("3.1.4"), but=A2A_0_3)
 async def pages(p: Probe[A2A]) -> None:
     """Pages list each task once, newest status first, with no artifacts, and the last has an empty token."""
     ids, context = list[str](), ""
@@ -94,14 +96,14 @@ async def pages(p: Probe[A2A]) -> None:
     expect(not any("artifacts" in task for task in tasks), "tasks with no artifacts field")
 
 
-@check("list.bad-input", a2a=must("3.3.2"))
+@check("list.bad-input", a2a=must("3.3.2"), but=A2A_0_3)
 async def bad_input(p: Probe[A2A]) -> None:
     """A made-up page token, or a negative page size, gives -32602."""
     for params in ({"pageToken": "no such token!"}, {"pageSize": -1}):
         expect_equal((await p.me.rpc("ListTasks", dict(params))).code, -32602, "the error")
 
 
-@check("push.declared", a2a=must("3.3.4, 3.1.10"))
+@check("push.declared", a2a=must("3.3.4, 3.1.10"), but=NO_ERROR_CODES)
 async def push_declared(p: Probe[A2A]) -> None:
     """Webhooks can be listed and deleted if the card declares them, and otherwise give -32003."""
     id = await p.me.start(p.any_job())
@@ -111,15 +113,20 @@ async def push_declared(p: Probe[A2A]) -> None:
     expect_equal(deleted.code, wanted, "the error")
 
 
-@check("bindings.agree", a2a=must("5.1"))
+@check("bindings.agree", a2a=must("5.1"), only=["jsonrpc"])
 async def bindings_agree(p: Probe[A2A]) -> None:
-    """REST and A2A 0.3, where the card lists them at the same URL, show the same task."""
-    others = [("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"), ("HTTP+JSON", "0.3")]
-    if not (others := [it for it in others if p.me.address_of(*it) == p.me.address_of("JSONRPC", "1.0")]):
-        raise Skipped("a card that lists REST or A2A 0.3 at the URL of JSON-RPC")
+    """Every other binding that the card lists shows the same task."""
+    others = {}
+    for binding in BINDINGS["a2a"][1:]:
+        driver = DRIVERS[binding](endpoints_of(p.deployment, "a2a")[0], p.me.http, p.started)
+        with suppress(NotOffered, Skipped):
+            await driver.discover()
+            others[binding] = driver
+    if not others:
+        raise Skipped("a card that lists a second binding")
     task = await p.finished_task()
-    for binding, version in others:
-        there = snapshot_of(await p.me.client(binding, version).get_task(a2a.GetTaskRequest(id=task.id)))
-        expect_equal(there.state, task.state, f"the state over {binding} {version}")
+    for binding, driver in others.items():
+        there = await driver.get(task.id)
+        expect_equal(there.state, task.state, f"the state over {binding}")
         if not p.target.job:  # 0.3 wraps data that is not an object
-            expect_equal(there.output, task.output, f"the result over {binding} {version}")
+            expect_equal(there.output, task.output, f"the result over {binding}")

@@ -1,13 +1,18 @@
 """What someone who is not a task's owner gets."""
 
 import json
+import re
+from typing import Final
 
+from durabridge_conformance.bindings import A2A_0_3
 from durabridge_conformance.checks.registry import check, must, promise, should
 from durabridge_conformance.drivers import A2A, Driver, Operation
 from durabridge_conformance.drivers.a2a import message_for
 from durabridge_conformance.outcomes import Skipped, expect, expect_equal
 from durabridge_conformance.probe import FORGER, NOBODY, Probe, unique, unknown_like
 from durabridge_conformance.traffic import Reply
+
+REQUEST_ID: Final = re.compile(r'"id": [^,]*, (?="jsonrpc")')
 
 
 @check("auth.required", a2a=must("3.3.2"), mcp=must("Security Considerations"), control=promise(6))
@@ -20,7 +25,7 @@ async def required(p: Probe[Driver]) -> None:
         expect((await p.driver(caller).attempt("read", id)).is_refusal, f"a refusal of {caller}")
 
 
-@check("auth.outsiders", promise(12))
+@check("auth.outsiders", promise(12), but=["grpc", "grpc-03"])
 async def outsiders(p: Probe[Driver]) -> None:
     """A request with no credentials that comes through a proxy, or from another site's page, is refused."""
     id = await p.me.start(p.any_job())
@@ -51,11 +56,11 @@ async def stream(p: Probe[Driver]) -> None:
     reply = await other.attempt("stream", task.id)
     if reply.code == -32601:
         raise Skipped("a server that has streams")
-    left_out = p.protocol == "mcp" and reply.status == 200 and task.id not in json.dumps(reply.document)
+    left_out = p.binding == "extension" and reply.status == 200 and task.id not in json.dumps(reply.document)
     expect(reply.is_refusal or left_out, "a refusal")
 
 
-@check("isolation.list", a2a=must("3.1.4, 13.1"), control=promise(6))
+@check("isolation.list", promise(6), a2a=must("3.1.4, 13.1"), but=[*A2A_0_3, "extension"])
 async def listing(p: Probe[Driver]) -> None:
     """It is in its owner's list, and in no other."""
     other, id = p.other, await p.me.start(p.any_job())
@@ -70,7 +75,8 @@ async def like_unknown(p: Probe[Driver]) -> None:
     unknown = unknown_like(task.id)
 
     def seen(reply: Reply, id: str) -> str:
-        return f"{reply.status} {json.dumps(reply.document, sort_keys=True).replace(id, '<id>')}"
+        document = json.dumps(reply.document, sort_keys=True).replace(id, "<id>")
+        return f"{reply.status} {REQUEST_ID.sub('', document)}"
 
     operations: tuple[Operation, ...] = ("read", "cancel")
     for operation in operations:

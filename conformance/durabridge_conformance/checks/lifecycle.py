@@ -1,23 +1,24 @@
 """How a task begins and ends, and what its errors say."""
 
-from dataclasses import replace
+import time
 from typing import Final
 
+from durabridge_conformance.bindings import NO_ERROR_CODES, PROTOCOL_OF
 from durabridge_conformance.checks.registry import check, must, promise, should
-from durabridge_conformance.discovery import discover_protocol
-from durabridge_conformance.drivers import Driver, Endpoint
-from durabridge_conformance.jobs import COUNT, ECHO, FAIL, PUBLIC_ERROR, WAIT
+from durabridge_conformance.discovery import discover_binding, endpoints_of
+from durabridge_conformance.drivers import Driver
+from durabridge_conformance.jobs import COUNT, ECHO, FAIL, PUBLIC_ERROR, UNDO, WAIT
 from durabridge_conformance.outcomes import Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe, unique, unknown_like
 
 AWKWARD_TEXT: Final = 'Grüße, 世界 🙂\n\ndata: "quoted" \\ <b>&amp;</b>\u2028\ttab'
 
 
-@check("discovery", a2a=must("8"), mcp=must("Capability Negotiation"), control=promise(8))
+@check("discovery", a2a=must("8"), mcp=must("Capability Negotiation"), control=promise(8), only=PROTOCOL_OF)
 async def discovery(p: Probe[Driver]) -> None:
     """Every URL says what it offers, and takes requests."""
-    afresh = [Endpoint(it.given) for it in p.deployment.endpoints[p.protocol]]  # other checks are using those
-    await discover_protocol(replace(p.deployment, endpoints={p.protocol: afresh}), p.protocol)
+    afresh = endpoints_of(p.deployment, p.protocol)  # other checks are using the deployment's
+    await discover_binding(p.deployment, p.binding, afresh)
 
 
 @check("lifecycle.readable", a2a=must("3.1.3"), mcp=must("Task Creation"), control=promise(1))
@@ -45,7 +46,7 @@ async def own_error(p: Probe[Driver]) -> None:
     """A task's own error reaches the client, over MCP as a result with `isError`."""
     task = await p.settled(await p.me.start(p.fixture(FAIL, public=True)))
     expect(task.state == "failed" and PUBLIC_ERROR in task.reason, f"a task that fails with {PUBLIC_ERROR!r}", task)
-    if p.protocol == "mcp":
+    if p.binding == "extension":
         expect_equal((await p.me.attempt("read", task.id)).result["status"], "completed", "the status")
 
 
@@ -89,10 +90,26 @@ async def cancel_waiting(p: Probe[Driver]) -> None:
         await p.canceled(id)
 
 
-@check("cancel.finished", a2a=must("3.1.5"), control=promise(11))
+@check("cancel.undone", promise(11))
+async def cancel_undone(p: Probe[Driver]) -> None:
+    """A task is canceled only once its undo has had the time that it takes."""
+    job = p.fixture(UNDO, seconds=2)
+    await p.under_way(id := await p.me.start(job))
+    began = time.monotonic()
+    await p.me.cancel(id)
+    await p.canceled(id)
+    took, seconds = time.monotonic() - began, job.arguments["seconds"]
+    expect(took >= seconds, f"a task that goes on for the {seconds:g} s of its undo", f"canceled after {took:.2f} s")
+
+
+@check("cancel.finished", promise(11), a2a=must("3.1.5"), but=["extension"])
 async def cancel_finished(p: Probe[Driver]) -> None:
-    """Cancelling a task that has ended otherwise gives -32002 or 409."""
+    """Cancelling a task that has ended otherwise gives -32002, -32602 or 409."""
     task = await p.finished_task()
     if task.state == "canceled":
         raise Skipped("a task that ends with no question")
-    expect_equal((await p.me.attempt("cancel", task.id)).code, -32002 if p.protocol == "a2a" else 409, "the error")
+    reply = await p.me.attempt("cancel", task.id)
+    if p.binding in NO_ERROR_CODES:
+        expect(reply.is_refusal, "the error of a refusal", reply.code)
+    else:
+        expect_equal(reply.code, {"a2a": -32002, "mcp": -32602, "control": 409}[p.protocol], "the error")

@@ -1,24 +1,27 @@
 """The task rules that only MCP has."""
 
 from datetime import datetime
+from functools import partial
 
 from durabridge_conformance.checks.registry import check, must, promise, should
-from durabridge_conformance.drivers import MCP
-from durabridge_conformance.drivers.mcp import ACCEPT, EXTENSION
+from durabridge_conformance.drivers import MCP, Endpoint, Tasks2025
+from durabridge_conformance.drivers.mcp import EXTENSION
 from durabridge_conformance.jobs import WAIT
-from durabridge_conformance.outcomes import Skipped, expect, expect_equal
+from durabridge_conformance.outcomes import NotOffered, Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe
 from durabridge_conformance.traffic import request
 
+extension_check = partial(check, only=["extension"])
 
-@check("extension.declared", mcp=must("Capability Negotiation"))
+
+@extension_check("extension.declared", mcp=must("Capability Negotiation"))
 async def declared(p: Probe[MCP]) -> None:
     """The server declares the extension."""
     extensions = (await p.me.rpc("server/discover", {})).result.get("capabilities", {}).get("extensions", {})
     expect(EXTENSION in extensions, f"{EXTENSION} among the capabilities", extensions)
 
 
-@check("extension.required", mcp=must("Capability Negotiation, Protocol Errors"))
+@extension_check("extension.required", mcp=must("Capability Negotiation, Protocol Errors"))
 async def required(p: Probe[MCP]) -> None:
     """A client that does not declare it is given no task, and gets -32021 from `tasks/get`."""
     id = await p.me.start(p.any_job())
@@ -29,7 +32,7 @@ async def required(p: Probe[MCP]) -> None:
     expect(reply.code or reply.result.get("resultType") != "task", "an ordinary result, or an error")
 
 
-@check("wire.fields", mcp=must("Tasks"))
+@extension_check("wire.fields", mcp=must("Tasks"))
 async def fields(p: Probe[MCP]) -> None:
     """A task has its status, two timestamps and `ttlMs`, and each reply its `resultType`."""
     created = (await p.me.attempt_start(p.any_job())).result
@@ -46,14 +49,14 @@ async def fields(p: Probe[MCP]) -> None:
         expect(began <= updated, "a lastUpdatedAt that is not before createdAt")
 
 
-@check("wire.ids", mcp=must("Security Considerations"))
+@extension_check("wire.ids", mcp=must("Security Considerations"))
 async def ids(p: Probe[MCP]) -> None:
     """Two ids differ in at least 12 places, which a counter or a clock would not."""
     one, two = await p.me.start(p.any_job()), await p.me.start(p.any_job())
     expect(sum(a != b for a, b in zip(one, two, strict=False)) >= 12, "ids that cannot be guessed", f"{one} and {two}")
 
 
-@check("input.unknown-key", mcp=should("Task Update Requests"))
+@extension_check("input.unknown-key", mcp=should("Task Update Requests"))
 async def unknown_key(p: Probe[MCP]) -> None:
     """An answer to a key that is not open is acknowledged and ignored."""
     task = await p.waiting_task()
@@ -62,7 +65,7 @@ async def unknown_key(p: Probe[MCP]) -> None:
     await p.expect_unchanged(task)
 
 
-@check("stream.equals-read", mcp=must("Task Status Notifications"))
+@extension_check("stream.equals-read", mcp=must("Task Status Notifications"))
 async def notifications(p: Probe[MCP]) -> None:
     """What a client assembles from a stream is what a read returns."""
     id = await p.me.start(p.any_job(WAIT, seconds=1.5))
@@ -74,21 +77,16 @@ async def notifications(p: Probe[MCP]) -> None:
         expect_equal(_without_meta(last.get(name)), _without_meta(read.get(name)), f"the last notification's {name}")
 
 
-@check("older-clients", mcp=promise(8))
+@extension_check("older-clients", mcp=promise(8))
 async def older_clients(p: Probe[MCP]) -> None:
     """A client of 2025-11-25 finds the same task, in that version's shape."""
-    task, headers = await p.finished_task(), {"Accept": ACCEPT, "MCP-Protocol-Version": "2025-11-25"}
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "conformance", "version": "1"}}
-    body = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
-    greeting = await request(p.me.http, "POST", p.me.endpoint.url, json=body, headers=headers)
-    if greeting.code or "tasks" not in greeting.result["capabilities"]:
-        raise Skipped("a server that declares the tasks of 2025-11-25")
-    if session := greeting.headers.get("mcp-session-id"):
-        headers["Mcp-Session-Id"] = session
-    begun = {"jsonrpc": "2.0", "method": "notifications/initialized"}
-    await request(p.me.http, "POST", p.me.endpoint.url, json=begun, headers=headers)
-    body = {"jsonrpc": "2.0", "id": 2, "method": "tasks/get", "params": {"taskId": task.id}}
-    read = (await request(p.me.http, "POST", p.me.endpoint.url, json=body, headers=headers)).result
+    older = Tasks2025(Endpoint(p.me.endpoint.given), p.me.http, p.started)
+    try:
+        await older.discover()
+    except NotOffered:
+        raise Skipped("a server that declares the tasks of 2025-11-25") from None
+    task = await p.finished_task()
+    read = (await older.attempt("read", task.id)).result
     expect_equal(read.get("status"), task.state.replace("canceled", "cancelled"), "the status")
     expect("ttl" in read, "a task with a ttl")
 

@@ -1,9 +1,13 @@
 """Questions, and actions that wait for approval."""
 
+import time
+from contextlib import suppress
+from functools import partial
+
 from durabridge_conformance.checks.registry import check, must, promise
-from durabridge_conformance.drivers import Driver
-from durabridge_conformance.jobs import ACT, ASK
-from durabridge_conformance.outcomes import expect_equal
+from durabridge_conformance.drivers import Driver, Snapshot
+from durabridge_conformance.jobs import ACT, ASK, EXPIRE, REFER
+from durabridge_conformance.outcomes import expect, expect_equal
 from durabridge_conformance.probe import Probe
 
 
@@ -16,7 +20,7 @@ async def answered(p: Probe[Driver]) -> None:
     expect_equal((await p.completed(first.id)).output, "red green", "the result")
 
 
-@check("input.several", mcp=promise(5), control=promise(5))
+@check("input.several", mcp=promise(5), control=promise(5), but=["tasks-2025"])
 async def several(p: Probe[Driver]) -> None:
     """Two questions are open at once, and are answered one at a time."""
     id = await p.me.start(p.fixture(ASK, questions=2, together=True))
@@ -40,3 +44,31 @@ async def denied(p: Probe[Driver]) -> None:
     task = await p.asked(await p.me.start(p.fixture(ACT, approval=True)), "Go ahead?")
     await p.me.answer(task, False)
     expect_equal((await p.completed(task.id)).output, "dispatched 0", "the result")
+
+
+@check("approval.expires", promise(4))
+async def expires(p: Probe[Driver]) -> None:
+    """An approval that nobody decides expires, and no sooner than it should. One that is decided in time holds."""
+    job, began = p.fixture(EXPIRE, seconds=1), time.monotonic()
+    task = await p.until(await p.me.start(job), lambda task: task.has_ended, "an approval that expires")
+    expect_equal(task.output, "expired", "the result")
+    expect(time.monotonic() - began >= job.arguments["seconds"], "an approval that stays open for its time")
+    task = await p.asked(await p.me.start(p.fixture(EXPIRE, seconds=600)), "Go ahead?")
+    await p.me.answer(task, True)
+    expect_equal((await p.completed(task.id)).output, "approved", "the result")
+
+
+# In 2025-11-25 an owner who is not asked has no way to try an answer.
+@check("approval.named", promise(6), but=["tasks-2025"])
+async def named(p: Probe[Driver]) -> None:
+    """A named approver finds the question and decides it, but cannot read the task. Its owner cannot decide."""
+    approver = p.approver
+    for decision, outcome in ((True, "approved"), (False, "denied")):
+        id = await p.me.start(p.fixture(REFER, approver=p.target.other_name))
+        questions = await p.eventually(partial(approver.questions_of, id), "a question in the approver's list")
+        task = Snapshot(id, "input_required", questions=questions)
+        expect((await approver.attempt("read", id)).is_refusal, "a refusal to let the approver read the task")
+        with suppress(Exception):  # it may be refused or ignored
+            await p.me.answer(task, not decision)
+        await approver.answer(task, decision)
+        expect_equal((await p.completed(id)).output, outcome, "the approver's decision")

@@ -1,15 +1,18 @@
-"""A check is a function with a docstring, registered for each protocol with the rule that it tests there."""
+"""A check is a function with a docstring, registered for each binding with the rule that it tests there."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Final, Literal, TypeVar
 
+from durabridge_conformance.bindings import MAIN, NO_TASKS, PROTOCOL_OF, UNSPECIFIED
 from durabridge_conformance.probe import Probe
 
 Level = Literal["must", "should", "promise"]
 Body = TypeVar("Body", bound=Callable[[Any], Awaitable[None]])
+
+WITH_TASKS: Final = tuple(it for it in PROTOCOL_OF if it != NO_TASKS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +35,18 @@ def promise(number: int) -> Rule:
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    protocol: str
+    binding: str
     name: str
     rule: Rule
     body: Callable[[Probe[Any]], Awaitable[None]]
 
     @property
+    def protocol(self) -> str:
+        return PROTOCOL_OF[self.binding]
+
+    @property
     def id(self) -> str:
-        return f"{self.protocol}.{self.name}"
+        return f"{self.protocol}.{self.name}" + ("" if self.binding in MAIN else f".{self.binding}")
 
     def matches(self, pattern: str) -> bool:
         """A pattern is an id, a part of one between dots, or a glob."""
@@ -62,13 +69,21 @@ class Check:
 CHECKS: Final[list[Check]] = []
 
 
-def check(name: str, every: Rule | None = None, **rules: Rule) -> Callable[[Body], Body]:
-    """`every` is the rule on the protocols that have none of their own."""
+def check(
+    name: str,
+    every: Rule | None = None,
+    *,
+    only: Collection[str] = WITH_TASKS,
+    but: Collection[str] = (),
+    **rules: Rule,
+) -> Callable[[Body], Body]:
+    """`every` is the rule on the protocols that have none of their own. `only` and `but` name bindings."""
 
     def register(body: Body) -> Body:
-        for protocol in ("a2a", "mcp", "control"):
-            if rule := rules.get(protocol, every):
-                CHECKS.append(Check(protocol, name, rule, body))
+        for binding, protocol in PROTOCOL_OF.items():
+            if binding in only and binding not in but and (rule := rules.get(protocol, every)):
+                applies = rule.level == "promise" or binding not in UNSPECIFIED
+                CHECKS.append(Check(binding, name, rule if applies else promise(8), body))
         return body
 
     return register

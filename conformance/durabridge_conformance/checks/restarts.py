@@ -9,8 +9,8 @@ from a2a.client.errors import A2AClientTimeoutError
 from durabridge_conformance.checks.registry import check, promise
 from durabridge_conformance.checks.streams import expect_count, expect_equals_read, join
 from durabridge_conformance.drivers import Assembly, Control, Driver, Snapshot
-from durabridge_conformance.jobs import ACT, COUNT, UNDER_WAY, WAIT, Job
-from durabridge_conformance.outcomes import Failed, Skipped, expect, expect_equal
+from durabridge_conformance.jobs import ACT, COUNT, WAIT, Job
+from durabridge_conformance.outcomes import Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe, unique
 
 
@@ -49,19 +49,17 @@ async def retry(p: Probe[Driver]) -> None:
 @check("restart.running", promise(2))
 async def running(p: Probe[Driver]) -> None:
     """A running task finishes by itself, and no finished step runs again."""
-    id = await p.me.start(_count_until_restart(p))
-    await _under_way(p, id)
+    id = await p.me.start(count_until_restart(p))
+    await p.under_way(id)
     await p.restart()
-    output = (await _moved(p, id)).output
-    expect_count(output, len(lines := output.splitlines()))
-    expect(lines[0].split()[1] != lines[-1].split()[1], "the first steps as the first process left them", output)
+    expect_resumed((await _moved(p, id)).output)
 
 
 @check("restart.stream", a2a=promise(10), control=promise(10))
 async def stream(p: Probe[Driver]) -> None:
     """A reader who comes back assembles what a read returns, with nothing doubled."""
     assembly = Assembly()
-    before = await assembly.read(p.me.stream(_count_until_restart(p)), until=lambda task: task.output.count("\n") > 2)
+    before = await assembly.read(p.me.stream(count_until_restart(p)), until=lambda task: task.output.count("\n") > 2)
     await p.restart()
     # At once, since A2A streams no task that has ended. It may outwait --timeout, while a lease runs out.
     rejoining = asyncio.create_task(
@@ -118,20 +116,20 @@ async def cancel(p: Probe[Driver]) -> None:
 async def action(p: Probe[Driver]) -> None:
     """An action that the restart cuts off is not dispatched again."""
     id = await p.me.start(p.fixture(ACT, until_restart=True))
-    await _under_way(p, id)
+    await p.under_way(id)
     await p.restart()
     output = (await _moved(p, id)).output
     expect(output in ("dispatched 0", "dispatched 1"), "at most one dispatch", output)  # 0 on another machine
 
 
-def _count_until_restart(p: Probe[Driver]) -> Job:
+def count_until_restart(p: Probe[Driver]) -> Job:
     return p.fixture(COUNT, to=3000, pause=0.2, until_restart=True)
 
 
-async def _under_way(p: Probe[Driver], id: str) -> None:
-    """These fixtures say so in their status text. One that does not is given all of --timeout."""
-    with suppress(Failed):
-        await p.until(id, lambda task: task.reason == UNDER_WAY, "")
+def expect_resumed(output: str) -> None:
+    expect_count(output, len(lines := output.splitlines()))
+    is_mixed = lines and lines[0].split()[1] != lines[-1].split()[1]
+    expect(is_mixed, "the first steps as the first process left them", output)
 
 
 async def _moved(p: Probe[Driver], id: str) -> Snapshot:

@@ -27,7 +27,7 @@ async def other_content(p: Probe[Driver]) -> None:
     expect_equal((await p.completed(id)).output, "first", "the first task's result")
 
 
-@check("retry.answer", promise(9), mcp=must("Task Update Requests"))
+@check("retry.answer", promise(9), mcp=must("Task Update Requests"), but=["tasks-2025"])
 async def answer(p: Probe[Driver]) -> None:
     """An answer that is sent again does not answer the next question."""
     first = await p.waiting_task(questions=2)

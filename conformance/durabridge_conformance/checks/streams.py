@@ -2,7 +2,7 @@
 
 import asyncio
 
-from a2a.utils.errors import UnsupportedOperationError
+from a2a.utils.errors import A2AError
 
 from durabridge_conformance.checks.registry import check, must, promise
 from durabridge_conformance.drivers import Assembly, Driver, Snapshot
@@ -24,10 +24,11 @@ async def expect_equals_read(p: Probe[Driver], streamed: Snapshot) -> None:
 
 async def join(driver: Driver, id: str) -> Snapshot:
     """Follow a task until its stream ends."""
+    assembly = Assembly()
     try:
-        return await Assembly().read(driver.follow(id), until=lambda _: False)
-    except UnsupportedOperationError:
-        if (await driver.get(id)).has_ended:
+        return await assembly.read(driver.follow(id), until=lambda _: False)
+    except A2AError:
+        if not assembly.updates and (await driver.get(id)).has_ended:
             raise Skipped("a task that is still running when a reader joins") from None
         raise
 

@@ -1,20 +1,42 @@
-"""A2A 1.0 over JSON-RPC, through a2a-sdk's client."""
+"""A2A through a2a-sdk's client, which speaks both versions on all three transports."""
 
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from contextlib import aclosing
-from typing import Any, Final, cast
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, ClassVar, Final
 from urllib.parse import urljoin, urlsplit
 
+import httpx2
 from a2a import types as a2a
-from a2a.client import A2ACardResolver, AgentCardResolutionError, Client, ClientConfig, ClientFactory
-from google.protobuf.json_format import MessageToDict, ParseDict
+from a2a.client import A2ACardResolver, AgentCardResolutionError, Client, ClientCallContext, ClientConfig, ClientFactory
+from a2a.compat.v0_3 import conversions
+from a2a.compat.v0_3 import types as a2a_0_3
+from a2a.utils.errors import JSON_RPC_ERROR_CODE_MAP, A2AError
+from google.protobuf.json_format import MessageToDict, Parse, ParseDict, ParseError
+from google.protobuf.message import Message
 
 from durabridge_conformance.drivers.base import Driver, Operation, Snapshot, State, Update, text_of
 from durabridge_conformance.jobs import ASK, Job
-from durabridge_conformance.outcomes import CannotRun, Failed, Skipped, expect
-from durabridge_conformance.traffic import Reply, request
+from durabridge_conformance.outcomes import Failed, NotOffered, Skipped, expect
+from durabridge_conformance.traffic import Exchange, Reply, own_exchanges, parse
 
+# By its name in JSON-RPC: the client's method, and the type of its request.
+_METHODS: Final[dict[str, tuple[str, type[Message]]]] = {
+    "SendMessage": ("send_message", a2a.SendMessageRequest),
+    "GetTask": ("get_task", a2a.GetTaskRequest),
+    "ListTasks": ("list_tasks", a2a.ListTasksRequest),
+    "CancelTask": ("cancel_task", a2a.CancelTaskRequest),
+    "SubscribeToTask": ("subscribe", a2a.SubscribeToTaskRequest),
+    "CreateTaskPushNotificationConfig": ("create_task_push_notification_config", a2a.TaskPushNotificationConfig),
+    "ListTaskPushNotificationConfigs": (
+        "list_task_push_notification_configs",
+        a2a.ListTaskPushNotificationConfigsRequest,
+    ),
+    "DeleteTaskPushNotificationConfig": (
+        "delete_task_push_notification_config",
+        a2a.DeleteTaskPushNotificationConfigRequest,
+    ),
+}
 _STATES: Final[dict[int, State]] = {
     a2a.TaskState.TASK_STATE_SUBMITTED: "working",
     a2a.TaskState.TASK_STATE_WORKING: "working",
@@ -37,7 +59,10 @@ def message_for(job: Job, key: str | None = None, **fields: str) -> dict[str, An
 
 
 class A2A(Driver):
+    protocol = "A2A"
     not_found = -32001
+    transport: ClassVar[str]
+    version: ClassVar[str]
 
     @property
     def card(self) -> a2a.AgentCard:
@@ -55,33 +80,72 @@ class A2A(Driver):
             card, is_under_given = await A2ACardResolver(self.http, urljoin(given, "/")).get_agent_card(), False
         expect(card.name and card.supported_interfaces, "an agent card, with a name and an interface")
         self.endpoint.card, self.endpoint.tasks = card, frozenset(skill.id for skill in card.skills)
-        if (listed := self.address_of("JSONRPC", "1.0")) is None:
-            raise CannotRun(f"The card of {given} lists no JSON-RPC interface of A2A 1.0.")
-        # Only the path is taken from the card: a replica lists its public host, and tokens stay with the given one.
-        path = f"/{urlsplit(listed).path.lstrip('/')}"
+        if (listed := self._address_of(self.transport, self.version)) is None:
+            raise NotOffered(f"The card of {given} lists no {self.transport} interface of A2A {self.version}.")
+        await self._find(listed, is_under_given)
+
+    async def _find(self, listed: str, is_under_given: bool) -> None:
+        """Only the path is taken from the card: a replica lists its public host, and tokens stay with the given one."""
+        given, path = self.endpoint.given, f"/{urlsplit(listed).path.lstrip('/')}"
         candidates = [urljoin(given, path), *self.endpoint.candidates("/" + path.rpartition("/")[2])]
-        reply = await self._locate(candidates if is_under_given else [given], lambda it: it.attempt("read", "none"))
-        expect("jsonrpc" in reply.document, "a JSON-RPC reply")
+        is_given = not is_under_given and self._address_of("JSONRPC") in (listed, None)
+        reply = await self._locate([given] if is_given else candidates, lambda it: it.attempt("read", "none"))
+        expect(reply.code, "an error in reply to a read of no task")
 
-    def address_of(self, binding: str, version: str) -> str | None:
-        offered = self.card.supported_interfaces
-        return next(
-            (it.url for it in offered if it.protocol_binding == binding and it.protocol_version.startswith(version)),
-            None,
-        )
+    def _address_of(self, transport: str, version: str = "") -> str | None:
+        offered = (it for it in self.card.supported_interfaces if it.protocol_binding == transport)
+        return next((it.url for it in offered if it.protocol_version.startswith(version)), None)
 
-    def client(self, binding: str = "JSONRPC", version: str = "1.0", *, streaming: bool = False) -> Client:
+    @asynccontextmanager
+    async def client(self, *, streaming: bool = False) -> AsyncIterator[Client]:
+        yield self._client(streaming, httpx_client=self.http)
+
+    def _client(self, streaming: bool, **connection: Any) -> Client:
         card = a2a.AgentCard(capabilities=a2a.AgentCapabilities(streaming=streaming))
-        card.supported_interfaces.add(url=self.endpoint.url, protocol_binding=binding, protocol_version=version)
-        config = ClientConfig(streaming=streaming, httpx_client=self.http, supported_protocol_bindings=[binding])
+        interface = card.supported_interfaces.add(url=self.endpoint.url)
+        interface.protocol_binding, interface.protocol_version = self.transport, self.version
+        config = ClientConfig(streaming=streaming, supported_protocol_bindings=[self.transport], **connection)
         return ClientFactory(config).create(card)
+
+    async def ask(self, method: str, params: dict[str, Any], **headers: str) -> Any:
+        """The response to a method of 1.0, or the first of a stream, as the official client gives it."""
+        name, request_type = _METHODS[method]
+        context = ClientCallContext(service_parameters=headers)
+        async with self.client(streaming=name == "subscribe") as client:
+            outcome = getattr(client, name)(ParseDict(params, request_type()), context=context)
+            if not isinstance(outcome, AsyncGenerator):
+                return await outcome
+            async with aclosing(outcome):
+                return await anext(outcome)
+
+    async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
+        """The same in JSON-RPC's form, so that a check need not know the binding. An error has what was `sent`."""
+        with own_exchanges() as exchanges:
+            try:
+                response = await self.ask(method, params, **headers)
+            except A2AError as error:
+                last = exchanges[-1]
+                if last.status is None or (code := self._code_of(error, last)) is None:
+                    raise
+                return Reply(last.status, {"error": {"code": code, "sent": parse(last.body)}}, httpx2.Headers())
+        result = MessageToDict(response) if response else {}
+        if isinstance(response, a2a.ListTasksResponse):  # protobuf cannot tell an empty field from none
+            result.setdefault("nextPageToken", "")
+        return Reply(200, {"jsonrpc": "2.0", "result": result}, httpx2.Headers())
+
+    def _code_of(self, error: Exception, exchange: Exchange) -> int | None:
+        """None if the client gave up for a reason of its own."""
+        sent = Reply(exchange.status or 0, parse(exchange.body), httpx2.Headers()).code
+        codes: dict[type[Exception], int] = dict(JSON_RPC_ERROR_CODE_MAP.items())
+        return codes.get(type(error), -32602 if sent == 400 else sent)
 
     async def send(self, message: dict[str, Any], **configuration: Any) -> a2a.Task:
         return await self._started.by(self._send(message, configuration))
 
     async def _send(self, message: dict[str, Any], configuration: dict[str, Any]) -> a2a.Task:
-        sent = ParseDict({"message": message, "configuration": configuration}, a2a.SendMessageRequest())
-        [response] = [it async for it in self.client().send_message(sent)]
+        response: a2a.StreamResponse = await self.ask(
+            "SendMessage", {"message": message, "configuration": configuration}
+        )
         if response.HasField("message"):
             raise Skipped(_NO_TASK)
         expect(response.task.id, "a task with an id")
@@ -92,7 +156,7 @@ class A2A(Driver):
         return (await self.send(message_for(job, key), returnImmediately=True)).id
 
     async def get(self, id: str) -> Snapshot:
-        return snapshot_of(await self.client().get_task(a2a.GetTaskRequest(id=id)))
+        return snapshot_of(await self.ask("GetTask", {"id": id}))
 
     async def answer(self, task: Snapshot, value: str | bool) -> None:
         decision = {"kind": "tool-approval-response", "defaultDecision": {"approved": value}}
@@ -106,21 +170,33 @@ class A2A(Driver):
         await self.send(message, returnImmediately=True)
 
     async def cancel(self, id: str) -> None:
-        await self.client().cancel_task(a2a.CancelTaskRequest(id=id))
+        await self.ask("CancelTask", {"id": id})
 
     async def listed(self) -> list[str]:
-        return [it.id for it in (await self.client().list_tasks(a2a.ListTasksRequest(page_size=100))).tasks]
+        return [it.id for it in (await self.ask("ListTasks", {"pageSize": 100})).tasks]
 
     def follow(self, id: str) -> AsyncGenerator[Update]:
-        return self._updates(self._streaming().subscribe(a2a.SubscribeToTaskRequest(id=id)))
+        return self._updates("subscribe", a2a.SubscribeToTaskRequest(id=id))
 
     def stream(self, job: Job) -> AsyncGenerator[Update]:
-        sent = ParseDict({"message": message_for(job)}, a2a.SendMessageRequest())
-        return self._updates(self._streaming().send_message(sent))
+        return self._updates("send_message", ParseDict({"message": message_for(job)}, a2a.SendMessageRequest()))
+
+    def posted(self, body: bytes) -> Update | None:
+        """What a webhook's body says. In 0.3 it is the whole task."""
+        try:
+            if self.version == "0.3":
+                return _update_of(
+                    a2a.StreamResponse(task=conversions.to_core_task(a2a_0_3.Task.model_validate_json(body)))
+                )
+            return _update_of(Parse(body, a2a.StreamResponse(), ignore_unknown_fields=True))
+        except (ValueError, ParseError):
+            raise Failed(
+                f"a webhook whose body is as A2A {self.version} has it", body.decode(errors="replace")
+            ) from None
 
     async def attempt(self, operation: Operation, id: str, **headers: str) -> Reply:
         if operation == "stream":
-            self._streaming()
+            self._needs_streaming()
         method = {"read": "GetTask", "cancel": "CancelTask", "stream": "SubscribeToTask"}[operation]
         return await self.rpc(method, {"id": id}, **headers)
 
@@ -130,40 +206,44 @@ class A2A(Driver):
     async def attempt_start(self, job: Job, key: str) -> Reply:
         return await self.attempt_send(message_for(job, key))
 
-    async def attempt_send(self, message: dict[str, Any]) -> Reply:
-        return await self._started.by(self._attempt_send(message))
+    async def attempt_send(self, message: dict[str, Any], **configuration: Any) -> Reply:
+        return await self._started.by(self._attempt_send(message, {"returnImmediately": True, **configuration}))
 
-    async def _attempt_send(self, message: dict[str, Any]) -> Reply:
-        reply = await self.rpc("SendMessage", {"message": message, "configuration": {"returnImmediately": True}})
+    async def _attempt_send(self, message: dict[str, Any], configuration: dict[str, Any]) -> Reply:
+        reply = await self.rpc("SendMessage", {"message": message, "configuration": configuration})
         match reply.document:
             case {"result": {"task": {"id": str(id)}}}:
                 self._note(id)
         return reply
 
-    async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
-        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        return await request(self.http, "POST", self.endpoint.url, json=body, headers={"A2A-Version": "1.0", **headers})
-
-    def _streaming(self) -> Client:
+    def _needs_streaming(self) -> None:
         if not self.card.capabilities.streaming:
             raise Skipped("an agent whose card declares streaming")
-        return self.client(streaming=True)
 
-    async def _updates(self, responses: AsyncIterator[a2a.StreamResponse]) -> AsyncGenerator[Update]:
+    async def _updates(self, method: str, request: Message) -> AsyncGenerator[Update]:
+        self._needs_streaming()
         is_first = True
-        async with aclosing(cast(AsyncGenerator[a2a.StreamResponse], responses)) as stream:
+        async with self.client(streaming=True) as client, aclosing(getattr(client, method)(request)) as stream:
             async for it in stream:
                 if is_first and it.HasField("message"):
                     raise Skipped(_NO_TASK)
                 expect(it.HasField("task") or not is_first, "a stream that begins with the task")
                 is_first = False
                 if it.HasField("task"):
-                    yield Update(self._note(it.task.id), _state(it.task.status), _texts(it.task.artifacts))
-                elif it.HasField("status_update"):
-                    yield Update(it.status_update.task_id, _state(it.status_update.status))
-                elif it.HasField("artifact_update"):
-                    chunk = it.artifact_update
-                    yield Update(chunk.task_id, artifacts=_texts([chunk.artifact]), append=chunk.append)
+                    self._note(it.task.id)
+                if update := _update_of(it):
+                    yield update
+
+
+def _update_of(response: a2a.StreamResponse) -> Update | None:
+    if response.HasField("task"):
+        return Update(response.task.id, _state(response.task.status), _texts(response.task.artifacts))
+    if response.HasField("status_update"):
+        return Update(response.status_update.task_id, _state(response.status_update.status))
+    if response.HasField("artifact_update"):
+        chunk = response.artifact_update
+        return Update(chunk.task_id, artifacts=_texts([chunk.artifact]), append=chunk.append)
+    return None
 
 
 def snapshot_of(task: a2a.Task) -> Snapshot:

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
-import httpx2
-
 from durabridge_conformance.drivers.started import Started
 from durabridge_conformance.jobs import Job
 from durabridge_conformance.outcomes import CannotRun
-from durabridge_conformance.traffic import Reply
+from durabridge_conformance.traffic import Caller, Reply
 
 State: TypeAlias = Literal["working", "input_required", "completed", "failed", "canceled"]
 Operation: TypeAlias = Literal["read", "cancel", "stream"]
@@ -64,16 +62,19 @@ class Assembly:
     def task(self) -> Snapshot:
         return Snapshot(self.updates[0].task_id if self.updates else "", self._state, "".join(self._artifacts.values()))
 
+    def add(self, update: Update) -> None:
+        self.updates.append(update)
+        self._state = update.state or self._state
+        for name, text in update.artifacts.items():
+            self._artifacts[name] = (self._artifacts.get(name, "") if update.append else "") + text
+
     async def read(
         self, stream: AsyncGenerator[Update], until: Callable[[Snapshot], object] = lambda task: task.is_settled
     ) -> Snapshot:
         """Hangs up once `until` holds."""
         async with aclosing(stream):
             async for update in stream:
-                self.updates.append(update)
-                self._state = update.state or self._state
-                for name, text in update.artifacts.items():
-                    self._artifacts[name] = (self._artifacts.get(name, "") if update.append else "") + text
+                self.add(update)
                 if until(self.task):
                     break
         return self.task
@@ -81,12 +82,14 @@ class Assembly:
 
 @dataclass(slots=True)
 class Endpoint:
-    """One URL of the deployment, as it was `given`. `discover` fills in the rest."""
+    """One URL of the deployment, as it was `given`, perhaps with a `grpc` address. `discover` fills in the rest."""
 
     given: str
+    grpc: str = ""
     url: str = ""
     tasks: frozenset[str] = frozenset()
     card: Any = None
+    sessions: dict[str, dict[str, str]] = field(default_factory=dict)  # the headers of each caller's
 
     def candidates(self, path: str) -> list[str]:
         """The URL is the endpoint's own, or the base below which it has the usual `path`."""
@@ -101,16 +104,18 @@ class Driver(ABC):
     are raw, for checks that expect an error or look at the wire.
     """
 
+    protocol: ClassVar[str]
     not_found: ClassVar[int]
 
-    def __init__(self, endpoint: Endpoint, http: httpx2.AsyncClient, started: Started) -> None:
+    def __init__(self, endpoint: Endpoint, http: Caller, started: Started) -> None:
         self.endpoint = endpoint
         self.http = http
         self.starter: Driver | None = None  # for a protocol that cannot start tasks
         self._started = started
 
     @abstractmethod
-    async def discover(self) -> None: ...
+    async def discover(self) -> None:
+        """Raises `NotOffered` if the server does not have this binding."""
 
     @abstractmethod
     async def start(self, job: Job, key: str | None = None) -> str:
@@ -160,11 +165,14 @@ class Driver(ABC):
         """Settle on the first URL at which there is something, and return its reply to `knock`."""
         for url in dict.fromkeys(candidates):
             reply = await knock(type(self)(replace(self.endpoint, url=url), self.http, self._started))
-            if "jsonrpc" in reply.document or not (300 <= reply.status < 400 or reply.status in (404, 405)):
+            if self._is_there(reply):
                 self.endpoint.url = url
                 return reply
         moved = f", and points to {reply.headers['location']}" if "location" in reply.headers else ""
-        raise CannotRun(f"{self.endpoint.given} serves no {type(self).__name__}: it answers {reply.status}{moved}.")
+        raise CannotRun(f"{self.endpoint.given} serves no {self.protocol}: it answers {reply.status}{moved}.")
+
+    def _is_there(self, reply: Reply) -> bool:
+        return "jsonrpc" in reply.document or not (300 <= reply.status < 400 or reply.status in (404, 405))
 
 
 def text_of(parts: Iterable[Mapping[str, Any]]) -> str:

@@ -23,6 +23,7 @@ _STATES: Final[dict[str, State]] = {
 
 
 class Control(Driver):
+    protocol = "Control"
     not_found = 404
 
     async def discover(self) -> None:
@@ -51,6 +52,13 @@ class Control(Driver):
 
     async def listed(self) -> list[str]:
         return [it["taskId"] for it in (await self.call("GET", params={"limit": 100})).result["tasks"]]
+
+    async def questions_of(self, id: str) -> dict[str, str]:
+        """The prompts by id of that task's questions, among all that wait for the caller."""
+        pages = [(await self.call("GET", "questions")).result]
+        while cursor := pages[-1]["nextCursor"]:
+            pages.append((await self.call("GET", "questions", params={"cursor": cursor})).result)
+        return {it["id"]: it["prompt"] for page in pages for it in page["questions"] if it["taskId"] == id}
 
     async def follow(self, id: str, after: int | None = None) -> AsyncGenerator[Update]:
         headers = {} if after is None else {"Last-Event-ID": str(after)}

@@ -17,7 +17,7 @@ from pydantic import Field
 
 from durabridge_conformance.drivers.base import Driver, Operation, Snapshot
 from durabridge_conformance.jobs import Job
-from durabridge_conformance.outcomes import CannotRun, Failed, Skipped, expect
+from durabridge_conformance.outcomes import Failed, NotOffered, Skipped, expect
 from durabridge_conformance.traffic import Reply, request
 
 VERSION: Final = "2026-07-28"
@@ -63,18 +63,19 @@ class _Tasks(ClientExtension):
 
 
 class MCP(Driver):
+    protocol = "MCP"
     not_found = -32602
 
     async def discover(self) -> None:
         greeting = await self._locate(self.endpoint.candidates("/mcp"), lambda it: it.rpc("server/discover", {}))
-        if greeting.code in (-32601, -32022):
-            raise CannotRun(f"{self.endpoint.url} does not speak MCP {VERSION}.")
+        if greeting.code in (-32601, -32022) or greeting.status == 400:
+            raise NotOffered(f"{self.endpoint.url} does not speak MCP {VERSION}.")
         expect("capabilities" in greeting.result, "the server's capabilities")
+        is_declared = EXTENSION in greeting.result["capabilities"].get("extensions", {})
+        if not is_declared and (await self.attempt("read", "none")).code == -32601:
+            raise NotOffered(f"{self.endpoint.url} does not have the extension {EXTENSION}.")
         async with self._client() as client:
-            pages = [await client.list_tools()]
-            while cursor := pages[-1].next_cursor:
-                pages.append(await client.list_tools(cursor=cursor))
-        self.endpoint.tasks = frozenset(tool.name for page in pages for tool in page.tools)
+            self.endpoint.tasks = await names_of_tools(client)
 
     async def start(self, job: Job, key: str | None = None) -> str:
         return await self._started.by(self._start(job, key))
@@ -95,14 +96,10 @@ class MCP(Driver):
         return _snapshot(await self._get(id))
 
     async def answer(self, task: Snapshot, value: str | bool) -> None:
-        """Fills in a form of one field, whatever the field is called."""
-        key, content = next(iter(task.questions)), {"approved": value}
-        if isinstance(value, str):
-            asked = (await self._get(task.id)).input_requests.get(key)
-            content = dict.fromkeys(asked["params"]["requestedSchema"]["properties"] if asked else ["value"], value)
+        key = next(iter(task.questions))
+        asked = (await self._get(task.id)).input_requests.get(key) if isinstance(value, str) else None
         async with self._client() as client:
-            responses = {key: {"action": "accept", "content": content}}
-            await client.request(_UPDATE, _Params(task_id=task.id, input_responses=responses))
+            await client.request(_UPDATE, _Params(task_id=task.id, input_responses={key: filled_in(asked, value)}))
 
     async def cancel(self, id: str) -> None:
         async with self._client() as client:
@@ -174,6 +171,21 @@ class MCP(Driver):
         options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "elicitation_callback": _never}
         async with Client(transport, mode=VERSION, extensions=[_Tasks()], **options) as client:
             yield client
+
+
+async def names_of_tools(client: Client) -> frozenset[str]:
+    pages = [await client.list_tools()]
+    while cursor := pages[-1].next_cursor:
+        pages.append(await client.list_tools(cursor=cursor))
+    return frozenset(tool.name for page in pages for tool in page.tools)
+
+
+def filled_in(asked: dict[str, Any] | None, value: str | bool) -> dict[str, Any]:
+    """The response to an elicitation: a decision, or text for a form of one field, whatever the field is called."""
+    if isinstance(value, bool):
+        return {"action": "accept", "content": {"approved": value}}
+    fields = asked["params"]["requestedSchema"]["properties"] if asked else ["value"]
+    return {"action": "accept", "content": dict.fromkeys(fields, value)}
 
 
 def _snapshot(task: _Task) -> Snapshot:
