@@ -1,40 +1,79 @@
-"""The conformance suite against a2a-sdk's stock server and FastMCP: `python -m benchmarks.conformance`."""
+"""The conformance suite against other servers: `python -m benchmarks.conformance [NAME ...]`."""
 
 import asyncio
 import logging
+import shutil
+import sys
 import tempfile
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from rich.console import Console
 
-from benchmarks.servers import Server
+from benchmarks.servers import HERE, Server
 from durabridge_conformance import reports, runner
 from durabridge_conformance.target import Target
-from tests.redises import Redises
+from tests import tools
+from tests.postgreses import Postgreses
+from tests.redises import Redises, free_ports
+
+JS_PACKAGES = ("@a2a-js/sdk@1.3.0", "express@5", "kysely@0.28", "pg@8", "@grpc/grpc-js@1", "@bufbuild/protobuf@2")
 
 
-async def check(folder, protocol, script, store, restart_timeout):
-    async with Server.peer(folder, script, store) as server:
-        tokens = ("ann-token", "bob-token")
-        target = Target({protocol: [server.url]}, *tokens, restart=server.restart, restart_timeout=restart_timeout)
-        began = asyncio.get_running_loop().time()
-        results = await runner.run(target, runner.select([f"{protocol}.*"]))
+def adk(folder, stack):
+    return Server(folder, [sys.executable, HERE / "peers" / "adk_server.py", "{port}"])
+
+
+def a2a_js(folder, stack):
+    """The script runs where Node finds the packages."""
+    packages = tools.node_with("a2a-js-peer", "--ignore-scripts", *JS_PACKAGES)
+    script = shutil.copy(HERE / "peers" / "a2a_js.mjs", packages)
+    database = stack.enter_context(Postgreses()).server()
+    return Server(folder, [tools.node(), script, "{port}", *free_ports(1), database.url])
+
+
+def fastmcp_on_redis(folder, stack):
+    return Server.peer(folder, "fastmcp_server", stack.enter_context(Redises(folder)).server().url)
+
+
+# The protocol, what makes the server, and the seconds that it has after the restart.
+PEERS = {
+    "a2a-sdk-memory": ("a2a", lambda folder, _: Server.peer(folder, "a2a_stock", "memory"), 60),
+    "a2a-sdk-sqlite": ("a2a", lambda folder, _: Server.peer(folder, "a2a_stock", "sqlite"), 60),
+    "adk": ("a2a", adk, 60),
+    "a2a-js": ("a2a", a2a_js, 60),
+    "fastmcp-memory": ("mcp", lambda folder, _: Server.peer(folder, "fastmcp_server", "memory://"), 60),
+    "fastmcp-redis": ("mcp", fastmcp_on_redis, 400),  # by default it takes over a dead worker's task after five minutes
+}
+
+
+async def check(name):
+    protocol, make_server, restart_timeout = PEERS[name]
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        async with await asyncio.to_thread(make_server, Path(folder), stack) as server:
+            target = Target(
+                {protocol: [server.url]},
+                "ann-token",
+                "bob-token",
+                restart=server.restart,
+                timeout=30,
+                restart_timeout=restart_timeout,
+                receiver="127.0.0.1:0",
+            )
+            began = time.monotonic()
+            results = await runner.run(target, runner.select([f"{protocol}.*"]))
     console = Console(highlight=False)
-    console.rule(f"{script}, {store}")
-    reports.print_summary(console, results, asyncio.get_running_loop().time() - began)
+    console.rule(name)
+    reports.print_summary(console, results, time.monotonic() - began)
 
 
-async def main():
+async def main(names):
+    if unknown := set(names) - PEERS.keys():
+        sys.exit(f"No peer is named {min(unknown)}. They are: {', '.join(PEERS)}.")
     logging.disable()
-    with tempfile.TemporaryDirectory() as folder, Redises(Path(folder)) as redises:
-        await asyncio.gather(
-            check(folder, "a2a", "a2a_stock", "memory", 60),
-            check(folder, "a2a", "a2a_stock", "sqlite", 60),
-            check(folder, "mcp", "fastmcp_server", "memory://", 60),
-            # By default FastMCP takes over a dead worker's task after five minutes.
-            check(folder, "mcp", "fastmcp_server", redises.server().url, 400),
-        )
+    await asyncio.gather(*map(check, names or PEERS))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(sys.argv[1:]))

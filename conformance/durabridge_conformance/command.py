@@ -106,7 +106,7 @@ def _patterns(options: Iterable[str]) -> list[str]:
 
 
 def _excuses(skips: Iterable[str]) -> dict[str, str]:
-    excuses = {}
+    excuses: dict[str, str] = {}
     for patterns, why in (it.split("=", 1) for it in skips if "=" in it):
         if not (why.strip() and _patterns([patterns])):
             raise CannotRun("--skip takes an id, or an id and a reason: --skip 'restart.action=It retries them.'")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import Progress, TextColumn
 
 from durabridge_conformance import reports, runner
 from durabridge_conformance.checks import CHECKS, Check
@@ -27,7 +27,7 @@ def run(
     with suppress(ValueError):  # off the main thread
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     console, began, results = Console(highlight=False), time.monotonic(), list[Result]()
-    columns = (*Progress.get_default_columns()[:2], "{task.completed}")
+    columns = (*Progress.get_default_columns()[:2], TextColumn("{task.completed}"))
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     bar = progress.add_task("Checking", total=None)  # which bindings the server offers is not known yet
 

@@ -1,111 +1,49 @@
-"""Deployments that are broken on purpose: the example host and the real bridges, each with one fault."""
+"""Deployments that are broken on purpose: a host and the real bridges, each with one fault."""
 
 import asyncio
 import itertools
-import re
-from contextlib import AsyncExitStack
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from durabridge import HostApp, Settings, StaticTokens
+from a2a.utils import errors
+
 from durabridge import contract as c
 from durabridge.gateway import Gateway, views
+from durabridge_a2a import grpc_server, handler
 from durabridge_conformance import jobs
-from durabridge_conformance.target import Target
+from durabridge_conformance.bindings import PROTOCOL_OF
+from durabridge_conformance.checks import CHECKS
 from examples.own_host import app as example
 from examples.own_host import host
 from examples.own_host.host import Jobs
-from tests.support import ANN, TOKENS, served
+from tests.support import ANN, TOKENS
 
 FAULTS = {}
 
+OVER_HTTP = [it for it in PROTOCOL_OF if "grpc" not in it]  # only there can a fault rewrite what is sent
 
-def caught_by(**checks):
-    """Names each check that must fail, with words from what it says it expected."""
+
+def caught_by(on=PROTOCOL_OF, **checks):
+    """Names each check that must fail `on` those bindings, with a pattern for what it says it expected."""
 
     def register(fault):
-        FAULTS[fault.__name__] = fault, {name.replace("__", ".").replace("_", "-"): it for name, it in checks.items()}
+        wanted = {name.replace("__", ".").replace("_", "-"): words for name, words in checks.items()}
+        named = {it: wanted.get(it.name) or wanted.get(f"{it.protocol}.{it.name}") for it in CHECKS if it.binding in on}
+        FAULTS[fault.__name__] = fault, {check: words for check, words in named.items() if words}
         return fault
 
     return register
 
 
-class Deployment:
-    """Two URLs for one host. A restart closes the host and opens it again."""
+def change_requests(d, method, change):
+    """A2A's, on every binding."""
 
-    def __init__(self, folder, monkeypatch):
-        self.folder, self.patch = folder, monkeypatch.setattr
-        self.auth, self.shares_store, self.rewrites = StaticTokens(TOKENS), True, []
-        self.after_stop = bool
-        self._running, self._restarts = AsyncExitStack(), itertools.count()
+    def changed(original, self, params, context):
+        change(params)
+        return original(self, params, context)
 
-    async def start(self, stack, timeout):
-        await stack.enter_async_context(self._running)
-        await self._open()
-        urls = [await stack.enter_async_context(served(self._replica(it), lifespan="off")) for it in (0, -1)]
-        self.target = Target(
-            dict.fromkeys(("a2a", "mcp", "control"), urls),
-            "ann-token",
-            "bob-token",
-            None,
-            self.restart,
-            timeout,
-            timeout,
-        )
-        return self.target
-
-    async def restart(self):
-        await self._running.aclose()
-        self.after_stop()
-        self.patch(example, "PROCESS", f"process{next(self._restarts)}")
-        await self._open()
-
-    def sql(self, statement):
-        with host.closing(host.sqlite3.connect(self.folder / "0.db")) as db:
-            db.executescript(statement)
-
-    def wrap(self, owner, name, wrapper):
-        """`wrapper` gets the original, and then the arguments."""
-        original = getattr(owner, name)
-        self.patch(owner, name, lambda *args, **options: wrapper(original, *args, **options))
-
-    def job(self, name, fn):
-        self.patch(example, "FUNCTIONS", example.FUNCTIONS | {name: fn})
-
-    def rewrite(self, pattern, replacement, side="response"):
-        self.rewrites.append((side, pattern.encode(), replacement.encode()))
-
-    async def _open(self):
-        self.apps = [
-            HostApp(
-                "broken",
-                partial(host.open_host, self.folder / f"{index}.db", example.SPECS, example.work),
-                auth=self.auth,
-                settings=Settings(cancel_wait_seconds=0.2, recheck_seconds=0.1),
-            )
-            for index in range(1 if self.shares_store else 2)
-        ]
-        for app in self.apps:
-            await self._running.enter_async_context(app.running())
-
-    def _replica(self, index):
-        async def asgi(scope, receive, send):
-            await self._serve(index, scope, receive, send)
-
-        return asgi
-
-    async def _serve(self, replica, scope, receive, send):
-        def rewritten(side, message):
-            for _, pattern, replacement in (it for it in self.rewrites if it[0] == side and "body" in message):
-                message = message | {"body": re.sub(pattern, replacement, message["body"])}
-            if "headers" in message:
-                message = message | {"headers": [it for it in message["headers"] if it[0] != b"content-length"]}
-            return message
-
-        async def hear():
-            return rewritten("request", await receive())
-
-        await self.apps[replica].asgi()(scope, hear, lambda message: send(rewritten("response", message)))
+    d.wrap(handler.Handler, method, changed)
 
 
 # Restarts.
@@ -204,7 +142,7 @@ def leaks_an_exception(d):
     d.patch(views, "_project_status", lambda status: status)
 
 
-@caught_by(leaks__exception="private-error", leaks__steps="private-value")
+@caught_by(["jsonrpc", "rest", "extension", "http"], leaks__exception="private-error", leaks__steps="private-value")
 def leaks_in_streams_only(d):
     private = f"{jobs.PRIVATE_ERROR} {jobs.PRIVATE_VALUE}"
     d.rewrite(r"(?m)^data: (?=.*(?:\bstate\b|notifications/tasks))", f": {private}\ndata: ")
@@ -260,12 +198,12 @@ def reports_canceled_and_goes_on(d):
 
 @caught_by(send__blocks="ended")
 def never_blocks(d):
-    d.rewrite('"configuration":{}', '"configuration":{"returnImmediately":true}', "request")
+    change_requests(d, "on_message_send", lambda it: setattr(it.configuration, "return_immediately", True))
 
 
 @caught_by(send__returns_immediately="the state")
 def always_blocks(d):
-    d.rewrite('"returnImmediately":true', '"returnImmediately":false', "request")
+    change_requests(d, "on_message_send", lambda it: setattr(it.configuration, "return_immediately", False))
 
 
 # Retries and questions.
@@ -360,13 +298,17 @@ def has_a_store_for_each_replica(d):
     d.shares_store = False
 
 
-@caught_by(protocols__read="the state", older_clients="the status")
+@caught_by(
+    ["jsonrpc", "rest", "grpc", "rest-03", "grpc-03", "extension"],
+    protocols__read="the state",
+    older_clients="the status",
+)
 def shows_other_states_over_http_and_to_older_clients(d):
     d.rewrite('"state":"completed"', '"state":"failed"')
     d.rewrite('"status":"completed"(.*"ttl":)', r'"status":"failed"\1')
 
 
-@caught_by(bindings__agree="0.3")
+@caught_by(bindings__agree="jsonrpc-03")
 def shows_another_state_to_a2a_0_3(d):
     d.rewrite('"state":"completed"', '"state":"failed"')
 
@@ -387,16 +329,28 @@ def shows_another_state_to_a2a_0_3(d):
 def has_one_error_for_everything(d):
     d.rewrite(r'"code": ?-32\d+', '"code":-32000')
     d.rewrite('^{"error":"Task not found"}', '{"error":{"code":400}}')
+    d.rewrite("VERSION_NOT_SUPPORTED", "CONTENT_TYPE_NOT_SUPPORTED")
+    d.patch(grpc_server, "VersionNotSupportedError", errors.ContentTypeNotSupportedError)
+
+    @contextmanager
+    def one_error(original, *args, **options):
+        try:
+            with original(*args, **options):
+                yield
+        except errors.A2AError:
+            raise errors.ContentTypeNotSupportedError from None
+
+    d.wrap(handler, "a2a_errors", one_error)
 
 
 @caught_by(context__kept="contextId", context__mismatch="refusal")
 def ignores_context_ids(d):
-    d.rewrite(',"contextId":"[^"]*"', "", "request")
+    change_requests(d, "on_message_send", lambda it: it.message.ClearField("context_id"))
 
 
-@caught_by(history__length="latest 0")
+@caught_by(history__length="latest [01]")
 def ignores_history_length(d):
-    d.rewrite(r',"historyLength":\d', "", "request")
+    change_requests(d, "on_get_task", lambda it: it.ClearField("history_length"))
 
 
 @caught_by(list__pages="the tasks")
@@ -420,6 +374,6 @@ def counts_its_ids(d):
     d.patch(Jobs, "new_key", lambda jobs: f"{next(numbers):032}")
 
 
-@caught_by(discovery="reply")
+@caught_by(OVER_HTTP, discovery="reply")
 def answers_rubbish(d):
     d.rewrite("(?s).+", "<html>\x1b[2J")

@@ -12,11 +12,14 @@ from typer.testing import CliRunner
 from durabridge import App
 from durabridge.cli import cli
 from durabridge_conformance import runner
+from durabridge_conformance.bindings import MAIN, PROTOCOL_OF
 from durabridge_conformance.checks import CHECKS
 from durabridge_conformance.fixtures import add_fixtures
+from durabridge_conformance.jobs import FURTHER_FIXTURES
 from durabridge_conformance.target import Target
-from tests.conformance.broken import Deployment, leaks_an_exception
+from tests.conformance.broken import leaks_an_exception
 from tests.conformance.command import conform
+from tests.conformance.deployment import Deployment
 from tests.postgreses import any_of
 from tests.processes import ROOT
 from tests.redises import free_ports
@@ -26,35 +29,42 @@ FIXTURES = "durabridge_conformance.fixtures:app"
 TOKENS = '[[callers]]\ntoken = "ann-token"\nactor = "ann"\n[[callers]]\ntoken = "bob-token"\nactor = "bob"\n'
 
 
-async def passes_with_restarts(processes, *options, replicas=1, meanwhile=None):
-    """`meanwhile` blocks, and is called at each restart, while the old servers are still up."""
+async def passes_with_restarts(processes, *options, replicas=1, meanwhile=None, bindings=MAIN, lacks=()):
+    """`meanwhile` blocks, and is called at each restart, while the old servers are still up.
+
+    Checks are skipped only for the fixtures that the app `lacks`, and for want of replicas.
+    """
     (processes.folder / "tokens.toml").write_text(TOKENS)
     options = (*options, "--tokens", "tokens.toml")
-    short_leases = {"DURABRIDGE_LEASE_SECONDS": "4"}
-    servers = [await processes.serve(*options, **short_leases) for _ in range(replicas)]
+    env = {"DURABRIDGE_LEASE_SECONDS": "4", "DURABRIDGE_A2A_WEBHOOK_NETWORKS": "127.0.0.1/32"}
+    envs = [env | ({"DURABRIDGE_A2A_GRPC_PORT": str(it)} if "grpc" in bindings else {}) for it in free_ports(replicas)]
+    servers = [await processes.serve(*options, **env) for env in envs]
 
     async def restart():
         if meanwhile:
             await asyncio.to_thread(meanwhile)
-        servers[:] = await asyncio.gather(*(processes.restart(it, *options, **short_leases) for it in servers))
+        restarts = (processes.restart(it, *options, **env) for it, env in zip(servers, envs, strict=True))
+        servers[:] = await asyncio.gather(*restarts)
 
     urls = [word for it in servers for option in ("--a2a", "--mcp", "--control") for word in (option, it.url)]
-    status, output, checks = await conform(processes, *urls, "--timeout", PATIENCE, restart=restart)
+    more = ("--other-name", "bob", "--receiver", "127.0.0.1:0", "--binding", ",".join(bindings), "--timeout", PATIENCE)
+    status, output, checks = await conform(processes, *urls, *more, restart=restart)
     assert status == 0, output
-    assert len(checks) == len(CHECKS)
-    unpassed = {it["id"] for it in checks if it["outcome"] != "passed"}
-    assert unpassed == {it.id for it in CHECKS if replicas == 1 and it.name.startswith("replicas.")}
-    assert not [it for it in checks if it["leftRunning"]]
+    assert [it["id"] for it in checks] == [it.id for it in CHECKS if it.binding in bindings]
+    for it in checks:
+        is_excused = any(name in (it["needs"] or "") for name in lacks) or (replicas == 1 and ".replicas." in it["id"])
+        assert it["outcome"] == ("skipped" if is_excused else "passed"), it
+        assert not it["leftRunning"]
 
 
 @pytest.mark.install
 @pytest.mark.timeout(300)
 class TestADeploymentPassesWithRestarts:
-    async def test_on_sqlite(self, processes):
-        await passes_with_restarts(processes, FIXTURES)
+    async def test_on_sqlite_over_every_binding(self, processes):
+        await passes_with_restarts(processes, FIXTURES, bindings=PROTOCOL_OF)
 
     async def test_with_a_host_of_ones_own(self, processes):
-        await passes_with_restarts(processes, ROOT / "examples" / "own_host" / "app.py")
+        await passes_with_restarts(processes, ROOT / "examples" / "own_host" / "app.py", lacks=FURTHER_FIXTURES)
 
     async def test_on_redis(self, processes, redis_url):
         await passes_with_restarts(processes, FIXTURES, "--store", redis_url, replicas=2)
@@ -84,7 +94,7 @@ async def test_a_failure_is_explained_and_reported(processes, stack, tmp_path, m
     leaks_an_exception(deployment := Deployment(tmp_path, monkeypatch))
     url = (await deployment.start(stack, PATIENCE)).urls["a2a"][0]
     options = ("--only", "leaks.exception,lifecycle.result", "--only", "a2a.restart.timer", "--junit", "out/junit.xml")
-    status, output, checks = await conform(processes, "--a2a", f"{url}/a2a", *options)
+    status, output, checks = await conform(processes, "--a2a", f"{url}/a2a", "--binding", "jsonrpc", *options)
     assert status == 1
     assert Counter(it["outcome"] for it in checks) == {"passed": 1, "failed": 1, "skipped": 1}
     for words in ("Promise 7", "Expected: no reply that has", '"method":"', "RuntimeError", "needs --restart-cmd"):
@@ -123,12 +133,22 @@ async def test_a_failure_is_explained_and_reported(processes, stack, tmp_path, m
         ("--a2a {url} --skip nope=why", "No check matches 'nope'"),
         ("--a2a {url} --skip restart=", "an id and a reason"),
         ("--a2a {url} --pace nan", "--pace must be from 1"),
+        ("--a2a {url} --binding soap", "No binding is named 'soap'"),
+        ("--a2a {url} --token ann-token --binding grpc", "No check ran"),
+        ("--a2a {url} --grpc a:1 --grpc b:2", "once for each --a2a"),
+        ("--a2a {url} --grpc unix:/tmp/a", "--grpc must look like"),
+        ("--a2a {url} --receiver 9000", "--receiver must look like"),
+        ("--a2a {url} --receiver 0.0.0.0:0", "--receiver-url"),
+        ("--a2a {url} --receiver-url http://127.0.0.1:1", "needs --receiver"),
+        ("--a2a {url} --receiver {address}", "Cannot listen on --receiver"),
         ("--a2a {url} --json /", "Cannot write"),
     ],
 )
 async def test_what_keeps_it_from_running_is_named(stack, tmp_path, monkeypatch, options, message):
     url = (await Deployment(tmp_path, monkeypatch).start(stack, PATIENCE)).urls["a2a"][0]
-    words = options.format(url=url, closed=f"http://127.0.0.1:{free_ports(1)[0]}").split()
+    words = options.format(
+        url=url, address=url.removeprefix("http://"), closed=f"http://127.0.0.1:{free_ports(1)[0]}"
+    ).split()
     result = await asyncio.to_thread(CliRunner().invoke, cli, ["conform", *words])
     assert (result.exit_code, message in result.stderr, "hunter2" in result.output) == (2, True, False), result.output
 
@@ -156,6 +176,7 @@ async def test_sigterm_cancels_its_tasks_and_reports_what_there_is(processes, st
         "--a2a",
         url,
         *options,
+        "--binding=jsonrpc",
         "--json",
         "r.json",
         DURABRIDGE_TOKEN="ann-token",
@@ -174,4 +195,4 @@ async def test_a_mounted_app_is_found_by_its_base_or_its_endpoints(sqlite_url, p
     async with served(app.asgi("/pub")) as url:
         paths = {"a2a": "a2a", "mcp": "mcp/", "control": "tasks/"}
         target = Target({name: [f"{url}/pub", f"{url}/pub/{path}"] for name, path in paths.items()}, timeout=PATIENCE)
-        assert [it.outcome for it in await runner.run(target, runner.select(["replicas.read"]))] == ["passed"] * 3
+        assert [it.outcome for it in await runner.run(target, runner.select(["replicas.read"]))] == ["passed"] * 7
