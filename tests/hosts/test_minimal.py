@@ -7,6 +7,7 @@ import pytest
 
 from durabridge import Host, HostApp, SetupError, StaticTokens, Supervisor
 from durabridge_conformance import runner
+from durabridge_conformance.bindings import MAIN
 from durabridge_conformance.contracts import HostContract
 from durabridge_conformance.target import Target
 from tests.hosts import minimal
@@ -34,7 +35,7 @@ async def test_it_conforms_through_every_bridge(only, caplog):
     app = HostApp("minimal", partial(minimal.open_host, {}), auth=StaticTokens(TOKENS))
     async with served(app.asgi()) as url:
         target = Target({it: [url] for it in PROTOCOLS}, "ann-token", "bob-token", timeout=PATIENCE)
-        results = await runner.run(target, runner.select(only, skip=["restart"]))
+        results = await runner.run(target, runner.select(only, skip=["restart"], bindings=MAIN))
     assert not [(it.check.id, it.expected, it.got) for it in results if it.outcome == "failed"]
     assert {it.check.id.partition(".")[0] for it in results if it.outcome == "passed"} >= set(PROTOCOLS)
     assert "wake failed" not in caplog.text
