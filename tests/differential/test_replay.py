@@ -1,5 +1,7 @@
 """A quick run of the generated programs. `replay.py` makes a long one."""
 
+import pytest
+
 from durabridge.engine.inheritance.records import Spares
 from durabridge.engine.runs.function import Function
 from durabridge.engine.runs.recorder import Recorder
@@ -7,11 +9,13 @@ from tests.differential import nests, retries
 from tests.differential.replay import try_programs
 
 
-def test_programs_observe_the_same_after_a_fault_at_any_commit():
-    lives, faults = try_programs(range(60))
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 60), marks=pytest.mark.slow)])
+def test_programs_observe_the_same_after_a_fault_at_any_commit(seeds):
+    lives, faults = try_programs(seeds)
     for error in faults.values():
         raise error
-    assert lives > 500
+    assert lives > 8.4 * len(seeds)
 
 
 def kinds_of_fault():

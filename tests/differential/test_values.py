@@ -10,6 +10,7 @@ from tests.differential.value_oracle import portrait
 from tests.differential.values import Case, describe, run, run_batch
 
 
+@pytest.mark.slow
 async def test_generated_values_come_back_the_same_or_are_refused():
     cases = [case async for case in run(200, seed=1)]
     assert not [describe(case) for case in cases if case.verdict == "wrong"]

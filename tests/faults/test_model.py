@@ -1,6 +1,6 @@
 """The promises hold for any tasks, any order of events and any faults.
 
-For a long run: `MODEL_EXAMPLES=5000 MODEL_SEED=7 pytest tests/faults/test_model.py`.
+For a long run: `MODEL_EXAMPLES=5000 MODEL_SEED=7 pytest -m "" tests/faults/test_model.py`.
 """
 
 import itertools
@@ -77,7 +77,8 @@ def new_url(store_url):
     return (f"{store_url}-{number}" for number in itertools.count()).__next__
 
 
-@pytest.mark.timeout(120 + 2 * EXAMPLES)
+@pytest.mark.slow
+@pytest.mark.timeout(300 + 2 * EXAMPLES)
 @seed(int(os.environ.get("MODEL_SEED", 0)))
 @settings(max_examples=EXAMPLES, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(plans=st.lists(plans, min_size=1, max_size=3), faults=faults, order=st.integers(0, 2**32))
