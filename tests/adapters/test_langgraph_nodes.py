@@ -39,7 +39,21 @@ async def test_an_interrupt_asks_for_what_its_code_does_with_the_answer(host):
     assert await site.result(key) == "kept quietly wait True No, thanks"
 
 
-async def test_a_no_that_is_kept_in_the_state_is_false_in_a_replay_and_in_the_next_turn(host):
+async def test_text_that_begins_with_no_is_asked_for_again_if_a_condition_would_take_it_for_a_yes(host):
+    def ask(state):
+        answer = interrupt("Pay?")
+        return said("paid" if answer else "kept", answer)
+
+    site = await host(line(ask))
+
+    for last, result in [("no", "kept no"), ("Now, please", "paid Now, please")]:
+        key = await site.say("go")
+        await answered(site, key, "No, too dear", last)
+        assert await site.result(key) == result
+
+
+@pytest.mark.parametrize("no", ["No.", {"approved": False}])
+async def test_a_no_that_is_kept_in_the_state_is_false_in_a_replay_and_in_the_next_turn(host, no):
     class Order(MessagesState):
         approved: bool
 
@@ -53,7 +67,7 @@ async def test_a_no_that_is_kept_in_the_state_is_false_in_a_replay_and_in_the_ne
     site = await host(line(ask, pay, state=Order))
 
     first = await site.say("go")
-    await answered(site, first, "No.", "yes")
+    await answered(site, first, no, "yes")
     assert await site.result(first) == "kept"
     second = await site.say("again", after=first)
     await answered(site, second, "yes")

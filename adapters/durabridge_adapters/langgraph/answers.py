@@ -2,34 +2,46 @@
 
 import ast
 import inspect
+import re
 import textwrap
 import traceback
 from typing import Any, Final
 
 from langgraph.types import interrupt
 
-_REFUSALS: Final = {"no", "n", "nope", "false", "deny", "denied", "reject", "rejected", "decline", "declined", "cancel"}
+from durabridge_adapters.agents import Turn
+
+_REFUSAL: Final = re.compile(r"\s*(n|no|nope|false|deny|denied|reject(ed)?|declined?|cancel)\b[\s.!]*", re.IGNORECASE)
 
 
-class No(str):
-    """Text that is false in a condition."""
+class No:
+    """An answer that is false in a condition."""
 
     def __bool__(self) -> bool:
         return False
 
 
-def as_meant(answer: Any) -> Any:
-    return No(answer) if isinstance(answer, str) and answer.strip(" \n.!").lower() in _REFUSALS else answer
+class NoInWords(No, str):
+    pass
 
 
-def expected_by_caller(stop: BaseException) -> Any:
-    """A yes or a no if the code only tests the answer, and an object if it looks up keys in it."""
+class NotApproved(No, dict[str, Any]):
+    pass
+
+
+async def ask_as_expected(turn: Turn, prompt: str, stop: BaseException) -> Any:
+    """It asks for a yes or a no if the code only tests the answer, and for an object if it looks up keys in it."""
     uses = _uses_of_answer(stop)
-    if uses and all(_is_test(parent, it) for parent, it in uses):
-        return bool
-    if any(_is_lookup(parent) for parent, _ in uses):
-        return {"type": "object"}
-    return Any
+    tests = [_is_test(parent, it) for parent, it in uses]
+    if tests and all(tests):
+        return await turn.ask(prompt, bool)
+    answer = await turn.ask(prompt, {"type": "object"} if any(_is_lookup(parent) for parent, _ in uses) else Any)
+    # "No, too dear" may be a refusal, or a remark that the code is to act on.
+    while any(tests) and isinstance(answer, str) and _REFUSAL.match(answer) and not _REFUSAL.fullmatch(answer):
+        answer = await turn.ask(f'{prompt}\n\nTo refuse, say only "no". Otherwise, begin with another word.', Any)
+    if isinstance(answer, dict) and answer.get("approved") is False:
+        return NotApproved(answer)
+    return NoInWords(answer) if isinstance(answer, str) and _REFUSAL.fullmatch(answer) else answer
 
 
 def _uses_of_answer(stop: BaseException) -> list[tuple[ast.AST, ast.AST]]:

@@ -11,7 +11,7 @@ from langgraph.errors import GraphInterrupt
 
 from durabridge import Declined, TaskError
 from durabridge_adapters.agents import ToolAnswer, Turn
-from durabridge_adapters.langgraph.answers import as_meant, expected_by_caller
+from durabridge_adapters.langgraph.answers import ask_as_expected
 from durabridge_adapters.langgraph.values import as_json, messages_in
 
 
@@ -38,7 +38,7 @@ class Asker:
             return {"responses": {it["key"]: await self._elicit(it) for it in fields["requests"]}}
         if schema:
             return await self.turn.ask(_prompt(value), schema)
-        return as_meant(await self.turn.ask(_prompt(value), expected_by_caller(stop)))
+        return await ask_as_expected(self.turn, _prompt(value), stop)
 
     async def _review_all(self, requests: list[Any], configs: list[Any]) -> list[Any]:
         """The requests have no ids, but are in the order of the model's calls."""
