@@ -301,6 +301,7 @@ def test_a_file_in_adks_layout_needs_no_name(tmp_path, monkeypatch):
     (tmp_path / "adk_weather/agent.py").write_text("from google.adk import Agent\nroot_agent = Agent(name='sky')\n")
 
     assert load_app(str(tmp_path / "adk_weather/agent.py"))
+    assert load_app("adk_weather")
 
 
 def test_what_cannot_be_durable_is_refused_at_start_up(provider, app):

@@ -16,6 +16,7 @@ _REASON: Final = "durabridge_reason"
 _ACTED: Final = "durabridge_acted"
 
 _LOST_CONNECTION: Final = {"ConnectionError", "TimeoutError", "TransportError", "APIConnectionError", "ClientOSError"}
+_UNEXPLAINED: Final = "The model call failed. The agent's operator can see why with `durabridge tasks show`."
 _PASSING: Final = {408, 409, 425, 429}
 _REFUSALS: Final = {
     401: "The model's provider did not accept this agent's credentials",
@@ -42,7 +43,7 @@ def explain(error: Exception) -> None:
     status = _status(error)
     if status is None:
         is_lost = _has_lost_connection(error)
-        reason = "The model's provider could not be reached. Try again later." if is_lost else "The model call failed."
+        reason = "The model's provider could not be reached. Try again later." if is_lost else _UNEXPLAINED
     elif status >= 500:
         reason = f"The model's provider is unavailable. Try again later (HTTP {status})."
     else:

@@ -35,6 +35,9 @@ def names_a_file(source: str) -> bool:
 def load_app(target: str) -> App | HostApp:
     source, name = split_target(target)
     module = _import(source)
+    inner = getattr(module, "agent", None)
+    if name is None and isinstance(inner, ModuleType) and not _choices(source, module):  # a package in ADK's layout
+        source, module = inner.__name__, inner
     name = name or _usual_name(source, module)
     if not hasattr(module, name):
         raise SetupError(f"{source} has nothing named {name!r}.{_advice(source, module)}")
