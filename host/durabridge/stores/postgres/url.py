@@ -36,6 +36,8 @@ class PostgresUrl:
 
 
 def parse(url: str) -> PostgresUrl:
+    if re.search(r"[\ud800-\udfff]", url):  # as Python reads such bytes from the command line
+        raise SetupError("The store URL holds bytes that are not UTF-8.")
     rest = url.partition("://")[2]
     before_options = re.split(r"\?(?=\w+=)", rest, maxsplit=1)[0]
     # At the last @, so that a password may hold one that is not escaped.
@@ -55,11 +57,7 @@ def parse(url: str) -> PostgresUrl:
     secrets = {"password": unquote(password)} if password else {}
     secrets |= {name: options.pop(name) for name in tuple(options) if _SECRET_OPTION.fullmatch(name)}
 
-    base = (
-        f"postgresql://{quote(unquote(user), safe='', errors='surrogatepass')}@{place}"
-        if user
-        else f"postgresql://{place}"
-    )
+    base = f"postgresql://{quote(unquote(user), safe='')}@{place}" if user else f"postgresql://{place}"
     shown: dict[str, str] = {name: options[name] for name in _PLACE_OPTIONS if name in options}
     if schema != DEFAULT_SCHEMA:
         shown["schema"] = schema
@@ -77,5 +75,5 @@ def _read_options(query: str) -> dict[str, str]:
 
 
 def _as_query(options: Mapping[str, str]) -> str:
-    pairs = [f"{name}={quote(value, safe='/,:', errors='surrogatepass')}" for name, value in options.items()]
+    pairs = [f"{name}={quote(value, safe='/,:')}" for name, value in options.items()]
     return "?" + "&".join(pairs) if pairs else ""
