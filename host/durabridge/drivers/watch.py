@@ -27,6 +27,10 @@ GATHER_SECONDS: Final = 0.001
 Until: TypeAlias = Callable[[Report], bool]
 
 
+def has_moved(driver: Operations, last: Report, report: Report) -> bool:
+    return driver.records_cursor and report.cursor not in (None, last.cursor)
+
+
 class Watch:
     def __init__(self, ctx: Context, driver: Operations, *, progress: bool, stream: bool) -> None:
         self.last = driver.report_type()
@@ -87,8 +91,7 @@ class Watch:
             if self.is_late():
                 return None
             self._next_look = time.monotonic() + min(FIRST_PAUSE + self._pieces * GATHER_SECONDS, 2)
-            has_moved = self._driver.records_cursor and report.cursor not in (None, self.last.cursor)
-            if report.new_text or has_moved:
+            if report.new_text or has_moved(self._driver, self.last, report):
                 return report
             if not report.is_held:
                 self._next_look = 0
