@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from dbos import DBOSClient
-from dbos.error import DBOSException
+from dbos import error as errors
 
 from durabridge import SetupError
 from durabridge.drivers import Driver
@@ -26,7 +26,7 @@ class DBOSApplication:
         options = {"lazy": not options.get("use_listen_notify"), "retry_connection_errors": False, **options}
         try:
             self.client = DBOSClient(system_database_url=client, **options)
-        except (TypeError, DBOSException) as error:
+        except (TypeError, errors.DBOSException) as error:
             raise SetupError(f"DBOSClient refused its URL or its options: {error}") from None
 
     def workflow(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Final, Unpack, cast
 
 from dbos import DBOSClient, EnqueueOptions, PortableWorkflowError, WorkflowSerializationFormat
-from dbos.error import DBOSMaxStepRetriesExceeded, DBOSNonExistentWorkflowError, DBOSStreamTimeoutError
+from dbos import error as errors
 from pydantic_core import to_jsonable_python
 
 from durabridge import SetupError
@@ -78,7 +78,7 @@ class DBOSWorkflow(WorkflowDriver):
             form = self._enqueue.get("serialization_type", WorkflowSerializationFormat.DEFAULT)
         else:
             topic, message, form = channel.topic_of(answer.question.id), answering(answer), channel.JSON
-        with suppress(DBOSNonExistentWorkflowError):  # the next look finds that out too
+        with suppress(errors.DBOSNonExistentWorkflowError):  # the next look finds that out too
             await self._client.send_async(f"{reply.to.task_id}", message, topic, answer.id, serialization_type=form)
 
     async def cancel(self, last: Report) -> bool:
@@ -155,7 +155,7 @@ class DBOSWorkflow(WorkflowDriver):
 
     def _entries(self, id: str, stream: str, offset: int) -> list[Any]:
         entries = []
-        with suppress(DBOSStreamTimeoutError):  # that is all for now
+        with suppress(errors.DBOSStreamTimeoutError):  # that is all for now
             for entry in self._client.read_stream(id, stream, offset=offset, timeout_seconds=0):
                 entries.append(entry)
                 if len(entries) == PAGE_ENTRIES:
@@ -177,5 +177,5 @@ class DBOSWorkflow(WorkflowDriver):
 
 def _causes(error: BaseException) -> list[tuple[str, str]]:
     name = error.name if isinstance(error, PortableWorkflowError) else type(error).__name__
-    last_try = error.errors[-1:] if isinstance(error, DBOSMaxStepRetriesExceeded) else []
+    last_try = error.errors[-1:] if isinstance(error, errors.DBOSMaxStepRetriesExceeded) else []
     return [(name, str(error)), *(it for cause in last_try for it in _causes(cause))]
