@@ -1,5 +1,6 @@
 """The DBOS application of test_dbos.py."""
 
+import asyncio
 import os
 import threading
 import time
@@ -75,6 +76,11 @@ def talks(lines: int) -> None:
     ticket = channel.ask("Ticket?", Ticket)
     decision = channel.approve("Sure?", approvers=["bob"])
     channel.write(f"{ticket.code} {decision.approved} {decision.by} {decision.reason}")
+
+
+@DBOS.workflow()
+async def asks_together() -> list[str]:
+    return await asyncio.gather(channel.ask_async("First?"), channel.ask_async("Second?"))
 
 
 @DBOS.step(retries_allowed=True, max_attempts=2, interval_seconds=0.01)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 from dbos import DBOSClient
+from durabridge_conformance.bindings import MAIN
 from temporalio.client import Client, WorkflowExecutionStatus
 
 from durabridge.drivers import stable_id
 from durabridge.stores import Selection, open_store
-from durabridge_conformance.bindings import MAIN
 from tests.conformance.command import conform
 from tests.conformance.test_command import TOKENS
 from tests.support import PATIENCE, eventually

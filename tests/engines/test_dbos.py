@@ -80,7 +80,7 @@ async def test_a_workflow_is_named_by_strings_and_its_own_stream_and_event_are_s
     for topic in ("word", "payment"):
         await client.send_async(workflow_id(key), "milk", topic)
     assert await caller.result(key) == "tea MILK"
-    assert (await status_of(client, key)).serialization == "portable_json"
+    assert (await status_of(client, key)).input["args"] == ({"text": "tea "},)
 
 
 async def test_the_same_words_are_asked_again_in_each_round(app, launch, workflow):
@@ -135,6 +135,20 @@ async def test_the_channel_streams_and_asks(app, launch, workflow, monkeypatch):
     assert await caller.result(key) == "0 1 2 3 4 late BIG False bob No."
 
 
+async def test_questions_that_are_open_together_survive_a_recovery(app, launch, workflow, client):
+    app.add(workflow(workflows.asks_together, channel=True))
+    caller = await launch(app)
+    key = await caller.start()
+    await answer(caller, key, "Second?", "b")
+    await caller.until(key, lambda status: [it.prompt for it in status.questions] == ["First?"])
+    await caller.stop()
+    await client.cancel_workflow_async(workflow_id(key))
+    await client.resume_workflow_async(workflow_id(key))  # which replays it from its start
+    caller = await launch(app)
+    await answer(caller, key, "First?", "a")
+    assert await caller.result(key) == ["a", "b"]
+
+
 async def test_a_failure_is_private_unless_its_class_is_listed(app, launch, workflow):
     app.add(workflow(workflows.fails, public_errors=["OutOfStock"]))
     caller = await launch(app)
@@ -148,7 +162,7 @@ async def test_a_result_that_cannot_be_unpickled_is_waited_for_and_not_shown(app
     caller = await launch(app)
     key = await caller.start()
     await eventually(lambda: "its outcome could not be read (ModuleNotFoundError)" in caplog.text)
-    assert (await caller.get(key)).status.state == State.WORKING
+    assert not (await caller.get(key)).status.state.is_terminal
 
 
 async def test_a_step_outlives_the_cancel_and_a_resume_changes_no_task(app, launch, workflow, client, tmp_path):

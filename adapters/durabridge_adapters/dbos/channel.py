@@ -4,7 +4,7 @@ Text and questions are entries of one stream. Each question has a topic of its o
 can never be taken for the answer to another. As in DBOS, async workflows use the functions that end in `_async`.
 """
 
-import secrets
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
@@ -83,19 +83,29 @@ async def approve_async(
 
 
 def _wait_for(asked: Data, timeout: float | None) -> Data:
-    id = DBOS.run_step({"name": "durabridge.question"}, secrets.token_hex, 6)
-    DBOS.write_stream(STREAM, {"asked": {"id": id, **asked}}, serialization_type=JSON)
+    opening, closing = DBOS.reserve_step(), DBOS.reserve_step()
+    id = str(opening.step_id)
+    opening.run(None, _note, {"asked": {"id": id, **asked}})
     answered = DBOS.recv(topic_of(id), FOR_EVER if timeout is None else timeout)
-    DBOS.write_stream(STREAM, {"over": id}, serialization_type=JSON)
+    closing.run(None, _note, {"over": id})
     return _in_time(answered)
 
 
 async def _wait_for_async(asked: Data, timeout: float | None) -> Data:
-    id = await DBOS.run_step_async({"name": "durabridge.question"}, lambda: secrets.token_hex(6))
-    await DBOS.write_stream_async(STREAM, {"asked": {"id": id, **asked}}, serialization_type=JSON)
-    answered = await DBOS.recv_async(topic_of(id), FOR_EVER if timeout is None else timeout)
-    await DBOS.write_stream_async(STREAM, {"over": id}, serialization_type=JSON)
+    """All its steps get their numbers at the start, so that questions in one `gather` replay in the same order."""
+    opening, closing = DBOS.reserve_step(), DBOS.reserve_step()
+    id = str(opening.step_id)
+    _, answered = await asyncio.gather(
+        opening.run_async(None, _note, {"asked": {"id": id, **asked}}),
+        DBOS.recv_async(topic_of(id), FOR_EVER if timeout is None else timeout),
+    )
+    await closing.run_async(None, _note, {"over": id})
     return _in_time(answered)
+
+
+def _note(entry: Data) -> None:
+    """In a step, so a crash can make it write the entry twice."""
+    DBOS.write_stream(STREAM, entry, serialization_type=JSON)
 
 
 def _in_time(answered: Data | None) -> Data:

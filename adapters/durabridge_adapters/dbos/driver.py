@@ -100,7 +100,7 @@ class DBOSWorkflow(WorkflowDriver):
             limit = max(1, order.timeout)
             options["workflow_timeout"] = min(limit, options.get("workflow_timeout") or limit)
         self._client.enqueue(cast(EnqueueOptions, options), *args, **kwargs)
-        return Report(task_id=id, cursor={"offset": 0, "open": []})
+        return Report(task_id=id, cursor={"offset": 0, "open": {}})
 
     def _by_convention(self, arguments: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """Only Python has arguments by name, so a workflow in another language gets one object."""
@@ -139,19 +139,19 @@ class DBOSWorkflow(WorkflowDriver):
     def _read_stream(self, id: str, cursor: dict[str, Any]) -> tuple[Report, bool]:
         """What the stream shows, and whether it may have more."""
         entries = self._entries(id, self._stream, cursor["offset"]) if self._stream else []
-        pieces, asked = [], cursor["open"]
+        pieces, asked = [], dict(cursor["open"])
         for entry in entries:
             if not self._has_channel:
                 pieces.append(entry if isinstance(entry, str) else "")
             elif "asked" in entry:
-                asked = [*asked, entry["asked"]]
+                asked[entry["asked"]["id"]] = entry["asked"]
             elif "over" in entry:
-                asked = [it for it in asked if it["id"] != entry["over"]]
+                asked.pop(entry["over"], None)
             else:
                 pieces.append(entry["text"])
         moved = {"offset": cursor["offset"] + len(entries), "open": asked}
-        report = Report(questions=tuple(map(question_in, asked)), new_text="".join(pieces), cursor=moved)
-        return report, len(entries) == PAGE_ENTRIES
+        questions = tuple(question_in(asked[it]) for it in sorted(asked, key=int))
+        return Report(questions=questions, new_text="".join(pieces), cursor=moved), len(entries) == PAGE_ENTRIES
 
     def _entries(self, id: str, stream: str, offset: int) -> list[Any]:
         entries = []

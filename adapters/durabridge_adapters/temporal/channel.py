@@ -24,7 +24,6 @@ class Channel:
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._status = ""
-        self._asked = 0
         self._open: dict[str, Data] = {}
         self._answers: dict[str, Data] = {}
         workflow.set_query_handler(QUERY, self._read)
@@ -60,8 +59,7 @@ class Channel:
         return decision_in(await self._wait_for(asking_approval(prompt, details, approvers, timeout), None))
 
     async def _wait_for(self, asked: Data, timeout: float | None) -> Data:
-        self._asked += 1
-        id = f"{self._asked}-{workflow.info().run_id[-8:]}"
+        id = workflow.uuid4().hex[:12]  # a count would start again in the next run
         self._open[id] = {"id": id, **asked}
         try:
             await workflow.wait_condition(lambda: id in self._answers, timeout=timeout)

@@ -20,8 +20,6 @@ from temporalio.common import HeaderCodecBehavior
 from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
-from durabridge_adapters.temporal.asks import Handler
-
 T = TypeVar("T")
 
 REQUEST_SECONDS: Final = 20
@@ -44,7 +42,7 @@ async def next_run(run: WorkflowHandle[Any, Any]) -> str | None:
     return None
 
 
-async def update(run: WorkflowHandle[Any, Any], handler: Handler, arguments: Sequence[Any], id: str) -> None:
+async def update(run: WorkflowHandle[Any, Any], handler: Any, arguments: Sequence[Any], id: str) -> None:
     """Raises `WorkflowUpdateFailedError`, unless the handler accepts it and is still at work after a moment."""
     starting = run.start_update(handler, args=arguments, id=id, wait_for_stage=WorkflowUpdateStage.ACCEPTED)
     started = await _within(REQUEST_SECONDS, starting)

@@ -64,7 +64,7 @@ class Parameters:
     def bind(self, read: Any) -> inspect.BoundArguments:
         """`read` is what the shape made of the data."""
         values = dict.fromkeys(self.types, read) if self._is_record else read
-        return inspect.BoundArguments(self._signature, values)  # type: ignore[arg-type]
+        return inspect.BoundArguments(self._signature, values)
 
     def _collector(self) -> Callable[..., dict[str, Any]]:
         """pydantic takes a function as a type: it checks the arguments, fills in the defaults and calls it."""

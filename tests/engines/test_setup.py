@@ -1,0 +1,79 @@
+"""What the drivers make of a workflow before anything runs: its schemas, and the errors for what cannot work."""
+
+import pytest
+
+from durabridge import App, SetupError
+from durabridge_adapters import dbos, temporal
+from durabridge_adapters.dbos import DBOSApplication
+from durabridge_adapters.temporal import Ask, TemporalService
+from tests.engines import dbos_workflows
+from tests.engines.temporal_workflows import Book, PlanTrip, Quiz
+from tests.processes import ROOT
+
+pytestmark = pytest.mark.install
+
+SERVICE = TemporalService("127.0.0.1:1")
+APPLICATION = DBOSApplication("postgresql://app@127.0.0.1:1/app")
+
+
+class Opaque:
+    async def takes(self, it: "Opaque") -> str: ...
+
+    async def gives(self) -> "Opaque": ...
+
+
+def served(run, **options):
+    return App("test").add(SERVICE.workflow(run, task_queue="q", **options))
+
+
+async def test_schemas_come_from_the_signature_and_nothing_connects(app, launch):
+    app.add(SERVICE.workflow(PlanTrip.run, task_queue="q"))
+    app.add(SERVICE.workflow(Book.run, task_queue="q"))
+    app.add(APPLICATION.workflow(dbos_workflows.quiz))
+    trip, book, quiz = map((await launch(app)).gateway.spec, ["plan_trip", "book", "quiz"])
+    assert trip.description == "Plans a trip."
+    assert (list(trip.input_schema["properties"]), trip.input_schema["required"]) == (["city", "stops"], ["city"])
+    assert not trip.input_schema["additionalProperties"]
+    assert book.input_schema["properties"]["day"]["format"] == "date"
+    assert book.output_schema["required"] == ["day", "code"]
+    assert quiz.input_schema["properties"]["prompt"]["default"] == "Round {}?"
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: served(Quiz), "run method"),
+        (lambda: served(Opaque.takes), "`arguments=`"),
+        (lambda: served(Opaque.gives), "`result=`"),
+        (lambda: served(Quiz.run, start={"id": "mine", "colour": 1}), "cannot have colour, id"),
+        (lambda: served(Quiz.run, public_errors="Told"), "a list of names"),
+        (lambda: served(Quiz.run, poll_seconds=0), "more than 0"),
+        (lambda: TemporalService("127.0.0.1:1", name_space="a"), "name_space"),
+        (lambda: Ask(Quiz.pending), "either a `signal` or an `update`"),
+        (lambda: Ask(Quiz.pending, signal=Quiz.accept), "accept must take the answer"),
+        (lambda: Ask(Quiz.pending, signal=Quiz.accept, approval=True), "one bool, or come with a `deny`"),
+        (lambda: Ask(Quiz.pending, signal=Quiz.say, approval=True), "one bool"),
+        (lambda: Ask(Quiz.pending, signal=Quiz.say, deny=Quiz.reject, approval=True), "say must take no argument"),
+        (lambda: Ask(Quiz.pending, signal=Quiz.accept, deny=Quiz.reject), "needs approval=True"),
+        (lambda: dbos.Ask("pending", approval=True, type=int), "takes no `type`"),
+        (lambda: DBOSApplication("postgresql://app@127.0.0.1:1/app", pool=1), "argument .pool"),
+        (lambda: APPLICATION.workflow(print), "@DBOS.workflow"),
+        (lambda: APPLICATION.workflow("a", enqueue={"deduplication_id": "x"}), "cannot have deduplication_id"),
+        (lambda: APPLICATION.workflow("a", stream="text", channel=True), "not from both"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once(make, message):
+    with pytest.raises(SetupError, match=message):
+        make()
+
+
+def test_a_prompt_holds_all_that_the_workflow_shows():
+    ask = dbos.Ask("pending", prompt="Pay?", approval=True)
+    prompts = [ask.prompt_for(it) for it in (None, False, "", True, {"cents": 40})]
+    assert prompts == [None, None, None, "Pay?", 'Pay?\n{"cents": 40}']
+
+
+@pytest.mark.parametrize("module", [dbos, temporal])
+def test_every_public_name_is_on_the_api_page(module):
+    [row] = [it for it in (ROOT / "docs" / "api.md").read_text().splitlines() if f"`{module.__name__}`" in it]
+    assert not [name for name in module.__all__ if f"`{name}`" not in row]
