@@ -16,6 +16,7 @@ Change: TypeAlias = tuple[tuple[Any, ...], list[Any], dict[Any, Any]]
 """The path to a container, the keys that it has lost, and what it has gained."""
 
 _COLLECTIONS: Final = (list, deque, set)
+_SCALARS: Final = {str, int, float, bool, type(None)}  # passed over at once, since a state may hold long vectors
 
 
 class Snapshot:
@@ -26,7 +27,8 @@ class Snapshot:
             if _is_container(it, whole) and id(it) not in self._containers:
                 members = _members(it)
                 self._containers[id(it)] = path, it, members
-                waiting += [] if isinstance(it, set) else [((*path, key), each) for key, each in members.items()]
+                if not isinstance(it, set):
+                    waiting += [((*path, key), each) for key, each in members.items() if type(each) not in _SCALARS]
 
     def changes(self) -> list[Change]:
         changes: list[Change] = []
@@ -55,7 +57,7 @@ def copied(value: Any, whole: tuple[type, ...] = ()) -> Any:
     copies: dict[int, Any] = {}
 
     def copy_of(it: Any) -> Any:
-        if not _is_container(it, whole):
+        if type(it) in _SCALARS or not _is_container(it, whole):
             return it
         if id(it) not in copies:
             copies[id(it)], members = copy(it), _members(it)
