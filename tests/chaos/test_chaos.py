@@ -244,7 +244,7 @@ def chaos(folder, *options):
 def test_a_short_run(tmp_path, store):
     faults = ["kill worker", "kill server", "kill database", "pause worker", "pause database"]
     faults += ["drop wakes", "fill disk"]
-    options = ["--store", store, "--kills", 5, "--others", 4, "--tasks", 100, "--patience", 60, "--fork"]
+    options = ["--store", store, "--kills", 5, "--others", 4, "--tasks", 100, "--patience", 60]
     with chaos(tmp_path, *options, *(f"--only={it}" for it in faults), "--history", tmp_path / "history") as run:
         output = run.stdout.read()
         assert run.wait() == 0, output
