@@ -293,6 +293,7 @@ url_text = pieced(*"/:@?&=,#%~\0", "\ud800", "h", "0", "6379", "[::1]", "main", 
 
 @settings(max_examples=300)
 @given(schemes, url_text)
+@example("postgres", "\ud800@")
 def test_any_store_url_is_described_or_refused(scheme, rest):
     with suppress(SetupError):
         shown = describe_store(f"{scheme}://{rest}")
