@@ -10,6 +10,7 @@ from importlib import metadata
 from typing import Any, Protocol, runtime_checkable
 
 from durabridge.contract import SetupError
+from durabridge.engine.errors import Fault as Fault
 from durabridge.engine.values import codec_for
 from durabridge.extras import why_unusable
 

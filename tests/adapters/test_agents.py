@@ -183,6 +183,24 @@ async def test_an_action_that_fails_blocks_the_task_until_an_operator_settles_it
     assert provider.seen[label] == 1
 
 
+async def test_a_tools_error_that_ends_the_turn_names_the_tool_to_the_client_and_the_cause_to_the_operator(
+    agents, framework, provider, host, caplog
+):
+    provider.script("desk", "where", calls(("look_up", "A-1")), "{results}")
+    provider.failures["look_up A-1"] = [500]
+    desk = agents.desk()
+    if framework == "openai_agents":  # which would tell the model
+        desk.tools = [agents.function_tool(agents.look_up.__wrapped__, failure_error_function=None)]
+    site = await host(desk)
+
+    key = await site.say("where")
+
+    assert await failure_of(site, key) == "The agent's tool 'look_up' failed."
+    assert "HTTPStatusError" in await site.supervisor.problem(key)
+    await eventually(lambda: f"tasks show {key}" in caplog.text)
+    assert "Server error" not in await all_that_clients_see(site, key)
+
+
 async def test_a_misspelt_tool_is_refused_at_start_up(agents, app):
     with pytest.raises(SetupError, match="Did you mean 'send_mail'"):
         app.add(agents.desk(), actions=["send_mails"])

@@ -25,7 +25,7 @@ from durabridge import Done, SetupError, State
 from tests.adapters import backend
 from tests.adapters.agents.openai_agents import agent, look_up, refund
 from tests.adapters.provider import calls
-from tests.adapters.test_agents import APPROVED, failure_of, question_in
+from tests.adapters.test_agents import APPROVED, question_in
 from tests.adapters.test_openai_agents import REFUND, approved_result, responses_model
 from tests.support import served
 
@@ -269,18 +269,3 @@ async def test_an_mcp_servers_tools_ask_for_approval_and_its_connection_stays_as
     assert provider.seen["order tea"] == 2
     assert server.session is session
     assert ("stock" in json.dumps(provider.requests["clerk restock 1"]["tools"])) == is_prefixed
-
-
-@pytest.mark.install
-async def test_an_mcp_action_that_was_never_sent_does_not_block(provider, host, stock):
-    server = MCPServerStreamableHttp(stock, require_approval="always")
-    provider.script("clerk", "restock", calls(("order", "tea")), "{results}")
-    site = await host(agent("clerk", mcp_servers=[server]))
-
-    key = await site.say("restock")
-    question = await question_in(site, key)
-    server.params["url"] += "/gone"
-    await site.answer(key, question.id, APPROVED)
-
-    assert "error" in await site.result(key)
-    assert "MCP servers" in await failure_of(site, await site.say("restock"))

@@ -17,6 +17,7 @@ from pydantic_ai import (
     Tool,
     ToolDefinition,
     ToolReturn,
+    WrapperToolset,
 )
 from pydantic_ai.capabilities import (
     AbstractCapability,
@@ -33,7 +34,7 @@ from durabridge.contract import Answer
 from tests.adapters import backend
 from tests.adapters.agents.pydantic_ai import agent_for, look_up, model, refund, search, send_mail, with_mcp
 from tests.adapters.provider import calls, text_of
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, question_in
+from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
 from tests.support import served
 
 REFUND = Tool(refund, requires_approval=True)
@@ -232,6 +233,82 @@ async def test_toolsets_of_every_kind_are_recorded_without_ids(provider, host):
     assert result.startswith("<search a> <look_up b>")
     assert result.endswith("<search c> <send_mail bob>")
     assert set(provider.seen.values()) == {1}
+
+
+class Mailer(WrapperToolset):
+    """It adds a tool, and notes each call."""
+
+    own = FunctionToolset([send_mail])
+
+    async def get_tools(self, ctx):
+        return await super().get_tools(ctx) | await self.own.get_tools(ctx)
+
+    async def call_tool(self, name, tool_args, ctx, tool):
+        await backend.use("note", name)
+        return await (self.own if name == "send_mail" else self.wrapped).call_tool(name, tool_args, ctx, tool)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+async def test_a_replay_runs_no_wrapper_again_and_no_tool_that_is_marked_as_not_durable(provider, host, is_dynamic):
+    first = calls(("send_mail", "bob"), ("look_up", "a"), ("search", "b"))
+    provider.script("desk", "go", first, THEN_A_REPLAY, "{results}")
+    mailer = Mailer(FunctionToolset([Tool(look_up, args_validator=lambda ctx, order: None), refund]))
+    agent = agent_for(
+        "desk", tools=[Tool(search, durable=False)], toolsets=[(lambda _: mailer) if is_dynamic else mailer]
+    )
+    site = await host(agent, approvers={"refund": None})
+
+    assert await site.result(await replayed(site, "go")) == "<send_mail bob> <look_up a> <search b> <refund A-1 5>"
+    assert set(provider.seen.values()) == {1}
+
+
+async def test_a_wrappers_own_tool_can_be_an_action(provider, host):
+    provider.script("desk", "go", calls(("send_mail", "bob")), "{results}")
+    provider.failures["send_mail bob"] = [500]
+    site = await host(agent_for("desk", toolsets=[Mailer(FunctionToolset())]), actions=["send_mail"])
+
+    await site.reaches(await site.say("go"), State.BLOCKED)
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("place", ["tool", "instructions"])
+@pytest.mark.parametrize("first", [[calls(("send_mail", "bob"))], []], ids=["after an action", "only an approval"])
+async def test_a_sub_agent_with_the_time_in_its_prompt_repeats_no_action_and_reuses_no_approval(
+    provider, host, monkeypatch, place, first
+):
+    async def pay() -> str:
+        return (await billing.run(f"broken\n{time.time_ns()}")).output
+
+    billing = agent_for("billing", tools=[send_mail, REFUND])
+    provider.script("desk", "go", calls(("pay",)), "{results}")
+    provider.script("billing", "broken", *first, THEN_A_REPLAY, "{results}")
+    agent = agent_for("desk", tools=[pay])
+    if place == "instructions":
+        agent.instructions(pay)
+    site = await host(agent, actions=["send_mail"])
+    monkeypatch.setattr("durabridge.engine.ctx.lookouts.ACTION_PATIENCE", 1)
+    monkeypatch.setattr("durabridge.engine.runs.phases.REPLAY_PATIENCE", 2)
+
+    key = await site.say("go")
+    asked = await question_in(site, key)
+    await site.answer(key, asked.id, APPROVED)
+
+    if first or place == "instructions":
+        await site.reaches(key, State.BLOCKED)
+    else:
+        await site.until(key, lambda status: [it for it in status.questions if it.id != asked.id])
+    assert (provider.seen["send_mail bob"], provider.seen["refund A-1 5"]) == (len(first), 0)
+
+
+async def test_a_tool_that_submits_the_output_is_refused_with_the_reason(provider, host):
+    async def finish(ctx: RunContext) -> str:
+        await ctx.submit_output("final_result", {"number": "F-7", "cents": 5})
+        return "Submitted."
+
+    provider.script("desk", "go", calls(("finish",)), "{results}")
+    site = await host(agent_for("desk", tools=[Tool(finish, durable=False)], output_type=backend.Invoice))
+
+    assert "submit_output" in await failure_of(site, await site.say("go"))
 
 
 async def test_tool_search_and_a_workspace_hold_in_a_replay(provider, host, tmp_path):

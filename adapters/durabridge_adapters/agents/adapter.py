@@ -106,7 +106,9 @@ class Adapter(ABC):
                 acted = place.acted
                 outcome = await self.run(turn)
         except (Exception, asyncio.CancelledError) as error:
-            public = failures.public_error(error) if isinstance(error, Exception) else None
+            public = None
+            if isinstance(error, Exception):
+                public = failures.public_error(error) or failures.fault_behind(error)
             if memory_name:
                 # What a guardrail has kept from the model must not reach it with the next message.
                 told: Prompt = ["(left out, since it was rejected)"] if isinstance(public, Rejected) else prompt

@@ -4,16 +4,19 @@ The providers' SDKs share no exception classes, but they agree on where the HTTP
 can quote a prompt or a key, so the client gets a sentence of ours, and the text stays in `durabridge tasks show`.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
 from durabridge import Retry, TaskError
+from durabridge.adapting import Fault
 
 _REASON: Final = "durabridge_reason"
 """An attribute on the error. It is recorded with it, so the error keeps its class for the framework to catch."""
 
 _ACTED: Final = "durabridge_acted"
+_CULPRIT: Final = "durabridge_culprit"
 
 _LOST_CONNECTION: Final = {"ConnectionError", "TimeoutError", "TransportError", "APIConnectionError", "ClientOSError"}
 _UNEXPLAINED: Final = "The model call failed. The agent's operator can see why with `durabridge tasks show`."
@@ -67,6 +70,35 @@ def noting_actions(acted: list[str]) -> Iterator[None]:
 
 def actions_before(error: BaseException) -> list[str]:
     return getattr(error, _ACTED, [])
+
+
+@contextmanager
+def blamed_on(sentence: str) -> Iterator[None]:
+    """The framework may handle the error. If it does not, the client reads the sentence of the innermost of these."""
+    try:
+        yield
+    except Exception as error:
+        if not fault_behind(error):
+            with suppress(AttributeError):
+                setattr(error, _CULPRIT, sentence)
+        raise
+
+
+def fault_behind(error: Exception) -> Fault | None:
+    return next((Fault(getattr(it, _CULPRIT)) for it in _causes(error) if hasattr(it, _CULPRIT)), None)
+
+
+def unreachable(server: str | None) -> str:
+    """A name that the framework has made up holds the server's address or command, which are private."""
+    is_a_label = server and re.fullmatch(r"[\w -]+", server)
+    which = f"its MCP server {server!r}" if is_a_label else "one of its MCP servers"
+    return f"The agent could not reach {which}. Try again later."
+
+
+def may_come_back(error: Exception) -> bool:
+    """MCP clients hide why they could not connect, so only what is plainly a mistake is not tried again."""
+    is_bad_command = any(isinstance(it, FileNotFoundError | PermissionError) for it in _causes(error))
+    return not is_bad_command and (_status(error) is None or is_passing(error))
 
 
 def public_error(error: Exception) -> TaskError | None:

@@ -199,7 +199,8 @@ class Turn:
         async def shown() -> T:
             self._is_showing_a_tool = True
             await self.ctx.progress(f"Using {tool}")
-            return await call()
+            with failures.blamed_on(f"The agent's tool {tool!r} failed."):
+                return await call()
 
         is_action = is_action or needs_approval or was_approved or tool in self.rules.actions
         if is_action:
@@ -215,10 +216,19 @@ class Turn:
     async def step(
         self, label: str, call: Callable[[], Awaitable[T]], *, about: Any, returns: Any, deps: Any = None
     ) -> T:
-        """Record other work, such as a graph's node or the listing of a server's tools. It may make calls itself."""
+        """Record other work, such as a graph's node. It may make calls itself."""
         place = self._here()
         inside = Place(self, place.is_heard)
         return await self._part(label, about, call, returns, inside, {"nested": True}, deps)
+
+    async def reach(self, server: str | None, call: Callable[[], Awaitable[T]], *, about: Any, returns: Any) -> T:
+        """Record the connecting to an MCP server, or the listing of its tools, and try again while it is down."""
+        place = self._here()
+        with failures.blamed_on(failures.unreachable(server)):
+            if place.is_in_action:
+                return await call()
+            options = {"returns": returns, "retry": replace(self.rules.model_retry, on=failures.may_come_back)}
+            return await self._record(self.ctx.step, place.name("reach server", about), call, options)
 
     async def approve(
         self, tool: str, arguments: Mapping[str, Any], *, call_id: str = "", prompt: str | None = None

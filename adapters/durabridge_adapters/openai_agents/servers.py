@@ -7,14 +7,15 @@ copy of its own when it first needs one, which a replay often does not, and clos
 import asyncio
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 from agents.mcp import MCPServer, MCPServerManager
 from mcp import Tool
 
-from durabridge import TaskError
 from durabridge_adapters.agents import Turn
 from durabridge_adapters.openai_agents.callbacks import twin_of
+
+_REACH: Final = "_durabridge_reach"
 
 
 class Unreachable(Exception):
@@ -34,6 +35,7 @@ class DurableServer:
         # A shallow copy would share these with the user's object, and so with every other run.
         own = {name: type(it)() for name, it in vars(server).items() if type(it) in (asyncio.Lock, AsyncExitStack)}
         self.twin: MCPServer = twin_of(server, list_tools=self._list_tools, call_tool=self._call_tool, **own)
+        vars(self.twin)[_REACH] = self._reach
         self._list = server.list_tools if self._is_connected else partial(type(server).list_tools, self.twin)
         self._call = server.call_tool if self._is_connected else partial(type(server).call_tool, self.twin)
 
@@ -41,17 +43,17 @@ class DurableServer:
         """Once in a run, unless a filter may choose differently for each model call."""
 
         async def listing() -> list[Any]:
-            try:
-                await self._connect()
-            except Unreachable as error:
-                raise TaskError("The agent could not reach one of its MCP servers. Try again later.") from error
+            await self._connect()
             tools = await self._list(run_context, agent)
             return [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in tools]
 
         if self._listed is None or callable(getattr(self.twin, "tool_filter", None)):
             about = (agent and agent.name, self._index)
-            self._listed = await self._turn.step("list tools", listing, about=about, returns=list[Any])
+            self._listed = await self._turn.reach(self.twin.name, listing, about=about, returns=list[Any])
         return [Tool.model_validate(it) for it in self._listed]
+
+    async def _reach(self, call_id: str) -> None:
+        await self._turn.reach(self.twin.name, self._connect, about=(self._index, call_id), returns=None)
 
     async def _call_tool(self, *args: Any, **keywords: Any) -> Any:
         await self._connect()
@@ -68,3 +70,9 @@ class DurableServer:
             except Exception as error:
                 raise Unreachable from error
             self._is_connected = True
+
+
+async def reach(server: object, call_id: str) -> None:
+    """Before a tool call, which could not itself be tried again. `server` is a twin, or else has nothing to connect."""
+    if connect := getattr(server, _REACH, None):
+        await connect(call_id)

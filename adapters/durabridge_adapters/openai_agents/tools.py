@@ -30,7 +30,7 @@ from durabridge_adapters.agents import ToolAnswer, Turn
 from durabridge_adapters.agents.failures import public_error
 from durabridge_adapters.openai_agents import unpublished
 from durabridge_adapters.openai_agents.callbacks import keepable, original_of, recorded, recorded_guardrails, twin_of
-from durabridge_adapters.openai_agents.servers import Unreachable
+from durabridge_adapters.openai_agents.servers import Unreachable, reach
 
 
 class DurableTool:
@@ -83,6 +83,7 @@ class DurableTool:
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         context.agent, context.run_config = original_of(context.agent), self._config
         is_action = context.tool_call_id in self._approved or self._turn.is_action(self._name)
+        await reach(unpublished.server_of(self._tool), context.tool_call_id)
         try:
             return await self._turn.tool(
                 self._name,

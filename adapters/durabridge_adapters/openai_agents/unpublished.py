@@ -28,6 +28,10 @@ def name_on_server(tool: FunctionTool) -> str:
     return tool._mcp_tool_binding[1] if tool._mcp_tool_binding else tool.name
 
 
+def server_of(tool: FunctionTool) -> object | None:
+    return tool._mcp_server_ref and tool._mcp_server_ref()
+
+
 async def needs_approval(tool: FunctionTool, context: ToolContext[Any]) -> bool:
     """By the SDK's own rule, which also asks when the tool would get other arguments than its policy has seen."""
     verdict = await evaluate_function_tool_approval(tool, context, context.tool_arguments, context.tool_call_id)

@@ -125,4 +125,8 @@ def _reason(error: Exception) -> str | None:
         return f"The agent reached its usage limit. {error}"
     if isinstance(error, exceptions.UserError) and ENGINE in str(error):  # the framework refuses what it cannot record
         return str(error)
+    if isinstance(error, exceptions.UserError) and str(error).startswith(
+        "`submit_output` cannot be called from a tool"
+    ):
+        return "A tool called submit_output(), which a replay would lose. Use an output function."
     return next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), None)

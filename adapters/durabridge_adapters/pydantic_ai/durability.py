@@ -31,7 +31,7 @@ from pydantic_ai.models import ModelRequestContext
 
 from durabridge_adapters.agents import current_turn
 from durabridge_adapters.pydantic_ai.running import reported, this_turn
-from durabridge_adapters.pydantic_ai.tools import RecordedToolset, serving
+from durabridge_adapters.pydantic_ai.tools import recorded, serving
 
 ENGINE: Final = "durabridge"
 
@@ -62,7 +62,7 @@ class Durability(BaseDurabilityCapability[Any]):
         relay = super().get_wrapper_toolset(_RELAY)
         if relay is None or not self.in_durable_context:
             return None
-        return toolset.visit_and_replace(lambda leaf: RecordedToolset(leaf, partial(_through, relay)))
+        return recorded(toolset, partial(_through, relay))
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
@@ -95,7 +95,7 @@ _RELAY: Final = _Relay(id=ENGINE)
 async def _through(
     relay: AbstractToolset[Any], ctx: RunContext[Any], tool: ToolsetTool[Any], record: Any, work: Any
 ) -> Any:
-    tool = replace(tool, tool_def=replace(tool.tool_def, durable=None))
+    tool = replace(tool, tool_def=replace(tool.tool_def, durable=None))  # or a replay would run it again
     return await relay.call_tool(tool.tool_def.name, {"record": record, "work": work}, ctx, tool)
 
 

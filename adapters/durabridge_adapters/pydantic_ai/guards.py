@@ -53,7 +53,7 @@ def capabilities_of(ctx: RunContext[Any]) -> list[AbstractCapability[Any]]:
 
 
 def _is_guard(capability: AbstractCapability[Any]) -> bool:
-    if any(_is_users_own(getattr(type(capability), hook)) for hook in _HOOKS):
+    if any(is_users_own(getattr(type(capability), hook)) for hook in _HOOKS):
         return True
     if isinstance(capability, WrapperCapability):
         inside: list[AbstractCapability[Any]] = []
@@ -66,7 +66,7 @@ def _is_guard(capability: AbstractCapability[Any]) -> bool:
     return isinstance(capability, RaiseContentFilterError)
 
 
-def _is_users_own(hook: Any) -> bool:
+def is_users_own(hook: Any) -> bool:
     return not hook.__module__.startswith(("pydantic_ai.", "durabridge_adapters."))
 
 

@@ -1,18 +1,20 @@
-"""Records the calls of a toolset that runs tools itself, and does not only wrap another."""
+"""Records the calls of each toolset that may run tools itself, and does not only pass them on to another."""
 
+import asyncio
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, Self
 
 from jsonschema import Draft202012Validator
 from pydantic import JsonValue, TypeAdapter, ValidationError
 from pydantic_ai import (
     AbstractToolset,
+    CombinedToolset,
     ModelRetry,
     RunContext,
     ToolCallPart,
@@ -23,10 +25,12 @@ from pydantic_ai import (
 from pydantic_ai.exceptions import ToolFailed
 
 from durabridge_adapters.agents import ToolAnswer
+from durabridge_adapters.pydantic_ai.guards import is_users_own
 from durabridge_adapters.pydantic_ai.running import reported, this_turn
 
 _DEFINITIONS: Final = TypeAdapter(list[ToolDefinition])
 _call: Final[ContextVar[ToolCallPart]] = ContextVar("call")
+_being_recorded: Final[ContextVar[tuple[ToolCallPart, str] | None]] = ContextVar("being_recorded", default=None)
 
 
 @contextmanager
@@ -49,15 +53,12 @@ class RecordedToolset(WrapperToolset[Any]):
     """`relay(ctx, tool, record, work)` has the framework encode what `work(ctx)` did, for `record` to keep."""
 
     relay: Callable[..., Awaitable[Any]]
-    listed: list[ToolDefinition] | None = field(default=None, init=False)
 
     @property
     def id(self) -> str | None:
         return self.wrapped.id
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        if _is_mcp(self.wrapped):
-            return await self._mcp_tools(self.wrapped, ctx)
         tools = await self.wrapped.get_tools(ctx)
         return {
             name: replace(tool, args_validator_func=partial(self._check, tool)) if tool.args_validator_func else tool
@@ -71,17 +72,21 @@ class RecordedToolset(WrapperToolset[Any]):
         # The options may name a tool with its toolset's prefix, or without.
         known_as = name if turn.is_action(name) and not turn.is_action(call.tool_name) else call.tool_name
         is_action = ctx.tool_call_approved or turn.is_action(known_as)
-        if tool.tool_def.durable is False and not is_action:
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
         async def work(ctx: RunContext[Any]) -> Any:
+            token = _being_recorded.set((call, known_as))
             try:
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
             except (ModelRetry, ToolFailed, ValidationError) as error:
                 if is_action and self._is_accident(error, tool, tool_args):
                     raise RuntimeError(f"The tool {known_as} failed, and may have taken effect: {error}") from error
                 raise
+            finally:
+                _being_recorded.reset(token)
 
+        outer = _being_recorded.get()
+        if outer and outer[0] is call and outer[1] == known_as:  # by a wrapper of the user's, around this toolset
+            return await work(ctx)
         options = {"call_id": call_id(ctx, call), "is_action": is_action, "deps": ctx.deps}
         record = partial(turn.tool, known_as, call.args_as_dict(), returns=JsonValue, **options)
         try:
@@ -112,17 +117,69 @@ class RecordedToolset(WrapperToolset[Any]):
         record = partial(this_turn().step, f"check {tool.tool_def.name}", about=about, returns=JsonValue)
         await self.relay(ctx, tool, record, work)
 
-    async def _mcp_tools(self, server: Any, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+
+@dataclass
+class RecordedServer(RecordedToolset):
+    """A run connects when it starts, but fails for a server that is down only if it needs it. A replay may not."""
+
+    wrapped: Any
+    listed: list[ToolDefinition] | None = field(default=None, init=False)
+    is_connected: bool = field(default=False, init=False)
+    connecting: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
+
+    async def __aenter__(self) -> Self:
+        with suppress(Exception):
+            await self._connect()
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        if self.is_connected:
+            self.is_connected = False
+            await self.wrapped.__aexit__(*error)
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         """A replay must find the tools that the model was offered, whatever the server has by then."""
 
         async def work() -> Any:
-            tools = await server.get_tools(ctx)
+            await self._connect()
+            tools = await self.wrapped.get_tools(ctx)
             return _DEFINITIONS.dump_python([it.tool_def for it in tools.values()], mode="json")
 
-        if self.listed is None or not server.cache_tools:
-            record = partial(this_turn().step, "list tools", about=server.id or server.label, returns=JsonValue)
-            self.listed = _DEFINITIONS.validate_python(await reported(record, work))
-        return {it.name: server.tool_for_tool_def(it, ctx=ctx) for it in self.listed}
+        if self.listed is None or not self.wrapped.cache_tools:
+            self.listed = _DEFINITIONS.validate_python(await self._reach(work, self.id or self.wrapped.label))
+        return {it.name: self.wrapped.tool_for_tool_def(it, ctx=ctx) for it in self.listed}
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        await self._reach(self._connect, call_id(ctx, _call.get()))  # the call itself could not be tried again
+        return await super().call_tool(name, tool_args, ctx, tool)
+
+    async def _reach(self, work: Callable[[], Awaitable[Any]], about: str) -> Any:
+        name = getattr(self.wrapped, "_explicit_id", None)  # any other id is its host
+        return await reported(partial(this_turn().reach, name, about=about, returns=JsonValue), work)
+
+    async def _connect(self) -> None:
+        async with self.connecting:
+            if not self.is_connected:
+                await self.wrapped.__aenter__()
+                self.is_connected = True
+
+
+def recorded(toolset: AbstractToolset[Any], relay: Callable[..., Awaitable[Any]]) -> AbstractToolset[Any]:
+    def leaf(it: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return RecordedServer(it, relay) if _is_mcp(it) else RecordedToolset(it, relay)
+
+    def with_wrappers(it: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        """A wrapper with a `call_tool` of the user's may have tools of its own, or do the work in another's place."""
+        if isinstance(it, CombinedToolset):
+            return replace(it, toolsets=[with_wrappers(member) for member in it.toolsets])
+        if isinstance(it, RecordedToolset) or not isinstance(it, WrapperToolset):
+            return it
+        it = replace(it, wrapped=with_wrappers(it.wrapped))
+        return RecordedToolset(it, relay) if is_users_own(type(it).call_tool) else it
+
+    return with_wrappers(toolset.visit_and_replace(leaf))
 
 
 def _is_mcp(toolset: AbstractToolset[Any]) -> bool:

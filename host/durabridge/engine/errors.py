@@ -8,6 +8,10 @@ class TaskError(Exception):
     """Fails the task with a message that the client reads. The text of any other exception stays private."""
 
 
+class Fault(TaskError):
+    """An unexpected error, its `__cause__`, with a text for the client. The operator is told as of any other."""
+
+
 class Rejected(TaskError):
     """Ends the task as `rejected`: it looked at the work and declined it."""
 

@@ -92,8 +92,8 @@ def triage():
     return agent("triage", handoffs=[agent("billing", tools=[refund])])
 
 
-def with_mcp(url):
-    return agent("clerk", mcp_servers=[MCPServerStreamableHttp({"url": url})])
+def with_mcp(url, name=None):
+    return agent("clerk", mcp_servers=[MCPServerStreamableHttp({"url": url}, name=name)])
 
 
 async def run_outside(agent, text):

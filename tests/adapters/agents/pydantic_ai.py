@@ -93,8 +93,8 @@ def triage():
     return agent_for("triage", output_type=[str, ToolOutput(hand_over, name="transfer")])
 
 
-def with_mcp(url):
-    return agent_for("clerk", toolsets=[MCPToolset(url)])
+def with_mcp(url, name=None):
+    return agent_for("clerk", toolsets=[MCPToolset(url, id=name)])
 
 
 async def run_outside(agent, text):

@@ -1,12 +1,12 @@
 """Why a run stops: how its function ended, or what was imposed on it from outside."""
 
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from durabridge.contract import Part, State, Status
 from durabridge.engine.commands import Ending, Finish
-from durabridge.engine.errors import Rejected, TaskError, headline
+from durabridge.engine.errors import Fault, Rejected, TaskError, headline
 from durabridge.engine.header import Header
 from durabridge.engine.values import printable
 from durabridge.settings import Settings
@@ -38,6 +38,8 @@ def failure(error: BaseException) -> Outcome:
     cause = error
     while isinstance(cause, BaseExceptionGroup):  # a TaskGroup wraps what its branches raise
         cause = cause.exceptions[0]
+    if isinstance(cause, Fault) and cause.__cause__:
+        return replace(failure(cause.__cause__), ending=Finish(Status(State.FAILED, printable(str(cause)))))
     if isinstance(cause, TaskError):
         state = State.REJECTED if isinstance(cause, Rejected) else State.FAILED
         return Outcome(Finish(Status(state, printable(str(cause)))), error=error)
