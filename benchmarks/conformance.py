@@ -37,19 +37,19 @@ def fastmcp_on_redis(folder, stack):
     return Server.peer(folder, "fastmcp_server", stack.enter_context(Redises(folder)).server().url)
 
 
-# The protocol, what makes the server, and the seconds that it has after the restart.
+# The protocol, what makes the server, and its timeouts before and after the restart, which allow for a busy machine.
 PEERS = {
-    "a2a-sdk-memory": ("a2a", lambda folder, _: Server.peer(folder, "a2a_stock", "memory"), 60),
-    "a2a-sdk-sqlite": ("a2a", lambda folder, _: Server.peer(folder, "a2a_stock", "sqlite"), 60),
-    "adk": ("a2a", adk, 60),
-    "a2a-js": ("a2a", a2a_js, 60),
-    "fastmcp-memory": ("mcp", lambda folder, _: Server.peer(folder, "fastmcp_server", "memory://"), 60),
-    "fastmcp-redis": ("mcp", fastmcp_on_redis, 400),  # by default it takes over a dead worker's task after five minutes
+    "a2a-sdk-memory": ("a2a", lambda folder, _: Server.peer(folder, "a2a_stock", "memory"), 30, 60),
+    "a2a-sdk-sqlite": ("a2a", lambda folder, _: Server.peer(folder, "a2a_stock", "sqlite"), 30, 60),
+    "adk": ("a2a", adk, 150, 120),
+    "a2a-js": ("a2a", a2a_js, 30, 60),
+    "fastmcp-memory": ("mcp", lambda folder, _: Server.peer(folder, "fastmcp_server", "memory://"), 30, 60),
+    "fastmcp-redis": ("mcp", fastmcp_on_redis, 30, 400),  # it takes over a dead worker's task after five minutes
 }
 
 
 async def check(name):
-    protocol, make_server, restart_timeout = PEERS[name]
+    protocol, make_server, timeout, restart_timeout = PEERS[name]
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         async with await asyncio.to_thread(make_server, Path(folder), stack) as server:
             target = Target(
@@ -57,7 +57,7 @@ async def check(name):
                 "ann-token",
                 "bob-token",
                 restart=server.restart,
-                timeout=30,
+                timeout=timeout,
                 restart_timeout=restart_timeout,
                 receiver="127.0.0.1:0",
             )

@@ -25,6 +25,11 @@ class Exchange:
     def reply(self) -> str:
         return "none" if self.status is None else f"{self.status} {self.body.decode(errors='replace').strip()}"
 
+    @property
+    def document(self) -> dict[str, Any]:
+        """The JSON object in the body, or in a stream's last event."""
+        return _parse(self.body) or _parse(self.body.rpartition(b"\ndata:")[2].removeprefix(b"data:"))
+
     def add(self, piece: bytes) -> None:
         self.body += piece
         if len(self.body) > MAX_REPLY_BYTES:
@@ -134,15 +139,15 @@ async def request(http: httpx2.AsyncClient, method: str, url: str, **options: An
 async def documents_of(response: httpx2.Response) -> AsyncIterator[dict[str, Any]]:
     """The JSON object in a body, or those in a stream's events that are not about progress."""
     if not response.headers.get("content-type", "").startswith("text/event-stream"):
-        yield parse(await response.aread())
+        yield _parse(await response.aread())
         return
     async for event in httpx2.EventSource(response):
-        document = parse(event.data)
+        document = _parse(event.data)
         if document and document.get("method") not in ("notifications/progress", "notifications/message"):
             yield document
 
 
-def parse(text: str | bytes | bytearray) -> dict[str, Any]:
+def _parse(text: str | bytes | bytearray) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(document := json.loads(text), dict):
             return document

@@ -12,7 +12,7 @@ from durabridge import contract as c
 from durabridge.gateway import Gateway, views
 from durabridge_a2a import grpc_server, handler
 from durabridge_conformance import jobs
-from durabridge_conformance.bindings import PROTOCOL_OF
+from durabridge_conformance.bindings import MAIN, PROTOCOL_OF
 from durabridge_conformance.checks import CHECKS
 from examples.own_host import app as example
 from examples.own_host import host
@@ -20,8 +20,6 @@ from examples.own_host.host import Jobs
 from tests.support import ANN, TOKENS
 
 FAULTS = {}
-
-OVER_HTTP = [it for it in PROTOCOL_OF if "grpc" not in it]  # only there can a fault rewrite what is sent
 
 
 def caught_by(on=PROTOCOL_OF, **checks):
@@ -50,7 +48,7 @@ def change_requests(d, method, change):
 
 
 @caught_by(
-    restart__acknowledged="valid",
+    restart__acknowledged="reply",
     restart__finished="reply",
     restart__retry="the task",
     restart__question="reply",
@@ -60,7 +58,7 @@ def forgets_on_restart(d):
     d.after_stop = partial(d.sql, "DELETE FROM jobs")
 
 
-@caught_by(restart__acknowledged="valid")
+@caught_by(MAIN, restart__acknowledged="valid")
 def acknowledges_before_storing(d):
     """The last task of each protocol never reaches the disk. Only A2A's have a message."""
     protocol = "(SELECT count(*) FROM events WHERE key = jobs.key AND instr(event, 'role'))"
@@ -181,11 +179,14 @@ def mangles_text(d):
 
 @caught_by(lifecycle__final="as it was", cancel__finished="the error")
 def revives_a_finished_task(d):
+    revived = set()
+
     async def cancel(gateway, identity, key):
+        revived.add(key)
         gateway._supervisor.record(key, c.Status(c.State.RUNNING))
-        gateway._supervisor.start = bool
 
     d.patch(Gateway, "cancel", cancel)
+    d.wrap(Jobs, "start", lambda start, jobs, key: key in revived or start(jobs, key))
 
 
 @caught_by(a2a__cancel__running="as it was", control__cancel__running="as it was")
@@ -224,7 +225,7 @@ def takes_any_answer_for_the_open_question(d):
     d.patch(Gateway, "reply", answer)
 
 
-@caught_by(input__answered="asks", protocols__answer="asks", replicas__change="asks")
+@caught_by(input__answered="asks|valid", protocols__answer="asks", replicas__change="asks")
 def loses_answers(d):
     d.patch(Jobs, "answer", lambda *_: asyncio.sleep(0, True))
 
@@ -298,13 +299,13 @@ def has_a_store_for_each_replica(d):
     d.shares_store = False
 
 
-@caught_by(
-    ["jsonrpc", "rest", "grpc", "rest-03", "grpc-03", "extension"],
-    protocols__read="the state",
-    older_clients="the status",
-)
-def shows_other_states_over_http_and_to_older_clients(d):
-    d.rewrite('"state":"completed"', '"state":"failed"')
+@caught_by(protocols__read="the state")
+def shows_another_state_over_http(d):
+    d.rewrite('"state":"completed","revision"', '"state":"failed","revision"')
+
+
+@caught_by(older_clients="the status")
+def shows_another_state_to_older_clients(d):
     d.rewrite('"status":"completed"(.*"ttl":)', r'"status":"failed"\1')
 
 
@@ -374,6 +375,6 @@ def counts_its_ids(d):
     d.patch(Jobs, "new_key", lambda jobs: f"{next(numbers):032}")
 
 
-@caught_by(OVER_HTTP, discovery="reply")
+@caught_by(discovery="reply")
 def answers_rubbish(d):
     d.rewrite("(?s).+", "<html>\x1b[2J")

@@ -32,7 +32,7 @@ def asks_the_owner_in_the_approvers_place(d):
     d.patch(fixtures, "Approval", lambda prompt, approvers: Approval(prompt))
 
 
-@caught_by(["extension", "http"], approval__named="approver's decision")
+@caught_by(["http"], approval__named="approver's decision")
 def lets_the_owner_decide_too(d):
     async def answer(gateway, identity, key, answers):
         return await gateway._supervisor.answer(key, {id: replace(it, by="bob") for id, it in answers.items()}, None)

@@ -73,7 +73,10 @@ async def context_mismatch(p: Probe[A2A]) -> None:
 async def history_length(p: Probe[A2A]) -> None:
     """`historyLength` gives at most that many of the latest messages."""
     task = await p.settled_task()
-    whole = list((await p.me.ask("GetTask", {"id": task.id})).history)
+    if not p.target.job:  # for a second message
+        await p.me.answer(task, "red")
+        await p.completed(task.id)
+    whole = list((await p.me.ask("GetTask", {"id": task.id, "historyLength": 100})).history)
     for length in [1] if p.binding in A2A_0_3 else [0, 1]:  # 0.3 does not say what 0 means
         got = list((await p.me.ask("GetTask", {"id": task.id, "historyLength": length})).history)
         expect(got in ([], whole[len(whole) - length :]), f"the latest {length} of the messages", f"{len(got)}")

@@ -13,7 +13,7 @@ from durabridge_conformance.probe import Probe
 async def resumes(p: Probe[Control]) -> None:
     """Event ids have no gaps, and `Last-Event-ID` gives exactly the events after it."""
     whole, rest = Assembly(), Assembly()
-    task = await whole.read(p.me.stream(p.any_job(COUNT, to=5, pause=0.05)))
+    task = await whole.read(p.me.stream(p.any_job(COUNT, to=8, pause=0.2)))
     revision = (await p.me.call("GET", task.id)).result["revision"]
     expect_equal([it.number for it in whole.updates], list(range(1, revision + 1)), "the event ids")
     await rest.read(p.me.follow(task.id, after=revision // 2))

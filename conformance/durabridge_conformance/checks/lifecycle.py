@@ -55,6 +55,7 @@ async def final(p: Probe[Driver]) -> None:
     """Neither a cancel nor an answer changes a finished task."""
     task = await p.finished_task()
     await p.me.attempt("cancel", task.id)
+    expect_equal(await p.me.get(task.id), task, "the task as it was")
     await p.me.attempt_answer(task.id, p.any_job())
     await p.expect_unchanged(task)
 

@@ -18,7 +18,7 @@ from google.protobuf.message import Message
 from durabridge_conformance.drivers.base import Driver, Operation, Snapshot, State, Update, text_of
 from durabridge_conformance.jobs import ASK, Job
 from durabridge_conformance.outcomes import Failed, NotOffered, Skipped, expect
-from durabridge_conformance.traffic import Exchange, Reply, own_exchanges, parse
+from durabridge_conformance.traffic import Exchange, Reply, own_exchanges
 
 # By its name in JSON-RPC: the client's method, and the type of its request.
 _METHODS: Final[dict[str, tuple[str, type[Message]]]] = {
@@ -127,7 +127,7 @@ class A2A(Driver):
                 last = exchanges[-1]
                 if last.status is None or (code := self._code_of(error, last)) is None:
                     raise
-                return Reply(last.status, {"error": {"code": code, "sent": parse(last.body)}}, httpx2.Headers())
+                return Reply(last.status, {"error": {"code": code, "sent": last.document}}, httpx2.Headers())
         result = MessageToDict(response) if response else {}
         if isinstance(response, a2a.ListTasksResponse):  # protobuf cannot tell an empty field from none
             result.setdefault("nextPageToken", "")
@@ -135,7 +135,7 @@ class A2A(Driver):
 
     def _code_of(self, error: Exception, exchange: Exchange) -> int | None:
         """None if the client gave up for a reason of its own."""
-        sent = Reply(exchange.status or 0, parse(exchange.body), httpx2.Headers()).code
+        sent = Reply(exchange.status or 0, exchange.document, httpx2.Headers()).code
         codes: dict[type[Exception], int] = dict(JSON_RPC_ERROR_CODE_MAP.items())
         return codes.get(type(error), -32602 if sent == 400 else sent)
 

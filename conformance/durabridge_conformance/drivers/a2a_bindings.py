@@ -53,7 +53,7 @@ class Grpc(A2A):
         if not self.endpoint.grpc and url.hostname != given.hostname:
             raise Skipped("--grpc, since the card's gRPC address is on a host that you did not name")
         is_secure = url.scheme == "https" or (given.scheme == "https" and not self.endpoint.grpc)
-        self.endpoint.url = f"{'https' if is_secure else 'http'}://{url.netloc}"
+        self.endpoint.url = f"{'https' if is_secure else 'http'}://{url.netloc.rpartition('@')[2]}"
 
     @asynccontextmanager
     async def client(self, *, streaming: bool = False) -> AsyncIterator[Client]:
