@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from dbos import DBOS
+from dbos import DBOS, DBOSConfiguredInstance
 from pydantic import BaseModel, Field
 
 from durabridge_adapters.dbos import channel
@@ -32,6 +32,16 @@ class OutOfStock(Exception):
 def plan(trip: Trip) -> Trip:
     """Plans a trip."""
     return Trip(trip.city.upper(), trip.day.replace(day=1))
+
+
+@DBOS.dbos_class()
+class Counter(DBOSConfiguredInstance):
+    @DBOS.workflow()
+    def greet(self, guest: str) -> str:
+        return f"{guest} at {self.config_name}"
+
+
+NORTH = Counter("north")
 
 
 @DBOS.workflow()

@@ -2,16 +2,15 @@
 
 import asyncio
 import signal
-from collections import Counter
 from pathlib import Path
 
 import pytest
 from dbos import DBOSClient
-from durabridge_conformance.bindings import MAIN
 from temporalio.client import Client, WorkflowExecutionStatus
 
 from durabridge.drivers import stable_id
 from durabridge.stores import Selection, open_store
+from durabridge_conformance.bindings import MAIN
 from tests.conformance.command import conform
 from tests.conformance.test_command import TOKENS
 from tests.support import PATIENCE, eventually
@@ -49,7 +48,6 @@ async def passes(processes, programs, engine, store, excuses, **env):
     options = (*urls, *skips, *more)
     status, output, checks = await conform(processes, *options, restart=restart)
     assert status == 0, output
-    print(Counter(it["outcome"] for it in checks))
     unpassed = {it["id"].partition(".")[2] for it in checks if it["outcome"] != "passed"}
     assert {it for it in unpassed if not it.startswith("replicas.")} == set(excuses), output
     assert not [it for it in checks if it["leftRunning"]]

@@ -68,6 +68,15 @@ async def test_arguments_and_results_keep_their_types(app, launch, workflow):
     assert await caller.run("plan_trip", city="Rome", day="2027-03-09") == {"city": "ROME", "day": "2027-03-01"}
 
 
+async def test_a_method_runs_on_a_queue_of_the_applications(app, launch, workflow, client):
+    await client.register_queue_async("counters", polling_interval_sec=0.1)
+    instance = {"class_name": "Counter", "instance_name": "north"}
+    app.add(workflow(workflows.NORTH.greet, queue="counters", enqueue=instance), name="greet")
+    caller = await launch(app)
+    assert await caller.result(key := await caller.start(guest="Ann")) == "Ann at north"
+    assert (await status_of(client, key)).queue_name == "counters"
+
+
 async def test_a_workflow_is_named_by_strings_and_its_own_stream_and_event_are_shown(app, launch, workflow, client):
     portable = {"serialization_type": WorkflowSerializationFormat.PORTABLE}
     app.add(workflow("shout", enqueue=portable, stream="words", status="stage"))

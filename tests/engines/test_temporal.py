@@ -13,7 +13,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import PayloadCodec
 from temporalio.worker import Worker
 
-from durabridge import State
+from durabridge import Context, State
 from durabridge.drivers import Lost, Order, Refusal, Report, Unreachable
 from durabridge_adapters.temporal import Ask, TemporalService
 from durabridge_adapters.temporal.channel import PAGE_CHARACTERS
@@ -143,6 +143,29 @@ async def test_bindings_answer_by_signal(app, launch, engine):
     await answer(caller, key, "Round 3?", {"approved": True})
     assert await caller.result(key) == ["Rome 2", "rejected", "accepted"]
     assert engine.calls["signal"] == 3
+
+
+async def test_a_question_that_stays_open_holds_up_no_other(app, launch, engine):
+    always = Ask(Quiz.stage, prompt=lambda _: "Give up?", signal=Quiz.say)
+    app.add(engine.workflow(Quiz.run, asks=[SAY, always]))
+    caller = await launch(app)
+    key = await caller.start(rounds=2)
+    await answer(caller, key, "Round 1?", "red")
+    await answer(caller, key, "Round 2?", "green")
+    assert await caller.result(key) == ["red", "green"]
+
+
+async def test_a_task_calls_a_workflow_through_a_client_that_is_made_on_first_use(app, launch, engine):
+    async def connect():
+        return engine.client
+
+    work = TemporalService(connect).workflow(PlanTrip.run, task_queue=engine.queue)
+
+    @app.task
+    async def holiday(ctx: Context) -> str:
+        return (await work.call(ctx, "plan", {"city": "Rome"})).result["city"]
+
+    assert await (await launch(app)).run() == "ROME"
 
 
 async def test_an_update_that_is_rejected_is_asked_again(app, launch, engine):
