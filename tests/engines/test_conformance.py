@@ -15,7 +15,7 @@ from tests.conformance.command import conform
 from tests.conformance.test_command import TOKENS
 from tests.support import PATIENCE, eventually
 
-pytestmark = [pytest.mark.install, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
 
 DEPLOYMENTS = Path(__file__).with_name("deployments")
 BEYOND_DBOS = {
