@@ -248,14 +248,14 @@ class Mailer(WrapperToolset):
         return await (self.own if name == "send_mail" else self.wrapped).call_tool(name, tool_args, ctx, tool)
 
 
-@pytest.mark.parametrize("is_dynamic", [False, True])
-async def test_a_replay_runs_no_wrapper_again_and_no_tool_that_is_marked_as_not_durable(provider, host, is_dynamic):
+@pytest.mark.parametrize("made", ["once", "for each run", "for each step"])
+async def test_a_replay_runs_no_wrapper_again_and_no_tool_that_is_marked_as_not_durable(provider, host, made):
     first = calls(("send_mail", "bob"), ("look_up", "a"), ("search", "b"))
     provider.script("desk", "go", first, THEN_A_REPLAY, "{results}")
     mailer = Mailer(FunctionToolset([Tool(look_up, args_validator=lambda ctx, order: None), refund]))
-    agent = agent_for(
-        "desk", tools=[Tool(search, durable=False)], toolsets=[(lambda _: mailer) if is_dynamic else mailer]
-    )
+    agent = agent_for("desk", tools=[Tool(search, durable=False)], toolsets=[mailer] if made == "once" else [])
+    if made != "once":
+        agent.toolset(per_run_step=made == "for each step")(lambda _: mailer)
     site = await host(agent, approvers={"refund": None})
 
     assert await site.result(await replayed(site, "go")) == "<send_mail bob> <look_up a> <search b> <refund A-1 5>"
