@@ -44,8 +44,8 @@ async def equals_read(p: Probe[Driver]) -> None:
 @check("stream.dropped", a2a=must("3.5.2"), control=promise(10))
 async def dropped(p: Probe[Driver]) -> None:
     """A task completes although its reader hangs up."""
-    task = await Assembly().read(p.me.stream(p.fixture(COUNT, to=10, pause=0.1)), until=lambda task: task.output)
-    expect_count((await p.completed(task.id)).output, 10)
+    task = await Assembly().read(p.me.stream(p.fixture(COUNT, to=15, pause=0.15)), until=lambda task: task.output)
+    expect_count((await p.completed(task.id)).output, 15)
 
 
 @check("stream.late", a2a=must("3.1.6, 3.5.2"), control=promise(10))

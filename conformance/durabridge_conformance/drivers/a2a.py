@@ -105,7 +105,10 @@ class A2A(Driver):
         interface = card.supported_interfaces.add(url=self.endpoint.url)
         interface.protocol_binding, interface.protocol_version = self.transport, self.version
         config = ClientConfig(streaming=streaming, supported_protocol_bindings=[self.transport], **connection)
-        return ClientFactory(config).create(card)
+        return self._factory(config).create(card)
+
+    def _factory(self, config: ClientConfig) -> ClientFactory:
+        return ClientFactory(config)
 
     async def ask(self, method: str, params: dict[str, Any], **headers: str) -> Any:
         """The response to a method of 1.0, or the first of a stream, as the official client gives it."""

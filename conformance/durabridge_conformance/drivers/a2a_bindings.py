@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-from a2a.client import Client
+from a2a.client import Client, ClientConfig, ClientFactory
 
 from durabridge_conformance.drivers.a2a import A2A
 from durabridge_conformance.outcomes import Skipped
@@ -65,6 +65,14 @@ class Grpc(A2A):
 
 class Grpc03(Grpc):
     version = "0.3"
+
+    def _factory(self, config: ClientConfig) -> ClientFactory:
+        """The SDK's own falls back to 1.0 without a word, if it could not import this transport when it was loaded."""
+        from a2a.compat.v0_3.grpc_transport import CompatGrpcTransport  # grpcio is optional
+
+        factory = ClientFactory(config)
+        factory.register(self.transport, CompatGrpcTransport.create)
+        return factory
 
     def _code_of(self, error: Exception, exchange: Exchange) -> int | None:
         return self.not_found if exchange.status == 404 else super()._code_of(error, exchange)
