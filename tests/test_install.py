@@ -90,7 +90,8 @@ async def test_conformance_alone_checks_a_server(processes, sources, tmp_path):
     url = (await processes.serve("durabridge_conformance.fixtures:app")).url
     (elsewhere := tmp_path / "checker").mkdir()
     install(checker := Processes(elsewhere), f"durabridge[conformance] @ {sources['wheel']}")
-    await tools.run(*checker.command, "conform", "--a2a", url, "--mcp", url, "--control", url, "--timeout", PATIENCE)
+    options = ("--binding", "jsonrpc,extension,http", "--timeout", PATIENCE)
+    await tools.run(*checker.command, "conform", "--a2a", url, "--mcp", url, "--control", url, *options)
 
 
 async def test_with_no_extra_a_worker_runs_and_serve_says_what_to_install(processes, sources):
