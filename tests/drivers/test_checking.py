@@ -50,3 +50,36 @@ async def test_a_sound_driver_passes():
 async def test_a_broken_promise_is_named(driver, problem):
     with pytest.raises(AssertionError, match=problem):
         await check_driver(driver(), {})
+
+
+class GivesAnId(Asking):
+    async def start(self, order):
+        return order.id
+
+
+class GivesNoId(Asking):
+    async def start(self, order):
+        return Report()
+
+
+class ForgetsToReturn(Asking):
+    async def cancel(self, last):
+        await super().cancel(last)
+
+
+class Succeeds(Asking):
+    async def observe(self, last):
+        return Report(state="succeeded")
+
+
+@pytest.mark.parametrize(
+    ("driver", "problem"), [(GivesAnId, "a Report"), (GivesNoId, "no task_id"), (ForgetsToReturn, "True or False")]
+)
+async def test_a_wrong_return_is_named(driver, problem):
+    with pytest.raises(AssertionError, match=problem):
+        await check_driver(driver(), {}, answers={"name": "Ann"})
+
+
+async def test_a_timeout_names_the_state_that_ended_nothing():
+    with pytest.raises(TimeoutError, match=r"'succeeded'.*completed"):
+        await check_driver(Succeeds(), {}, seconds=0.5)

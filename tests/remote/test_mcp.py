@@ -4,9 +4,12 @@ import asyncio
 import signal
 import socket
 import sys
+from typing import Annotated
 
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.server import MCPServer
+from pydantic import Field, SecretStr
 
 from durabridge import Context, Expired, Hints, InvalidInput, Retry, SetupError, State
 from durabridge.contract import Answer, Query
@@ -49,10 +52,10 @@ async def shop(stack, site, is_old):
 def front(make_app, launch, tmp_path):
     """Serves a tool server's tools, on a store of its own."""
 
-    async def front(server, tasks=None, token="ann-token", **options):
+    async def front(server, tasks=None, token="ann-token", legacy=False, **options):
         app = make_app()
         app.store = f"sqlite:///{tmp_path}/front.db"
-        tools = ToolServer(server, token=token if isinstance(server, str) else None, **QUICK)
+        tools = ToolServer(server, token=token if isinstance(server, str) else None, legacy=legacy, **QUICK)
         await asyncio.to_thread(app.add, tools, **options)  # the server runs on this loop
         if tasks:
             tasks(app, tools)
@@ -233,3 +236,47 @@ async def test_a_tool_server_that_is_down_stops_the_start(processes):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/mcp"
         assert "Cannot list the tools" in await processes.refusal("worker", "--tool-server", url)
+
+
+async def test_a_tool_may_ask_on_its_connection_though_its_server_is_of_2026(front, stock):
+    caller = await front(stock.url, legacy=True)
+    key = await caller.start("reserve")
+    for id in ("tool:question", "tool:question.2"):
+        await caller.asked(key, id)
+        await caller.answer(key, id, {"guests": 4})
+    assert (await caller.result(key), stock.ran) == ("4 4", ["reserve"])
+
+
+async def test_a_secret_goes_out_as_its_value(front, stock):
+    def tasks(app, tools):
+        @app.task
+        async def tell(ctx: Context) -> None:
+            await tools.tool("count").call(ctx, "count", {"word": SecretStr("hush")})
+            await tools.tool("rounds").call(ctx, "rounds", {"unused": SecretStr("hush")})
+
+    caller = await front(stock.url, tasks)
+    key = await caller.start("tell")
+    for id in ("rounds:table", "rounds:table.2"):
+        await caller.asked(key, id)
+        await caller.answer(key, id, {"guests": 4})
+    await caller.reaches(key, State.COMPLETED)
+    assert stock.ran == ["hush", "rounds"]
+
+
+async def test_a_tool_with_an_invalid_schema_is_left_out(front, stack, caplog):
+    server = MCPServer("odd")
+
+    @server.tool()
+    def bad(word: Annotated[str, Field(json_schema_extra={"type": "text"})]) -> None: ...
+
+    @server.tool()
+    def good(word: Annotated[str, Field(pattern=r"^\p{L}+$")]) -> str:
+        return word
+
+    url = await stack.enter_async_context(served(server.streamable_http_app())) + "/mcp"
+    caller = await front(url)
+    assert [it.name for it in caller.gateway.catalogue()] == ["good"]
+    assert "'bad' is left out" in caplog.text
+    assert await caller.run("good", word="tea") == {"result": "tea"}
+    with pytest.raises(SetupError, match="valid JSON Schema"):
+        await front(url, tools=["bad"])

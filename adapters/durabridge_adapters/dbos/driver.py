@@ -11,7 +11,7 @@ from dbos import error as errors
 from pydantic_core import to_jsonable_python
 
 from durabridge import SetupError
-from durabridge.drivers import Lost, Order, Refusal, Reply, Report, Unreachable
+from durabridge.drivers import Lost, Order, Refusal, Reply, Report, Unreachable, as_json
 from durabridge.logs import logger
 from durabridge_adapters.dbos import channel
 from durabridge_adapters.dbos.asks import Ask
@@ -88,7 +88,7 @@ class DBOSWorkflow(WorkflowDriver):
 
     def _start(self, order: Order) -> Report:
         try:
-            args, kwargs = self._arguments_for(order) or self._by_convention(to_jsonable_python(order.arguments))
+            args, kwargs = self._arguments_for(order) or self._by_convention(as_json(order.arguments))
             args, kwargs = self._sendable([args, kwargs])
         except (TypeError, ValueError, LookupError) as error:
             logger.warning("The workflow %s could not be started: %s: %s", self.name, type(error).__name__, error)

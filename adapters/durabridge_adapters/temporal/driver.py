@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Final, Unpack
 
-from pydantic_core import to_jsonable_python
 from temporalio.client import (
     Client,
     WorkflowExecutionDescription,
@@ -19,7 +18,7 @@ from temporalio.exceptions import ApplicationError, FailureError, WorkflowAlread
 from temporalio.service import RPCError, RPCStatusCode
 
 from durabridge import Retry, SetupError
-from durabridge.drivers import InDoubt, Lost, Order, Refusal, Reply, Report
+from durabridge.drivers import InDoubt, Lost, Order, Refusal, Reply, Report, as_json
 from durabridge.logs import logger
 from durabridge_adapters.temporal import channel, requests
 from durabridge_adapters.temporal.asks import Ask, Handler
@@ -77,7 +76,7 @@ class TemporalWorkflow(WorkflowDriver):
             given = self._arguments_for(order)
             handle = await client.start_workflow(
                 self._run,
-                args=given[0] if given else [to_jsonable_python(order.arguments)],
+                args=given[0] if given else [as_json(order.arguments)],
                 id=id,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 **self._start_options(order),

@@ -11,7 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from durabridge import App, SetupError
-from durabridge.drivers import Description, Driver, InDoubt, Order, Refusal, Report
+from durabridge.drivers import Description, Driver, InDoubt, Order, Refusal, Report, as_json
 from durabridge_adapters.workflows.shapes import Misfit, Parameters, Shape
 
 
@@ -73,7 +73,7 @@ class WorkflowDriver(Driver):
         if not self._parameters:
             return None
         try:
-            bound = self._parameters.bind(self._shape.read(to_jsonable_python(order.arguments)))
+            bound = self._parameters.bind(self._shape.read(as_json(order.arguments)))
         except Misfit as misfit:
             raise Refusal(str(misfit)) from None
         return bound.args, bound.kwargs

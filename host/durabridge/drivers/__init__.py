@@ -4,6 +4,7 @@
 """
 
 from durabridge.contract import Question
+from durabridge.drivers.data import as_json
 from durabridge.drivers.driver import Driver
 from durabridge.drivers.errors import InDoubt, Lost, Refusal, Refused, RemoteFailed, Unreachable
 from durabridge.drivers.follower import Follower, asked_pause
@@ -29,6 +30,7 @@ __all__ = [
     "Unreachable",
     "add_task",
     "approval",
+    "as_json",
     "asked_pause",
     "attach_files",
     "failing_in_public",

@@ -10,7 +10,6 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 
-from jsonschema.validators import Draft202012Validator, validator_for
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from durabridge.contract import (
@@ -39,7 +38,9 @@ from durabridge.engine.values.forms import are_identical, form_in
 from durabridge.engine.values.guard import Guard
 from durabridge.engine.values.secrets import has_secrets, secrets_in
 from durabridge.engine.values.views import revealed
+from durabridge.gateway.arguments import by_schema, is_input_schema
 from durabridge.gateway.checking import QUICK_CHARACTERS, by_size, in_background, is_quick, to_text, within_budget
+from durabridge.gateway.secrecy import secret_properties
 from durabridge.stores import Records
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
@@ -105,7 +106,8 @@ class Definition:
             self._takes_context_first = _is_passed_first(self._context, parameters)
             parameters = [parameter for parameter in parameters if parameter is not self._context]
             if input_schema is not None:  # its arguments come as JSON data, in `**arguments` or by their names
-                _check_schema(input_schema)
+                if not is_input_schema(input_schema):
+                    raise TypeError('its input_schema must be a valid JSON Schema with "type": "object".')
                 parameters = []
             _check_named(parameters)
             self._names = [parameter.name for parameter in parameters]
@@ -137,6 +139,7 @@ class Definition:
         self._flags = [name for name in self._names if types.get(name) in (bool, bool | None)]
         self._classes = Classes(*types.values())
         self._secret_names = [name for name in self._names if Classes(types.get(name)).has_secrets]
+        self._secret_properties = secret_properties(input_schema or {})
         self._guard = Guard(TypeAdapter(self._arguments), is_plain=self._is_plain)
         check = self.check if input_schema is None else None  # without one, the gateway goes by the schema
         self.spec = TaskSpec(
@@ -153,6 +156,8 @@ class Definition:
 
     def check(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """The normal form has its types converted and its defaults drawn, once for all replays."""
+        if not self.spec.check:
+            return by_schema(self.spec, json.loads(to_text(dict(arguments))))
         model = self._validate(arguments)
         normal: dict[str, Any] = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
         if normal == arguments:
@@ -186,11 +191,11 @@ class Definition:
 
     async def mask(self, input: Input, message: Message | None = None) -> tuple[Records, Message | None]:
         """The record of the secrets among the arguments, and the message without them. Most tasks have none."""
-        if not (self._secret_names or has_secrets(input.pinned)):
+        if not (self._secret_names or self._secret_properties or has_secrets(input.pinned)):
             return {}, message
 
         def masked() -> tuple[Records, Message | None]:
-            secrets = SecretArguments(input.arguments, input.pinned, self._secret_names)
+            secrets = self._secrets_of(input)
             shown = message and secrets.mask_message(message)
             return secrets.records(), shown
 
@@ -219,9 +224,19 @@ class Definition:
             raise TypeError(f"An argument for {name} cannot be stored. Pass data, and keep clients in ctx.state.")
         # In place of pydantic's asterisks, which a child that validates its arguments again would take for the secret.
         admitted |= {name: revealed(form) for name, form in form_in(pinned).items() if list(secrets_in(form))}
+        if not self.spec.check:
+            try:
+                meant = by_schema(self.spec, admitted)
+            except InvalidInput as error:
+                raise TypeError(str(error)) from None
+            if meant != admitted:  # such as "3" for a number
+                converted = {name: arguments[name] if it == admitted.get(name) else it for name, it in meant.items()}
+                return self.input_from(converted, files)
         input = Input(arguments=to_text(admitted), fingerprint="", pinned=pinned, files=passed)
-        secrets = SecretArguments(input.arguments, pinned, self._secret_names).records() if has_secrets(pinned) else {}
-        return input, secrets
+        return input, self._secrets_of(input).records() if self._secret_properties or has_secrets(pinned) else {}
+
+    def _secrets_of(self, input: Input) -> SecretArguments:
+        return SecretArguments(input.arguments, input.pinned, self._secret_names, self._secret_properties)
 
     def is_quick(self, input: Input) -> bool:
         """Whether `arguments_for` may be called on the event loop."""
@@ -253,13 +268,6 @@ class Definition:
                 return self._arguments.model_validate_json(text, context=open_file)
         except ValidationError as error:
             raise InvalidInput(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
-
-
-def _check_schema(schema: Schema) -> None:
-    is_of_object = isinstance(schema, dict) and schema.get("type") == "object"
-    dialect = validator_for(schema if is_of_object else {}, Draft202012Validator)
-    if not (is_of_object and dialect(dialect.META_SCHEMA).is_valid(schema)):
-        raise TypeError('its input_schema must be a valid JSON Schema with "type": "object".')
 
 
 def _file_id(value: Any) -> str | None:

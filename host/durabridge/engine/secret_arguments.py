@@ -38,14 +38,20 @@ class Secrets(Record, frozen=True):
 
 
 class SecretArguments:
-    """`declared` names the parameters whose types may hold a secret. With no `pinned`, those are masked whole."""
+    """`declared` names the parameters whose types may hold a secret. With no `pinned`, those are masked whole.
 
-    def __init__(self, arguments: str, pinned: str | None, declared: Collection[str]) -> None:
+    So are those in `whole`, which only a JSON Schema describes.
+    """
+
+    def __init__(
+        self, arguments: str, pinned: str | None, declared: Collection[str], whole: Collection[str] = ()
+    ) -> None:
         self._admitted: dict[str, Any] = json.loads(arguments)
         forms = form_in(pinned) if pinned else {}
-        names = {*declared, *(name for name, form in forms.items() if list(secrets_in(form)))}
+        names = {*declared, *whole, *(name for name, form in forms.items() if list(secrets_in(form)))}
         # What has no form of its own is as it was admitted.
         self._maskings = {name: Masking(forms.get(name) or (pinned and self._form_of(name))) for name in names}
+        self._maskings |= {name: Masking(None) for name in whole}
         self._masked = self._mask(self._admitted)
         sent = (self._admitted.get(name) for name in names)
         self._secret_lines = {line for it in sent if isinstance(it, str) for line in it.split("\n")}

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
+from jsonschema.validators import Draft202012Validator, validator_for
+
 from durabridge.contract import InvalidInput, TaskSpec
 from durabridge.gateway.checking import MAX_STEPS, Budget, OverBudget, Reading, rules_for, within_budget
 
@@ -17,6 +19,21 @@ async def checked_arguments(
     """The arguments in the form that the task asks for. Raises `InvalidInput`."""
     try:
         return await within_budget(partial(_read, spec, dict(arguments)), max_steps)
+    except OverBudget as error:
+        raise _refusal(spec, [error]) from None
+
+
+def is_input_schema(schema: object) -> bool:
+    if not (isinstance(schema, dict) and schema.get("type") == "object"):
+        return False
+    dialect = validator_for(schema, Draft202012Validator)
+    return bool(dialect(dialect.META_SCHEMA).is_valid(schema))
+
+
+def by_schema(spec: TaskSpec, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`checked_arguments`, for a task with no `check` that the app's own code starts."""
+    try:
+        return _read(spec, dict(arguments), Budget())
     except OverBudget as error:
         raise _refusal(spec, [error]) from None
 

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from durabridge import App, Context
 from durabridge.drivers import Answer, Driver, Order, Reply, Report
+from durabridge.drivers.messages import ENDED
 from durabridge.testing.harness import Harness
 
 LOOK_SECONDS: Final = 0.05
@@ -22,12 +23,16 @@ async def check_driver(
     """
     app, outcomes = App("driver-check"), list[Report | Exception]()
 
+    watched = _Watched(driver)
+
     async def both(ctx: Context) -> None:
         try:
             async with asyncio.timeout(seconds):
-                report = await _to_the_end(driver, Order(str(uuid.uuid4()), arguments, ctx.identity), answers or {})
-                await _cancel(driver, Order(str(uuid.uuid4()), arguments, ctx.identity))
+                report = await _to_the_end(watched, Order(str(uuid.uuid4()), arguments, ctx.identity), answers or {})
+                await _cancel(watched, Order(str(uuid.uuid4()), arguments, ctx.identity))
             outcomes.append(report)
+        except TimeoutError as error:
+            outcomes.append(error if error.args else TimeoutError(watched.why_unfinished(seconds)))
         except Exception as error:
             outcomes.append(error)
 
@@ -42,17 +47,47 @@ async def check_driver(
     return outcomes[0]
 
 
-async def _to_the_end(driver: Driver, order: Order, answers: Mapping[str, Any]) -> Report:
+class _Watched:
+    """Checks what each operation returns."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self._state: str | None = None
+
+    async def start(self, order: Order) -> Report:
+        report = self._checked("start", await self.driver.start(order))
+        _require(bool(report.task_id or report.has_ended or report.questions), "start() gave no task_id.")
+        return report
+
+    async def observe(self, last: Report) -> Report:
+        return self._checked("observe", await self.driver.observe(last))
+
+    async def cancel(self, last: Report) -> bool:
+        will_show = await self.driver.cancel(last)
+        _require(isinstance(will_show, bool), f"cancel() must return True or False, not {will_show!r}.")
+        return will_show
+
+    def why_unfinished(self, seconds: float) -> str:
+        return f"After {seconds} s the last state was {self._state!r}. Only these end the work: {', '.join(ENDED)}."
+
+    def _checked(self, operation: str, report: Report) -> Report:
+        _require(isinstance(report, Report), f"{operation}() must return a Report, not a {type(report).__name__}.")
+        self._state = report.state
+        return report
+
+
+async def _to_the_end(watched: _Watched, order: Order, answers: Mapping[str, Any]) -> Report:
+    driver = watched.driver
     is_idempotent = await driver.is_idempotent()
-    last = await driver.start(order)
+    last = await watched.start(order)
     text, answered = last.text_after(None), set[str]()
     if is_idempotent:
-        again = await driver.start(order)
+        again = await watched.start(order)
         _require(again.task_id == last.task_id, "It is idempotent, but a repeated start gave another task_id.")
     while not last.has_ended:
         await asyncio.sleep(LOOK_SECONDS)
         before = replace(last, new_text="")
-        first, report = await driver.observe(before), await driver.observe(before)
+        first, report = await watched.observe(before), await watched.observe(before)
         news = report.text_after(before.cursor)
         _require(news.startswith(first.text_after(before.cursor)), "A second look from one cursor lost some text.")
         _require(not news or report.has_ended or report.cursor not in (None, before.cursor), "Text moved no cursor.")
@@ -73,13 +108,13 @@ async def _to_the_end(driver: Driver, order: Order, answers: Mapping[str, Any]) 
     return replace(last, new_text=text)
 
 
-async def _cancel(driver: Driver, order: Order) -> None:
-    last = await driver.start(order)
+async def _cancel(watched: _Watched, order: Order) -> None:
+    last = await watched.start(order)
     if last.has_ended or not last.task_id:
         return
-    while await driver.cancel(last) and not (await driver.observe(last)).has_ended:
+    while await watched.cancel(last) and not (await watched.observe(last)).has_ended:
         await asyncio.sleep(LOOK_SECONDS)
-    await driver.cancel(last)  # as after a crash
+    await watched.cancel(last)  # as after a crash
 
 
 def _following(last: Report, report: Report) -> Report:

@@ -7,11 +7,10 @@ from typing import Any, Final, TypeAlias, cast
 
 from a2a import types as a2a
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from durabridge import ActionFailed, App, Context, Retry, SetupError
 from durabridge.contract import DataPart, FilePart, Part, TextPart
-from durabridge.drivers import Description, Follower, RemoteFailed, RemoteFile, add_task
+from durabridge.drivers import Description, Follower, RemoteFailed, RemoteFile, add_task, as_json
 from durabridge_a2a.connection import Endpoint, Headers, Verifier
 from durabridge_a2a.questions import APPROVAL_RESPONSE
 from durabridge_a2a.remote import tools
@@ -143,7 +142,7 @@ def _part(piece: object) -> Part:
         case str():
             return TextPart(piece)
         case Mapping() | BaseModel():
-            return DataPart(to_jsonable_python(dict(piece) if isinstance(piece, Mapping) else piece, by_alias=True))
+            return DataPart(as_json(dict(piece) if isinstance(piece, Mapping) else piece))
         case RemoteFile(url=""):
             return FilePart.of(piece.name, piece.media_type, piece.data)
         case RemoteFile():

@@ -8,7 +8,7 @@ import mcp
 import mcp_types as types
 
 from durabridge.clients import CallError, Objection
-from durabridge.drivers import Lost, Refusal
+from durabridge.drivers import Lost, Refusal, as_json
 from durabridge_mcp import request_state, results, wire
 from durabridge_mcp.connection import Connection
 from durabridge_mcp.reading import is_durable
@@ -44,7 +44,7 @@ async def call_tool(
                     return await _as_task_of_2025(connection, name, handle, endpoint.is_stdio)
                 if endpoint.is_stdio:  # its tasks and its rounds end with its process, so they are seen through here
                     result = await connection.client.call_tool(
-                        name, handle.arguments, progress_callback=flight.progress
+                        name, as_json(handle.arguments), progress_callback=flight.progress
                     )
                     return await read_result(connection, result)
                 flight.may_make_task = connection.has_extension
@@ -52,7 +52,7 @@ async def call_tool(
         except Objection as error:  # the server has answered, so nothing is in doubt
             if code_of(error) == types.INVALID_PARAMS and not responses:
                 raise
-            return ToolReport(state="failed", problem=str(error))
+            return ToolReport(state="failed", problem=_with_advice(str(error)))
         except Lost as error:
             return ToolReport(state="failed", problem=str(error))
 
@@ -74,7 +74,7 @@ async def _call(
     while True:
         result = await connection.client.session.call_tool(
             tool.name,
-            handle.arguments,
+            as_json(handle.arguments),
             progress_callback=flight.progress,
             input_responses=responses,
             request_state=handle.request_state,
@@ -94,6 +94,13 @@ async def _call(
             }
             return ToolReport(questions=read_requests(requests, handle.replies), handle=handle)
         await asyncio.sleep(0.25)  # it has only said to call again with this state
+
+
+def _with_advice(problem: str) -> str:
+    """The SDK's server says this of `ctx.elicit` in the protocol of 2026."""
+    if "no back-channel" not in problem:
+        return problem
+    return f"{problem} For a tool that asks on its open connection, use ToolServer(url, legacy=True)."
 
 
 def _task_in(result: types.Result, is_ours: bool) -> str | None:
@@ -119,7 +126,7 @@ async def _as_task_of_2025(connection: Connection, name: str, handle: Handle, mu
     session = connection.client.session
     meta: Any = {wire.IDEMPOTENCY_META: handle.order_id}
     task = types.TaskMetadata(ttl=KEPT_MS)
-    params = types.CallToolRequestParams(name=name, arguments=handle.arguments, task=task, _meta=meta)
+    params = types.CallToolRequestParams(name=name, arguments=as_json(handle.arguments), task=task, _meta=meta)
     result = await session.send_request(types.CallToolRequest(params=params), types.CallToolResult)
     created = (result.meta or {}).get(TASK_2025)
     if not created:

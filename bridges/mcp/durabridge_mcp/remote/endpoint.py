@@ -35,11 +35,12 @@ class Session:
 
 
 class Endpoint:
-    def __init__(self, server: str | mcp.StdioServerParameters, headers: Headers) -> None:
+    def __init__(self, server: str | mcp.StdioServerParameters, headers: Headers, legacy: bool = False) -> None:
         self.is_stdio = not isinstance(server, str)
         self.address = _checked_url(server) if isinstance(server, str) else f"stdio:{server.command}"
         self._server = self.address if isinstance(server, str) else server
         self._headers = headers
+        self._legacy = legacy
         if not (callable(headers) or _are_sendable(headers)):
             raise SetupError("A tool server's token and headers must be one line of printable ASCII each.")
 
@@ -65,7 +66,8 @@ class Endpoint:
         headers = dict(await given if inspect.isawaitable(given) else given)
         if not _are_sendable(headers):
             raise Unauthorized
-        options: dict[str, Any] = {"elicitation_callback": elicit, "mode": "legacy" if session else "auto"}
+        mode = "legacy" if session or self._legacy else "auto"
+        options: dict[str, Any] = {"elicitation_callback": elicit, "mode": mode}
         if session and session.id:
             connection.keeps_session = True
             await connection.open(

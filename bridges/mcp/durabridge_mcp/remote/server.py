@@ -9,6 +9,8 @@ import mcp
 
 from durabridge import App, Retry, SetupError
 from durabridge.drivers import Driver, add_task
+from durabridge.gateway.arguments import is_input_schema
+from durabridge.logs import logger
 from durabridge_mcp.remote import listing
 from durabridge_mcp.remote.endpoint import Endpoint, Headers
 from durabridge_mcp.remote.tool import RemoteTool
@@ -23,6 +25,7 @@ class ToolServer:
         *,
         token: str | None = None,
         headers: Headers | None = None,
+        legacy: bool = False,
         retry: Retry = Driver.retry,
         poll_seconds: float = Driver.poll_seconds,
     ) -> None:
@@ -36,7 +39,7 @@ class ToolServer:
             raise SetupError("poll_seconds must be a positive number.")
         if token is not None and not callable(headers):
             headers = {**(headers or {}), "Authorization": f"Bearer {token.strip()}"}
-        self._endpoint = Endpoint(server, headers or {})
+        self._endpoint = Endpoint(server, headers or {}, legacy)
         self._retry = retry
         self._poll_seconds = poll_seconds
 
@@ -51,8 +54,11 @@ class ToolServer:
     ) -> None:
         """What `app.add` calls. It serves those `tools`, or all, each under its own name after `name` and "_"."""
         found = listing.describe(self._endpoint, [tools] if isinstance(tools, str) else tools)
+        for tool in [] if tools else [tool for tool, about in found.items() if not is_input_schema(about.input)]:
+            logger.warning("The tool %r is left out, since its input schema is not valid.", tool)
+            del found[tool]
         if not found:
-            raise SetupError(f"{self._endpoint.address} has no tools.")
+            raise SetupError(f"{self._endpoint.address} has no tools that can be served.")
         for tool, about in found.items():
             named = replace(about, name=f"{name}_{about.name}") if name else about
             add_task(app, named, self.tool(tool).serve, **options)

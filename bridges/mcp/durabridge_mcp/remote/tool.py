@@ -9,7 +9,6 @@ from typing import Any, Final, cast
 
 import mcp
 import mcp_types as types
-from pydantic_core import to_jsonable_python
 
 from durabridge import Context, Retry, current_context
 from durabridge.drivers import (
@@ -21,6 +20,7 @@ from durabridge.drivers import (
     Reply,
     Report,
     add_task,
+    as_json,
     attach_files,
     failing_in_public,
 )
@@ -83,7 +83,7 @@ class RemoteTool(Driver):
             return is_durable(await calling.find_tool(connection, self.name))
 
     async def start(self, order: Order) -> Report:
-        arguments = to_jsonable_python(dict(order.arguments), by_alias=True)
+        arguments = as_json(dict(order.arguments), keep_secrets=True)
         deadline = None if order.timeout is None else current_context().now() + order.timeout
         handle = Handle(order_id=order.id, arguments=arguments, shows_progress=order.shows_progress, deadline=deadline)
         return await self._call(handle, None)
