@@ -114,7 +114,9 @@ def no_stray_errors(caplog):
     """A task exception that nobody retrieved, or a fault in the engine, fails the test that caused it."""
     yield
     records = caplog.get_records("call") + caplog.get_records("teardown")
-    assert not [it.getMessage() for it in records if it.name == "asyncio" or "engine failed" in it.getMessage()]
+    errors = [it.getMessage() for it in records if it.name == "asyncio" or "engine failed" in it.getMessage()]
+    # The OpenAI client of an earlier test closes itself when it is collected, and its loop is gone by then.
+    assert not [it for it in errors if not ("AsyncClient.aclose()" in it and "Event loop is closed" in it)]
 
 
 @pytest.fixture(scope="session")
