@@ -195,4 +195,5 @@ async def test_a_mounted_app_is_found_by_its_base_or_its_endpoints(sqlite_url, p
     async with served(app.asgi("/pub")) as url:
         paths = {"a2a": "a2a", "mcp": "mcp/", "control": "tasks/"}
         target = Target({name: [f"{url}/pub", f"{url}/pub/{path}"] for name, path in paths.items()}, timeout=PATIENCE)
-        assert [it.outcome for it in await runner.run(target, runner.select(["replicas.read"]))] == ["passed"] * 7
+        results = await runner.run(target, runner.select(["replicas.read"]))
+        assert [it.outcome for it in results] == ["passed"] * 7, [it for it in results if it.outcome != "passed"]

@@ -1,9 +1,10 @@
 """What differs between A2A's bindings: where each is found, how it is reached, and how its errors look."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Final
 from urllib.parse import urlsplit
 
 from a2a.client import Client, ClientConfig, ClientFactory
@@ -11,6 +12,8 @@ from a2a.client import Client, ClientConfig, ClientFactory
 from durabridge_conformance.drivers.a2a import A2A
 from durabridge_conformance.outcomes import Skipped
 from durabridge_conformance.traffic import Exchange, Reply, request
+
+_TASK_NOT_FOUND: Final = re.compile(r"task.*not.?found|-32001", re.IGNORECASE)
 
 
 class JsonRpc(A2A):
@@ -30,15 +33,17 @@ class Rest(A2A):
     transport, version = "HTTP+JSON", "1.0"
 
     def _is_there(self, reply: Reply) -> bool:
-        """An unknown task is a 404, as an unknown path is. Only the first comes with a JSON error."""
-        return super()._is_there(reply) or (reply.status == 404 and bool(reply.document["error"]["sent"]))
+        """An unknown task is a 404, as an unknown path is. Only the error in the body tells them apart."""
+        return super()._is_there(reply) or reply.code == self.not_found
 
 
 class Rest03(Rest):
     version = "0.3"
 
     def _code_of(self, error: Exception, exchange: Exchange) -> int | None:
-        return self.not_found if exchange.status == 404 else super()._code_of(error, exchange)
+        """0.3 gives an error no form here, so its words must do."""
+        is_unknown = exchange.status == 404 and _TASK_NOT_FOUND.search(str(exchange.document))
+        return self.not_found if is_unknown else super()._code_of(error, exchange)
 
 
 class Grpc(A2A):
