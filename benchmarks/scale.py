@@ -21,7 +21,7 @@ from benchmarks.servers import Server
 from benchmarks.steps import run
 from durabridge import Admission
 from durabridge.contract import Answer, Query
-from durabridge.engine.queues import ENDED_TASKS
+from durabridge.engine.task.queues import ENDED_TASKS
 from durabridge.stores import open_store
 from durabridge.stores.sqlite import writes
 from tests.redises import Redises

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from durabridge import Admission, App, Context, Host, Identity, State
 from durabridge.contract import Query
-from durabridge.engine.header import Change, new_key, owner_of, require_header, to_commit
+from durabridge.engine.task.header import Change, new_key, owner_of, require_header, to_commit
 from durabridge.stores import Origin
 
 FLOODER = Identity("flood", "ann")

@@ -1,7 +1,7 @@
 """Prints the state diagram of docs/architecture.md from the lifecycle's table."""
 
 from durabridge import State
-from durabridge.engine.lifecycle import TRANSITIONS
+from durabridge.engine.task.lifecycle import TRANSITIONS
 
 
 def diagram():

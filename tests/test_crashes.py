@@ -9,7 +9,7 @@ import pytest
 from a2a import types as a2a
 
 from durabridge import State
-from durabridge.engine.header import read_header
+from durabridge.engine.task.header import read_header
 from durabridge.server.loopback import LOCAL
 from durabridge_mcp.client import Tasks
 from tests.apps import crashing

@@ -18,8 +18,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from durabridge import InvalidInput
 from durabridge.contract import Question
-from durabridge.engine.definition import Definition
-from durabridge.engine.files import File
+from durabridge.engine.catalogue.definition import Definition
+from durabridge.engine.files.parameter import File
 from durabridge.engine.values import codec_for, signal_text
 from durabridge.gateway import checked_answer
 from durabridge.gateway.arguments import checked_arguments

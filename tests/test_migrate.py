@@ -10,10 +10,10 @@ import pytest
 
 from durabridge import Admission, App, Approval, File, FilePart, InvalidInput, Settings, SetupError, State, Unavailable
 from durabridge.contract import Answer, Query, Subscription
-from durabridge.engine.blobs import PIECE_BYTES, Blobs
+from durabridge.engine.files.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating.belonging import app_of
 from durabridge.engine.operating.migration import copy_all
-from durabridge.engine.retention import prune
+from durabridge.engine.upkeep.retention import prune
 from durabridge.stores import Owner, observe_store, open_store
 from tests.operate.conftest import Operator, one_command_tree  # noqa: F401  # a fixture
 from tests.postgreses import fresh_schema

@@ -13,8 +13,9 @@ from durabridge.adapting import adapted
 from durabridge.blocking import Background
 from durabridge.contract import Admission, DurableProtocolHost, Identity, SetupError, TaskKey, Unavailable, WrongState
 from durabridge.engine.budgets.budget import TenantBudgets, checked
+from durabridge.engine.catalogue.definition import Definition, TaskFunction, TaskOptions
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.ctx.actions import Done
-from durabridge.engine.definition import Definition, TaskFunction, TaskOptions
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
 from durabridge.engine.inheritance.records import ChangedChildren, Choices
@@ -23,7 +24,6 @@ from durabridge.engine.operating.erasure import WAIT_SECONDS, Erasure, Subject, 
 from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
 from durabridge.engine.operating.retry import retry
-from durabridge.engine.registry import Registry
 from durabridge.engine.schedules.declaration import Schedule, ScheduleOptions
 from durabridge.engine.schedules.timetable import Timetable
 from durabridge.engine.supervisor import StoreSupervisor

@@ -44,7 +44,7 @@ from durabridge.engine.errors import (
     StepFailed,
     TaskError,
 )
-from durabridge.engine.files import File
+from durabridge.engine.files.parameter import File
 from durabridge.engine.host import Host
 from durabridge.engine.limits.limit import Limit
 from durabridge.gateway import Gateway, TaskView

@@ -13,7 +13,8 @@ from a2a.utils import errors
 from google.protobuf import json_format
 
 from durabridge import Context, StaticTokens
-from durabridge_a2a import A2ABridge, aside, handler, inserts
+from durabridge_a2a import A2ABridge, inserts
+from durabridge_a2a.server import aside, handler
 from tests.a2a.ways import EVERY_WAY, JSON_WAYS, ping_often, sending
 from tests.clients import a2a_client, a2a_rpc, message, reply_of, request, send, sse_frames
 from tests.support import TOKENS, ThreadGate, eventually

@@ -11,7 +11,7 @@ from durabridge import Host, StaticTokens
 from durabridge.contract import Query
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge_a2a import A2ABridge
-from durabridge_a2a.network import GuardedNetwork
+from durabridge_a2a.server.push.network import GuardedNetwork
 from tests.clients import a2a_client, a2a_rpc, a2a_rpc_03, message, message_03, send, validate
 from tests.conftest import EVERY_STORE
 from tests.processes import APPS
@@ -117,7 +117,7 @@ async def test_delivery_is_given_up_in_the_end(open_site, receiver, http, clock,
 
 
 async def test_a_dead_receiver_delays_no_other(open_site, receiver, http, monkeypatch):
-    monkeypatch.setattr("durabridge.engine.errands.AT_ONCE", 20)
+    monkeypatch.setattr("durabridge.engine.upkeep.errands.AT_ONCE", 20)
     site, dead, alive = await open_site(delivery_seconds=3600), await receiver(), await receiver()
     dead.gate = Gate()
     for _ in range(25):

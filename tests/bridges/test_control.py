@@ -12,7 +12,7 @@ from starlette.routing import Mount
 
 from durabridge import Admission, Host, InvalidInput, Refused, State, StaticTokens, Unavailable
 from durabridge.contract import Message, TextPart, TooMany
-from durabridge.engine.blobs import PIECE_BYTES
+from durabridge.engine.files.blobs import PIECE_BYTES
 from durabridge_control import ControlBridge, models, replies
 from durabridge_control.endpoints import ENDPOINTS
 from tests.clients import http_client, sse_frames

@@ -11,7 +11,7 @@ from durabridge import App, Context, Host, Identity, Retry, StaticTokens
 from durabridge.contract import Refused, TooMany, Unavailable
 from durabridge.testing import Harness
 from durabridge_a2a import A2ABridge, RemoteAgent, RemoteFailed
-from durabridge_a2a.cards import Cards
+from durabridge_a2a.server.cards import Cards
 from tests import tools
 from tests.processes import ROOT
 from tests.remote.stock import Scripted

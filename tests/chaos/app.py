@@ -22,9 +22,9 @@ from durabridge import (
     StepFailed,
     TaskError,
 )
-from durabridge.engine.header import new_lease
 from durabridge.engine.runs import ledger as ledgers
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.task.header import new_lease
 from tests.chaos import wire
 from tests.chaos.workload import AT_ONCE, TICK_SECONDS, depth_of
 

@@ -10,7 +10,8 @@ from a2a.utils import errors
 
 from durabridge import contract as c
 from durabridge.gateway import Gateway, views
-from durabridge_a2a import grpc_server, handler
+from durabridge_a2a.server import handler
+from durabridge_a2a.server.transports import grpc_server
 from durabridge_conformance import jobs
 from durabridge_conformance.bindings import MAIN, PROTOCOL_OF
 from durabridge_conformance.checks import CHECKS

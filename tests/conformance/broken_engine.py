@@ -7,7 +7,7 @@ from dataclasses import replace
 from durabridge import Approval, Context
 from durabridge import contract as c
 from durabridge.gateway import Gateway
-from durabridge_a2a import webhooks
+from durabridge_a2a.server.push import webhooks
 from durabridge_conformance import fixtures
 from tests.conformance.broken import caught_by, change_requests
 

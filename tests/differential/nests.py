@@ -13,8 +13,8 @@ from unittest.mock import patch
 
 from durabridge import Approval, Denied, Done, Expired, Retry, State, StepFailed, WrongState
 from durabridge.contract import TextPart
-from durabridge.engine.records import Call
-from durabridge.engine.snapshots import read_content
+from durabridge.engine.task.records import Call
+from durabridge.engine.task.snapshots import read_content
 from tests.differential import replay
 from tests.differential.replay import Untrue
 

@@ -14,8 +14,8 @@ from unittest.mock import patch
 
 from durabridge import ActionFailed, Admission, Done, Identity, Settings, State, WrongState
 from durabridge.contract import Answer
-from durabridge.engine.definition import Definition
-from durabridge.engine.registry import Registry
+from durabridge.engine.catalogue.definition import Definition
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.engine.workers import execution
 from tests.differential.machine import Clock, Disk, Loop, Store, engine_on

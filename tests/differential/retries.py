@@ -13,10 +13,10 @@ from random import Random
 
 from durabridge import ActionFailed, Admission, Done, Identity, State, WrongState, idempotency_key
 from durabridge.contract import Answer
-from durabridge.engine.definition import Definition
+from durabridge.engine.catalogue.definition import Definition
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.inheritance.records import Choices
 from durabridge.engine.operating.retry import retry
-from durabridge.engine.registry import Registry
 from durabridge.engine.supervisor import StoreSupervisor
 from durabridge.stores import Listing
 from tests.differential.machine import Clock, Disk, Loop, Store, engine_on

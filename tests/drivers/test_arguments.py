@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr
 from durabridge import InvalidInput
 from durabridge.contract import DataPart, Message
 from durabridge.drivers import as_json
-from durabridge.engine.definition import Definition
-from durabridge.engine.records import Input
-from durabridge_a2a.remote.agent import _part
+from durabridge.engine.catalogue.definition import Definition
+from durabridge.engine.task.records import Input
+from durabridge_a2a.client.agent import _part
 
 SCHEMA = {
     "type": "object",

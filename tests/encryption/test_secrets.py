@@ -11,7 +11,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, Secret, SecretBytes, SecretStr, field_serializer
 
 from durabridge import Approval, Message, State, StaticTokens
-from durabridge.engine.records import INPUT, Input
+from durabridge.engine.task.records import INPUT, Input
 from durabridge.stores.encryption import VARIABLE, new_key_text
 from durabridge_a2a import A2ABridge
 from tests.clients import a2a_rpc, mcp_client, message

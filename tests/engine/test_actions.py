@@ -22,7 +22,7 @@ from durabridge import (
     idempotency_key,
 )
 from durabridge.contract import Answer, Query
-from durabridge.engine.header import read_header
+from durabridge.engine.task.header import read_header
 from tests.engine.test_steps import replayed
 from tests.support import ANN, BOB, Gate, Outage, eventually
 

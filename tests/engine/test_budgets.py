@@ -32,8 +32,8 @@ from durabridge.engine.budgets.model import QUEUE
 from durabridge.engine.budgets.reports import tenant_usage
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.migration import copy_all
-from durabridge.engine.records import read_calls
-from durabridge.engine.retention import prune
+from durabridge.engine.task.records import read_calls
+from durabridge.engine.upkeep.retention import prune
 from durabridge.stores import Owner, open_store
 from durabridge.testing import Harness
 from tests.support import ANN, BOB, OTHER_ANN, PATIENCE, Caller, Gate, ThreadGate, all_keys, eventually

@@ -24,11 +24,11 @@ from durabridge import (
     TaskError,
 )
 from durabridge.contract import Answer, Query
-from durabridge.engine.blobs import PIECE_BYTES
 from durabridge.engine.family.attendant import Family
-from durabridge.engine.header import read_header
+from durabridge.engine.files.blobs import PIECE_BYTES
 from durabridge.engine.operating.inspection import inspect_task
-from durabridge.engine.retention import prune
+from durabridge.engine.task.header import read_header
+from durabridge.engine.upkeep.retention import prune
 from durabridge.testing import Harness
 from tests.support import ANN, BOB, Gate, all_keys, eventually, freeze_before_creating
 

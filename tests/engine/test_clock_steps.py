@@ -10,8 +10,8 @@ import pytest
 
 from durabridge import Admission, Budget, Context, Limit, State
 from durabridge.contract import Subscription
-from durabridge.engine import clock_watch
-from durabridge.engine.clock_watch import ClockWatch
+from durabridge.engine.upkeep import clock_watch
+from durabridge.engine.upkeep.clock_watch import ClockWatch
 from durabridge.engine.workers import catch_up
 from durabridge.stores import clock as server_clock
 from durabridge.stores.clock import ServerClock

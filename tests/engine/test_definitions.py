@@ -16,10 +16,10 @@ import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 from durabridge import Context, File, InvalidInput, SetupError, State
-from durabridge.engine.definition import Definition
-from durabridge.engine.digests import Copies, Digester, digest
-from durabridge.engine.records import Input
+from durabridge.engine.catalogue.definition import Definition
+from durabridge.engine.task.records import Input
 from durabridge.engine.values import codec_for
+from durabridge.engine.values.digests import Copies, Digester, digest
 from tests.support import ANN
 
 
@@ -159,7 +159,9 @@ def test_annotations_that_differ_only_in_order_each_keep_their_own():
 
 
 def test_a_digest_is_the_same_in_every_process():
-    code = "from durabridge.engine.digests import digest; print(digest([{'a', 'b', 'c', 'd'}, {'x': 1}, object()]))"
+    code = (
+        "from durabridge.engine.values.digests import digest; print(digest([{'a', 'b', 'c', 'd'}, {'x': 1}, object()]))"
+    )
     for seed in "12":
         printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
         assert printed.decode().strip() == digest([{"d", "c", "b", "a"}, {"x": 1}, threading.Lock()])

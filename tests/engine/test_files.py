@@ -10,12 +10,12 @@ import pytest
 from durabridge import Admission, App, File, FilePart, InvalidInput, Retry, RetryAfter, Settings, State
 from durabridge.contract import Artifact, Chunk, NotFound
 from durabridge.contract.content import in_pieces
-from durabridge.engine.blobs import DOUBT_SECONDS, PIECE_BYTES, Blobs
-from durabridge.engine.digests import digest
-from durabridge.engine.header import Change, require_header, to_commit
+from durabridge.engine.files.blobs import DOUBT_SECONDS, PIECE_BYTES, Blobs
 from durabridge.engine.operating.migration import copy_all
-from durabridge.engine.records import Call
-from durabridge.engine.retention import prune
+from durabridge.engine.task.header import Change, require_header, to_commit
+from durabridge.engine.task.records import Call
+from durabridge.engine.upkeep.retention import prune
+from durabridge.engine.values.digests import digest
 from durabridge.stores import open_store
 from tests.support import ANN, BOB, Outage, all_keys, eventually
 

@@ -9,12 +9,12 @@ from pydantic import TypeAdapter
 
 from durabridge import Admission, State
 from durabridge.contract import Event, Manifest, Question, Status, Subscription, Task
-from durabridge.engine import conversations, events
-from durabridge.engine.conversations import note_past
-from durabridge.engine.events import read_batch
-from durabridge.engine.header import Change, Header, owner_of, to_commit
 from durabridge.engine.operating.inspection import read_events
-from durabridge.engine.records import INPUT, Input
+from durabridge.engine.task import conversations, events
+from durabridge.engine.task.conversations import note_past
+from durabridge.engine.task.events import read_batch
+from durabridge.engine.task.header import Change, Header, owner_of, to_commit
+from durabridge.engine.task.records import INPUT, Input
 from durabridge.stores import Origin, open_store
 from tests.support import ANN, eventually, said
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from durabridge import State, WrongState
 from durabridge.contract import Admission, Manifest, Question, Status, Task
-from durabridge.engine import lifecycle as life
+from durabridge.engine.task import lifecycle as life
 from tests.support import ANN
 
 LEASES = st.sampled_from(["a", "b"])

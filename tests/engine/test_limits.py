@@ -26,12 +26,12 @@ from durabridge import (
     telemetry,
 )
 from durabridge.cli.tasks.advice import advise
-from durabridge.engine.header import read_header
 from durabridge.engine.limits.limit import Rule, step_rules
 from durabridge.engine.limits.tally import MINUTE, MOST_TENANTS, SLICES, Tally
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.migration import copy_all
 from durabridge.engine.runs.attempts import current_attempt
+from durabridge.engine.task.header import read_header
 from durabridge.stores import Selection, open_store
 from durabridge.testing import Harness
 from tests.programs import write_programs

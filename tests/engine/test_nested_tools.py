@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from durabridge import App, Approval, Budget, Limit, Retry, State, WrongState, spend
-from durabridge.engine.header import read_header
 from durabridge.engine.operating.inspection.calls import read_reports
+from durabridge.engine.task.header import read_header
 from durabridge.testing import Harness
 from tests.engine.test_actions import Bank
 from tests.engine.test_nesting import Log

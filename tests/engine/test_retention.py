@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from durabridge import Admission, File, FilePart, Host, State, StaticTokens
 from durabridge.contract import Query, Subscription
-from durabridge.engine.retention import prune
+from durabridge.engine.upkeep.retention import prune
 from tests.clients import mcp_rpc
 from tests.support import ANN, TOKENS, all_keys, eventually, said
 

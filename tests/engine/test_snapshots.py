@@ -6,8 +6,8 @@ import pytest
 
 from durabridge import NotFound, State
 from durabridge.contract import Artifact, Chunk, DataPart, Message, TextPart, fold
-from durabridge.engine import snapshots
-from durabridge.engine.snapshots import EVERY, read_content
+from durabridge.engine.task import snapshots
+from durabridge.engine.task.snapshots import EVERY, read_content
 
 
 def random_body(chance, number):

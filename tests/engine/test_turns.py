@@ -7,8 +7,8 @@ import pytest
 
 from durabridge import Admission, Approval, Budget, Context, SetupError, State, TaskError
 from durabridge.contract import FilePart, Message, TextPart, TooMany
-from durabridge.engine.retention import prune
 from durabridge.engine.turns import waiting
+from durabridge.engine.upkeep.retention import prune
 from durabridge.stores.encryption import new_key_text
 from tests.support import ANN, Gate, all_keys
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from durabridge import Context, Declined, Expired, NotFound, State, WrongState
 from durabridge.contract import Answer
-from durabridge.engine.header import read_header
+from durabridge.engine.task.header import read_header
 from tests.support import ANN, Gate, eventually
 
 

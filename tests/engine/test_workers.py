@@ -9,7 +9,7 @@ import pytest
 
 from durabridge import Admission, DataPart, Message, State, TextPart, Unavailable
 from durabridge.contract import Chunk
-from durabridge.engine.header import read_header
+from durabridge.engine.task.header import read_header
 from tests.support import ANN, PATIENCE, Gate, Outage, ThreadGate, eventually, said
 
 

@@ -6,7 +6,7 @@ A breakage is given the real function of the engine, and returns what takes its 
 import secrets
 from dataclasses import replace
 
-from durabridge.engine.records import Call
+from durabridge.engine.task.records import Call
 from tests.faults.workload import Child, Plan
 
 

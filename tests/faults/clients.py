@@ -9,7 +9,7 @@ from contextlib import suppress
 from durabridge import Admission, State
 from durabridge.contract import REPLY, Answer, Status, Subscription, WrongState, fold
 from durabridge.engine.family.records import unwanted_name
-from durabridge.engine.queues import ENDED_TASKS
+from durabridge.engine.task.queues import ENDED_TASKS
 from tests.faults.simulation import Simulation
 from tests.faults.workload import ACTIONS, STEPS, TICK_SECONDS, Child, look_up, registry_for, schedules_for
 from tests.support import ANN, said

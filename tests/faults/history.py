@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from durabridge import State
-from durabridge.engine.abridged import to_abridged
 from durabridge.engine.family.records import Order, ending_name, ordered_in
-from durabridge.engine.header import to_event, to_header
-from durabridge.engine.records import INPUT, OWN, Call, Input
+from durabridge.engine.task.abridged import to_abridged
+from durabridge.engine.task.header import to_event, to_header
+from durabridge.engine.task.records import INPUT, OWN, Call, Input
 from durabridge.stores import Row
 from tests.faults.points import Fault
 

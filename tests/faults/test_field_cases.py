@@ -9,8 +9,8 @@ from a2a import types as a2a
 
 from durabridge import Host, Identity, State, StaticTokens, Unavailable
 from durabridge.contract import Event
-from durabridge.engine.header import read_header
 from durabridge.engine.supervisor import EVENT_BATCH
+from durabridge.engine.task.header import read_header
 from durabridge.stores import open_store
 from durabridge.stores.redis import hints
 from tests.a2a import test_conversations, test_tasks

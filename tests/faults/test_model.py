@@ -12,9 +12,9 @@ import pytest
 from hypothesis import HealthCheck, event, example, given, seed, settings
 from hypothesis import strategies as st
 
-from durabridge.engine import lifecycle
-from durabridge.engine.records import read_all_calls
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.task import lifecycle
+from durabridge.engine.task.records import read_all_calls
 from tests.faults.breakages import BREAKAGES
 from tests.faults.clients import simulate
 from tests.faults.points import Fault

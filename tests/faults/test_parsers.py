@@ -32,7 +32,7 @@ from durabridge.contract import (
     TextPart,
 )
 from durabridge.engine.ctx.approvals import DECISION
-from durabridge.engine.header import owner_of
+from durabridge.engine.task.header import owner_of
 from durabridge.engine.values import codec_for
 from durabridge.gateway import decode_cursor, encode_cursor, fit
 from durabridge.stores import describe_store
@@ -40,7 +40,7 @@ from durabridge.stores.redis import url as redis_url
 from durabridge_a2a.numbers import from_wire, to_wire
 from durabridge_a2a.questions import APPROVAL_RESPONSE, read_answers
 from durabridge_control.endpoints import _last_event_id
-from durabridge_mcp.forms import elicitation, read_response
+from durabridge_mcp.server.calls.forms import elicitation, read_response
 from tests.support import ANN, said
 
 on_one_store = settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])

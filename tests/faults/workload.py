@@ -16,8 +16,8 @@ from durabridge import (
     TaskError,
     idempotency_key,
 )
-from durabridge.engine.definition import Definition
-from durabridge.engine.registry import Registry
+from durabridge.engine.catalogue.definition import Definition
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.schedules.declaration import Schedule
 from tests.faults.simulation import LEASE
 from tests.support import BOB

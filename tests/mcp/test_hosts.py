@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from durabridge import Ask, State, StaticTokens
 from durabridge_mcp import MCPBridge, wire
-from durabridge_mcp.schemas import for_hosts
+from durabridge_mcp.server.catalogue.schemas import for_hosts
 from tests.clients import accept, filling_in, mcp_client
 from tests.mcp.raw import LEGACY, MODERN, Raw, id_in, tasks_of, text_of
 from tests.shop import Parcel, add_tasks

@@ -21,10 +21,10 @@ from durabridge import (
 )
 from durabridge.cli.tasks import erasing
 from durabridge.contract import Query, Subscription
-from durabridge.engine.blobs import PIECE_BYTES, Blobs
-from durabridge.engine.header import owner_of
+from durabridge.engine.files.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import eraser, rounds, spool
+from durabridge.engine.task.header import owner_of
 from durabridge.stores import Selection
 from durabridge.stores.encryption import keys_from, new_key_text
 from tests.clients import a2a_client, mcp_client, request

@@ -8,8 +8,8 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from pydantic import SecretStr
 
 from durabridge import App, State, StepFailed, TaskError, telemetry
-from durabridge.engine.header import read_header
 from durabridge.engine.operating.inspection import inspect_task
+from durabridge.engine.task.header import read_header
 from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite
 from tests.support import ANN, eventually

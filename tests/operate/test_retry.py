@@ -26,10 +26,10 @@ from durabridge import (
     idempotency_key,
 )
 from durabridge.contract import Query
-from durabridge.engine.blobs import PIECE_BYTES
+from durabridge.engine.files.blobs import PIECE_BYTES
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.survey import Filter, newest
-from durabridge.engine.retention import prune
+from durabridge.engine.upkeep.retention import prune
 from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite
 from tests.stored import app as stored

@@ -12,9 +12,9 @@ import pytest
 from durabridge import App, Host, Identity, Refused, SetupError, State, Unavailable
 from durabridge.contract import Query
 from durabridge.engine.operating.schedules import read_schedules
-from durabridge.engine.retention import prune
 from durabridge.engine.schedules import declaration
 from durabridge.engine.schedules.keeper import HANDOVER_SECONDS
+from durabridge.engine.upkeep.retention import prune
 from durabridge.stores import Owner
 from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 from durabridge import Admission, Identity, Retry, RetryAfter, State
 from durabridge.cli.tasks import watching
 from durabridge.contract import EventRefused, ReceiverGone, Subscription
-from durabridge.engine.commands import Checkpoint
-from durabridge.engine.header import read_header, to_commit
-from durabridge.engine.lifecycle import decide
 from durabridge.engine.operating.inspection import inspect_task
-from durabridge.engine.records import Call
+from durabridge.engine.task.commands import Checkpoint
+from durabridge.engine.task.header import read_header, to_commit
+from durabridge.engine.task.lifecycle import decide
+from durabridge.engine.task.records import Call
 from durabridge.server import Bridge
 from durabridge.stores.redis import indexes
 from durabridge.stores.sqlite import admin as sqlite_admin

@@ -5,7 +5,7 @@ import pytest
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from durabridge_a2a import RemoteAgent, RemoteFailed
-from durabridge_a2a.foreign_cards import UnusableCard, read_card, usable_interfaces
+from durabridge_a2a.client.foreign_cards import UnusableCard, read_card, usable_interfaces
 from tests.call.peers import stock_agent
 from tests.support import served
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from durabridge import Admission, App, Context, Settings
 from durabridge_a2a import RemoteAgent
-from durabridge_a2a.connection import Endpoint
+from durabridge_a2a.client.connection import Endpoint
 from tests.remote.stock import Scripted
 from tests.support import ANN, Caller, FakeClock, eventually, served
 

@@ -11,7 +11,7 @@ from durabridge.contract import LISTED_STATES, Answer, Query
 from durabridge.engine.operating.census import take_census
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.survey import Filter, newest
-from durabridge.engine.retention import prune
+from durabridge.engine.upkeep.retention import prune
 from durabridge.stores import observe_store, open_store, upgrade_store
 from durabridge.stores.encryption import new_key_text
 from durabridge.stores.redis.layout import FORMAT

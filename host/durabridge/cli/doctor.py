@@ -15,9 +15,9 @@ from durabridge.cli.operating import refusals
 from durabridge.cli.options import AppStoreUrl, AsJson, duration
 from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.operating import belonging, census, migration, schedules, survey
-from durabridge.engine.queues import DeliveryQueue, TaskQueue
-from durabridge.engine.registry import Registry
+from durabridge.engine.task.queues import DeliveryQueue, TaskQueue
 from durabridge.extras import why_unusable
 from durabridge.server import find_plugins
 from durabridge.stores import DEFAULT_URL, Finding, Store, describe_store, observe_store

@@ -43,21 +43,26 @@ from durabridge.contract import (
     WrongState,
 )
 from durabridge.contract.content import in_pieces
-from durabridge.engine import commands, lifecycle
-from durabridge.engine.applying import apply
-from durabridge.engine.blobs import Blobs
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.budget import Budget, TenantBudget, TenantBudgets, task_cap, tenant_caps
 from durabridge.engine.budgets.reports import tenant_usage, usage_with_children
 from durabridge.engine.budgets.totals import with_caps
-from durabridge.engine.conversations import note_arrival, note_past
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.ctx.actions import Done
-from durabridge.engine.errands import Errands
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.events import read_batch
 from durabridge.engine.family.attendant import Family
-from durabridge.engine.files import File
-from durabridge.engine.header import (
+from durabridge.engine.files.blobs import Blobs
+from durabridge.engine.files.parameter import File
+from durabridge.engine.files.uploads import save_upload, take_files
+from durabridge.engine.inheritance.records import retry_key
+from durabridge.engine.operating import interventions
+from durabridge.engine.runs.ledger import Newborn
+from durabridge.engine.schedules.rows import admitting
+from durabridge.engine.task import commands, lifecycle
+from durabridge.engine.task.applying import apply
+from durabridge.engine.task.conversations import note_arrival, note_past
+from durabridge.engine.task.events import read_batch
+from durabridge.engine.task.header import (
     UNFINISHED,
     Change,
     Header,
@@ -68,20 +73,15 @@ from durabridge.engine.header import (
     require_header,
     to_commit,
 )
-from durabridge.engine.inheritance.records import retry_key
-from durabridge.engine.mail import signal_name
-from durabridge.engine.operating import interventions
-from durabridge.engine.outbox import Outbox
-from durabridge.engine.reads import read_task, to_task
-from durabridge.engine.records import INPUT, Input, read_problem
-from durabridge.engine.registry import Registry
-from durabridge.engine.retention import keep_sweeping
-from durabridge.engine.runs.ledger import Newborn
-from durabridge.engine.schedules.rows import admitting
-from durabridge.engine.snapshots import EVERY, read_content
+from durabridge.engine.task.mail import signal_name
+from durabridge.engine.task.reads import read_task, to_task
+from durabridge.engine.task.records import INPUT, Input, read_problem
+from durabridge.engine.task.snapshots import EVERY, read_content
 from durabridge.engine.transactions import store_for_new_task
 from durabridge.engine.turns.line import Usher
-from durabridge.engine.uploads import save_upload, take_files
+from durabridge.engine.upkeep.errands import Errands
+from durabridge.engine.upkeep.outbox import Outbox
+from durabridge.engine.upkeep.retention import keep_sweeping
 from durabridge.engine.values import is_same_signal, signal_text
 from durabridge.engine.workers.runner import Runner
 from durabridge.engine.workers.scheduler import Scheduler

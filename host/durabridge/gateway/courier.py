@@ -1,7 +1,7 @@
 """Delivers a task's events to one subscription: in order, at least once, with backoff.
 
 The journal is the queue, and a subscription's `Progress` is a cursor into it. Whoever calls the courier stores that,
-and holds a lease meanwhile: `engine/outbox.py` for an `App`, and `server/webhooks.py` for a `HostApp`.
+and holds a lease meanwhile: `engine/upkeep/outbox.py` for an `App`, and `server/webhooks.py` for a `HostApp`.
 
 An event that fails holds back those after it, unless its sink says that it is refused for good. A receiver can
 also fail on one event without saying so, and so the newest event gets one try before a subscription is given up.

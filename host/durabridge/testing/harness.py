@@ -17,12 +17,12 @@ from pydantic_core import to_jsonable_python
 
 from durabridge.app import App
 from durabridge.contract import Admission, FilePart, Identity, Message, TaskKey, TextPart
-from durabridge.engine.definition import Definition, TaskFunction
+from durabridge.engine.catalogue.definition import Definition, TaskFunction
 from durabridge.engine.limits.desk import TALLIES
 from durabridge.engine.limits.line import rule_awaited
-from durabridge.engine.queues import TaskQueue, queues_of_work
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind
+from durabridge.engine.task.queues import TaskQueue, queues_of_work
 from durabridge.engine.workers.runner import Runner
 from durabridge.stores import Queue, open_store
 from durabridge.testing.rehearsal import NotReplaySafe, Stage

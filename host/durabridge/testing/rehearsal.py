@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from durabridge.contract import TaskKey
-from durabridge.engine.commands import Block, Finish, HandBack
 from durabridge.engine.ctx.nesting import Nest
 from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
+from durabridge.engine.task.commands import Block, Finish, HandBack
 from durabridge.testing.stubs import Stubs
 
 

@@ -16,7 +16,7 @@ from durabridge.contract import REPLY, Answer, DataPart, FilePart, Part, Questio
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.family.records import result_of
-from durabridge.engine.records import read_all_calls, shown_name
+from durabridge.engine.task.records import read_all_calls, shown_name
 from durabridge.engine.values import Codec, as_json
 from durabridge.testing.stubs import AUTOMATIC
 

@@ -24,16 +24,16 @@ from durabridge.cli.tasks.retrying import Retrying
 from durabridge.cli.tasks.usage import usage
 from durabridge.cli.tasks.watching import Watch
 from durabridge.contract import NotFound, State, Unavailable, WrongState
-from durabridge.engine import retention
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.header import Header, require_header
 from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating import interventions, survey
 from durabridge.engine.operating.erasure import WAIT_SECONDS
 from durabridge.engine.operating.forecast import forecast
 from durabridge.engine.operating.inspection import Summary, inspect_task, read_summary, read_waits
 from durabridge.engine.operating.retry import RETRIABLE
+from durabridge.engine.task.header import Header, require_header
+from durabridge.engine.upkeep import retention
 from durabridge.stores import DEFAULT_URL, Store, describe_store
 
 T = TypeVar("T")

@@ -9,7 +9,6 @@ import typer
 from durabridge.cli.plain import say, say_json, table
 from durabridge.cli.tasks.page import LAST, timeline_row, traceback_lines, waiting
 from durabridge.contract import State, Status, TaskKey, Unavailable
-from durabridge.engine.header import Header, require_header
 from durabridge.engine.operating.inspection import (
     Summary,
     moment_of,
@@ -18,6 +17,7 @@ from durabridge.engine.operating.inspection import (
     read_trouble,
     read_waits,
 )
+from durabridge.engine.task.header import Header, require_header
 from durabridge.stores import Store
 
 POLL_SECONDS: Final = 0.2

@@ -12,10 +12,10 @@ from durabridge.engine.budgets.accounts import Account, Entry, Posting, Tally
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.model import Spending, settling
 from durabridge.engine.budgets.totals import caps_of
-from durabridge.engine.clock_watch import ClockWatch
-from durabridge.engine.errands import Attended
-from durabridge.engine.header import Header, owner_of, owner_text, read_header
-from durabridge.engine.stored_json import StoredJson
+from durabridge.engine.task.header import Header, owner_of, owner_text, read_header
+from durabridge.engine.task.stored_json import StoredJson
+from durabridge.engine.upkeep.clock_watch import ClockWatch
+from durabridge.engine.upkeep.errands import Attended
 from durabridge.settings import Settings
 from durabridge.stores import Commit, Damaged, Origin, Owner, Queue, Records, Row, Store
 

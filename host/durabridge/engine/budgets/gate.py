@@ -11,9 +11,9 @@ from durabridge.engine.budgets.amounts import Amounts, beyond, plus, within
 from durabridge.engine.budgets.meter import refusal_in_words
 from durabridge.engine.budgets.slips import check_units
 from durabridge.engine.errors import OverBudget
-from durabridge.engine.mail import answer_name
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Wait
+from durabridge.engine.task.mail import answer_name
 
 
 class BudgetGate:

@@ -13,9 +13,9 @@ from durabridge.engine.budgets.accounts import Account, Objection, Posting, Tall
 from durabridge.engine.budgets.amounts import ZERO, Amounts, beyond, in_words, plus
 from durabridge.engine.budgets.books import Address, Books, addresses_of, asks_at
 from durabridge.engine.budgets.model import Cap, Request, Spending, label_of
-from durabridge.engine.mail import answer_name
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.task.mail import answer_name
 from durabridge.gateway import usage_texts
 from durabridge.stores import Clock
 

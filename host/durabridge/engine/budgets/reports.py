@@ -10,8 +10,8 @@ from durabridge.engine.budgets.books import ACCOUNT, TALLY, Address, addresses_o
 from durabridge.engine.budgets.model import Period, label_of
 from durabridge.engine.budgets.totals import caps_of
 from durabridge.engine.family.records import ending_name, ordered_in
-from durabridge.engine.header import Header, read_header
-from durabridge.engine.mail import arrival_name, arrivals_in
+from durabridge.engine.task.header import Header, read_header
+from durabridge.engine.task.mail import arrival_name, arrivals_in
 from durabridge.stores import Owner, Store
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from durabridge.engine.budgets.amounts import Amounts, beyond, plus
 from durabridge.engine.budgets.model import Cap, Spending
-from durabridge.engine.header import Change, Header
+from durabridge.engine.task.header import Change, Header
 
 
 def with_caps(admitted: Change, own: Cap | None, inherited: tuple[Cap, ...]) -> Change:

@@ -21,10 +21,10 @@ from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.errors import ActionFailed, OverLimit, TaskError
 from durabridge.engine.failures import failure_of
-from durabridge.engine.mail import verdict_name
-from durabridge.engine.records import Call, Verdict, own_name
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.waits import Kind
+from durabridge.engine.task.mail import verdict_name
+from durabridge.engine.task.records import Call, Verdict, own_name
 from durabridge.engine.values import NoLongerFits
 
 current_idempotency_key: Final[ContextVar[str]] = ContextVar("idempotency_key")

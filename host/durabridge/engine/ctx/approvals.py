@@ -11,12 +11,12 @@ from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.retries import Retry
 from durabridge.engine.ctx.steps import Chore
 from durabridge.engine.ctx.waits import Asking
-from durabridge.engine.digests import digest
 from durabridge.engine.errors import Denied, headline
 from durabridge.engine.failures import rebuild
-from durabridge.engine.records import Call, own_name, shown_name
 from durabridge.engine.runs.leftovers import OpenCall
+from durabridge.engine.task.records import Call, own_name, shown_name
 from durabridge.engine.values import codec_for, printable
+from durabridge.engine.values.digests import digest
 from durabridge.logs import logger
 
 NOTIFY_RETRY: Final = Retry(attempts=20)

@@ -17,19 +17,19 @@ from urllib.parse import urlsplit
 
 from durabridge.contract import REPLY, Artifact, Chunk, DataPart, FilePart, Part
 from durabridge.contract.content import in_pieces
-from durabridge.engine.blobs import PIECE_BYTES
 from durabridge.engine.ctx.calls import Calls, DurableCall
 from durabridge.engine.ctx.entering import admit, enter, read
 from durabridge.engine.ctx.names import check_name
 from durabridge.engine.ctx.options import as_text
 from durabridge.engine.ctx.steps import Step, Work
-from durabridge.engine.digests import digest
 from durabridge.engine.errors import OverLimit
-from durabridge.engine.files import File
-from durabridge.engine.records import Call
+from durabridge.engine.files.blobs import PIECE_BYTES
+from durabridge.engine.files.parameter import File
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.run import Run
+from durabridge.engine.task.records import Call
 from durabridge.engine.values import codec_for
+from durabridge.engine.values.digests import digest
 from durabridge.settings import Settings
 
 NOTHING: Final = object()

@@ -19,8 +19,8 @@ from typing import Any, Final
 from pydantic import BaseModel
 
 from durabridge.engine.ctx.sharing import Shared
-from durabridge.engine.digests import SCALARS, digest, fields_of
-from durabridge.engine.origins import namespace_of, variables_of
+from durabridge.engine.runs.origins import namespace_of, variables_of
+from durabridge.engine.values.digests import SCALARS, digest, fields_of
 
 _CONTAINERS: Final = (dict, list, tuple, deque, Set)
 

@@ -15,15 +15,15 @@ from durabridge.contract import EventBody
 from durabridge.engine.ctx.bindings import contents
 from durabridge.engine.ctx.mixups import MixUps
 from durabridge.engine.ctx.sharing import Shared
-from durabridge.engine.digests import Digester
 from durabridge.engine.limits.waiting import Parties
-from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs.attempts import current_attempt
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.leftovers import OpenCall
 from durabridge.engine.runs.reply import Passage, Place
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Wait
+from durabridge.engine.task.records import Call, shown_name
+from durabridge.engine.values.digests import Digester
 
 if TYPE_CHECKING:
     from durabridge.engine.ctx.actions import Action

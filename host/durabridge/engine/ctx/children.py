@@ -9,18 +9,18 @@ from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.entering import admit
 from durabridge.engine.ctx.names import scoped
 from durabridge.engine.ctx.waits import WaitingCall
-from durabridge.engine.digests import Arguments
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.failures import failure_of, rebuild
 from durabridge.engine.family.records import Order, child_key, ending_name, unwanted_name
 from durabridge.engine.inheritance.records import retry_key
 from durabridge.engine.inheritance.repeats import WouldRepeat, child_for
-from durabridge.engine.records import Call
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.resources import Startable
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
+from durabridge.engine.task.records import Call
 from durabridge.engine.values import NoLongerFits
+from durabridge.engine.values.digests import Arguments
 
 T = TypeVar("T")
 

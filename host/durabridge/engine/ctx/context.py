@@ -34,7 +34,7 @@ from durabridge.engine.ctx.polls import Poll
 from durabridge.engine.ctx.retries import Retry
 from durabridge.engine.ctx.steps import Step
 from durabridge.engine.ctx.task_log import TaskLog
-from durabridge.engine.mail import answer_name
+from durabridge.engine.task.mail import answer_name
 from durabridge.engine.turns.memory import Memory
 from durabridge.engine.values import codec_for
 

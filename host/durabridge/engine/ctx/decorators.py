@@ -24,12 +24,12 @@ from durabridge.engine.ctx.context import Context, context_of_task
 from durabridge.engine.ctx.names import scoped
 from durabridge.engine.ctx.options import STEP_OPTIONS, StepOptions, TryOptions
 from durabridge.engine.ctx.steps import DecoratedCall
-from durabridge.engine.digests import Arguments
 from durabridge.engine.limits.limit import limits_in
 from durabridge.engine.limits.nested import Nested
 from durabridge.engine.runs.attempts import current_attempt
 from durabridge.engine.runs.sites import DURABLE
 from durabridge.engine.values import return_type
+from durabridge.engine.values.digests import Arguments
 
 P = ParamSpec("P")
 T = TypeVar("T")

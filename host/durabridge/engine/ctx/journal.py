@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from durabridge.contract import REPLY, Chunk, Content, FilePart, Message, Part, Question
 from durabridge.contract.content import in_pieces
-from durabridge.engine.blobs import PIECE_BYTES
 from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.entering import enter, read
+from durabridge.engine.files.blobs import PIECE_BYTES
 from durabridge.engine.runs.attempts import current_attempt
 
 

@@ -20,9 +20,9 @@ from types import FunctionType
 from typing import Any, Final
 
 from durabridge.engine.ctx.sharing import Shared
-from durabridge.engine.digests import SCALARS, fields_of
-from durabridge.engine.origins import variables_of
-from durabridge.engine.records import Call
+from durabridge.engine.runs.origins import variables_of
+from durabridge.engine.task.records import Call
+from durabridge.engine.values.digests import SCALARS, fields_of
 
 SKETCH_SIZE: Final = 64
 _OBJECT: Final = "#"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Final
 
-from durabridge.engine.records import OWN
+from durabridge.engine.task.records import OWN
 from durabridge.engine.values import printable
 
 _prefix: Final[ContextVar[str]] = ContextVar("scope", default="")

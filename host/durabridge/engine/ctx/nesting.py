@@ -24,12 +24,12 @@ from durabridge.engine.ctx.names import put_under
 from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.ctx.waits import Asking
 from durabridge.engine.errors import Unwinding
-from durabridge.engine.records import Call, own_name
 from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.loop import Callback, MakeTask
 from durabridge.engine.runs.outcomes import RESTORE
 from durabridge.engine.runs.resting import Rest, rest_of
+from durabridge.engine.task.records import Call, own_name
 
 _TIMEOUTS: Final = ("_on_timeout", "_release_waiter", "_timeout")
 """What `asyncio.timeout`, `wait_for`, `wait` and anyio's deadlines have the event loop call."""

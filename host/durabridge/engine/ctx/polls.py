@@ -6,7 +6,7 @@ from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.retries import Retry, RetryAfter
 from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.failures import failure_of
-from durabridge.engine.records import Call
+from durabridge.engine.task.records import Call
 from durabridge.retry_after import asked_pause
 
 

@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 from types import FunctionType, ModuleType
 from typing import Any, Final
 
-from durabridge.engine.origins import is_library, namespace_of, package_of, variables_of
+from durabridge.engine.runs.origins import is_library, namespace_of, package_of, variables_of
 
 DEPTH: Final = 4
 """How many attributes deep a shared client may be, as `ctx.state.clients.bank.payments` is."""

@@ -17,19 +17,19 @@ from durabridge.engine.ctx.calls import Calls, DurableCall
 from durabridge.engine.ctx.gates import Gate, enter_all
 from durabridge.engine.ctx.mixups import hidden_in
 from durabridge.engine.ctx.retries import Retry, RetryAfter
-from durabridge.engine.digests import Arguments
 from durabridge.engine.errors import Expired, OverLimit, TaskError
 from durabridge.engine.failures import failure_of, rebuild
 from durabridge.engine.limits.limit import Limit, Rule
 from durabridge.engine.limits.permits import current_permit
 from durabridge.engine.limits.waiting import Seeker
-from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs import shutdown
 from durabridge.engine.runs.attempts import Attempt, perform
 from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.waits import Kind, Wait
+from durabridge.engine.task.records import Call, shown_name
 from durabridge.engine.values import Codec, NoLongerFits, codec_for
+from durabridge.engine.values.digests import Arguments
 from durabridge.retry_after import asked_pause
 
 Update: TypeAlias = dict[str, Any]

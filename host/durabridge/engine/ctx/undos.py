@@ -8,9 +8,9 @@ from durabridge.engine.ctx.actions import Action, Safeguards, current_idempotenc
 from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.retries import Retry
 from durabridge.engine.ctx.steps import Chore, Work
-from durabridge.engine.mail import verdict_name
-from durabridge.engine.records import own_name, shown_name
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.task.mail import verdict_name
+from durabridge.engine.task.records import own_name, shown_name
 from durabridge.engine.values import codec_for
 
 

@@ -10,14 +10,14 @@ from pydantic import ValidationError
 
 from durabridge.contract import Answer, Question
 from durabridge.engine.ctx.calls import DurableCall
-from durabridge.engine.digests import digest
 from durabridge.engine.errors import Declined, Expired
-from durabridge.engine.mail import answer_name, signal_name
-from durabridge.engine.records import Call, shown_name
 from durabridge.engine.runs.ledger import Entry
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
+from durabridge.engine.task.mail import answer_name, signal_name
+from durabridge.engine.task.records import Call, shown_name
 from durabridge.engine.values import Codec, NoLongerFits, as_json, explain
+from durabridge.engine.values.digests import digest
 from durabridge.gateway.checking import QUICK_CHARACTERS, in_background
 from durabridge.gateway.secrecy import asks_for_secret
 

@@ -8,11 +8,7 @@ from typing import Final
 from weakref import WeakValueDictionary
 
 from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey, Unavailable
-from durabridge.engine import commands, lifecycle
-from durabridge.engine.applying import apply
-from durabridge.engine.blobs import Blobs
 from durabridge.engine.budgets.totals import caps_of, with_caps
-from durabridge.engine.errands import Attended
 from durabridge.engine.errors import Expired, TaskError
 from durabridge.engine.failures import Failure, failure_of
 from durabridge.engine.family.records import (
@@ -29,12 +25,16 @@ from durabridge.engine.family.records import (
     unwanted_name,
 )
 from durabridge.engine.family.relay import News
-from durabridge.engine.header import Change, Header, owner_of, read_header, require_header, to_commit
+from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.inheritance.heirs import inherit
 from durabridge.engine.inheritance.records import ESTATE, Estate
-from durabridge.engine.mail import answer_name
 from durabridge.engine.operating.inspection.redaction import secrets_of
-from durabridge.engine.records import INPUT, Call
+from durabridge.engine.task import commands, lifecycle
+from durabridge.engine.task.applying import apply
+from durabridge.engine.task.header import Change, Header, owner_of, read_header, require_header, to_commit
+from durabridge.engine.task.mail import answer_name
+from durabridge.engine.task.records import INPUT, Call
+from durabridge.engine.upkeep.errands import Attended
 from durabridge.settings import Settings
 from durabridge.stores import Guard, Origin, Overtaken, Queue, Row, Section, Store
 

@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from durabridge.contract import Manifest, Question, TaskKey
 from durabridge.engine.budgets.model import Cap
-from durabridge.engine.records import Call, Input, Record
+from durabridge.engine.task.records import Call, Input, Record
 from durabridge.stores import Effect, Records
 
 RESULT: Final = "result"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from durabridge.contract import Question, State, Status, TaskKey
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.family.records import Relayed
-from durabridge.engine.header import Header
+from durabridge.engine.task.header import Header
 
 
 @dataclass(frozen=True, slots=True)

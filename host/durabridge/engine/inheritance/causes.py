@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from durabridge.engine.errors import StepFailed, TaskError
-from durabridge.engine.records import Record
+from durabridge.engine.task.records import Record
 
 CAUSE: Final = "cause"
 

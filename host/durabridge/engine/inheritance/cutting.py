@@ -8,8 +8,8 @@ from typing import Final
 
 from durabridge.engine.family.records import ending_of
 from durabridge.engine.inheritance.causes import Cause
-from durabridge.engine.mail import answer_name, verdict_name
-from durabridge.engine.records import Call, own_name, role_of, shown_name
+from durabridge.engine.task.mail import answer_name, verdict_name
+from durabridge.engine.task.records import Call, own_name, role_of, shown_name
 
 _APPROVAL: Final = own_name("approval", "")
 _ITEM: Final = re.compile(r"\[\d+\]$")

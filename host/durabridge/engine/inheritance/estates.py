@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from durabridge.contract import NotFound, Status, TaskKey, WrongState
 from durabridge.engine.family.records import Order, ending_name, ending_of, ordered_in
-from durabridge.engine.header import require_header
 from durabridge.engine.inheritance.causes import CAUSE, Cause
 from durabridge.engine.inheritance.cutting import Cut, answer_for
 from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate, SpareAction, SpareChild, Spares
-from durabridge.engine.mail import signal_name
-from durabridge.engine.records import FAILURE, PROBLEM, Call, read_all_calls, role_of
+from durabridge.engine.task.header import require_header
+from durabridge.engine.task.mail import signal_name
+from durabridge.engine.task.records import FAILURE, PROBLEM, Call, read_all_calls, role_of
 from durabridge.stores import Store
 
 

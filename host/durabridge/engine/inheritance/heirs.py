@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from durabridge.contract import REPLY, Chunk, FilePart, Part, TaskKey
-from durabridge.engine import lifecycle
-from durabridge.engine.blobs import Blobs
-from durabridge.engine.header import Change, read_header
+from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate
-from durabridge.engine.snapshots import read_content
+from durabridge.engine.task import lifecycle
+from durabridge.engine.task.header import Change, read_header
+from durabridge.engine.task.snapshots import read_content
 from durabridge.stores import Records, Section, Store
 
 

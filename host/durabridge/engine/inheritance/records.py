@@ -9,7 +9,7 @@ from typing import Final, Literal, TypeAlias
 from pydantic import Field
 
 from durabridge.contract import TaskKey
-from durabridge.engine.records import Call, Record
+from durabridge.engine.task.records import Call, Record
 
 SPARES: Final = "spares"
 ESTATE: Final = "estate "

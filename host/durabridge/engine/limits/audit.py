@@ -3,10 +3,10 @@
 import asyncio
 
 from durabridge.contract import TaskKey
-from durabridge.engine.clock_watch import ClockWatch
-from durabridge.engine.header import Header, read_header
 from durabridge.engine.limits.line import Line, waits_for_later
 from durabridge.engine.limits.tally import Aside, Held, Tally
+from durabridge.engine.task.header import Header, read_header
+from durabridge.engine.upkeep.clock_watch import ClockWatch
 from durabridge.stores import Damaged, Store
 
 

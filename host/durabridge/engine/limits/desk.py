@@ -9,13 +9,13 @@ from functools import partial
 from typing import Final, NamedTuple, TypeAlias
 
 from durabridge.contract import Task, TaskKey, Unavailable
-from durabridge.engine.clock_watch import ClockWatch
-from durabridge.engine.errands import Attended
 from durabridge.engine.limits.audit import audit
 from durabridge.engine.limits.limit import Declared, Rule, holder_of, name_in_line
 from durabridge.engine.limits.line import Line, Waiter, Wake, new_version, signal_for
 from durabridge.engine.limits.tally import Aside, Tally
 from durabridge.engine.runs.outages import Outages
+from durabridge.engine.upkeep.clock_watch import ClockWatch
+from durabridge.engine.upkeep.errands import Attended
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Commit, Origin, Queue, Row, Store

@@ -8,7 +8,7 @@ from durabridge.engine.limits.desk import TALLIES
 from durabridge.engine.limits.limit import name_in_line
 from durabridge.engine.limits.line import task_of
 from durabridge.engine.limits.tally import Tally
-from durabridge.engine.queues import WAITERS
+from durabridge.engine.task.queues import WAITERS
 from durabridge.stores import Commit, Damaged, Selection, Store
 
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from typing import Final, NamedTuple, TypeAlias
 
 from durabridge.contract import NotFound, TaskKey, WrongState
-from durabridge.engine.applying import apply
-from durabridge.engine.commands import Signal
-from durabridge.engine.header import Header
 from durabridge.engine.limits.limit import Rule
-from durabridge.engine.queues import WAITERS
-from durabridge.engine.records import OWN
+from durabridge.engine.task.applying import apply
+from durabridge.engine.task.commands import Signal
+from durabridge.engine.task.header import Header
+from durabridge.engine.task.queues import WAITERS
+from durabridge.engine.task.records import OWN
 from durabridge.stores import Commit, Origin, Owner, Store
 
 Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]

@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 
 from durabridge.contract import InvalidInput, Unavailable
-from durabridge.engine.commands import Block, Park
 from durabridge.engine.family.relay import without_relayed
-from durabridge.engine.lifecycle import LeaseLost
 from durabridge.engine.limits.limit import Limit, Rule, task_rules
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.limits.permits import Permit, Refusal
-from durabridge.engine.records import Call, own_name
 from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure
 from durabridge.engine.runs.run import Run
+from durabridge.engine.task.commands import Block, Park
+from durabridge.engine.task.lifecycle import LeaseLost
+from durabridge.engine.task.records import Call, own_name
 
 BEGUN: Final = own_name("limit", "")
 LOOK_SECONDS: Final = 0.5

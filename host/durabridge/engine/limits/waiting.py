@@ -9,10 +9,10 @@ from typing import Any, Final, TypeAlias
 
 from durabridge.engine.limits.limit import Limit, Rule, step_rules
 from durabridge.engine.limits.permits import Permit, Refusal
-from durabridge.engine.mail import signal_name
 from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
+from durabridge.engine.task.mail import signal_name
 
 MOST_ASKED: Final = 256
 LOOK_SECONDS: Final = 0.5

@@ -9,8 +9,8 @@ import re
 from typing import Final
 
 from durabridge.contract import SetupError
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.operating import survey
-from durabridge.engine.registry import Registry
 from durabridge.logs import logger
 from durabridge.stores import NOBODY, Commit, Origin, Store
 

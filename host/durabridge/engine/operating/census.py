@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from durabridge.contract import State
-from durabridge.engine.queues import TaskQueue, queues_of_work
+from durabridge.engine.task.queues import TaskQueue, queues_of_work
 from durabridge.stores import Queue, Store
 
 MOST_COUNTED: Final = 1000

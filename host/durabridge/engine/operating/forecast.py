@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 
 from durabridge.contract import LISTED_STATES, TaskKey
-from durabridge.engine.header import UNFINISHED, to_header
 from durabridge.engine.operating.survey import unfinished
-from durabridge.engine.retention import Fate, has_deliveries_left
+from durabridge.engine.task.header import UNFINISHED, to_header
+from durabridge.engine.upkeep.retention import Fate, has_deliveries_left
 from durabridge.stores import Selection, Store
 
 

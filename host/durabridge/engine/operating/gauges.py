@@ -6,8 +6,8 @@ from typing import Final
 
 from durabridge import telemetry
 from durabridge.contract import Unavailable
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.operating.census import Backlog, take_census
-from durabridge.engine.registry import Registry
 from durabridge.settings import Settings
 from durabridge.stores import Store
 

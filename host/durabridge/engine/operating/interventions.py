@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any, Final, Literal
 
 from durabridge.contract import State, TaskKey, WrongState
-from durabridge.engine import commands
-from durabridge.engine.applying import apply
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.header import Header
-from durabridge.engine.records import Record, Verdict, own_name, read_calls, read_problem, shown_name
+from durabridge.engine.task import commands
+from durabridge.engine.task.applying import apply
+from durabridge.engine.task.header import Header
+from durabridge.engine.task.records import Record, Verdict, own_name, read_calls, read_problem, shown_name
 from durabridge.engine.values import codec_for, printable
 from durabridge.stores import Records, Store
 

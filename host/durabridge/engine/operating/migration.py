@@ -11,7 +11,7 @@ from contextlib import aclosing
 from typing import Final, NamedTuple
 
 from durabridge.contract import SetupError
-from durabridge.engine.blobs import PIECE_BYTES, Blobs
+from durabridge.engine.files.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating.belonging import APP, app_of
 from durabridge.stores import NOBODY, Commit, ConversationTaken, Origin, Row, Selection, Store
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Final, get_args
 
 from durabridge.contract import Admission, InvalidInput, NotFound, State, Status, TaskKey, WrongState
-from durabridge.engine import lifecycle
 from durabridge.engine.budgets.totals import caps_of, with_caps
-from durabridge.engine.conversations import note_past
-from durabridge.engine.header import Change, Header, owner_of, read_header, require_header, to_commit
+from durabridge.engine.catalogue.secret_arguments import SECRETS
 from durabridge.engine.inheritance.estates import read_estate
 from durabridge.engine.inheritance.heirs import inherit, lent
 from durabridge.engine.inheritance.records import ChangedChildren, Choices, Estate, retry_key
 from durabridge.engine.operating.interventions import PREFIX, Intervention
-from durabridge.engine.records import INPUT, Input, role_of
-from durabridge.engine.secret_arguments import SECRETS
-from durabridge.engine.snapshots import read_content
+from durabridge.engine.task import lifecycle
+from durabridge.engine.task.conversations import note_past
+from durabridge.engine.task.header import Change, Header, owner_of, read_header, require_header, to_commit
+from durabridge.engine.task.records import INPUT, Input, role_of
+from durabridge.engine.task.snapshots import read_content
 from durabridge.engine.turns.records import BEGINNING
 from durabridge.engine.values import printable
 from durabridge.stores import Origin, Records, Store

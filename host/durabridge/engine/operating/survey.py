@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
 
 from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, Identity, Query, State, Task, TaskKey
-from durabridge.engine.header import UNFINISHED, Header, owner_of, to_header
+from durabridge.engine.task.header import UNFINISHED, Header, owner_of, to_header
 from durabridge.stores import Damaged, Listed, Row, Selection, Store
 
 

@@ -8,12 +8,12 @@ from contextvars import Context as Variables
 from dataclasses import dataclass, field
 from typing import Any
 
-from durabridge.engine.digests import digest
 from durabridge.engine.runs.loop import MakeTask
 from durabridge.engine.runs.pump import Pump
 from durabridge.engine.runs.resting import frames_of
 from durabridge.engine.runs.sites import asyncio_caller, calls_ahead
 from durabridge.engine.runs.timers import Timer
+from durabridge.engine.values.digests import digest
 
 
 @dataclass(eq=False, slots=True)

@@ -1,9 +1,9 @@
 """What becomes of a task that needs a damaged value. To wait for it would keep a worker's slot for good."""
 
 from durabridge.contract import NotFound, TaskKey, Unavailable
-from durabridge.engine.applying import apply
-from durabridge.engine.commands import Block, Checkpoint
-from durabridge.engine.records import PROBLEM
+from durabridge.engine.task.applying import apply
+from durabridge.engine.task.commands import Block, Checkpoint
+from durabridge.engine.task.records import PROBLEM
 from durabridge.stores import Damaged, Store
 
 

@@ -8,11 +8,11 @@ from typing import Final
 
 from durabridge.contract import Chunk, Content, EventBody, Message, Question, Status, TextPart, join
 from durabridge.engine.budgets.model import Spending
-from durabridge.engine.commands import Checkpoint, Ending
-from durabridge.engine.records import PROBLEM
-from durabridge.engine.revising import revised
 from durabridge.engine.runs.ledger import Entry, Ledger
 from durabridge.engine.runs.reply import ReplyText
+from durabridge.engine.task.commands import Checkpoint, Ending
+from durabridge.engine.task.records import PROBLEM
+from durabridge.engine.task.revising import revised
 from durabridge.stores import Records, Section
 
 BATCH_SECONDS: Final = 0.025

@@ -15,14 +15,13 @@ from types import CodeType
 from typing import Any, Final, TypeVar
 
 from durabridge.contract import Part, State, Status
-from durabridge.engine.commands import Finish
 from durabridge.engine.errors import StepFailed, Unwinding
 from durabridge.engine.inheritance.causes import Cause, cause_of
-from durabridge.engine.origins import package_of
 from durabridge.engine.runs.branches import Branch, Branches
 from durabridge.engine.runs.finals import is_in_finally
 from durabridge.engine.runs.leftovers import OpenCall, calls_to_finish, lost_action, next_to_cancel
 from durabridge.engine.runs.loop import Callback, MakeTask, Thread, Watcher, current_watcher
+from durabridge.engine.runs.origins import package_of
 from durabridge.engine.runs.outcomes import Outcome, completion, failure
 from durabridge.engine.runs.pump import Pump
 from durabridge.engine.runs.recorder import Recorder
@@ -30,6 +29,7 @@ from durabridge.engine.runs.resting import AnyOf, Rest, has_cleanup, holds_a_loc
 from durabridge.engine.runs.sites import Site, call_site
 from durabridge.engine.runs.timers import LONG_SLEEP, SHORT_SLEEP, ThreadCall, Timer, Timers, pass_on
 from durabridge.engine.runs.waits import Waits
+from durabridge.engine.task.commands import Finish
 from durabridge.logs import logger
 
 T = TypeVar("T")

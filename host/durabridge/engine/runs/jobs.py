@@ -5,8 +5,8 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context as Variables
 from typing import Any, Final
 
-from durabridge.engine.digests import Arguments
 from durabridge.engine.runs.loop import current_watcher
+from durabridge.engine.values.digests import Arguments
 
 MAX_GUARDED: Final = 256
 

@@ -21,18 +21,18 @@ from durabridge.contract import (
     TaskKey,
     Unavailable,
 )
-from durabridge.engine import lifecycle
-from durabridge.engine.blobs import Blobs, link
-from durabridge.engine.commands import Checkpoint, Claim
-from durabridge.engine.header import Header, HeaderEncoder, new_lease, owner_of, read_header, to_commit
+from durabridge.engine.files.blobs import Blobs, link
 from durabridge.engine.inheritance.records import NO_SPARES, SPARES, Spares
-from durabridge.engine.lifecycle import LeaseLost
-from durabridge.engine.mail import arrival_name, arrivals_in
-from durabridge.engine.records import INPUT, Call, Input, read_all_calls
-from durabridge.engine.revising import revised
 from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages
-from durabridge.engine.snapshots import commit_with_snapshot, is_snapshot_due, read_content
+from durabridge.engine.task import lifecycle
+from durabridge.engine.task.commands import Checkpoint, Claim
+from durabridge.engine.task.header import Header, HeaderEncoder, new_lease, owner_of, read_header, to_commit
+from durabridge.engine.task.lifecycle import LeaseLost
+from durabridge.engine.task.mail import arrival_name, arrivals_in
+from durabridge.engine.task.records import INPUT, Call, Input, read_all_calls
+from durabridge.engine.task.revising import revised
+from durabridge.engine.task.snapshots import commit_with_snapshot, is_snapshot_due, read_content
 from durabridge.stores import Damaged, Records, Store
 
 T = TypeVar("T")

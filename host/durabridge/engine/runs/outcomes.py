@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from durabridge.contract import Part, State, Status
-from durabridge.engine.commands import Ending, Finish
 from durabridge.engine.errors import Fault, Rejected, TaskError, headline
-from durabridge.engine.header import Header
+from durabridge.engine.task.commands import Ending, Finish
+from durabridge.engine.task.header import Header
 from durabridge.engine.values import printable
 from durabridge.settings import Settings
 from durabridge.stores import Clock

@@ -6,10 +6,10 @@ from typing import Final
 
 from durabridge.contract import EventBody
 from durabridge.engine.errors import OverLimit
-from durabridge.engine.records import Call
 from durabridge.engine.runs.draft import BATCH_SECONDS, Draft
 from durabridge.engine.runs.ledger import Entry, Ledger
 from durabridge.engine.runs.replay import Replay
+from durabridge.engine.task.records import Call
 from durabridge.settings import Settings
 from durabridge.stores import Clock
 

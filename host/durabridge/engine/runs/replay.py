@@ -31,7 +31,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Final
 
-from durabridge.engine.records import Call, role_of
+from durabridge.engine.task.records import Call, role_of
 
 INSERT_STEP: Final = 1 / 1024
 """How much of the gap before the next recorded turn an added one takes. It leaves room for many thousands more."""

@@ -8,11 +8,11 @@ from durabridge.contract import FilePart, Manifest, TaskKey
 from durabridge.engine.budgets.books import Books
 from durabridge.engine.budgets.model import Cap
 from durabridge.engine.limits.desk import Desks
-from durabridge.engine.records import Input
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.outcomes import Outcome
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.threads import StepThreads
+from durabridge.engine.task.records import Input
 from durabridge.engine.values import Codec
 from durabridge.settings import Settings
 from durabridge.stores import Clock, Records

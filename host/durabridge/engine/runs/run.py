@@ -16,11 +16,9 @@ from typing import Any, Final, NoReturn
 from durabridge import telemetry
 from durabridge.contract import Part
 from durabridge.engine.budgets.meter import Meter
-from durabridge.engine.commands import Block, Finish, HandBack, Park
 from durabridge.engine.errors import OverLimit, Unwinding
 from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.limits.permits import Permits
-from durabridge.engine.records import Call, Input, own_name, role_of, shown_name
 from durabridge.engine.runs.attempts import traced
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.function import Function
@@ -34,6 +32,8 @@ from durabridge.engine.runs.replay import Next
 from durabridge.engine.runs.resources import Resources
 from durabridge.engine.runs.resting import Rest
 from durabridge.engine.runs.waits import Kind, Waits
+from durabridge.engine.task.commands import Block, Finish, HandBack, Park
+from durabridge.engine.task.records import Call, Input, own_name, role_of, shown_name
 from durabridge.logs import logger
 
 RECANCEL_SECONDS: Final = 5

@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, Final, NamedTuple
 
-from durabridge.engine.origins import is_library, namespace_of, variables_of
+from durabridge.engine.runs.origins import is_library, namespace_of, variables_of
 
 DURABLE: Final = "durabridge_makes"
 """The attribute by which `Context` and decorated functions say what calling them makes: a "step" or an "action"."""

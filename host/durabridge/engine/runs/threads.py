@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 from typing import Final
 
 from durabridge.contract import Task
-from durabridge.engine.header import owner_of
 from durabridge.engine.runs.shares import Shares
+from durabridge.engine.task.header import owner_of
 from durabridge.stores import Owner
 
 MOST_SPARE: Final = 4096

@@ -12,12 +12,12 @@ from typing import Any, Final
 
 import anyio
 
-from durabridge.engine.records import Call, own_name
 from durabridge.engine.runs.loop import Callback, Thread
 from durabridge.engine.runs.recorder import Recorder
 from durabridge.engine.runs.resting import Rest, rest_of
 from durabridge.engine.runs.sites import Site
 from durabridge.engine.runs.waits import Kind, Wait, Waits
+from durabridge.engine.task.records import Call, own_name
 
 SHORT_SLEEP: Final = 1
 LONG_SLEEP: Final = 60

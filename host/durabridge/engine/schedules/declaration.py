@@ -13,9 +13,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from cronsim import CronSim, CronSimError
 
 from durabridge.contract import Identity, InvalidInput, SetupError
-from durabridge.engine.header import owner_of
-from durabridge.engine.registry import Registry
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.schedules.rows import schedule_key
+from durabridge.engine.task.header import owner_of
 
 LEAST_CATCH_UP: Final = 60
 """Every tick is a little late, and after a crash it is late by a lease."""

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import Unavailable
-from durabridge.engine.header import owner_of
 from durabridge.engine.schedules.declaration import Schedule
 from durabridge.engine.schedules.rows import KIND, Standing
 from durabridge.engine.schedules.ticker import Ticker
+from durabridge.engine.task.header import owner_of
 from durabridge.logs import logger
 from durabridge.stores import Commit, Damaged, Origin, Row, Store
 

@@ -5,8 +5,8 @@ import json
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import TaskKey, Tick
-from durabridge.engine.header import partition_of
-from durabridge.engine.records import Record
+from durabridge.engine.task.header import partition_of
+from durabridge.engine.task.records import Record
 from durabridge.stores import Guard, Owner, Row, Store
 
 KIND: Final = "schedule"

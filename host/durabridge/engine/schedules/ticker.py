@@ -8,11 +8,11 @@ from typing import Final
 
 from durabridge import telemetry
 from durabridge.contract import Admission, DurableProtocolHost, RequestError, TaskKey, Tick, Unavailable
-from durabridge.engine.errands import Attended
 from durabridge.engine.errors import headline
-from durabridge.engine.header import read_header
 from durabridge.engine.schedules.declaration import Schedule
 from durabridge.engine.schedules.rows import Fate, Standing
+from durabridge.engine.task.header import read_header
+from durabridge.engine.upkeep.errands import Attended
 from durabridge.engine.values import printable
 from durabridge.gateway import wake
 from durabridge.logs import logger

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from durabridge.contract import DurableProtocolHost, SetupError
-from durabridge.engine.errands import Errands
-from durabridge.engine.registry import Registry
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.schedules.declaration import Schedule
 from durabridge.engine.schedules.keeper import Keeper
 from durabridge.engine.schedules.rows import KIND
 from durabridge.engine.schedules.ticker import Ticker
+from durabridge.engine.upkeep.errands import Errands
 from durabridge.settings import Settings
 from durabridge.stores import Store
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import Final
 
 from durabridge.contract import NotFound, Query, Task, TaskKey, Unavailable, WrongState
-from durabridge.engine.applying import apply
-from durabridge.engine.commands import Signal
-from durabridge.engine.conversations import age_of, list_tasks
-from durabridge.engine.errands import Attended
-from durabridge.engine.header import UNFINISHED, Header, owner_of, read_header
+from durabridge.engine.task.applying import apply
+from durabridge.engine.task.commands import Signal
+from durabridge.engine.task.conversations import age_of, list_tasks
+from durabridge.engine.task.header import UNFINISHED, Header, owner_of, read_header
 from durabridge.engine.turns.records import LOOK_AGAIN
+from durabridge.engine.upkeep.errands import Attended
 from durabridge.settings import Settings
 from durabridge.stores import Queue, Row, Store
 

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Final
 
 from durabridge.contract import REPLY, Message, Query
-from durabridge.engine.conversations import ENDED, PAGE, Earlier, Position, earlier_turns, list_tasks, named_turns
 from durabridge.engine.errors import OverLimit
-from durabridge.engine.header import owner_of
-from durabridge.engine.records import Call, Input
 from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.task.conversations import ENDED, PAGE, Earlier, Position, earlier_turns, list_tasks, named_turns
+from durabridge.engine.task.header import owner_of
+from durabridge.engine.task.records import Call, Input
 from durabridge.engine.turns.records import BEGINNING, Beginning
 from durabridge.settings import Settings
 

@@ -3,7 +3,7 @@
 from typing import Final
 
 from durabridge.contract import State, Task, TaskKey
-from durabridge.engine.records import OWN, Record
+from durabridge.engine.task.records import OWN, Record
 from durabridge.stores import Effect, Queue
 
 QUEUE: Final = Queue("turn", "news")

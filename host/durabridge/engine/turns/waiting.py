@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Final
 
-from durabridge.engine.commands import Park
-from durabridge.engine.conversations import note_past
-from durabridge.engine.header import Change, Header, owner_of, to_commit
 from durabridge.engine.runs.outcomes import Outcome
 from durabridge.engine.runs.run import Run
+from durabridge.engine.task.commands import Park
+from durabridge.engine.task.conversations import note_past
+from durabridge.engine.task.header import Change, Header, owner_of, to_commit
 from durabridge.engine.turns.line import ALL, read_line, signal
 from durabridge.engine.turns.records import BEGINNING, LOOK_AGAIN, Beginning, standing
 from durabridge.stores import Records, Store

@@ -14,9 +14,9 @@ from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import State, Unavailable
-from durabridge.engine.clock_watch import SPREAD_SECONDS, ClockWatch
-from durabridge.engine.errands import Errands
-from durabridge.engine.header import UNFINISHED, Change, to_commit, to_header
+from durabridge.engine.task.header import UNFINISHED, Change, to_commit, to_header
+from durabridge.engine.upkeep.clock_watch import SPREAD_SECONDS, ClockWatch
+from durabridge.engine.upkeep.errands import Errands
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Row, Selection, Store

@@ -9,19 +9,19 @@ from opentelemetry.trace import SpanKind
 
 from durabridge import telemetry
 from durabridge.contract import DataPart, InvalidInput, Message, Part, State, Status, TextPart
-from durabridge.engine.commands import Block, Finish, Park
+from durabridge.engine.catalogue.definition import Definition
 from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.children import wait_for_the_rest
 from durabridge.engine.ctx.context import Context, context_of_task
 from durabridge.engine.ctx.undos import is_owed, wind_down
-from durabridge.engine.definition import Definition
 from durabridge.engine.failures import failure_of
 from durabridge.engine.family.records import ERROR, RESULT
-from durabridge.engine.files import File
+from durabridge.engine.files.parameter import File
 from durabridge.engine.inheritance.causes import CAUSE
 from durabridge.engine.limits.tasks import TaskLimits
 from durabridge.engine.runs.outcomes import RESTORE, Outcome
 from durabridge.engine.runs.run import Run
+from durabridge.engine.task.commands import Block, Finish, Park
 from durabridge.engine.turns.waiting import take_turn
 from durabridge.engine.values import printable
 from durabridge.gateway.checking import in_background

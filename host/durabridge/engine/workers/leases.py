@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 from typing import Final
 
 from durabridge.contract import TaskKey, Unavailable
-from durabridge.engine.clock_watch import ClockWatch
 from durabridge.engine.runs.outages import Outages
+from durabridge.engine.upkeep.clock_watch import ClockWatch
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Store

@@ -10,11 +10,8 @@ from typing import Any
 
 from durabridge.contract import Task, TaskKey, Unavailable
 from durabridge.engine.budgets.books import Books
-from durabridge.engine.clock_watch import ClockWatch
-from durabridge.engine.header import Header, owner_of, queue_of, read_header
-from durabridge.engine.lifecycle import LeaseLost
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.limits.desk import Desks
-from durabridge.engine.registry import Registry
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.ledger import Ledger, Newborn
 from durabridge.engine.runs.loop import watch_running_loop
@@ -24,6 +21,9 @@ from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.threads import StepThreads
+from durabridge.engine.task.header import Header, owner_of, queue_of, read_header
+from durabridge.engine.task.lifecycle import LeaseLost
+from durabridge.engine.upkeep.clock_watch import ClockWatch
 from durabridge.engine.workers.execution import Execution
 from durabridge.engine.workers.leases import LeaseKeeper
 from durabridge.engine.workers.warm import WarmTasks

@@ -12,9 +12,9 @@ from collections.abc import Callable, Collection
 from typing import Any, Final
 
 from durabridge.contract import Task, TaskKey
-from durabridge.engine.header import Header, owner_of
-from durabridge.engine.queues import TaskQueue
 from durabridge.engine.runs.ledger import Newborn
+from durabridge.engine.task.header import Header, owner_of
+from durabridge.engine.task.queues import TaskQueue
 from durabridge.engine.workers.backlog import Backlog
 from durabridge.engine.workers.runner import Runner
 from durabridge.engine.workers.suspects import Suspects

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Final
 
 from durabridge.contract import TaskKey
-from durabridge.engine.header import SUSPECT_AFTER
 from durabridge.engine.runs.run import Run
+from durabridge.engine.task.header import SUSPECT_AFTER
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import Clock

@@ -7,7 +7,7 @@ import math
 from collections.abc import Awaitable, Callable, Collection
 
 from durabridge.contract import TaskKey
-from durabridge.engine.queues import TaskQueue
+from durabridge.engine.task.queues import TaskQueue
 from durabridge.settings import Settings
 from durabridge.stores import Store
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from durabridge.contract import TaskKey
-from durabridge.engine.header import Header, read_header
+from durabridge.engine.task.header import Header, read_header
 from durabridge.engine.workers.execution import Execution
 from durabridge.settings import Settings
 from durabridge.stores import Store

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Final
 
 from durabridge.contract import Unavailable
-from durabridge.engine.errands import Errands
-from durabridge.engine.queues import TaskQueue, queues_of_work
-from durabridge.engine.registry import Registry
-from durabridge.engine.retention import prune
+from durabridge.engine.catalogue.registry import Registry
+from durabridge.engine.task.queues import TaskQueue, queues_of_work
+from durabridge.engine.upkeep.errands import Errands
+from durabridge.engine.upkeep.retention import prune
 from durabridge.engine.workers.catch_up import CatchUp
 from durabridge.engine.workers.runner import Runner
 from durabridge.engine.workers.scheduler import BUSY_SECONDS, Scheduler

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Final
 
 from durabridge.contract import WrongState
-from durabridge.engine.header import owner_of, read_header
 from durabridge.engine.limits.forgetting import forget_erased
 from durabridge.engine.operating.erasure.outcome import Erasure
 from durabridge.engine.operating.erasure.rounds import Job, Report, Round, Wake, readable_header
 from durabridge.engine.operating.erasure.subject import Subject
+from durabridge.engine.task.header import owner_of, read_header
 from durabridge.logs import current_task_id
 from durabridge.stores import Owner, Store
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from durabridge.contract import State
-from durabridge.engine.header import Header
+from durabridge.engine.task.header import Header
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import Final, Self, TypeAlias
 
 from durabridge.contract import LISTED_STATES, NotFound, Query, State, TaskKey, Unavailable, WrongState
-from durabridge.engine.blobs import Blobs
 from durabridge.engine.budgets.books import Address
 from durabridge.engine.family.records import REPORT, effect, ordered_in
-from durabridge.engine.header import UNFINISHED, Header, owner_of, read_header, to_header
+from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.erasure.outcome import Erasure, Left
 from durabridge.engine.operating.erasure.spool import Spool
 from durabridge.engine.operating.erasure.subject import Subject
+from durabridge.engine.task.header import UNFINISHED, Header, owner_of, read_header, to_header
 from durabridge.stores import Damaged, Kind, Owner, Row, Selection, Store
 
 AT_ONCE: Final = 512

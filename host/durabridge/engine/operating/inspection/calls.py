@@ -10,10 +10,10 @@ from durabridge.contract import Answer, TaskKey
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.ctx.actions import key_of_action
 from durabridge.engine.family.records import ending_of, result_of
-from durabridge.engine.header import Header
-from durabridge.engine.mail import answer_name, verdict_name
 from durabridge.engine.operating.inspection.redaction import masking_of_answer
-from durabridge.engine.records import Call, Verdict, own_name, read_all_calls, role_of, shown_name
+from durabridge.engine.task.header import Header
+from durabridge.engine.task.mail import answer_name, verdict_name
+from durabridge.engine.task.records import Call, Verdict, own_name, read_all_calls, role_of, shown_name
 from durabridge.engine.values import as_json
 from durabridge.stores import Store
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from durabridge.contract import State
-from durabridge.engine.header import read_header
 from durabridge.engine.operating.inspection.calls import CallReport
 from durabridge.engine.operating.inspection.waiting import Waiting
+from durabridge.engine.task.header import read_header
 from durabridge.stores import Store
 
 

@@ -8,11 +8,11 @@ from typing import Any, Final, TypeVar
 from pydantic import BaseModel
 
 from durabridge.contract import Answer, TaskKey
+from durabridge.engine.catalogue.secret_arguments import SECRETS, Secrets
 from durabridge.engine.family.records import RESULT, ending_name
-from durabridge.engine.header import Header, read_header
-from durabridge.engine.mail import answer_name
-from durabridge.engine.records import Call, in_slices
-from durabridge.engine.secret_arguments import SECRETS, Secrets
+from durabridge.engine.task.header import Header, read_header
+from durabridge.engine.task.mail import answer_name
+from durabridge.engine.task.records import Call, in_slices
 from durabridge.engine.values.secrets import Masking, form_with_secrets, scrubber, secrets_in, texts_of
 from durabridge.stores import Store
 

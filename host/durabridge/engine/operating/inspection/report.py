@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from durabridge.contract import NotFound, State, TaskKey, Tick
 from durabridge.engine.budgets.reports import UsageReport, read_usage
-from durabridge.engine.header import Header, require_header
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.inspection.calls import CallReport, read_reports
@@ -14,7 +13,8 @@ from durabridge.engine.operating.inspection.timeline import Moment, read_timelin
 from durabridge.engine.operating.inspection.waiting import Waiting, waits_of
 from durabridge.engine.operating.inspection.webhooks import WebhookReport, read_webhook
 from durabridge.engine.operating.interventions import Intervention
-from durabridge.engine.records import FAILURE, INPUT, PROBLEM, Input, read_problem
+from durabridge.engine.task.header import Header, require_header
+from durabridge.engine.task.records import FAILURE, INPUT, PROBLEM, Input, read_problem
 from durabridge.stores import Damaged, Store
 
 

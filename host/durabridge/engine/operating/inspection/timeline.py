@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from durabridge.contract import REPLY, Chunk, Event, FilePart, Message, Part, Status, Task, TextPart
-from durabridge.engine.events import read_batch
 from durabridge.engine.operating.inspection.redaction import Redaction
+from durabridge.engine.task.events import read_batch
 from durabridge.stores import Store
 
 BATCH: Final = 256

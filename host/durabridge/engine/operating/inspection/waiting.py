@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import State, TaskKey
-from durabridge.engine.header import Header
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating.inspection.calls import CallReport
+from durabridge.engine.task.header import Header
 
 Kind: TypeAlias = Literal[
     "operator",

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from durabridge.engine.header import Header, Subscribed, delivery_key
-from durabridge.engine.outbox import progress_of
+from durabridge.engine.task.header import Header, Subscribed, delivery_key
+from durabridge.engine.upkeep.outbox import progress_of
 from durabridge.stores import Store
 
 

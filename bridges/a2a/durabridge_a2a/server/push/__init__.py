@@ -1,0 +1,1 @@
+"""Push notifications, which A2A delivers to a client's webhook."""

@@ -1,0 +1,1 @@
+"""JSON-RPC, REST and gRPC: what lies between the socket and the handler."""

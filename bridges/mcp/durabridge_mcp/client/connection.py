@@ -1,0 +1,156 @@
+"""One connection of the official client to any MCP server, and what each of its failures means."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import cache
+from importlib import metadata
+from typing import Any, Final
+
+import httpx2
+import mcp
+import mcp_types as types
+from mcp.client.streamable_http import streamable_http_client
+
+from durabridge.clients import CallError, Lost, Objection, Unauthorized
+from durabridge.contract import DataPart, FilePart, Part, TextPart
+from durabridge_mcp.client import reading
+from durabridge_mcp.client.tasks import TaskClient, Tasks
+from durabridge_mcp.server import results
+
+REQUEST_SECONDS: Final = 60
+SESSION_HEADER: Final = "mcp-session-id"
+
+_tls: Final = cache(httpx2.create_ssl_context)  # loading the certificates takes longer than a request
+
+
+class Connection:
+    """With `keeps_session` set as it closes, an older server's session stays open for a later connection."""
+
+    def __init__(self, server: str | mcp.StdioServerParameters) -> None:
+        self.session_id: str | None = None
+        self.keeps_session = False
+        self._server = server
+        self._http_status = 200
+        self._retry_after: str | None = None
+
+    async def open(self, stack: AsyncExitStack, headers: Mapping[str, str], **options: Any) -> None:
+        """`options` are those of `mcp.Client`."""
+        client = mcp.Client(
+            await self._over_http(self._server, stack, headers) if isinstance(self._server, str) else self._server,
+            client_info=types.Implementation(name="durabridge", version=metadata.version("durabridge")),
+            extensions=[Tasks()],
+            validate_tool_results=False,
+            **options,
+        )
+        async with self.in_time():
+            self.client = await stack.enter_async_context(client)
+        self.tasks = TaskClient(client.session, patience=0)
+
+    @property
+    def has_extension(self) -> bool:
+        return Tasks.identifier in (self.client.server_capabilities.extensions or ())
+
+    async def has_lost_session(self) -> bool:
+        with suppress(CallError):
+            async with self.in_time():
+                await self.client.session.send_ping()
+        return self._http_status in (400, 404)
+
+    async def list_tools(self) -> list[types.Tool]:
+        if self.client.server_capabilities.tools is None:
+            return []
+        async with self.in_time():
+            page = await self.client.list_tools()
+            tools = list(page.tools)
+            while page.next_cursor:
+                page = await self.client.list_tools(cursor=page.next_cursor)
+                tools += page.tools
+        return tools
+
+    async def download(self, file: FilePart) -> bytes:
+        try:
+            with self.call_errors():
+                return b"".join(map(reading.bytes_of, (await self.client.read_resource(file.url)).contents))
+        except Objection:
+            if file.url.startswith(("http://", "https://")):
+                raise CallError("It is on another server, so it is not fetched.") from None
+            raise
+
+    async def parts_of(self, result: types.CallToolResult) -> list[Part]:
+        parts: list[Part] = []
+        for block in result.content:
+            if isinstance(block, types.ResourceLink) and results.is_link(block.uri) and block.size is None:
+                # Too large to be sent whole. It takes the place of its preview.
+                parts = [it for it in parts if not (isinstance(it, TextPart) and block.uri in it.text)]
+                text = (await self.download(FilePart("", "", url=block.uri))).decode()
+                parts.append(DataPart(json.loads(text)) if block.mime_type == "application/json" else TextPart(text))
+            else:
+                parts.append(reading.read_block(block))
+        if (data := result.structured_content) is not None:
+            texts = [it for it in parts if isinstance(it, TextPart)]
+            if same := [it for it in texts if reading.is_json_of(it.text, data)]:
+                parts[parts.index(same[0])] = DataPart(data)
+            elif not texts and not any(isinstance(it, DataPart) for it in parts):
+                parts.insert(0, DataPart(data))
+        return parts
+
+    async def _over_http(self, url: str, stack: AsyncExitStack, headers: Mapping[str, str]) -> Any:
+        timeout = httpx2.Timeout(REQUEST_SECONDS, connect=10, read=None)  # a tool may be silent for long
+        hooks = {"response": [self._note_status]}
+        http = httpx2.AsyncClient(headers=headers, timeout=timeout, verify=_tls(), event_hooks=hooks)
+        await stack.enter_async_context(http)
+        stack.push_async_callback(self._end_session, http, url)
+        # The transport follows redirects only within the origin, so the headers stay there.
+        return streamable_http_client(
+            url, http_client=http, terminate_on_close=False, max_sse_event_size=None, keep_open_on_network_error=True
+        )
+
+    async def _end_session(self, http: httpx2.AsyncClient, url: str) -> None:
+        if self.session_id and not self.keeps_session:
+            with suppress(httpx2.HTTPError):
+                await http.delete(url, headers={SESSION_HEADER: self.session_id}, timeout=5)
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's errors do not tell one HTTP status from another."""
+        if response.request.method == "POST":
+            self._http_status = response.status_code
+            self._retry_after = response.headers.get("retry-after")
+            self.session_id = response.headers.get(SESSION_HEADER, self.session_id)
+
+    @asynccontextmanager
+    async def in_time(self) -> AsyncIterator[None]:
+        with self.call_errors():
+            async with asyncio.timeout(REQUEST_SECONDS):
+                yield
+
+    @contextmanager
+    def call_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (mcp.MCPError, ValueError, RuntimeError, TimeoutError, ExceptionGroup) as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> CallError:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        code, cause = self._http_status, error.__cause__
+        url = httpx2.URL(self._server if isinstance(self._server, str) else "stdio://stdio")
+        said = f"HTTP {code} {httpx2.codes.get_reason_phrase(code)} from {url.copy_with(query=None)}"
+        if isinstance(error, TimeoutError):
+            return Lost(f"no reply in {REQUEST_SECONDS} s")
+        if not isinstance(error, mcp.MCPError):
+            return CallError(f"A message is not valid MCP: {error}")
+        if isinstance(error, mcp.ConnectionClosedError):
+            # A failure to connect is also the cause when a stream that had begun cannot be resumed.
+            unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
+            return Lost(f"{url.netloc.decode()}: {str(cause or '') or error.message}", unsent=unsent)
+        if isinstance(error.data, dict) and error.data.get("retryable"):
+            pause = self._retry_after or error.data.get("retryAfterSeconds")
+            return Lost(error.message, unsent=code == 429 or error.data.get("refused") is True, retry_after=pause)
+        if code in (401, 403):
+            return Unauthorized(f"{said}.")
+        if code in (429, 502, 503, 504):
+            return Lost(said, unsent=code == 429, retry_after=self._retry_after)
+        return Objection(error.message) if code <= 400 else CallError(f"{said}.")

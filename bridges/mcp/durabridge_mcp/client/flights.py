@@ -1,0 +1,86 @@
+"""Requests that stay open: a tool at work, or one that asks its questions on the connection and waits there."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+import mcp_types as types
+from mcp.client import ClientRequestContext
+
+from durabridge_mcp.client.reading import progress_text
+from durabridge_mcp.client.reports import ToolReport
+
+FORGOTTEN_SECONDS: Final = 600
+"""A flight that nobody has looked at for this long is closed. Its task has gone to another worker."""
+
+_flights: Final[dict[str, "Flight"]] = {}
+
+
+class Flight:
+    """It runs apart from the step that began it, since it may outlive that step. `key` finds it in this process."""
+
+    def __init__(self, key: str, fly: Callable[["Flight"], Awaitable[ToolReport]]) -> None:
+        self.status = ""
+        self.may_make_task = False
+        self.forms: list[tuple[dict[str, Any], asyncio.Future[types.ElicitResult]]] = []
+        self._key = key
+        self._news = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._task = asyncio.create_task(self._fly(fly), context=contextvars.Context())
+        _flights[key] = self
+
+    @staticmethod
+    def find(key: str) -> "Flight | None":
+        return _flights.get(key)
+
+    @property
+    def has_landed(self) -> bool:
+        return self._task.done()
+
+    def outcome(self) -> ToolReport:
+        return self._task.result()
+
+    async def wait(self, seconds: float) -> None:
+        """Until it lands or has a question, at most."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = asyncio.get_running_loop().call_later(
+            FORGOTTEN_SECONDS, self._forget, context=contextvars.Context()
+        )
+        if not self.forms:
+            self._news.clear()
+            news = asyncio.create_task(self._news.wait())
+            try:
+                await asyncio.wait([self._task, news], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                news.cancel()
+
+    async def close(self) -> None:
+        """The SDK tells the server that a request in flight is cancelled."""
+        self._forget()
+        await asyncio.gather(self._task, return_exceptions=True)
+
+    async def elicit(self, context: ClientRequestContext, params: types.ElicitRequestParams) -> types.ElicitResult:
+        answer = asyncio.Future[types.ElicitResult]()
+        form = params.model_dump(by_alias=True, exclude_none=True), answer
+        self.forms.append(form)
+        self._news.set()
+        try:
+            return await answer
+        finally:
+            if form in self.forms:  # the server has stopped waiting
+                self.forms.remove(form)
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        self.status = progress_text(progress, total, message)
+
+    async def _fly(self, fly: Callable[["Flight"], Awaitable[ToolReport]]) -> ToolReport:
+        return await fly(self)
+
+    def _forget(self) -> None:
+        if _flights.get(self._key) is self:
+            del _flights[self._key]
+        if self._alarm:
+            self._alarm.cancel()
+        self._task.cancel()

@@ -1,0 +1,136 @@
+"""What any MCP server sends, as the contract has it."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+import httpx2
+import mcp
+import mcp_types as types
+
+from durabridge.clients import (
+    CallError,
+    Offer,
+)
+from durabridge.contract import (
+    DECISION,
+    Answer,
+    ApprovalRequest,
+    FilePart,
+    Part,
+    Question,
+    State,
+    Status,
+    TaskSpec,
+    TextPart,
+)
+from durabridge_mcp.server import results
+from durabridge_mcp.server.catalogue import conversations, messages
+from durabridge_mcp.server.catalogue.helpers import HELPERS
+from durabridge_mcp.server.catalogue.tools import KEY_ARGUMENT, KEY_SCHEMA
+
+
+def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
+    """We send a durabridge task's key ourselves, and need none of the helpers."""
+    durable = {it.name for it in tools if is_durable(it)}
+    tasks = []
+    features: set[Literal["file", "conversation", "decline"]] = {"decline"}
+    for tool in tools:
+        schema = tool.input_schema
+        if tool.name in durable:
+            added = added_arguments(tool)
+            schema = schema | {"properties": {k: v for k, v in schema["properties"].items() if k not in added}}
+            if messages.ARGUMENT in added:
+                features.add("file")
+            if conversations.ARGUMENT in added:
+                features.add("conversation")
+        elif durable and tool.name in HELPERS:
+            continue
+        tasks.append(TaskSpec(tool.name, tool.description or "", schema, tool.output_schema or {}))
+    name = client.server_info.name if client.server_info else ""
+    return Offer(name, client.instructions or "", tuple(tasks), True, frozenset(durable), frozenset(features))
+
+
+def is_durable(tool: types.Tool) -> bool:
+    """A durabridge task is known by its key argument."""
+    return KEY_ARGUMENT in added_arguments(tool)
+
+
+def added_arguments(tool: types.Tool) -> set[str]:
+    """Those that a durabridge server adds to a task's own."""
+    ours = {KEY_ARGUMENT: KEY_SCHEMA, conversations.ARGUMENT: conversations.SCHEMA, messages.ARGUMENT: messages.SCHEMA}
+    return {name for name, schema in ours.items() if tool.input_schema.get("properties", {}).get(name) == schema}
+
+
+def conversation_in(result: types.Result) -> str:
+    id = (result.meta or {}).get(conversations.META)
+    return id if isinstance(id, str) else ""
+
+
+def without_advice(result: types.CallToolResult) -> types.CallToolResult:
+    """The block that gives a model the conversation's id is no part of the reply."""
+    advice = conversations.advice(conversation_in(result))
+    content = [it for it in result.content if not (isinstance(it, types.TextContent) and it.text == advice)]
+    return result.model_copy(update={"content": content})
+
+
+def asking(requests: Mapping[str, Any]) -> Status:
+    for request in requests.values():
+        if request.get("method") != "elicitation/create":
+            raise CallError(f"The server needs {request.get('method')} of its client, which a terminal cannot give.")
+    questions = tuple(read_form(id, request.get("params") or {}) for id, request in requests.items())
+    return Status(State.INPUT_REQUIRED if questions else State.RUNNING, questions=questions)
+
+
+def read_form(id: str, params: Mapping[str, Any]) -> Question:
+    """A form with no fields, and a page to visit, ask for consent as an approval does."""
+    prompt, schema = str(params.get("message", "")), params.get("requestedSchema") or {}
+    if params.get("mode") == "url":
+        prompt += f"\nOpen {params.get('url')} if you agree."
+    fields = schema.get("properties")
+    is_consent = not fields or fields == DECISION["properties"]
+    return Question(id, prompt, schema, approval=ApprovalRequest("", {}) if is_consent else None)
+
+
+def write_answer(question: Question, answer: Answer) -> types.ElicitResult:
+    if question.schema.get("properties") and not answer.declined:
+        return types.ElicitResult(action="accept", content=answer.value)
+    if answer.declined or not answer.value["approved"]:
+        return types.ElicitResult(action="decline")
+    return types.ElicitResult(action="accept", content={} if question.schema else None)
+
+
+def read_block(block: types.ContentBlock) -> Part:
+    match block:
+        case types.TextContent():
+            return TextPart(block.text)
+        case types.ResourceLink():
+            return FilePart(block.name, block.mime_type or "", block.size or 0, url=block.uri)
+        case types.EmbeddedResource(resource=resource):
+            steps = httpx2.URL(resource.uri).path.split("/")
+            name = steps[-2] if results.is_link(resource.uri) else steps[-1]
+            return FilePart.of(name, resource.mime_type or "", bytes_of(resource))
+    return FilePart.of(block.type, block.mime_type, base64.b64decode(block.data))
+
+
+def bytes_of(resource: types.TextResourceContents | types.BlobResourceContents) -> bytes:
+    return (
+        resource.text.encode() if isinstance(resource, types.TextResourceContents) else base64.b64decode(resource.blob)
+    )
+
+
+def said(result: types.CallToolResult) -> str:
+    return "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
+
+
+def is_json_of(text: str, data: Any) -> bool:
+    with suppress(ValueError, RecursionError):
+        return bool(json.loads(text) == data)
+    return False
+
+
+def progress_text(progress: float, total: float | None, message: str | None) -> str:
+    count = f"{progress:g}/{total:g}" if total else "" if message else f"{progress:g}"
+    return f"{count} {message or ''}".strip()

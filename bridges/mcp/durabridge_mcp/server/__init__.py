@@ -1,0 +1,1 @@
+"""How MCP clients come in. Start with `plugin.py`, and then `extension.py`."""

@@ -1,0 +1,121 @@
+"""One request from one caller: who it is, and what its client can do."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from mcp import MCPError
+from mcp.server import ServerRequestContext
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser, authorization_context
+from mcp_types import INVALID_REQUEST, MISSING_REQUIRED_CLIENT_CAPABILITY
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.types import Scope
+
+from durabridge.contract import Identity
+from durabridge.gateway import Gateway
+from durabridge.server import Doorkeeper, Site, credentials_in, headers_of, identity_of, is_guarded, loopback
+from durabridge_mcp.server.auth import Verified
+from durabridge_mcp.server.calls.patience import Patience
+from durabridge_mcp.server.errors import as_mcp_errors
+from durabridge_mcp.wire import EXTENSION
+
+T = TypeVar("T")
+Request: TypeAlias = ServerRequestContext[Any, Any]
+
+
+class Unwelcome(MCPError):
+    def __init__(self, reason: str = "The credentials are missing or not valid.") -> None:
+        super().__init__(code=INVALID_REQUEST, message=reason)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    request: Request
+    site: Site
+    identity: Identity
+    patience: Patience
+
+    @property
+    def scope(self) -> Scope | None:
+        """Of the HTTP request. Stdio has none."""
+        return _scope_of(self.request)
+
+    @property
+    def gateway(self) -> Gateway:
+        return self.site.gateway
+
+    @property
+    def max_input_steps(self) -> int:
+        return self.gateway.settings.max_input_steps
+
+    @property
+    def is_modern(self) -> bool:
+        return self.request.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    @property
+    def has_extension(self) -> bool:
+        # The SDK's own check would accept the declaration on a protocol version that cannot carry a task.
+        capabilities = self.request.session.client_capabilities
+        return self.is_modern and capabilities is not None and EXTENSION in (capabilities.extensions or ())
+
+    def url_of(self, label: str) -> str | None:
+        """Where "Control" or "Console" is. A request to someone's own server does not say where the app is."""
+        http, path = self.request.request, self.site.paths.get(label)
+        if http is None or path is None or not (self.site.public_url or is_guarded(http.scope)):
+            return None
+        return self.site.base_url(http.scope) + path.rstrip("/")
+
+    def page_of(self, key: str) -> str | None:
+        console = self.url_of("Console")
+        return console and f"{console}#/tasks/{key}"
+
+    def require_extension(self) -> None:
+        if not self.has_extension:
+            raise MCPError(
+                code=MISSING_REQUIRED_CLIENT_CAPABILITY,
+                message=f"This needs a client with the extension {EXTENSION}.",
+                data={"requiredCapabilities": {"extensions": {EXTENSION: {}}}},
+            )
+
+
+async def attend(request: Request, site: Site, inline_seconds: float, serve: Callable[[Call], Awaitable[T]]) -> T:
+    """Serve a request as its caller, for as long as that caller is welcome."""
+    scope, results = _scope_of(request), list[T]()
+    with as_mcp_errors():
+        identity = await identify(request, site)
+        call = Call(request, site, identity, Patience.of(inline_seconds, scope))
+        if scope is None or is_guarded(scope) or not site.auth:
+            return await serve(call)
+
+        async def keep_result() -> None:
+            results.append(await serve(call))
+
+        if await Doorkeeper(site, "mcp").attend(keep_result(), identity, credentials_in(headers_of(scope))):
+            return results[0]
+        raise Unwelcome
+
+
+async def identify(request: Request, site: Site) -> Identity:
+    """In someone else's `MCPServer`, no guard of ours has seen the request yet."""
+    if (http := request.request) is None:  # stdio, whose client launched this process
+        return loopback.LOCAL
+    if is_guarded(http.scope):
+        return identity_of(http.scope)
+    if site.auth:
+        if identity := await Doorkeeper(site, "mcp").identify(credentials_in(headers_of(http.scope))):
+            return identity
+        raise Unwelcome
+    if isinstance(user := http.scope.get("user"), AuthenticatedUser):
+        if isinstance(user.access_token, Verified):
+            return user.access_token.identity
+        known = authorization_context(user)
+        # A client's id names a program, and is the caller only where the token is for no user.
+        actor = known["subject"] or f"client:{known['client_id']}"
+        return Identity(known["issuer"] or "mcp", actor, tuple(user.scopes))
+    if objection := loopback.objection(http.client and http.client.host, http.headers):
+        raise Unwelcome(objection)
+    return loopback.LOCAL
+
+
+def _scope_of(request: Request) -> Scope | None:
+    return None if request.request is None else request.request.scope

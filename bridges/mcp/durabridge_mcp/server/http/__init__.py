@@ -1,0 +1,1 @@
+"""Streamable HTTP: what lies between the socket and the SDK's server."""

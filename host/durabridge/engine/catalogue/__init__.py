@@ -1,0 +1,1 @@
+"""The functions that an app has registered as tasks."""

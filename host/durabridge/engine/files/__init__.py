@@ -1,0 +1,1 @@
+"""Files that clients send and tasks make: their bytes, their uploads, and the `File` parameter."""

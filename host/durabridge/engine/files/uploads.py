@@ -1,0 +1,91 @@
+"""Files that a client sends ahead of the tasks that take them.
+
+An upload is a row that names a blob. Its records are named after its owner, so no other can use it.
+Its id follows from the owner and the content, so one that is sent again is the same upload.
+"""
+
+import hashlib
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from dataclasses import replace
+from typing import Final
+
+from pydantic import TypeAdapter
+
+from durabridge.contract import UPLOADS_URL, FilePart, InvalidInput, Message, Part, TaskKey, Unavailable
+from durabridge.engine.files.blobs import Blobs, link
+from durabridge.engine.task.header import owner_text, partition_of
+from durabridge.engine.task.queues import UPLOADS
+from durabridge.stores import Commit, Origin, Owner, Records, Section, Store
+
+_PART: Final = TypeAdapter(FilePart)
+
+
+async def save_upload(store: Store, owner: Owner, filename: str, media_type: str, source: AsyncIterable[bytes]) -> str:
+    digest = FilePart.digest(filename, media_type)
+
+    async def hashed() -> AsyncGenerator[bytes]:
+        async for piece in source:
+            digest.update(piece)
+            yield piece
+
+    blobs = Blobs(store)
+    blob, size = await blobs.write(owner, hashed())
+    name = owner_text(owner)
+    id = f"{partition_of(owner)}{hashlib.sha256((name + digest.hexdigest()[:32]).encode()).hexdigest()[:32]}.file"
+    if not await blobs.expect(blob, id):
+        raise Unavailable
+    about = _PART.dump_json(FilePart(filename, media_type, size, blob))
+    await _create_or_renew(store, owner, id, {("about", name): about, **link(blob, size)})
+    if blob not in await blobs.held_by(id):  # it had been sent before
+        await blobs.discard(blob)
+    return id
+
+
+async def take_files(
+    store: Store, owner: Owner, task: TaskKey, message: Message | None, ids: Iterable[str]
+) -> tuple[Message | None, dict[str, FilePart], Records]:
+    """For a task that is about to be stored: its message with each upload in place of its URL, its files, and records.
+
+    `ids` are those of its `File` arguments, each of which is in the message or else an upload.
+    """
+    parts = message.parts if message else ()
+    files = {part.id: part for part in parts if isinstance(part, FilePart) and not part.url}
+    records: dict[tuple[Section, str], bytes] = {}
+    uploads = {place: id for place, part in enumerate(parts) if (id := _upload_in(part)) is not None}
+    for id in (*ids, *uploads.values()):
+        if id not in files:
+            files[id], links = await take_upload(store, owner, id, task)
+            records |= links
+    if message and uploads:
+        in_place = (files[uploads[place]] if place in uploads else part for place, part in enumerate(parts))
+        message = replace(message, parts=tuple(in_place))
+    return message, files, records
+
+
+def _upload_in(part: Part) -> str | None:
+    url = part.url if isinstance(part, FilePart) else ""
+    return url.removeprefix(UPLOADS_URL) if url.startswith(UPLOADS_URL) else None
+
+
+async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tuple[FilePart, Records]:
+    """The file, and the records that give it to a task which is about to be stored."""
+    name = owner_text(owner)
+    row = await store.get(id) if id.isascii() else None
+    about = await store.records(id, "about", name) if row and row.kind == "upload" else {}
+    if about:
+        file = _PART.validate_json(about[name])
+        if await Blobs(store).expect(file.id, task):
+            return file, link(file.id, file.size)
+        if whole := await store.records(id, "files", name):  # as format 1 kept it
+            return file, {("files", file.id): whole[name]}
+    raise InvalidInput(f"You have uploaded no file with the id {id!r}.")
+
+
+async def _create_or_renew(store: Store, owner: Owner, id: str, records: Records) -> None:
+    """The retention period of an upload that is already there starts again."""
+    # Not version 1, or a removal that was meant for an earlier upload of this file would take this one.
+    commit = Commit(id, 1 + secrets.randbelow(2**40), b"", store.now(), queue=UPLOADS.name, due_at=store.now())
+    row = await store.get(id)
+    if not (row and await store.commit(replace(commit, version=row.version + 1))):
+        await store.create(replace(commit, records=records), Origin("upload", owner))

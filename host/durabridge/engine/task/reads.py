@@ -1,0 +1,53 @@
+"""Tasks and events as they leave the engine. It shares large headers within itself, but a reader gets its own."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final
+
+from pydantic import TypeAdapter
+
+from durabridge.contract import Event, Task, TaskKey
+from durabridge.engine.task.abridged import Abridged, to_abridged
+from durabridge.engine.task.header import Header, read_task_row, to_event
+from durabridge.stores import Row, Store
+
+SLICE_BYTES: Final = 1_000_000
+"""About as much JSON as is parsed between two turns of the event loop."""
+EVENT_BYTES: Final = 2000
+"""What an event costs beside its own length."""
+
+_HEADER: Final = TypeAdapter(Header)
+_EVENT: Final = TypeAdapter(Event)
+_PARSER: Final = ThreadPoolExecutor(1, "durabridge-parser")  # each further thread would compete with the event loop
+
+
+def to_task(row: Row) -> Task:
+    return _HEADER.validate_json(row.header).task
+
+
+async def read_task(store: Store, key: TaskKey) -> Task | None:
+    row = await read_task_row(store, key)
+    return row and to_task(row)
+
+
+async def parse_events(stored: Iterable[bytes]) -> AsyncIterator[Event | Abridged]:
+    """Lets the event loop run meanwhile, however many and however large they are."""
+    cost = 0
+    for data in stored:
+        if abridged := to_abridged(data):
+            yield abridged
+        elif len(data) > SLICE_BYTES:
+            yield await asyncio.get_running_loop().run_in_executor(_PARSER, _parse_large, data)
+        else:
+            yield to_event(data)
+        cost += len(data) + EVENT_BYTES
+        if cost > SLICE_BYTES:
+            cost = 0
+            await asyncio.sleep(0)
+
+
+def _parse_large(data: bytes) -> Event:
+    """A parser keeps the interpreter's lock to its end, unless it calls Python code, as it does with this hook."""
+    return _EVENT.validate_python(json.loads(data, object_hook=lambda fields: fields))

@@ -1,0 +1,116 @@
+"""Work that is a row of its own and no task, such as the effects of commits.
+
+Such a row is leased like a task, so one process attends to it at a time. What attending means is up to the row's kind.
+It must be safe to repeat, since a crash or a lease that runs out has it done again. A commit that makes the row due
+meanwhile is not lost: the row is then attended to once more.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context as Variables
+from dataclasses import replace
+from typing import Final, NamedTuple, Protocol
+
+from durabridge.contract import Unavailable
+from durabridge.engine.task.header import new_lease
+from durabridge.engine.upkeep.clock_watch import ClockWatch
+from durabridge.logs import logger
+from durabridge.settings import Settings
+from durabridge.stores import Commit, Kind, Queue, Row, Store
+
+AT_ONCE: Final = 512
+"""Of one kind."""
+
+
+class Attended(NamedTuple):
+    """The row's new header, and when to attend to it again, if at all."""
+
+    header: bytes
+    due_at: float | None = None
+
+
+class Attendant(Protocol):
+    """Attends to the rows of one kind."""
+
+    lease_seconds: float
+    at_once_in_a_queue: int
+
+    def takes(self, queue: Queue) -> bool: ...
+
+    async def attend(self, row: Row) -> Attended: ...
+
+
+class Errands:
+    def __init__(self, store: Store, settings: Settings, clock: ClockWatch, attendants: dict[Kind, Attendant]) -> None:
+        self.attendants = attendants
+        self.running: dict[str, asyncio.Task[None]] = {}
+        self._store = store
+        self._settings = settings
+        self._clock = clock
+        self._busy: Counter[Queue | Kind] = Counter()
+
+    def takes(self, queue: Queue) -> bool:
+        return queue.kind in self.attendants and self.attendants[queue.kind].takes(queue)
+
+    async def start_due(self, queue: Queue, on_done: Callable[[], None]) -> None:
+        if not self.takes(queue):
+            return
+        attendant = self.attendants[queue.kind]
+
+        def has_room() -> bool:
+            return self._busy[queue.kind] < AT_ONCE and self._busy[queue] < attendant.at_once_in_a_queue
+
+        for _, key, _ in await self._store.due(queue, attendant.at_once_in_a_queue) if has_room() else ():
+            if key not in self.running and has_room():
+                self._busy.update([queue, queue.kind])
+                self.running[key] = asyncio.create_task(self._run(key, queue, on_done), context=Variables())
+
+    async def attend_to_due(self, queue: Queue) -> bool:
+        """For the test kit, which has no worker. False if there was nothing."""
+        done: list[None] = []
+        await self.start_due(queue, lambda: done.append(None))
+        await asyncio.gather(*self.running.values())
+        return bool(done)
+
+    async def close(self) -> None:
+        """One that is cut off is done again when its lease ends."""
+        if running := list(self.running.values()):
+            await asyncio.wait(running, timeout=self._settings.shutdown_seconds)
+            for task in running:
+                task.cancel()
+            await asyncio.wait(running)
+
+    async def _run(self, key: str, queue: Queue, on_done: Callable[[], None]) -> None:
+        try:
+            with suppress(Unavailable):
+                if await self._claim_and_attend(key, queue):
+                    on_done()
+        except Exception:
+            logger.exception("The engine failed while attending to the %s %s.", queue.kind, key)
+        finally:
+            del self.running[key]
+            self._busy -= Counter([queue, queue.kind])
+
+    async def _claim_and_attend(self, key: str, queue: Queue) -> bool:
+        store, attendant, lease = self._store, self.attendants[queue.kind], new_lease()
+        row = await store.get(key)
+        if row is None or row.due_at is None or row.due_at > store.now():
+            return False
+        if row.lease and not self._clock.has_run_out(row.due_at, attendant.lease_seconds):
+            return False
+        if not await self._write(queue, row, Attended(row.header, store.now() + attendant.lease_seconds), lease):
+            return False
+        row = row._replace(version=row.version + 1, lease=lease)
+        attended = await attendant.attend(row)
+        while not await self._write(queue, row, attended, None):
+            newer = await store.get(key)
+            if newer is None or newer.lease != lease:
+                break
+            row, attended = newer, attended._replace(due_at=attended.due_at or store.now())  # it was made due again
+        return True
+
+    async def _write(self, queue: Queue, row: Row, attended: Attended, lease: str | None) -> bool:
+        commit = Commit(row.key, row.version + 1, attended.header, self._store.now(), queue=queue.name)
+        return await self._store.commit(replace(commit, due_at=attended.due_at, lease=lease, expected_lease=row.lease))
