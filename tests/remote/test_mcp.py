@@ -247,6 +247,14 @@ async def test_a_tool_may_ask_on_its_connection_though_its_server_is_of_2026(fro
     assert (await caller.result(key), stock.ran) == ("4 4", ["reserve"])
 
 
+async def test_the_command_line_serves_such_a_tool_with_the_option_that_the_error_names(front, processes, stock):
+    caller = await front(stock.url)
+    await caller.reaches(key := await caller.start("reserve"), State.FAILED)
+    assert "--tool-server-legacy" in await caller.supervisor.problem(key)
+    server = await processes.serve("--tool-server", stock.url, "--tool-server-legacy")
+    assert (await RemoteAgent(server.url).send({}, skill="reserve")).questions
+
+
 async def test_a_secret_goes_out_as_its_value(front, stock):
     def tasks(app, tools):
         @app.task

@@ -95,7 +95,9 @@ def _app_name(module: ModuleType) -> str:
     return module.__name__.rpartition(".")[2]
 
 
-def add_remote(app: App | HostApp, option: str, protocol: str, addresses: list[str], token: str | None) -> None:
+def add_remote(
+    app: App | HostApp, option: str, protocol: str, addresses: list[str], token: str | None, **options: bool
+) -> None:
     """For `--agent` and `--tool-server`."""
     if not addresses:
         return
@@ -108,7 +110,7 @@ def add_remote(app: App | HostApp, option: str, protocol: str, addresses: list[s
     add = metadata.entry_points(group="durabridge.agents")[protocol].load()
     for address in addresses:
         named = re.match(r"([^=:/]+)=(.*)", address)
-        add(app, named[2] if named else address, named[1] if named else None, token)
+        add(app, named[2] if named else address, named[1] if named else None, token, **options)
 
 
 def _import(source: str) -> ModuleType:

@@ -60,6 +60,14 @@ ToolServers = Annotated[
 ToolServerToken = Annotated[
     str | None, typer.Option(envvar="DURABRIDGE_TOOL_SERVER_TOKEN", help="The one tool server's bearer token.")
 ]
+ToolServerLegacy = Annotated[
+    bool,
+    typer.Option(
+        "--tool-server-legacy",
+        envvar="DURABRIDGE_TOOL_SERVER_LEGACY",
+        help="Speak MCP 2025 to the tool servers, as tools that call ctx.elicit need.",
+    ),
+]
 Address = Annotated[str, typer.Option(envvar="DURABRIDGE_HOST", help="The address to listen on.")]
 Logging = Annotated[LogLevel, typer.Option(envvar="DURABRIDGE_LOG_LEVEL", case_sensitive=False)]
 
@@ -74,6 +82,7 @@ def serve(
     agent_token: AgentToken = None,
     tool_server: ToolServers = None,
     tool_server_token: ToolServerToken = None,
+    tool_server_legacy: ToolServerLegacy = False,
     store: AppStoreUrl = None,
     host: Address = "127.0.0.1",
     port: Annotated[int, typer.Option(envvar="DURABRIDGE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
@@ -127,7 +136,7 @@ def serve(
     wire = processes.take_stdout() if stdio else None  # before the app's own code can print
     app = _prepare(target, bool(agent or tool_server), store, log_level)
     add_remote(app, "--agent", "a2a", agent or [], agent_token)
-    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token)
+    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token, legacy=tool_server_legacy)
     if isinstance(app, HostApp) and (store or wake_only or not worker or only or except_):
         raise SetupError(
             f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply, "
@@ -167,6 +176,7 @@ def work(
     agent_token: AgentToken = None,
     tool_server: ToolServers = None,
     tool_server_token: ToolServerToken = None,
+    tool_server_legacy: ToolServerLegacy = False,
     store: AppStoreUrl = None,
     wake_only: WakeOnly = False,
     only: Only = None,
@@ -181,7 +191,7 @@ def work(
     """Run the app's tasks, and serve no bridge."""
     app = _prepare(target, bool(agent or tool_server), store, log_level)
     add_remote(app, "--agent", "a2a", agent or [], agent_token)
-    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token)
+    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token, legacy=tool_server_legacy)
     if isinstance(app, HostApp):
         raise SetupError(f"{app.name} has a supervisor of its own, which durabridge's worker cannot run.")
     _choose_tasks(app, only, except_)

@@ -102,7 +102,8 @@ def _with_advice(problem: str) -> str:
     """The SDK's server says this of `ctx.elicit` in the protocol of 2026."""
     if "no back-channel" not in problem:
         return problem
-    return f"{problem} For a tool that asks on its open connection, use ToolServer(url, legacy=True)."
+    ways = "--tool-server-legacy, or ToolServer(url, legacy=True)"
+    return f"{problem} For a tool that asks on its open connection, use {ways}."
 
 
 def _task_in(result: types.Result, is_ours: bool) -> str | None:

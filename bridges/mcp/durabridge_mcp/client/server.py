@@ -64,6 +64,6 @@ class ToolServer:
             add_task(app, named, self.tool(tool).serve, **options)
 
 
-def add_tool_server(app: App, url: str, name: str | None, token: str | None) -> None:
+def add_tool_server(app: App, url: str, name: str | None, token: str | None, *, legacy: bool = False) -> None:
     """`durabridge serve --tool-server`."""
-    app.add(ToolServer(url, token=token), name=name)
+    app.add(ToolServer(url, token=token, legacy=legacy), name=name)
