@@ -92,6 +92,10 @@ def node_packages():
     return node_with("npm", *packages)
 
 
+def axe_core():
+    return node_with("axe", "--ignore-scripts", "axe-core@4.14") / "node_modules" / "axe-core" / "axe.min.js"
+
+
 def mcp_host_program(name):
     """The command that runs `mcp-remote` or `mcp-inspector`."""
     packages = ("mcp-remote@0.18", "@modelcontextprotocol/inspector@2.19")

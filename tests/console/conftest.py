@@ -33,11 +33,15 @@ async def processes(stack, tmp_path):
 
 @pytest.fixture
 def shop(stack, sqlite_url, gate):
-    """Serves the shop on the real clock, which is the one that the browser has. `around` wraps its ASGI app."""
+    """Serves the shop on the real clock, which is the one that the browser has. `around` wraps its ASGI app.
 
-    async def start(*, name="shop", around=lambda app: app.asgi(), bridges=("control",), limits=None, **options):
+    Other options go to the `App`, such as `store=postgres_url`.
+    """
+
+    async def start(*, name="shop", around=lambda app: app.asgi(), limits=None, **options):
+        options = {"store": sqlite_url, "bridges": ["control"]} | options
         settings = Settings(poll_seconds=0.05, shutdown_seconds=0, recheck_seconds=0.1, **limits or {})
-        app = add_tasks(App(name, store=sqlite_url, bridges=bridges, settings=settings, **options), gate)
+        app = add_tasks(App(name, settings=settings, **options), gate)
         running = await stack.enter_async_context(app.running())
         site = Caller(running) if app.auth else Caller(running, LOCAL)
         site.app = app
