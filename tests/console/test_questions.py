@@ -51,11 +51,11 @@ async def test_a_form_is_made_from_the_schema_and_refusals_show_beside_it(shop, 
 
     async def is_refused(reason):
         await button(form, "Send").press("Enter")
-        await expect(form.get_by_role("alert")).to_contain_text(reason)
+        await expect(form).to_contain_text(reason)
 
     await is_refused("City is required.")
     await expect(form.get_by_label("City")).to_be_focused()
-    await expect(form.get_by_label("City")).to_have_accessible_description("Where it goes.")
+    await expect(form.get_by_label("City")).to_have_accessible_description("City is required. Where it goes.")
     await page.keyboard.type("Oslo")
     await form.get_by_label("Forward to").check()
     await form.get_by_label("City").last.fill("Bergen")
@@ -67,9 +67,9 @@ async def test_a_form_is_made_from_the_schema_and_refusals_show_beside_it(shop, 
     await form.get_by_label("Count").fill("1.5")
     await is_refused("Count must be a whole number.")
     await form.get_by_label("Count").fill("00")
-    await form.get_by_label("Labels").fill("[oops")
-    await is_refused("Labels is not JSON")
-    await form.get_by_label("Labels").fill(f'["a", {2**70 + 1}]')
+    for label in ("a", "7"):
+        await button(form, "Add to Labels").click()
+        await page.keyboard.type(label)
     await is_refused("count: Input should be greater than or equal to 1")
     await form.get_by_label("Count").fill(str(2**70 + 3))
     await page.keyboard.press("Enter")
@@ -81,7 +81,7 @@ async def test_a_form_is_made_from_the_schema_and_refusals_show_beside_it(shop, 
         speed=Speed.FAST,
         note=None,
         floor=None,
-        labels=["a", 2**70 + 1],
+        labels=["a", 7],
     )
 
 
@@ -113,7 +113,7 @@ async def test_single_values_json_declining_and_expiry(shop, visit):
     await card(page, "Text?").get_by_label("Answer").fill('""')
     for prompt in ("Sure?", "Any?", "Map?", "Text?"):
         await button(card(page, prompt), "Send").press("Enter")
-        await expect(card(page, prompt)).to_contain_text("Answered")
+        await expect(card(page, prompt)).to_contain_text("Sent")
     await expect(card(page, "Soon?")).to_contain_text("Expires in 2 hours")
     await button(card(page, "Soon?"), "Decline").click()
     assert await site.result(key) == repr([True, None, {"n": 2**64 + 1}, "", "declined"])

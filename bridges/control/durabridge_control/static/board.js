@@ -3,15 +3,13 @@
 // A card is made once, so a refresh cannot wipe its form. New cards go last, and a closed card keeps its place
 // and its size, so a click that was meant for one approval cannot land on another.
 
-import { Card } from "./card.js";
+import { Card, cardKey } from "./card.js";
 import { el } from "./dom.js";
-
-const keyOf = ({ taskId, id }) => JSON.stringify([taskId, id]);
 
 export class Board {
   element = el("div", { class: "board" });
   #cards = new Map();
-  #answered = new Set(); // a list that was read before an answer still has its question
+  #answered = new Map(); // ids by key: a list that was read before an answer still has its question
   #isShown = false;
   #options;
 
@@ -30,12 +28,13 @@ export class Board {
 
   // Unless the list is complete, a question that it lacks may only be on a later page.
   show(questions, { isComplete = true } = {}) {
-    const open = new Map(questions.map((question) => [keyOf(question), question]));
+    const open = new Map(questions.map((question) => [cardKey(question), question]));
     for (const [key, card] of this.#cards) {
       if (open.has(key) || isComplete) card.setListed(open.has(key));
     }
     for (const [key, question] of open) {
-      if (this.#cards.has(key) || this.#answered.has(key)) continue;
+      this.#cards.get(key)?.renew(question);
+      if (this.#cards.has(key) || this.#answered.get(key) === question.id) continue;
       const card = new Card(question, { ...this.#options, isSudden: this.#isShown });
       this.#cards.set(key, card);
       this.element.append(card.element);
@@ -46,7 +45,7 @@ export class Board {
   clearClosed() {
     for (const [key, card] of this.#cards) {
       if (card.isOpen) continue;
-      if (card.isAnswered) this.#answered.add(key);
+      if (card.isAnswered) this.#answered.set(key, card.id);
       card.element.remove();
       this.#cards.delete(key);
     }

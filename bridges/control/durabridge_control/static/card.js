@@ -2,16 +2,20 @@
 
 import { answer, ApiError } from "./api.js";
 import { button, el, newId, problem, setText } from "./dom.js";
-import { Invalid } from "./fields.js";
-import { answerForm } from "./form.js";
+import { schemaForm } from "./form.js";
 import { asText } from "./json.js";
 import { expiry } from "./time.js";
 
 // A card that turns up by itself may do so under a click that is already on its way.
 const SETTLE_MS = 500;
 
+// A question that is asked again, because the task refused its answer, has a new id and belongs in the same card.
+export const cardKey = ({ taskId, id, refused }) => JSON.stringify([taskId, refused?.questionId ?? id]);
+
 export class Card {
   #question;
+  #ids = new Set();
+  #form;
   #onAnswered;
   #controls = el("fieldset", { class: "controls" });
   #outcome = el("p", { class: "outcome", role: "status", tabindex: -1 });
@@ -22,12 +26,13 @@ export class Card {
   #answered = "";
 
   constructor(question, { onAnswered, aside, isSudden }) {
-    const { approval, expiresAt, prompt } = question;
-    const title = el("h2", { id: newId(), class: "prompt" }, prompt);
+    const { approval, expiresAt, prompt, refused } = question;
+    const title = el("h2", { id: newId(), class: "prompt" }, refused?.prompt ?? prompt);
     const kind = el("span", { class: "kind" }, approval ? "Approval" : "Question");
     const tool = approval && el("code", {}, approval.tool);
     const head = el("header", {}, kind, tool, expiresAt && expiry(expiresAt), aside?.(question));
     this.#question = question;
+    this.#ids.add(question.id);
     this.#onAnswered = onAnswered;
     this.#isSettled = !isSudden;
     this.element = el(
@@ -58,6 +63,22 @@ export class Card {
     this.#update();
   }
 
+  get id() {
+    return this.#question.id;
+  }
+
+  // Opens the card again if this is a new asking of its question. It takes the focus only from itself.
+  renew(question) {
+    if (this.#ids.has(question.id) || this.#isSending) return;
+    const isQuiet = !this.element.contains(document.activeElement);
+    this.#ids.add(question.id);
+    this.#question = question;
+    this.#answered = "";
+    this.element.querySelector("header time")?.replaceWith(expiry(question.expiresAt));
+    this.setListed(true);
+    this.#form.showProblems(question.refused?.problems ?? [], { isQuiet });
+  }
+
   // Neither button submits the form, so Enter in the reason decides nothing.
   #decision() {
     const reason = el("input", { id: newId(), autocomplete: "off" });
@@ -68,15 +89,13 @@ export class Card {
   }
 
   #answer() {
-    const form = answerForm(this.#question.schema);
+    const form = schemaForm(this.#question.schema, { draftKey: cardKey(this.#question) });
+    this.#form = form;
+    form.showProblems(this.#question.refused?.problems ?? [], { isQuiet: true });
+    // The task's own validators may yet refuse an answer that is stored. So it is only "Sent", and its draft stays.
     this.element.addEventListener("submit", () => {
-      try {
-        this.#send({ value: form.read() }, "Answered");
-      } catch (error) {
-        if (!(error instanceof Invalid)) throw error;
-        setText(this.#refusal, error.message);
-        error.point();
-      }
+      const value = form.read();
+      if (value !== undefined) this.#send({ value }, "Sent");
     });
     this.element.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.element.requestSubmit();
@@ -93,10 +112,12 @@ export class Card {
     try {
       await answer(this.#question, reply);
       this.#answered = outcome;
+      if (reply.declined) this.#form.clearDraft();
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
+      if (this.#form && error.body.problems) this.#form.showProblems(error.body.problems);
       // To an approver, a task with no question left for them is unknown.
-      setText(this.#refusal, error.status === 404 ? "This is no longer open to you." : error.message);
+      else setText(this.#refusal, error.status === 404 ? "This is no longer open to you." : error.message);
     } finally {
       this.#isSending = false;
       this.#update();

@@ -1,80 +1,127 @@
-// The inputs for single values. Each has an `input` element, and `read()` gives its value, or undefined if blank.
-// What cannot be read throws a SyntaxError, whose message follows the field's name.
+// The controls for single values. Each has:
+//
+// - `input`, its element, and perhaps a `hint`;
+// - `read()`, which gives its value, or undefined if it is blank. What cannot be read throws a SyntaxError, whose
+//   message follows the field's label;
+// - `typed()`, the text that it holds, if that may be kept in a draft.
 
 import { el, newId } from "./dom.js";
-import { asText, parse, pretty } from "./json.js";
+import { asText, isObject, own, parse, pretty } from "./json.js";
+import { jsonNumber } from "./numbers.js";
 
 const MAX_RADIOS = 4;
-const INPUT_TYPES = { date: "date", email: "email", uri: "url", password: "password" };
+const INPUT_MODES = { email: "email", uri: "url" };
+const FORMAT_HINTS = {
+  "date-time": "A date and time, such as 2030-01-31 14:30, or with an offset: 2030-01-31 14:30+02:00.",
+  time: "A time on a 24-hour clock, such as 14:30.",
+  duration: "A duration, such as 01:30:00 or P2D.",
+  email: "An email address.",
+  uri: "A URL, such as https://example.com.",
+  uuid: "A UUID.",
+  date: "",
+  password: "",
+};
+const LIMITS = { minimum: "at least", exclusiveMinimum: "above", maximum: "at most", exclusiveMaximum: "below" };
 
-export function controlFor(schema, initial, { isOptional, isAlone }) {
-  if (schema.choices) return choice(schema.choices.map((it) => [asText(it), it]), initial, isOptional);
-  if (schema.type === "boolean") return choice([["Yes", true], ["No", false]], initial, isOptional);
-  if (schema.type === "string") return text(schema, initial, isAlone);
-  if (schema.type === "integer" || schema.type === "number") return number(schema, initial);
-  return jsonBox(schema, initial);
+// In a draft, a control's text stands where its value would, since it may be half typed.
+export const Typed = {
+  of: (text) => ({ "\0typed": text }),
+  textOf: (initial) => own(initial, "\0typed"),
+};
+
+export function controlFor(schema, initial, about) {
+  if (schema.choices) return choice(schema.choices.map((it) => [asText(it), it]), initial, about);
+  if (schema.type === "boolean") return choice([["Yes", true], ["No", false]], initial, about);
+  if (schema.type === "string") return text(schema, initial, about);
+  if (schema.type === "integer" || schema.type === "number") return number(schema, initial, about);
+  if (schema.isNumberOrText) return numberOrText(initial, about);
+  return jsonBox(initial, about);
 }
 
-function choice(given, initial, isOptional) {
-  const options = isOptional || given.length > MAX_RADIOS ? [["", undefined], ...given] : given;
-  const chosen = options.findIndex(([, value]) => pretty(value) === pretty(initial));
-  if (options !== given) {
-    const input = el("select", {}, ...options.map(([label]) => el("option", {}, label)));
-    input.selectedIndex = Math.max(chosen, 0);
-    return { input, read: () => options[input.selectedIndex][1] };
+function choice(given, initial, { isOptional, isItem }) {
+  const isMenu = isOptional || isItem || given.length > MAX_RADIOS;
+  const options = isMenu ? [["", undefined], ...given] : given;
+  const spelled = options.map(([, value]) => pretty(value) ?? "");
+  const isForced = given.length === 1 && !isOptional && initial === undefined;
+  const chosen = isForced ? options.length - 1 : spelled.indexOf(Typed.textOf(initial) ?? pretty(initial));
+  const control = (input, index) => ({ input, read: () => options[index()]?.[1], typed: () => spelled[index()] ?? "" });
+  if (isMenu) {
+    const menu = el("select", {}, ...options.map(([label]) => el("option", {}, label)));
+    menu.selectedIndex = Math.max(chosen, 0);
+    return control(menu, () => menu.selectedIndex);
   }
   const name = newId();
   const radios = options.map((option, index) => el("input", { type: "radio", name, checked: index === chosen }));
   const labels = radios.map((radio, index) => el("label", {}, radio, options[index][0]));
-  return {
-    input: el("div", { class: "choices", role: "radiogroup" }, ...labels),
-    read: () => options[radios.findIndex((radio) => radio.checked)]?.[1],
-  };
+  const input = el("div", { class: "choices", role: "radiogroup" }, ...labels);
+  return control(input, () => radios.findIndex((radio) => radio.checked));
 }
 
-function text({ format }, initial, isAlone) {
-  const value = typeof initial === "string" ? initial : "";
-  const isProse = (isAlone && !format) || value.includes("\n");
-  const type = INPUT_TYPES[format];
-  const input = isProse ? el("textarea", { rows: 2 }) : el("input", { type, autocomplete: "off" });
-  input.value = value;
-  return { input, hint: !type && format && `Format: ${format}.`, read: () => input.value || undefined };
+// A line or a box to type in. `toValue` is given text that is not blank.
+function entry(text, { isSecret }, { toValue, hint, rows, ...attributes }) {
+  const tag = rows && !isSecret ? "textarea" : "input";
+  const masked = isSecret && { type: "password", autocomplete: "new-password" };
+  const input = el(tag, { rows, autocomplete: "off", ...attributes, ...masked });
+  input.value = text;
+
+  function read() {
+    // The browser gives no text for a date that is impossible or half typed.
+    if (input.validity.badInput) throw new SyntaxError("must be a complete date that exists.");
+    return input.value.trim() ? toValue(input.value) : undefined;
+  }
+
+  return { input, hint, read, typed: () => input.value };
 }
 
-// A text input, since a number input rounds what it cannot hold.
-function number(schema, initial) {
+function scalarText(initial) {
+  const isScalar = initial != null && !isObject(initial) && !Array.isArray(initial);
+  return Typed.textOf(initial) ?? (isScalar ? asText(initial) : "");
+}
+
+function text({ format }, initial, about) {
+  const value = scalarText(initial);
+  const isProse = (about.isAlone && !format) || value.includes("\n");
+  return entry(value, about, {
+    rows: isProse && 2,
+    type: format === "date" && "date",
+    inputmode: own(INPUT_MODES, format),
+    hint: format && (own(FORMAT_HINTS, format) ?? `Format: ${format}.`),
+    toValue: (typed) => (format && format !== "password" ? typed.trim() : typed),
+  });
+}
+
+// A text input, since a number input rounds what it cannot hold. A Decimal is sent as text, for the same reason.
+function number(schema, initial, about) {
   const isWhole = schema.type === "integer";
   const isUnsigned = Number(pretty(schema.minimum ?? schema.exclusiveMinimum)) >= 0; // a keypad may have no minus
-  const input = el("input", { inputmode: isUnsigned && (isWhole ? "numeric" : "decimal"), autocomplete: "off" });
-  input.value = initial == null ? "" : pretty(initial);
-  const limits = { minimum: "at least", exclusiveMinimum: "above", maximum: "at most", exclusiveMaximum: "below" };
-  const bounds = Object.keys(limits).filter((it) => it in schema).map((it) => `${limits[it]} ${pretty(schema[it])}`);
-
-  function read() {
-    const typed = input.value.trim();
-    if (!typed) return undefined;
-    if (!(isWhole ? /^[+-]?\d+$/ : /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i).test(typed)) {
-      throw new SyntaxError(isWhole ? "must be a whole number." : "must be a number, such as 12.5.");
-    }
-    // JSON has no "+1", "007", ".5" or "5."
-    const [, sign, whole, fraction, exponent] = typed.match(/^\+?(-?)0*(\d*)\.?(\d*)(.*)/);
-    return JSON.rawJSON(`${sign}${whole || 0}${fraction && `.${fraction}`}${exponent}`);
-  }
-
-  return { input, hint: `${[isWhole ? "A whole number" : "A number", ...bounds].join(", ")}.`, read };
+  const limits = Object.keys(LIMITS).filter((it) => it in schema);
+  const bounds = limits.map((it) => `${LIMITS[it]} ${pretty(schema[it]).replace(/\.0$/, "")}`);
+  return entry(scalarText(initial), about, {
+    inputmode: isUnsigned && (isWhole ? "numeric" : "decimal"),
+    placeholder: !schema.nullable && scalarText(schema.default), // which is what a blank field then means
+    hint: `${[isWhole ? "A whole number" : "A number", ...bounds].join(", ")}.`,
+    toValue: (typed) => (schema.isDecimal ? String : JSON.rawJSON)(jsonNumber(typed, isWhole)),
+  });
 }
 
-export function jsonBox({ type }, initial) {
-  const input = el("textarea", { class: "json", rows: 3, spellcheck: "false", autocapitalize: "off" });
-  input.value = initial == null ? "" : pretty(initial);
+// Only what a number would spell the same way is sent as one, so that "007" keeps its zeros.
+function numberOrText(initial, about) {
+  const toValue = (typed) => (Number.isFinite(+typed) && String(+typed) === typed.trim() ? +typed : typed);
+  return entry(scalarText(initial), about, { hint: "A number or text.", toValue });
+}
 
-  function read() {
+export function jsonBox(initial, about) {
+  const value = Typed.textOf(initial) ?? (initial == null ? "" : pretty(initial));
+  const rows = Math.min(Math.max(value.split("\n").length, 3), 16);
+
+  function toValue(typed) {
     try {
-      return input.value.trim() ? parse(input.value) : undefined;
+      return parse(typed);
     } catch (error) {
-      throw new SyntaxError(`is not JSON: ${error.message}`);
+      throw new SyntaxError(about.isSecret ? "is not JSON." : `is not JSON: ${error.message}`); // it quotes the text
     }
   }
 
-  return { input, hint: type === "array" ? "A JSON list, in [ ]." : "JSON.", read };
+  const plain = { class: "json", spellcheck: "false", autocapitalize: "off" };
+  return { ...entry(value, about, { ...plain, rows, hint: "JSON.", toValue }), isJson: true };
 }

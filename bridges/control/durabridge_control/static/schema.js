@@ -23,8 +23,29 @@ function union(members, rest) {
   const others = members.filter((member) => member.type !== "null");
   const nullable = others.length < members.length || others.some((member) => member.nullable);
   if (others.length === 1) return { ...others[0], ...rest, nullable };
+  const numeric = others.find((it) => ["integer", "number"].includes(it.type) && !it.choices);
+  const textual = others.find((it) => it.type === "string" && !it.choices && !it.format);
+  if (others.length === 2 && numeric && textual) {
+    const kind = textual["x-decimal"] ? { ...numeric, isDecimal: true } : { isNumberOrText: true };
+    return { ...kind, ...annotations(rest), nullable };
+  }
+  if (others.length === 2 && others.every((it) => ["integer", "number"].includes(it.type) && !it.choices)) {
+    return { ...rest, type: "number", nullable };
+  }
   const choices = others.length && others.every((it) => it.choices) ? others.flatMap((it) => it.choices) : undefined;
   return { ...annotations(rest), choices, nullable };
+}
+
+export const isSecret = (schema) => schema.writeOnly === true || schema.format === "password";
+
+export const isFile = (schema) => schema.format === "durabridge-file";
+
+// Whether any part of a schema passes the test, also behind references.
+export function holds(part, root, test, seen = new Set()) {
+  if (typeof part !== "object" || part === null || seen.has(part)) return false;
+  seen.add(part);
+  const referenced = typeof part.$ref === "string" && target(part.$ref, root);
+  return Boolean(test(part)) || [referenced, ...Object.values(part)].some((it) => holds(it, root, test, seen));
 }
 
 const annotations = ({ type, properties, ...rest }) => rest;
