@@ -13,8 +13,9 @@ from starlette.routing import Mount
 from durabridge import Admission, Host, InvalidInput, Refused, State, StaticTokens, Unavailable
 from durabridge.contract import Message, TextPart, TooMany
 from durabridge.engine.files.blobs import PIECE_BYTES
-from durabridge_control import ControlBridge, models, replies
-from durabridge_control.endpoints import ENDPOINTS
+from durabridge_control import ControlBridge, replies
+from durabridge_control.api import ENDPOINTS
+from durabridge_control.api.content import Message as MessageBody
 from tests.clients import http_client, sse_frames
 from tests.shop import add_tasks
 from tests.support import ANN, BOB, TOKENS, Caller, Outage, all_keys, eventually, served
@@ -394,7 +395,7 @@ async def test_a_long_history_is_read_with_turns_for_other_callers(site, api, mo
     await site.result(key := await site.start("talk"))
     made, between_turns = [], []
     monkeypatch.setattr(replies, "TURN_SECONDS", -1)
-    monkeypatch.setattr(models.Message, "of", lambda it, of=models.Message.of: made.append(it) or of(it))
+    monkeypatch.setattr(MessageBody, "of", lambda it, of=MessageBody.of: made.append(it) or of(it))
     reading = asyncio.create_task(api.get(f"{key}/view"))
     while not reading.done():
         between_turns.append(len(made))

@@ -39,7 +39,7 @@ from durabridge.stores import describe_store
 from durabridge.stores.redis import url as redis_url
 from durabridge_a2a.numbers import from_wire, to_wire
 from durabridge_a2a.questions import APPROVAL_RESPONSE, read_answers
-from durabridge_control.endpoints import _last_event_id
+from durabridge_control.api.events import _last_event_id
 from durabridge_mcp.server.calls.forms import elicitation, read_response
 from tests.support import ANN, said
 

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from durabridge.server import Site, schemes_of
-from durabridge_control import models
-from durabridge_control.endpoints import ENDPOINTS, Endpoint
+from durabridge_control.api import ENDPOINTS
+from durabridge_control.api.endpoint import Endpoint, Model, Problem
+from durabridge_control.api.events import ArtifactEvent, StatusEvent
 
 _REF = "#/components/schemas/{model}"
 _REFUSALS = {
@@ -24,10 +25,11 @@ _REFUSALS = {
 
 
 def document(site: Site, base: str) -> dict[str, Any]:
+    taken = [it.takes for it in ENDPOINTS if isinstance(it.takes, type)]
     given = [it.gives for it in ENDPOINTS if isinstance(it.gives, type)]
-    given += [models.Problem, models.StatusEvent, models.ArtifactEvent]
+    given += [Problem, StatusEvent, ArtifactEvent]
     _, schemas = models_json_schema(
-        [(models.Reply, "validation"), *((model, "serialization") for model in given)], ref_template=_REF
+        [*((model, "validation") for model in taken), *((model, "serialization") for model in given)], ref_template=_REF
     )
     security = {
         scheme.name: {"type": "apiKey", "in": "header", "name": scheme.header}
@@ -35,11 +37,15 @@ def document(site: Site, base: str) -> dict[str, Any]:
         else {"type": "http", "scheme": "bearer"}
         for scheme in schemes_of(site.auth)
     }
+    paths: dict[str, dict[str, Any]] = {}
+    for endpoint in ENDPOINTS:
+        path = re.sub(r":\w+}", "}", endpoint.path) or "/"
+        paths.setdefault(path, {})[endpoint.method.lower()] = _operation(endpoint)
     return {
         "openapi": "3.1.0",
         "info": {"title": f"{site.name}: task control", "version": site.version},
         "servers": [{"url": base or "/"}],
-        "paths": {re.sub(r":\w+}", "}", it.path) or "/": {it.method.lower(): _operation(it)} for it in ENDPOINTS},
+        "paths": paths,
         "components": {"schemas": schemas["$defs"], "securitySchemes": security},
         "security": [{name: []} for name in security],
     }
@@ -63,7 +69,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
         "responses": {
             str(endpoint.status): {"description": "Done.", **_content(endpoint.gives)},
             **{str(status): _refusal(status) for status in _statuses(endpoint)},
-            "default": {"description": "Refused, for the reason given.", **_content(models.Problem)},
+            "default": {"description": "Refused, for the reason given.", **_content(Problem)},
         },
     }
 
@@ -77,10 +83,10 @@ def _statuses(endpoint: Endpoint) -> list[int]:
 def _refusal(status: int) -> dict[str, Any]:
     retry = {"Retry-After": {"description": "Seconds to wait before trying again.", "schema": {"type": "integer"}}}
     headers = {"headers": retry} if status in (429, 503) else {}
-    return {"description": _REFUSALS[status], **headers, **_content(models.Problem)}
+    return {"description": _REFUSALS[status], **headers, **_content(Problem)}
 
 
-def _content(body: type[models.Model] | str | None) -> dict[str, Any]:
+def _content(body: type[Model] | str | None) -> dict[str, Any]:
     if isinstance(body, type):
         return {"content": {"application/json": {"schema": {"$ref": _REF.format(model=body.__name__)}}}}
     return {"content": {body: {}}} if body else {}

@@ -19,8 +19,9 @@ from durabridge.contract import (
 from durabridge.gateway import INTERNAL_ERROR
 from durabridge.logs import logger
 from durabridge.server import Bridge, Refusal, Site
-from durabridge_control import console, models, openapi
-from durabridge_control.endpoints import ENDPOINTS, Call, Endpoint
+from durabridge_control import console, openapi
+from durabridge_control.api import ENDPOINTS
+from durabridge_control.api.endpoint import Call, Endpoint, Model, Problem
 
 
 class _AnyText(PathConvertor):
@@ -80,7 +81,7 @@ class _Handler:
 
     async def _respond(self, request: Request) -> ASGIApp:
         try:
-            result: models.Model | ASGIApp = await self.endpoint.handle(
+            result: Model | ASGIApp = await self.endpoint.handle(
                 Call(self.site.gateway, request, self.site.base_path(request.scope) + self.prefix)
             )
         except ValidationError as error:
@@ -89,17 +90,17 @@ class _Handler:
             problems = (": ".join([*map(str, it["loc"]), it["msg"]]) for it in error.errors())
             return Refusal(400, "; ".join(problems)).response()
         except CursorOutOfRange as error:
-            return _json(models.Problem(error=str(error), first_event_id=error.first, last_event_id=error.last), 409)
+            return _json(Problem(error=str(error), first_event_id=error.first, last_event_id=error.last), 409)
         except RequestError as error:
             return Refusal.of(error).response()
         except ClientDisconnect:  # in the middle of an upload, so nobody reads this
             return Refusal(400, "The request was cut off.").response()
         except Exception:
             return _internal_error()
-        return _json(result, self.endpoint.status) if isinstance(result, models.Model) else result
+        return _json(result, self.endpoint.status) if isinstance(result, Model) else result
 
 
-def _json(model: models.Model, status: int) -> Response:
+def _json(model: Model, status: int) -> Response:
     return Response(model.model_dump_json(), status, media_type="application/json")
 
 

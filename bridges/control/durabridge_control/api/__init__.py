@@ -1,0 +1,18 @@
+"""What each URL does, with a module for each area.
+
+An area has its JSON bodies, its functions and a table of `ENDPOINTS`. The routes and the OpenAPI document are both made
+from those tables, and a function's docstring is its description there.
+"""
+
+from durabridge_control.api import events, files, questions, tasks, usage
+
+_AREAS = (
+    events,
+    files,
+    questions,
+    tasks,
+    usage,
+)
+
+# A fixed path such as /questions must come first, or it would be taken for a task's id.
+ENDPOINTS = sorted((it for area in _AREAS for it in area.ENDPOINTS), key=lambda it: it.path.startswith("/{"))

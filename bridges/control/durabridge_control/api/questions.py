@@ -1,0 +1,85 @@
+"""Questions and approvals, and their answers."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field, StrictBool, model_validator
+from starlette.responses import Response
+
+from durabridge import contract
+from durabridge.contract import Query, WrongState
+from durabridge.gateway import decode_cursor, encode_cursor
+from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model, moment
+
+
+class Approval(Model):
+    tool: str
+    details: dict[str, Any]
+
+
+class Question(Model):
+    task_id: str
+    id: str
+    prompt: str
+    answer_schema: dict[str, Any] = Field(serialization_alias="schema")
+    expires_at: datetime | None
+    approval: Approval | None
+
+    @classmethod
+    def of(cls, key: str, question: contract.Question) -> Self:
+        approval = question.approval
+        return cls(
+            task_id=key,
+            id=question.id,
+            prompt=question.prompt,
+            answer_schema=question.schema,
+            expires_at=None if question.expires_at is None else moment(question.expires_at),
+            approval=Approval(tool=approval.tool, details=approval.details) if approval else None,
+        )
+
+
+class QuestionPage(Model):
+    questions: list[Question]
+    next_cursor: str | None
+
+
+class Reply(Model, extra="forbid"):
+    """One of: `value`; `declined`; or, for an approval, `approved` with perhaps a `reason`."""
+
+    value: Any = None
+    declined: Literal[True] | None = None
+    approved: StrictBool | None = None
+    reason: str = ""
+
+    @model_validator(mode="after")
+    def _has_one_meaning(self) -> Self:
+        if ["value" in self.model_fields_set, bool(self.declined), self.approved is not None].count(True) != 1:
+            raise ValueError('give exactly one of "value", "declined" and "approved"')
+        return self
+
+    def as_answer(self) -> contract.Answer:
+        if self.approved is not None:
+            return contract.Answer({"approved": self.approved, "reason": self.reason})
+        return contract.Answer(self.value, declined=bool(self.declined))
+
+
+async def list_questions(call: Call) -> QuestionPage:
+    """List the questions and approvals that wait for you. `limit` counts tasks."""
+    asked = call.query(ListQuery)
+    page = await call.gateway.inbox(call.identity, Query(before=decode_cursor(asked.cursor), limit=asked.limit))
+    questions = [Question.of(waiting.key, waiting.question) for waiting in page.items]
+    return QuestionPage(questions=questions, next_cursor=encode_cursor(page.next))
+
+
+async def answer(call: Call) -> Response:
+    """Answer a question, or decide an approval."""
+    reply = Reply.model_validate_json(await call.request.body())
+    if not await call.gateway.answer(call.identity, call.key, {call.request.path_params["id"]: reply.as_answer()}):
+        raise WrongState("No question with this id is open to you.")
+    return Response(status_code=204)
+
+
+ENDPOINTS = (
+    Endpoint("GET", "/questions", list_questions, query=ListQuery, gives=QuestionPage),
+    Endpoint("POST", "/{taskId}/questions/{id:any_text}", answer, 204, takes=Reply, may_conflict=True),
+)
