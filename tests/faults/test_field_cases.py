@@ -9,7 +9,7 @@ from a2a import types as a2a
 
 from durabridge import Host, Identity, State, StaticTokens, Unavailable
 from durabridge.contract import Event
-from durabridge.engine.supervisor import EVENT_BATCH
+from durabridge.engine.task.following import EVENT_BATCH
 from durabridge.engine.task.header import read_header
 from durabridge.stores import open_store
 from durabridge.stores.redis import hints

@@ -1,7 +1,6 @@
 """All that a bridge gets. Every operation passes `_permitted`, the one ownership check."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
@@ -16,7 +15,6 @@ from durabridge.contract import (
     Admission,
     Answer,
     ChecksReadiness,
-    CursorOutOfRange,
     Delivery,
     DurableProtocolHost,
     Event,
@@ -44,6 +42,7 @@ from durabridge.contract.content import in_pieces
 from durabridge.gateway.answers import checked_answer
 from durabridge.gateway.arguments import checked_arguments
 from durabridge.gateway.files import Files, Uploaded
+from durabridge.gateway.following import Following
 from durabridge.gateway.ids import check_ids, fingerprint_of
 from durabridge.gateway.pacing import Pacer
 from durabridge.gateway.secrecy import MASKED_PARTS, for_history
@@ -79,6 +78,7 @@ class Gateway:
         self._files = Files(host.supervisor, self.settings)
         self._content = partial(content_of, host.supervisor)
         self._subscriptions = Subscriptions(host.supervisor, self.settings)
+        self._following = Following(host.supervisor, self._permitted, self.closed, self.settings.recheck_seconds)
         self._pacer = Pacer(self.settings)
 
     def close(self) -> None:
@@ -212,16 +212,15 @@ class Gateway:
     async def events(self, identity: Identity, key: TaskKey, after: int | None) -> Sequence[Event]:
         """A bounded batch of the events after `after`, or from the first that is kept."""
         task = await self._find(identity, key, "read")
-        return await self._events(identity, task, task.first_event - 1 if after is None else after, wait=0)
+        return await self._following.batch(identity, key, task.first_event - 1 if after is None else after)
 
     async def follow(self, identity: Identity, key: TaskKey, after: int) -> AsyncGenerator[Event]:
         """The events after `after`, to the end of the task. The reader sets the pace, and holds nobody up."""
         task = await self._find(identity, key, "read")
-        ended = task.status.state.is_terminal and after == task.revision
-        while not (self.closed.is_set() or ended):
-            for event in await self._events(identity, task, after, self.settings.recheck_seconds):
-                after = event.id
-                ended = isinstance(event.body, Status) and event.body.state.is_terminal
+        if task.status.state.is_terminal and after == task.revision:
+            return
+        async with aclosing(self._following.events(identity, key, after)) as events:
+            async for event in events:
                 yield event
 
     async def wait(
@@ -234,16 +233,11 @@ class Gateway:
         seen: TaskView | None = None,
     ) -> TaskView:
         """The task once it has ended or `until` holds, or else as it is when time is up. `seen` saves a read."""
-        deadline = time.monotonic() + seconds
-        if seen and not (seen.status.state.is_terminal or until(seen.status) or self.closed.is_set()):
-            await self._supervisor.events(key, seen.revision, wait=min(seconds, self.settings.recheck_seconds))
-        while True:
+        task = await self._following.wait(identity, seen, until, seconds) if seen else None
+        if task is None:
             task = await self._find(identity, key, "read")
-            left = deadline - time.monotonic()
-            status = project_task(task).status  # `until` may compare it with a view's, or show it
-            if status.state.is_terminal or until(status) or left <= 0 or self.closed.is_set():
-                return project_task(task, await self._content(task))
-            await self._supervisor.events(key, task.revision, wait=min(left, self.settings.recheck_seconds))
+            task = await self._following.wait(identity, project_task(task), until, seconds) or task
+        return project_task(task, await self._content(task))
 
     async def answer(self, identity: Identity, key: TaskKey, answers: Mapping[str, Answer]) -> bool:
         """Answer questions by id. Ids that are not open to this caller are passed over: False if all were."""
@@ -312,14 +306,6 @@ class Gateway:
                 )
         offered = ", ".join(spec.name for spec in visible) or "none"
         raise InvalidInput(f"There is no task named {str(name)[:128]!r}. This server has: {offered}.")
-
-    async def _events(self, identity: Identity, task: Task, after: int, wait: float) -> Sequence[Event]:
-        events = await self._supervisor.events(task.key, after, wait=wait) if after < 2**62 else ()
-        # After the read, so that access that was lost and events that were dropped during it are noticed.
-        task = await self._find(identity, task.key, "read")
-        if not task.first_event - 1 <= after <= task.revision:
-            raise CursorOutOfRange(task.first_event, task.revision)
-        return [project_event(event) for event in events]
 
     async def _checked(self, identity: Identity, request: Admission) -> Admission:
         message_id = request.message.id if request.message else None

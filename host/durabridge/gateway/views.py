@@ -61,7 +61,7 @@ def project_task(task: Task, content: Content | None = None) -> TaskView:
         key=task.key,
         name=task.manifest.name,
         conversation_id=task.conversation_id,
-        status=_project_status(task.status),
+        status=project_status(task.status),
         revision=task.revision,
         created_at=task.created_at,
         updated_at=task.updated_at,
@@ -78,7 +78,7 @@ def project_spec(spec: TaskSpec) -> TaskSpec:
 
 
 def project_event(event: Event) -> Event:
-    body = _project_status(event.body) if isinstance(event.body, Status) else event.body
+    body = project_status(event.body) if isinstance(event.body, Status) else event.body
     return Event(event.id, event.at, body)
 
 
@@ -109,7 +109,7 @@ def _copied(value: Any) -> Any:
     return [_copied(item) for item in value] if isinstance(value, list) else value
 
 
-def _project_status(status: Status) -> Status:
+def project_status(status: Status) -> Status:
     own = tuple(project_question(question) for question in status.questions if not question.approvers)
     text = WAITING_FOR_APPROVERS if status.questions and not own else status.text
     if status.internal:

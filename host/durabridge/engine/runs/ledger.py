@@ -33,7 +33,7 @@ from durabridge.engine.task.mail import arrival_name, arrivals_in
 from durabridge.engine.task.records import INPUT, Call, Input, read_all_calls
 from durabridge.engine.task.revising import revised
 from durabridge.engine.task.snapshots import commit_with_snapshot, is_snapshot_due, read_content
-from durabridge.stores import Damaged, Records, Store
+from durabridge.stores import Commit, Damaged, Records, Store
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -74,6 +74,7 @@ class Ledger:
         self.arrivals: dict[str, float] = {}  # when each piece of mail was stored
         self.give_up_at = math.inf
         self.store = store
+        self.on_stored: Callable[[Commit, int], None] = lambda commit, revision: None
         self._outages = outages
         self._encoder = HeaderEncoder()
         self._blobs = Blobs(store, self.patiently)
@@ -184,6 +185,7 @@ class Ledger:
                 commit, header = to_commit(change, self.header, self._encoder), change.header
             if await self.patiently(self.store.commit, commit):
                 self.header = header
+                self.on_stored(commit, header.task.revision)
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
         names = set()

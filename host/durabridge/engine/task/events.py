@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import Final, TypeAlias
 
 from durabridge.contract import Event, Status, TaskKey
-from durabridge.engine.task.abridged import Abridged, Questions
-from durabridge.engine.task.reads import parse_events, read_task
-from durabridge.stores import Store
+from durabridge.engine.task.abridged import Abridged, Questions, to_abridged
+from durabridge.engine.task.header import to_event
+from durabridge.engine.task.reads import SLICE_BYTES, parse_events, read_task
+from durabridge.stores import Store, StoredEvent
 
 LOOK_AHEAD: Final = 256
 
@@ -37,6 +38,13 @@ async def read_batch(store: Store, key: TaskKey, after: int, limit: int) -> list
         else:
             events.append(stored)
     return events[::-1]
+
+
+def whole_events(stored: Sequence[StoredEvent]) -> list[Event] | None:
+    """Those of a commit that is at hand. None if they need `read_batch`, for their size or for their questions."""
+    if sum(len(it.data) for it in stored) > SLICE_BYTES or any(to_abridged(it.data) for it in stored):
+        return None
+    return [to_event(it.data) for it in stored]
 
 
 async def _questions_at(store: Store, key: TaskKey, id: int) -> Questions | None:

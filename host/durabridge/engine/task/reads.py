@@ -23,8 +23,12 @@ _EVENT: Final = TypeAdapter(Event)
 _PARSER: Final = ThreadPoolExecutor(1, "durabridge-parser")  # each further thread would compete with the event loop
 
 
+def parse_task(header: bytes) -> Task:
+    return _HEADER.validate_json(header).task
+
+
 def to_task(row: Row) -> Task:
-    return _HEADER.validate_json(row.header).task
+    return parse_task(row.header)
 
 
 async def read_task(store: Store, key: TaskKey) -> Task | None:

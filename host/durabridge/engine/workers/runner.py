@@ -21,6 +21,7 @@ from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.threads import StepThreads
+from durabridge.engine.task.following import Followers
 from durabridge.engine.task.header import Header, owner_of, queue_of, read_header
 from durabridge.engine.task.lifecycle import LeaseLost
 from durabridge.engine.upkeep.clock_watch import ClockWatch
@@ -44,6 +45,7 @@ class Runner:
     ) -> None:
         watch_running_loop()
         self.warm = WarmTasks(store, settings)
+        self.followers = Followers(store)
         self.outages = Outages()
         self.clock = ClockWatch(store.now, settings.lease_seconds)
         self.books = Books(store, settings, self.clock)
@@ -174,6 +176,7 @@ class Runner:
         if definition is None:
             return None
         ledger = Ledger(self._store, header, self.outages, header.lease if is_newborn else None)
+        ledger.on_stored = self.followers.hand_over
         return Execution(Run(ledger, self._resources), definition)
 
     async def _claim(self, execution: Execution, suspect: bool) -> bool:

@@ -1,0 +1,117 @@
+"""Readers that follow a task: streams, and requests that wait for it.
+
+A follower sleeps until the store hints that the task has a new version, and then reads its events. Where the task runs
+in this process, the run also hands each of its commits to the followers that are waiting, once it is on disk. A commit
+holds the very bytes that a read would return, so a follower that keeps up has nothing to ask of the store.
+
+In every other case it reads the store: when it has missed a commit, when someone else has written since, and when a
+wait has ended with no news. So a hint that is lost only delays it.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Final, NamedTuple
+
+from durabridge.contract import Event, Task, TaskKey
+from durabridge.engine.task.events import read_batch, whole_events
+from durabridge.engine.task.reads import parse_task, read_task
+from durabridge.stores import Commit, Store, StoredEvent
+
+EVENT_BATCH: Final = 256
+
+
+class Committed(NamedTuple):
+    """What a follower needs of a commit. `revision` is the task's after it."""
+
+    version: int
+    revision: int
+    header: bytes
+    events: Sequence[StoredEvent]
+
+
+class StoreFollower:
+    def __init__(self, store: Store, key: TaskKey) -> None:
+        self._store = store
+        self._key = key
+        self._loop = asyncio.get_running_loop()
+        self._version = 0  # the newest that it has heard of
+        self._latest: Committed | None = None  # the commit of that version, if it was handed over
+        self._waiting: asyncio.Future[None] | None = None
+
+    async def events(self, after: int, wait: float) -> Sequence[Event]:
+        deadline = self._loop.time() + wait
+        while True:
+            version = self._version
+            batch = await self._read(after)
+            if batch or not wait:
+                return batch
+            if version == self._version:
+                await self._sleep_until(deadline)
+            if version == self._version:
+                self._latest = None
+                return ()
+
+    async def task(self) -> Task | None:
+        return parse_task(self._latest.header) if self._latest else await read_task(self._store, self._key)
+
+    def hint(self, version: int) -> None:
+        if version > self._version:
+            self._version, self._latest = version, None
+            self._wake()
+
+    def take(self, committed: Committed) -> None:
+        """One that is busy takes nothing, so that a slow reader holds no events in memory."""
+        self.hint(committed.version)
+        if self._waiting and committed.version == self._version:
+            self._latest = committed
+
+    async def _read(self, after: int) -> Sequence[Event]:
+        latest = self._latest
+        if latest and latest.revision == after:
+            return ()
+        is_next = latest and latest.revision - len(latest.events) == after
+        events = whole_events(latest.events[:EVENT_BATCH]) if latest and is_next else None
+        if events:
+            return events
+        self._latest = None
+        return await read_batch(self._store, self._key, after, EVENT_BATCH)
+
+    async def _sleep_until(self, deadline: float) -> None:
+        self._waiting = self._loop.create_future()
+        alarm = self._loop.call_at(deadline, self._wake)
+        try:
+            await self._waiting
+        finally:
+            self._waiting = None
+            alarm.cancel()
+
+    def _wake(self) -> None:
+        if self._waiting and not self._waiting.done():
+            self._waiting.set_result(None)
+
+
+class Followers:
+    """Those of one process."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._by_task: dict[TaskKey, set[StoreFollower]] = {}
+
+    @contextmanager
+    def add(self, key: TaskKey) -> Iterator[StoreFollower]:
+        follower = StoreFollower(self._store, key)
+        followers = self._by_task.setdefault(key, set())
+        followers.add(follower)
+        try:
+            with self._store.hints.watch(key, follower.hint):
+                yield follower
+        finally:
+            followers.remove(follower)
+            if not followers:
+                del self._by_task[key]
+
+    def hand_over(self, commit: Commit, revision: int) -> None:
+        """Call this only once the commit is on disk."""
+        for follower in self._by_task.get(commit.key, ()):
+            follower.take(Committed(commit.version, revision, commit.header, commit.events))
