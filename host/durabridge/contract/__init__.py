@@ -1,5 +1,6 @@
 """What hosts, supervisors and bridges agree on. Start with `protocols.py`."""
 
+from durabridge.contract.approvals import ApprovalOutcome, AskedApproval
 from durabridge.contract.content import (
     REPLY,
     UPLOADS_URL,
@@ -31,6 +32,7 @@ from durabridge.contract.identity import Authenticator, Credentials, Identity
 from durabridge.contract.protocols import (
     ChecksReadiness,
     DurableProtocolHost,
+    KeepsApprovals,
     KeepsBookmarks,
     KeepsFiles,
     KeepsSubscriptions,
@@ -83,9 +85,11 @@ __all__ = [
     "UPLOADS_URL",
     "Admission",
     "Answer",
+    "ApprovalOutcome",
     "ApprovalRequest",
     "Artifact",
     "Ask",
+    "AskedApproval",
     "Authenticator",
     "Bookmark",
     "ChecksReadiness",
@@ -104,6 +108,7 @@ __all__ = [
     "Hints",
     "Identity",
     "InvalidInput",
+    "KeepsApprovals",
     "KeepsBookmarks",
     "KeepsFiles",
     "KeepsSubscriptions",

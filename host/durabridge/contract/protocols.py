@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Collection, Iterable,
 from decimal import Decimal
 from typing import Protocol, runtime_checkable
 
+from durabridge.contract.approvals import AskedApproval
 from durabridge.contract.content import Content, FilePart, Message
 from durabridge.contract.events import Bookmark, Event, fold
 from durabridge.contract.identity import Identity
@@ -130,6 +131,14 @@ class KeepsUsage(Protocol):
 
     async def tenant_usage(self, tenant: str) -> Sequence[PeriodUsage]:
         """In the current day, week and month."""
+
+
+@runtime_checkable
+class KeepsApprovals(Protocol):
+    """A supervisor may have this too. Without it, an approver is not told what became of an approval."""
+
+    async def approvals(self, key: TaskKey) -> Sequence[AskedApproval]:
+        """All that the task has asked for, open or not, oldest first."""
 
 
 @runtime_checkable

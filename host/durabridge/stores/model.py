@@ -9,7 +9,7 @@ Kind: TypeAlias = Literal[
 ]
 """What a row is. A store keeps it as a word, and must take lower-case words that are not listed here."""
 
-Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files", "content", "children"]
+Section: TypeAlias = Literal["about", "calls", "actions", "mail", "files", "content", "children", "approvals"]
 """A row's named records fall into sections, so that each reader loads only what it needs."""
 
 Records: TypeAlias = Mapping[tuple[Section, str], bytes]

@@ -7,9 +7,18 @@ from typing import Final, TypeVar
 
 from durabridge.cli.plain import brief, counted, quoted, stamp, table, when
 from durabridge.cli.tasks.advice import advise
+from durabridge.cli.tasks.approvals import approval_lines
 from durabridge.cli.tasks.usage import usage_lines
 from durabridge.engine.budgets.amounts import in_words
-from durabridge.engine.operating.inspection import CallReport, Moment, Report, Summary, Waiting, WebhookReport
+from durabridge.engine.operating.inspection import (
+    ApprovalReport,
+    CallReport,
+    Moment,
+    Report,
+    Summary,
+    Waiting,
+    WebhookReport,
+)
 from durabridge.engine.operating.interventions import Intervention
 
 T = TypeVar("T")
@@ -34,6 +43,7 @@ def page(report: Report, store_option: str, *, whole: bool) -> Iterator[str]:
         "Problem (clients never see this)": traceback_lines(report.problem, whole),
         'Failure (clients see only "Internal error")': traceback_lines(report.failure, whole),
         "Operators": (line for it in report.interventions for line in _intervention(it, whole)),
+        "Approvals": _approvals(report.approvals, whole),
         "Usage": usage_lines(report.usage, task.id),
         _steps_title(report.steps): _steps(report, whole),
         "Errors of steps": _tracebacks(report, whole),
@@ -102,6 +112,14 @@ def _intervention(it: Intervention, whole: bool) -> Iterator[str]:
     yield f"  {stamp(it.at)}  {brief(it.by)} {did[it.kind]}"
     if it.problem:
         yield from quoted(it.problem if whole else brief(it.problem.partition("\n")[0], 200), "    ")
+
+
+def _approvals(approvals: Sequence[ApprovalReport], whole: bool) -> Iterator[str]:
+    shown = approvals if whole else approvals[-LAST:]
+    if len(shown) < len(approvals):
+        yield f"  … {len(approvals) - len(shown):,} earlier (--all)"
+    for approval in shown:
+        yield from approval_lines(approval, whole=whole)
 
 
 def _steps_title(steps: Sequence[CallReport]) -> str:

@@ -8,6 +8,7 @@ from typing import Final
 from weakref import WeakValueDictionary
 
 from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey, Unavailable
+from durabridge.engine.approvals.history import answered_at
 from durabridge.engine.budgets.totals import caps_of, with_caps
 from durabridge.engine.errors import Expired, TaskError
 from durabridge.engine.failures import Failure, failure_of
@@ -150,7 +151,9 @@ class Family:
         """False if the parent has no answer."""
         answer = await self._record(key, "mail", answer_name(forward.id_in_parent))
         if answer is not None:
-            await apply(self._store, forward.child, commands.Answers({forward.id_in_child: answer}, is_in_time=True))
+            given_at = await answered_at(self._store, key, forward.id_in_parent)
+            answers = commands.Answers({forward.id_in_child: answer}, is_in_time=True, given_at=given_at)
+            await apply(self._store, forward.child, answers)
             await self._try_to_wake(forward.child)
         return answer is not None
 

@@ -1,16 +1,18 @@
 """Reads what an ended task leaves to its retry, with what its children leave to theirs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from durabridge.contract import NotFound, Status, TaskKey, WrongState
+from durabridge.engine.approvals.history import PastApproval, read_history
 from durabridge.engine.family.records import Order, ending_name, ending_of, ordered_in
 from durabridge.engine.inheritance.causes import CAUSE, Cause
 from durabridge.engine.inheritance.cutting import Cut, answer_for
 from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate, SpareAction, SpareChild, Spares
+from durabridge.engine.operating.inspection.redaction import without_secrets
 from durabridge.engine.task.header import require_header
-from durabridge.engine.task.mail import signal_name
+from durabridge.engine.task.mail import answer_name, signal_name
 from durabridge.engine.task.records import FAILURE, PROBLEM, Call, read_all_calls, role_of
 from durabridge.stores import Store
 
@@ -45,17 +47,19 @@ async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -
     letters = {answer_for(name) for name, call in kept.items() if call.turn}
     letters |= {ending_name(child.key) for child in children.values()}
     gone = {name: call for name, call in calls.items() if name not in kept}
+    spares = Spares(
+        actions=_spare_actions(earlier, calls, cut, key),
+        children=children,
+        dispatched=earlier.dispatched | {name for name, call in calls.items() if call.order},
+    )
+    approvals = [it for it in await read_history(store, header) if _stands(it, letters, spares)]
     return Estate(
         of=key,
         first=header.first_key or key,
         conversation=header.task.conversation_id,
         calls=kept,
         mail={name: it.decode() for name, it in mail.items() if name in letters or name.startswith(signal_name(""))},
-        spares=Spares(
-            actions=_spare_actions(earlier, calls, cut, key),
-            children=children,
-            dispatched=earlier.dispatched | {name for name, call in calls.items() if call.order},
-        ),
+        spares=spares,
         children=estates,
         void_artifacts=frozenset(
             artifact for name, call in gone.items() for artifact in ([name] if call.kind == "attach" else call.attached)
@@ -67,7 +71,16 @@ async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -
             *(f"{name}/{inner}" for name, estate in again.items() for inner in estate.reactions),
         ),
         kept_failures=cut.kept_failures + sum(estate.kept_failures for estate in again.values()),
+        approvals=tuple(await without_secrets(store, key, approvals)),  # the retry may not know them all
     )
+
+
+def _stands(approval: PastApproval, letters: Collection[str], spares: Spares) -> bool:
+    """Whether the retry keeps its answer, its action, or the result of the child that asked it."""
+    if answer_name(approval.id) in letters or approval.id in spares.actions:
+        return True
+    callers = (approval.id[:at] for at, character in enumerate(approval.id) if character == "/")
+    return any(name in spares.children and spares.children[name].has_completed for name in callers)
 
 
 def _has_effect(name: str, call: Call, children: Mapping[str, SpareChild], cut: Cut) -> bool:

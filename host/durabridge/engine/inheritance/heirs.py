@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from durabridge.contract import REPLY, Chunk, FilePart, Part, TaskKey
+from durabridge.engine.approvals.history import inherited
 from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate
 from durabridge.engine.task import lifecycle
@@ -23,6 +24,7 @@ async def inherit(store: Store, admitted: Change, estate: Estate) -> Change:
         **{("actions" if call.order else "calls", name): call.encode() for name, call in estate.calls.items()},
         **{("mail", name): text.encode() for name, text in estate.mail.items()},
         **{("about", ESTATE + child): it.encode() for child, it in estate.children.items()},
+        **inherited(estate.approvals),
         ("about", SPARES): estate.spares.encode(),
     }
     header = replace(admitted.header, retry_of=estate.of, first_key=estate.first, mail=int(bool(estate.mail)))

@@ -9,6 +9,7 @@ from typing import Final, Literal, TypeAlias
 from pydantic import Field
 
 from durabridge.contract import TaskKey
+from durabridge.engine.approvals.history import PastApproval
 from durabridge.engine.task.records import Call, Record
 
 SPARES: Final = "spares"
@@ -97,6 +98,7 @@ class Estate(Record, frozen=True):
     cut_at: str | None
     reactions: tuple[str, ...] = ()
     kept_failures: int = 0
+    approvals: tuple[PastApproval, ...] = ()  # those that what it keeps rests on
 
     def under(self, choice: ChangedChildren) -> "Estate":
         """With that rule for itself and for all below it."""

@@ -92,11 +92,15 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class Answers:
-    """One that a parent took for its child `is_in_time`, however long it took to pass on."""
+    """One that a parent took for its child `is_in_time`, however long it took to pass on.
+
+    For an approval, `given_at` is then when the parent took it.
+    """
 
     by_question: Mapping[str, bytes]
     message: Message | None = None
     is_in_time: bool = False
+    given_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,6 +77,7 @@ class Header:
     first_key: TaskKey | None = None  # of the task with which its chain of retries began
     retried_as: TaskKey | None = None
     awaits_turn: bool = False  # it is conversational, and has not begun
+    notes_approvals: bool = False  # since its admission, which a task in format 1 has not
     is_polling: bool = False  # it stays `sleeping` through a look that finds nothing, which so makes no event
 
 

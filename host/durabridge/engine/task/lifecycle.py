@@ -25,6 +25,7 @@ from durabridge.contract import (
     TextPart,
     WrongState,
 )
+from durabridge.engine.approvals import notes
 from durabridge.engine.budgets.totals import with_spending, with_usage
 from durabridge.engine.family.records import Forward, ending_name, ordered_in
 from durabridge.engine.family.relay import after_cancel, closing, relayed_after, with_relayed, without_relayed
@@ -77,7 +78,15 @@ def admit(task: Task, request: Admission, timeout: float | None, records: Record
     limit = min((it for it in (timeout, request.timeout) if it is not None), default=None)
     deadline = None if limit is None else now + limit
     subscribed = tuple(Subscribed(subscription, 0) for subscription in request.subscriptions)
-    header = Header(task, due_at=now, deadline=deadline, time_limit=limit, max_events=max_events, subscribed=subscribed)
+    header = Header(
+        task,
+        due_at=now,
+        deadline=deadline,
+        time_limit=limit,
+        max_events=max_events,
+        subscribed=subscribed,
+        notes_approvals=True,
+    )
     if task.turn_id:
         header = replace(header, awaits_turn=True)
     return _journal(header, [request.message, task.status] if request.message else [task.status], now, records)
@@ -208,12 +217,15 @@ def _answer(header: Header, answers: Answers, now: float) -> Change | None:
         if it.question.id in taken
     )
     due_at = now if len(forwards) < len(taken) else header.due_at
+    status = header.task.status
+    mail = posted(header, {answer_name(id): answers.by_question[id] for id in taken}, now)
+    decided = notes.closed((it for it in status.questions if it.id in taken), answers.given_at or now)
     change = _change(
         revised(header, mail=header.mail + 1, due_at=due_at, relayed=closing(header.relayed, taken)),
-        _active(status := header.task.status, [it for it in status.questions if it.id not in taken]),
+        _active(status, [it for it in status.questions if it.id not in taken]),
         now,
         (answers.message,) if answers.message else (),
-        posted(header, {answer_name(id): answers.by_question[id] for id in taken}, now),
+        {**mail, **decided},
     )
     return replace(change, errands=forwards)
 
@@ -318,6 +330,8 @@ def _change(
     if status.state != before.state and status.state not in TRANSITIONS[before.state]:
         raise IllegalTransition(f"{before.state} to {status.state}")
     is_news = status is not before and status != before
+    if is_news and (status.questions or before.questions):
+        records = {**notes.noted(header, status, now), **(records or {})}
     return _journal(header, (*output, status) if is_news else output, now, records or {})
 
 

@@ -1,5 +1,6 @@
 """What an operator sees of one task: private things too, and with none of its code. Times are Unix seconds."""
 
+from durabridge.engine.operating.inspection.approvals import ApprovalReport, read_approvals
 from durabridge.engine.operating.inspection.calls import CallReport
 from durabridge.engine.operating.inspection.redaction import read_redaction
 from durabridge.engine.operating.inspection.report import (
@@ -15,6 +16,7 @@ from durabridge.engine.operating.inspection.waiting import Waiting
 from durabridge.engine.operating.inspection.webhooks import WebhookReport
 
 __all__ = [
+    "ApprovalReport",
     "CallReport",
     "Moment",
     "Report",
@@ -23,6 +25,7 @@ __all__ = [
     "WebhookReport",
     "inspect_task",
     "moment_of",
+    "read_approvals",
     "read_events",
     "read_redaction",
     "read_summary",

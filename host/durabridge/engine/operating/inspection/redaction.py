@@ -1,25 +1,27 @@
 """Masks a task's secrets in all that an operator is shown, also where its code has unwrapped one into an error."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Final, TypeVar
 
 from pydantic import BaseModel
 
 from durabridge.contract import Answer, TaskKey
+from durabridge.engine.approvals.history import PastApproval
 from durabridge.engine.catalogue.secret_arguments import SECRETS, Secrets
 from durabridge.engine.family.records import RESULT, ending_name
 from durabridge.engine.task.header import Header, read_header
 from durabridge.engine.task.mail import answer_name
 from durabridge.engine.task.records import Call, in_slices
 from durabridge.engine.values.secrets import Masking, form_with_secrets, scrubber, secrets_in, texts_of
+from durabridge.logs import MASK
 from durabridge.stores import Store
 
 T = TypeVar("T")
 
 _FREE_TEXT: Final = {
-    *("arguments", "value", "text", "error", "traceback", "problem", "failure", "reason"),
+    *("arguments", "value", "text", "error", "traceback", "problem", "failure", "reason", "prompt", "details"),
     *("name", "questions", "signals", "last_error", "last_refusal", "goes_on_from", "undone"),
 }
 """The fields of reports that hold users' words. The others hold ids and our own words, which must stay as they are."""
@@ -41,6 +43,10 @@ class Redaction:
             return self.scrub(value) if is_free_text else value
         if isinstance(value, list | tuple):
             return type(value)(self._redacted(item, is_free_text=is_free_text) for item in value)
+        if isinstance(value, dict) and is_free_text:
+            return {self.scrub(name): self._redacted(item, is_free_text=True) for name, item in value.items()}
+        if isinstance(value, int | float) and is_free_text:
+            return value if self.scrub(str(value)) == str(value) else MASK
         if isinstance(value, BaseModel):
             return value.model_copy(update=self._fields(dict(value)))
         if is_dataclass(value) and not isinstance(value, type):
@@ -58,6 +64,19 @@ async def read_redaction(store: Store, key: TaskKey) -> Redaction:
     for ancestor in header.task.lineage if header else ():
         texts |= await secrets_of(store, ancestor)
     return Redaction(scrubber(texts), given.arguments if given else None)
+
+
+async def without_secrets(store: Store, key: TaskKey, approvals: Sequence[PastApproval]) -> list[PastApproval]:
+    """Without the task's own, and without those of the child that asked."""
+    redactions: dict[TaskKey, Redaction] = {}
+    masked = []
+    for approval in approvals:
+        for holder in {key, approval.asker}:
+            if holder not in redactions:
+                redactions[holder] = await read_redaction(store, holder)
+            approval = replace(redactions[holder].of(approval), id=redactions[holder].scrub(approval.id))
+        masked.append(approval)
+    return masked
 
 
 async def _with_askers(store: Store, key: TaskKey, header: Header | None) -> set[str]:

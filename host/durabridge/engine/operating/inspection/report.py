@@ -6,6 +6,7 @@ from durabridge.contract import NotFound, State, TaskKey, Tick
 from durabridge.engine.budgets.reports import UsageReport, read_usage
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating import interventions
+from durabridge.engine.operating.inspection.approvals import ApprovalReport, read_approvals
 from durabridge.engine.operating.inspection.calls import CallReport, read_reports
 from durabridge.engine.operating.inspection.children import waits_for_children
 from durabridge.engine.operating.inspection.redaction import read_redaction
@@ -93,6 +94,7 @@ class Report:
     arguments: str | None
     usage: UsageReport
     steps: list[CallReport]
+    approvals: list[ApprovalReport]
     timeline: list[Moment]
     webhooks: list[WebhookReport]
     interventions: list[Intervention]
@@ -118,6 +120,7 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
         arguments=arguments if values else None,
         usage=await read_usage(store, header),
         steps=steps,
+        approvals=await read_approvals(store, header, values=values),
         timeline=await read_timeline(store, header.task, redaction, values=values),
         webhooks=[await read_webhook(store, header, it) for it in header.subscribed],
         interventions=[it if values else it.model_copy(update={"value": None}) for it in interventions.history(about)],
