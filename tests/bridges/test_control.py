@@ -312,9 +312,9 @@ async def test_every_error_has_its_class_and_the_document_lists_it(make_app, ser
         jsonschema.validate(response.json(), document | described["content"]["application/json"]["schema"])
 
     for errors[:] in ([Unavailable()], [PolicyIsDown("The policy is down.")]):
-        for path, [method] in document["paths"].items():
-            if path not in ("/files", "/usage"):  # which ask the host about no task
-                await check(path, method, 503, "1")
+        for path, methods in document["paths"].items():
+            if path not in ("/files", "/usage", "/catalogue"):  # which ask the host about no task
+                await check(path, min(methods), 503, "1")
 
     async def fail(key):
         raise errors[0]

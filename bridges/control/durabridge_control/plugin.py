@@ -1,9 +1,10 @@
 """Puts the bridge together: the endpoints under a prefix, with their errors as statuses, and the console."""
 
+import os
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
@@ -35,6 +36,7 @@ register_url_convertor("any_text", _AnyText())
 class ControlBridge:
     prefix: str = "/tasks"
     console: bool = True
+    start: bool | None = None
     name: ClassVar[str] = "control"
 
     def __call__(self, site: Site) -> Bridge:
@@ -43,6 +45,7 @@ class ControlBridge:
             raise SetupError(f"The control bridge's prefix must start with a slash: {self.prefix!r}.")
         if self.console and prefix == console.PATH:
             raise SetupError(f"The console is at {prefix}. Give the control bridge another prefix, or console=False.")
+        may_start = _starts_by_default(site) if self.start is None else self.start
 
         async def document(request: Request) -> Response:
             # Without a public URL, a relative one is right behind any proxy.
@@ -51,7 +54,7 @@ class ControlBridge:
 
         def routes(*, files: bool) -> list[Route]:
             return [
-                Route(path, _Handler(site, endpoint, prefix), methods=[endpoint.method])
+                Route(path, _Handler(site, endpoint, prefix, may_start), methods=[endpoint.method])
                 for endpoint in ENDPOINTS
                 if isinstance(endpoint.takes, str) == files
                 for path in ([prefix + endpoint.path] if endpoint.path else {prefix or "/", f"{prefix}/"})
@@ -69,6 +72,7 @@ class _Handler:
     site: Site
     endpoint: Endpoint
     prefix: str
+    may_start: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_privately(message: Message) -> None:
@@ -82,7 +86,7 @@ class _Handler:
     async def _respond(self, request: Request) -> ASGIApp:
         try:
             result: Model | ASGIApp = await self.endpoint.handle(
-                Call(self.site.gateway, request, self.site.base_path(request.scope) + self.prefix)
+                Call(self.site.gateway, request, self.site.base_path(request.scope) + self.prefix, self.may_start)
             )
         except ValidationError as error:
             if error.title not in [getattr(it, "__name__", "") for it in (self.endpoint.query, self.endpoint.takes)]:
@@ -98,6 +102,14 @@ class _Handler:
         except Exception:
             return _internal_error()
         return _json(result, self.endpoint.status) if isinstance(result, Model) else result
+
+
+def _starts_by_default(site: Site) -> bool:
+    """Credentials for this bridge may be meant only for following tasks, so they start none unless that is allowed."""
+    try:
+        return TypeAdapter(bool).validate_python(os.environ.get("DURABRIDGE_CONTROL_START") or site.auth is None)
+    except ValidationError:
+        raise SetupError("DURABRIDGE_CONTROL_START must be true or false.") from None
 
 
 def _json(model: Model, status: int) -> Response:

@@ -39,6 +39,7 @@ class Call:
     gateway: Gateway
     request: Request
     prefix: str  # as clients see it
+    may_start: bool = False
 
     @property
     def identity(self) -> Identity:

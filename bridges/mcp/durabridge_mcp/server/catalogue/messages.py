@@ -1,7 +1,6 @@
 """The message that a call stands for. A tool that takes a `Message` takes its files as MCP's content blocks."""
 
 import base64
-import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Final, TypeAlias
@@ -11,8 +10,9 @@ import mcp_types as types
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from durabridge.contract import DataPart, FilePart, InvalidInput, Message, Part, TaskSpec, TextPart, message_parameter
+from durabridge.contract import FilePart, InvalidInput, Message, TaskSpec, message_parameter
 from durabridge.gateway.checking import by_size
+from durabridge.gateway.messages import first_message
 
 ARGUMENT: Final = "files"
 MOST_FILES: Final = 100
@@ -61,14 +61,7 @@ async def read_files(blocks: object) -> list[FilePart]:
 
 def message_for(spec: TaskSpec, arguments: Mapping[str, Any], files: Sequence[FilePart]) -> Message | None:
     """Later turns of a conversation read it in their history. Other calls need one only for their files."""
-    if not (files or spec.conversational):
-        return None
-    name = message_parameter(spec.input_schema)
-    said = [arguments.get(name)] if name else list(arguments.values())
-    parts: list[Part] = [DataPart(dict(arguments))]
-    if len(said) == 1 and isinstance(said[0], str):
-        parts = [TextPart(said[0])] if said[0] or not files else []
-    return Message(secrets.token_hex(16), "user", (*parts, *files))
+    return first_message(spec, arguments, files) if files or spec.conversational else None
 
 
 def write_file(file: FilePart) -> dict[str, Any]:
