@@ -1,5 +1,16 @@
 """Errors that cross the contract. A client may read the text of a `RequestError`, and of no other."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class FieldProblem:
+    """What is wrong with one part of an answer or of a task's arguments. An empty `path` means the whole."""
+
+    path: tuple[str | int, ...]
+    message: str
+
 
 class RequestError(Exception):
     """A request was not carried out, for the reason given."""
@@ -17,6 +28,10 @@ class NotFound(RequestError):
 
 class InvalidInput(RequestError):
     """The request is wrong in itself, and sending it again will not help."""
+
+    def __init__(self, *args: object, problems: Iterable[FieldProblem] = ()) -> None:
+        super().__init__(*args)
+        self.problems = tuple(problems)
 
 
 class Refused(RequestError):

@@ -9,6 +9,7 @@ from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar
 from zoneinfo import ZoneInfo
 
 from durabridge.contract.content import Message
+from durabridge.contract.errors import FieldProblem
 from durabridge.contract.identity import Identity
 from durabridge.contract.schemas import Schema
 
@@ -61,6 +62,14 @@ class ApprovalRequest:
 
 
 @dataclass(frozen=True, slots=True)
+class RefusedAnswer:
+    """Why a question is asked again. It then has the first one's id with `#2` or `#3`, and the reason in its prompt."""
+
+    prompt: str  # as it was first asked
+    problems: tuple[FieldProblem, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     """An id is never used twice in a task, so a late answer cannot reach another question.
 
@@ -77,6 +86,7 @@ class Question:
     approvers: tuple[str, ...] = ()
     message: Message | None = None
     auth: bool = False
+    refused: RefusedAnswer | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 from durabridge.gateway.answers import checked_answer, fit
 from durabridge.gateway.arguments import checked_arguments
+from durabridge.gateway.checking import exact_json
 from durabridge.gateway.cursors import decode_cursor, encode_cursor
 from durabridge.gateway.gateway import Gateway
 from durabridge.gateway.usage import usage_texts
@@ -18,6 +19,7 @@ __all__ = [
     "checked_arguments",
     "decode_cursor",
     "encode_cursor",
+    "exact_json",
     "fit",
     "usage_texts",
     "wake",

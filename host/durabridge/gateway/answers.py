@@ -4,7 +4,16 @@ from functools import partial
 from typing import Any
 
 from durabridge.contract import InvalidInput, Question
-from durabridge.gateway.checking import MAX_STEPS, Budget, OverBudget, Reading, rules_for, within_budget
+from durabridge.gateway.checking import (
+    MAX_STEPS,
+    Budget,
+    Misfit,
+    OverBudget,
+    Reading,
+    refusal,
+    rules_for,
+    within_budget,
+)
 
 
 async def checked_answer(question: Question, value: Any, max_steps: int = MAX_STEPS) -> Any:
@@ -12,7 +21,7 @@ async def checked_answer(question: Question, value: Any, max_steps: int = MAX_ST
     try:
         return await within_budget(partial(_read, question, value), max_steps)
     except OverBudget as error:
-        raise _refusal(question, error) from None
+        raise _refusal(question, [Misfit((), str(error))]) from None
 
 
 def fit(question: Question, value: Any) -> Any:
@@ -20,7 +29,7 @@ def fit(question: Question, value: Any) -> Any:
     try:
         return _read(question, value, Budget())
     except OverBudget as error:
-        raise _refusal(question, error) from None
+        raise _refusal(question, [Misfit((), str(error))]) from None
 
 
 def _read(question: Question, value: Any, budget: Budget) -> Any:
@@ -29,16 +38,16 @@ def _read(question: Question, value: Any, budget: Budget) -> Any:
     answer = reading.strictly(value)
     if not reading.misfits:
         return answer
-    misfit = reading.misfits[0]
+    misfits = reading.misfits
     if isinstance(value, dict) and value.keys() == {"value"}:  # the form that a scalar is asked in
         inner = Reading(rules, budget)
         answer = inner.strictly(value["value"])
         if not inner.misfits:
             return answer
-        if not misfit.path:
-            misfit = inner.misfits[0]
-    raise _refusal(question, misfit)
+        if not misfits[0].path:
+            misfits = inner.misfits
+    raise _refusal(question, misfits)
 
 
-def _refusal(question: Question, why: object) -> InvalidInput:
-    return InvalidInput(f"The answer to {question.id!r} does not fit: {why}.")
+def _refusal(question: Question, misfits: list[Misfit]) -> InvalidInput:
+    return refusal(f"The answer to {question.id!r} does not fit", misfits, ".")

@@ -8,7 +8,16 @@ from typing import Any, Final
 from jsonschema.validators import Draft202012Validator, validator_for
 
 from durabridge.contract import InvalidInput, TaskSpec
-from durabridge.gateway.checking import MAX_STEPS, Budget, OverBudget, Reading, rules_for, within_budget
+from durabridge.gateway.checking import (
+    MAX_STEPS,
+    Budget,
+    Misfit,
+    OverBudget,
+    Reading,
+    refusal,
+    rules_for,
+    within_budget,
+)
 
 _FEW_CHANGES: Final = 5_000
 
@@ -20,7 +29,7 @@ async def checked_arguments(
     try:
         return await within_budget(partial(_read, spec, dict(arguments)), max_steps)
     except OverBudget as error:
-        raise _refusal(spec, [error]) from None
+        raise _refusal(spec, [Misfit((), str(error))]) from None
 
 
 def is_input_schema(schema: object) -> bool:
@@ -35,11 +44,11 @@ def by_schema(spec: TaskSpec, arguments: Mapping[str, Any]) -> Mapping[str, Any]
     try:
         return _read(spec, dict(arguments), Budget())
     except OverBudget as error:
-        raise _refusal(spec, [error]) from None
+        raise _refusal(spec, [Misfit((), str(error))]) from None
 
 
 def _read(spec: TaskSpec, sent: dict[str, Any], budget: Budget) -> Mapping[str, Any]:
-    reading = Reading(rules_for(spec.input_schema), budget, converts_scalars=not spec.check)
+    reading = Reading(rules_for(spec.input_schema), budget, has_check=bool(spec.check))
     meant: dict[str, Any] = reading.over(sent) if spec.check else reading.strictly(sent)
     # A check may take more than the schema says, so it is left to judge all that is not a guess.
     is_final = reading.is_hopeless or not spec.check
@@ -48,11 +57,11 @@ def _read(spec: TaskSpec, sent: dict[str, Any], budget: Budget) -> Mapping[str, 
         raise _refusal(spec, misfits)
     if not spec.check:
         return meant
-    if 0 < reading.changes <= _FEW_CHANGES:
+    if 0 < reading.changes <= _FEW_CHANGES and not reading.has_kept_digits:
         with suppress(InvalidInput):  # a validator of the task's may have its own use for the text, or for null
             return spec.check(sent)
     return spec.check(meant)
 
 
-def _refusal(spec: TaskSpec, reasons: Sequence[object]) -> InvalidInput:
-    return InvalidInput(f"Invalid arguments for {spec.name}: {'; '.join(map(str, reasons[:10]))}")
+def _refusal(spec: TaskSpec, misfits: Sequence[Misfit]) -> InvalidInput:
+    return refusal(f"Invalid arguments for {spec.name}", misfits)

@@ -93,6 +93,7 @@ def project_question(question: Question) -> Question:
         (),
         question.message,
         question.auth,
+        refused=question.refused,
     )
 
 

@@ -1,13 +1,14 @@
 """A request that was not carried out, as HTTP says it. The status and headers are the same on every bridge."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Final
 
 from starlette.responses import JSONResponse
 
 from durabridge.contract import (
     CursorOutOfRange,
+    FieldProblem,
     InvalidInput,
     NotFound,
     Refused,
@@ -43,6 +44,7 @@ class Refusal:
     status: int
     reason: str
     headers: Mapping[str, str] = field(default_factory=dict)
+    problems: tuple[FieldProblem, ...] = ()
 
     @classmethod
     def of(cls, error: RequestError) -> "Refusal":
@@ -50,8 +52,11 @@ class Refusal:
         headers = {"Retry-After": str(error.retry_seconds)} if error.retry_seconds else {}
         if isinstance(error, TooSlow):
             headers["Connection"] = "close"
-        return cls(status, str(error), headers)
+        return cls(status, str(error), headers, error.problems if isinstance(error, InvalidInput) else ())
 
     def response(self, body: object = None) -> JSONResponse:
         """`body` is the error in a protocol's own shape."""
-        return JSONResponse({"error": self.reason} if body is None else body, self.status, self.headers)
+        if body is None:
+            problems = {"problems": [asdict(it) for it in self.problems]} if self.problems else {}
+            body = {"error": self.reason, **problems}
+        return JSONResponse(body, self.status, self.headers)

@@ -11,8 +11,8 @@ from pydantic.alias_generators import to_camel
 from starlette.requests import Request
 
 from durabridge import contract
-from durabridge.contract import FilePart, Identity
-from durabridge.gateway import Gateway
+from durabridge.contract import FieldProblem, FilePart, Identity
+from durabridge.gateway import Gateway, exact_json
 from durabridge.server import identity_of
 
 
@@ -25,6 +25,7 @@ M = TypeVar("M", bound=Model)
 
 class Problem(Model):
     error: str
+    problems: tuple[FieldProblem, ...] = Field((), exclude_if=lambda it: not it)
     first_event_id: int | None = None
     last_event_id: int | None = None
 
@@ -51,6 +52,10 @@ class Call:
 
     def query(self, model: type[M]) -> M:
         return model.model_validate(dict(self.request.query_params))
+
+    async def body(self, model: type[M]) -> M:
+        """Its numbers keep their digits, for the gateway to pass to a `Decimal`."""
+        return model.model_validate(await exact_json(await self.request.body()))
 
     def link(self, artifact: str, part: contract.Part) -> str:
         path = f"{self.prefix}/{self.key}/artifacts/{quote(artifact, safe='')}"

@@ -17,6 +17,21 @@ class Approval(Model):
     details: dict[str, Any]
 
 
+class Refused(Model):
+    """The task itself refused an answer, and so asks again under a new id."""
+
+    question_id: str = Field(description="The id under which it first asked.")
+    prompt: str = Field(description="The prompt without the reason.")
+    problems: tuple[contract.FieldProblem, ...]
+
+    @classmethod
+    def of(cls, question: contract.Question) -> Self | None:
+        refused = question.refused
+        if not refused:
+            return None
+        return cls(question_id=question.id.rpartition("#")[0], prompt=refused.prompt, problems=refused.problems)
+
+
 class Question(Model):
     task_id: str
     id: str
@@ -24,6 +39,7 @@ class Question(Model):
     answer_schema: dict[str, Any] = Field(serialization_alias="schema")
     expires_at: datetime | None
     approval: Approval | None
+    refused: Refused | None
 
     @classmethod
     def of(cls, key: str, question: contract.Question) -> Self:
@@ -35,6 +51,7 @@ class Question(Model):
             answer_schema=question.schema,
             expires_at=None if question.expires_at is None else moment(question.expires_at),
             approval=Approval(tool=approval.tool, details=approval.details) if approval else None,
+            refused=Refused.of(question),
         )
 
 
@@ -73,7 +90,7 @@ async def list_questions(call: Call) -> QuestionPage:
 
 async def answer(call: Call) -> Response:
     """Answer a question, or decide an approval."""
-    reply = Reply.model_validate_json(await call.request.body())
+    reply = await call.body(Reply)
     if not await call.gateway.answer(call.identity, call.key, {call.request.path_params["id"]: reply.as_answer()}):
         raise WrongState("No question with this id is open to you.")
     return Response(status_code=204)

@@ -29,7 +29,7 @@ from durabridge.engine.ctx.context import Context
 from durabridge.engine.files.parameter import File, OpenFile
 from durabridge.engine.limits.limit import Limits, limits_in
 from durabridge.engine.task.records import Input
-from durabridge.engine.values import NoLongerFits, codec_for, explain
+from durabridge.engine.values import NoLongerFits, codec_for, explain, field_problems
 from durabridge.engine.values.annotations import is_plain
 from durabridge.engine.values.arguments import AS_ADMITTED, pin_arguments, pinned_arguments
 from durabridge.engine.values.classes import Classes
@@ -39,7 +39,15 @@ from durabridge.engine.values.guard import Guard
 from durabridge.engine.values.secrets import has_secrets, secrets_in
 from durabridge.engine.values.views import revealed
 from durabridge.gateway.arguments import by_schema, is_input_schema
-from durabridge.gateway.checking import QUICK_CHARACTERS, by_size, in_background, is_quick, to_text, within_budget
+from durabridge.gateway.checking import (
+    QUICK_CHARACTERS,
+    MarkingDecimals,
+    by_size,
+    in_background,
+    is_quick,
+    to_text,
+    within_budget,
+)
 from durabridge.gateway.secrecy import secret_properties
 from durabridge.stores import Records
 
@@ -130,7 +138,7 @@ class Definition:
             # For a parent. As with a decorated step, a result keeps its type even without an annotation.
             self.exact_result = self.result if types.get("return", Any) is not Any else codec_for(object)
             schemas = (
-                input_schema or self._arguments.model_json_schema(),
+                input_schema or self._arguments.model_json_schema(schema_generator=MarkingDecimals),
                 output_schema or self.result.schema(output=True),
             )
         except (NameError, TypeError, PydanticUserError) as error:
@@ -267,7 +275,8 @@ class Definition:
             with errors_unquoted(self.spec.name) if self._secret_names else nullcontext():
                 return self._arguments.model_validate_json(text, context=open_file)
         except ValidationError as error:
-            raise InvalidInput(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
+            reason = f"Invalid arguments for {self.spec.name}: {explain(error)}"
+            raise InvalidInput(reason, problems=field_problems(error, data)) from None
 
 
 def _file_id(value: Any) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from durabridge.contract import Answer, Question
+from durabridge.contract import Answer, FieldProblem, Question, RefusedAnswer
 from durabridge.engine.ctx.calls import DurableCall
 from durabridge.engine.errors import Declined, Expired
 from durabridge.engine.runs.ledger import Entry
@@ -16,7 +16,7 @@ from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
 from durabridge.engine.task.mail import answer_name, signal_name
 from durabridge.engine.task.records import Call, shown_name
-from durabridge.engine.values import Codec, NoLongerFits, as_json, explain
+from durabridge.engine.values import Codec, NoLongerFits, as_json, explain, field_problems
 from durabridge.engine.values.digests import digest
 from durabridge.gateway.checking import QUICK_CHARACTERS, in_background
 from durabridge.gateway.secrecy import asks_for_secret
@@ -112,8 +112,11 @@ class TypedCall(WaitingCall):
             try:
                 return {"value": self._codec.pin(self._accept())}
             except ValidationError as error:
-                return {"refusal": explain(error, skip=1)}
+                return self.refusal_for(error)
         return {}
+
+    def refusal_for(self, error: ValidationError) -> dict[str, Any]:
+        return {"refusal": explain(error, skip=1), "problems": field_problems(error, self._data(), skip=1)}
 
 
 class Receipt(TypedCall):
@@ -193,11 +196,12 @@ async def ask(run: Run, question: Question, codec: Codec, timeout: float | None)
         if answer.declined:
             raise Declined(f"The client declined to answer: {prompt}")
         await call.take_in()
+        record = call.record
         try:
-            refusal = call.record.refusal
-            if not refusal:
+            if not record.refusal:
                 return await call.value()
         except ValidationError as error:
-            refusal = explain(error, skip=1)
+            record = record.model_copy(update=call.refusal_for(error))
         number += 1
-        question = replace(question, id=f"{name}#{number}", prompt=f"{prompt} ({refusal})")
+        refused = RefusedAnswer(prompt, record.problems or (FieldProblem((), record.refusal),))
+        question = replace(question, id=f"{name}#{number}", prompt=f"{prompt} ({record.refusal})", refused=refused)

@@ -8,7 +8,7 @@ from typing import Final, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
-from durabridge.contract import FilePart, TaskKey
+from durabridge.contract import FieldProblem, FilePart, TaskKey
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.failures import Failure
 from durabridge.stores import Section, Store
@@ -83,6 +83,7 @@ class Call(Record, frozen=True):
     text: str = ""
     failure: Failure | None = None
     refusal: str = ""
+    problems: tuple[FieldProblem, ...] = ()  # the same refusal, field by field
     attempts: int = 0
     until: float | None = None
     deadline: float | None = None

@@ -2,7 +2,7 @@
 
 from durabridge.engine.values.annotations import return_type
 from durabridge.engine.values.codec import Codec, codec_for, is_same_signal, record_signal
-from durabridge.engine.values.problems import NoLongerFits, explain, printable
+from durabridge.engine.values.problems import NoLongerFits, explain, field_problems, printable
 from durabridge.engine.values.signals import signal_text
 from durabridge.engine.values.views import as_json
 
@@ -12,6 +12,7 @@ __all__ = [
     "as_json",
     "codec_for",
     "explain",
+    "field_problems",
     "is_same_signal",
     "printable",
     "record_signal",

@@ -20,6 +20,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 from pydantic import ValidationError
+from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import PydanticSerializationError, to_json
 
 from durabridge.contract import Schema
@@ -35,7 +36,7 @@ from durabridge.engine.values.sameness import same
 from durabridge.engine.values.shapes import shape_of
 from durabridge.engine.values.views import flat_scalar, flatten, plain, revealed
 from durabridge.engine.values.writer import Writer
-from durabridge.gateway.checking import to_text
+from durabridge.gateway.checking import MarkingDecimals, to_text
 from durabridge.gateway.secrecy import asks_for_secret
 from durabridge.settings import Settings
 
@@ -138,7 +139,8 @@ class Codec:
         return copy.deepcopy(self._schemas[output])
 
     def _make_schema(self, output: bool) -> Schema:
-        boxed = self._boxed.json_schema(mode="serialization" if output else "validation")
+        mode: JsonSchemaMode = "serialization" if output else "validation"
+        boxed = self._boxed.json_schema(mode=mode, schema_generator=MarkingDecimals)
         schema: Schema = boxed["prefixItems"][0]
         definitions = boxed.get("$defs", {})
         if "$ref" in schema:  # clients look for `type` at the top

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from pydantic_core.core_schema import ErrorType
 
-from durabridge.gateway.checking import DATE_FORMS, located
+from durabridge.contract import FieldProblem
+from durabridge.gateway.checking import DATE_FORMS, MAX_AS_DATA, field_problem, located
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -66,6 +67,28 @@ def explain(error: ValidationError, *, skip: int = 0) -> str:
         return f"It has {error.error_count():,} values that are not valid. Send a part of it to see why"
     problems = error.errors(include_url=False)[:MAX_PROBLEMS]
     return "; ".join(located(problem["loc"][skip:], _wanted(problem)) for problem in problems)
+
+
+def field_problems(error: ValidationError, data: Any, *, skip: int = 0) -> tuple[FieldProblem, ...]:
+    """`explain` as data, for an error that came of validating `data`."""
+    if error.error_count() > _MAX_LISTED:
+        return (FieldProblem((), explain(error)),)
+    problems = error.errors(include_url=False)[:MAX_AS_DATA]
+    found = (field_problem(_path_in(data, it, skip), _wanted(it).removeprefix("Value error, ")) for it in problems)
+    return tuple(dict.fromkeys(found))
+
+
+def _path_in(data: Any, problem: ErrorDetails, skip: int) -> Path:
+    """Pydantic's location also names the members of unions, which are no part of the data."""
+    steps, path = problem["loc"][skip:], []
+    for count, step in enumerate(steps, 1):
+        is_item = isinstance(data, list) and isinstance(step, int) and step < len(data)
+        if is_item or (isinstance(data, dict) and step in data):
+            path.append(step)
+            data = data[step]
+        elif count == len(steps) and problem["type"] == "missing":
+            path.append(step)
+    return tuple(path)
 
 
 def abridged(error: ValidationError) -> ValidationError:

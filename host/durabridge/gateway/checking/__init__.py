@@ -21,7 +21,8 @@ from durabridge.gateway.checking.budget import (
     to_text,
     within_budget,
 )
-from durabridge.gateway.checking.misfits import DATE_FORMS, Misfit, located
+from durabridge.gateway.checking.decimals import MarkingDecimals, exact_json
+from durabridge.gateway.checking.misfits import DATE_FORMS, MAX_AS_DATA, Misfit, field_problem, located, refusal
 from durabridge.gateway.checking.patterns import PYTHON_PATTERN
 from durabridge.gateway.checking.reading import Reading
 from durabridge.gateway.checking.rules import Rules, rules_for
@@ -31,11 +32,13 @@ from durabridge.gateway.checking.walk import Walk, by_size, is_quick
 __all__ = [
     "CONTAINER_STEPS",
     "DATE_FORMS",
+    "MAX_AS_DATA",
     "MAX_STEPS",
     "PYTHON_PATTERN",
     "QUICK_CHARACTERS",
     "QUICK_STEPS",
     "Budget",
+    "MarkingDecimals",
     "Misfit",
     "OverBudget",
     "Reading",
@@ -43,10 +46,13 @@ __all__ = [
     "Walk",
     "afford_to_parse",
     "by_size",
+    "exact_json",
+    "field_problem",
     "in_background",
     "is_hurried",
     "is_quick",
     "located",
+    "refusal",
     "rules_for",
     "steps_to_write",
     "to_text",

@@ -1,8 +1,10 @@
 """What is wrong with a value: where it is and what is wanted there. The value may be a secret, and is never quoted."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
+
+from durabridge.contract import FieldProblem, InvalidInput
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -13,6 +15,10 @@ DATE_FORMS: Final = {
     "duration": "a valid duration, such as PT1H30M, P2D or 01:30:00",
 }
 
+MAX_IN_TEXT: Final = 10
+MAX_AS_DATA: Final = 100
+
+_MAX_STEPS: Final = 20
 _MAX_NAME: Final = 64
 _MAX_QUOTE: Final = 300
 
@@ -29,8 +35,23 @@ class Misfit(NamedTuple):
 
 
 def located(path: Path, what: str) -> str:
-    where = ".".join(str(step)[:_MAX_NAME] for step in path[:20])
+    where = ".".join(str(step)[:_MAX_NAME] for step in path[:_MAX_STEPS])
     text = f"{where}: {what}" if where else what
+    return _printable(text)
+
+
+def field_problem(path: Path, why: str) -> FieldProblem:
+    steps = [it if isinstance(it, int) else _printable(shortened(it)) for it in path[:_MAX_STEPS]]
+    return FieldProblem(tuple(steps), _printable(why))
+
+
+def refusal(opening: str, misfits: Sequence[Misfit], ending: str = "") -> InvalidInput:
+    listed = "; ".join(map(str, misfits[:MAX_IN_TEXT]))
+    problems = [field_problem(it.path, it.why) for it in misfits[:MAX_AS_DATA]]
+    return InvalidInput(f"{opening}: {listed}{ending}", problems=problems)
+
+
+def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -15,6 +15,8 @@ from jsonschema_rs import ReferencingError, ValidationError
 from pydantic import TypeAdapter
 
 from durabridge.gateway.checking.budget import QUICK_STEPS, Budget
+from durabridge.gateway.checking.decimals import SpelledFloat
+from durabridge.gateway.checking.formats import wanted_instead
 from durabridge.gateway.checking.misfits import Misfit, Path, shortened
 from durabridge.gateway.checking.rules import KINDS, Place, Rule, Rules
 from durabridge.gateway.checking.texts import values_in
@@ -27,14 +29,15 @@ _MAX_WORD: Final = 4_400
 
 
 class Reading(Walk):
-    """With `converts_scalars` off, "42" is left for a check that has rules of its own for that, such as strict ones."""
+    """If the value `has_check`, "42" and the formats of text are left to that, which may have rules of its own."""
 
     max_depth = 100
     max_misfits = 5_000
 
-    def __init__(self, rules: Rules, budget: Budget, *, converts_scalars: bool = True) -> None:
+    def __init__(self, rules: Rules, budget: Budget, *, has_check: bool = False) -> None:
         super().__init__(rules, budget)
-        self._converts_scalars = converts_scalars
+        self.has_kept_digits = False
+        self._has_check = has_check
         self._steps_at_start = budget.left
 
     def strictly(self, value: Any) -> Any:
@@ -44,13 +47,15 @@ class Reading(Walk):
             if self.needs_verdict and not self.misfits:
                 self._pay_for_the_verdict(value)
                 is_small = self._steps_at_start - self.budget.left <= QUICK_STEPS
-                self.misfits += filter(None, [self.rules.misfit_in(value, explain=is_small)])
+                self.misfits += self.rules.misfits_in(value, explain=is_small)
         except (ValidationError, ReferencingError) as error:
             self.misfits = [Misfit((), f"Its schema cannot be used: {shortened(error.message)}")]
         return value
 
     def visit(self, value: Any, place: Place, path: Path) -> Any:
         kind = type(value)
+        if kind is SpelledFloat:
+            return self._spelled(value, place, path)
         if kind is str and not place.takes_text:
             return self._text(value, place, path)
         if kind is float and not math.isfinite(value):
@@ -75,6 +80,18 @@ class Reading(Walk):
         left_out = {name for name in unset if name not in rule.required}
         self.changes += len(left_out)
         return {name: item for name, item in value.items() if name not in left_out} if left_out else value
+
+    def _spelled(self, number: SpelledFloat, place: Place, path: Path) -> Any:
+        """It is held to its bounds as a float, and reaches a `Decimal` as text."""
+        value = self.visit(float(number), place, path)
+        self.has_kept_digits |= place.takes_decimal
+        return number.text if place.takes_decimal else value
+
+    def _string(self, text: str, rule: Rule, path: Path) -> None:
+        super()._string(text, rule, path)
+        wanted = isinstance(rule.format, str) and not self._has_check and wanted_instead(text, rule.format)
+        if wanted:
+            self.note(path, f"Input should be {wanted}")
 
     def _pay_for_the_verdict(self, value: Any) -> None:
         """The library knows nothing of discriminators, and tries every member of a union."""
@@ -123,7 +140,7 @@ class Reading(Walk):
                     yield _BOOLEAN.validate_python(text.rstrip(".!"))
 
     def _is_left_to_the_check(self, value: Any, place: Place) -> bool:
-        if self._converts_scalars or not isinstance(value, int | float):
+        if not self._has_check or not isinstance(value, int | float):
             return False
         return all(rule.choices is None for rule in place.options)
 

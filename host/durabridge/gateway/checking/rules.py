@@ -9,6 +9,7 @@ import marshal
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, Final, cast
 
 from jsonschema_rs import Draft202012Validator, ValidationError
@@ -17,7 +18,8 @@ from durabridge.contract import Schema
 from durabridge.contract.schemas import referenced
 from durabridge.gateway.checking.bounds import BOUNDS
 from durabridge.gateway.checking.budget import Budget
-from durabridge.gateway.checking.misfits import DATE_FORMS, Misfit, one_of
+from durabridge.gateway.checking.decimals import DECIMAL_KEYWORD
+from durabridge.gateway.checking.misfits import DATE_FORMS, MAX_AS_DATA, Misfit, Path, one_of
 from durabridge.gateway.checking.patterns import ALLOWANCES, PYTHON_PATTERN, Pattern, backtracking, pattern_for
 from durabridge.gateway.checking.sets import identity
 
@@ -56,16 +58,13 @@ class Rules:
             self._places[id(schema)] = Place(schema, self)
         return self._places[id(schema)]
 
-    def misfit_in(self, value: Any, *, explain: bool) -> Misfit | None:
+    def misfits_in(self, value: Any, *, explain: bool) -> list[Misfit]:
         """The verdict on what the walk only pays for, such as `not` and `if`. To explain it may take long."""
         if self._whole.is_valid(value):
-            return None
-        try:
-            if explain:
-                self._whole.validate(value)
-        except ValidationError as error:
-            return _misfit(error)
-        return Misfit((), "Input should satisfy the conditions in its schema")
+            return []
+        errors = self._whole.iter_errors(value) if explain else ()
+        misfits = list(islice((it for error in errors for it in _misfits(error)), MAX_AS_DATA))
+        return misfits or [Misfit((), "Input should satisfy the conditions in its schema")]
 
     @cached_property
     def _whole(self) -> Draft202012Validator:
@@ -95,8 +94,12 @@ class Place:
         return any(it.choices is None and it.date_form is None for it in self.by_kind["string"])
 
     @cached_property
+    def takes_decimal(self) -> bool:
+        return {it.format for it in self.by_kind["string"]} == {"decimal"}
+
+    @cached_property
     def wanted(self) -> str:
-        kinds = dict.fromkeys(rule.wanted for rule in self.options)
+        kinds = dict.fromkeys(rule.wanted for rule in self.options if rule.format != "decimal")
         return "Input should be " + " or ".join(kinds) if kinds else "Extra inputs are not permitted"
 
     def _open(self, schema: Any, tag: str | None, passed: tuple[str, ...]) -> Iterator["Rule"]:
@@ -131,7 +134,7 @@ class Rule:
         self.identities = {identity(it) for it in self.choices or ()}
         self.types = _types(schema, self.choices)
         self.kinds = {*self.types, "integer"} if "number" in self.types else set(self.types)
-        self.format = schema.get("format")
+        self.format = "decimal" if schema.get(DECIMAL_KEYWORD) else schema.get("format")
         self.date_form = DATE_FORMS.get(self.format or "") if self.types == ["string"] else None
         self.pattern = pattern_for(schema["pattern"]) if "pattern" in schema else None
         self.python_pattern = _python_pattern(schema)
@@ -217,12 +220,25 @@ def _conditions(schema: Schema, root: Schema) -> Iterator[Any]:
             yield inner
 
 
-def _misfit(error: ValidationError) -> Misfit:
+def _misfits(error: ValidationError) -> Iterator[Misfit]:
     path = tuple(error.instance_path)
-    if error.kind.name == "required":
-        return Misfit((*path, error.kind.value), "Field required")
     keyword = error.schema_path[-1] if error.schema_path else "false"
-    return Misfit(path, f"Input should satisfy the schema's {keyword!r}")
+    # Of a union, such as one with null, only the members of the value's own type say what is wrong with it.
+    members = getattr(error.kind, "context", ())
+    meant = [it for it in members if not any(_is_other_type(inner, path) for inner in it)]
+    if len(meant) == 1 and meant[0]:
+        for inner in meant[0]:
+            yield from _misfits(inner)
+    elif error.kind.name == "required":
+        yield Misfit((*path, error.kind.value), "Field required")
+    elif keyword in BOUNDS and hasattr(error.kind, "limit"):
+        yield Misfit(path, "Input should " + BOUNDS[str(keyword)].wanted.format(error.kind.limit))
+    else:
+        yield Misfit(path, f"Input should satisfy the schema's {keyword!r}")
+
+
+def _is_other_type(error: ValidationError, path: Path) -> bool:
+    return error.kind.name == "type" and tuple(error.instance_path) == path
 
 
 class _UniqueItems:
