@@ -1,5 +1,8 @@
 """What the benchmarks serve: default settings, with authentication on."""
 
+import asyncio
+import time
+
 from durabridge import App, Context, Identity, StaticTokens
 
 ANN = Identity("bench", "ann")
@@ -12,6 +15,16 @@ async def conformance_echo(ctx: Context, text: str) -> str:
 async def chunks(ctx: Context, count: int) -> None:
     for _ in range(count):
         await ctx.write("token ")
+
+
+async def chat(ctx: Context, tokens: int, rate: float, began: float) -> None:
+    async def model() -> None:
+        for number in range(tokens):
+            if (early := began + number / rate - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            await ctx.write("token ")
+
+    await ctx.step("model", model)
 
 
 async def add_one(number: int) -> int:
@@ -33,7 +46,7 @@ async def sleeper(ctx: Context) -> None:
 
 def make_app(store=None):
     app = App("bench", store=store, auth=StaticTokens({"ann-token": ANN}))
-    for task in (conformance_echo, chunks, steps, sleeper):
+    for task in (conformance_echo, chunks, chat, steps, sleeper):
         app.task(task)
     return app
 

@@ -1,8 +1,10 @@
 """a2a-sdk's stock server, with the conformance fixtures: `python a2a_stock.py PORT memory|sqlite`."""
 
 import asyncio
+import gc
 import secrets
 import sys
+import time
 
 import uvicorn
 from a2a import helpers, types
@@ -47,6 +49,11 @@ class Agent(AgentExecutor):
                 await write(arguments["text"])
             case "chunks":
                 for number in range(int(arguments["count"])):
+                    await write("token ", append=number > 0)
+            case "chat":
+                for number in range(int(arguments["tokens"])):
+                    if (early := arguments["began"] + number / arguments["rate"] - time.monotonic()) > 0:
+                        await asyncio.sleep(early)
                     await write("token ", append=number > 0)
             case "conformance_count":
                 await updater.start_work()
@@ -93,6 +100,8 @@ def main(port, store):
     app = Starlette(
         routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/a2a")], middleware=[auth]
     )
+    gc.freeze()  # as `durabridge serve` does
+    gc.set_threshold(10_000, 2, 2)
     uvicorn.run(app, port=int(port), log_level="error")
 
 

@@ -1,6 +1,7 @@
 """FastMCP, with the conformance fixtures: `python fastmcp_server.py PORT memory://|redis://…`."""
 
 import asyncio
+import gc
 import json
 import secrets
 import sys
@@ -56,4 +57,6 @@ async def conformance_fail(public: bool) -> str:
 
 if __name__ == "__main__":
     mcp.add_extension(TasksExtension(url=sys.argv[2], concurrency=100))
+    gc.freeze()  # as `durabridge serve` does
+    gc.set_threshold(10_000, 2, 2)
     mcp.run("http", port=int(sys.argv[1]), show_banner=False, log_level="error")
