@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from durabridge import Admission, Identity, State, Unavailable
 from durabridge.contract import Answer, DataPart, Message, TextPart
-from durabridge.stores import Selection
+from durabridge.stores import NOBODY, Selection
 
 ANN = Identity("acme", "ann")
 BOB = Identity("acme", "bob")
@@ -231,7 +231,8 @@ class Receiver:
 
 
 async def all_keys(store):
-    """Of what the store holds for its users."""
+    """Of what the store holds for its users. Settings, and the audit log's entries about no task, are nobody's."""
     rows = [it async for batch in store.admin.scan(Selection()) for it in batch]
-    settings = [it async for batch in store.admin.scan(Selection("setting")) for it in batch]
-    return sorted(it.key for it in rows if it not in settings)
+    others = (Selection("setting"), Selection("audit", None, *NOBODY))
+    nobodys = [it for selection in others async for batch in store.admin.scan(selection) for it in batch]
+    return sorted(it.key for it in rows if it not in nobodys)

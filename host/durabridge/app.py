@@ -11,7 +11,16 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from durabridge.adapting import adapted
 from durabridge.blocking import Background
-from durabridge.contract import Admission, DurableProtocolHost, Identity, SetupError, TaskKey, Unavailable, WrongState
+from durabridge.contract import (
+    Admission,
+    Authenticator,
+    DurableProtocolHost,
+    Identity,
+    SetupError,
+    TaskKey,
+    Unavailable,
+    WrongState,
+)
 from durabridge.engine.budgets.budget import TenantBudgets, checked
 from durabridge.engine.catalogue.definition import Definition, TaskFunction, TaskOptions
 from durabridge.engine.catalogue.registry import Registry
@@ -23,6 +32,7 @@ from durabridge.engine.operating.belonging import claim
 from durabridge.engine.operating.erasure import WAIT_SECONDS, Erasure, Subject, erase
 from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
+from durabridge.engine.operating.operator import Operator
 from durabridge.engine.operating.retry import retry
 from durabridge.engine.schedules.declaration import Schedule, ScheduleOptions
 from durabridge.engine.schedules.timetable import Timetable
@@ -31,6 +41,7 @@ from durabridge.engine.transactions import Starter
 from durabridge.gateway import Gateway, wake
 from durabridge.server import Service, Sinks, find_plugins
 from durabridge.server.application import NOT_RUNNING, Application, AppOptions
+from durabridge.server.operators import Operators, require_apart
 from durabridge.stores import DEFAULT_URL, Clock, Store, describe_store, needs_upgrade, open_store
 from durabridge.stores.borrowed import borrow, borrow_blocking
 from durabridge.stores.encryption import KeyText, keys_from, protected
@@ -66,6 +77,7 @@ class App(Application):
         lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext,
         clock: Clock | None = None,
         tenant_budget: TenantBudgets = None,
+        operators: Authenticator | None = None,
         **options: Unpack[AppOptions],
     ) -> None:
         super().__init__(name, **options)
@@ -76,6 +88,7 @@ class App(Application):
         self._lifespan = lifespan
         self.clock = clock
         self.tenant_budget = checked(tenant_budget)
+        self.operators = operators
         self.registry = Registry()
         self.timetable = Timetable()
         self._host: DurableProtocolHost | None = None
@@ -204,6 +217,8 @@ class App(Application):
         async with self._starting(bridges=bridges) as (stack, plugins):
             stack.callback(self._stopped)
             self.timetable.check_against(self.registry)
+            if self.operators is not None:
+                require_apart(self.operators, self.auth)
             chosen = store or self.store
             if self.encryption_keys and isinstance(chosen, str) and await needs_upgrade(chosen):
                 raise SetupError(NOT_ENCRYPTED)  # now, while the older release could still go back to it
@@ -215,7 +230,7 @@ class App(Application):
             self._supervisor = supervisor = StoreSupervisor(opened, self.registry, self.settings, state)
             supervisor.tenant_budget = self.tenant_budget
             self._host = host = self._make_host(supervisor)
-            site = self._site_of(host)
+            site = self._site_of(host, self._operators_of(opened))
             sinks = await stack.enter_async_context(aclosing(Sinks(site, plugins)))
             if worker:
                 await stack.enter_async_context(self.timetable.ticking(opened, supervisor.errands, host, self.settings))
@@ -225,6 +240,11 @@ class App(Application):
             service = await self._serve(stack, site, plugins if bridges else find_plugins(()))
             self._starter = Starter(opened, site.gateway)
             yield Running(supervisor, host, site.gateway, service, opened, state)
+
+    def _operators_of(self, store: Store) -> Operators | None:
+        if self.operators is None:
+            return None
+        return Operators(self.operators, lambda name: Operator(store, name, "api"))
 
     async def _take_store(self, store: Store, shown: str) -> None:
         try:

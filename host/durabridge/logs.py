@@ -3,6 +3,7 @@
 import logging
 import re
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import Final
 
 _CONTROL: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,6 +21,13 @@ def inert(text: str) -> str:
     """Control characters are spelled out, and every line but the first is marked as a continuation."""
     text = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
     return re.sub(rf"\n(?!{re.escape(_INDENT)})", f"\n{_INDENT}", text)
+
+
+def stamp(time: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}Z"
+    except (OverflowError, OSError, ValueError):
+        return "the far future"
 
 
 def type_and_message(error: BaseException) -> str:

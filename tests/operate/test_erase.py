@@ -156,9 +156,10 @@ async def test_nothing_is_left_and_the_neighbours_are_whole(app, launch, operato
 
     assert sorted(outside.undone) == [f"MARKER{number}" for number in range(len(gone)) for _ in range(2)]
     assert await dumps(caller.store) == before
-    raw = await raw_contents(store_url)
-    assert b"MARKER" not in raw.data
-    assert raw.sizes == raw_before.sizes
+    assert b"MARKER" not in (await raw_contents(store_url)).data
+    [[entry]] = [it async for it in caller.store.admin.scan(Selection("audit"))]  # that there was an erasure
+    assert await caller.store.remove(entry.key, 2)
+    assert (await raw_contents(store_url)).sizes == raw_before.sizes
     assert "There is nothing of" in await operator("tasks", "erase", *which, "--yes")
 
 

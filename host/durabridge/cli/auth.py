@@ -13,7 +13,7 @@ from durabridge.server import ApiKeys, JWTAuth, StaticTokens
 class _Caller(BaseModel, extra="forbid"):
     token: str
     actor: str = Field(min_length=1)
-    tenant: str = Field(default="default", min_length=1)
+    tenant: str | None = Field(default=None, min_length=1)
     scopes: tuple[str, ...] = ()
 
 
@@ -21,7 +21,7 @@ class _TokenFile(BaseModel, extra="forbid"):
     callers: list[_Caller] = Field(min_length=1)
 
 
-def from_tokens(path: str | None, api_key_header: str | None) -> list[Authenticator]:
+def from_tokens(path: str | None, api_key_header: str | None = None, tenant: str = "default") -> list[Authenticator]:
     if path is None:
         if api_key_header:
             raise SetupError("--api-key-header needs --tokens, which has the keys.")
@@ -35,7 +35,7 @@ def from_tokens(path: str | None, api_key_header: str | None) -> list[Authentica
         ) from None
     except (OSError, ValueError) as error:
         raise SetupError(f"Cannot read the tokens in {path}: {error}") from None
-    tokens = {it.token: Identity(it.tenant, it.actor, it.scopes) for it in callers}
+    tokens = {it.token: Identity(it.tenant or tenant, it.actor, it.scopes) for it in callers}
     if len(tokens) < len(callers):
         raise SetupError(f"Two callers in {path} have the same token.")
     return [StaticTokens(tokens), *([ApiKeys(tokens, api_key_header)] if api_key_header else [])]

@@ -1,17 +1,38 @@
 """How an operator's command reaches a store that is already there, and reports a refusal."""
 
 import asyncio
+import getpass
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
 from durabridge.contract import RequestError, SetupError, Unavailable
+from durabridge.engine.operating.operator import Operator
 from durabridge.logs import inert
 from durabridge.stores import Store, observe_store, open_store
 
 T = TypeVar("T")
+
+By = Annotated[str | None, typer.Option(help="Who is doing this, for the audit log. Default: your login name.")]
+Reason = Annotated[str, typer.Option(help="Why, for the audit log.", show_default=False)]
+
+
+def operator_name(by: str | None) -> str:
+    if by is None:
+        try:
+            return os.environ.get("SUDO_USER") or getpass.getuser()
+        except (KeyError, OSError):  # a container's user may have no name
+            return f"uid {os.getuid()}"
+    if not by.strip():
+        raise typer.BadParameter("Give your name, for the record.", param_hint="--by")
+    return by
+
+
+def operator_on(store: Store, by: str | None) -> Operator:
+    return Operator(store, operator_name(by), "command")
 
 
 def on_store(url: str, work: Callable[[Store], Awaitable[T]], *, writes: bool = False) -> T:

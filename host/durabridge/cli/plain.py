@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import typer
@@ -10,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from rich.cells import cell_len
 
 from durabridge.logs import inert
+from durabridge.logs import stamp as stamp
 
 
 def say(lines: Iterable[str], *, err: bool = False) -> None:
@@ -51,13 +51,6 @@ def span(seconds: float) -> str:
         if seconds >= least * size:
             return f"{seconds / size:,.0f} {unit}"
     return f"{max(0, seconds):.0f} s"
-
-
-def stamp(time: float) -> str:
-    try:
-        return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}Z"
-    except (OverflowError, OSError, ValueError):
-        return "the far future"
 
 
 def when(time: float, now: float) -> str:

@@ -131,6 +131,13 @@ def serve(
     jwt_allow_id_tokens: Annotated[
         bool, _auth_option("JWT_ALLOW_ID_TOKENS", "Take ID tokens as well as access tokens.")
     ] = False,
+    operator_tokens: Annotated[
+        str | None, _auth_option("OPERATOR_TOKENS", "Serve the operator's view, to the tokens in this TOML file.")
+    ] = None,
+    operator_jwt_audience: Annotated[
+        list[str] | None,
+        _auth_option("OPERATOR_JWT_AUDIENCE", "Serve the operator's view, to the issuer's JWTs for this audience."),
+    ] = None,
 ) -> None:
     """Serve the app's tasks over every installed bridge, and run them."""
     wire = processes.take_stdout() if stdio else None  # before the app's own code can print
@@ -148,21 +155,26 @@ def serve(
         app.bridges = [it for it in app.bridges or () if getattr(it, "name", None) == "mcp"] or ["mcp"]
         stdio_store.settle(app, target, [*(agent or ()), *(tool_server or ())])
         return processes.serve_stdio(app, wire, worker=mode)
+    issuer = {"jwks_url": jwks_url, "issuer": jwt_issuer, "actor_claim": jwt_actor_claim, "leeway": jwt_leeway}
     ways = [
         *auth.from_tokens(tokens, api_key_header),
         *auth.from_jwt(
-            jwks_url=jwks_url,
-            issuer=jwt_issuer,
+            **issuer,
             audience=jwt_audience,
             tenant_claim=jwt_tenant_claim,
-            actor_claim=jwt_actor_claim,
             scope_claims=jwt_scope_claim,
             scopes=jwt_scope,
-            leeway=jwt_leeway,
             allow_id_tokens=jwt_allow_id_tokens,
         ),
     ]
     app.auth = AnyOf(*ways) if ways else app.auth
+    operators = auth.from_tokens(operator_tokens, tenant="operators")
+    if operator_jwt_audience:
+        operators += auth.from_jwt(**issuer, audience=operator_jwt_audience)
+    if operators:
+        if isinstance(app, HostApp):
+            raise SetupError(f"{app.name} has a supervisor of its own, which the operator's view cannot look into.")
+        app.operators = AnyOf(*operators)
     if bridge:  # with the options that the app gave them
         configured = {it.name: it for it in app.bridges or () if not isinstance(it, str)}
         app.bridges = [configured.get(name, name) for name in bridge]

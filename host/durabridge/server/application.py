@@ -14,6 +14,7 @@ from durabridge.contract import Authenticator, DurableProtocolHost, SetupError
 from durabridge.gateway import Gateway
 from durabridge.logs import type_and_message
 from durabridge.server.bridges import Plugin, Plugins, Site, find_plugins
+from durabridge.server.operators import Operators
 from durabridge.server.refusals import Refusal
 from durabridge.server.service import Service, serving
 from durabridge.settings import Settings
@@ -109,8 +110,9 @@ class Application(ABC):
             stack.callback(setattr, self, "_entered", False)
             yield stack, plugins
 
-    def _site_of(self, host: DurableProtocolHost) -> Site:
-        return Site(self.name, self.description, self.version, self.auth, Gateway(host, self.settings), self.public_url)
+    def _site_of(self, host: DurableProtocolHost, operators: Operators | None = None) -> Site:
+        gateway = Gateway(host, self.settings)
+        return Site(self.name, self.description, self.version, self.auth, gateway, self.public_url, operators=operators)
 
     async def _serve(self, stack: AsyncExitStack, site: Site, plugins: Plugins) -> Service:
         self._service = await stack.enter_async_context(serving(site, plugins))

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from durabridge.contract import Authenticator, Credentials, Identity, SetupError, Unavailable
@@ -30,6 +30,11 @@ def schemes_of(auth: Authenticator | None) -> tuple[Scheme, ...]:
     return () if auth is None else tuple(getattr(auth, "schemes", [Scheme()]))
 
 
+def takes(auth: Authenticator) -> set[Hashable]:
+    """Two authenticators that have any of these in common take some of the same credentials."""
+    return {id(auth), *getattr(auth, "_takes", ())}
+
+
 class StaticTokens:
     """A fixed table of bearer tokens."""
 
@@ -43,6 +48,7 @@ class StaticTokens:
                 raise SetupError(f"The token of {identity.actor_id!r} must be ASCII text with no spaces.")
         # Looked up by hash, so that the time a lookup takes says nothing about a token.
         self._identities = {_hash(token): identity for token, identity in tokens.items()}
+        self._takes = self._identities.keys()
 
     async def __call__(self, credentials: Credentials, audience: str) -> Identity | None:
         return self._identities.get(_hash(credentials.token or ""))
@@ -57,6 +63,7 @@ class ApiKeys:
         self.schemes = (Scheme(header=header),)
         self._header = header.lower()
         self._keys = StaticTokens(keys)
+        self._takes = takes(self._keys)
 
     async def __call__(self, credentials: Credentials, audience: str) -> Identity | None:
         return await self._keys(Credentials(credentials.headers.get(self._header)), audience)
@@ -71,6 +78,7 @@ class AnyOf:
     def __init__(self, *authenticators: Authenticator) -> None:
         self.schemes = tuple(dict.fromkeys(scheme for it in authenticators for scheme in schemes_of(it)))
         self._authenticators = authenticators
+        self._takes = {each for it in authenticators for each in takes(it)}
 
     async def __call__(self, credentials: Credentials, audience: str) -> Identity | None:
         outage: Unavailable | None = None

@@ -1,7 +1,7 @@
 """Bridges are plugins: entry points in the group `durabridge.bridges`, imported only when served."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,6 +18,7 @@ from starlette.types import Scope
 from durabridge.contract import Authenticator, SetupError
 from durabridge.extras import why_unusable
 from durabridge.gateway import Gateway, Notification
+from durabridge.server.operators import Operators
 from durabridge.server.refusals import Refusal
 
 GROUP: Final = "durabridge.bridges"
@@ -36,6 +37,7 @@ class Site:
     gateway: Gateway
     public_url: str | None = None
     paths: dict[str, str] = field(default_factory=dict)  # of all bridges, once they have started
+    operators: Operators | None = None
 
     def base_url(self, scope: Scope) -> str:
         """Where clients reach the app's routes: as configured, or else as this request did."""
@@ -66,11 +68,13 @@ class Bridge:
     """What a plugin returns. `routes` get authenticated callers only; see `identity_of`.
 
     The body of one of the `file_routes` is a file, under that limit. `paths` are the addresses to tell the user about.
+    `operator_routes` get operators only, and are not served if the site has none.
     """
 
     routes: Sequence[Route]
     file_routes: Sequence[Route] = ()
     public_routes: Sequence[Route] = ()
+    operator_routes: Sequence[Route] = ()
     paths: Mapping[str, str] = field(default_factory=dict)
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
     challenge: Callable[[Scope], str] | None = None  # more parameters for a 401's WWW-Authenticate
@@ -120,6 +124,10 @@ def find_plugins(wanted: Sequence[str | Plugin] | None, *, to_serve: bool = True
         raise SetupError("\n".join(missing.values()))
     given = {it.name: it for it in wanted or () if not isinstance(it, str)}
     return Plugins({**{name: entries[name] for name in names if name not in missing}, **given}, missing)
+
+
+def installed() -> Collection[str]:
+    return _entries().keys()
 
 
 def load(entry: metadata.EntryPoint | Plugin) -> Plugin:

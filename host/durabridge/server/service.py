@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from starlette.datastructures import Headers
@@ -12,10 +12,11 @@ from starlette.routing import Match, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from durabridge.server import loopback, origins
-from durabridge.server.bridges import Bridge, Plugins, Site, load
+from durabridge.server.bridges import Bridge, Plugins, Site, installed, load
 from durabridge.server.doorkeeper import Doorkeeper
 from durabridge.server.guard import Guard
 from durabridge.server.health import Probes
+from durabridge.server.operators import AUDIENCE, OperatorsOnly
 from durabridge.server.refusals import Refusal
 from durabridge.server.shares import Shares
 
@@ -55,16 +56,25 @@ class Service:
         await self._screened(scope, target, app)(scope, receive, send)
 
     def _targets_of(self, name: str, bridge: Bridge) -> list[_Target]:
-        doorkeeper = Doorkeeper(self.site, name)
+        users, operators = Doorkeeper(self.site, name), self._doorkeeper_for_operators()
 
-        def guarded(route: Route, *, takes_files: bool) -> _Target:
+        def guarded(route: Route, doorkeeper: Doorkeeper, *, takes_files: bool = False) -> _Target:
             return _Target(route, Guard(route.app, doorkeeper, self._shares, bridge, takes_files=takes_files), bridge)
 
         return [
             *(_Target(route, route.app, bridge, is_public=True) for route in bridge.public_routes),
-            *(guarded(route, takes_files=True) for route in bridge.file_routes),
-            *(guarded(route, takes_files=False) for route in bridge.routes),
+            *(guarded(route, users, takes_files=True) for route in bridge.file_routes),
+            *(guarded(route, users) for route in bridge.routes),
+            *(guarded(route, operators) for route in bridge.operator_routes if operators),
         ]
+
+    def _doorkeeper_for_operators(self) -> Doorkeeper | None:
+        site = self.site
+        if site.operators is None:
+            return None
+        # Another process may serve the bridges that this one does not.
+        auth = OperatorsOnly(site.operators.auth, site.auth, {*self.bridges, *installed()})
+        return Doorkeeper(replace(site, auth=auth), AUDIENCE)
 
     def _find(self, scope: Scope) -> tuple[_Target, ASGIApp]:
         """What is at the request's path, and what answers its method. The route's parameters are put in `scope`."""

@@ -5,7 +5,19 @@ from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal[
-    "task", "upload", "blob", "delivery", "family", "schedule", "setting", "account", "usage", "limit", "waiter", "turn"
+    "task",
+    "upload",
+    "blob",
+    "delivery",
+    "family",
+    "schedule",
+    "setting",
+    "account",
+    "usage",
+    "limit",
+    "waiter",
+    "turn",
+    "audit",
 ]
 """What a row is. A store keeps it as a word, and must take lower-case words that are not listed here."""
 

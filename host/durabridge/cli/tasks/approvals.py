@@ -1,28 +1,19 @@
 """`tasks approvals`, and the part of `tasks show` on approvals."""
 
-import csv
-import io
 import json
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, fields
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any, Final
+from typing import Annotated, Final
 
 import typer
 
-from durabridge.cli.operating import on_store
+from durabridge.cli.operating import By, Reason, on_store, operator_on
 from durabridge.cli.options import StoreUrl, duration
 from durabridge.cli.plain import brief, say, say_json, stamp
+from durabridge.engine.operating import spreadsheet
 from durabridge.engine.operating.approvals import export_approvals
 from durabridge.engine.operating.inspection import ApprovalReport
-from durabridge.logs import inert
 from durabridge.stores import DEFAULT_URL, Store
-
-_TIMES: Final = ("asked_at", "expires_at", "closed_at")
-_PLAIN_START: Final = re.compile(r"[^\W\d_]|[{\[]|(?=[0-9a-f]{34}$).*[a-df]|$")  # a letter, JSON or a task's id
-_READ_AS_VALUE: Final = re.compile(r"(?i)(true|false)\s*$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\W*\d")
-_BEFORE_FORMULA: Final = re.compile(r'(?<=[;\t\n])(?=[\s"]*[-+=@])')  # where a spreadsheet set to ";" starts a cell
 
 _WHEN: Final = "A date or time, such as 2027-03-01 (UTC unless it has an offset), or how long ago, such as 30d."
 
@@ -31,6 +22,8 @@ def approvals(
     tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
     since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Asked then or later. {_WHEN}")] = None,
     until: Annotated[str | None, typer.Option(metavar="WHEN", help="Asked before then.")] = None,
+    by: By = None,
+    reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object a line. Times are Unix seconds.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet. Times are in UTC.")] = False,
@@ -41,18 +34,23 @@ def approvals(
     if tenant == "":
         raise typer.BadParameter("--tenant is empty. Leave it out for all tenants.")
 
+    async def read_period(opened: Store) -> list[float | None]:
+        return [_moment(it, opened.now()) for it in (since, until)]
+
     async def export(opened: Store) -> None:
-        start, end = (_moment(it, opened.now()) for it in (since, until))
-        if as_csv:  # without the mark, Excel does not take the file for UTF-8
-            typer.echo("\N{BYTE ORDER MARK}".encode() + _csv_line(it.name for it in fields(ApprovalReport)), nl=False)
-        async for it in export_approvals(opened, tenant=tenant, since=start, until=end):
-            if as_csv:
-                typer.echo(_csv_line(_cell(name, value) for name, value in asdict(it).items()), nl=False)
-            elif as_json:
+        found = export_approvals(opened, tenant=tenant, since=start, until=end)
+        if as_csv:
+            async for line in spreadsheet.as_csv(found):
+                typer.echo(line, nl=False)
+            return
+        async for it in found:
+            if as_json:
                 say_json(it, indent=None)
             else:
                 say([f"Task {it.task} ({it.task_name}) of {brief(it.tenant)}", *approval_lines(it, whole=True)])
 
+    start, end = on_store(store, read_period)
+    on_store(store, lambda opened: operator_on(opened, by).record_export(reason, tenant, start, end), writes=True)
     on_store(store, export)
 
 
@@ -89,23 +87,3 @@ def _moment(text: str | None, now: float) -> float | None:
         return now - duration(text)
     except typer.BadParameter:
         raise typer.BadParameter(f"{text!r} is not a time. {_WHEN}") from None
-
-
-def _csv_line(cells: Iterable[str]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
-    return line.getvalue().encode()
-
-
-def _cell(name: str, value: Any) -> str:
-    if value is None or value == ():
-        return ""
-    if name in _TIMES:
-        return stamp(value)
-    return _as_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def _as_text(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running it as a formula, or reading it as a number or a date."""
-    text = _BEFORE_FORMULA.sub("'", "\n".join(map(inert, text.split("\n"))))
-    return text if _PLAIN_START.match(text) and not _READ_AS_VALUE.match(text) else f"'{text}"

@@ -1,10 +1,10 @@
 """Each command's options, and what it does with them."""
 
-import getpass
 import json
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -13,26 +13,26 @@ from typing import Annotated, TypeVar, cast, get_args
 import typer
 from pydantic_core import from_json, to_jsonable_python
 
-from durabridge.cli.operating import on_store
+from durabridge.cli.operating import By, Reason, on_store, operator_name, operator_on
 from durabridge.cli.options import AsJson, StoreUrl, duration
-from durabridge.cli.plain import counted, say, say_json
+from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.cli.tasks.advice import advise
+from durabridge.cli.tasks.approvals import approvals
+from durabridge.cli.tasks.audit import audit
 from durabridge.cli.tasks.erasing import Erasing, subject_of
 from durabridge.cli.tasks.listing import listing
 from durabridge.cli.tasks.page import page
 from durabridge.cli.tasks.retrying import Retrying
 from durabridge.cli.tasks.usage import usage
 from durabridge.cli.tasks.watching import Watch
-from durabridge.contract import NotFound, State, Unavailable, WrongState
-from durabridge.engine.ctx.actions import Done
-from durabridge.engine.errors import ActionFailed
+from durabridge.contract import NotFound, State
 from durabridge.engine.inheritance.records import ChangedChildren, Choices
-from durabridge.engine.operating import interventions, survey
+from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import WAIT_SECONDS
 from durabridge.engine.operating.forecast import forecast
-from durabridge.engine.operating.inspection import Summary, inspect_task, read_summary, read_waits
+from durabridge.engine.operating.inspection import Summary, inspect_task, read_summary
 from durabridge.engine.operating.retry import RETRIABLE
-from durabridge.engine.task.header import Header, require_header
+from durabridge.engine.task.header import require_header
 from durabridge.engine.upkeep import retention
 from durabridge.stores import DEFAULT_URL, Store, describe_store
 
@@ -49,7 +49,6 @@ OwnerName = Annotated[
     str | None, typer.Option(metavar="[TENANT/]ACTOR", help="The owner, or TENANT/ for a whole tenant.")
 ]
 Tenant = Annotated[str | None, typer.Option(help="The tenant. Then --owner is only the actor, / and all.")]
-By = Annotated[str | None, typer.Option(help="Who is doing this, for the record. Default: your login name.")]
 
 
 @tasks.command("list")
@@ -68,7 +67,7 @@ def list_tasks(
 ) -> None:
     """List the tasks of all owners, newest status first."""
     states = [*(state or ()), *(it for it in State if unfinished and not it.is_terminal)]
-    wanted = _filter(states, name, tenant, owner)
+    wanted = survey.Filter.of(states, name, tenant, owner)
 
     async def find(opened: Store) -> tuple[list[Summary], float]:
         headers = await survey.newest(opened, wanted, limit + 1)
@@ -90,10 +89,14 @@ def show(
     id: TaskId,
     whole: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
     values: Values = False,
+    by: By = None,
+    reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
     """Say what a task waits for and what would help, with its steps, errors, webhooks and timeline."""
+    if values:
+        _record_look(store, id, by, reason)
     report = _on_task(store, id, lambda opened: inspect_task(opened, id, values=values))
     option = _store_option(store)
     if not as_json:
@@ -103,18 +106,28 @@ def show(
 
 
 @tasks.command()
-def watch(id: TaskId, values: Values = False, store: StoreUrl = DEFAULT_URL, as_json: AsJson = False) -> None:
+def watch(
+    id: TaskId,
+    values: Values = False,
+    by: By = None,
+    reason: Reason = "",
+    store: StoreUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+) -> None:
     """Print a task's latest events, and then each new one until it ends."""
+    if values:
+        _record_look(store, id, by, reason)
     _on_task(
         store, id, lambda opened: Watch(opened, id, _store_option(store), as_json=as_json, values=values).to_the_end()
     )
 
 
 @tasks.command()
-def cancel(id: TaskId, by: By = None, store: StoreUrl = DEFAULT_URL, as_json: AsJson = False) -> None:
+def cancel(
+    id: TaskId, by: By = None, reason: Reason = "", store: StoreUrl = DEFAULT_URL, as_json: AsJson = False
+) -> None:
     """Cancel a task. It ends once its steps have returned, and its actions are settled and undone."""
-    who = _operator(by)
-    task = _intervene(store, id, lambda opened: interventions.cancel(opened, id, by=who))
+    task = _on_task(store, id, lambda opened: operator_on(opened, by).cancel(id, reason), writes=True)
     if as_json:
         say_json(task)
     elif task.state == State.CANCELED:
@@ -137,6 +150,7 @@ def resolve(
     resume: Annotated[bool, typer.Option("--resume", help="Only try again, as after restoring its code.")] = False,
     action: Annotated[str | None, typer.Option(help="Which action, if several are in doubt.")] = None,
     by: By = None,
+    reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
@@ -147,17 +161,18 @@ def resolve(
         raise typer.BadParameter("--result goes with --done, and --action with --done or --failed.")
     if failed is not None and not failed.strip():
         raise typer.BadParameter("Say why it failed.", param_hint="--failed")
-    outcome = Done(_json("null" if result is None else result)) if done else ActionFailed(failed or "")
-    who = _operator(by)
+    given = _json("null" if result is None else result) if done else failed
+    who = operator_name(by)
 
-    async def settle(opened: Store) -> Header:
+    async def settle(opened: Store) -> Summary:
         nonlocal action
+        operator = operator_on(opened, who)
         if resume:
-            return await interventions.resume(opened, id, by=who)
-        action = await _only_action(opened, id) if action is None else action
-        return await interventions.resolve(opened, id, action, outcome, by=who)
+            return await operator.resume(id, reason)
+        action = await operator.action_in_doubt(id) if action is None else action
+        return await operator.resolve(id, reason or failed or "", action, "done" if done else "failed", given)
 
-    task = _intervene(store, id, settle)
+    task = _on_task(store, id, settle, writes=True)
     if as_json:
         return say_json(task)
     did = "resumed it" if resume else f"resolved {action!r} as {'done' if done else 'failed'}"
@@ -196,6 +211,7 @@ def retry(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be kept.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     by: By = None,
+    reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
@@ -210,10 +226,10 @@ def retry(
     if changed_children not in get_args(ChangedChildren):
         raise typer.BadParameter("Choose block, keep or start.", param_hint="--changed-children")
     choices = Choices(keep_done, keep_failures, cast(ChangedChildren, changed_children))
-    retrying = Retrying(store, _store_option(store), _operator(by), version, choices, dry_run, as_json)
+    retrying = Retrying(store, _store_option(store), operator_name(by), reason, version, choices, dry_run, as_json)
     if id is not None:
         return retrying.tell_of_one(_on_task(store, id, lambda opened: retrying.one(opened, id), writes=not dry_run))
-    wanted = _filter(state or [State.FAILED], name, tenant, owner)
+    wanted = survey.Filter.of(state or [State.FAILED], name, tenant, owner)
     raise typer.Exit(0 if retrying.many(wanted, since, until or 0, is_confirmed=yes) else 1)
 
 
@@ -223,14 +239,21 @@ def prune(
         float, typer.Option(parser=duration, metavar="AGE", help="How long ago they ended, such as 12h or 30d.")
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    by: By = None,
+    reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
     """Delete finished tasks and uploads for good. An unfinished task is never deleted."""
+
+    async def remove(opened: Store) -> Counter[retention.Fate]:
+        async with operator_on(opened, by).recording("prune", reason, f"older than {span(older_than)}"):
+            return await retention.prune(opened, older_than, batch=256)
+
     if dry_run:
         fates = on_store(store, lambda opened: forecast(opened, older_than))
     else:
-        fates = on_store(store, lambda opened: retention.prune(opened, older_than, batch=256), writes=True)
+        fates = on_store(store, remove, writes=True)
     if as_json:
         return say_json({"dry_run": dry_run, **{fate: fates[fate] for fate in ("tasks", "uploads", "kept")}})
     removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
@@ -250,6 +273,8 @@ def erase(
     wait: Annotated[
         float, typer.Option(parser=duration, metavar="TIME", help="Give up on tasks after this long without progress.")
     ] = f"{WAIT_SECONDS}s",  # type: ignore[assignment]  # it goes through the parser
+    by: By = None,
+    reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
     as_json: AsJson = False,
 ) -> None:
@@ -259,16 +284,12 @@ def erase(
         return erasing.show_dry_run()
     if not yes:
         erasing.confirm()
-    raise typer.Exit(0 if erasing.carry_out("tasks erase", wait) else 1)
+    raise typer.Exit(0 if erasing.carry_out(operator_name(by), reason, wait) else 1)
 
 
 tasks.command()(usage)
-
-
-def _filter(states: list[State], name: str | None, tenant: str | None, owner: str | None) -> survey.Filter:
-    if owner and not tenant:
-        tenant, _, owner = owner.rpartition("/")  # at the last, since a tenant is often an issuer's URL
-    return survey.Filter(states, name or None, tenant or None, owner or None)
+tasks.command()(approvals)
+tasks.command()(audit)
 
 
 def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes: bool = False) -> T:
@@ -283,29 +304,10 @@ def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes
     return on_store(url, find, writes=writes)
 
 
-def _intervene(url: str, id: str, act: Callable[[Store], Awaitable[Header]]) -> Summary:
-    async def act_and_wake(store: Store) -> Summary:
-        header = await act(store)
-        with suppress(Unavailable):  # it is stored, and workers also read the due index
-            await store.hints.wake(id)
-        return await read_summary(store, header)
-
-    return _on_task(url, id, act_and_wake, writes=True)
-
-
-async def _only_action(store: Store, id: str) -> str:
-    header = await require_header(store, id)
-    if (state := header.task.status.state) != State.BLOCKED:
-        raise WrongState(f"The task is {state}, not blocked.")
-    match [it.name for it in await read_waits(store, header) if it.kind == "operator" and it.name]:
-        case [name]:
-            return name
-        case []:
-            raise WrongState(
-                "No action of this task is in doubt. Put its problem right and use --resume, or cancel it."
-            )
-        case names:
-            raise WrongState(f"Say which with --action: {', '.join(map(repr, names))}.")
+def _record_look(url: str, id: str, by: str | None, reason: str) -> None:
+    """The values are then read on a connection that only reads, since `watch` may hold it for days."""
+    _on_task(url, id, lambda opened: require_header(opened, id))  # opening an older store to write would upgrade it
+    _on_task(url, id, lambda opened: operator_on(opened, by).record_look(id, reason), writes=True)
 
 
 def _json(text: str) -> object:
@@ -314,15 +316,6 @@ def _json(text: str) -> object:
     except ValueError as error:
         hint = f"It is not JSON: {error}. Text needs quotes: --result {shlex.quote(json.dumps(text))}"
         raise typer.BadParameter(hint, param_hint="--result") from None
-
-
-def _operator(by: str | None) -> str:
-    if by is None:
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            by = os.environ.get("SUDO_USER") or getpass.getuser()
-    if not (by and by.strip()):
-        raise typer.BadParameter("Give your name, for the record.", param_hint="--by")
-    return by
 
 
 def _store_option(url: str) -> str:

@@ -15,6 +15,7 @@ from durabridge.cli.tasks.advice import Advice, advise
 from durabridge.contract import Identity
 from durabridge.engine.operating.erasure import Erasure, Left, Subject, erase, preview
 from durabridge.engine.operating.inspection import Summary, read_waits
+from durabridge.engine.operating.operator import Operator
 from durabridge.stores import Store, describe_store
 
 MOST_SHOWN: Final = 10
@@ -62,7 +63,7 @@ class Erasing:
         say([self._summary(found, "This erases for good", "It cancels")], err=True)
         typer.confirm("Go on?", abort=True, err=True)
 
-    def carry_out(self, by: str, wait: float) -> bool:
+    def carry_out(self, by: str, reason: str, wait: float) -> bool:
         """False if something is left."""
 
         @cache  # once for each number
@@ -72,10 +73,19 @@ class Erasing:
 
         async def work(store: Store) -> bool:
             seconds = wait if await store.admin.other_processes() else 0  # or there is no worker to wait for
-            with progress_bar("Erasing") as report:
-                erasure = await erase(
-                    store, self.subject, by=by, wait=seconds, wake=store.hints.wake, report=report, on_wait=tell_of_wait
-                )
+            # The entry stays, so it must not say whose data this was.
+            whose = "a task" if self.subject.task else "an owner" if self.subject.actor else "a tenant"
+            async with Operator(store, by, "command").recording("erase", reason, whose):
+                with progress_bar("Erasing") as report:
+                    erasure = await erase(
+                        store,
+                        self.subject,
+                        by=by,
+                        wait=seconds,
+                        wake=store.hints.wake,
+                        report=report,
+                        on_wait=tell_of_wait,
+                    )
             await self._tell(store, erasure, is_dry=False)
             return erasure.is_complete
 

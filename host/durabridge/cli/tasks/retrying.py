@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
 import typer
@@ -10,11 +9,11 @@ import typer
 from durabridge.cli.operating import on_store
 from durabridge.cli.plain import brief, counted, say, say_json
 from durabridge.cli.progress import progress_bar
-from durabridge.contract import NotFound, TaskKey, Unavailable, WrongState
+from durabridge.contract import NotFound, TaskKey, WrongState
 from durabridge.engine.inheritance.records import Choices
 from durabridge.engine.operating import survey
-from durabridge.engine.operating.inspection import read_redaction
-from durabridge.engine.operating.retry import Retried, retry
+from durabridge.engine.operating.operator import Operator
+from durabridge.engine.operating.retry import Retried, find_to_retry
 from durabridge.stores import Damaged, Store
 
 
@@ -23,6 +22,7 @@ class Retrying:
     url: str
     store_option: str
     by: str
+    reason: str
     version: str | None
     choices: Choices
     is_dry: bool
@@ -30,11 +30,8 @@ class Retrying:
     refused: dict[TaskKey, str] = field(default_factory=dict)
 
     async def one(self, store: Store, key: TaskKey) -> Retried:
-        retried = await retry(store, key, by=self.by, version=self.version, choices=self.choices, is_dry=self.is_dry)
-        if not self.is_dry:
-            with suppress(Unavailable):  # it is stored, and workers also read the due index
-                await store.hints.wake(retried.retry)
-        return (await read_redaction(store, key)).of(retried)
+        operator = Operator(store, self.by, "command")
+        return await operator.retry(key, self.reason, is_dry=self.is_dry, version=self.version, **asdict(self.choices))
 
     def tell_of_one(self, it: Retried) -> None:
         if self.as_json:
@@ -44,7 +41,7 @@ class Retrying:
 
     def many(self, wanted: survey.Filter, since: float | None, until: float, *, is_confirmed: bool) -> bool:
         """False if some were refused. They are found first, so that no retry that fails meanwhile is among them."""
-        keys, children = on_store(self.url, lambda store: _find(store, wanted, since, until))
+        keys, children = on_store(self.url, lambda store: find_to_retry(store, wanted, since, until))
         if keys and not (self.is_dry or is_confirmed):
             if not sys.stdin.isatty():
                 raise typer.BadParameter("There is no terminal to confirm on. Look with --dry-run, and then add --yes.")
@@ -95,14 +92,3 @@ class Retrying:
             f"`durabridge tasks cancel {it.retry}{self.store_option}` and then "
             f"`durabridge tasks retry {it.retry} --version VERSION{self.store_option}`."
         )
-
-
-async def _find(store: Store, wanted: survey.Filter, since: float | None, until: float) -> tuple[list[TaskKey], int]:
-    """Oldest first, and the number of children that match though their roots do not."""
-    now = store.now()
-    found = {
-        it.task.key: (it.task.created_at, it.task.lineage[:1], it.retried_as)
-        async for it in survey.changed_between(store, wanted, 0 if since is None else now - since, now - until)
-    }
-    roots = sorted((at, key) for key, (at, root, retried_as) in found.items() if not (root or retried_as))
-    return [key for _, key in roots], sum(root[0] not in found for _, root, _ in found.values() if root)

@@ -10,6 +10,7 @@ from durabridge.engine.catalogue.secret_arguments import SECRETS
 from durabridge.engine.inheritance.estates import read_estate
 from durabridge.engine.inheritance.heirs import inherit, lent
 from durabridge.engine.inheritance.records import ChangedChildren, Choices, Estate, retry_key
+from durabridge.engine.operating import survey
 from durabridge.engine.operating.interventions import PREFIX, Intervention
 from durabridge.engine.task import lifecycle
 from durabridge.engine.task.conversations import note_past
@@ -70,6 +71,19 @@ async def retry(
     if not is_dry:
         await _link(store, key, by)
     return retried
+
+
+async def find_to_retry(
+    store: Store, wanted: survey.Filter, since: float | None, until: float
+) -> tuple[list[TaskKey], int]:
+    """Oldest first, and the number of children that match though their roots do not. The times are ages."""
+    now = store.now()
+    found = {
+        it.task.key: (it.task.created_at, it.task.lineage[:1], it.retried_as)
+        async for it in survey.changed_between(store, wanted, 0 if since is None else now - since, now - until)
+    }
+    roots = sorted((at, key) for key, (at, root, retried_as) in found.items() if not (root or retried_as))
+    return [key for _, key in roots], sum(root[0] not in found for _, root, _ in found.values() if root)
 
 
 def _require_retriable(header: Header) -> None:

@@ -1,14 +1,21 @@
-"""Finds tasks across all owners, for an operator. It holds one batch of a scan at a time."""
+"""Finds tasks across all owners, for an operator. Its memory does not grow with the store."""
 
 import asyncio
-import heapq
 import json
-from collections.abc import AsyncIterator, Collection, Iterable
+import math
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass
+from typing import Final, Self, TypeAlias
 
-from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, Identity, Query, State, Task, TaskKey
-from durabridge.engine.task.header import UNFINISHED, Header, owner_of, to_header
+from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, Page, State, Task, TaskKey
+from durabridge.engine.task.header import UNFINISHED, Header, to_header
 from durabridge.stores import Damaged, Listed, Row, Selection, Store
+
+MOST_HELD: Final = 50_000
+"""Entries of the index. A search that needs more scans it again."""
+READS_AT_ONCE: Final = 500
+
+Position: TypeAlias = tuple[float, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +26,15 @@ class Filter:
     name: str | None = None
     tenant: str | None = None
     actor: str | None = None
+
+    @classmethod
+    def of(
+        cls, states: Collection[State], name: str | None = None, tenant: str | None = None, owner: str | None = None
+    ) -> Self:
+        """As an operator writes it: `owner` is `[TENANT/]ACTOR`, or with a `tenant` only the actor."""
+        if owner and not tenant:
+            tenant, _, owner = owner.rpartition("/")  # at the last, since a tenant is often an issuer's URL
+        return cls(states, name or None, tenant or None, owner or None)
 
     @property
     def listed_states(self) -> frozenset[str]:
@@ -41,19 +57,56 @@ class Filter:
 
 
 async def newest(store: Store, wanted: Filter, limit: int) -> list[Header]:
-    """By the time of their status."""
-    if wanted.tenant and wanted.actor:
-        return await _newest_of(Identity(wanted.tenant, wanted.actor), store, wanted, limit)
+    """By the time of their status, however many have to be read."""
+    found: list[Header] = []
+    before = None
+    while True:
+        more = await page(store, wanted, limit - len(found), before, MOST_HELD)
+        found, before = [*found, *more.items], more.next
+        if before is None or len(found) == limit:
+            return found
+
+
+async def page(store: Store, wanted: Filter, limit: int, before: Position | None, most_read: int) -> Page[Header]:
+    """The newest that match. It is cut short once `most_read` tasks have been read, and `next` goes on from there."""
+    selection = Selection("task", wanted.listed_states, wanted.tenant, wanted.actor)
+    listed = await newest_listed(store, selection, most_read + 1, before)
+    found: list[Header] = []
+    done, end = 0, min(len(listed), most_read)
+    while done < end and len(found) < limit:
+        size = min(max(limit, done), READS_AT_ONCE, end - done)  # more at once, where few match
+        batch = listed[done : done + size]
+        headers = {it.task.key: it for it in await _read(store, (it.key for it in batch), wanted.words)}
+        for _, key in batch:
+            done += 1
+            header = headers.get(key)
+            if header and wanted.matches(header.task):
+                found.append(header)
+            if len(found) == limit:
+                break
+        await asyncio.sleep(0)
+    return Page(tuple(found), listed[done - 1] if done < len(listed) else None)
+
+
+async def newest_listed(
+    store: Store,
+    selection: Selection,
+    count: int,
+    before: Position | None = None,
+    has_key: Callable[[str], bool] = bool,
+) -> list[Listed]:
+    """From the index alone. A row that the scan gives twice is listed once."""
     best: list[Listed] = []
-    async for batch in store.admin.scan(Selection("task", wanted.listed_states, wanted.tenant)):
-        if len(best) == limit:  # a task is read only if it could be among them
-            batch = [it for it in batch if it > best[-1]]
-        if wanted.name or wanted.actor:
-            headers = await _read(store, (it.key for it in batch), wanted.words)
-            batch = [Listed(it.task.updated_at, it.task.key) for it in headers if wanted.matches(it.task)]
-        best = heapq.nlargest(limit, [*best, *batch])
-    found = [it for it in await _read(store, {it.key for it in best}) if wanted.matches(it.task)]
-    return sorted(found, key=lambda it: (it.task.updated_at, it.task.key), reverse=True)
+    floor: Position = (-math.inf, "")
+    ceiling = before or (math.inf, "")
+    async for batch in store.admin.scan(selection):
+        best += [it for it in batch if floor < it < ceiling and has_key(it.key)]
+        if len(best) > 2 * count:
+            best = sorted(best, reverse=True)[:count]
+            floor = best[-1]
+        await asyncio.sleep(0)  # a store's read need not give the loop a turn
+    latest = {it.key: it for it in sorted(best)}
+    return sorted(latest.values(), reverse=True)[:count]
 
 
 async def unfinished(store: Store) -> AsyncIterator[Header]:
@@ -71,26 +124,13 @@ async def changed_between(store: Store, wanted: Filter, since: float, until: flo
                 yield header
 
 
-async def _newest_of(owner: Identity, store: Store, wanted: Filter, limit: int) -> list[Header]:
-    """One owner's tasks are indexed in order, so this stops as soon as it has enough."""
-    found: list[Header] = []
-    before = None
-    while len(found) < limit:
-        rows, _ = await store.list(owner_of(owner), Query(wanted.listed_states, before=before, limit=500))
-        if not (headers := [to_header(row) for row in rows]):
-            break
-        found += [it for it in headers if wanted.matches(it.task)]
-        before = (headers[-1].task.updated_at, headers[-1].task.key)
-    return found[:limit]
-
-
 async def _read(store: Store, keys: Iterable[TaskKey], words: Collection[bytes] = ()) -> list[Header]:
     """Parsing is most of the cost, so a header that lacks one of the `words` is passed over."""
-    rows = await asyncio.gather(*(_unless_damaged(store, key) for key in keys))
+    rows = await asyncio.gather(*(unless_damaged(store, key) for key in keys))
     return [to_header(row) for row in rows if row and all(word in row.header for word in words)]
 
 
-async def _unless_damaged(store: Store, key: TaskKey) -> Row | None:
+async def unless_damaged(store: Store, key: TaskKey) -> Row | None:
     """The store logs such a row, which must not hide all the others."""
     try:
         return await store.get(key)

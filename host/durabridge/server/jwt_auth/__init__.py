@@ -1,5 +1,6 @@
 """Bearer tokens that are JWTs. `claims` decides what a token says, and `keys` whether its issuer said it."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -61,6 +62,7 @@ class JWTAuth:
         if not 0 <= leeway < math.inf:
             raise SetupError(f"leeway must be a number of seconds, not {leeway!r}.")
         self.schemes = (Scheme(issuer=issuers[0], scopes=advertised),)
+        self._takes = set(itertools.product(issuers, audiences))
         self._log = AuthLog()
         self._rules = ClaimRules(
             issuers=issuers,

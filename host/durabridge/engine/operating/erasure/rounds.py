@@ -10,7 +10,7 @@ from durabridge.contract import LISTED_STATES, NotFound, Query, State, TaskKey, 
 from durabridge.engine.budgets.books import Address
 from durabridge.engine.family.records import REPORT, effect, ordered_in
 from durabridge.engine.files.blobs import Blobs
-from durabridge.engine.operating import interventions
+from durabridge.engine.operating import audit, interventions
 from durabridge.engine.operating.erasure.outcome import Erasure, Left
 from durabridge.engine.operating.erasure.spool import Spool
 from durabridge.engine.operating.erasure.subject import Subject
@@ -86,6 +86,7 @@ class Round:
         self = cls(job)
         with Spool() as tasks, Spool() as uploads, Spool() as files:
             await self._find(tasks, uploads, files)
+            await self._erase_audit_of_family()  # first, since only the tasks say who is in it
             unseen = tasks.count + uploads.count + files.count
             # Files go last, and one at a time, since each may be large.
             for spool, erase, at_once in (
@@ -101,6 +102,7 @@ class Round:
                     job.report(self._removed, self._removed + unseen + self._canceled + self.left_count)
         await self._erase_usage()
         await self._erase_own("schedule")  # one that is still in a worker's code is stored afresh
+        await self._erase_own(audit.KIND)
         if not self._found:
             await self._erase_own("limit")
         return self
@@ -245,8 +247,16 @@ class Round:
             return
         async for batch in self._store.admin.scan(Selection(kind, None, subject.tenant, subject.actor)):
             for listed in batch:
-                while row := await self._store.get(listed.key):
-                    await self._store.remove(row.key, row.version)
+                await self._remove_row(listed.key)
+
+    async def _erase_audit_of_family(self) -> None:
+        if self._family and not self._job.is_dry:
+            for key in await audit.keys_of(self._store, self._family):
+                await self._remove_row(key)
+
+    async def _remove_row(self, key: str) -> None:
+        while version := await _version_of(self._store, key):
+            await self._store.remove(key, version)
 
     async def _erase_file(self, id: str) -> None:
         """One task's file goes with the upload that it came from, unless another task has it too."""
