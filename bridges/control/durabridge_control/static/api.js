@@ -69,7 +69,7 @@ async function get(path, query, signal, as) {
 async function post(path, body) {
   const headers = { "Content-Type": "application/json" };
   const response = await request(path, { method: "POST", headers, body, signal: inTime() });
-  await overNetwork(response.text());
+  return overNetwork(response.text());
 }
 
 const at = (...segments) => segments.map((it) => `/${encodeURIComponent(it)}`).join("");
@@ -81,6 +81,16 @@ export const getSummary = (taskId, signal) => get(at(taskId), {}, signal);
 export const getView = (taskId, signal) => get(at(taskId, "view"), {}, signal);
 export const cancel = (taskId) => post(at(taskId, "cancel"));
 export const answer = ({ taskId, id }, reply) => post(at(taskId, "questions", id), JSON.stringify(reply));
+export const getCatalogue = (signal) => get("/catalogue", {}, signal);
+export const startTask = async (body) => parse(await post(LIST, JSON.stringify(body)));
+
+// It has no time limit, since a large file takes as long as it takes.
+export async function uploadFile(file) {
+  const headers = { "Content-Type": file.type || "application/octet-stream" };
+  const path = `/files?${new URLSearchParams({ name: file.name })}`;
+  const response = await request(path, { method: "POST", headers, body: file });
+  return parse(await overNetwork(response.text()));
+}
 
 export const openEvents = (taskId, after, follow, signal) =>
   request(`${at(taskId, "events")}?follow=${follow}`, { headers: { "Last-Event-ID": after }, signal });

@@ -2,6 +2,11 @@
 
 export const taskLink = (taskId) => `#/tasks/${encodeURIComponent(taskId)}`;
 
+export const startLink = (name) => (name ? `#/start/${encodeURIComponent(name)}` : "#/start");
+
+export const chatLink = (name, conversationId) =>
+  `#/chat/${encodeURIComponent(name)}${conversationId ? `?${new URLSearchParams({ conversationId })}` : ""}`;
+
 // `cursors` is the trail of pages that led here, since the API only pages forwards.
 export function listLink({ state, conversationId, cursors = [] }) {
   const pairs = [["state", state], ["conversationId", conversationId], ...cursors.map((it) => ["cursor", it])];
@@ -15,6 +20,9 @@ export function currentPlace() {
   const taskId = path.match(/^#\/tasks\/(.+)/)?.[1];
   if (taskId) return { page: "task", taskId: decoded(taskId) };
   const query = new URLSearchParams(search);
+  if (path === "#/start") return { page: "catalogue" };
+  const [, page, name] = path.match(/^#\/(start|chat)\/(.+)/) ?? [];
+  if (page) return { page, name: decoded(name), conversationId: query.get("conversationId") };
   const filter = { state: query.get("state"), conversationId: query.get("conversationId") };
   return { page: "list", filter, cursors: query.getAll("cursor") };
 }

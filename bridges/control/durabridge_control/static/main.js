@@ -1,6 +1,7 @@
 // The shell: who is signed in, and which page is open.
 
 import { ApiError, check, news } from "./api.js";
+import { chatPage } from "./chat-page.js";
 import { config } from "./config.js";
 import { credentials, forget } from "./credentials.js";
 import { emptyState, setText } from "./dom.js";
@@ -10,10 +11,19 @@ import { isSupported } from "./json.js";
 import { currentPlace } from "./links.js";
 import { listPage } from "./list-page.js";
 import { signInPage } from "./sign-in-page.js";
+import { cataloguePage, startPage } from "./start-page.js";
 import { taskPage } from "./task-page.js";
 
 // Each takes the place, a signal that ends when the user leaves it, and the inbox.
-const PAGES = { list: listPage, task: taskPage, inbox: inboxPage };
+const PAGES = {
+  list: listPage,
+  task: taskPage,
+  inbox: inboxPage,
+  catalogue: cataloguePage,
+  start: startPage,
+  chat: chatPage,
+};
+const SECTIONS = { "to-tasks": ["list", "task"], "to-inbox": ["inbox"], "to-start": ["catalogue", "start", "chat"] };
 
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
@@ -35,8 +45,7 @@ function navigate(inbox) {
   visit?.abort();
   visit = new AbortController();
   const place = currentPlace();
-  byId("to-inbox").ariaCurrent = place.page === "inbox" ? "page" : null;
-  byId("to-tasks").ariaCurrent = place.page === "inbox" ? null : "page";
+  for (const [id, pages] of Object.entries(SECTIONS)) byId(id).ariaCurrent = pages.includes(place.page) ? "page" : null;
   show(PAGES[place.page](place, visit.signal, inbox));
 }
 

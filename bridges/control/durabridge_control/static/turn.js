@@ -1,0 +1,109 @@
+// One turn of a chat, which is one task: the user's message, and all that came of it.
+
+import { ApiError, cancel } from "./api.js";
+import { Board } from "./board.js";
+import { REPLY } from "./content.js";
+import { button, el, problem, setText } from "./dom.js";
+import { follow } from "./follow.js";
+import { taskLink } from "./links.js";
+import { appendParts } from "./parts.js";
+import { badge, hasEnded, showState } from "./states.js";
+
+const holder = (kind = "") => el("div", { class: `parts ${kind}` });
+
+export class Turn {
+  #taskId;
+  #board;
+  #messages = holder();
+  // Text that comes after a question goes below its card, which therefore stays where it is.
+  #replyAbove = holder();
+  #replyBelow = holder();
+  #extras = holder();
+  #artifacts = new Map();
+  #state = badge();
+  #status = el("span", { class: "progress" });
+  #stop = button("Stop", () => this.#cancel());
+  #details;
+  #refusal = problem();
+
+  constructor(view, signal, inbox) {
+    this.createdAt = new Date(view.createdAt);
+    this.#taskId = view.taskId;
+    this.#board = new Board({ onAnswered: () => inbox.refresh() });
+    this.#details = el("a", { href: taskLink(view.taskId) }, "Details");
+    const footer = el("footer", {}, this.#state, this.#status, this.#stop, this.#details);
+    const middle = [this.#replyAbove, this.#board.element, this.#replyBelow, this.#extras];
+    this.element = el("article", { class: "turn" }, this.#messages, ...middle, footer, this.#refusal);
+    this.#reset(view);
+    if (!this.hasEnded) this.#follow(signal);
+  }
+
+  async #follow(signal) {
+    try {
+      await follow(this.#taskId, signal, (view) => this.#reset(view), (event, isNew) => isNew && this.#take(event));
+    } catch (error) {
+      this.#refused(error);
+      this.hasEnded = true; // as far as this page will ever know
+    }
+  }
+
+  #reset(view) {
+    for (const it of [this.#messages, this.#replyAbove, this.#replyBelow, this.#extras]) it.replaceChildren();
+    this.#artifacts.clear();
+    view.messages.forEach((message) => this.#addMessage(message));
+    view.artifacts.forEach((artifact) => this.#addChunk(artifact));
+    this.#showStatus(view);
+  }
+
+  #take({ type, data }) {
+    if (type === "status") this.#showStatus(data);
+    if (type === "artifact") this.#addChunk(data);
+    if (type === "message") this.#addMessage(data);
+  }
+
+  #addMessage({ role, parts }) {
+    const sender = el("span", { class: "unseen" }, role === "user" ? "You said:" : "The task said:");
+    const message = appendParts(holder(role), parts);
+    message.prepend(sender);
+    (this.isAsking ? this.#extras : this.#messages).append(message);
+  }
+
+  // A chunk that does not append replaces the artifact, as an agent's final output does its streamed text.
+  #addChunk({ name, parts, append }) {
+    if (name !== REPLY && !this.#artifacts.has(name)) {
+      this.#artifacts.set(name, holder());
+      const title = parts[0]?.filename !== name && el("p", { class: "hint" }, name);
+      this.#extras.append(el("div", { class: "card artifact" }, title, this.#artifacts.get(name)));
+    }
+    const holders = name === REPLY ? [this.#replyAbove, this.#replyBelow] : [this.#artifacts.get(name)];
+    if (!append) for (const it of holders) it.replaceChildren();
+    appendParts(holders.at(this.#board.isEmpty ? 0 : -1), parts, { taskId: this.#taskId, artifact: name });
+  }
+
+  #showStatus({ state, statusText, questions }) {
+    this.hasEnded = hasEnded(state);
+    this.isAsking = questions.length > 0;
+    this.element.dataset.turn = state;
+    this.element.ariaBusy = state === "running" ? "true" : null; // or a screen reader would read out every chunk
+    showState(this.#state, state);
+    setText(this.#status, this.isAsking ? "" : statusText); // which would be the prompt again
+    if (this.hasEnded && document.activeElement === this.#stop) this.#details.focus({ preventScroll: true });
+    this.#stop.hidden = this.hasEnded;
+    this.#board.show(questions);
+  }
+
+  async #cancel() {
+    setText(this.#refusal, "");
+    try {
+      await cancel(this.#taskId);
+      setText(this.#stop, "Stopping…");
+    } catch (error) {
+      if (error.status !== 409) this.#refused(error); // it ended first
+    }
+  }
+
+  #refused(error) {
+    if (!(error instanceof ApiError)) throw error;
+    setText(this.#refusal, error.message);
+  }
+}
