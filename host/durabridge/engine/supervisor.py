@@ -19,6 +19,7 @@ from typing import Any
 from durabridge.contract import (
     Admission,
     Answer,
+    AskedApproval,
     Content,
     Event,
     FilePart,
@@ -36,6 +37,7 @@ from durabridge.contract import (
 )
 from durabridge.contract.content import in_pieces
 from durabridge.engine.admitting import Admitter, Terms
+from durabridge.engine.approvals.history import read_asked
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.budget import Budget, TenantBudget, TenantBudgets
 from durabridge.engine.budgets.reports import tenant_usage, usage_with_children
@@ -205,6 +207,9 @@ class StoreSupervisor:
 
     async def tenant_usage(self, tenant: str) -> Sequence[PeriodUsage]:
         return await tenant_usage(self._store, tenant)
+
+    async def approvals(self, key: TaskKey) -> Sequence[AskedApproval]:
+        return await read_asked(self._store, key)
 
     async def check_ready(self) -> None:
         await self._store.admin.check_ready()

@@ -41,6 +41,7 @@ from durabridge.contract import (
 from durabridge.contract.content import in_pieces
 from durabridge.gateway.answers import checked_answer
 from durabridge.gateway.arguments import checked_arguments
+from durabridge.gateway.asked import asked_of
 from durabridge.gateway.files import Files, Uploaded
 from durabridge.gateway.following import Following
 from durabridge.gateway.ids import check_ids, fingerprint_of
@@ -54,9 +55,9 @@ from durabridge.gateway.views import (
     TaskView,
     Waiting,
     project_event,
-    project_question,
     project_spec,
     project_task,
+    project_waiting,
     questions_for,
 )
 from durabridge.gateway.waking import wake
@@ -151,12 +152,19 @@ class Gateway:
         """The questions that wait for this caller, as an owner or as an approver. `query.limit` counts tasks."""
         page = await self._supervisor.list(identity, replace(query, inbox=True))
         waiting = [
-            Waiting(task.key, project_question(question))
+            project_waiting(task, question)
             for task in page.items
             if await self._allows(identity, task, "input")
             for question in questions_for(identity, task)
         ]
         return Page(tuple(waiting), page.next)
+
+    async def questions(self, identity: Identity, key: TaskKey) -> Sequence[Waiting]:
+        """One task's questions that wait for this caller, and the approvals that did."""
+        task = await self._look_up(key)
+        asked = await asked_of(identity, task, self._supervisor) if task else []
+        await self._permitted(identity, task, "input", is_asked=bool(asked))
+        return asked
 
     async def upload(self, identity: Identity, file: FilePart) -> str:
         return (await self.upload_pieces(identity, file.filename, file.media_type, in_pieces(file.data or b""))).id
@@ -241,7 +249,8 @@ class Gateway:
 
     async def answer(self, identity: Identity, key: TaskKey, answers: Mapping[str, Answer]) -> bool:
         """Answer questions by id. Ids that are not open to this caller are passed over: False if all were."""
-        task = await self._find(identity, key, "input", approvers_too=True)
+        task = await self._look_up(key)
+        task = await self._permitted(identity, task, "input", is_asked=bool(task and questions_for(identity, task)))
         return await self._store_answers(identity, task, answers, None)
 
     async def reply(
@@ -349,20 +358,17 @@ class Gateway:
             await self._wake(identity, task)
         return stored
 
-    async def _find(
-        self, identity: Identity, key: TaskKey, operation: Operation, *, approvers_too: bool = False
-    ) -> Task:
-        task = await self._supervisor.get(key) if key.isascii() and len(key) <= 128 else None
-        return await self._permitted(identity, task, operation, approvers_too=approvers_too)
+    async def _find(self, identity: Identity, key: TaskKey, operation: Operation) -> Task:
+        return await self._permitted(identity, await self._look_up(key), operation)
+
+    async def _look_up(self, key: TaskKey) -> Task | None:
+        return await self._supervisor.get(key) if key.isascii() and len(key) <= 128 else None
 
     async def _permitted(
-        self, identity: Identity, task: Task | None, operation: Operation, *, approvers_too: bool = False
+        self, identity: Identity, task: Task | None, operation: Operation, *, is_asked: bool = False
     ) -> Task:
-        if (
-            task
-            and (task.owner.is_same_actor(identity) or (approvers_too and questions_for(identity, task)))
-            and await self._allows(identity, task, operation)
-        ):
+        """Beside its owner, someone whom the task has asked gets through, and only for their own questions."""
+        if task and (is_asked or task.owner.is_same_actor(identity)) and await self._allows(identity, task, operation):
             return task
         raise NotFound
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, Final
 
 from durabridge.contract import (
+    ApprovalOutcome,
     ApprovalRequest,
     Content,
     Event,
@@ -40,10 +41,15 @@ class TaskView:
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
-    """A question in someone's inbox. An approver learns nothing else of the task."""
+    """A question that someone is asked. `requester` owns the task, of which an approver learns nothing else.
+
+    Only an approval that is over has an `outcome`.
+    """
 
     key: TaskKey
     question: Question
+    requester: str = ""
+    outcome: ApprovalOutcome | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,11 +103,18 @@ def project_question(question: Question) -> Question:
     )
 
 
+def project_waiting(task: Task, question: Question) -> Waiting:
+    return Waiting(task.key, project_question(question), task.owner.actor_id)
+
+
 def questions_for(identity: Identity, task: Task) -> list[Question]:
     """The open questions that this caller may see and answer."""
-    if identity.tenant_id != task.owner.tenant_id:
-        return []
-    return [it for it in task.status.questions if identity.actor_id in (it.approvers or [task.owner.actor_id])]
+    return [question for question in task.status.questions if is_for(identity, task, question)]
+
+
+def is_for(identity: Identity, task: Task, question: Question) -> bool:
+    actors = question.approvers or (task.owner.actor_id,)
+    return identity.tenant_id == task.owner.tenant_id and identity.actor_id in actors
 
 
 def _copied(value: Any) -> Any:

@@ -4,9 +4,10 @@ An area has its JSON bodies, its functions and a table of `ENDPOINTS`. The route
 from those tables, and a function's docstring is its description there.
 """
 
-from durabridge_control.api import events, files, questions, starting, tasks, usage
+from durabridge_control.api import caller, events, files, questions, starting, tasks, usage
 
 _AREAS = (
+    caller,
     events,
     files,
     questions,

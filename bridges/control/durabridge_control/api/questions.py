@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from durabridge import contract
 from durabridge.contract import Query, WrongState
-from durabridge.gateway import decode_cursor, encode_cursor
+from durabridge.gateway import Waiting, decode_cursor, encode_cursor
 from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model, moment
 
 
@@ -55,8 +55,32 @@ class Question(Model):
         )
 
 
-class QuestionPage(Model):
-    questions: list[Question]
+class Outcome(Model):
+    state: Literal["approved", "denied", "expired", "withdrawn", "unknown"]
+    at: datetime | None
+    by: str | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, it: contract.ApprovalOutcome) -> Self:
+        return cls(state=it.state, at=None if it.at is None else moment(it.at), by=it.by, reason=it.reason)
+
+
+class AskedQuestion(Question):
+    requester: str = Field(description="The actor who owns the task.")
+    outcome: Outcome | None = Field(description="Only an approval that is over has one.")
+
+    @classmethod
+    def of_waiting(cls, it: Waiting) -> Self:
+        outcome = Outcome.of(it.outcome) if it.outcome else None
+        return cls(**dict(Question.of(it.key, it.question)), requester=it.requester, outcome=outcome)
+
+
+class Questions(Model):
+    questions: list[AskedQuestion]
+
+
+class QuestionPage(Questions):
     next_cursor: str | None
 
 
@@ -84,8 +108,14 @@ async def list_questions(call: Call) -> QuestionPage:
     """List the questions and approvals that wait for you. `limit` counts tasks."""
     asked = call.query(ListQuery)
     page = await call.gateway.inbox(call.identity, Query(before=decode_cursor(asked.cursor), limit=asked.limit))
-    questions = [Question.of(waiting.key, waiting.question) for waiting in page.items]
+    questions = [AskedQuestion.of_waiting(waiting) for waiting in page.items]
     return QuestionPage(questions=questions, next_cursor=encode_cursor(page.next))
+
+
+async def list_questions_of_task(call: Call) -> Questions:
+    """List one task's questions that wait for you, and your approvals in it that are over, with their outcomes."""
+    asked = await call.gateway.questions(call.identity, call.key)
+    return Questions(questions=[AskedQuestion.of_waiting(it) for it in asked])
 
 
 async def answer(call: Call) -> Response:
@@ -98,5 +128,6 @@ async def answer(call: Call) -> Response:
 
 ENDPOINTS = (
     Endpoint("GET", "/questions", list_questions, query=ListQuery, gives=QuestionPage),
+    Endpoint("GET", "/{taskId}/questions", list_questions_of_task, gives=Questions),
     Endpoint("POST", "/{taskId}/questions/{id:any_text}", answer, 204, takes=Reply, may_conflict=True),
 )
