@@ -313,7 +313,7 @@ async def test_every_error_has_its_class_and_the_document_lists_it(make_app, ser
 
     for errors[:] in ([Unavailable()], [PolicyIsDown("The policy is down.")]):
         for path, methods in document["paths"].items():
-            if path not in ("/files", "/usage", "/catalogue"):  # which ask the host about no task
+            if path not in ("/files", "/me", "/usage", "/catalogue"):  # which ask the host about no task
                 await check(path, min(methods), 503, "1")
 
     async def fail(key):
