@@ -20,6 +20,8 @@ from durabridge.engine.values.digests import digest
 from durabridge.logs import logger
 
 NOTIFY_RETRY: Final = Retry(attempts=20)
+# Stored approvals have the digest of exactly these, so a new field of `Question` must stay out of it.
+_DIGESTED: Final = ("id", "prompt", "schema", "expires_at", "approval", "approvers", "message", "auth")
 _DIRECTION: Final = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -73,7 +75,8 @@ class Consent(Asking):
         prompt = _legible(printable(approval.prompt))
         question = Question(action, prompt, DECISION, approval=request, approvers=approvers)
         super().__init__(run, own_name("approval", action), question, codec_for(Any), approval.timeout)
-        self._blank = Call(kind="action", digest=digest((subject, question)), binding=binding)
+        bound = {name: getattr(question, name) for name in _DIGESTED}
+        self._blank = Call(kind="action", digest=digest((subject, bound)), binding=binding)
         self._guards_action = bool(subject)
         self._notifying = None
         if approval.notify:
