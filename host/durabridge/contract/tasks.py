@@ -86,7 +86,8 @@ class Question:
     approvers: tuple[str, ...] = ()
     message: Message | None = None
     auth: bool = False
-    refused: RefusedAnswer | None = field(default=None, kw_only=True)
+    # It is not compared, which keeps it out of the digests that are stored with approvals.
+    refused: RefusedAnswer | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
