@@ -56,6 +56,13 @@ def a2a_0_3():
     return python_with("a2a-0.3", "a2a-sdk[grpc,http-server]==0.3.26", "uvicorn")
 
 
+def playwright_for_firefox():
+    """A folder for PYTHONPATH. Playwright 1.66 sends a WebDriver BiDi command that Firefox ESR 153 does not have."""
+    install = (sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--target", "{folder}")
+    with one_at_a_time("uv"):
+        return _install("playwright", (*install, "playwright==1.62.0"), env=uv_environment(sys.executable))
+
+
 def from_debian(package, find):
     """What `find` returns, once apt has installed the package if it was missing and we may."""
     with one_at_a_time("apt"):

@@ -1,5 +1,6 @@
-"""Chromium, and pages in it that are watched for anything the console must never do."""
+"""Browsers, and pages in them that are watched for anything the console must never do."""
 
+import os
 import shutil
 from contextlib import asynccontextmanager
 
@@ -16,19 +17,46 @@ UNUSED = (
     "AutofillServerCommunication,DestroyProfileOnBrowserClose,SpareRendererForSitePerProcess"
 )
 FLAGS = ["--disable-gpu", "--disable-quic", f"--disable-features={UNUSED}"]
+# Playwright turns off most of what Firefox does by itself. With no name lookups, the rest cannot leave the machine.
+QUIET_FIREFOX = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "app.update.enabled": False,
+    "app.normandy.enabled": False,
+    "toolkit.telemetry.enabled": False,
+    "toolkit.telemetry.unified": False,
+    "extensions.systemAddon.update.enabled": False,
+    "browser.region.network.url": "",
+    "dom.push.connection.enabled": False,
+    "dom.ipc.processPrelaunch.enabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+}
 REPORT_VIOLATIONS = """
 addEventListener("securitypolicyviolation", (it) => console.error(`Violated ${it.violatedDirective}: ${it.sample}`))
 """
 
 
+def chromium():
+    return _launched("chromium", ["chromium", "chromium-browser"], args=FLAGS)
+
+
+def firefox():
+    """A stock Firefox, which Playwright drives over WebDriver BiDi."""
+    env = os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}  # or else it ignores the setting for that server
+    options = {"channel": "moz-firefox", "firefox_user_prefs": QUIET_FIREFOX, "env": env}
+    return _launched("firefox", ["firefox-esr", "firefox"], **options)
+
+
 @asynccontextmanager
-async def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+async def _launched(kind, programs, **options):
+    path = next(filter(None, map(shutil.which, programs)), None)
     if not path:
-        unavailable("chromium is not on PATH")
+        unavailable(f"{kind} is not on PATH")
     expect.set_options(timeout=PATIENCE * 1000)
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path, args=FLAGS)
+        browser = await playwright[kind].launch(executable_path=path, **options)
         yield browser
         await browser.close()
 

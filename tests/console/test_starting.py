@@ -46,6 +46,7 @@ async def test_a_form_starts_one_task_despite_a_refusal_a_lost_reply_and_a_doubl
     await page.get_by_label("Amount").fill("0.12345678901234567891")
     await page.get_by_role("button", name="Add").click()
     await page.locator("input[type=file]").set_input_files(NOTE)
+    await expect(page.get_by_text("The id of an upload")).to_have_count(0)
     await lose_the_next_reply(page, site)
     await button(page, "Start").click()
     await expect(page.get_by_role("alert")).to_contain_text("it will not start twice")
@@ -72,6 +73,7 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
             await ctx.write("Let me see")
             await ctx.step("hold", gate)
         if message.text == "ask":
+            await ctx.write("One thing first.")
             return f"Hello, {await ctx.ask('name', 'Your name?')}"
         files = [await ctx.read(it) for it in message.parts if it.kind == "file"]
         said = f"{len(await ctx.earlier('said'))} before {await ctx.step('said', lambda: message.text)} {files}"
@@ -94,11 +96,15 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
     await say(page, "hang")
     await expect(turns.last).to_contain_text("Let me seeRunningThinking")
     await say(page, "ask")
-    await expect(page.get_by_text("Let the last turn end first")).to_be_visible()
+    await expect(page.get_by_text("the last turn had not ended")).to_be_visible()
     await button(page, "Stop").click()
     await expect(turns.last).to_contain_text("Canceled")
     await box.press("Enter")
+    await card(page, "Your name?").wait_for()
+    await page.reload()
     await card(page, "Your name?").get_by_role("textbox").fill("Ann")
+    shown = await turns.last.inner_text()
+    assert re.findall(r"\bask\b|One thing first|Your name", shown) == ["ask", "One thing first", "Your name"]
     await button(card(page, "Your name?"), "Send").click()
     await expect(turns.last.get_by_text("Hello, Ann")).to_be_in_viewport()
     await page.get_by_label("Loud").select_option("Yes")

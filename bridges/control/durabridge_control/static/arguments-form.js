@@ -4,7 +4,13 @@ import { ApiError, uploadFile } from "./api.js";
 import { Starter } from "./catalogue.js";
 import { el, problem, setText } from "./dom.js";
 import { schemaForm } from "./form.js";
-import { isObject } from "./json.js";
+import { isObject, parse } from "./json.js";
+
+const FILE_ID_HINT = "The id of an uploaded file.";
+
+// That description is for clients that upload a file themselves.
+const forPeople = (schema) =>
+  parse(JSON.stringify(schema, (key, it) => (key === "description" && it === FILE_ID_HINT ? undefined : it)));
 
 function fileControl() {
   const input = el("input", { type: "file" });
@@ -23,7 +29,7 @@ async function uploaded(value) {
 // `layout(fields, submit, refusal)` gives the form's children. `request(values)` gives what to start, or nothing to
 // start nothing. `onStarted(task)` is called once for each task.
 export function argumentsForm(schema, { draftKey, action, layout, request, onStarted }) {
-  const fields = schemaForm(schema, { draftKey, label: "Arguments", fileControl });
+  const fields = schemaForm(forPeople(schema), { draftKey, label: "Arguments", fileControl });
   const submit = el("button", { class: "primary" }, action);
   const refusal = problem();
   const starter = new Starter();

@@ -7,6 +7,10 @@ import { poll } from "./pace.js";
 
 export const titleOf = (offer) => offer.title || offer.name;
 
+// A docstring's lines are broken for its source file.
+export const about = ({ description }) =>
+  description && el("p", { class: "about" }, description.replace(/(?<=\S)\n(?=\p{L})/gu, " "));
+
 export const isChat = (offer) => offer.conversational || Boolean(offer.messageParameter);
 
 export const linkTo = (offer) => (isChat(offer) ? chatLink(offer.name) : startLink(offer.name));

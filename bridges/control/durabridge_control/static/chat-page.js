@@ -2,7 +2,7 @@
 // only the conversation's id, in its address.
 
 import { getView, listTasks } from "./api.js";
-import { isChat, offerElement, randomId, titleOf, withCatalogue } from "./catalogue.js";
+import { about, isChat, offerElement, randomId, titleOf, withCatalogue } from "./catalogue.js";
 import { composer } from "./composer.js";
 import { button, el, heading, problem, setText } from "./dom.js";
 import { chatLink } from "./links.js";
@@ -11,6 +11,7 @@ import { Turn } from "./turn.js";
 
 const PAGE_TURNS = 20;
 const NEAR_PX = 48;
+const NOT_YET = "Not sent, since the last turn had not ended. Wait for it, answer it or stop it.";
 
 export function chatPage({ name, conversationId }, signal, inbox) {
   // The id is chosen before the first message, so that a reload finds that turn even if the reply to it was lost.
@@ -19,12 +20,12 @@ export function chatPage({ name, conversationId }, signal, inbox) {
 
   function make(offer) {
     const transcript = new Transcript(conversationId, signal, inbox);
-    const whyWait = () => offer.conversational && transcript.isBusy && "Let the last turn end first, or stop it.";
+    const whyWait = () => offer.conversational && transcript.isBusy && NOT_YET;
     const next = composer(offer, conversationId, { whyWait, onStarted: (task) => transcript.addOwn(task) });
     const forgets = !offer.conversational && el("p", { class: "hint" }, "It does not remember earlier messages.");
     setText(title, titleOf(offer));
     queueMicrotask(next.focus);
-    return [el("div", {}, el("p", { class: "about" }, offer.description), forgets), transcript.element, next.element];
+    return [el("div", {}, about(offer), forgets), transcript.element, next.element];
   }
 
   const head = el("div", { class: "head" }, title, el("a", { class: "button", href: chatLink(name) }, "New chat"));

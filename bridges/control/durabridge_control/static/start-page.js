@@ -1,7 +1,7 @@
 // What the user can start, and the form for one of those tasks.
 
 import { argumentsForm } from "./arguments-form.js";
-import { isChat, linkTo, offerElement, titleOf, withCatalogue } from "./catalogue.js";
+import { about, isChat, linkTo, offerElement, titleOf, withCatalogue } from "./catalogue.js";
 import { el, emptyState, heading, setText } from "./dom.js";
 import { taskLink } from "./links.js";
 
@@ -21,9 +21,9 @@ export function cataloguePage(place, signal) {
 
 function row(offer) {
   const [summary] = offer.description.split("\n\n");
-  const about = el("span", {}, el("b", {}, titleOf(offer)), summary && el("span", { class: "muted" }, summary));
+  const text = el("span", {}, el("b", {}, titleOf(offer)), summary && el("span", { class: "muted" }, summary));
   const kind = el("span", { class: "opens" }, isChat(offer) ? "Chat" : "Form");
-  return el("li", {}, el("a", { href: linkTo(offer) }, about, kind));
+  return el("li", {}, el("a", { href: linkTo(offer) }, text, kind));
 }
 
 export function startPage({ name }, signal) {
@@ -40,7 +40,7 @@ export function startPage({ name }, signal) {
     });
     form.className = "card panel start";
     form.ariaLabel = `Start ${titleOf(offer)}`;
-    return [offer.description && el("p", { class: "about" }, offer.description), form];
+    return [about(offer), form];
   }
 
   return el("div", { class: "narrow" }, title, offerElement(name, signal, make));

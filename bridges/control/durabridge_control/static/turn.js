@@ -14,10 +14,11 @@ const holder = (kind = "") => el("div", { class: `parts ${kind}` });
 export class Turn {
   #taskId;
   #board;
-  #messages = holder();
-  // Text that comes after a question goes below its card, which therefore stays where it is.
-  #replyAbove = holder();
-  #replyBelow = holder();
+  // What comes after a question goes below its card, which therefore stays where it is.
+  #above = { messages: holder(), reply: holder() };
+  #below = { messages: holder(), reply: holder() };
+  #messages = new Map();
+  #asked = new Set(); // the ids of the messages that only repeat a card's prompt
   #extras = holder();
   #artifacts = new Map();
   #state = badge();
@@ -32,8 +33,8 @@ export class Turn {
     this.#board = new Board({ onAnswered: () => inbox.refresh() });
     this.#details = el("a", { href: taskLink(view.taskId) }, "Details");
     const footer = el("footer", {}, this.#state, this.#status, this.#stop, this.#details);
-    const middle = [this.#replyAbove, this.#board.element, this.#replyBelow, this.#extras];
-    this.element = el("article", { class: "turn" }, this.#messages, ...middle, footer, this.#refusal);
+    const talk = [...Object.values(this.#above), this.#board.element, ...Object.values(this.#below)];
+    this.element = el("article", { class: "turn" }, ...talk, this.#extras, footer, this.#refusal);
     this.#reset(view);
     if (!this.hasEnded) this.#follow(signal);
   }
@@ -48,36 +49,39 @@ export class Turn {
   }
 
   #reset(view) {
-    for (const it of [this.#messages, this.#replyAbove, this.#replyBelow, this.#extras]) it.replaceChildren();
+    for (const it of [...Object.values(this.#above), ...Object.values(this.#below), this.#extras]) it.replaceChildren();
     this.#artifacts.clear();
-    view.messages.forEach((message) => this.#addMessage(message));
-    view.artifacts.forEach((artifact) => this.#addChunk(artifact));
+    view.messages.forEach((message) => this.#addMessage(message, this.#above));
+    view.artifacts.forEach((artifact) => this.#addChunk(artifact, this.#above));
     this.#showStatus(view);
   }
 
   #take({ type, data }) {
+    const side = this.#board.isEmpty ? this.#above : this.#below;
     if (type === "status") this.#showStatus(data);
-    if (type === "artifact") this.#addChunk(data);
-    if (type === "message") this.#addMessage(data);
+    if (type === "artifact") this.#addChunk(data, side);
+    if (type === "message") this.#addMessage(data, side);
   }
 
-  #addMessage({ role, parts }) {
+  #addMessage({ id, role, parts }, side) {
     const sender = el("span", { class: "unseen" }, role === "user" ? "You said:" : "The task said:");
     const message = appendParts(holder(role), parts);
     message.prepend(sender);
-    (this.isAsking ? this.#extras : this.#messages).append(message);
+    message.hidden = this.#asked.has(id);
+    this.#messages.set(id, message);
+    side.messages.append(message);
   }
 
   // A chunk that does not append replaces the artifact, as an agent's final output does its streamed text.
-  #addChunk({ name, parts, append }) {
+  #addChunk({ name, parts, append }, side) {
     if (name !== REPLY && !this.#artifacts.has(name)) {
       this.#artifacts.set(name, holder());
       const title = parts[0]?.filename !== name && el("p", { class: "hint" }, name);
       this.#extras.append(el("div", { class: "card artifact" }, title, this.#artifacts.get(name)));
     }
-    const holders = name === REPLY ? [this.#replyAbove, this.#replyBelow] : [this.#artifacts.get(name)];
+    const holders = name === REPLY ? [side.reply, this.#above.reply, this.#below.reply] : [this.#artifacts.get(name)];
     if (!append) for (const it of holders) it.replaceChildren();
-    appendParts(holders.at(this.#board.isEmpty ? 0 : -1), parts, { taskId: this.#taskId, artifact: name });
+    appendParts(holders[0], parts, { taskId: this.#taskId, artifact: name });
   }
 
   #showStatus({ state, statusText, questions }) {
@@ -89,6 +93,8 @@ export class Turn {
     setText(this.#status, this.isAsking ? "" : statusText); // which would be the prompt again
     if (this.hasEnded && document.activeElement === this.#stop) this.#details.focus({ preventScroll: true });
     this.#stop.hidden = this.hasEnded;
+    for (const { taskId, id } of questions) this.#asked.add(`${taskId}-${id}`);
+    for (const id of this.#asked) this.#messages.get(id)?.toggleAttribute("hidden", true);
     this.#board.show(questions);
   }
 
