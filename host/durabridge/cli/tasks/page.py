@@ -138,13 +138,14 @@ def _steps(report: Report, whole: bool) -> Iterator[str]:
             it.error and brief(it.error),
             it.value and f"= {brief(it.value, 200)}",
         ]
-        return [brief(it.name, 60), it.kind, it.outcome, str(it.attempts or ""), "; ".join(it for it in notes if it)]
+        tries, took = str(it.attempts or ""), f"{it.spans[-1][1]:,.3f} s" if it.spans else ""
+        return [brief(it.name, 60), it.kind, it.outcome, tries, took, "; ".join(it for it in notes if it)]
 
     # Those that went wrong, or took several tries, must not be lost among thousands that did not.
     troubled = [index for index, it in enumerate(report.steps) if it.outcome not in _UNEVENTFUL]
     retried = [index for index, it in enumerate(report.steps) if it.attempts > 1 or it.kind == "action"]
     rows = _cut(report.steps, row, whole, keep=[*troubled[-LAST:], *retried[-FIRST:]])
-    return table([["NAME", "KIND", "OUTCOME", "TRIES", ""], *rows] if rows else [], "  ")
+    return table([["NAME", "KIND", "OUTCOME", "TRIES", "TOOK", ""], *rows] if rows else [], "  ")
 
 
 def _tracebacks(report: Report, whole: bool) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Final, TypeAlias
 
 from durabridge.engine.budgets.amounts import Amounts, plus
 from durabridge.engine.budgets.gate import BudgetGate, current_gate
@@ -34,6 +34,9 @@ from durabridge.retry_after import asked_pause
 
 Update: TypeAlias = dict[str, Any]
 """Fields of a record."""
+
+MOST_SPANS: Final = 10
+"""A poll may be tried without end, and its record must not grow with that."""
 
 
 @dataclass(slots=True)
@@ -242,7 +245,7 @@ class Step(DurableCall):
         current_gate.set(None if self.waits_as is Kind.ACTION else self.budget_gate)  # no action is stopped halfway
         attempt.on_start = permit.start if permit else None
         signals = resources.shutdown.signals
-        value, error = None, None
+        value, error, began = None, None, resources.now()
         try:
             value = await self._perform(attempt)
         except BaseException as raised:
@@ -252,12 +255,12 @@ class Step(DurableCall):
         misuse = run.jobs.release(self.arguments)
         is_going_down = resources.shutdown.has_begun or resources.shutdown.signals != signals
         if (error and job.is_cancelled) or not self._wants_outcome():  # cut off, which is no outcome
-            self._record(attempt, None)
+            self._record(attempt, began, None)
         elif error and is_going_down and self._may_run_again(error):
             pause = 0 if resources.shutdown.has_begun else shutdown.RETRY_SECONDS
-            self._record(attempt, {"attempts": record.attempts, "until": resources.now() + pause})
+            self._record(attempt, began, {"attempts": record.attempts, "until": resources.now() + pause})
         else:
-            self._record(attempt, self._judge(value, error, misuse))
+            self._record(attempt, began, self._judge(value, error, misuse))
 
     def _perform(self, attempt: Attempt) -> Awaitable[Any]:
         return perform(attempt, self.run.wrappers, self.run.resources.threads)
@@ -273,7 +276,7 @@ class Step(DurableCall):
         except Exception as unfit:
             return self._after_unfit_value(unfit)
 
-    def _record(self, attempt: Attempt, update: Update | None) -> None:
+    def _record(self, attempt: Attempt, began: float, update: Update | None) -> None:
         draft, passage = self.run.draft, attempt.passage
         if update is None or update.get("value") is None:
             draft.reply.retract(passage)
@@ -284,6 +287,8 @@ class Step(DurableCall):
         if update is None:
             return
         fresh = {"attempts": attempt.number, "failure": None, "until": None, "attached": tuple(attempt.attached)}
+        span = round(began, 3), round(max(0, self.run.resources.now() - began), 3)
+        fresh["spans"] = (*self.record.spans, span)[-MOST_SPANS:]
         record = self.record.model_copy(update=fresh | update | {"text": passage.text, "place": passage.place})
         if record.is_settled:
             self.conclude(record, tuple(attempt.attached.values()))

@@ -85,6 +85,7 @@ class Call(Record, frozen=True):
     refusal: str = ""
     problems: tuple[FieldProblem, ...] = ()  # the same refusal, field by field
     attempts: int = 0
+    spans: tuple[tuple[float, float], ...] = ()  # of its latest tries: when each began, and for how many seconds it ran
     until: float | None = None
     deadline: float | None = None
     expired: bool = False

@@ -25,7 +25,10 @@ _APPROVAL: Final = own_name("approval", "")
 
 @dataclass(frozen=True, slots=True)
 class CallReport:
-    """`until` is its timer or next try, and `by` whoever answered or resolved it. `value` is JSON text."""
+    """`until` is its timer or next try, and `by` whoever answered or resolved it. `value` is JSON text.
+
+    `spans` has its latest tries that have ended: when each began, and for how many seconds it ran.
+    """
 
     name: str
     kind: str
@@ -39,6 +42,7 @@ class CallReport:
     value: str | None
     child: TaskKey | None
     used: Amounts
+    spans: tuple[tuple[float, float], ...]
 
 
 async def read_reports(store: Store, header: Header, *, values: bool) -> list[CallReport]:
@@ -111,6 +115,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
         value if values else None,
         started or None,
         call.used or {},
+        call.spans,
     )
 
 
