@@ -4,6 +4,7 @@ import hashlib
 import html
 import json
 from importlib import resources
+from importlib.resources.abc import Traversable
 from string import Template
 from typing import Final
 
@@ -11,7 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from durabridge.server import Refusal, Site, schemes_of
+from durabridge.contract import Authenticator
+from durabridge.server import Operators, Refusal, Site, schemes_of
+from durabridge_control.operators import PATH as OPERATOR_PATH
+from durabridge_control.operators import PREFIX as OPERATOR_PREFIX
 
 PATH: Final = "/console"
 
@@ -35,34 +39,49 @@ _HEADERS: Final = {
     "Cache-Control": "no-cache",  # so that an upgrade never mixes old modules with new ones
 }
 _MEDIA_TYPES: Final = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_STATIC: Final = resources.files("durabridge_control") / "static"
 
 
 def routes(site: Site, prefix: str) -> list[Route]:
-    folder = resources.files("durabridge_control") / "static"
-    assets = {
-        file.name: (file.read_bytes(), media_type)
-        for file in folder.iterdir()
-        if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
-    }
+    return [*_page(site, PATH, _STATIC, prefix, site.auth), _assets(PATH, _STATIC)]
+
+
+def operator_routes(site: Site, operators: Operators) -> list[Route]:
+    """Its files are below the console's, as they are on disk, since they import those."""
+    folder = _STATIC / "operator"
+    return [*_page(site, OPERATOR_PATH, folder, OPERATOR_PREFIX, operators.auth), _assets(f"{PATH}/operator", folder)]
+
+
+def _page(site: Site, path: str, folder: Traversable, prefix: str, auth: Authenticator | None) -> list[Route]:
     template = Template((folder / "index.html").read_text(encoding="utf-8"))
     config = {
         "name": site.name,
         "prefix": prefix,
-        "headers": [scheme.header for scheme in schemes_of(site.auth)],
+        "headers": [scheme.header for scheme in schemes_of(auth)],
         "keepAliveSeconds": site.gateway.settings.keep_alive_seconds,
     }
 
     async def page(request: Request) -> Response:
         # Every address is relative, so the page works under whatever prefix a mount or a proxy gives it.
-        here = "." if request.scope["path"].endswith("/") else f".{PATH}"
+        here = f"..{PATH}" if request.scope["path"].endswith("/") else f".{PATH}"
         text = template.substitute(here=here, name=html.escape(site.name), config=html.escape(json.dumps(config)))
         return _respond(request, text.encode(), "text/html")
+
+    return [Route(path, page), Route(f"{path}/", page)]
+
+
+def _assets(path: str, folder: Traversable) -> Route:
+    assets = {
+        file.name: (file.read_bytes(), media_type)
+        for file in folder.iterdir()
+        if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
+    }
 
     async def asset(request: Request) -> Response:
         found = assets.get(request.path_params["file"])
         return _respond(request, *found) if found else Refusal(404, "The console has no such file.").response()
 
-    return [Route(PATH, page), Route(f"{PATH}/", page), Route(f"{PATH}/{{file}}", asset)]
+    return Route(f"{path}/{{file}}", asset)
 
 
 def _respond(request: Request, content: bytes, media_type: str) -> Response:

@@ -20,7 +20,7 @@ from durabridge.contract import (
 from durabridge.gateway import INTERNAL_ERROR
 from durabridge.logs import logger
 from durabridge.server import Bridge, Refusal, Site
-from durabridge_control import console, openapi
+from durabridge_control import console, openapi, operators
 from durabridge_control.api import ENDPOINTS
 from durabridge_control.api.endpoint import Call, Endpoint, Model, Problem
 
@@ -45,6 +45,8 @@ class ControlBridge:
             raise SetupError(f"The control bridge's prefix must start with a slash: {self.prefix!r}.")
         if self.console and prefix == console.PATH:
             raise SetupError(f"The console is at {prefix}. Give the control bridge another prefix, or console=False.")
+        if site.operators and f"{prefix}/".startswith(f"{operators.PATH}/"):
+            raise SetupError(f"The operator's view is at {operators.PATH}. Give the control bridge another prefix.")
         may_start = _starts_by_default(site) if self.start is None else self.start
 
         async def document(request: Request) -> Response:
@@ -64,7 +66,20 @@ class ControlBridge:
         if self.console:
             public += console.routes(site, prefix)
             paths["Console"] = console.PATH
-        return Bridge(routes(files=False), file_routes=routes(files=True), public_routes=public, paths=paths)
+        if site.operators and self.console:
+            public += console.operator_routes(site, site.operators)
+            paths["Operator"] = operators.PATH
+        for_operators = [
+            Route(it.path, _Handler(site, it, prefix, may_start=False), methods=[it.method])
+            for it in (operators.endpoints(site.operators) if site.operators else ())
+        ]
+        return Bridge(
+            routes(files=False),
+            file_routes=routes(files=True),
+            public_routes=public,
+            operator_routes=for_operators,
+            paths=paths,
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from durabridge.server.doorkeeper import Doorkeeper, credentials_in, seconds_to_
 from durabridge.server.guard import headers_of, identity_of, is_guarded, keep_alive
 from durabridge.server.host_app import HostApp
 from durabridge.server.jwt_auth import JWTAuth
+from durabridge.server.operators import Operator, Operators
 from durabridge.server.refusals import Refusal
 from durabridge.server.service import Service, serving
 from durabridge.server.sinks import Sinks
@@ -18,6 +19,8 @@ __all__ = [
     "Doorkeeper",
     "HostApp",
     "JWTAuth",
+    "Operator",
+    "Operators",
     "Plugin",
     "Refusal",
     "Scheme",

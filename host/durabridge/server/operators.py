@@ -22,8 +22,13 @@ Position = tuple[float, str]
 class Operator(Protocol):
     """What one operator can do. The engine has it, and what it gives is ready to be sent as JSON."""
 
+    @property
+    def name(self) -> str: ...
+
+    async def find(self, id: str) -> TaskKey: ...
+
     async def tasks(
-        self, states: Collection[State], limit: int, before: Position | None, **filters: str | None
+        self, states: Collection[State], limit: int, before: Position | None, search: str = "", **filters: str | None
     ) -> Page[Any]: ...
 
     async def overview(self) -> object: ...

@@ -38,7 +38,7 @@ export async function overNetwork(promise) {
   }
 }
 
-async function request(path, { headers, as = credentials(), ...options }) {
+export async function request(path, { headers, as = credentials(), ...options }) {
   // A redirect would carry an API key to wherever it led.
   const sent = fetch(apiUrl + path, { ...options, headers: { ...as, ...headers }, redirect: "error" });
   const response = await overNetwork(sent);
@@ -55,7 +55,7 @@ async function request(path, { headers, as = credentials(), ...options }) {
   throw error;
 }
 
-const inTime = (signal) => AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean));
+export const inTime = (signal) => AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean));
 
 async function get(path, query, signal, as) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
@@ -72,7 +72,7 @@ async function post(path, body) {
   return overNetwork(response.text());
 }
 
-const at = (...segments) => segments.map((it) => `/${encodeURIComponent(it)}`).join("");
+export const at = (...segments) => segments.map((it) => `/${encodeURIComponent(it)}`).join("");
 
 export const check = (as) => get(LIST, { limit: 1 }, undefined, as);
 export const listTasks = (query, signal) => get(LIST, query, signal);

@@ -7,7 +7,7 @@ import { el, heading, problem } from "./dom.js";
 
 const nameOf = (header) => (header ? `API key (${header})` : "Bearer token");
 
-export function signInPage(reason, onSignedIn) {
+export function signInPage(reason, onSignedIn, tryOut = check) {
   const headers = config.headers.length ? [...new Set(config.headers)] : [null];
   const kind = el("select", { id: "kind" }, ...headers.map((header) => el("option", {}, nameOf(header))));
   // It has no name, so no submission of the form could put it in a URL.
@@ -31,7 +31,7 @@ export function signInPage(reason, onSignedIn) {
     const attempt = headersFor(headers[kind.selectedIndex], text);
     submit.disabled = true;
     try {
-      await check(attempt);
+      await tryOut(attempt);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       return refuse(error.status === 401 ? "The server does not accept this token or key." : error.message);

@@ -57,12 +57,9 @@ async def recording(store: Store, entry: Entry, owner: Owner) -> AsyncIterator[N
 
 
 async def read(store: Store, task: str, limit: int, before: Position | None) -> Page[Entry]:
-    """Newest first. `task` is an id, or its start or end. An empty one gives every entry."""
-
-    def is_wanted(key: str) -> bool:
-        return _task_of(key).startswith(task) or _task_of(key).endswith(task)
-
-    listed = await newest_listed(store, Selection(KIND), limit + 1, before, is_wanted)
+    """Newest first. `task` is a whole id or a short one, also of a task that is gone. An empty one gives all."""
+    end = task.strip().lower()
+    listed = await newest_listed(store, Selection(KIND), limit + 1, before, lambda key: _task_of(key).endswith(end))
     rows = await asyncio.gather(*(unless_damaged(store, it.key) for it in listed[:limit]))
     entries = [Entry.model_validate_json(row.header) for row in rows if row]
     return Page(tuple(entries), listed[limit - 1] if len(listed) > limit else None)

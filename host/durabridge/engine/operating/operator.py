@@ -5,10 +5,10 @@ Whatever changes a task or shows its values is in the audit log first.
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, Literal
 
-from durabridge.contract import Page, PeriodUsage, State, TaskKey, Unavailable, WrongState
+from durabridge.contract import NotFound, Page, PeriodUsage, State, TaskKey, Unavailable, WrongState
 from durabridge.engine.budgets.reports import tenant_usage
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
@@ -41,11 +41,24 @@ class Operator:
     via: audit.Via
 
     async def tasks(
-        self, states: Collection[State], limit: int, before: survey.Position | None, **filters: str | None
+        self,
+        states: Collection[State],
+        limit: int,
+        before: survey.Position | None,
+        search: str = "",
+        **filters: str | None,
     ) -> Page[Summary]:
         """A page may be short, or empty, and still have a `next`."""
-        found = await survey.page(self.store, survey.Filter.of(states, **filters), limit, before, MOST_READ)
+        wanted = replace(survey.Filter.of(states, **filters), id_end=search.strip().lower())
+        found = await survey.page(self.store, wanted, limit, before, MOST_READ)
         return Page(tuple([await read_summary(self.store, it) for it in found.items]), found.next)
+
+    async def find(self, id: str) -> TaskKey:
+        """By a whole id or a short one."""
+        key = await survey.whole_id(self.store, id)
+        if key is None:
+            raise NotFound
+        return key
 
     async def overview(self) -> Overview:
         return await read_overview(self.store)

@@ -3,17 +3,19 @@
 import asyncio
 import json
 import math
+import re
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Final, Self, TypeAlias
 
-from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, Page, State, Task, TaskKey
+from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, InvalidInput, Page, State, Task, TaskKey
 from durabridge.engine.task.header import UNFINISHED, Header, to_header
 from durabridge.stores import Damaged, Listed, Row, Selection, Store
 
 MOST_HELD: Final = 50_000
 """Entries of the index. A search that needs more scans it again."""
 READS_AT_ONCE: Final = 500
+MOST_NAMED: Final = 10
 
 Position: TypeAlias = tuple[float, str]
 
@@ -26,6 +28,7 @@ class Filter:
     name: str | None = None
     tenant: str | None = None
     actor: str | None = None
+    id_end: str = ""
 
     @classmethod
     def of(
@@ -70,7 +73,7 @@ async def newest(store: Store, wanted: Filter, limit: int) -> list[Header]:
 async def page(store: Store, wanted: Filter, limit: int, before: Position | None, most_read: int) -> Page[Header]:
     """The newest that match. It is cut short once `most_read` tasks have been read, and `next` goes on from there."""
     selection = Selection("task", wanted.listed_states, wanted.tenant, wanted.actor)
-    listed = await newest_listed(store, selection, most_read + 1, before)
+    listed = await newest_listed(store, selection, most_read + 1, before, lambda key: key.endswith(wanted.id_end))
     found: list[Header] = []
     done, end = 0, min(len(listed), most_read)
     while done < end and len(found) < limit:
@@ -107,6 +110,24 @@ async def newest_listed(
         await asyncio.sleep(0)  # a store's read need not give the loop a turn
     latest = {it.key: it for it in sorted(best)}
     return sorted(latest.values(), reverse=True)[:count]
+
+
+def as_id(text: str) -> str | None:
+    """A whole id, or a short one: its last eight digits or more. All of an owner's ids begin alike."""
+    digits = text.strip().lower()
+    return digits if re.fullmatch("[0-9a-f]{8,34}", digits) else None
+
+
+async def whole_id(store: Store, given: str) -> TaskKey | None:
+    """Raises `InvalidInput` if a short id fits several tasks."""
+    end = as_id(given)
+    if end is None or len(end) == 34:
+        return end
+    listed = await newest_listed(store, Selection("task"), MOST_NAMED, has_key=lambda key: key.endswith(end))
+    keys = sorted(it.key for it in listed)
+    if len(keys) > 1:
+        raise InvalidInput(f"The ids of several tasks end in {end}. Give a whole one: {', '.join(keys)}.")
+    return keys[0] if keys else None
 
 
 async def unfinished(store: Store) -> AsyncIterator[Header]:

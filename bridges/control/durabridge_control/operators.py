@@ -1,0 +1,167 @@
+"""The operator API. Its replies are the JSON that `durabridge tasks` prints, so its names are in snake case too."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Final, Literal, Self
+
+from pydantic import Field, JsonValue, StringConstraints, model_validator
+from pydantic_core import to_json
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from durabridge.contract import Page, State
+from durabridge.gateway import decode_cursor, encode_cursor
+from durabridge.server import Operator, Operators
+from durabridge_control import replies
+from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model
+
+PATH: Final = "/operator"
+PREFIX: Final = f"{PATH}/api"
+
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+
+
+class Asked(Model, extra="forbid", alias_generator=None, allow_inf_nan=False):
+    pass
+
+
+class TaskQuery(ListQuery):
+    state: State | Literal["unfinished"] | None = None
+    name: str | None = None
+    tenant: str | None = None
+    owner: str | None = None
+    search: str = ""
+
+
+class AuditQuery(ListQuery):
+    task: str = ""
+
+
+class UsageQuery(Asked):
+    tenant: str = Field(min_length=1)
+
+
+class Deed(Asked):
+    reason: Words
+
+
+class Resolution(Deed):
+    outcome: Literal["done", "failed", "resume"]
+    action: str | None = None
+    result: JsonValue = None
+
+    @model_validator(mode="after")
+    def _fits_its_outcome(self) -> Self:
+        if (self.action is None) != (self.outcome == "resume"):
+            raise ValueError("done and failed need an action, and resume takes none")
+        if self.result is not None and self.outcome != "done":
+            raise ValueError("only done takes a result")
+        return self
+
+
+class RetryChoices(Asked):
+    version: str | None = None
+    keep_done: bool = False
+    keep_failures: bool = False
+    changed_children: Literal["block", "keep", "start"] = "block"
+
+
+class Retry(RetryChoices, Deed):
+    pass
+
+
+class Export(Deed):
+    tenant: str | None = Field(default=None, min_length=1)
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+async def who(operator: Operator, call: Call, asked: Asked) -> object:
+    return {"name": operator.name}
+
+
+async def overview(operator: Operator, call: Call, asked: Asked) -> object:
+    return await operator.overview()
+
+
+async def usage(operator: Operator, call: Call, asked: UsageQuery) -> object:
+    return await operator.usage(asked.tenant)
+
+
+async def audit_log(operator: Operator, call: Call, asked: AuditQuery) -> object:
+    return _paged("entries", await operator.audit_log(asked.task, asked.limit, decode_cursor(asked.cursor)))
+
+
+async def list_tasks(operator: Operator, call: Call, asked: TaskQuery) -> object:
+    states = [it for it in State if it == asked.state or (asked.state == "unfinished" and not it.is_terminal)]
+    filters = asked.model_dump(include={"name", "tenant", "owner", "search"})
+    return _paged("tasks", await operator.tasks(states, asked.limit, decode_cursor(asked.cursor), **filters))
+
+
+async def show(operator: Operator, call: Call, asked: Asked) -> object:
+    return await operator.show(await operator.find(call.key))
+
+
+async def show_values(operator: Operator, call: Call, asked: Deed) -> object:
+    return await operator.show_values(await operator.find(call.key), asked.reason)
+
+
+async def cancel(operator: Operator, call: Call, asked: Deed) -> object:
+    return await operator.cancel(await operator.find(call.key), asked.reason)
+
+
+async def resolve(operator: Operator, call: Call, asked: Resolution) -> object:
+    key = await operator.find(call.key)
+    if asked.outcome == "resume":
+        return await operator.resume(key, asked.reason)
+    given = asked.result if asked.outcome == "done" else asked.reason
+    return await operator.resolve(key, asked.reason, asked.action or "", asked.outcome, given)
+
+
+async def forecast_retry(operator: Operator, call: Call, asked: RetryChoices) -> object:
+    return await operator.retry(await operator.find(call.key), "", is_dry=True, **asked.model_dump())
+
+
+async def retry(operator: Operator, call: Call, asked: Retry) -> object:
+    return await operator.retry(await operator.find(call.key), is_dry=False, **asked.model_dump())
+
+
+async def export_approvals(operator: Operator, call: Call, asked: Export) -> ASGIApp:
+    since, until = (at and at.replace(tzinfo=at.tzinfo or UTC).timestamp() for at in (asked.since, asked.until))
+    return await replies.streamed("approvals.csv", 0, operator.approvals_csv(asked.reason, asked.tenant, since, until))
+
+
+# Whatever is recorded is a POST, so that no link or prefetch can do it.
+_TABLE: Final[tuple[tuple[str, str, Callable[[Operator, Call, Any], Awaitable[Any]], type[Model]], ...]] = (
+    ("GET", "/me", who, Asked),
+    ("GET", "/overview", overview, Asked),
+    ("GET", "/usage", usage, UsageQuery),
+    ("GET", "/audit", audit_log, AuditQuery),
+    ("GET", "/tasks", list_tasks, TaskQuery),
+    ("GET", "/tasks/{taskId}", show, Asked),
+    ("POST", "/tasks/{taskId}/values", show_values, Deed),
+    ("POST", "/tasks/{taskId}/cancel", cancel, Deed),
+    ("POST", "/tasks/{taskId}/resolve", resolve, Resolution),
+    ("GET", "/tasks/{taskId}/retry", forecast_retry, RetryChoices),
+    ("POST", "/tasks/{taskId}/retry", retry, Retry),
+    ("POST", "/approvals", export_approvals, Export),
+)
+
+
+def endpoints(operators: Operators) -> list[Endpoint]:
+    def endpoint(method: str, path: str, serve: Callable[..., Awaitable[Any]], model: type[Model]) -> Endpoint:
+        async def handle(call: Call) -> ASGIApp:
+            asked = call.query(model) if method == "GET" else model.model_validate_json(await call.request.body())
+            operator = operators.named(f"{call.identity.tenant_id}/{call.identity.actor_id}")
+            result = await serve(operator, call, asked)
+            if callable(result):
+                return result  # type: ignore[no-any-return]
+            return Response(to_json(result, inf_nan_mode="null"), media_type="application/json")
+
+        return Endpoint(method, PREFIX + path, handle, query=model)
+
+    return [endpoint(*row) for row in _TABLE]
+
+
+def _paged(name: str, page: Page[Any]) -> object:
+    return {name: page.items, "next_cursor": encode_cursor(page.next)}
