@@ -1,4 +1,4 @@
-"""The control bridge: plain HTTP for tasks that are already admitted."""
+"""The control bridge: tasks over plain HTTP, and the web console."""
 
 from durabridge_control.plugin import ControlBridge
 
