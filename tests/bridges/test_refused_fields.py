@@ -9,7 +9,6 @@ import pytest
 from pydantic import AnyUrl, BaseModel, Field, field_validator, model_validator
 
 from durabridge import InvalidInput
-from durabridge.gateway import exact_json
 from tests.clients import http_client
 
 pytestmark = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
@@ -133,4 +132,6 @@ async def test_a_json_number_reaches_a_decimal_digit_for_digit(site, api):
     async def takes(prices: Prices, times: int = 1) -> str:
         return repr(prices)
 
-    assert await site.run("takes", **await exact_json(f'{{"prices": {prices}, "times": null}}'.encode())) == wanted
+    start = f'{{"name": "takes", "arguments": {{"prices": {prices}, "times": null}}}}'
+    started = await api.post("", content=start, headers={"Content-Type": "application/json"})
+    assert await site.result(started.json()["taskId"]) == wanted

@@ -70,7 +70,7 @@ async def test_a_form_is_made_from_the_schema_and_refusals_show_beside_it(shop, 
     for label in ("a", "7"):
         await button(form, "Add to Labels").click()
         await page.keyboard.type(label)
-    await is_refused("count: Input should be greater than or equal to 1")
+    await is_refused("Count should be greater than or equal to 1")
     await form.get_by_label("Count").fill(str(2**70 + 3))
     await page.keyboard.press("Enter")
     assert Shipment.model_validate_json(await site.result(key)) == Shipment(

@@ -63,7 +63,7 @@ async def start_task(call: Call) -> Listed:
     media_type = call.request.headers.get("content-type", "").partition(";")[0]
     if media_type.strip().lower() != "application/json":
         raise InvalidInput("Send the header Content-Type: application/json, as curl --json does.")
-    asked = Start.model_validate_json(await call.request.body())
+    asked = await call.body(Start)
     admission = _admission(call.gateway.spec(asked.name, call.identity), asked)
     return Listed.of(await call.gateway.start(call.identity, admission, content=False))
 
