@@ -43,6 +43,21 @@ async def test_a_sound_driver_passes():
     assert (report.state, report.new_text, engine.cancels) == ("completed", "Hello, Ann", 2)
 
 
+class ReadsInPages(Asking):
+    """It shows that the work has ended only with the last of its text."""
+
+    async def observe(self, last):
+        report = await super().observe(last)
+        if len(report.new_text) > 3:
+            return Report(new_text=report.new_text[:3], cursor=(last.cursor or 0) + 3)
+        return report
+
+
+async def test_the_text_of_canceled_work_is_read_to_its_end():
+    report = await check_driver(ReadsInPages(), {}, answers={"name": "Ann"}, seconds=10)
+    assert report.new_text == "Hello, Ann"
+
+
 @pytest.mark.parametrize(
     ("driver", "problem"),
     [(StartsTwice, "another task_id"), (KeepsItsCursorInMemory, "lost"), (HasNoCursor, "no cursor"), (Asking, "asks")],

@@ -112,7 +112,10 @@ async def _cancel(watched: _Watched, order: Order) -> None:
     last = await watched.start(order)
     if last.has_ended or not last.task_id:
         return
-    while await watched.cancel(last) and not (await watched.observe(last)).has_ended:
+    while await watched.cancel(last):
+        last = _following(last, await watched.observe(replace(last, new_text="")))
+        if last.has_ended:
+            break
         await asyncio.sleep(LOOK_SECONDS)
     await watched.cancel(last)  # as after a crash
 
