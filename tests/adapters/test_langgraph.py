@@ -1,5 +1,7 @@
 """What is particular to LangChain and LangGraph. Each wait for an answer is followed by a replay."""
 
+import ast
+import gc
 import itertools
 import operator
 import random
@@ -29,6 +31,7 @@ from typing_extensions import TypedDict
 
 from durabridge import Context, Identity, SetupError, State
 from durabridge_adapters.agents import run_agent
+from durabridge_adapters.langgraph.sources import tree_of
 from durabridge_adapters.langgraph.stores import store_for
 from tests.adapters import backend
 from tests.adapters.agents.langgraph import agent, look_up, model, personal, refund, search, send_mail, track, with_mcp
@@ -516,3 +519,18 @@ async def test_a_thread_without_context_variables_cannot_get_past_an_approval(pr
 
     assert "ContextThreadPoolExecutor" in await failure_of(site, await site.say("go"))
     assert not provider.seen
+
+
+def test_source_is_read_though_garbage_collections_parse_other_code():
+    def parse(*_):
+        ast.parse("x")
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(parse)
+    gc.set_threshold(5, 10**9)
+    try:
+        [function] = tree_of(told.__code__).body
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(parse)
+    assert (function.name, function.lineno, gc.isenabled()) == ("told", told.__code__.co_firstlineno, True)

@@ -1,15 +1,14 @@
 """An `interrupt()` with no schema. Its code expects what its author's own client would send, but people type text."""
 
 import ast
-import inspect
 import re
-import textwrap
 import traceback
 from typing import Any, Final
 
 from langgraph.types import interrupt
 
 from durabridge_adapters.agents import Turn
+from durabridge_adapters.langgraph.sources import tree_of
 
 _REFUSAL: Final = re.compile(r"\s*(n|no|nope|false|deny|denied|reject(ed)?|declined?|cancel)\b[\s.!]*", re.IGNORECASE)
 
@@ -50,14 +49,12 @@ def _uses_of_answer(stop: BaseException) -> list[tuple[ast.AST, ast.AST]]:
     if frames[-1][0].f_code is not interrupt.__code__:
         return []
     caller, line = frames[-2]
-    try:
-        lines, first_line = inspect.getsourcelines(caller.f_code)
-        tree = ast.parse(textwrap.dedent("".join(lines)))
-    except (OSError, SyntaxError):
+    tree = tree_of(caller.f_code)
+    if tree is None:
         return []
     parents = {child: it for it in ast.walk(tree) for child in ast.iter_child_nodes(it)}
     calls = [it for it in parents if isinstance(it, ast.Call) and ast.unparse(it.func).endswith("interrupt")]
-    uses: list[ast.AST] = [it for it in calls if it.lineno == line - first_line + 1]
+    uses: list[ast.AST] = [it for it in calls if it.lineno == line]
     match [parents[it] for it in uses]:
         case [ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name))]:
             uses = [it for it in parents if isinstance(it, ast.Name) and it.id == name and isinstance(it.ctx, ast.Load)]

@@ -7,7 +7,6 @@ or the only node that calls a model. `add_node(..., metadata={"stream": True})` 
 
 import ast
 import inspect
-import textwrap
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Final
@@ -22,6 +21,7 @@ from langgraph.pregel import Pregel
 
 from durabridge_adapters.langgraph.copies import Copier
 from durabridge_adapters.langgraph.references import closure_of, is_a, is_frameworks
+from durabridge_adapters.langgraph.sources import tree_of
 
 _BEFORE: Final = (".before_agent", ".before_model", "pre_model_hook")
 _AFTER: Final = (".after_agent", ".after_model", "post_model_hook")
@@ -91,10 +91,10 @@ def _may_change_the_answer(it: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _only_passes_on(code: CodeType) -> bool:
-    try:
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))))
-    except (OSError, SyntaxError):
+    tree = tree_of(code)
+    if tree is None:
         return False
+    nodes = list(ast.walk(tree))
     handler = code.co_varnames[code.co_argcount - 1]
     returned = [it.value for it in nodes if isinstance(it, ast.Return)]
     calls = [it.value if isinstance(it, ast.Await) else it for it in returned]
