@@ -2,8 +2,10 @@
 
 import logging
 import re
+import time
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Final
 
 _CONTROL: Final = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -58,3 +60,13 @@ def add_task_id(record: logging.LogRecord) -> bool:
 logger: Final = logging.getLogger("durabridge")
 logger.addFilter(keep_text_inert)
 logger.addFilter(add_task_id)
+
+
+def warn_seldom(text: str, *, seconds: float = 60) -> None:
+    """For what a poll finds at every look. The same text is logged once in each period."""
+    _warn_in_period(text, time.monotonic() // seconds)
+
+
+@lru_cache(maxsize=10_000)
+def _warn_in_period(text: str, period: float) -> None:
+    logger.warning("%s", text)

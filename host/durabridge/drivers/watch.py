@@ -16,7 +16,7 @@ from durabridge.drivers.errors import InDoubt, Lost, Refusal, Unreachable
 from durabridge.drivers.interface import Operations
 from durabridge.drivers.messages import Report
 from durabridge.drivers.questions import gist
-from durabridge.logs import logger
+from durabridge.logs import warn_seldom
 
 FIRST_PAUSE: Final = 0.05
 BACKOFF: Final = 1.4
@@ -107,7 +107,7 @@ class Watch:
             # Even a refusal, such as of a token that ran out: the work goes on there, and must not be given up.
             # Only the text of our own errors is known to quote no payload.
             why = error if isinstance(error, InDoubt | Refusal | Unreachable) else type(error).__name__
-            logger.warning("Task %s goes on waiting for %s. %s", self._ctx.key, self._driver.address, why)
+            warn_seldom(f"Task {self._ctx.key} goes on waiting for {self._driver.address}. {why}")
             raise InDoubt(str(error)) from error
         questions = tuple(it for it in report.questions if gist(it) not in self.answered)
         return replace(report, questions=questions, new_text=report.new_text if self._streams else "")
