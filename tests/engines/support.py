@@ -34,6 +34,10 @@ async def failure(caller, key):
     return (await caller.reaches(key, State.FAILED)).status.text
 
 
+async def all_that_clients_see(caller, key):
+    return repr([await caller.get(key), await caller.events(key)])
+
+
 def workflow_id(key):
     return f"durabridge-{stable_id(key, 'work')}"
 

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from datetime import date
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
@@ -117,4 +117,27 @@ class Fails:
         raise ApplicationError("Out of tea.", type=kind)
 
 
-WORKFLOWS = [PlanTrip, Book, Quiz, Chapters, Fails]
+class Login(BaseModel):
+    token: SecretStr
+
+
+@workflow.defn
+class SignIn:
+    def __init__(self):
+        self.code = None
+
+    @workflow.run
+    async def run(self, login: Login, spare: Login) -> list[str]:
+        await workflow.wait_condition(lambda: self.code is not None)
+        return [it.token.get_secret_value().upper() for it in (login, spare, self.code)]
+
+    @workflow.query
+    def pending(self) -> bool:
+        return self.code is None
+
+    @workflow.signal
+    def enter(self, code: Login) -> None:
+        self.code = code
+
+
+WORKFLOWS = [PlanTrip, Book, Quiz, Chapters, Fails, SignIn]

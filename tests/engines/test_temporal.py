@@ -1,5 +1,6 @@
 """The Temporal driver, against a real server and a worker with the sandbox."""
 
+import re
 import uuid
 from collections import Counter
 from dataclasses import replace
@@ -10,22 +11,24 @@ from temporalio.api.common.v1 import Payload
 from temporalio.client import Client, Interceptor, OutboundInterceptor, WorkflowExecutionStatus
 from temporalio.common import RetryPolicy
 from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import PayloadCodec
+from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.worker import Worker
 
 from durabridge import Context, State
 from durabridge.drivers import Lost, Order, Refusal, Report, Unreachable
-from durabridge_adapters.temporal import Ask, TemporalService
+from durabridge_adapters.temporal import Ask, TemporalService, reader
 from durabridge_adapters.temporal.channel import PAGE_CHARACTERS
 from tests.engines.support import (
+    all_that_clients_see,
     answer,
     answers_of_a_quiz_where_all_is_sent_twice,
     asked,
     asked_of_bob,
     failure,
+    look_until,
     workflow_id,
 )
-from tests.engines.temporal_workflows import WORKFLOWS, Book, Chapters, Fails, PlanTrip, Quiz
+from tests.engines.temporal_workflows import WORKFLOWS, Book, Chapters, Fails, PlanTrip, Quiz, SignIn
 from tests.redises import free_ports
 from tests.support import ANN, BOB, Caller, eventually
 
@@ -106,6 +109,36 @@ async def test_arguments_and_results_go_through_the_clients_converter(app, launc
     assert await caller.run("plan_trip", city="Rome") == {"city": "ROME", "stops": ["home"]}
     assert await caller.run("book", day="2027-03-09") == {"day": "2027-03-01", "code": "A"}
     assert "day: Input should be a valid date" in await failure(caller, await caller.start("book", day="soon"))
+
+
+@pytest.mark.filterwarnings("ignore:The `parse_obj` method", "ignore:If you.re using Pydantic")
+@pytest.mark.parametrize("converter", [DataConverter.default, pydantic_data_converter], ids=["default", "pydantic"])
+async def test_secrets_arrive_as_their_values_and_no_client_sees_them(app, launch, temporal_address, converter):
+    engine = Engine(await Client.connect(temporal_address, data_converter=converter), None)
+    app.add(engine.workflow(SignIn.run, asks=[Ask(SignIn.pending, signal=SignIn.enter, prompt="Code?")]))
+    caller = await launch(app)
+    async with engine.worker():
+        key = await caller.start(login={"token": "hush"}, spare={"token": ""})
+        await answer(caller, key, "Code?", {"token": "sesame"})
+        assert await caller.result(key) == ["HUSH", "", "SESAME"]
+    assert not re.search("hush|sesame", await all_that_clients_see(caller, key))
+
+
+async def test_a_task_queue_that_nobody_polls_is_named_in_the_log(idle, caplog, monkeypatch):
+    monkeypatch.setattr(reader, "UNTAKEN", timedelta(0))
+    quiz = idle.workflow(Quiz.run)
+    started = await quiz.start(Order(uuid.uuid4().hex, {"rounds": 1}, ANN))
+    for _ in range(5):
+        await quiz.observe(started)
+    assert caplog.text.count(f"Does one poll the task queue {idle.queue}?") in (1, 2)  # a new minute may have begun
+
+
+async def test_a_workflow_that_its_workers_cannot_run_is_named_in_the_log(engine, caplog, monkeypatch):
+    monkeypatch.setattr(reader, "FAILING_FROM", 2)  # the third attempt takes ten seconds
+    unknown = engine.workflow("Quizz")
+    started = await unknown.start(Order(uuid.uuid4().hex, {}, ANN))
+    await look_until(unknown, started, lambda _: f"task queue {engine.queue} fail to run Quizz" in caplog.text)
+    await engine.client.get_workflow_handle(started.task_id).terminate()
 
 
 async def test_a_workflow_is_named_by_strings(app, launch, engine):

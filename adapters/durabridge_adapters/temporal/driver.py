@@ -76,7 +76,7 @@ class TemporalWorkflow(WorkflowDriver):
             given = self._arguments_for(order)
             handle = await client.start_workflow(
                 self._run,
-                args=given[0] if given else [as_json(order.arguments)],
+                args=_sendable(given[0]) if given else [as_json(order.arguments)],
                 id=id,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 **self._start_options(order),
@@ -164,9 +164,9 @@ class TemporalWorkflow(WorkflowDriver):
         run = client.get_workflow_handle(f"{reply.to.task_id}", run_id=reply.to.cursor[0])
         try:
             if ask and ask.update:
-                await requests.update(run, handler, arguments, answer.id)
+                await requests.update(run, handler, _sendable(arguments), answer.id)
             else:
-                await run.signal(handler, args=arguments)
+                await run.signal(handler, args=_sendable(arguments))
         except WorkflowUpdateFailedError as error:
             raise Refusal(self._public_text(_causes(error)) or "The workflow did not accept this answer.") from error
         except RPCError as error:
@@ -183,6 +183,18 @@ class TemporalWorkflow(WorkflowDriver):
             if not requests.is_gone(error):
                 raise
         return True
+
+
+def _sendable(arguments: Sequence[Any]) -> list[Any]:
+    """Temporal's converters write a pydantic secret as asterisks, or refuse it. So what holds one goes as JSON data."""
+    return [as_json(it) if _has_secret(it) else it for it in arguments]
+
+
+def _has_secret(value: Any) -> bool:
+    try:
+        return repr(as_json(value, keep_secrets=True)) != repr(as_json(value))
+    except ValueError:  # a type that only the client's converter knows
+        return False
 
 
 def _causes(error: BaseException) -> list[tuple[str, str]]:

@@ -7,9 +7,10 @@ grows, so a workflow that waits is queried once by each of our processes, howeve
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Final
 
+from temporalio.api.enums.v1 import PendingWorkflowTaskState
 from temporalio.client import (
     WorkflowExecutionDescription,
     WorkflowHandle,
@@ -18,6 +19,7 @@ from temporalio.client import (
 )
 
 from durabridge.drivers import InDoubt, Report
+from durabridge.logs import warn_seldom
 from durabridge_adapters.temporal import channel
 from durabridge_adapters.temporal.asks import Ask, Handler, name_of
 from durabridge_adapters.temporal.requests import REQUEST_SECONDS
@@ -26,6 +28,9 @@ from durabridge_adapters.workflows.channel import question_in
 REMEMBERED: Final = 10_000
 BEFORE_FIRST_TASK: Final = 2
 """The length of the history until a worker takes the workflow up."""
+UNTAKEN: Final = timedelta(seconds=10)
+FAILING_FROM: Final = 3
+"""The attempt at a workflow task. A second one may only mean that a worker died."""
 
 
 class Reader:
@@ -39,6 +44,7 @@ class Reader:
 
     async def running(self, run: WorkflowHandle[Any, Any], about: WorkflowExecutionDescription, offset: int) -> Report:
         cursor = [about.run_id, offset]
+        _warn_if_stuck(about)
         if about.history_length <= BEFORE_FIRST_TASK:
             return Report(cursor=cursor)
         seen_at, report = self._latest.get(run.id, (None, Report()))
@@ -79,6 +85,17 @@ def by_id(asks: Sequence[Ask]) -> dict[str, Ask]:
     for number, ask in enumerate(asks, 1):
         found[f"{ask.name}-{number}" if ask.name in found else ask.name] = ask
     return found
+
+
+def _warn_if_stuck(about: WorkflowExecutionDescription) -> None:
+    """Temporal shows a workflow as running whatever keeps its workers from it, even a misspelled name or queue."""
+    pending, name, queue = about.raw_description.pending_workflow_task, about.workflow_type, about.task_queue
+    is_waiting = pending.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED
+    if pending.attempt >= FAILING_FROM:
+        causes = "Its code may raise an error that Temporal retries, or they may not have it"
+        warn_seldom(f"The workers of the task queue {queue} fail to run {name}. {causes}. See their log.")
+    elif is_waiting and datetime.now(UTC) - pending.scheduled_time.ToDatetime(UTC) >= UNTAKEN:
+        warn_seldom(f"No worker takes the workflow {name}. Does one poll the task queue {queue}?")
 
 
 async def _query(run: WorkflowHandle[Any, Any], query: Handler, *arguments: Any) -> Any:
