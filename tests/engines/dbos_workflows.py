@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from dbos import DBOS, DBOSConfiguredInstance
-from pydantic import BaseModel, Field
+from dbos import DBOS, DBOSConfiguredInstance, pydantic_args_validator
+from pydantic import BaseModel, Field, SecretStr
 
 from durabridge_adapters.dbos import channel
 
@@ -73,6 +73,26 @@ def patient() -> str:
         pass
     DBOS.recv("payment", 600)
     return word
+
+
+@DBOS.workflow()
+def pays_twice(seconds: float) -> list[bool | None]:
+    """It asks in the same words twice, and between them waits for something else with the event still set."""
+    DBOS.set_event("pending", "Pay?")
+    first = DBOS.recv("decision", seconds)
+    DBOS.set_event("stage", "Between.")
+    DBOS.recv("go", 600)
+    DBOS.set_event("pending", "Pay?")
+    return [first, DBOS.recv("decision", 600)]
+
+
+class Login(BaseModel):
+    token: SecretStr
+
+
+@DBOS.workflow(validate_args=pydantic_args_validator)
+def sign_in(login: Login, pin: SecretStr) -> list[str]:
+    return [it.get_secret_value().upper() for it in (login.token, pin)]
 
 
 @DBOS.workflow()

@@ -1,6 +1,7 @@
 """The DBOS driver, against an application in a process of its own, on PostgreSQL."""
 
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -10,15 +11,17 @@ import pytest
 from dbos import WorkflowSerializationFormat
 
 from durabridge import State
-from durabridge.drivers import Order, Unreachable
-from durabridge_adapters.dbos import Ask, DBOSApplication, driver
+from durabridge.drivers import Answer, Order, Reply, Unreachable
+from durabridge_adapters.dbos import Ask, DBOSApplication, asks, driver
 from tests.engines import dbos_workflows as workflows
 from tests.engines.support import (
+    all_that_clients_see,
     answer,
     answers_of_a_quiz_where_all_is_sent_twice,
     asked,
     asked_of_bob,
     failure,
+    look_until,
     workflow_id,
 )
 from tests.postgreses import Postgreses
@@ -29,6 +32,7 @@ from tests.support import ANN, BOB, Caller, eventually
 pytestmark = pytest.mark.install
 
 WORD = Ask("pending", topic="word")
+CONSENT = Ask("pending", topic="decision", approval=True)
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +129,75 @@ async def test_an_event_that_stays_set_is_not_asked_again(app, launch, workflow,
     assert WORD.open_in(client, workflow_id(key), 1) is None
     await client.send_async(workflow_id(key), True, "payment")
     assert await caller.result(key) == "red"
+
+
+async def decide(work, shown, approved):
+    decision = Answer(uuid.uuid4().hex, shown.questions[0], {"approved": approved})
+    await work.answer(Reply(decision.id, shown, (decision,)))
+
+
+async def comes_between(work, client, started):
+    """Until `pays_twice` waits for something else, when it must show no question."""
+
+    async def waits():
+        steps = await client.list_workflow_steps_async(started.task_id)
+        return [it["function_name"] for it in steps[3:]] == ["DBOS.setEvent", "DBOS.sleep"]
+
+    await eventually(waits)
+    assert not (await work.observe(started)).questions
+
+
+async def denies_the_second(work, client, started, first):
+    """Returns what the workflow got. An approval of the first question comes once more before the denial."""
+    await client.send_async(started.task_id, True, "go")
+    second = await look_until(work, started, lambda it: it.questions or it.has_ended)
+    assert second.questions[0].id != first.questions[0].id
+    await decide(work, first, True)
+    await decide(work, second, False)
+    return (await look_until(work, started, lambda it: it.has_ended)).result
+
+
+@pytest.mark.parametrize(("seconds", "got"), [(600, True), (3, None)], ids=["answered", "timed-out"])
+async def test_an_approval_that_is_over_is_not_shown_or_sent(workflow, client, monkeypatch, caplog, seconds, got):
+    monkeypatch.setattr(asks, "MARGIN_SECONDS", 0)
+    work = workflow(workflows.pays_twice, asks=[CONSENT])
+    started = await work.start(Order(uuid.uuid4().hex, {"seconds": seconds}, ANN))
+    first = await look_until(work, started, lambda it: it.questions)
+    if got:
+        await decide(work, first, True)
+    await comes_between(work, client, started)
+    await decide(work, first, True)
+    assert await denies_the_second(work, client, started, first) == [got, False]
+    assert ("its recv has run out of time" in caplog.text) == (got is None)
+
+
+async def test_an_approval_closes_shortly_before_its_recv_times_out(workflow, client, monkeypatch):
+    work = workflow(workflows.pays_twice, asks=[CONSENT])
+    started = await work.start(Order(uuid.uuid4().hex, {"seconds": 600}, ANN))
+    first = await look_until(work, started, lambda it: it.questions)
+    assert first.questions[0].approval.tool == "workflow"
+    with monkeypatch.context() as late:
+        late.setattr(asks, "MARGIN_SECONDS", 600)
+        assert not (await work.observe(started)).questions
+        await decide(work, first, True)
+    await client.send_async(started.task_id, False, "decision")
+    await comes_between(work, client, started)
+    assert await denies_the_second(work, client, started, first) == [False, False]
+
+
+async def test_a_question_does_not_come_back_when_another_event_is_set(workflow, client):
+    work = workflow(workflows.pays_twice, asks=[Ask("pending", topic="decision")])
+    started = await work.start(Order(uuid.uuid4().hex, {"seconds": 600}, ANN))
+    await client.send_async(started.task_id, "yes", "decision")
+    await comes_between(work, client, started)
+
+
+@pytest.mark.parametrize("form", [WorkflowSerializationFormat.DEFAULT, WorkflowSerializationFormat.PORTABLE])
+async def test_secrets_arrive_as_their_values_and_no_client_sees_them(app, launch, workflow, form):
+    app.add(workflow(workflows.sign_in, enqueue={"serialization_type": form}))
+    caller = await launch(app)
+    assert await caller.result(key := await caller.start(login={"token": "hush"}, pin="sesame")) == ["HUSH", "SESAME"]
+    assert not re.search("hush|sesame", await all_that_clients_see(caller, key))
 
 
 async def test_a_start_or_an_answer_that_is_sent_again_counts_once(workflow):

@@ -8,10 +8,9 @@ from typing import Any, Final, Unpack, cast
 
 from dbos import DBOSClient, EnqueueOptions, PortableWorkflowError, WorkflowSerializationFormat
 from dbos import error as errors
-from pydantic_core import to_jsonable_python
 
 from durabridge import SetupError
-from durabridge.drivers import Lost, Order, Refusal, Reply, Report, Unreachable, as_json
+from durabridge.drivers import Answer, Lost, Order, Refusal, Reply, Report, Unreachable, as_json
 from durabridge.logs import logger
 from durabridge_adapters.dbos import channel
 from durabridge_adapters.dbos.asks import Ask
@@ -71,15 +70,8 @@ class DBOSWorkflow(WorkflowDriver):
 
     async def answer(self, reply: Reply) -> None:
         [answer] = reply.answers
-        number, is_bound, _ = answer.question.id.partition("-")
-        if is_bound:
-            ask = self._asks[int(number) - 1]
-            topic, message = ask.topic, self._sendable(ask.message_for(answer))
-            form = self._enqueue.get("serialization_type", WorkflowSerializationFormat.DEFAULT)
-        else:
-            topic, message, form = channel.topic_of(answer.question.id), answering(answer), channel.JSON
         with suppress(errors.DBOSNonExistentWorkflowError):  # the next look finds that out too
-            await self._client.send_async(f"{reply.to.task_id}", message, topic, answer.id, serialization_type=form)
+            await asyncio.to_thread(self._answer, f"{reply.to.task_id}", answer)
 
     async def cancel(self, last: Report) -> bool:
         """DBOS shows CANCELLED at once, and never shows when a step that was running has returned."""
@@ -102,12 +94,22 @@ class DBOSWorkflow(WorkflowDriver):
         self._client.enqueue(cast(EnqueueOptions, options), *args, **kwargs)
         return Report(task_id=id, cursor={"offset": 0, "open": {}})
 
+    def _answer(self, id: str, answer: Answer) -> None:
+        number, is_bound, _ = answer.question.id.partition("-")
+        if is_bound:
+            ask = self._asks[int(number) - 1]
+            form = self._enqueue.get("serialization_type", WorkflowSerializationFormat.DEFAULT)
+            ask.send(self._client, id, answer, self._sendable(ask.message_for(answer)), form)
+        else:
+            topic = channel.topic_of(answer.question.id)
+            self._client.send(id, answering(answer), topic, answer.id, serialization_type=channel.JSON)
+
     def _by_convention(self, arguments: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """Only Python has arguments by name, so a workflow in another language gets one object."""
         return ([arguments], {}) if self._is_portable else ([], arguments)
 
     def _sendable(self, value: Any) -> Any:
-        return to_jsonable_python(value) if self._is_portable else value
+        return as_json(value) if self._is_portable else value
 
     def _prepare(self) -> None:
         """Raises `Unreachable`. On a queue that does not exist, a workflow would wait without a word."""

@@ -41,7 +41,7 @@ class Binding:
         if not prompt:
             return None
         if self.is_approval:
-            return approval(id, prompt, approvers=self.approvers, timeout=self.timeout)
+            return approval(id, prompt, approvers=self.approvers, timeout=self.timeout, tool="workflow")
         return question(id, prompt, schema, timeout=self.timeout)
 
     def prompt_for(self, shown: Any) -> str | None:
