@@ -1,11 +1,12 @@
 """The operator API. Its replies are the JSON that `durabridge tasks` prints, so its names are in snake case too."""
 
+import json
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
@@ -156,7 +157,8 @@ def endpoints(operators: Operators) -> list[Endpoint]:
             result = await serve(operator, call, asked)
             if callable(result):
                 return result  # type: ignore[no-any-return]
-            return Response(to_json(result, inf_nan_mode="null"), media_type="application/json")
+            # In ASCII, since half a character in one user's text could not be sent as UTF-8.
+            return Response(json.dumps(to_jsonable_python(result, inf_nan_mode="null")), media_type="application/json")
 
         return Endpoint(method, PREFIX + path, handle, query=model)
 

@@ -12,8 +12,10 @@ async function get(path, query, signal, as) {
   return JSON.parse(text);
 }
 
-const post = (path, body, signal) =>
-  request(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), signal });
+function post(path, body, signal) {
+  const headers = { "Content-Type": "application/json" };
+  return request(path, { method: "POST", headers, body: JSON.stringify(body), signal });
+}
 
 const act = (id, deed, body) => textOf(post(at("tasks", id, deed), body, inTime()));
 

@@ -28,7 +28,8 @@ export function auditPage({ query }, signal) {
     const { entries, next_cursor: next } = await listAudit(query, signal);
     const rows = table("Audit log", ["What", "When", "Who", "Task", "Reason"], entries.map(row));
     const empty = emptyState("No entries", "Each change by an operator, and each look at values, appears here.");
-    results.replaceChildren(entries.length ? el("div", { class: "card panel" }, rows) : empty, pager("audit", query, next));
+    const found = entries.length ? el("div", { class: "card panel" }, rows) : empty;
+    results.replaceChildren(found, pager("audit", query, next));
   }
 
   const reload = () => attempt(refusal, load);
@@ -52,8 +53,9 @@ const row = (it) => [
 ];
 
 function askForExport(then) {
-  async function send({ reason, tenant, since, until }) {
-    const file = await exportApprovals({ reason, tenant: tenant.trim() || null, since: since || null, until: until || null });
+  async function send(fields) {
+    const given = Object.entries(fields).map(([name, it]) => [name, it.trim() || null]);
+    const file = await exportApprovals(Object.fromEntries(given));
     const url = URL.createObjectURL(file);
     el("a", { href: url, download: "approvals.csv" }).click();
     setTimeout(() => URL.revokeObjectURL(url), SAVING_MS);

@@ -7,20 +7,25 @@ import * as time from "../time.js";
 import { linkTo } from "./links.js";
 
 const UNITS = [["d", 86_400], ["h", 3_600], ["min", 60], ["s", 1]];
+const ENGINE_FRAMES = /(?:^ {2}File ".*[/\\]durabridge[/\\]engine[/\\].*\n(?: {4}.*\n)*)+/gm;
+const exact = new Intl.NumberFormat("en", { maximumFractionDigits: 30 });
 
 // A timer may be set further ahead than a date can say.
 const iso = (seconds) => new Date(Math.min(seconds, 8e12) * 1_000).toISOString();
 
 export const moment = (seconds) => time.moment(iso(seconds));
 export const ago = (seconds) => time.ago(iso(seconds));
-export const number = (it) => it.toLocaleString("en");
+export const number = (it) => exact.format(it);
 export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
-export const inWords = (amounts) => Object.entries(amounts).map(([unit, it]) => `${it} ${unit}`).join(", ");
+export const inWords = (amounts) => Object.entries(amounts).map(([unit, it]) => `${number(it)} ${unit}`).join(", ");
 export const hint = (...children) => el("p", { class: "hint" }, ...children);
 
 // It can scroll, so the keyboard must reach it.
 export const block = (text) => el("pre", { tabindex: 0 }, text);
+
+// The engine's own frames are the same every time, and would bury the app's.
+export const traceback = (text) => block(text.replace(ENGINE_FRAMES, "  … in durabridge\n"));
 
 export function duration(seconds) {
   const [unit, size] = UNITS.find(([unit, size]) => seconds >= (unit === "s" ? 1 : 2 * size)) ?? ["ms", 0.001];

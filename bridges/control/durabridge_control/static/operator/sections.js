@@ -4,7 +4,7 @@ import { button, el, panel } from "../dom.js";
 import { pretty } from "../json.js";
 import { hasEnded, STATES } from "../states.js";
 import { linkTo, taskLink } from "./links.js";
-import { block, capitalized, counted, facts, hint, inWords, moment, number, table } from "./parts.js";
+import { block, capitalized, counted, facts, hint, inWords, moment, number, table, traceback } from "./parts.js";
 
 const MOST_ROWS = 200;
 
@@ -26,28 +26,42 @@ const WAITS = {
   worker: (it, task) => [`A worker that has version ${task.version} of ${task.name}.`, "Due since"],
   operator: ({ name }) => {
     if (!name) return ["An operator. It is blocked."];
-    return [name.startsWith("undo:") ? `An operator, since ${name} failed.` : `An operator, to find out whether ${name} took effect.`];
+    if (name.startsWith("undo:")) return [`An operator, since ${name} failed.`];
+    return [`An operator, to find out whether the action ${name} took effect.`];
   },
 };
 
-const cutNote = (all, which) => all.length > MOST_ROWS && hint(`These are the ${which} ${MOST_ROWS} of ${number(all.length)}.`);
+const DEEDS = {
+  cancel: () => "canceled it.",
+  resume: () => "resumed it.",
+  retry: () => "retried it.",
+  done: (it) => `resolved ${it.action} as done${it.value ? `, with ${it.value}` : "."}`,
+  failed: (it) => `resolved ${it.action} as failed: ${it.reason}`,
+};
+
+const cutNote = (all, which) =>
+  all.length > MOST_ROWS && hint(`These are the ${which} ${MOST_ROWS} of ${number(all.length)}.`);
 
 function tablePanel(title, headings, all, row) {
-  return all.length > 0 && panel(title, table(title, headings, all.slice(0, MOST_ROWS).map(row)), cutNote(all, "first"));
+  const rows = all.slice(0, MOST_ROWS).map(row);
+  return all.length > 0 && panel(title, table(title, headings, rows), cutNote(all, "first"));
 }
 
 export function waitsPanel(waits, task, resolve) {
   function item(wait) {
     const [text, meaning] = WAITS[wait.kind](wait, task);
     const when = meaning && wait.at && hint(`${meaning} `, moment(wait.at));
-    const remedy = wait.kind === "operator" && button(wait.name ? "Resolve" : "Resume", () => resolve(wait.name), "primary");
+    const label = wait.name ? "Resolve" : "Resume";
+    const remedy = wait.kind === "operator" && button(label, () => resolve(wait.name), "primary");
     return el("li", {}, el("div", {}, el("p", {}, text), when), wait.child && taskLink(wait.child), remedy);
   }
   const items = waits.slice(0, MOST_ROWS).map(item);
   return waits.length > 0 && panel("Waits for", el("ul", { class: "waits" }, ...items), cutNote(waits, "first"));
 }
 
-export const privatePanel = (title, text, note) => text && panel(title, block(text), note && hint(note));
+export const problemPanel = (text) => text && panel("Problem", traceback(text), hint("Clients never see this."));
+export const failurePanel = (text) => text && panel("Failure", traceback(text), hint('Clients see "Internal error".'));
+export const argumentsPanel = (text) => text && panel("Arguments", block(text));
 
 export function childrenPanel(steps) {
   const row = (it) => [it.name, taskLink(it.child), capitalized(it.outcome)];
@@ -78,11 +92,11 @@ export function webhooksPanel(webhooks) {
 }
 
 export function aboutPanel(task) {
-  const owner = el("a", { href: linkTo("tasks", { tenant: task.tenant, owner: task.actor }) }, `${task.tenant}/${task.actor}`);
+  const ownersTasks = linkTo("tasks", { tenant: task.tenant, owner: task.actor });
   const about = facts({
     Id: el("code", {}, task.id),
     Name: `${task.name}, version ${task.version}`,
-    Owner: owner,
+    Owner: el("a", { href: ownersTasks }, `${task.tenant}/${task.actor}`),
     Status: task.text,
     "Will end": task.ending_as,
     Parent: task.parent && taskLink(task.parent),
@@ -98,18 +112,22 @@ export function aboutPanel(task) {
 }
 
 export function usagePanel({ total, own, budgets }, id) {
-  const whose = (it) => (it.period ? `The tenant's budget for ${it.period}` : it.holder === id ? "Its budget" : `The budget of ${it.holder.slice(-8)}`);
+  function whose({ period, holder }) {
+    if (period) return `The tenant's budget for ${period}`;
+    return holder === id ? "Its budget" : `The budget of task ${holder.slice(-8)}`;
+  }
+  const standing = (it) => `${inWords(it.most)}, with ${inWords(it.used) || "nothing"} used`;
   const used = {
     Used: inWords(total),
     "Without its children": inWords(own) !== inWords(total) && (inWords(own) || "Nothing"),
-    ...Object.fromEntries(budgets.map((it) => [whose(it), `${inWords(it.most)}, with ${inWords(it.used) || "nothing"} used`])),
+    ...Object.fromEntries(budgets.map((it) => [whose(it), standing(it)])),
   };
   return Object.values(used).some(Boolean) && panel("Usage", facts(used));
 }
 
 export function eventsPanel(timeline, interventions) {
-  const deeds = interventions.map((it) => ({ at: it.at, what: "operator", text: `${it.by}: ${it.kind} ${it.action ?? ""}` }));
-  const all = [...timeline, ...deeds].sort((one, other) => one.at - other.at);
+  const deed = (it) => ({ at: it.at, what: "operator", text: `${it.by} ${DEEDS[it.kind](it)}` });
+  const all = [...timeline, ...interventions.map(deed)].sort((one, other) => one.at - other.at);
   const item = ({ at, what, text, events }) =>
     el(
       "li",

@@ -3,8 +3,9 @@
 import { button, el, panel } from "../dom.js";
 import { hasEnded, STATES } from "../states.js";
 import { taskLink } from "./links.js";
-import { block, counted, duration, hint, inWords, moment, number } from "./parts.js";
+import { block, counted, duration, hint, inWords, moment, number, traceback } from "./parts.js";
 
+const FEW = 10;
 const AT_A_TIME = 100;
 
 // As the state whose colour each outcome has.
@@ -23,7 +24,7 @@ const TONES = {
 const isTroubled = (step) => step.attempts > 1 || TONES[step.outcome] !== "completed";
 
 // `view` keeps what the operator has unfolded, for when this is drawn again.
-export function stepsPanel({ task, steps, timeline }, view) {
+export function stepsPanel(task, steps, timeline, view) {
   const start = task.created_at;
   const ends = steps.flatMap((step) => step.spans.map(([began, took]) => began + took));
   const end = ends.reduce((latest, it) => Math.max(latest, it), task.updated_at);
@@ -42,9 +43,9 @@ export function stepsPanel({ task, steps, timeline }, view) {
   }
 
   draw(view.count ?? AT_A_TIME);
-  const filter = steps.length > 10 && el("label", { class: "choice" }, only, "Only those with trouble or several tries");
+  const filter = el("label", { class: "choice" }, only, "Only those with trouble or several tries");
   const unrecorded = task.leased && hint("A step appears once a try of it has ended.");
-  return panel("Steps", filter, list, more, unrecorded);
+  return panel("Steps", steps.length > FEW && filter, list, more, unrecorded);
 }
 
 function barsBetween(start, end) {
@@ -70,7 +71,8 @@ const row = (name, bars, summary, ...below) =>
 function statesRow(task, timeline, bar, end) {
   const changes = timeline.filter((it) => it.what in STATES && !hasEnded(it.what));
   const bars = changes.map(({ at, what }, index) => bar(at, (changes[index + 1]?.at ?? end) - at, what, STATES[what]));
-  return row([el("b", {}, hasEnded(task.state) ? "The whole task" : "The task so far")], bars, duration(end - task.created_at));
+  const name = hasEnded(task.state) ? "The whole task" : "Up to its last change";
+  return row([el("b", {}, name)], bars, duration(end - task.created_at));
 }
 
 function stepRow(step, bar, start, open) {
@@ -108,7 +110,7 @@ function triesOf({ attempts, spans }) {
   return counted(attempts, "try", "tries") + (times ? `${which}: ${times}.` : ".");
 }
 
-function errorOf({ name, error, traceback }, open) {
+function errorOf({ name, error, traceback: text }, open) {
   const ontoggle = ({ target }) => (target.open ? open.add(name) : open.delete(name));
-  return el("details", { open: open.has(name), ontoggle }, el("summary", {}, error), block(traceback || error));
+  return el("details", { open: open.has(name), ontoggle }, el("summary", {}, error), traceback(text || error));
 }

@@ -31,16 +31,16 @@ export function taskPage({ id }, signal) {
   // Each is what a panel needs of the report, and how that is drawn.
   const left = [
     [(it) => it.waits.map(withoutLease), (waits) => sections.waitsPanel(waits, task, resolve)],
-    [(it) => it.problem, (text) => sections.privatePanel("Problem", text, "Clients never see this.")],
-    [(it) => it.failure, (text) => sections.privatePanel("Failure", text, 'Clients see only "Internal error".')],
-    [(it) => it.arguments, (text) => sections.privatePanel("Arguments", text)],
-    [({ task, steps, timeline }) => ({ task: { ...task, due_at: null }, steps, timeline }), (it) => stepsPanel(it, view)],
+    [(it) => it.problem, sections.problemPanel],
+    [(it) => it.failure, sections.failurePanel],
+    [(it) => it.arguments, sections.argumentsPanel],
+    [(it) => [withoutLease(it.task), it.steps, it.timeline], (parts) => stepsPanel(...parts, view)],
     [(it) => it.steps.filter((step) => step.child), sections.childrenPanel],
     [(it) => it.approvals, sections.approvalsPanel],
     [(it) => it.webhooks, sections.webhooksPanel],
   ].map(panelOf);
   const right = [
-    [(it) => ({ ...it.task, due_at: null }), sections.aboutPanel],
+    [(it) => withoutLease(it.task), sections.aboutPanel],
     [(it) => it.usage, (usage) => sections.usagePanel(usage, task.id)],
     [(it) => [it.timeline, it.interventions], (both) => sections.eventsPanel(...both)],
   ].map(panelOf);
@@ -82,7 +82,8 @@ export function taskPage({ id }, signal) {
     poll(over, refresh, (error) => {
       own.abort();
       buttons.hidden = notice.hidden = true;
-      body.replaceWith(emptyState(error.message, el("a", { href: linkTo("audit", { task: id }) }, "Look in the audit log")));
+      const log = el("a", { href: linkTo("audit", { task: id }) }, "Look for it in the audit log");
+      body.replaceWith(emptyState(error.message, log));
     });
   }
 
@@ -91,7 +92,7 @@ export function taskPage({ id }, signal) {
 }
 
 // A lease is renewed every few seconds, which is no news.
-const withoutLease = (wait) => (wait.kind === "run" ? { ...wait, at: null } : wait);
+const withoutLease = (it) => ({ ...it, [it.kind === "run" ? "at" : "due_at"]: null });
 
 function panelOf([pick, draw]) {
   const { element, update } = slot(draw);
