@@ -53,6 +53,11 @@ class Prices(BaseModel):
     rough: float | str
 
 
+@pytest.fixture(autouse=True)
+def may_start(monkeypatch):
+    monkeypatch.setenv("DURABRIDGE_CONTROL_START", "true")
+
+
 @pytest.fixture
 async def api(site, stack):
     return await stack.enter_async_context(http_client(base_url=f"{site.url}/tasks"))

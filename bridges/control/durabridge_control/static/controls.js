@@ -21,6 +21,7 @@ const FORMAT_HINTS = {
   date: "",
   password: "",
 };
+const JSON_HINTS = { array: "A JSON list, in [ ].", object: 'A JSON object, as in {"name": …}.' };
 const LIMITS = { minimum: "at least", exclusiveMinimum: "above", maximum: "at most", exclusiveMaximum: "below" };
 
 // In a draft, a control's text stands where its value would, since it may be half typed.
@@ -34,8 +35,8 @@ export function controlFor(schema, initial, about) {
   if (schema.type === "boolean") return choice([["Yes", true], ["No", false]], initial, about);
   if (schema.type === "string") return text(schema, initial, about);
   if (schema.type === "integer" || schema.type === "number") return number(schema, initial, about);
-  if (schema.isNumberOrText) return numberOrText(initial, about);
-  return jsonBox(initial, about);
+  if (schema.isNumberOrText) return numberOrText(schema, initial, about);
+  return jsonBox(initial, about, schema);
 }
 
 function choice(given, initial, { isOptional, isItem }) {
@@ -98,19 +99,19 @@ function number(schema, initial, about) {
   const bounds = limits.map((it) => `${LIMITS[it]} ${pretty(schema[it]).replace(/\.0$/, "")}`);
   return entry(scalarText(initial), about, {
     inputmode: isUnsigned && (isWhole ? "numeric" : "decimal"),
-    placeholder: !schema.nullable && scalarText(schema.default), // which is what a blank field then means
     hint: `${[isWhole ? "A whole number" : "A number", ...bounds].join(", ")}.`,
     toValue: (typed) => (schema.isDecimal ? String : JSON.rawJSON)(jsonNumber(typed, isWhole)),
   });
 }
 
 // Only what a number would spell the same way is sent as one, so that "007" keeps its zeros.
-function numberOrText(initial, about) {
-  const toValue = (typed) => (Number.isFinite(+typed) && String(+typed) === typed.trim() ? +typed : typed);
-  return entry(scalarText(initial), about, { hint: "A number or text.", toValue });
+function numberOrText({ words }, initial, about) {
+  const isNumber = (typed) => typed !== initial && Number.isFinite(+typed) && String(+typed) === typed.trim();
+  const hint = `A number, or ${words?.join(" or ") ?? "text"}.`;
+  return entry(scalarText(initial), about, { hint, toValue: (typed) => (isNumber(typed) ? +typed : typed) });
 }
 
-export function jsonBox(initial, about) {
+export function jsonBox(initial, about, { type } = {}) {
   const value = Typed.textOf(initial) ?? (initial == null ? "" : pretty(initial));
   const rows = Math.min(Math.max(value.split("\n").length, 3), 16);
 
@@ -123,5 +124,6 @@ export function jsonBox(initial, about) {
   }
 
   const plain = { class: "json", spellcheck: "false", autocapitalize: "off" };
-  return { ...entry(value, about, { ...plain, rows, hint: "JSON.", toValue }), isJson: true };
+  const hint = own(JSON_HINTS, type) ?? "JSON.";
+  return { ...entry(value, about, { ...plain, rows, hint, toValue }), isJson: true };
 }

@@ -7,50 +7,50 @@
 
 import { controlFor, jsonBox, Typed } from "./controls.js";
 import { button, el, legible, newId } from "./dom.js";
-import { isObject, own } from "./json.js";
+import { asText, isObject, own } from "./json.js";
 import { holds, isFile, isSecret, simplify } from "./schema.js";
 
 const MAX_DEPTH = 8;
 
-export function fieldFor(given, { root, fileControl, label, initial, isRequired = true, depth = 0, ...more }) {
+export function fieldFor(given, options) {
+  const { root, fileControl, label, initial, isItem, isRequired = true, depth = 0 } = options;
   const schema = simplify(given, root);
   const start = initial === undefined ? schema.default : initial;
-  const about = {
-    label,
-    description: schema.description,
-    isOptional: !isRequired || Boolean(schema.nullable),
-    isAlone: !depth,
-    isItem: more.isItem,
-    isSecret: more.isSecret || isSecret(schema),
-    blank: blankOf(schema, isRequired),
-  };
-  const inner = (part, options) =>
-    fieldFor(part, { root, fileControl, depth: depth + 1, isSecret: about.isSecret, ...options });
+  const isInSecret = options.isInSecret || isSecret(schema);
+  const known = { label, description: schema.description, isAlone: !depth, isItem };
+  const about = { ...known, ...whenBlank(schema, isRequired) };
+  const inner = (part, more) => fieldFor(part, { root, fileControl, isInSecret, depth: depth + 1, ...more });
   if (fileControl && isFile(schema)) return leaf(fileControl(schema), about);
   if (depth < MAX_DEPTH && !schema.choices) {
     if (hasFields(schema, depth)) return record(schema, about, start, inner);
     if (schema.prefixItems && !schema.items) return tuple(schema, about, start, inner);
     if (hasRows(schema, root)) return list(schema, about, start, inner);
   }
-  about.isSecret ||= holds(given, root, isSecret);
-  return leaf(controlFor(schema, start, about), about);
+  if (!isInSecret && !holds(given, root, isSecret)) return leaf(controlFor(schema, start, about), about);
+  // A secret starts blank, since a schema gives its default as asterisks.
+  const secret = { ...known, ...whenBlank({ nullable: schema.nullable }, isRequired), isSecret: true };
+  return leaf(controlFor(schema, undefined, secret), secret);
 }
 
 export const jsonField = (label, initial) => leaf(jsonBox(initial, {}), { label, isAlone: true });
 
 // An object with no properties takes any, unless it says otherwise or is the arguments of a task that has none.
-const hasFields = ({ properties, additionalProperties }, depth) =>
-  properties && (Object.keys(properties).length > 0 || additionalProperties === false || !(depth || additionalProperties));
+function hasFields({ properties, additionalProperties }, depth) {
+  const takesNone = additionalProperties === false || !(depth || additionalProperties);
+  return properties && (takesNone || Object.keys(properties).length > 0);
+}
 
 function hasRows({ type, items, prefixItems }, root) {
   const item = simplify(items, root);
   return type === "array" && !prefixItems && Boolean(item.type || item.choices || item.isNumberOrText);
 }
 
-// A field that is left out takes its default, which is not what someone who emptied it meant.
-function blankOf(schema, isRequired) {
-  if (schema.nullable) return isRequired || schema.default != null ? null : undefined;
-  return schema.type === "string" && schema.default && !schema.choices && !schema.format ? "" : undefined;
+// Whether a field may be blank, and its value then. One that is left out takes its default, which is not what someone
+// who emptied it meant.
+function whenBlank({ default: preset, nullable, type, choices, format }, isRequired) {
+  if (nullable) return { isOptional: true, blank: isRequired || preset != null ? null : undefined };
+  if (preset == null || ["", "[]", "{}"].includes(asText(preset))) return { isOptional: !isRequired };
+  return type === "string" && !choices && !format ? { isOptional: true, blank: "" } : { isOptional: false };
 }
 
 // A referenced schema's title names its type and not the field, so only the field's own is used.
@@ -166,6 +166,7 @@ function list({ items }, about, initial, inner) {
   // A list that never had an item is left blank, if it may be.
   const isBlank = () => about.isOptional && !rows.length && !Array.isArray(initial);
   const edited = () => body.dispatchEvent(new Event("input", { bubbles: true }));
+  const labelAt = (index) => `${about.label} ${index + 1}`;
 
   function append(start) {
     const row = { field: inner(items, { label: labelAt(rows.length), initial: start, isItem: true }) };
@@ -175,10 +176,6 @@ function list({ items }, about, initial, inner) {
     rows.push(row);
     body.append(row.element);
     return row;
-  }
-
-  function labelAt(index) {
-    return `${about.label} ${index + 1}`;
   }
 
   function add() {

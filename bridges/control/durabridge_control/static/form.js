@@ -15,7 +15,7 @@
 //   `read()` gives is put into the value, so it may be an upload's id, or a File for the caller to upload.
 
 import { Typed } from "./controls.js";
-import { button, el } from "./dom.js";
+import { button, el, setText } from "./dom.js";
 import { draftAt } from "./drafts.js";
 import { fieldFor, jsonField } from "./fields.js";
 import { firstLoss, pretty } from "./json.js";
@@ -34,23 +34,23 @@ export function schemaForm(schema, { draftKey, label = "Answer", fileControl } =
   // As JSON a secret would be in plain sight, and a file could not be written at all.
   const hasNoJson = holds(schema, schema, (it) => isSecret(it) || (fileControl && isFile(it)));
   const canToggle = isJson || !(hasNoJson || shown.isJson || shown.isEmpty);
-  const element = el("div", { class: "answer", oninput: save }, shown.element, shape, canToggle && toggle);
+  const element = el("div", { class: "answer", oninput: edited }, shown.element, shape, canToggle && toggle);
 
-  function save() {
+  function edited() {
     draft.write({ isJson, typed: shown.gather((leaf) => leaf.typed()) });
+    update();
   }
 
   function update() {
-    shape.hidden = !shown.isJson;
-    toggle.textContent = isJson ? "Back to the form" : "Edit as JSON";
+    shape.hidden = !shown.element.querySelector(".json");
+    setText(toggle, isJson ? "Back to the form" : "Edit as JSON");
   }
 
   function swap(next) {
     shown.element.replaceWith(next.element);
     shown = next;
     isJson = !isJson;
-    update();
-    save();
+    edited();
   }
 
   function editAsJson() {

@@ -24,9 +24,9 @@ function union(members, rest) {
   const nullable = others.length < members.length || others.some((member) => member.nullable);
   if (others.length === 1) return { ...others[0], ...rest, nullable };
   const numeric = others.find((it) => ["integer", "number"].includes(it.type) && !it.choices);
-  const textual = others.find((it) => it.type === "string" && !it.choices && !it.format);
+  const textual = others.find((it) => it.type === "string" && !it.format);
   if (others.length === 2 && numeric && textual) {
-    const kind = textual["x-decimal"] ? { ...numeric, isDecimal: true } : { isNumberOrText: true };
+    const kind = textual["x-decimal"] ? { ...numeric, isDecimal: true } : { isNumberOrText: true, words: textual.choices };
     return { ...kind, ...annotations(rest), nullable };
   }
   if (others.length === 2 && others.every((it) => ["integer", "number"].includes(it.type) && !it.choices)) {
