@@ -22,7 +22,9 @@ from durabridge_adapters.agents.turn import Turn, fingerprint
 
 __all__ = ["Adapter", "Outcome", "Tools", "run_agent"]
 
-_TASK_OPTIONS: Final = frozenset({"version", "timeout", "hints", "background", "scopes", "hidden", "budget", "limit"})
+_TASK_OPTIONS: Final = frozenset(
+    {"title", "version", "timeout", "hints", "background", "scopes", "hidden", "budget", "limit"}
+)
 _runs_in: Final[WeakKeyDictionary[Context, Counter[str]]] = WeakKeyDictionary()
 
 

@@ -142,6 +142,14 @@ class KeepsApprovals(Protocol):
 
 
 @runtime_checkable
+class KeepsChildren(Protocol):
+    """A supervisor whose tasks start others may have this too. Without it, a task's page lists no children."""
+
+    async def children(self, key: TaskKey) -> Sequence[TaskKey]:
+        """Those that the task itself has started, in the same order each time."""
+
+
+@runtime_checkable
 class ChecksReadiness(Protocol):
     """A supervisor may have this too. Without it, the server is ready whenever a task can be looked up."""
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Final, Generic, Literal, TypeAlias, TypeVar
 from zoneinfo import ZoneInfo
+
+from pydantic import Field
 
 from durabridge.contract.content import Message
 from durabridge.contract.errors import FieldProblem
@@ -209,6 +211,14 @@ class Admission:
 
 
 @dataclass(frozen=True, slots=True)
+class Preview:
+    """The start of a task's first message and of its reply, for a list that reads no content."""
+
+    message: str = ""
+    reply: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Task:
     """Times are Unix seconds. `revision` is the id of the latest event; `updated_at` dates the status.
 
@@ -216,6 +226,7 @@ class Task:
     A child task has a `lineage`: the task that a client started, and so on down to its parent.
     `usage` is what its steps have reported, by unit, with that of its children that have ended.
     Only a turn of a conversational task has a `turn_id`. It is for bridges, is unguessable, and is shown to no client.
+    The `title` is public to the owner. A sleeping task has `wakes_at` only if it is known to go on at that time.
     """
 
     key: TaskKey
@@ -234,6 +245,11 @@ class Task:
     tick: Tick | None = None
     usage: dict[str, Decimal] = field(default_factory=dict, hash=False)
     turn_id: str = ""
+    title: str = ""
+    preview: Preview = Preview()
+    # The engine works these two out when it reads a task, and does not store them with it.
+    cancel_requested: Annotated[bool, Field(exclude=True)] = False
+    wakes_at: Annotated[float | None, Field(exclude=True)] = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -109,6 +109,7 @@ class Admitter:
             weight=terms.weight,
             tick=request.tick,
             turn_id=(request.turn_id or new_key(owner)) if definition.spec.conversational else "",
+            title=await definition.title.soon(given.input, given.records) if definition.title else "",
         )
         if given.message is not request.message:
             request = replace(request, message=given.message)

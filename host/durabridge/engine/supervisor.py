@@ -45,6 +45,7 @@ from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
 from durabridge.engine.family.attendant import Family
+from durabridge.engine.family.records import ordered_in
 from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.files.uploads import save_upload
 from durabridge.engine.inheritance.records import retry_key
@@ -201,6 +202,10 @@ class StoreSupervisor:
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
         await apply(self._store, key, commands.Subscribe(id, subscription, self._settings.max_subscriptions))
+
+    async def children(self, key: TaskKey) -> Sequence[TaskKey]:
+        orders = await self._store.records(key, "children")
+        return sorted(ordered_in({("children", name): b"" for name in orders}))
 
     async def usage(self, key: TaskKey) -> Amounts:
         return await usage_with_children(self._store, await require_header(self._store, key))

@@ -43,6 +43,7 @@ from durabridge.gateway.answers import checked_answer
 from durabridge.gateway.arguments import checked_arguments
 from durabridge.gateway.asked import asked_of
 from durabridge.gateway.files import Files, Uploaded
+from durabridge.gateway.finding import Children, matching
 from durabridge.gateway.following import Following
 from durabridge.gateway.ids import check_ids, fingerprint_of
 from durabridge.gateway.pacing import Pacer
@@ -74,6 +75,7 @@ class Gateway:
         self._supervisor = host.supervisor
         self.takes_subscriptions = isinstance(host.supervisor, KeepsSubscriptions)
         self.usage = Usage(host.supervisor)
+        self.children = Children(host.supervisor)
         self.closed = asyncio.Event()
         self._streams: Counter[tuple[str, str]] = Counter()
         self._files = Files(host.supervisor, self.settings)
@@ -137,10 +139,12 @@ class Gateway:
         task = replace(task, status=event.body, revision=event.id, updated_at=event.at)
         return project_task(task, await self._content(task))
 
-    async def list(self, identity: Identity, query: Query, *, content: bool = False) -> Page[TaskView]:
+    async def list(
+        self, identity: Identity, query: Query, *, content: bool = False, search: str = ""
+    ) -> Page[TaskView]:
         """A page may be short, or empty, and still have a next: the host's policy is applied after paging."""
         check_ids(self.settings, query.conversation_id)
-        page = await self._supervisor.list(identity, replace(query, inbox=False))
+        page = await matching(self._supervisor, identity, replace(query, inbox=False), search)
         views = []
         for task in page.items:
             if task.owner.is_same_actor(identity) and await self._allows(identity, task, "read"):

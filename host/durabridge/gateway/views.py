@@ -10,13 +10,16 @@ from durabridge.contract import (
     Content,
     Event,
     Identity,
+    Preview,
     Question,
+    State,
     Status,
     Subscription,
     Task,
     TaskKey,
     TaskSpec,
 )
+from durabridge.contract.excerpts import one_line
 
 INTERNAL_ERROR: Final = "Internal error"
 WAITING_FOR_APPROVERS: Final = "Waiting for approval."
@@ -37,6 +40,11 @@ class TaskView:
     content: Content
     usage: dict[str, Decimal] = field(default_factory=dict, hash=False)
     turn_id: str = field(default="", repr=False)  # see `Task`
+    title: str = ""
+    preview: Preview = field(default_factory=Preview)
+    parent: TaskKey | None = None
+    cancel_requested: bool = False
+    wakes_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +83,18 @@ def project_task(task: Task, content: Content | None = None) -> TaskView:
         content=content or Content(),
         usage=dict(task.usage),
         turn_id=task.turn_id,
+        title=one_line(task.title),
+        preview=project_preview(task),
+        parent=task.lineage[-1] if task.lineage else None,
+        cancel_requested=task.cancel_requested and not task.status.state.is_terminal,
+        wakes_at=task.wakes_at if task.status.state == State.SLEEPING else None,
     )
+
+
+def project_preview(task: Task) -> Preview:
+    """A title takes the place of the message, and a reply is a result only once the task is completed."""
+    message = "" if task.title else one_line(task.preview.message)
+    return Preview(message, one_line(task.preview.reply) if task.status.state == State.COMPLETED else "")
 
 
 def project_spec(spec: TaskSpec) -> TaskSpec:

@@ -1,19 +1,22 @@
 """Listing, reading and cancelling tasks."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
-from typing import Any, Self
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Final, Self
 
 from pydantic import Field
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, DataPart, Query, State, TextPart, WrongState
+from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, DataPart, NotFound, Query, State, TextPart, WrongState
 from durabridge.gateway import TaskView, decode_cursor, encode_cursor
 from durabridge_control import replies
 from durabridge_control.api.content import Artifact, Link, Message
 from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model, moment
 from durabridge_control.api.questions import Question
+
+_LAST_TIME: Final = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Summary(Model):
@@ -38,6 +41,12 @@ class Listed(Summary):
     conversation_id: str
     created_at: datetime
     status_text: str
+    title: str = Field(description="Empty unless the task's author has given it one.")
+    message_start: str = Field(description="The start of its first message, unless it has a title.")
+    result_start: str = Field(description="The start of its result, once it is completed.")
+    parent_id: str | None
+    cancel_requested: bool = Field(description="A cancel is stored, and the task has yet to end.")
+    wakes_at: datetime | None = Field(description="When a sleeping task goes on, if it waits only for the clock.")
 
     @classmethod
     def of(cls, view: TaskView, **more: Any) -> Self:
@@ -47,6 +56,12 @@ class Listed(Summary):
             conversation_id=view.conversation_id,
             created_at=moment(view.created_at),
             status_text=view.status.text,
+            title=view.title,
+            message_start=view.preview.message,
+            result_start=view.preview.reply,
+            parent_id=view.parent,
+            cancel_requested=view.cancel_requested,
+            wakes_at=moment(view.wakes_at) if view.wakes_at and view.wakes_at < _LAST_TIME else None,
             **more,
         )
 
@@ -61,6 +76,17 @@ class Full(Listed):
 class TaskQuery(ListQuery):
     state: State | None = None
     conversation_id: str | None = None
+    search: str = Field(default="", max_length=200, description="Words to find. Read on until there is no cursor.")
+
+
+class ChildQuery(Model, extra="forbid"):
+    offset: int = Field(default=0, ge=0)
+    limit: int = Field(default=50, ge=1, le=100)
+
+
+class ChildPage(Model):
+    tasks: list[Listed]
+    total: int
 
 
 class TaskPage(Model):
@@ -79,15 +105,30 @@ async def list_tasks(call: Call) -> TaskPage:
     states = frozenset([asked.state]) if asked.state else LISTED_STATES
     if asked.state == State.INPUT_REQUIRED:
         states |= {AUTH_REQUIRED}
-    page = await call.gateway.list(
-        call.identity, Query(states, asked.conversation_id, decode_cursor(asked.cursor), asked.limit)
-    )
+    query = Query(states, asked.conversation_id, decode_cursor(asked.cursor), asked.limit)
+    page = await call.gateway.list(call.identity, query, search=asked.search)
     return TaskPage(tasks=[Listed.of(view) for view in page.items], next_cursor=encode_cursor(page.next))
 
 
 async def get_summary(call: Call) -> Summary:
     """Read a task's state, and nothing of its content."""
     return Summary.of(await call.gateway.get(call.identity, call.key, content=False))
+
+
+async def get_about(call: Call) -> Listed:
+    """Read a task as a list shows it."""
+    return Listed.of(await call.gateway.get(call.identity, call.key, content=False))
+
+
+async def list_children(call: Call) -> ChildPage:
+    """List the tasks that this one has started. A page lacks those that are not stored yet, or no longer."""
+    asked, gateway = call.query(ChildQuery), call.gateway
+    keys = await gateway.children.keys_of(await gateway.get(call.identity, call.key, content=False))
+    children = []
+    for key in keys[asked.offset : asked.offset + asked.limit]:
+        with suppress(NotFound):
+            children.append(Listed.of(await gateway.get(call.identity, key, content=False)))
+    return ChildPage(tasks=sorted(children, key=lambda it: it.created_at), total=len(keys))
 
 
 async def get_view(call: Call) -> Response:
@@ -132,6 +173,8 @@ def _list_field(name: str, items: Iterable[Model]) -> Iterator[bytes]:
 ENDPOINTS = (
     Endpoint("GET", "", list_tasks, query=TaskQuery, gives=TaskPage),
     Endpoint("GET", "/{taskId}", get_summary, gives=Summary),
+    Endpoint("GET", "/{taskId}/about", get_about, gives=Listed),
+    Endpoint("GET", "/{taskId}/children", list_children, query=ChildQuery, gives=ChildPage),
     Endpoint("GET", "/{taskId}/view", get_view, gives=Full),
     Endpoint("POST", "/{taskId}/cancel", cancel, 202, gives=CancelReceipt, may_conflict=True),
 )

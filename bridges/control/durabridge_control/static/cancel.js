@@ -3,7 +3,8 @@
 import { ApiError, cancel } from "./api.js";
 import { button, el, newId, problem } from "./dom.js";
 
-export function cancelControl(taskId) {
+// `onStored` is called once the cancel is stored. The task's state says when the work has stopped.
+export function cancelControl(taskId, onStored) {
   const refusal = problem();
   const opener = button("Cancel task", open, "danger");
   const title = el("h2", { id: newId() }, "Cancel this task?");
@@ -30,10 +31,8 @@ export function cancelControl(taskId) {
       return;
     }
     dialog.close();
-    // The cancel is only stored. The task's state says when the work has stopped.
-    opener.textContent = "Canceling…";
-    opener.disabled = true;
+    onStored();
   }
 
-  return { element: el("div", {}, opener, dialog), setEnded: (ended) => (opener.hidden = ended) };
+  return { element: el("div", {}, opener, dialog), setOffered: (isOffered) => (opener.hidden = !isOffered) };
 }

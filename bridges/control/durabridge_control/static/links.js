@@ -8,8 +8,8 @@ export const chatLink = (name, conversationId) =>
   `#/chat/${encodeURIComponent(name)}${conversationId ? `?${new URLSearchParams({ conversationId })}` : ""}`;
 
 // `cursors` is the trail of pages that led here, since the API only pages forwards.
-export function listLink({ state, conversationId, cursors = [] }) {
-  const pairs = [["state", state], ["conversationId", conversationId], ...cursors.map((it) => ["cursor", it])];
+export function listLink({ search, state, conversationId, cursors = [] }) {
+  const pairs = [...Object.entries({ search, state, conversationId }), ...cursors.map((it) => ["cursor", it])];
   const query = new URLSearchParams(pairs.filter(([, value]) => value));
   return query.size ? `#/tasks?${query}` : "#/tasks";
 }
@@ -23,7 +23,7 @@ export function currentPlace() {
   if (path === "#/start") return { page: "catalogue" };
   const [, page, name] = path.match(/^#\/(start|chat)\/(.+)/) ?? [];
   if (page) return { page, name: decoded(name), conversationId: query.get("conversationId") };
-  const filter = { state: query.get("state"), conversationId: query.get("conversationId") };
+  const filter = { search: query.get("search"), state: query.get("state"), conversationId: query.get("conversationId") };
   return { page: "list", filter, cursors: query.getAll("cursor") };
 }
 

@@ -11,11 +11,21 @@ export function appendParts(container, parts, source) {
   for (const part of parts) {
     const last = container.lastElementChild;
     if (part.kind === "file") container.append(file(part, source));
-    else if (part.kind === "data") container.append(el("pre", { tabindex: 0 }, pretty(part.data)));
+    else if (part.kind === "data") container.append(data(part.data, source));
     else if (source && last?.matches(".text")) last.firstChild.appendData(legible(part.text));
     else container.append(el("p", { class: "text" }, new Text(legible(part.text))));
   }
   return container;
+}
+
+function data(value, source) {
+  const text = pretty(value);
+  const shown = el("pre", { tabindex: 0 }, text);
+  if (!source) return shown;
+  const name = source.artifact.replace(/(\.json)?$/i, ".json");
+  const download = button("Download", () => save(`${text}\n`, name), "link");
+  download.ariaLabel = `Download ${name}`;
+  return el("div", { class: "data" }, shown, download);
 }
 
 function file({ filename, mediaType, size, url, external }, source) {

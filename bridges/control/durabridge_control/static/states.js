@@ -18,7 +18,9 @@ export const hasEnded = (state) => ["completed", "failed", "rejected", "canceled
 
 export const badge = () => el("span", { class: "badge" });
 
-export function showState(element, state) {
-  element.dataset.state = state;
-  setText(element, STATES[state]);
+// A blocked task needs an operator, even to be canceled.
+export function showState(element, state, cancelRequested = false) {
+  const isCanceling = cancelRequested && !hasEnded(state) && state !== "blocked";
+  element.dataset.state = isCanceling ? "canceling" : state;
+  setText(element, isCanceling ? "Canceling" : STATES[state]);
 }

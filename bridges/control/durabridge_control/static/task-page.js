@@ -1,42 +1,68 @@
 // One task, live. Someone who is only its approver gets only their questions.
 
-import { ApiError } from "./api.js";
+import { ApiError, getAbout } from "./api.js";
 import { Board } from "./board.js";
 import { cancelControl } from "./cancel.js";
 import { Content } from "./content.js";
 import { el, emptyState, heading, panel, setText } from "./dom.js";
+import { Children, usagePanel } from "./family.js";
 import { follow } from "./follow.js";
 import { readQuestions } from "./inbox.js";
-import { listLink } from "./links.js";
-import { poll } from "./pace.js";
+import { listLink, taskLink } from "./links.js";
+import { pause, poll } from "./pace.js";
 import { badge, hasEnded, showState } from "./states.js";
-import { moment } from "./time.js";
+import { moment, waking } from "./time.js";
 import { Timeline } from "./timeline.js";
+
+const INTERNAL_ERROR = "Internal error";
+const SLOW_MS = 500;
 
 export function taskPage({ taskId }, signal, inbox) {
   const title = heading("Task");
   const state = badge();
-  const cancel = cancelControl(taskId);
+  const cancel = cancelControl(taskId, () => showCancel(true));
   const status = el("p", { class: "card status-text", hidden: true });
+  const help = el("p", { class: "card note", hidden: true });
+  const wake = el("p", { class: "card note", "data-state": "sleeping", hidden: true });
   const idle = el("p", { class: "card idle" });
   const facts = el("dl", { class: "facts" });
   const board = new Board({ onAnswered: () => inbox.refresh() });
   const content = new Content(taskId);
   const timeline = new Timeline();
+  const children = new Children(taskId, signal);
+  const usage = usagePanel(taskId, signal);
   // The questions come first, so that nothing that grows can move them.
   const body = el(
     "div",
     { class: "columns", hidden: true },
-    el("div", { class: "stack" }, board.element, status, ...content.elements, idle),
-    el("div", { class: "stack" }, timeline.element, panel("Details", facts)),
+    el("div", { class: "stack" }, board.element, status, help, wake, ...content.elements, children.element, idle),
+    el("div", { class: "stack" }, panel("Details", facts), usage.element, timeline.element),
   );
-  const page = el("div", {}, el("div", { class: "head" }, title, state, cancel.element), body);
+  const page = el("div", {}, el("div", { class: "task-head" }, title, el("div", {}, state, cancel.element)), body);
+  const over = new AbortController();
+  let latest = null;
+  let cancelRequested = false;
   state.role = "status";
-  cancel.setEnded(true);
+  cancel.setOffered(false);
+  help.append("If you ask for help, pass on this task's id: ", el("code", {}, taskId));
+
+  // A cancel is never taken back, so a reply that was already on its way cannot undo it.
+  function showCancel(isRequested) {
+    cancelRequested ||= isRequested;
+    showState(state, latest.state, cancelRequested);
+    cancel.setOffered(!(cancelRequested || hasEnded(latest.state)));
+  }
+
+  function showWaking(at) {
+    wake.hidden = !at || latest.state !== "sleeping";
+    if (at && wake.firstChild?.dateTime !== at) wake.replaceChildren(waking(at), ", at ", moment(at), ".");
+  }
 
   function showStatus(now) {
-    showState(state, now.state);
-    cancel.setEnded(hasEnded(now.state));
+    latest = now;
+    showCancel(now.cancelRequested);
+    showWaking(now.wakesAt);
+    help.hidden = !(now.statusText === INTERNAL_ERROR || now.state === "blocked");
     setText(status, now.statusText);
     setText(idle, hasEnded(now.state) ? "This task has no output." : "No output yet.");
     status.hidden = !now.statusText;
@@ -45,12 +71,27 @@ export function taskPage({ taskId }, signal, inbox) {
   }
 
   function onView(view, isCut) {
-    setText(title, view.name);
+    const isFirst = !latest;
+    setText(title, view.title || view.name);
     facts.replaceChildren(...factsOf(view));
     showStatus(view);
     content.reset(view);
     timeline.reset(isCut);
     body.hidden = false;
+    if (isFirst) poll(AbortSignal.any([signal, over.signal]), refreshTheRest, () => over.abort());
+  }
+
+  // No event tells of these. With thousands of children they take a while, and are then read less often.
+  async function refreshTheRest() {
+    const began = performance.now();
+    const before = latest;
+    const about = await getAbout(taskId, signal);
+    showCancel(about.cancelRequested);
+    if (latest === before) showWaking(about.wakesAt);
+    await Promise.all([children.refresh(), usage.refresh()]);
+    const tookMs = performance.now() - began;
+    if (hasEnded(about.state)) over.abort();
+    else if (tookMs > SLOW_MS) await pause(signal, 5 * tookMs);
   }
 
   function onEvent(event, isNew) {
@@ -72,9 +113,15 @@ export function taskPage({ taskId }, signal, inbox) {
   return page;
 }
 
-function factsOf({ taskId, conversationId, createdAt }) {
+function factsOf({ taskId, name, parentId, conversationId, createdAt }) {
   const conversation = el("a", { href: listLink({ conversationId }) }, el("code", {}, conversationId));
-  const facts = { Id: el("code", {}, taskId), Conversation: conversation, Started: moment(createdAt) };
+  const facts = {
+    Name: name,
+    Id: el("code", {}, taskId),
+    ...(parentId && { Parent: el("a", { href: taskLink(parentId) }, el("code", {}, parentId)) }),
+    Conversation: conversation,
+    Started: moment(createdAt),
+  };
   return Object.entries(facts).flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]);
 }
 

@@ -15,6 +15,7 @@ function distance(seconds) {
 const WORDINGS = {
   ago: (seconds) => (seconds > -60 ? "just now" : distance(seconds)),
   expiry: (seconds) => (seconds > 0 ? `Expires ${distance(seconds)}` : "Expired"),
+  waking: (seconds) => (seconds > 0 ? `Wakes ${distance(seconds)}` : "Due to wake"),
 };
 
 function refresh(element) {
@@ -29,6 +30,7 @@ const time = (at, wording, text) =>
 
 export const ago = (at) => refresh(time(at, "ago"));
 export const expiry = (at) => refresh(time(at, "expiry"));
+export const waking = (at) => refresh(time(at, "waking"));
 
 export function moment(at) {
   const date = new Date(at);

@@ -13,6 +13,7 @@ def listing(tasks: Iterable[Summary], now: float) -> Iterator[str]:
 
 def _row(task: Summary, now: float) -> list[str]:
     notes = [
+        task.title and f'"{brief(task.title, 80)}"',
         task.due_at is not None and now - task.due_at >= 1 and f"due for {span(now - task.due_at)}",
         task.due_at is not None and task.due_at > now and not task.leased and f"wakes in {span(task.due_at - now)}",
         task.questions and brief(f"asks {', '.join(task.questions)}", 60),

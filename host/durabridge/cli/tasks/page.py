@@ -83,6 +83,7 @@ def _heading(report: Report) -> Iterator[str]:
     )
     facts = {
         "Task": task.id,
+        "Title": task.title,
         "Name": f"{task.name}, version {task.version}",
         "State": f"{task.state} since {when(task.updated_at, now)}{ending}",
         "Status": brief(task.text, 300),

@@ -25,6 +25,7 @@ from durabridge.contract import (
 )
 from durabridge.engine.budgets.budget import Budget, task_cap
 from durabridge.engine.catalogue.secret_arguments import SecretArguments, contents_of, errors_unquoted
+from durabridge.engine.catalogue.titles import Title
 from durabridge.engine.ctx.context import Context
 from durabridge.engine.files.parameter import File, OpenFile
 from durabridge.engine.limits.limit import Limits, limits_in
@@ -56,6 +57,7 @@ TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
 
 class TaskOptions(TypedDict, total=False):
     name: str | None
+    title: str | None
     version: int | str
     timeout: float | None
     hints: Hints | None
@@ -75,6 +77,7 @@ class Definition:
         fn: TaskFunction,
         *,
         name: str | None = None,
+        title: str | None = None,
         version: int | str = 1,
         timeout: float | None = None,
         hints: Hints | None = None,
@@ -141,12 +144,13 @@ class Definition:
                 input_schema or self._arguments.model_json_schema(schema_generator=MarkingDecimals),
                 output_schema or self.result.schema(output=True),
             )
+            self._secret_names = [name for name in self._names if Classes(types.get(name)).has_secrets]
+            self.title = None if title is None else Title(title, schemas[0], types, self._secret_names)
         except (NameError, TypeError, PydanticUserError) as error:
             raise SetupError(f"Task {name!r} cannot be served: {str(error).splitlines()[0]}") from error
         self._is_plain = all(is_plain(types.get(name, Any)) for name in self._names)
         self._flags = [name for name in self._names if types.get(name) in (bool, bool | None)]
         self._classes = Classes(*types.values())
-        self._secret_names = [name for name in self._names if Classes(types.get(name)).has_secrets]
         self._secret_properties = secret_properties(input_schema or {})
         self._guard = Guard(TypeAdapter(self._arguments), is_plain=self._is_plain)
         check = self.check if input_schema is None else None  # without one, the gateway goes by the schema

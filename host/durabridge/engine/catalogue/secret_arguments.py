@@ -67,7 +67,7 @@ class SecretArguments:
         if as_json is not None:  # which may have been cut into several parts
             rest = iter([as_json])
             parts = [replace(it, text=next(rest, "")) if isinstance(it, TextPart) else it for it in parts]
-        scrub = scrubber(sorted(self._texts(), key=len)[-MOST_SEARCHED:])
+        scrub = _scrubber_of_longest(self._texts())
         scrubbed = tuple(_scrub_part(part, scrub) for part in parts)
         return replace(message, parts=scrubbed, extra=_scrub_data(message.extra, scrub))
 
@@ -100,6 +100,16 @@ class SecretArguments:
             if data.keys() & self._maskings.keys():
                 return to_text(self._mask(data))
         return None
+
+
+def scrubber_for(records: Records) -> Callable[[str], str]:
+    """Masks the secrets that these records tell of."""
+    record = records.get(("about", SECRETS))
+    return _scrubber_of_longest(Secrets.model_validate_json(record).texts if record else ())
+
+
+def _scrubber_of_longest(texts: Collection[str]) -> Callable[[str], str]:
+    return scrubber(sorted(texts, key=len)[-MOST_SEARCHED:])
 
 
 def contents_of(message: Message | None) -> list[Any]:

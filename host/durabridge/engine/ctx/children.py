@@ -162,7 +162,13 @@ class _Starting(WaitingCall):
         about = {name: data.decode() for (_, name), data in secrets.items()}
         task = self.task
         return Order(
-            call=self.name, manifest=task.manifest, input=input, about=about, timeout=task.timeout, cap=task.cap
+            call=self.name,
+            manifest=task.manifest,
+            input=input,
+            about=about,
+            timeout=task.timeout,
+            cap=task.cap,
+            title=task.title.of(input, secrets) if task.title else "",
         )
 
     def _place_order(self) -> None:

@@ -119,6 +119,7 @@ class Family:
             lineage=(*parent.task.lineage, parent.task.key),
             usage={},
             turn_id="",
+            title=order.title,
         )
         records: dict[tuple[Section, str], bytes] = {("about", INPUT): order.input.encode()}
         records |= {("about", name): text.encode() for name, text in order.about.items()}

@@ -34,6 +34,7 @@ class Order(Record, frozen=True):
     is_cleanup: bool = False
     cap: Cap | None = None
     retry_of: TaskKey = ""
+    title: str = ""
 
 
 @dataclass(frozen=True, slots=True)

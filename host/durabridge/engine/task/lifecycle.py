@@ -18,6 +18,7 @@ from durabridge.contract import (
     EventBody,
     InvalidInput,
     Message,
+    Preview,
     Question,
     State,
     Status,
@@ -47,6 +48,7 @@ from durabridge.engine.task.commands import (
 )
 from durabridge.engine.task.header import Change, Header, Subscribed
 from durabridge.engine.task.mail import answer_name, posted, signal_name, verdict_name
+from durabridge.engine.task.previews import preview_after
 from durabridge.engine.task.records import FAILURE, PROBLEM
 from durabridge.engine.task.revising import revised
 from durabridge.stores import Records
@@ -74,7 +76,7 @@ class IllegalTransition(Exception):
 
 def admit(task: Task, request: Admission, timeout: float | None, records: Records, max_events: int) -> Change:
     now = task.updated_at  # `created_at` is later if the clock has gone back during the conversation
-    task = replace(task, updated_at=task.created_at)
+    task = replace(task, updated_at=task.created_at, preview=Preview())  # not that of its parent or its first try
     limit = min((it for it in (timeout, request.timeout) if it is not None), default=None)
     deadline = None if limit is None else now + limit
     subscribed = tuple(Subscribed(subscription, 0) for subscription in request.subscriptions)
@@ -345,6 +347,11 @@ def _journal(header: Header, bodies: Sequence[EventBody], now: float, records: R
         status, at = (last.body, now) if isinstance(last.body, Status) else (task.status, task.updated_at)
         first_event = max(1, last.id - header.max_events + 1)
         task = replace(
-            task, status=status, updated_at=max(at, task.updated_at), revision=last.id, first_event=first_event
+            task,
+            status=status,
+            updated_at=max(at, task.updated_at),
+            revision=last.id,
+            first_event=first_event,
+            preview=preview_after(task.preview, events),
         )
     return Change(revised(header, task=task, version=header.version + 1), events, records, at=now)

@@ -4,11 +4,12 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Final
 
 from pydantic import TypeAdapter
 
-from durabridge.contract import Event, Task, TaskKey
+from durabridge.contract import Event, State, Task, TaskKey
 from durabridge.engine.task.abridged import Abridged, to_abridged
 from durabridge.engine.task.header import Header, read_task_row, to_event
 from durabridge.stores import Row, Store
@@ -28,7 +29,20 @@ def parse_task(header: bytes) -> Task:
 
 
 def to_task(row: Row) -> Task:
-    return parse_task(row.header)
+    header = _HEADER.validate_json(row.header)
+    wakes_at = row.due_at if _waits_only_for_the_clock(header) and row.due_at != header.deadline else None
+    if wakes_at is None and not header.cancel_requested:
+        return header.task
+    return replace(header.task, cancel_requested=header.cancel_requested, wakes_at=wakes_at)
+
+
+def _waits_only_for_the_clock(header: Header) -> bool:
+    """Otherwise its due time is only that of a timeout, a lease, or a look that may find nothing."""
+    status = header.task.status
+    if status.state != State.SLEEPING or header.lease or header.is_polling:
+        return False
+    waits_for_budget = header.spending is not None and header.spending.waiting_since is not None
+    return not (status.questions or header.awaited_signals or header.children or waits_for_budget)
 
 
 async def read_task(store: Store, key: TaskKey) -> Task | None:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 _FREE_TEXT: Final = {
     *("arguments", "value", "text", "error", "traceback", "problem", "failure", "reason", "prompt", "details"),
-    *("name", "questions", "signals", "last_error", "last_refusal", "goes_on_from", "undone"),
+    *("name", "title", "questions", "signals", "last_error", "last_refusal", "goes_on_from", "undone"),
 }
 """The fields of reports that hold users' words. The others hold ids and our own words, which must stay as they are."""
 

@@ -25,6 +25,7 @@ class Summary:
 
     id: TaskKey
     name: str
+    title: str
     version: str
     state: State
     text: str
@@ -57,6 +58,7 @@ class Summary:
         return cls(
             id=task.key,
             name=task.manifest.name,
+            title=task.title,
             version=task.manifest.version,
             state=task.status.state,
             text=task.status.text,
@@ -131,12 +133,12 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
 async def read_summary(store: Store, header: Header) -> Summary:
     """With no secret in it. A task is still listed if its records, which say what is secret, are damaged."""
     summary = Summary.of(header)
-    if not (summary.text or summary.questions or summary.signals):
+    if not (summary.title or summary.text or summary.questions or summary.signals):
         return summary
     try:
         return (await read_redaction(store, summary.id)).of(summary)
     except Damaged as error:
-        return replace(summary, text=str(error), questions=(), signals=())
+        return replace(summary, title="", text=str(error), questions=(), signals=())
 
 
 async def read_trouble(store: Store, header: Header) -> tuple[str | None, str | None]:
