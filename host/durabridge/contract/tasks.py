@@ -88,8 +88,7 @@ class Question:
     approvers: tuple[str, ...] = ()
     message: Message | None = None
     auth: bool = False
-    # It is not compared, which keeps it out of the digests that are stored with approvals.
-    refused: RefusedAnswer | None = field(default=None, kw_only=True, compare=False)
+    refused: RefusedAnswer | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
