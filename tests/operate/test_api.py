@@ -319,5 +319,6 @@ async def test_what_a_user_can_send_makes_no_operator(make_app, serve, http, use
 async def test_serve_turns_it_on(processes, tmp_path, http):
     (tmp_path / "operators.toml").write_text('[[callers]]\ntoken = "olga-token"\nactor = "olga"\n')
     (tmp_path / "shop.py").write_text("from durabridge import App\napp = App('shop')\n")
-    server = await processes.serve("shop.py:app", "--bridge", "control", "--operator-tokens", "operators.toml")
+    issuer = ["--jwks-url", "http://127.0.0.1/never-fetched", "--jwt-issuer", "id", "--operator-jwt-audience", "staff"]
+    server = await processes.serve("shop.py:app", "--bridge", "control", "--operator-tokens", "operators.toml", *issuer)
     assert (await http.get(f"{server.url}/operator/api/me", headers=OLGAS)).json() == {"name": "operators/olga"}

@@ -156,10 +156,11 @@ def serve(
         stdio_store.settle(app, target, [*(agent or ()), *(tool_server or ())])
         return processes.serve_stdio(app, wire, worker=mode)
     issuer = {"jwks_url": jwks_url, "issuer": jwt_issuer, "actor_claim": jwt_actor_claim, "leeway": jwt_leeway}
+    is_only_for_operators = operator_jwt_audience and not jwt_audience
     ways = [
         *auth.from_tokens(tokens, api_key_header),
         *auth.from_jwt(
-            **issuer,
+            **({} if is_only_for_operators else issuer),
             audience=jwt_audience,
             tenant_claim=jwt_tenant_claim,
             scope_claims=jwt_scope_claim,
