@@ -87,7 +87,7 @@ class NestedStep(Step):
             raise RuntimeError(f"Step {self.name!r} returned before its action or approval was done. Await it.")
         return value
 
-    def _record(self, attempt: Attempt, update: Update | None) -> None:
+    def _record(self, attempt: Attempt, began: float, update: Update | None) -> None:
         assert isinstance(attempt, Nest)
         if attempt.is_abandoned:  # whatever it made of that is no outcome
             update = None
@@ -103,7 +103,7 @@ class NestedStep(Step):
             self._forget_calls()
         elif update and update.get("failure") and not is_last:
             self._renew_failed_steps()
-        super()._record(attempt, update)
+        super()._record(attempt, began, update)
 
     def _renew_failed_steps(self) -> None:
         """For a retry. A failure that an action followed must stay, or the retry might not come to that action."""
