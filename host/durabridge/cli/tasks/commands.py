@@ -20,6 +20,7 @@ from durabridge.cli.tasks.advice import advise
 from durabridge.cli.tasks.approvals import approvals
 from durabridge.cli.tasks.audit import audit
 from durabridge.cli.tasks.erasing import Erasing, subject_of
+from durabridge.cli.tasks.ids import whole_id
 from durabridge.cli.tasks.listing import listing
 from durabridge.cli.tasks.page import page
 from durabridge.cli.tasks.retrying import Retrying
@@ -42,7 +43,7 @@ tasks = typer.Typer(
     no_args_is_help=True, help="See why a task is stuck, and put it right. None of these needs the app."
 )
 
-TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id, or its last 8 digits.")]
 Values = Annotated[bool, typer.Option("--values", help="Add arguments, results and answers, but no pydantic secret.")]
 Name = Annotated[str | None, typer.Option(help="The task's name.")]
 OwnerName = Annotated[
@@ -95,6 +96,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Say what a task waits for and what would help, with its steps, errors, webhooks and timeline."""
+    id = whole_id(store, id)
     if values:
         _record_look(store, id, by, reason)
     report = _on_task(store, id, lambda opened: inspect_task(opened, id, values=values))
@@ -115,6 +117,7 @@ def watch(
     as_json: AsJson = False,
 ) -> None:
     """Print a task's latest events, and then each new one until it ends."""
+    id = whole_id(store, id)
     if values:
         _record_look(store, id, by, reason)
     _on_task(
@@ -127,6 +130,7 @@ def cancel(
     id: TaskId, by: By = None, reason: Reason = "", store: StoreUrl = DEFAULT_URL, as_json: AsJson = False
 ) -> None:
     """Cancel a task. It ends once its steps have returned, and its actions are settled and undone."""
+    id = whole_id(store, id)
     task = _on_task(store, id, lambda opened: operator_on(opened, by).cancel(id, reason), writes=True)
     if as_json:
         say_json(task)
@@ -163,6 +167,7 @@ def resolve(
         raise typer.BadParameter("Say why it failed.", param_hint="--failed")
     given = _json("null" if result is None else result) if done else failed
     who = operator_name(by)
+    id = whole_id(store, id)
 
     async def settle(opened: Store) -> Summary:
         nonlocal action
@@ -228,7 +233,8 @@ def retry(
     choices = Choices(keep_done, keep_failures, cast(ChangedChildren, changed_children))
     retrying = Retrying(store, _store_option(store), operator_name(by), reason, version, choices, dry_run, as_json)
     if id is not None:
-        return retrying.tell_of_one(_on_task(store, id, lambda opened: retrying.one(opened, id), writes=not dry_run))
+        key = whole_id(store, id)
+        return retrying.tell_of_one(_on_task(store, key, lambda opened: retrying.one(opened, key), writes=not dry_run))
     wanted = survey.Filter.of(state or [State.FAILED], name, tenant, owner)
     raise typer.Exit(0 if retrying.many(wanted, since, until or 0, is_confirmed=yes) else 1)
 
@@ -279,7 +285,7 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Delete a task, or all of an owner or a tenant, for good. Unfinished tasks are canceled and undone first."""
-    erasing = Erasing(subject_of(id, tenant, owner), store, _store_option(store), as_json)
+    erasing = Erasing(subject_of(id and whole_id(store, id), tenant, owner), store, _store_option(store), as_json)
     if dry_run:
         return erasing.show_dry_run()
     if not yes:
@@ -298,7 +304,8 @@ def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes
             if re.fullmatch("[0-9a-f]+", id):
                 return await work(store)
         raise NotFound(
-            f"There is no task {id!r} in {describe_store(url)}. Give its whole id. Retention may have removed it."
+            f"There is no task {id!r} in {describe_store(url)}. "
+            "Give its id, or the last 8 digits of that. Retention may have removed it."
         )
 
     return on_store(url, find, writes=writes)
