@@ -111,6 +111,10 @@ async def test_rows_stay_under_the_pointer_and_back_keeps_the_place(shop, visit,
     await expect(labels).to_have_text(before)
     await button(page, "Update the list").click()
     await expect(labels.first).to_have_text("slow")
+    await labels.first.hover()
+    await site.run("order", count=1)
+    await page.reload()
+    await expect(labels.first).to_have_text("order")
 
 
 async def test_a_page_says_its_whole_name_and_what_comes_next(shop, visit, gate):

@@ -13,6 +13,10 @@ import { hasEnded } from "./states.js";
 
 const PAGE_SIZE = 25;
 
+// The history outlives a reload too, but whoever reloads wants the list as it is now.
+const isReload = performance.getEntriesByType("navigation")[0]?.type === "reload";
+if (isReload && history.state?.taskIds) history.replaceState(null, "");
+
 const idsOf = (tasks) => tasks.map((task) => task.taskId);
 
 export class Results {
@@ -28,7 +32,7 @@ export class Results {
   #older = el("a", { class: "button older", hidden: true }, "Older");
   #next; // where reading goes on: a cursor, or null at the end of the list
   #isRead = false;
-  #isRestored;
+  #place = history.state?.taskIds?.length ? history.state : null; // if the user has come back
   #address = location.hash;
 
   // `onUpdate` is to put new results in the place of these.
@@ -37,7 +41,6 @@ export class Results {
     this.#cursors = cursors;
     this.#signal = signal;
     this.#next = cursors.at(-1);
-    this.#isRestored = history.state?.taskIds?.length > 0;
     this.#empty = emptyNote(filter, cursors);
     this.#empty.hidden = this.offer.hidden = true;
     this.#onUpdate = onUpdate;
@@ -52,7 +55,7 @@ export class Results {
     addEventListener("scrollend", () => this.#remember(), { signal });
 
     const refresh = async () => {
-      await (this.#isRead ? this.#refresh() : this.#isRestored ? this.#restore(history.state) : this.#read());
+      await (this.#isRead ? this.#refresh() : this.#place ? this.#restore(this.#place) : this.#read());
       setText(refusal, "");
     };
     poll(signal, refresh, (error) => {
@@ -79,6 +82,7 @@ export class Results {
 
   async #restore({ taskIds, next, top, opened }) {
     this.#rows.show(await this.#each(taskIds));
+    if (!this.#rows.tasks.length) return this.#onUpdate(); // they are gone, or were another user's
     this.#next = next;
     this.#settle();
     scrollTo(0, top);
@@ -108,7 +112,7 @@ export class Results {
   // Nothing tells where a finger is about to land.
   #isHeld() {
     const isByTouch = matchMedia("(pointer: coarse)").matches;
-    return this.#isRestored || isByTouch || scrollY > 0 || this.element.matches(":hover");
+    return Boolean(this.#place) || isByTouch || scrollY > 0 || this.element.matches(":hover");
   }
 
   #settle() {
