@@ -38,7 +38,7 @@ def add_work(app, gate, pace=0.0):
     async def label(order: str) -> str:
         return "printed"
 
-    @app.task(budget=Budget(tokens=5000))
+    @app.task(title="Refund {order}", budget=Budget(tokens=5000))
     async def refund(ctx, order: str, card: SecretStr) -> str:
         cents = await ctx.step("look-up", look_up, order)
         await ctx.step("quote", quote, order, retry=Retry(attempts=5, delay=pace))

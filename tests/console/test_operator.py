@@ -1,5 +1,7 @@
 """The operator's view, with a test for each of an operator's jobs."""
 
+import re
+
 import pytest
 import pytest_asyncio
 from playwright.async_api import expect
@@ -50,12 +52,13 @@ async def test_signing_in_and_finding_a_task(site, visit):
     await assert_accessible(page)
     await page.get_by_label("Tenant").fill("globex")
     await page.keyboard.press("Enter")
-    await expect(rows).to_contain_text(["invoice"])
+    await expect(rows).to_have_text([re.compile("invoice")])
     await page.get_by_text("globex has used this day 120 tokens").wait_for()
     await page.get_by_label("Tenant").fill("")
-    await page.get_by_label("Id or title").fill(site.keys.blocked[-8:])
-    await page.keyboard.press("Enter")
-    await expect(rows).to_contain_text(["Blocked"])
+    for search, found in (("a-77 REFUND", "Refund A-77"), (site.keys.running[-8:], "Running")):
+        await page.get_by_label("Id or title").fill(search)
+        await page.keyboard.press("Enter")
+        await expect(rows).to_have_text([re.compile(found)])
 
     await button(page, "Sign out").click()
     await page.goto(f"{site.url}/agents/console")
@@ -71,7 +74,7 @@ async def test_looking_into_a_blocked_task_and_resolving_it(site, visit):
     await expect(panel(page, "Children")).to_contain_text("Done")
     await expect(panel(page, "Usage")).to_contain_text("5,000 tokens, with 120 tokens used")
     await expect(panel(page, "Approvals")).to_contain_text("Approved by ann")
-    values = ["A-77", "12345678901234567890", "Damaged in transit"]
+    values = ["quote for A-77", "12345678901234567890", "Damaged in transit"]
 
     async def values_shown():
         text = await main.text_content()

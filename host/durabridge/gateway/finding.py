@@ -40,17 +40,17 @@ async def matching(supervisor: Supervisor, owner: Identity, query: Query, text: 
 
 
 def _matcher(text: str) -> Callable[[Task], bool]:
-    words = set(_folded(text).split())
+    words = set(folded(text).split())
 
     def matches(task: Task) -> bool:
         preview = project_preview(task)
-        shown = _folded(f"{task.manifest.name} {task.title} {preview.message} {preview.reply}")
+        shown = folded(f"{task.manifest.name} {task.title} {preview.message} {preview.reply}")
         return all(word in shown or (len(word) >= SHORTEST_ID and word in task.key.lower()) for word in words)
 
     return matches
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 

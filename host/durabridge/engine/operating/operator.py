@@ -48,9 +48,11 @@ class Operator:
         search: str = "",
         **filters: str | None,
     ) -> Page[Summary]:
-        """A page may be short, or empty, and still have a `next`."""
-        wanted = replace(survey.Filter.of(states, **filters), id_end=search.strip().lower())
-        found = await survey.page(self.store, wanted, limit, before, MOST_READ)
+        """`search` is an id, or else words of a title. A page may be short, or empty, and still have a `next`."""
+        wanted, id = survey.Filter.of(states, **filters), survey.as_id(search)
+        found = await survey.page(self.store, replace(wanted, id_end=id), limit, before, MOST_READ) if id else None
+        if not (found and found.items):
+            found = await survey.page(self.store, replace(wanted, text=search), limit, before, MOST_READ)
         return Page(tuple([await read_summary(self.store, it) for it in found.items]), found.next)
 
     async def find(self, id: str) -> TaskKey:

@@ -10,6 +10,7 @@ from typing import Final, Self, TypeAlias
 
 from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, InvalidInput, Page, State, Task, TaskKey
 from durabridge.engine.task.header import UNFINISHED, Header, to_header
+from durabridge.gateway.finding import folded
 from durabridge.stores import Damaged, Listed, Row, Selection, Store
 
 MOST_HELD: Final = 50_000
@@ -29,6 +30,7 @@ class Filter:
     tenant: str | None = None
     actor: str | None = None
     id_end: str = ""
+    text: str = ""  # words of its title or name. Messages and results are values, which a search must not give away
 
     @classmethod
     def of(
@@ -56,6 +58,7 @@ class Filter:
             and self.name in (None, task.manifest.name)
             and self.tenant in (None, task.owner.tenant_id)
             and self.actor in (None, task.owner.actor_id)
+            and all(word in folded(f"{task.title} {task.manifest.name}") for word in folded(self.text).split())
         )
 
 

@@ -29,7 +29,7 @@ export function listPage({ query }, signal) {
 }
 
 function filters(query) {
-  const input = (name, placeholder) => el("input", { name, placeholder, value: query[name], autocomplete: "off" });
+  const input = (name) => el("input", { name, value: query[name], autocomplete: "off" });
   const option = ([value, label]) => el("option", { value, selected: value === query.state }, label);
   const states = Object.entries({ "": "Any", unfinished: "Unfinished", ...STATES }).map(option);
   return filterForm(
@@ -53,7 +53,7 @@ function row(task) {
   ];
   return [
     [link, hint(el("code", {}, task.id.slice(-8)), task.title && ` ${task.name}`)],
-    stateBadge(task.state),
+    stateBadge(task),
     [task.actor, hint(task.tenant)],
     notes.filter(Boolean).join(". ").slice(0, 200),
     ago(task.updated_at),

@@ -66,7 +66,7 @@ function limitsPanel([limits, most]) {
   ];
   const isCut = limits.reduce((keys, it) => keys + it.keys, 0) >= most;
   const cut = isCut && hint(`Only the ${number(most)} keys that were used last are counted.`);
-  const headings = ["Limit", "Under way", "In the last minute", "Tasks in line"];
+  const headings = ["Limit", "Under way", "Last minute", "Tasks in line"];
   return listPanel("Limits", headings, limits.map(row), "No limit is in use.", cut);
 }
 

@@ -33,9 +33,9 @@ export function duration(seconds) {
   return `${number(Number(amount.toFixed(amount < 10 && unit !== "ms" ? 1 : 0)))} ${unit}`;
 }
 
-export function stateBadge(state) {
+export function stateBadge(task) {
   const element = badge();
-  showState(element, state);
+  showState(element, task.state, task.cancel_requested);
   return element;
 }
 

@@ -50,7 +50,7 @@ export function taskPage({ id }, signal) {
   function show(report, hasValues = false) {
     task = report.task;
     setText(title, task.title || task.name);
-    showState(state, task.state);
+    showState(state, task.state, task.cancel_requested);
     buttons.hidden = false;
     notice.hidden = !hasValues;
     reveal.hidden = hasValues;
