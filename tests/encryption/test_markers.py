@@ -19,7 +19,7 @@ from tests.support import Caller, eventually
 KINDS = """
     app task tenant actor approver conversation idempotency message metadata argument step_name step_result result
     progress stream question answer signal_name signal approval details reason error traceback file_name file_bytes
-    large_file upload_name upload_bytes webhook_url webhook_token webhook_credentials operator note
+    large_file upload_name upload_bytes webhook_url webhook_token webhook_credentials operator note title
 """
 MARKERS = {kind: "m" + hashlib.sha256(kind.encode()).hexdigest()[:23] for kind in KINDS.split()}
 OWNER = Identity(MARKERS["tenant"], MARKERS["actor"])
@@ -35,7 +35,7 @@ def marked_app(store):
     def fail(_=None):
         raise ValueError(m["error"])
 
-    @app.task(name=m["task"])
+    @app.task(name=m["task"], title=m["title"] + " {argument}")
     async def everything(ctx, argument: str):
         await ctx.step(m["step_name"], lambda: m["step_result"])
         await ctx.progress(m["progress"])

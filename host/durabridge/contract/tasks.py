@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated, Any, Final, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar
 from zoneinfo import ZoneInfo
-
-from pydantic import Field
 
 from durabridge.contract.content import Message
 from durabridge.contract.errors import FieldProblem
@@ -246,9 +244,8 @@ class Task:
     turn_id: str = ""
     title: str = ""
     preview: Preview = Preview()
-    # The engine works these two out when it reads a task, and does not store them with it.
-    cancel_requested: Annotated[bool, Field(exclude=True)] = False
-    wakes_at: Annotated[float | None, Field(exclude=True)] = None
+    cancel_requested: bool = False
+    wakes_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

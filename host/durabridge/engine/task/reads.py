@@ -29,6 +29,7 @@ def parse_task(header: bytes) -> Task:
 
 
 def to_task(row: Row) -> Task:
+    """Its `cancel_requested` and `wakes_at` follow from the rest of the row, and only a reader's copy has them."""
     header = _HEADER.validate_json(row.header)
     wakes_at = row.due_at if _waits_only_for_the_clock(header) and row.due_at != header.deadline else None
     if wakes_at is None and not header.cancel_requested:
