@@ -25,7 +25,7 @@ M = TypeVar("M", bound=Model)
 
 class Problem(Model):
     error: str
-    problems: tuple[FieldProblem, ...] = Field((), exclude_if=lambda it: not it)
+    problems: tuple[FieldProblem, ...] = Field(default=(), exclude_if=lambda it: not it)
     first_event_id: int | None = None
     last_event_id: int | None = None
 
