@@ -134,7 +134,9 @@ async def shop(make_app, serve):
     return site
 
 
-@pytest.fixture(params=[("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")], ids=" ".join)
+@pytest.fixture(
+    params=[(name, version) for version in ("1.0", "0.3") for name in ("JSONRPC", "HTTP+JSON")], ids=" ".join
+)
 def binding(request, monkeypatch):
     """Our card then offers only this one."""
     every = Cards._interfaces

@@ -10,9 +10,13 @@ from mcp_types import ElicitResult
 from pydantic_ai import Agent
 from pydantic_ai.models.test import TestModel as Model
 
-from durabridge import App, Context, InvalidInput
+from durabridge import App, Context, InvalidInput, Retry
+from durabridge.drivers import Lost, RemoteFailed, Report
 from durabridge.testing import Harness
 from durabridge_a2a import RemoteAgent
+from durabridge_a2a.client.connection import Endpoint
+from durabridge_a2a.client.driver import AgentDriver
+from durabridge_a2a.client.link import Link
 from durabridge_mcp.client import Tasks
 from tests import tools
 from tests.clients import a2a_client, send
@@ -144,8 +148,9 @@ async def test_an_agent_that_is_down_stops_the_start_unless_it_is_named(processe
 
 @pytest.mark.install
 @pytest.mark.timeout(600)
-async def test_a_stock_0_3_server(processes):
-    processes.command = [tools.a2a_0_3(), ROOT / "tests/interop/a2a_03_server.py"]
+@pytest.mark.parametrize("transport", ["JSONRPC", "HTTP+JSON"])
+async def test_a_stock_0_3_server(processes, transport):
+    processes.command = [tools.a2a_0_3(), ROOT / "tests/interop/a2a_03_server.py", transport]
     url = (await (await processes.spawn()).process.stdout.readline()).decode().strip()
     app = App("test")
     RemoteAgent(url).register(app, "old")
@@ -161,4 +166,13 @@ async def test_a_stock_0_3_server(processes):
         await eventually(lambda: asked(task))
         await unwanted.cancel()
     assert (task.result, unwanted.state) == ("Booked Oslo", "canceled")
-    assert (await RemoteAgent(url).send(None, task_id=unwanted.steps["agent"]["task_id"])).state == "canceled"
+    canceled = Report(task_id=unwanted.steps["agent"]["task_id"])
+    assert (await RemoteAgent(url).send(None, task_id=canceled.task_id)).state == "canceled"
+
+    driver = AgentDriver(Link(Endpoint(url), 60), Retry(), 1, None)
+    assert not await driver.cancel(canceled)  # as after a crash
+    assert not await driver.cancel(Report(task_id="unknown"))
+    with pytest.raises(Lost):
+        await driver.observe(Report(task_id="unknown"))
+    with pytest.raises(RemoteFailed, match="is in terminal state"):
+        await RemoteAgent(url).send("Rome", task_id=canceled.task_id)

@@ -19,6 +19,7 @@ from a2a.utils.errors import MethodNotFoundError, TaskNotFoundError
 from durabridge.contract import SetupError
 from durabridge.telemetry import traceparent
 from durabridge_a2a.client.foreign_cards import UnusableCard, has_doubtful_version, read_card, usable_interfaces
+from durabridge_a2a.client.old_rest import OldRestTransport
 
 Headers: TypeAlias = Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 Verifier: TypeAlias = Callable[[a2a.AgentCard], None]
@@ -146,7 +147,11 @@ def _client(card: a2a.AgentCard, http: httpx.AsyncClient, *, streaming: bool = F
         # A 0.2 server refuses a send that lists none, and its card need not say that it is one.
         offered = [*card.default_output_modes, *(mode for skill in card.skills for mode in skill.output_modes)]
         config.accepted_output_modes = list(dict.fromkeys([*offered, "text/plain", "application/json"]))
-    return ClientFactory(config).create(card)
+    factory, rest = ClientFactory(config), TransportProtocol.HTTP_JSON
+    rest_versions = {it.protocol_version for it in card.supported_interfaces if it.protocol_binding == rest}
+    if rest_versions == {PROTOCOL_VERSION_0_3}:
+        factory.register(rest, lambda card, url, _: OldRestTransport(http, card, url, is_shared_httpx=True))
+    return factory.create(card)
 
 
 async def _speaks_1_0(card: a2a.AgentCard, http: httpx.AsyncClient) -> bool:
