@@ -108,7 +108,8 @@ async def test_arguments_and_results_go_through_the_clients_converter(app, launc
     caller = await launch(app)
     assert await caller.run("plan_trip", city="Rome") == {"city": "ROME", "stops": ["home"]}
     assert await caller.run("book", day="2027-03-09") == {"day": "2027-03-01", "code": "A"}
-    assert "day: Input should be a valid date" in await failure(caller, await caller.start("book", day="soon"))
+    with pytest.raises(Refusal, match="day: Input should be a valid date"):
+        await engine.workflow(Book.run).start(Order("id", {"day": "soon"}, ANN))
 
 
 @pytest.mark.filterwarnings("ignore:The `parse_obj` method", "ignore:If you.re using Pydantic")

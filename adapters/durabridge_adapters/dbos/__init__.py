@@ -3,6 +3,7 @@
 from durabridge_adapters.dbos import channel
 from durabridge_adapters.dbos.application import DBOSApplication
 from durabridge_adapters.dbos.asks import Ask
+from durabridge_adapters.workflows.bindings import BoundAnswer
 from durabridge_adapters.workflows.channel import Decision
 
-__all__ = ["Ask", "DBOSApplication", "Decision", "channel"]
+__all__ = ["Ask", "BoundAnswer", "DBOSApplication", "Decision", "channel"]

@@ -16,7 +16,7 @@ from sqlalchemy import func, select
 from durabridge.contract import Question
 from durabridge.drivers import Answer
 from durabridge.logs import warn_seldom
-from durabridge_adapters.workflows.bindings import Binding
+from durabridge_adapters.workflows.bindings import Binding, BoundAnswer
 
 RECEIVE: Final = "DBOS.recv"
 TIMER: Final = "DBOS.sleep"
@@ -34,7 +34,7 @@ class Ask(Binding):
 
     event: str
     topic: str | None = None
-    message: Callable[[Answer], Any] | None = None
+    message: Callable[[BoundAnswer], Any] | None = None
 
     def open_in(self, client: DBOSClient, workflow_id: str, number: int) -> Question | None:
         """`number` is this binding's place in its list, and begins the question's id."""
@@ -50,7 +50,7 @@ class Ask(Binding):
     def message_for(self, answer: Answer) -> Any:
         """Raises `Refusal`."""
         value = self.value(answer)
-        return self.message(answer) if self.message else value
+        return self.message(self.bound(answer)) if self.message else value
 
     def send(self, client: DBOSClient, workflow_id: str, answer: Answer, message: Any, form: Any) -> None:
         """A message stays in its topic for any later `recv`, so an approval goes only while its own still waits."""

@@ -21,8 +21,9 @@ from durabridge import Retry, SetupError
 from durabridge.drivers import InDoubt, Lost, Order, Refusal, Reply, Report, as_json
 from durabridge.logs import logger
 from durabridge_adapters.temporal import channel, requests
-from durabridge_adapters.temporal.asks import Ask, Handler
+from durabridge_adapters.temporal.asks import Ask, Handler, check_kind
 from durabridge_adapters.temporal.reader import Reader, by_id
+from durabridge_adapters.workflows.bindings import checked
 from durabridge_adapters.workflows.channel import answering
 from durabridge_adapters.workflows.driver import WorkflowDriver, WorkflowOptions, description_of
 from durabridge_adapters.workflows.shapes import Parameters
@@ -61,11 +62,12 @@ class TemporalWorkflow(WorkflowDriver):
             super().__init__(name, description, Parameters.of(run, without_self=True), **options)
         else:
             raise SetupError(f"Give the workflow's run method, as in Refund.run, or its name, and not {run!r}.")
+        check_kind(status, "query")
         self.address = f"temporal:{self.name}"
         self.reuses_question_ids = bool(asks)
         self._connected = connected
         self._run = run
-        self._asks = by_id(asks)
+        self._asks = by_id(checked(asks, Ask))
         self._cleanup_seconds = cleanup_seconds
         self._start = start
         self._reader = Reader(asks, status, self._has_channel)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -11,6 +11,15 @@ from durabridge import SetupError
 from durabridge.contract import Question, Schema
 from durabridge.drivers import Answer, Refusal, approval, question
 from durabridge_adapters.workflows.shapes import Misfit, Shape
+
+B = TypeVar("B", bound="Binding")
+
+
+@dataclass(frozen=True, slots=True)
+class BoundAnswer(Answer):
+    """As a user's function gets it. The `value` of an approval is True or False, so no denial can pass for consent."""
+
+    reason: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +77,21 @@ class Binding:
         except Misfit as misfit:
             raise Refusal(str(misfit)) from None
 
+    def bound(self, answer: Answer) -> BoundAnswer:
+        value, reason = answer.value, ""
+        if self.is_approval:
+            value, reason = value["approved"], value.get("reason") or ""
+        return BoundAnswer(answer.id, answer.question, value, answer.by, answer.declined, answer.expired, reason)
+
     def _schema(self) -> Schema:
         return self.type if isinstance(self.type, dict) else self._shape().schema
 
     def _shape(self) -> Shape:
         return Shape(self.type or str)
+
+
+def checked(asks: Sequence[B], kind: type[B]) -> Sequence[B]:
+    if not (isinstance(asks, Sequence) and all(isinstance(it, kind) for it in asks)):
+        package = kind.__module__.rpartition(".")[0]
+        raise SetupError(f"`asks` is a list, as in asks=[Ask(...)], with Ask from {package}.")
+    return asks
