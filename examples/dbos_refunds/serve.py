@@ -1,6 +1,5 @@
 """Serves the workflow over A2A, MCP and plain HTTP: `durabridge serve serve.py`."""
 
-from dbos import WorkflowSerializationFormat
 from refunds import DATABASE, refund
 
 from durabridge import App
@@ -8,7 +7,6 @@ from durabridge_adapters.dbos import Ask, DBOSApplication
 
 shop = DBOSApplication(DATABASE)
 consent = Ask("pending", topic="decision", approval=True)
-as_json = {"serialization_type": WorkflowSerializationFormat.PORTABLE}  # in place of pickle
 
 app = App("shop")
-app.add(shop.workflow(refund, asks=[consent], public_errors=["BadClaim"], enqueue=as_json))
+app.add(shop.workflow(refund, asks=[consent], public_errors=["BadClaim"]))

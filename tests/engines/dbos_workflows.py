@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -123,6 +124,35 @@ def fails(public: bool) -> None:
     take(public)
 
 
+class TooFew(Exception):
+    def __init__(self, ware, left):
+        super().__init__(f"Only {left} of {ware}.")
+
+
+class Unknown(Exception):
+    def __init__(self, ware):
+        super().__init__(f"There is no {ware}.")
+
+
+@dataclass
+class Receipt:
+    count: int
+
+
+@DBOS.step(retries_allowed=True, max_attempts=1)
+def sell(ware, count):
+    if ware != "tea":
+        raise Unknown(ware)
+    if count > 3:
+        raise TooFew(ware, 3)
+
+
+@DBOS.workflow()
+def buys(ware: str, count: int) -> Receipt:
+    sell(ware, count)
+    return Receipt(count)
+
+
 class Secretive:
     def __reduce__(self):
         return __import__, ("only_on_the_worker",)
@@ -148,6 +178,7 @@ def holds(folder: str) -> str:
 
 
 def main():
+    Receipt.__module__, sys.modules["__main__"].Receipt = "__main__", Receipt  # as in a script
     DBOS(config={"name": "test", "system_database_url": os.environ["DBOS_SYSTEM_DATABASE_URL"]})
     DBOS.launch()
     print("ready", flush=True)

@@ -239,6 +239,21 @@ async def test_a_failure_is_private_unless_its_class_is_listed(app, launch, work
     assert "KeyError: 'private'" in await caller.supervisor.problem(key)
 
 
+async def test_a_scripts_result_and_errors_that_build_their_message_are_read_as_they_were(app, launch, workflow):
+    app.add(workflow(workflows.buys, public_errors=["TooFew", "Unknown"]))
+    caller = await launch(app)
+    assert await caller.run(ware="tea", count=2) == {"count": 2}
+    assert await failure(caller, await caller.start(ware="tea", count=9)) == "Only 3 of tea."
+    assert await failure(caller, await caller.start(ware="milk", count=1)) == "There is no milk."
+
+
+async def test_a_workflow_that_no_application_takes_is_named_in_the_log(workflow, caplog, monkeypatch):
+    monkeypatch.setattr(driver, "UNTAKEN_SECONDS", -60)
+    work = workflow("old", enqueue={"app_version": "gone"})
+    await work.observe(await work.start(Order(uuid.uuid4().hex, {}, ANN)))
+    assert "No application takes the workflow old." in caplog.text
+
+
 async def test_a_result_that_cannot_be_unpickled_is_waited_for_and_not_shown(app, launch, workflow, caplog):
     app.add(workflow(workflows.unreadable))
     caller = await launch(app)

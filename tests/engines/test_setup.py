@@ -3,6 +3,7 @@
 import pytest
 
 from durabridge import App, SetupError
+from durabridge.drivers import Answer
 from durabridge_adapters import dbos, temporal
 from durabridge_adapters.dbos import DBOSApplication
 from durabridge_adapters.temporal import Ask, TemporalService
@@ -51,7 +52,18 @@ async def test_schemas_come_from_the_signature_and_nothing_connects(app, launch)
         (lambda: TemporalService("127.0.0.1:1", name_space="a"), "name_space"),
         (lambda: Ask(Quiz.pending), "either a `signal` or an `update`"),
         (lambda: Ask(Quiz.pending, signal=Quiz.accept), "accept must take the answer"),
-        (lambda: Ask(Quiz.pending, signal=Quiz.accept, approval=True), "one bool, or come with a `deny`"),
+        (
+            lambda: Ask(Quiz.pending, signal=Quiz.accept, approval=True, arguments=lambda _: []),
+            "could not tell a denial",
+        ),
+        (lambda: Ask(Quiz.pending, signal=Quiz.guess), "guess has @workflow.update, but is given as the signal"),
+        (lambda: Ask(Quiz.pending, update=Quiz.say), "say has @workflow.signal, but is given as the update"),
+        (lambda: Ask(Quiz.say, signal=Quiz.say), "given as the query"),
+        (lambda: served(Quiz.run, status=Quiz.say), "given as the query"),
+        (lambda: served(Quiz.run, asks=Ask(Quiz.pending, signal=Quiz.say)), "`asks` is a list"),
+        (lambda: served(Quiz.run, asks=[dbos.Ask("pending")]), "Ask from durabridge_adapters.temporal"),
+        (lambda: APPLICATION.workflow("a", asks=dbos.Ask("pending")), "`asks` is a list"),
+        (lambda: APPLICATION.workflow(dbos_workflows.sell), "@DBOS.workflow"),
         (lambda: Ask(Quiz.pending, signal=Quiz.say, approval=True), "one bool"),
         (lambda: Ask(Quiz.pending, signal=Quiz.say, deny=Quiz.reject, approval=True), "say must take no argument"),
         (lambda: Ask(Quiz.pending, signal=Quiz.accept, deny=Quiz.reject), "needs approval=True"),
@@ -71,6 +83,16 @@ def test_a_prompt_holds_all_that_the_workflow_shows():
     ask = dbos.Ask("pending", prompt="Pay?", approval=True)
     prompts = [ask.prompt_for(it) for it in (None, False, "", True, {"cents": 40})]
     assert prompts == [None, None, None, "Pay?", 'Pay?\n{"cents": 40}']
+
+
+def test_a_function_of_the_users_gets_a_denial_as_false():
+    def made(answer):
+        return [answer.value, answer.by, answer.reason]
+
+    on_dbos = dbos.Ask("pending", approval=True, message=made)
+    on_temporal = Ask("pending", signal="decide", approval=True, arguments=made)
+    denial = Answer("id", on_dbos.question("id", "Pay?"), {"approved": False, "reason": "Too dear."}, "bob")
+    assert on_dbos.message_for(denial) == on_temporal.call_for(denial)[1] == [False, "bob", "Too dear."]
 
 
 @pytest.mark.parametrize("module", [dbos, temporal])

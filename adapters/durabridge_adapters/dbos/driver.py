@@ -1,25 +1,29 @@
 """The driver of one kind of DBOS workflow. The client blocks, so each operation runs in a thread."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final, Unpack, cast
 
-from dbos import DBOSClient, EnqueueOptions, PortableWorkflowError, WorkflowSerializationFormat
+from dbos import DBOSClient, EnqueueOptions, WorkflowSerializationFormat
 from dbos import error as errors
 
 from durabridge import SetupError
 from durabridge.drivers import Answer, Lost, Order, Refusal, Reply, Report, Unreachable, as_json
-from durabridge.logs import logger
+from durabridge.logs import logger, warn_seldom
 from durabridge_adapters.dbos import channel
 from durabridge_adapters.dbos.asks import Ask
+from durabridge_adapters.dbos.outcomes import errors_of, result_of
+from durabridge_adapters.workflows.bindings import checked
 from durabridge_adapters.workflows.channel import answering, question_in
 from durabridge_adapters.workflows.driver import WorkflowDriver, WorkflowOptions, description_of
 from durabridge_adapters.workflows.shapes import Parameters
 
 QUEUE: Final = "durabridge"
 QUEUE_POLL_SECONDS: Final = 0.25
+UNTAKEN_SECONDS: Final = 10
 PAGE_ENTRIES: Final = 2000
 ENDED: Final = ("SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
 NOT_FOR_USERS: Final = {
@@ -47,7 +51,7 @@ class DBOSWorkflow(WorkflowDriver):
             raise SetupError(f"`enqueue` cannot have {', '.join(sorted(unknown))}.")
         if isinstance(workflow, str):
             super().__init__(workflow, "", None, **options)
-        elif name := getattr(workflow, "dbos_function_name", None):
+        elif name := _name_of(workflow):
             super().__init__(name, description_of(workflow), Parameters.of(workflow), **options)
         else:
             raise SetupError(f"Give a function that has @DBOS.workflow(), or a workflow's name, and not {workflow!r}.")
@@ -56,7 +60,8 @@ class DBOSWorkflow(WorkflowDriver):
         self.address = f"dbos:{self.name}"
         self._client = client
         self._queue = queue
-        self._asks = asks
+        self._module = getattr(workflow, "__module__", None)
+        self._asks = checked(asks, Ask)
         self._status = status or (channel.STATUS if self._has_channel else None)
         self._stream = channel.STREAM if self._has_channel else stream
         self._enqueue = enqueue
@@ -129,6 +134,9 @@ class DBOSWorkflow(WorkflowDriver):
         if not found:
             raise Lost(f"DBOS no longer has the workflow {id}.")
         state = found[0].status
+        is_late = time.time() - (found[0].updated_at or 0) / 1000 >= UNTAKEN_SECONDS
+        if state == "ENQUEUED" and is_late and not self._queue:  # on a queue with limits, that would be usual
+            warn_seldom(f"No application takes the workflow {self.name}. Does one run on this system database?")
         read, has_more = self._read_stream(id, cursor)  # after the state, so that an ending comes with all the text
         if state in ENDED:
             if has_more:
@@ -167,17 +175,15 @@ class DBOSWorkflow(WorkflowDriver):
     def _ending(self, id: str, state: str) -> Report:
         if state == "CANCELLED":
             return Report(state="canceled", status="The workflow was canceled.")
-        handle: Any = self._client.retrieve_workflow(id)
         if state != "SUCCESS":
-            error = handle.get_status().error
-            return self._failed(_causes(error) if isinstance(error, BaseException) else [(state, "no readable error")])
+            return self._failed(errors_of(self._client, id, self._module) or [(state, "no readable error")])
         try:
-            return self._completed(handle.get_result())  # unlike the status, it raises if it cannot be deserialized
+            return self._completed(result_of(self._client, id, self._module))
         except Exception as error:
             raise self._unreadable(error) from error
 
 
-def _causes(error: BaseException) -> list[tuple[str, str]]:
-    name = error.name if isinstance(error, PortableWorkflowError) else type(error).__name__
-    last_try = error.errors[-1:] if isinstance(error, errors.DBOSMaxStepRetriesExceeded) else []
-    return [(name, str(error)), *(it for cause in last_try for it in _causes(cause))]
+def _name_of(workflow: Any) -> str | None:
+    """A step has a name too, and DBOS would wait for ever for a workflow of that name."""
+    name: str = getattr(getattr(workflow, "__orig_func", workflow), "dbos_function_name", "")
+    return None if name.startswith("<temp>.") else getattr(workflow, "dbos_function_name", None)
