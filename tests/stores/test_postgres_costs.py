@@ -49,7 +49,8 @@ def calls(key):
     writes = {
         "create": changes.to_create(commit(1, key, due_at=0, events=events(1), **parts), origin, quota),
         "commit": changes.to_commit(commit(2, key, state="running", events=events(2), first_event=2, **parts)),
-        "remove": changes.to_remove(key, 2, ["queued"]),
+        "add": changes.to_addition(commit(3, key, records={("calls", "b"): b""})),
+        "remove": changes.to_remove(key, 3, ["queued"]),
         "heartbeat": {"operation": "heartbeat"},
     }
     group = "apply_group(identity(), gen_random_uuid(), %s)"

@@ -76,7 +76,7 @@ class Guard(NamedTuple):
     version: int
 
 
-@dataclass(slots=True)
+@dataclass
 class Commit:
     """One atomic write. It applies only if the row is at `version - 1` and under `expected_lease`.
 
@@ -85,6 +85,9 @@ class Commit:
     Events before `first_event` are dropped, unless they are lasting. `inboxes` names everyone for whom
     the task now has a question; None says that it had none before either. Only tasks have a `state`.
     Only a new row has a `guard`.
+
+    A commit that `only_adds_records`, as most of a step's do, has no events and no effects, and repeats the header,
+    the lease and all else from the row's last commit. A store may use that to write less, or ignore it.
     """
 
     key: str
@@ -102,6 +105,7 @@ class Commit:
     inboxes: Collection[Owner] | None = None
     effects: Sequence[Effect] = ()
     guard: Guard | None = None
+    only_adds_records: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import pytest
 from durabridge.contract import Query
 from durabridge.stores import (
     NOBODY,
+    Commit,
     ConversationTaken,
     Guard,
     Origin,
@@ -85,6 +86,22 @@ class Rows:
         await store.commit(commit(2, lease="mine", due_at=5))
         assert not await store.commit(commit(3, expected_lease=expected))
         assert await store.commit(commit(3, expected_lease="mine"))
+
+    @pytest.mark.parametrize("names", ["", "a", "ab"])
+    async def test_a_commit_that_only_adds_records_is_a_commit_like_any_other(self, store: Store, names: str) -> None:
+        await create(store, header=b"same", lease="mine", due_at=5, records={("calls", "a"): b"old"})
+        records = {("calls", name): b"new" for name in names}
+
+        def adding(version: int, lease: str) -> Commit:
+            same = {"header": b"same", "lease": lease, "expected_lease": lease, "due_at": 5}
+            return commit(version, records=records, only_adds_records=True, **same)
+
+        assert not await store.commit(adding(2, "theirs"))
+        assert not await store.commit(adding(3, "mine"))
+        assert await store.records(KEY, "calls") == {"a": b"old"}
+        assert [await store.commit(adding(2, "mine")) for _ in range(2)] == [True, False]
+        assert await store.records(KEY, "calls") == {"a": b"old"} | dict.fromkeys(names, b"new")
+        assert await store.get(KEY) == Row(KEY, "task", 2, b"same", 5, "mine")
 
     async def test_repeating_a_write_is_harmless(self, store: Store) -> None:
         assert [await create(store, events=events(1)) for _ in range(2)] == [KEY, KEY]

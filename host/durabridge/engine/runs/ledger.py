@@ -27,7 +27,7 @@ from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.task import lifecycle
 from durabridge.engine.task.commands import Checkpoint, Claim
-from durabridge.engine.task.header import Header, HeaderEncoder, new_lease, owner_of, read_header, to_commit
+from durabridge.engine.task.header import Header, emptied, new_lease, owner_of, read_header, to_commit, to_next_commit
 from durabridge.engine.task.lifecycle import LeaseLost
 from durabridge.engine.task.mail import arrival_name, arrivals_in
 from durabridge.engine.task.records import INPUT, Call, Input, read_all_calls
@@ -76,7 +76,7 @@ class Ledger:
         self.store = store
         self.on_stored: Callable[[Commit, int], None] = lambda commit, revision: None
         self._outages = outages
-        self._encoder = HeaderEncoder()
+        self._last_commit: Commit | None = None
         self._blobs = Blobs(store, self.patiently)
         self._links: dict[str, Records] = {}  # to the blobs that this run wrote
         self._input: Input | None = None
@@ -171,7 +171,7 @@ class Ledger:
         if header.lease != self.lease:
             raise LeaseLost
         await self.load_mail(header.mail)
-        self.header = header
+        self.header, self._last_commit = header, None
 
     async def commit(self, checkpoint: Checkpoint, entries: list[Entry]) -> None:
         done, saved = self.header.checkpoints + 1, entries
@@ -182,9 +182,9 @@ class Ledger:
             if is_snapshot_due(change.header):
                 commit, header = await self.patiently(commit_with_snapshot, self.store, change, self.header)
             else:
-                commit, header = to_commit(change, self.header, self._encoder), change.header
+                commit, header = to_next_commit(change, self.header, self._last_commit), change.header
             if await self.patiently(self.store.commit, commit):
-                self.header = header
+                self.header, self._last_commit = header, emptied(commit)
                 self.on_stored(commit, header.task.revision)
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()

@@ -1,4 +1,8 @@
-"""The small record that every commit rewrites, and its way into and out of a store."""
+"""The small record that says where a task stands, and its way into and out of a store.
+
+Most of a run's commits only add a step's record. They change nothing in the header but `version` and `checkpoints`,
+each by one, so they leave the stored header as it is. A reader makes up for that from the row's own version.
+"""
 
 import hashlib
 import json
@@ -94,22 +98,7 @@ class Change:
 
 SMALL_BYTES: Final = 2048
 _HEADER: Final = StoredJson(Header)
-_TASK: Final = StoredJson(Task)
 _EVENT: Final = StoredJson(Event)
-
-
-class HeaderEncoder:
-    """The task is most of a header, and only a commit with events or usage changes it."""
-
-    def __init__(self) -> None:
-        self._task: Task | None = None
-        self._start = b""
-
-    def encode(self, header: Header) -> bytes:
-        if header.task is not self._task:
-            self._start = b'{"task":%b,' % _TASK.dump(header.task)
-            self._task = header.task
-        return self._start + _HEADER.dump(header, without={"task"})[1:]
 
 
 def owner_of(identity: Identity) -> Owner:
@@ -149,14 +138,13 @@ def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def to_commit(change: Change, before: Header | None, encoder: HeaderEncoder | None = None) -> Commit:
-    """Whoever commits to one task again and again keeps an `encoder`."""
+def to_commit(change: Change, before: Header | None) -> Commit:
     header, task = change.header, change.header.task
     has_ended = task.status.state.is_terminal
     return Commit(
         key=task.key,
         version=header.version,
-        header=(encoder or HeaderEncoder()).encode(header),
+        header=_HEADER.dump(header),
         updated_at=task.updated_at,
         state=task.status.listed_state,
         queue=(ENDED_TASKS if has_ended else queue_of(header).stored).name,
@@ -169,6 +157,29 @@ def to_commit(change: Change, before: Header | None, encoder: HeaderEncoder | No
         inboxes=_inboxes(task, before),
         effects=[it._replace(due_at=change.at or task.updated_at) for it in _effects(change, before)],
     )
+
+
+def to_next_commit(change: Change, before: Header, last: Commit | None) -> Commit:
+    """For a run, which keeps the `last` of its commits that applied, as `emptied` leaves it."""
+    if last and last.version == before.version and _only_adds_records(change, before):
+        return revised(last, version=change.header.version, records=change.records)
+    return to_commit(change, before)
+
+
+def emptied(commit: Commit) -> Commit:
+    """What every commit after it repeats, for as long as they only add records."""
+    return revised(commit, expected_lease=commit.lease, events=(), records={}, effects=(), only_adds_records=True)
+
+
+def _only_adds_records(change: Change, before: Header) -> bool:
+    if change.events or change.errands or family.starts_for(change.records):
+        return False
+    return vars(change.header) == vars(_counted_on(before, 1))
+
+
+def _counted_on(header: Header, commits: int) -> Header:
+    """After so many commits that only add records."""
+    return revised(header, version=header.version + commits, checkpoints=header.checkpoints + commits)
 
 
 def _inboxes(task: Task, before: Header | None) -> set[Owner] | None:
@@ -233,6 +244,8 @@ def _load_large_header(data: bytes) -> Header:
 
 def to_header(row: Row) -> Header:
     header = _load_large_header(row.header) if len(row.header) > SMALL_BYTES else _HEADER.load(row.header)
+    if header.version < row.version:
+        header = _counted_on(header, row.version - header.version)
     due_at = None if header.task.status.state.is_terminal else row.due_at
     return header if header.due_at == due_at else revised(header, due_at=due_at)
 

@@ -16,13 +16,14 @@ class StoredJson(Generic[T]):
         self._validator = adapter.validator
         self._dump = adapter.serializer.to_json
 
-    def dump(self, value: T, without: set[str] | None = None) -> bytes:
+    def dump(self, value: T) -> bytes:
         """Raises for what could not be read back."""
         try:
-            return self._dump(value, exclude=without, warnings="error")
+            return self._dump(value, warnings="error")
         except PydanticSerializationError:  # perhaps only a list in place of a tuple
-            self.load(self._dump(value, warnings=False))
-            return self._dump(value, exclude=without, warnings=False)
+            data = self._dump(value, warnings=False)
+            self.load(data)
+            return data
 
     def load(self, data: bytes) -> T:
         # Straight from JSON, each member of a union that does not fit would make its own copy of a large value.

@@ -64,10 +64,7 @@ def to_commit(commit: Commit) -> Change:
     if commit.events:
         change["events"] = [{"id": it.id, "data": _base64(it.data), "lasting": it.lasting} for it in commit.events]
     if commit.records:
-        change["records"] = [
-            {"section": section, "name_digest": _bytea(digest(name)), "name": _bytea(name), "data": _base64(data)}
-            for (section, name), data in commit.records.items()
-        ]
+        change["records"] = [_record(*address, data) for address, data in commit.records.items()]
     if commit.inboxes is not None:
         change["inboxes"] = [_owner(it) for it in set(commit.inboxes)]
     if commit.effects:
@@ -82,6 +79,18 @@ def to_commit(commit: Commit) -> Change:
             for it in commit.effects
         ]
     return change
+
+
+def to_addition(commit: Commit) -> Change:
+    """For a commit that only adds one record."""
+    [((section, name), data)] = commit.records.items()
+    return {
+        "operation": "add_record",
+        "key": _bytea(commit.key),
+        "version": commit.version,
+        "lease": _bytea(commit.expected_lease),
+        **_record(section, name, data),
+    }
 
 
 def to_create(commit: Commit, origin: Origin, quota: Quota | None) -> Change:
@@ -135,6 +144,16 @@ def failure(outcome: str) -> Unavailable:
         case _:
             error.__cause__ = psycopg.errors.LockNotAvailable("another transaction holds a lock that a write needs")
     return error
+
+
+def _record(section: str, name: str, data: bytes) -> Change:
+    stored_name = to_bytes(name)
+    return {
+        "section": section,
+        "name_digest": _bytea(_digest(stored_name)),
+        "name": _bytea(stored_name),
+        "data": _base64(data),
+    }
 
 
 def _owner(owner: Owner) -> Change:

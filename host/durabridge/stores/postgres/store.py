@@ -52,7 +52,9 @@ class PostgresStore:
         return self._transaction(execute, self)
 
     async def commit(self, commit: Commit) -> bool:
-        applied = await self._writer.write(changes.to_commit(commit)) == "done"
+        is_addition = commit.only_adds_records and len(commit.records) == 1
+        change = changes.to_addition(commit) if is_addition else changes.to_commit(commit)
+        applied = await self._writer.write(change) == "done"
         if applied:
             self.hints.committed(commit)
         return applied

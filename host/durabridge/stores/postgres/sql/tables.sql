@@ -1,6 +1,6 @@
 -- Format 2 of the PostgreSQL store.
 --
--- A row of the store's model is a row of `rows`, which every commit rewrites, and one of `origins`, which never
+-- A row of the store's model is a row of `rows`, which every commit updates, and one of `origins`, which never
 -- changes. All that grows is in `events` and `records`, so a commit costs the same however much a task holds. A step
 -- changes no indexed column, so its update stays on its page (a HOT update) and touches no index of `rows`.
 --

@@ -4,6 +4,9 @@ CREATE TYPE new_event AS (id bigint, data text, lasting boolean);
 CREATE TYPE new_record AS (section text, name_digest bytea, name bytea, data text);
 CREATE TYPE new_inbox AS (owner bytea, tenant bytea, actor bytea);
 CREATE TYPE effect AS (key bytea, kind text, queue text, header text, due_at float8);
+CREATE TYPE addition AS (
+    key bytea, version bigint, lease bytea, section text, name_digest bytea, name bytea, data text
+);
 CREATE TYPE change AS (
     operation text,
     key bytea, version bigint, header text, updated_at float8, state text, queue text, due_at float8,
@@ -124,6 +127,20 @@ BEGIN
     RETURN write_parts(it, was.owner);
 END $$;
 
+-- A commit that only adds one record. A task waits for one at each step, and as a `change` it would cost half as much
+-- again.
+CREATE FUNCTION add_record(it addition) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE rows SET version = it.version
+    WHERE key = it.key AND version = it.version - 1 AND lease IS NOT DISTINCT FROM it.lease;
+    IF NOT FOUND THEN
+        RETURN 'stale';
+    END IF;
+    INSERT INTO records VALUES (it.key, it.section, it.name_digest, it.name, decode(it.data, 'base64'))
+    ON CONFLICT (key, section, name_digest) DO UPDATE SET data = excluded.data;
+    RETURN 'done';
+END $$;
+
 CREATE FUNCTION remove_row(it change) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     doomed bytea;
@@ -222,8 +239,11 @@ END $$;
 
 -- A copy of the schema in another database is another store.
 CREATE FUNCTION identity() RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    store text;
 BEGIN
-    RETURN (SELECT concat_ws(' ', format, id, current_database()) FROM :schema.durabridge);
+    SELECT concat_ws(' ', format, id, current_database()) INTO store FROM :schema.durabridge;
+    RETURN store;
 END $$;
 
 -- Each change is a subtransaction, so one that fails takes no other with it. One that meets a lock gives up almost at
@@ -231,6 +251,7 @@ END $$;
 CREATE FUNCTION apply_group(store text, process uuid, changes jsonb) RETURNS text[] LANGUAGE plpgsql
 :settings SET lock_timeout = '5ms' AS $$
 DECLARE
+    fields jsonb;
     it change;
     outcome text;
     outcomes text[] := '{}';
@@ -239,19 +260,26 @@ BEGIN
         RAISE 'The store was replaced or upgraded after this process opened it. Restart the process.'
         USING ERRCODE = '55000';
     END IF;
-    PERFORM commit_synchronously();
+    IF current_setting('fsync') <> 'on' OR current_setting('synchronous_commit') <> 'on' THEN  -- quicker than a call
+        PERFORM commit_synchronously();
+    END IF;
     FOR place IN 0 .. jsonb_array_length(changes) - 1 LOOP
+        fields := changes -> place;
         BEGIN
-            it := jsonb_populate_record(NULL::change, changes -> place);
-            CASE it.operation
-                WHEN 'commit' THEN outcome := commit_row(it);
-                WHEN 'create' THEN outcome := create_row(it);
-                WHEN 'reserve' THEN outcome := reserve(it);
-                WHEN 'remove' THEN outcome := remove_row(it);
-                WHEN 'heartbeat' THEN outcome := heartbeat(process);
-                WHEN 'try_space' THEN outcome := try_space(process);
-                WHEN 'leave' THEN outcome := leave(process);
-            END CASE;
+            IF fields ->> 'operation' = 'add_record' THEN
+                outcome := add_record(jsonb_populate_record(NULL::addition, fields));
+            ELSE
+                it := jsonb_populate_record(NULL::change, fields);
+                CASE it.operation
+                    WHEN 'commit' THEN outcome := commit_row(it);
+                    WHEN 'create' THEN outcome := create_row(it);
+                    WHEN 'reserve' THEN outcome := reserve(it);
+                    WHEN 'remove' THEN outcome := remove_row(it);
+                    WHEN 'heartbeat' THEN outcome := heartbeat(process);
+                    WHEN 'try_space' THEN outcome := try_space(process);
+                    WHEN 'leave' THEN outcome := leave(process);
+                END CASE;
+            END IF;
         EXCEPTION
             WHEN lock_not_available OR deadlock_detected THEN
                 outcome := 'locked';
@@ -259,7 +287,7 @@ BEGIN
                 outcome := unless_repeated(it, 'conversation-taken');
             WHEN OTHERS THEN
                 outcome := concat_ws(' ', 'failed', SQLSTATE, SQLERRM);
-                IF SQLSTATE = '23505' AND it.operation = 'create' THEN
+                IF SQLSTATE = '23505' AND fields ->> 'operation' = 'create' THEN
                     outcome := unless_repeated(it, 'locked');  -- it may have been removed just now
                 END IF;
         END;
