@@ -36,7 +36,8 @@ class Hints(Protocol):
     def watch(self, key: str, hint: Callable[[int], None]) -> AbstractContextManager[None]:
         """Call `hint` with the row's version soon after any process commits to it.
 
-        Hints may repeat or skip versions, but the latest one always arrives.
+        Hints may repeat or skip versions, but the latest one always arrives. A commit that `only_adds_records` needs
+        no hint, since no watcher looks at records.
         """
 
     async def wake(self, key: str) -> None:

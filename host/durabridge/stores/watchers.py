@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from durabridge.contract import TaskKey
+from durabridge.stores.model import Commit
 
 
 class Watchers:
@@ -29,6 +30,15 @@ class Watchers:
                 del self._told[key]
             if not self._told:
                 self.any.clear()
+
+    def committed(self, commit: Commit) -> None:
+        """By this process. One that only adds records is no news to a watcher that knows of the one before."""
+        watchers = self._told.get(commit.key, {})
+        for hint, told in watchers.items():
+            if commit.version > told:
+                watchers[hint] = commit.version
+                if not commit.only_adds_records or told < commit.version - 1:
+                    hint(commit.version)
 
     def hint(self, key: TaskKey, version: int) -> None:
         watchers = self._told.get(key, {})

@@ -185,7 +185,8 @@ class Ledger:
                 commit, header = to_next_commit(change, self.header, self._last_commit), change.header
             if await self.patiently(self.store.commit, commit):
                 self.header, self._last_commit = header, emptied(commit)
-                self.on_stored(commit, header.task.revision)
+                if not commit.only_adds_records:
+                    self.on_stored(commit, header.task.revision)
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
         names = set()
@@ -198,18 +199,20 @@ class Ledger:
                 entry.on_commit(entry.name in names)
 
     def _completed(self, checkpoint: Checkpoint, entries: list[Entry]) -> Checkpoint:
-        records, advanced = dict(checkpoint.records), False
+        records, advanced, concludes = dict(checkpoint.records), False, False
         output: list[EventBody] = []
         for entry in entries:
             call = entry.call
             records["actions" if call.order else "calls", entry.name] = call.encode()
             output += entry.output
             advanced |= call.value is not None or call.failure is not None
+            concludes |= bool(call.turn)
         output += checkpoint.output
         if self._links:
             records |= self._links_for(output)
-        checkpoint = revised(checkpoint, advanced=advanced, concludes=any(it.call.turn for it in entries))
-        return revised(checkpoint, lease=self.lease, records=records, output=tuple(output))
+        return revised(
+            checkpoint, lease=self.lease, records=records, output=tuple(output), advanced=advanced, concludes=concludes
+        )
 
     def _links_for(self, output: Iterable[EventBody]) -> Records:
         holders = [body.artifact if isinstance(body, Chunk) else body for body in output]

@@ -63,7 +63,9 @@ class PostgresHints:
         return keys
 
     def committed(self, commit: Commit) -> None:
-        self._watchers.hint(commit.key, commit.version)
+        self._watchers.committed(commit)
+        if commit.only_adds_records:
+            return
         self._unsent_versions[commit.key] = commit.version
         self._has_unsent.set()
         if commit.effects:

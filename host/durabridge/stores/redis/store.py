@@ -84,7 +84,7 @@ class RedisStore:
     async def commit(self, commit: Commit) -> bool:
         applied = await self._writes.commit(commit)
         if applied:
-            self.hints.watchers.hint(commit.key, commit.version)
+            self.hints.watchers.committed(commit)
             self._wake_for_effects(commit)
         return applied
 

@@ -119,7 +119,7 @@ class SqliteStore:
     async def commit(self, commit: Commit) -> bool:
         applied = await self._db.write(partial(writes.update, commit, self._presence.id))
         if applied:
-            self.hints.watchers.hint(commit.key, commit.version)
+            self.hints.watchers.committed(commit)
         if commit.effects:
             await self.hints.wake(ANYTHING_DUE)
         return applied
