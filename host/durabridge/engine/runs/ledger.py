@@ -76,7 +76,7 @@ class Ledger:
         self.store = store
         self.on_stored: Callable[[Commit, int], None] = lambda commit, revision: None
         self._outages = outages
-        self._last_commit: Commit | None = None
+        self._last_commit: Commit | None = None  # that wrote the header, unless someone else may have since
         self._blobs = Blobs(store, self.patiently)
         self._links: dict[str, Records] = {}  # to the blobs that this run wrote
         self._input: Input | None = None
@@ -184,8 +184,9 @@ class Ledger:
             else:
                 commit, header = to_next_commit(change, self.header, self._last_commit), change.header
             if await self.patiently(self.store.commit, commit):
-                self.header, self._last_commit = header, emptied(commit)
+                self.header = header
                 if not commit.only_adds_records:
+                    self._last_commit = emptied(commit)
                     self.on_stored(commit, header.task.revision)
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()

@@ -160,8 +160,8 @@ def to_commit(change: Change, before: Header | None) -> Commit:
 
 
 def to_next_commit(change: Change, before: Header, last: Commit | None) -> Commit:
-    """For a run, which keeps the `last` of its commits that applied, as `emptied` leaves it."""
-    if last and last.version == before.version and _only_adds_records(change, before):
+    """For a run. `last` is the commit that wrote the stored header, as `emptied` leaves it, if the run made that."""
+    if last and last.lease == before.lease and _only_adds_records(change, before):
         return revised(last, version=change.header.version, records=change.records)
     return to_commit(change, before)
 
