@@ -96,7 +96,8 @@ class Writes:
         keys += [partition.row(effect.key) for effect in commit.effects]
 
         due_at = "" if commit.due_at is None else stamp(commit.due_at)
-        arguments = [key, commit.expected_lease or "", self._layout.changes, commit.version, commit.header]
+        channel = "" if commit.only_adds_records else self._layout.changes
+        arguments = [key, commit.expected_lease or "", channel, commit.version, commit.header]
         arguments += [str(commit.state), stamp(commit.updated_at), commit.queue, due_at, commit.lease or ""]
         arguments += [commit.first_event, *checks]
         arguments += named(fields if commit.inboxes is None else fields | inbox_fields(commit.inboxes))

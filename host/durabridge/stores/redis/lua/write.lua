@@ -64,5 +64,5 @@ for _ = 1, tonumber(arg()) do
   redis.call('PUBLISH', channel, its_key .. ' ' .. effect.version)
 end
 
-redis.call('PUBLISH', channel, key .. ' ' .. row.version)
+if channel ~= '' then redis.call('PUBLISH', channel, key .. ' ' .. row.version) end
 return is_new and key or 1
