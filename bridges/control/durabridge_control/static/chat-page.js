@@ -33,9 +33,10 @@ export function chatPage({ name, conversationId }, signal, inbox) {
 }
 
 // The way from a task's page to its conversation. It stays hidden unless the user can chat with that task.
-export function chatButton({ name, conversationId }, signal) {
+export function chatButton({ name, conversationId, parentId }, signal) {
   const link = el("a", { class: "button", href: chatLink(name, conversationId), hidden: true }, "Open the chat");
-  withCatalogue(signal, (offers) => (link.hidden = !offers.some((it) => it.name === name && isChat(it))));
+  const offer = (offers) => (link.hidden = !offers.some((it) => it.name === name && isChat(it)));
+  if (!parentId) withCatalogue(signal, offer); // a child talks with its parent
   return link;
 }
 

@@ -6,7 +6,7 @@
 
 import { getAbout, listTasks } from "./api.js";
 import { button, el, emptyState, problem, setText } from "./dom.js";
-import { listLink } from "./links.js";
+import { listLink, startLink } from "./links.js";
 import { poll } from "./pace.js";
 import { Rows } from "./rows.js";
 import { hasEnded } from "./states.js";
@@ -147,5 +147,5 @@ function emptyNote({ search, state, conversationId }, cursors) {
   const all = el("a", { href: listLink({}) }, "Show all your tasks");
   if (search) return emptyState(cursors.length ? "No more tasks match" : "No task matches", all);
   if (state || conversationId || cursors.length) return emptyState("No tasks here", all);
-  return emptyState("No tasks yet", "The tasks that you start appear here.");
+  return emptyState("No tasks yet", el("a", { href: startLink() }, "Start a task"), ", and it appears here.");
 }

@@ -84,7 +84,8 @@ export class Turn {
     appendParts(holders[0], parts, { taskId: this.#taskId, artifact: name });
   }
 
-  #showStatus({ state, statusText, questions }) {
+  #showStatus({ state, statusText, questions, cancelRequested }) {
+    if (cancelRequested) this.#showStopping();
     this.hasEnded = hasEnded(state);
     this.isAsking = questions.length > 0;
     this.element.dataset.turn = state;
@@ -102,10 +103,15 @@ export class Turn {
     setText(this.#refusal, "");
     try {
       await cancel(this.#taskId);
-      setText(this.#stop, "Stopping…");
+      this.#showStopping();
     } catch (error) {
       if (error.status !== 409) this.#refused(error); // it ended first
     }
+  }
+
+  // The cancel is only stored. The turn's state says when the work has stopped.
+  #showStopping() {
+    setText(this.#stop, "Stopping…");
   }
 
   #refused(error) {
