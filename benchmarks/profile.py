@@ -27,7 +27,7 @@ CHATS = 30
 # One signal starts the profiler, and the next saves it. `sitecustomize` puts this into any server, as it is.
 HOOK = """
 import cProfile, os, signal, time
-profile = cProfile.Profile(time.thread_time)
+profile = cProfile.Profile(time.thread_time_ns, 1e-9)
 def save(*_):
     profile.dump_stats("saving")
     os.rename("saving", "profile")

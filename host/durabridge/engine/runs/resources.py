@@ -1,7 +1,7 @@
 """What the runs of one process share, and the seams through which other layers take part in a run."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from durabridge.contract import FilePart, Manifest, TaskKey
@@ -10,6 +10,7 @@ from durabridge.engine.budgets.model import Cap
 from durabridge.engine.limits.desk import Desks
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.outcomes import Outcome
+from durabridge.engine.runs.pace import Pace
 from durabridge.engine.runs.shutdown import Shutdown
 from durabridge.engine.runs.threads import StepThreads
 from durabridge.engine.task.records import Input
@@ -57,3 +58,4 @@ class Resources:
     desks: Desks
     is_crowded: Callable[[], bool]  # other tasks may be waiting for the worker's slots
     rehearsal: Rehearsal | None = None
+    pace: Pace = field(default_factory=Pace)

@@ -45,9 +45,10 @@ class EventStream(EventSourceResponse):
         whole_frames = asyncio.Lock()  # a ping must not land in the middle of a long event
 
         async def send_filled(message: Message) -> None:
-            if not message.get("body"):
+            body = message.get("body")
+            if not body or not (self._inserts or whole_frames.locked() or len(body) > PIECE_BYTES):
                 return await send(message)
-            async with whole_frames, aclosing(self._inserts.stream(message["body"])) as pieces:
+            async with whole_frames, aclosing(self._inserts.stream(body)) as pieces:
                 async for piece in pieces:
                     await send({**message, "body": piece})
             return None
