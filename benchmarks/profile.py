@@ -22,7 +22,7 @@ from benchmarks.servers import Server
 from tests.redises import Redises
 
 REQUESTS = 1_000
-CHATS = 30
+CHATS = 100
 
 # One signal starts the profiler, and the next saves it. `sitecustomize` puts this into any server, as it is.
 HOOK = """

@@ -17,6 +17,8 @@ from durabridge.gateway.views import TaskView, project_event, project_status
 Permitted: TypeAlias = Callable[[Identity, Task | None, Operation], Awaitable[Task]]
 
 BEYOND_ANY_EVENT: Final = 2**62
+EACH_TURN: Final = 16
+"""Events between two turns of the event loop. A reader that is far behind need never wait, for the store or its socket."""
 
 
 class Follower(Protocol):
@@ -74,6 +76,8 @@ class Following:
                     after = event.id
                     has_ended = isinstance(event.body, Status) and event.body.state.is_terminal
                     yield event
+                    if after % EACH_TURN == 0:
+                        await asyncio.sleep(0)
 
     async def wait(
         self, identity: Identity, seen: TaskView, until: Callable[[Status], bool], seconds: float

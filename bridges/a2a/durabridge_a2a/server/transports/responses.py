@@ -45,12 +45,13 @@ class EventStream(EventSourceResponse):
         whole_frames = asyncio.Lock()  # a ping must not land in the middle of a long event
 
         async def send_filled(message: Message) -> None:
-            body = message.get("body")
-            if not body or not (self._inserts or whole_frames.locked() or len(body) > PIECE_BYTES):
-                return await send(message)
-            async with whole_frames, aclosing(self._inserts.stream(body)) as pieces:
-                async for piece in pieces:
-                    await send({**message, "body": piece})
+            body = message.get("body", b"")
+            async with whole_frames:
+                if not body or (len(body) <= PIECE_BYTES and not self._inserts):
+                    return await send(message)
+                async with aclosing(self._inserts.stream(body)) as pieces:
+                    async for piece in pieces:
+                        await send({**message, "body": piece})
             return None
 
         await super().__call__(scope, receive, send_filled)
