@@ -116,6 +116,10 @@ class Gateway:
         """The task of that name, or with no name the first. One that the caller may not see is unknown."""
         return project_spec(self._named(name, identity))
 
+    def offered(self, name: str, identity: Identity | None = None) -> TaskSpec | None:
+        """The catalogue's entry of that name, for a request that needs no other. It is no copy: do not change it."""
+        return next((spec for spec in self._visible(identity) if spec.name == name), None)
+
     async def start(self, identity: Identity, request: Admission, *, content: bool = True) -> TaskView:
         request = await self._checked(identity, request)
         # A client that hangs up must not cut the host off halfway through admitting.

@@ -151,10 +151,14 @@ class DurableTasks(ResourceProvider):
     async def _spec(self, request: Request, name: object) -> TaskSpec | None:
         """A task that the caller may not see is as one that does not exist."""
         gateway = self._site.gateway
+        if not isinstance(name, str):
+            return None
+        if spec := gateway.offered(name):
+            return spec
         if any(spec.name == name for spec in gateway.scoped_tasks()):
             with suppress(InvalidInput):
-                return gateway.spec(str(name), await self._caller(request))
-        return next((spec for spec in gateway.catalogue() if spec.name == name), None)
+                return gateway.spec(name, await self._caller(request))
+        return None
 
     async def _caller(self, request: Request) -> Identity | None:
         with as_mcp_errors(), suppress(Unwelcome):

@@ -21,7 +21,7 @@ class Patience:
     @classmethod
     def of(cls, seconds: float, scope: Scope | None) -> "Patience":
         """Hosts let their users set a server's URL and little else, so the limit is there: `/mcp?wait=4`."""
-        asked = QueryParams(scope["query_string"]).get("wait") if scope else None
+        asked = QueryParams(scope["query_string"]).get("wait") if scope and scope["query_string"] else None
         if asked is None:
             return cls(seconds)
         if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", asked):

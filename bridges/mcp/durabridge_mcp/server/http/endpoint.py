@@ -48,7 +48,6 @@ class Endpoint:
 
     async def _choose(self, request: Request, document: Any, patience: Patience) -> ASGIApp:
         identity = identity_of(request.scope)
-        _, takes_streams = check_accept_headers(request)
         match document:
             case {"method": "initialize"}:
                 return lambda scope, receive, send: self._unary(scope, receive, sessions.opening(document, send))
@@ -59,6 +58,7 @@ class Endpoint:
             case {"method": "resources/read"}:
                 return links.streaming_files(self._unary)
             case {"method": "subscriptions/listen"}:
+                _, takes_streams = check_accept_headers(request)
                 refusal = Refusal(406, f"To listen, a client must accept {streams.MEDIA_TYPE}.")
                 return self._stream if takes_streams else refuse(request.scope, refusal)
             case {"method": "tools/call" | "tasks/result"} if not self._gives_a_task(identity, document):
@@ -82,7 +82,8 @@ class Endpoint:
                 "method": "tools/call",
                 "params": {"name": name, "_meta": {wire.CAPABILITIES_META: {"extensions": {wire.EXTENSION: _}}}},
             }:
-                return any(it.name == name and it.background is not False for it in self._gateway.catalogue(identity))
+                spec = self._gateway.offered(name, identity)
+                return spec is not None and spec.background is not False
         return False
 
 
