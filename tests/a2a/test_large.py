@@ -61,8 +61,7 @@ async def test_whole_numbers_stay_whole_in_json(site, http):
             assert ('"data": 3}' if way["version"] == "1.0" else '{"value": 3}') in json.dumps(documents)
     sent = message({"value": 1}, metadata={"attempt": 2})
     key = (await a2a_rpc(http, site.url, "SendMessage", {"message": sent})).json()["result"]["task"]["id"]
-    for _ in range(3):  # the last is answered from what was rendered before
-        assert '"metadata":{"attempt":2}' in (await a2a_rpc(http, site.url, "GetTask", {"id": key})).text
+    assert '"metadata":{"attempt":2}' in (await a2a_rpc(http, site.url, "GetTask", {"id": key})).text
 
 
 @EVERY_WAY

@@ -245,6 +245,8 @@ async def test_users_text_stays_text_in_frames_and_logs(site, http, caplog):
         )
         await http.post(f"{site.url}/a2a{'/v1' * (version == '0.3')}/message:send", json=wrong, headers=headers)
     assert "MARKER" not in caplog.text
+    logging.getLogger("a2a.server.routes.jsonrpc_dispatcher").warning("About another server in this process.")
+    assert "another server" in caplog.text
     caplog.set_level("DEBUG", "a2a.server.routes.jsonrpc_dispatcher")
     await http.post(f"{site.url}/a2a", json={"jsonrpc": "2.0", "id": text, "method": "Nope"})
     await eventually(lambda: "is failed" in caplog.text)

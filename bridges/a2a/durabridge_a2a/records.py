@@ -14,7 +14,7 @@ from durabridge_a2a.inserts import Inserts
 from durabridge_a2a.numbers import from_wire, to_wire
 
 Download: TypeAlias = Callable[[FilePart], Awaitable[bytes]]
-P = TypeVar("P", bound=Proto)
+P = TypeVar("P", a2a.Part, a2a.Message, a2a.Artifact)
 
 MAX_STRUCT_DEPTH: Final = 28
 """Protobuf reads 100 nested messages, and each level of JSON takes three."""
@@ -164,8 +164,11 @@ def _shallow(metadata: Proto) -> Any:
 
 
 def _with_extra(target: P, extra: Extra, inserts: Inserts | None) -> P:
-    if extra and inserts is not None and (metadata := extra.get("metadata")) and not _is_short_text(metadata):
-        extra = {**extra, "metadata": inserts.mark(metadata)}
+    if extra and (metadata := extra.get("metadata")):
+        if inserts is not None and not _is_short_text(metadata):
+            metadata = inserts.mark(metadata)
+        target.metadata.update(metadata)  # a few times as fast as ParseDict
+        extra = {name: value for name, value in extra.items() if name != "metadata"}
     return ParseDict(extra, target, ignore_unknown_fields=True) if extra else target
 
 

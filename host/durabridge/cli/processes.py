@@ -158,6 +158,8 @@ async def _running(app: App | HostApp, *, worker: WorkerMode, bridges: bool) -> 
             raise
         except Exception as error:  # from the user's lifespan or host
             raise SetupError(f"{app.name} did not start: {describe(error)}") from error
+        for bridge in service.bridges.values():
+            bridge.tune_process()
         tune_garbage_collector()
         yield service
 

@@ -18,7 +18,7 @@ Permitted: TypeAlias = Callable[[Identity, Task | None, Operation], Awaitable[Ta
 
 BEYOND_ANY_EVENT: Final = 2**62
 EACH_TURN: Final = 16
-"""Events between two turns of the event loop. A reader that is far behind need never wait, for the store or its socket."""
+"""Events between two turns of the event loop, for a reader that is far behind and so never has to wait."""
 
 
 class Follower(Protocol):

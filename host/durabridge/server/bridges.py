@@ -80,6 +80,7 @@ class Bridge:
     challenge: Callable[[Scope], str] | None = None  # more parameters for a 401's WWW-Authenticate
     error_body: Callable[[Scope, Refusal], object] = lambda scope, refusal: None  # JSON, in the protocol's shape
     stdio: Callable[[TextIO], Awaitable[None]] | None = None  # serves one client on standard input, and this output
+    tune_process: Callable[[], None] = lambda: None  # called only by `durabridge serve`, which owns its process
 
 
 class Plugin(Protocol):

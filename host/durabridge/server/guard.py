@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Final
 
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -31,7 +30,7 @@ def identity_of(scope: Scope) -> Identity:
 
 def headers_of(scope: Scope) -> dict[str, str]:
     """Of a header that is repeated, the first."""
-    return dict(reversed(Headers(scope=scope).items()))
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(list(scope["headers"]))}
 
 
 def is_guarded(scope: Scope) -> bool:

@@ -1,7 +1,5 @@
 """The one place where errors become A2A errors. The SDK would send any exception's text to the client."""
 
-import logging
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,7 +24,7 @@ from durabridge.contract import (
     Unsupported,
     WrongState,
 )
-from durabridge.logs import keep_text_inert, logger
+from durabridge.logs import logger
 from durabridge.server import Refusal
 from durabridge_a2a.server.caller import Caller
 
@@ -70,26 +68,3 @@ def reading(caller: Caller) -> Iterator[None]:
             raise
         reason = str(error).encode(errors="replace").decode()
         raise InvalidParamsError(f"The request cannot be read: {reason[:300]}") from None
-
-
-def keep_requests_out_of_the_log() -> None:
-    """The SDK logs a traceback for a client's malformed request, and then a warning. Both quote the request."""
-    for name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter", "a2a.utils.error_handlers"):
-        logging.getLogger(name).addFilter(_is_not_a_clients_mistake)
-        logging.getLogger(name).addFilter(_is_not_about_a_limit)
-        logging.getLogger(name).addFilter(keep_text_inert)
-    for name in ("a2a.utils.version_validator", "a2a.utils.proto_utils"):  # the latter, of a card with no public skill
-        logging.getLogger(name).addFilter(_is_not_a_clients_mistake)
-
-
-def _is_not_a_clients_mistake(record: logging.LogRecord) -> bool:
-    """The client has been told. At `debug`, the log is too."""
-    if record.levelno == logging.WARNING:
-        return logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
-    return not str(record.msg).startswith(("Failed to validate base", "Failed to parse request"))
-
-
-def _is_not_about_a_limit(record: logging.LogRecord) -> bool:
-    """Those refusals come in floods, and are no error of the server's. The SDK logs while it handles the exception."""
-    error = sys.exception()
-    return not (error and isinstance(error.__cause__, TooMany))

@@ -99,17 +99,18 @@ class Writer:
         return await records.write_message(message, view.key, view.conversation_id, self.download, self.inserts)
 
     async def _artifact(self, artifact: Artifact) -> a2a.Artifact:
-        return await records.write_artifact(
-            replace(artifact, parts=tuple(map(self._fit, artifact.parts))), self.download, self.inserts
-        )
-
-    def _fit(self, part: Part) -> Part:
-        return records.as_json_text(part) if isinstance(part, DataPart) and self._takes_text_only else part
+        if any(isinstance(part, DataPart) for part in artifact.parts) and self._takes_text_only:
+            artifact = replace(artifact, parts=tuple(map(_as_text, artifact.parts)))
+        return await records.write_artifact(artifact, self.download, self.inserts)
 
     @cached_property
     def _takes_text_only(self) -> bool:
         modes = next((it.accepts for it in reversed(self.view.content.messages) if it.accepts), ())
         return _takes(modes, "text/plain") and not _takes(modes, "application/json")
+
+
+def _as_text(part: Part) -> Part:
+    return records.as_json_text(part) if isinstance(part, DataPart) else part
 
 
 def _takes(modes: tuple[str, ...], media_type: str) -> bool:

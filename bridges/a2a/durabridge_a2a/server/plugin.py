@@ -10,8 +10,8 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 
 from durabridge.extras import require_extra
 from durabridge.server import Bridge, Sink, Site
+from durabridge_a2a.server import sdk_log
 from durabridge_a2a.server.cards import PATH, Cards
-from durabridge_a2a.server.errors import keep_requests_out_of_the_log
 from durabridge_a2a.server.handler import Handler
 from durabridge_a2a.server.options import Options
 from durabridge_a2a.server.push import webhooks
@@ -22,9 +22,7 @@ class A2ABridge(Options):
     name: ClassVar[str] = "a2a"
 
     def __call__(self, site: Site) -> Bridge:
-        keep_requests_out_of_the_log()
-        if telemetry.ENABLED_ENV_VAR not in os.environ:
-            telemetry.disable_tracing()  # the SDK's deprecated spans cost a tenth of a request, even with no exporter
+        sdk_log.add_filter()
         cards = Cards(site, self)
         handler = Handler(site.gateway, cards, self)
         paths = {"A2A": PATH, "A2A card": AGENT_CARD_WELL_KNOWN_PATH}
@@ -47,7 +45,14 @@ class A2ABridge(Options):
             paths=paths,
             lifespan=lifespan,
             error_body=routes.error_body,
+            tune_process=_turn_off_tracing,
         )
 
     def sink(self, site: Site) -> AbstractAsyncContextManager[Sink]:
         return webhooks.sink(site.gateway, self.webhook_networks, self.webhook_proxy)
+
+
+def _turn_off_tracing() -> None:
+    """The SDK's deprecated spans cost a tenth of a request, even with no exporter."""
+    if telemetry.ENABLED_ENV_VAR not in os.environ:
+        telemetry.disable_tracing()

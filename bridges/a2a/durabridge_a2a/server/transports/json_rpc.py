@@ -10,11 +10,9 @@ from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from durabridge.gateway import Gateway
 from durabridge_a2a.server.cards import PATH
 from durabridge_a2a.server.handler import Handler
 from durabridge_a2a.server.transports.compat import Handler03
-from durabridge_a2a.server.transports.polls import Polls
 from durabridge_a2a.server.transports.refusals import json_rpc_body
 from durabridge_a2a.server.transports.requests import A2ARequest, ContextBuilder
 
@@ -22,10 +20,9 @@ _METHODS: Final = JsonRpcDispatcher.METHOD_TO_MODEL
 
 
 class JsonRpc:
-    def __init__(self, gateway: Gateway, handler: Handler) -> None:
+    def __init__(self, handler: Handler) -> None:
         [route] = create_jsonrpc_routes(handler, PATH, ContextBuilder())
         self._dispatch: Callable[[Request], Awaitable[Response]] = route.endpoint
-        self._polls = Polls(gateway)
         self._adapter03 = JSONRPC03Adapter(handler, ContextBuilder())
         self._adapter03.handler = Handler03(handler)
 
@@ -51,8 +48,6 @@ class JsonRpc:
             )
         elif method in _METHODS and not request.versioned_headers.get("a2a-version"):
             response = _error(id, -32009, f"{method} is a method of A2A 1.0. Send the header A2A-Version: 1.0.")
-        elif method == "GetTask":
-            response = await self._polls.serve(request, document, lambda: request.answer(self._dispatch))
         else:
             response = await request.answer(self._dispatch)
         if caller.refusal:  # even to a notification, which has no other way to hear of it

@@ -15,6 +15,7 @@ from starlette.types import Scope
 
 from durabridge.server import Site, headers_of, identity_of, keep_alive
 from durabridge_a2a.inserts import Inserts
+from durabridge_a2a.server import sdk_log
 from durabridge_a2a.server.caller import Caller
 from durabridge_a2a.server.transports.responses import finished
 from durabridge_a2a.server.weights import HEAVY_REQUEST_BYTES
@@ -63,7 +64,8 @@ class A2ARequest(Request):
             await self.caller.step_aside_if_heavy()
             return await finished(await dispatch(self), self.caller)
 
-        return await self.caller.run(respond())
+        with sdk_log.in_request(self.caller):
+            return await self.caller.run(respond())
 
 
 class ContextBuilder(ServerCallContextBuilder):

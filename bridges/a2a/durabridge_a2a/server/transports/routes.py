@@ -19,6 +19,7 @@ from starlette.types import Scope
 from durabridge.contract import Identity, InvalidInput, Unavailable
 from durabridge.server import Doorkeeper, Refusal, Site, credentials_in, headers_of, schemes_of
 from durabridge_a2a.numbers import from_wire
+from durabridge_a2a.server import sdk_log
 from durabridge_a2a.server.cards import PATH, Cards
 from durabridge_a2a.server.handler import Handler
 from durabridge_a2a.server.transports import refusals
@@ -69,7 +70,8 @@ def card_routes(site: Site, cards: Cards) -> list[Route]:
         cache_control = "private, no-cache" if reader else f"public, max-age={CARD_SECONDS}"
         if not site.public_url:  # a shared cache must not hand on the URL that one client's headers asked for
             cache_control = cache_control.replace("public", "private")
-        [route] = create_agent_card_routes(card, cache_control=cache_control)
+        with sdk_log.in_request(None):  # the SDK warns of a card that has no public skill
+            [route] = create_agent_card_routes(card, cache_control=cache_control)
         response: Response = await route.endpoint(request)
         if not response.body:
             return response
@@ -89,7 +91,7 @@ def protocol_routes(site: Site, handler: Handler) -> list[Route]:
         *((path, [method], partial(_rest, it, speaks_0_3=True)) for (path, method), it in rest03.routes().items()),
         *((it.path, list(it.methods or ()), partial(_rest, it.endpoint, speaks_0_3=False)) for it in rest),
     ]
-    json_rpc = _mannered(site, JsonRpc(site.gateway, handler).serve)
+    json_rpc = _mannered(site, JsonRpc(handler).serve)
     return [
         Route(PATH, json_rpc, methods=["POST"]),
         *(
@@ -115,7 +117,7 @@ def _mannered(site: Site, endpoint: Callable[[A2ARequest], Awaitable[Response]])
 
 
 def _objection(request: A2ARequest) -> Refusal | None:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    media_type = request.versioned_headers.get("content-type", "").partition(";")[0].strip().lower()
     if request.content and media_type not in ("application/json", "application/a2a+json"):
         return Refusal(415, "Send the body with Content-Type: application/json.")
     return None
