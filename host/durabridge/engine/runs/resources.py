@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from durabridge.contract import FilePart, Manifest, TaskKey
 from durabridge.engine.budgets.books import Books
 from durabridge.engine.budgets.model import Cap
+from durabridge.engine.catalogue.titles import Title
 from durabridge.engine.limits.desk import Desks
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.outcomes import Outcome
@@ -41,6 +42,7 @@ class Startable(Protocol):
     timeout: float | None
     cap: Cap | None
     exact_result: Codec
+    title: Title | None
 
     def input_from(self, arguments: Mapping[str, Any], files: Mapping[str, FilePart]) -> tuple[Input, Records]: ...
 
