@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from contextvars import copy_context
+from dataclasses import replace
 
 from durabridge.engine.runs.jobs import Jobs
 from durabridge.engine.runs.phases import REPLAY_PATIENCE, Move, Phase, Situation, decide, kinds_that_may_end
@@ -48,7 +49,7 @@ def test_a_replay_that_hangs_does_not_hold_a_cancel_up_for_ever():
     for turn in (Next.COMING, Next.UNREACHED, Next.UNWANTED):
         hanging = Situation(Phase.REPLAYING, turn, stuck_seconds=REPLAY_PATIENCE)
         assert decide(hanging) is Move.IDLE
-        assert decide(hanging._replace(is_stop_asked=True)) is not Move.IDLE
+        assert decide(replace(hanging, is_stop_asked=True)) is not Move.IDLE
 
 
 async def test_a_step_that_has_just_returned_is_not_left_to_be_cut_off_for_ever():

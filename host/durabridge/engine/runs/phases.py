@@ -8,8 +8,9 @@ No guess decides a result. The order of the recorded turns is only ever changed 
 no further. Where the engine cannot tell, it waits, and in the end it blocks the task.
 """
 
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Final, NamedTuple
+from typing import Final
 
 from durabridge.engine.runs.replay import Next
 from durabridge.engine.runs.resting import Rest
@@ -49,7 +50,8 @@ class Move(Enum):
     FINISH = auto()
 
 
-class Situation(NamedTuple):
+@dataclass(slots=True)
+class Situation:
     """The run fills in only as much as can matter to `decide`, and leaves the rest at its default."""
 
     phase: Phase

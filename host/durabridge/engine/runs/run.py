@@ -192,44 +192,45 @@ class Run:
         return Phase.STOPPING if is_stop_asked else Phase.RUNNING
 
     def _situation(self) -> Situation:
-        function, replay, jobs, now = self.function, self.recorder.replay, self.jobs, time.monotonic()
-        next_turn, is_still = replay.next, function.is_still
-        is_out_of_time, commit_is_due = now >= self._leave_by, now >= self.draft.commit_by
-        if not is_still or next_turn is Next.READY:
-            return Situation(Phase.RUNNING, next_turn, is_still, is_out_of_time, commit_is_due)  # alike in all phases
-        is_stop_asked = self._can_be_stopped and self.imposed() is not None
-        phase = self._phase(is_stop_asked)
-        is_replaying = phase is Phase.REPLAYING
-        if not is_replaying:
-            function.timers.keep_new()
-            self._note_restarts(0)
-        is_busy, due = bool(jobs.tasks) or self.draft.is_awaited, self.waits.kinds_due()
-        if jobs.tasks and not is_replaying:
-            self._progress = None
-        commit_is_due = now >= self.draft.commit_by  # which keeping a timer may have changed
-        work = (due, is_busy, bool(jobs.stopping), is_stop_asked, self.is_leaving)
-        situation = Situation(phase, next_turn, is_still, is_out_of_time, commit_is_due, *work)
-        has_work = is_busy or due or next_turn is Next.UNSAVED
-        return situation if has_work and phase is Phase.RUNNING else self._looked_into(situation, now)
+        now = time.monotonic()
+        situation = Situation(Phase.RUNNING, self.recorder.replay.next, self.function.is_still, now >= self._leave_by)
+        if situation.is_still and situation.next_turn is not Next.READY:  # or else all phases are alike
+            self._look_at_work(situation, now)
+        situation.commit_is_due = now >= self.draft.commit_by  # last, since keeping a timer may change it
+        return situation
 
-    def _looked_into(self, situation: Situation, now: float) -> Situation:
+    def _look_at_work(self, situation: Situation, now: float) -> None:
+        jobs = self.jobs
+        situation.is_stop_asked = self._can_be_stopped and self.imposed() is not None
+        phase = situation.phase = self._phase(situation.is_stop_asked)
+        if phase is not Phase.REPLAYING:
+            self.function.timers.keep_new()
+            self._note_restarts(0)
+            if jobs.tasks:
+                self._progress = None
+        situation.is_busy = bool(jobs.tasks) or self.draft.is_awaited
+        situation.due = self.waits.kinds_due()
+        situation.has_stopping_steps = bool(jobs.stopping)
+        situation.is_leaving = self.is_leaving
+        has_work = situation.is_busy or situation.due or situation.next_turn is Next.UNSAVED
+        if not has_work or phase is not Phase.RUNNING:
+            self._look_at_function(situation, now)
+
+    def _look_at_function(self, situation: Situation, now: float) -> None:
         """For a run that replays, stops or has nothing in hand: what its function is waiting for, and since when."""
         function, phase = self.function, situation.phase
-        is_replaying, stuck_seconds = phase is Phase.REPLAYING, self._stuck_seconds(phase, now)
+        is_replaying = phase is Phase.REPLAYING
+        situation.stuck_seconds = self._stuck_seconds(phase, now)
         has_work = situation.next_turn is Next.UNSAVED or (not is_replaying and (situation.is_busy or situation.due))
-        rest = Rest.AT_WORK if has_work else self._rest(is_replaying, stuck_seconds)
-        is_stuck = is_replaying and rest is Rest.ON_CTX
-        return situation._replace(
-            rest=rest,
-            stuck_seconds=stuck_seconds,
-            restarts=self._restarts,
-            pending=frozenset(it.kind for it in self.waits) if is_stuck else frozenset(),
-            can_cut_off=phase is Phase.STOPPING and bool(self.jobs.to_cut_off()),
-            has_early_turn=is_stuck and self.recorder.replay.early_turn() is not None,
-            has_cleanup=phase is Phase.STOPPING and function.has_cleanup(),
-            is_held_up=bool(function.open_calls),
-            is_over=function.is_over,
-        )
+        situation.rest = Rest.AT_WORK if has_work else self._rest(is_replaying, situation.stuck_seconds)
+        situation.restarts = self._restarts
+        if is_replaying and situation.rest is Rest.ON_CTX:
+            situation.pending = frozenset(it.kind for it in self.waits)
+            situation.has_early_turn = self.recorder.replay.early_turn() is not None
+        situation.can_cut_off = phase is Phase.STOPPING and bool(self.jobs.to_cut_off())
+        situation.has_cleanup = phase is Phase.STOPPING and function.has_cleanup()
+        situation.is_held_up = bool(function.open_calls)
+        situation.is_over = function.is_over
 
     def _stuck_seconds(self, phase: Phase, now: float) -> float:
         calls = 0 if phase is Phase.REPLAYING else self.function.call_count + len(self.function.open_calls)
