@@ -1,7 +1,7 @@
 """What a run does next: `decide(situation)` gives the move. Nothing here does I/O or changes anything.
 
-A run begins by REPLAYING what earlier runs recorded, and is then RUNNING. If its task is cancelled or runs out of
-time, it is STOPPING until the steps in flight have returned. The function is then cancelled, and is CLEANING_UP
+A run begins by *replaying* what earlier runs recorded, and is then *running*. If its task is cancelled or runs out of
+time, it is *stopping* until the steps in flight have returned. The function is then cancelled, and is *cleaning up*
 until its `finally` blocks are done. So is a function that has ended, for the branches that it left behind.
 
 No guess decides a result. The order of the recorded turns is only ever changed when the function provably can go
@@ -9,8 +9,7 @@ no further. Where the engine cannot tell, it waits, and in the end it blocks the
 """
 
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
 from durabridge.engine.runs.replay import Next
 from durabridge.engine.runs.resting import Rest
@@ -26,28 +25,25 @@ REPLAY_PATIENCE: Final = 300
 """Seconds that a replay may get no further while some of its calls, or a cancel, are held up."""
 
 
-class Phase(Enum):
-    REPLAYING = auto()
-    RUNNING = auto()
-    STOPPING = auto()
-    CLEANING_UP = auto()
+# Words in place of enums, whose members are slow to look up on Python 3.11. A step compares some fifty of them.
+Phase: TypeAlias = Literal["replaying", "running", "stopping", "cleaning up"]
 
-
-class Move(Enum):
-    IDLE = auto()
-    COMMIT = auto()
-    GIVE_TURN = auto()
-    GIVE_EARLY = auto()
-    PASS_OVER = auto()
-    END_WAITS = auto()
-    CUT_OFF_STEPS = auto()
-    STOP_FUNCTION = auto()
+Move: TypeAlias = Literal[
+    "idle",
+    "commit",
+    "give turn",
+    "give early",
+    "pass over",
+    "end waits",
+    "cut off steps",
+    "stop function",
     # These end the run.
-    PARK = auto()
-    HAND_BACK = auto()
-    START_AGAIN = auto()
-    DIVERGE = auto()
-    FINISH = auto()
+    "park",
+    "hand back",
+    "start again",
+    "diverge",
+    "finish",
+]
 
 
 @dataclass(slots=True)
@@ -55,7 +51,7 @@ class Situation:
     """The run fills in only as much as can matter to `decide`, and leaves the rest at its default."""
 
     phase: Phase
-    next_turn: Next = Next.NONE
+    next_turn: Next = "none"
     is_still: bool = True
     is_out_of_time: bool = False  # the worker must hand the task back, and can wait no longer
     commit_is_due: bool = False
@@ -65,7 +61,7 @@ class Situation:
     has_stopping_steps: bool = False  # the function has cancelled one, which has not yet returned
     is_stop_asked: bool = False  # by a cancel or the deadline
     is_leaving: bool = False  # the worker wants to hand the task back
-    # And these only if the run also has no work in hand, or is not RUNNING.
+    # And these only if the run also has no work in hand, or is not running.
     rest: Rest = Rest.AT_WORK
     stuck_seconds: float = 0  # since the replay got further or, in cleanup, since the last `ctx` call
     restarts: int = 0  # of this replay, for want of a lock
@@ -86,71 +82,71 @@ _ALL: Final = frozenset(Kind)
 
 def decide(now: Situation) -> Move:
     if now.is_out_of_time:
-        return Move.HAND_BACK
-    move = _while_still(now) if now.is_still else Move.IDLE
-    return Move.COMMIT if now.commit_is_due and move is Move.IDLE else move
+        return "hand back"
+    move = _while_still(now) if now.is_still else "idle"
+    return "commit" if now.commit_is_due and move == "idle" else move
 
 
 def kinds_that_may_end(now: Situation) -> frozenset[Kind]:
     # As in plain asyncio, the work that follows a timeout waits for the work that it cancelled.
     may_start_work = not (now.is_leaving or now.has_stopping_steps)
-    if now.phase is Phase.STOPPING:
+    if now.phase == "stopping":
         return _INNER
-    if now.phase is not Phase.REPLAYING:
+    if now.phase != "replaying":
         return _ALL if may_start_work else _NO_WORK
-    if now.next_turn is Next.COMING:  # nothing may get ahead of it, unless the thread seems to need that
+    if now.next_turn == "coming":  # nothing may get ahead of it, unless the thread seems to need that
         return _INNER if now.stuck_seconds >= REPLAY_PATIENCE else frozenset()
     if not may_start_work:
         return _INNER
-    return _STEPS if now.rest is Rest.ON_CTX and now.next_turn is Next.UNREACHED else _ADDED_STEPS
+    return _STEPS if now.rest is Rest.ON_CTX and now.next_turn == "unreached" else _ADDED_STEPS
 
 
 def _while_still(now: Situation) -> Move:
-    if now.next_turn is Next.READY:
-        return Move.GIVE_TURN
-    if now.is_over and now.phase is not Phase.REPLAYING:
-        return Move.FINISH
-    if now.can_cut_off and now.phase is Phase.STOPPING:
-        return Move.CUT_OFF_STEPS
+    if now.next_turn == "ready":
+        return "give turn"
+    if now.is_over and now.phase != "replaying":
+        return "finish"
+    if now.can_cut_off and now.phase == "stopping":
+        return "cut off steps"
     if now.due and now.due & kinds_that_may_end(now):
-        return Move.END_WAITS
-    if now.next_turn is Next.UNSAVED:
-        return Move.COMMIT
+        return "end waits"
+    if now.next_turn == "unsaved":
+        return "commit"
     if now.is_busy:
-        return Move.IDLE
-    if now.phase is Phase.STOPPING:
-        return Move.STOP_FUNCTION if now.has_cleanup else Move.FINISH
+        return "idle"
+    if now.phase == "stopping":
+        return "stop function" if now.has_cleanup else "finish"
     if now.is_leaving:
-        return Move.HAND_BACK
-    if now.phase is Phase.REPLAYING:
+        return "hand back"
+    if now.phase == "replaying":
         return _off_the_record(now)
-    if now.phase is Phase.CLEANING_UP and not now.is_held_up:
-        return Move.FINISH if now.stuck_seconds >= CLEANUP_PATIENCE else Move.IDLE
-    return Move.PARK if now.rest is Rest.ON_CTX else Move.IDLE
+    if now.phase == "cleaning up" and not now.is_held_up:
+        return "finish" if now.stuck_seconds >= CLEANUP_PATIENCE else "idle"
+    return "park" if now.rest is Rest.ON_CTX else "idle"
 
 
 def _off_the_record(now: Situation) -> Move:
     """The function has not asked for the next recorded turn. It may be on its way there, or on another path."""
-    if now.next_turn is Next.COMING and not now.is_stop_asked:
-        return Move.IDLE
-    if now.rest is not Rest.ON_CTX or now.next_turn is Next.COMING:
+    if now.next_turn == "coming" and not now.is_stop_asked:
+        return "idle"
+    if now.rest is not Rest.ON_CTX or now.next_turn == "coming":
         return _maybe_on_its_way(now)
-    if now.next_turn is Next.UNWANTED:
-        return Move.PASS_OVER
+    if now.next_turn == "unwanted":
+        return "pass over"
     if now.has_early_turn:
-        return Move.GIVE_EARLY
+        return "give early"
     if Kind.INNER in now.pending and not now.is_over:  # a timer may yet bring it back
-        return Move.IDLE
+        return "idle"
     if now.pending & {Kind.STEP, Kind.ADDED_STEP} and not now.is_stop_asked:  # an added step is between two tries
-        return Move.PARK
-    return Move.DIVERGE
+        return "park"
+    return "diverge"
 
 
 def _maybe_on_its_way(now: Situation) -> Move:
     if not (now.is_held_up or now.is_over or now.is_stop_asked):  # nothing waits for it, so it can take its time
-        return Move.IDLE
+        return "idle"
     if now.stuck_seconds >= REPLAY_PATIENCE:
-        return Move.PASS_OVER if now.next_turn is Next.UNWANTED else Move.DIVERGE
+        return "pass over" if now.next_turn == "unwanted" else "diverge"
     # A branch that waits for its turn may hold a lock that the next turn's branch needs, or that another task does.
     is_deadlocked = now.rest is Rest.ON_LOCKS and now.stuck_seconds >= LOCK_PATIENCE * 2**now.restarts
-    return Move.START_AGAIN if is_deadlocked else Move.IDLE
+    return "start again" if is_deadlocked else "idle"

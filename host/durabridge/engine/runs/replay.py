@@ -28,24 +28,22 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
 from durabridge.engine.task.records import Call, role_of
 
 INSERT_STEP: Final = 1 / 1024
 """How much of the gap before the next recorded turn an added one takes. It leaves room for many thousands more."""
 
-
-class Next(Enum):
-    """The state of the next turn."""
-
-    NONE = auto()
-    READY = auto()
-    UNSAVED = auto()
-    COMING = auto()  # it is the end of a thread that is running again
-    UNREACHED = auto()  # the function has not made this call
-    UNWANTED = auto()  # the same, for a turn that it can do without
+Next: TypeAlias = Literal[
+    "none",
+    "ready",
+    "unsaved",
+    "coming",  # it is the end of a thread that is running again
+    "unreached",  # the function has not made this call
+    "unwanted",  # the same, for a turn that it can do without
+]
+"""The state of the next turn."""
 
 
 @dataclass(order=True, slots=True)
@@ -89,13 +87,13 @@ class Replay:
     @property
     def next(self) -> Next:
         if not self._queue:
-            return Next.UNREACHED if self.unreached else Next.NONE
+            return "unreached" if self.unreached else "none"
         turn = self._queue[0]
         if turn.give is None and turn.is_coming:
-            return Next.COMING
+            return "coming"
         if turn.give is None:
-            return Next.UNWANTED if turn.is_optional else Next.UNREACHED
-        return Next.READY if turn.is_saved else Next.UNSAVED
+            return "unwanted" if turn.is_optional else "unreached"
+        return "ready" if turn.is_saved else "unsaved"
 
     def next_number(self) -> int:
         """Greater than any recorded before, in this run or another."""

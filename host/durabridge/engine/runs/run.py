@@ -28,7 +28,6 @@ from durabridge.engine.runs.leftovers import OpenCall
 from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure, imposed_on
 from durabridge.engine.runs.phases import Move, Phase, Situation, decide, kinds_that_may_end
 from durabridge.engine.runs.recorder import TIMERS_PER_STEP, Recorder
-from durabridge.engine.runs.replay import Next
 from durabridge.engine.runs.resources import Resources
 from durabridge.engine.runs.resting import Rest
 from durabridge.engine.runs.waits import Kind, Waits
@@ -127,9 +126,9 @@ class Run:
             self.function.advance()
             situation = self._situation()
             move = decide(situation)
-            if move is Move.IDLE:
+            if move == "idle":
                 await self._idle(situation)
-            elif move is Move.COMMIT:
+            elif move == "commit":
                 await self.draft.commit(self.draft.reply.changes())
             elif outcome := self._make(move, situation):
                 return outcome
@@ -186,15 +185,15 @@ class Run:
 
     def _phase(self, is_stop_asked: bool) -> Phase:
         if not self.recorder.replay.is_over:
-            return Phase.REPLAYING
+            return "replaying"
         if self.function.is_winding_up:
-            return Phase.CLEANING_UP
-        return Phase.STOPPING if is_stop_asked else Phase.RUNNING
+            return "cleaning up"
+        return "stopping" if is_stop_asked else "running"
 
     def _situation(self) -> Situation:
         now = time.monotonic()
-        situation = Situation(Phase.RUNNING, self.recorder.replay.next, self.function.is_still, now >= self._leave_by)
-        if situation.is_still and situation.next_turn is not Next.READY:  # or else all phases are alike
+        situation = Situation("running", self.recorder.replay.next, self.function.is_still, now >= self._leave_by)
+        if situation.is_still and situation.next_turn != "ready":  # or else all phases are alike
             self._look_at_work(situation, now)
         situation.commit_is_due = now >= self.draft.commit_by  # last, since keeping a timer may change it
         return situation
@@ -203,7 +202,7 @@ class Run:
         jobs = self.jobs
         situation.is_stop_asked = self._can_be_stopped and self.imposed() is not None
         phase = situation.phase = self._phase(situation.is_stop_asked)
-        if phase is not Phase.REPLAYING:
+        if phase != "replaying":
             self.function.timers.keep_new()
             self._note_restarts(0)
             if jobs.tasks:
@@ -212,28 +211,28 @@ class Run:
         situation.due = self.waits.kinds_due()
         situation.has_stopping_steps = bool(jobs.stopping)
         situation.is_leaving = self.is_leaving
-        has_work = situation.is_busy or situation.due or situation.next_turn is Next.UNSAVED
-        if not has_work or phase is not Phase.RUNNING:
+        has_work = situation.is_busy or situation.due or situation.next_turn == "unsaved"
+        if not has_work or phase != "running":
             self._look_at_function(situation, now)
 
     def _look_at_function(self, situation: Situation, now: float) -> None:
         """For a run that replays, stops or has nothing in hand: what its function is waiting for, and since when."""
         function, phase = self.function, situation.phase
-        is_replaying = phase is Phase.REPLAYING
+        is_replaying = phase == "replaying"
         situation.stuck_seconds = self._stuck_seconds(phase, now)
-        has_work = situation.next_turn is Next.UNSAVED or (not is_replaying and (situation.is_busy or situation.due))
+        has_work = situation.next_turn == "unsaved" or (not is_replaying and (situation.is_busy or situation.due))
         situation.rest = Rest.AT_WORK if has_work else self._rest(is_replaying, situation.stuck_seconds)
         situation.restarts = self._restarts
         if is_replaying and situation.rest is Rest.ON_CTX:
             situation.pending = frozenset(it.kind for it in self.waits)
             situation.has_early_turn = self.recorder.replay.early_turn() is not None
-        situation.can_cut_off = phase is Phase.STOPPING and bool(self.jobs.to_cut_off())
-        situation.has_cleanup = phase is Phase.STOPPING and function.has_cleanup()
+        situation.can_cut_off = phase == "stopping" and bool(self.jobs.to_cut_off())
+        situation.has_cleanup = phase == "stopping" and function.has_cleanup()
         situation.is_held_up = bool(function.open_calls)
         situation.is_over = function.is_over
 
     def _stuck_seconds(self, phase: Phase, now: float) -> float:
-        calls = 0 if phase is Phase.REPLAYING else self.function.call_count + len(self.function.open_calls)
+        calls = 0 if phase == "replaying" else self.function.call_count + len(self.function.open_calls)
         progress = (self.recorder.replay.progress, calls)
         if progress != self._progress:
             self._progress, self._progress_at = progress, now
@@ -252,30 +251,30 @@ class Run:
     def _make(self, move: Move, situation: Situation) -> Outcome | None:
         replay = self.recorder.replay
         match move:
-            case Move.GIVE_TURN:
+            case "give turn":
                 self.jobs.before_function_moves()
                 replay.give_next()
-            case Move.END_WAITS:
+            case "end waits":
                 self.waits.end(situation.due & kinds_that_may_end(situation))
-            case Move.GIVE_EARLY:
+            case "give early":
                 self._give_early()
-            case Move.PASS_OVER:
+            case "pass over":
                 self._pass_over()
-            case Move.CUT_OFF_STEPS:
+            case "cut off steps":
                 for job in self.jobs.to_cut_off():
                     job.cancel()
-            case Move.STOP_FUNCTION:
+            case "stop function":
                 self._stop_function()
-            case Move.PARK:
+            case "park":
                 return Outcome(self._park())
-            case Move.HAND_BACK:
+            case "hand back":
                 return Outcome(HandBack(self._has_cleanup()))
-            case Move.START_AGAIN:
+            case "start again":
                 self._note_restarts(self._restarts + 1)
                 return Outcome(HandBack(has_cleanup=True))
-            case Move.DIVERGE:
+            case "diverge":
                 return self._divergence()
-            case Move.FINISH:
+            case "finish":
                 return self._finish(situation)
         return None
 
@@ -295,7 +294,7 @@ class Run:
             alarm.cancel()
 
     def _seconds_to_look_again(self, situation: Situation) -> float:
-        is_patient = situation.phase in (Phase.REPLAYING, Phase.CLEANING_UP) or self.function.parkable
+        is_patient = situation.phase in ("replaying", "cleaning up") or self.function.parkable
         seconds = LINGER_SECONDS if is_patient else math.inf  # patience runs out with no other sign
         deadline = self.ledger.header.deadline if self._can_be_stopped and not situation.is_stop_asked else None
         for at in (self.waits.soonest, deadline):
@@ -345,7 +344,7 @@ class Run:
         )
 
     def _has_cleanup(self) -> bool:
-        return self.recorder.replay.next is not Next.NONE or self.function.has_cleanup()
+        return self.recorder.replay.next != "none" or self.function.has_cleanup()
 
     def _divergence(self) -> Outcome:
         replay, ended = self.recorder.replay, self.function.outcome
@@ -364,7 +363,7 @@ class Run:
         return Outcome(Block(), problem, has_diverged=True)
 
     def _finish(self, situation: Situation) -> Outcome:
-        if self.function.will_not_stop or (situation.phase is Phase.CLEANING_UP and not situation.is_over):
+        if self.function.will_not_stop or (situation.phase == "cleaning up" and not situation.is_over):
             logger.warning("Task %s did not stop when it was cancelled, so its cleanup is cut short.", self.ledger.key)
         imposed, own = self.imposed() if self._can_be_stopped else None, self.function.outcome
         if imposed and own and self.function.has_failed_in_cleanup:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Final, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Final, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
@@ -28,11 +28,13 @@ Role: TypeAlias = Literal["approval", "notify", "undo", "timer", "thread", "stop
 
 
 class Record(BaseModel, frozen=True):
-    def __copy__(self) -> Self:
-        """For `model_copy`, which every step calls twice. Pydantic's own also looks for what no record has."""
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Every step calls this three times. Pydantic's own also looks for what no record has or needs."""
+        if deep or not update:
+            return super().model_copy(update=update, deep=deep)
         twin = object.__new__(type(self))
-        object.__setattr__(twin, "__dict__", self.__dict__.copy())
-        object.__setattr__(twin, "__pydantic_fields_set__", self.__pydantic_fields_set__.copy())
+        object.__setattr__(twin, "__dict__", {**self.__dict__, **update})
+        object.__setattr__(twin, "__pydantic_fields_set__", self.__pydantic_fields_set__.union(update))
         object.__setattr__(twin, "__pydantic_extra__", None)
         object.__setattr__(twin, "__pydantic_private__", None)
         return twin
