@@ -128,7 +128,7 @@ async def retry(operator: Operator, call: Call, asked: Retry) -> object:
 
 
 async def export_approvals(operator: Operator, call: Call, asked: Export) -> ASGIApp:
-    since, until = (at and at.replace(tzinfo=at.tzinfo or UTC).timestamp() for at in (asked.since, asked.until))
+    since, until = _seconds(asked.since), _seconds(asked.until)
     return await replies.streamed("approvals.csv", 0, operator.approvals_csv(asked.reason, asked.tenant, since, until))
 
 
@@ -163,6 +163,10 @@ def endpoints(operators: Operators) -> list[Endpoint]:
         return Endpoint(method, PREFIX + path, handle, query=model)
 
     return [endpoint(*row) for row in _TABLE]
+
+
+def _seconds(at: datetime | None) -> float | None:
+    return at.replace(tzinfo=at.tzinfo or UTC).timestamp() if at else None
 
 
 def _paged(name: str, page: Page[Any]) -> object:

@@ -288,8 +288,8 @@ class Step(DurableCall):
             return
         fresh = {"attempts": attempt.number, "failure": None, "until": None, "attached": tuple(attempt.attached)}
         span = round(began, 3), round(max(0, self.run.resources.now() - began), 3)
-        fresh["spans"] = (*self.record.spans, span)[-MOST_SPANS:]
-        record = self.record.model_copy(update=fresh | update | {"text": passage.text, "place": passage.place})
+        left = {"spans": (*self.record.spans, span)[-MOST_SPANS:], "text": passage.text, "place": passage.place}
+        record = self.record.model_copy(update=fresh | update | left)
         if record.is_settled:
             self.conclude(record, tuple(attempt.attached.values()))
         else:

@@ -17,6 +17,7 @@ MOST_HELD: Final = 50_000
 """Entries of the index. A search that needs more scans it again."""
 READS_AT_ONCE: Final = 500
 MOST_NAMED: Final = 10
+ID_DIGITS: Final = 34
 
 Position: TypeAlias = tuple[float, str]
 
@@ -118,13 +119,13 @@ async def newest_listed(
 def as_id(text: str) -> str | None:
     """A whole id, or a short one: its last eight digits or more. All of an owner's ids begin alike."""
     digits = text.strip().lower()
-    return digits if re.fullmatch("[0-9a-f]{8,34}", digits) else None
+    return digits if re.fullmatch(f"[0-9a-f]{{8,{ID_DIGITS}}}", digits) else None
 
 
 async def whole_id(store: Store, given: str) -> TaskKey | None:
     """Raises `InvalidInput` if a short id fits several tasks."""
     end = as_id(given)
-    if end is None or len(end) == 34:
+    if end is None or len(end) == ID_DIGITS:
         return end
     listed = await newest_listed(store, Selection("task"), MOST_NAMED, has_key=lambda key: key.endswith(end))
     keys = sorted(it.key for it in listed)
