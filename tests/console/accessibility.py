@@ -5,11 +5,11 @@ from functools import cache
 from tests.tools import axe_core
 
 WIDTHS = (1280, 390)
-SCHEMES = ("light", "dark")
+RULES_BY_SCHEME = {"light": {}, "dark": {"runOnly": ["cat.color"]}}  # only the colours differ in the dark
 
 # Axe would fetch the style sheets again, for a rule about locking the screen's orientation.
-SERIOUS_FINDINGS = """async () => {
-  const { violations } = await axe.run({ preload: false, resultTypes: ["violations"] });
+SERIOUS_FINDINGS = """async (rules) => {
+  const { violations } = await axe.run({ ...rules, preload: false, resultTypes: ["violations"] });
   return violations
     .filter((rule) => ["serious", "critical"].includes(rule.impact))
     .flatMap((rule) => rule.nodes.map((node) => `${rule.id} at ${node.target}: ${node.failureSummary}`));
@@ -28,9 +28,9 @@ async def findings(page):
     found, size = [], page.viewport_size
     for width in WIDTHS:
         await page.set_viewport_size(size | {"width": width})
-        for scheme in SCHEMES:
+        for scheme, rules in RULES_BY_SCHEME.items():
             await page.emulate_media(color_scheme=scheme)
-            found += [f"{width} px, {scheme}: {it}" for it in await page.evaluate(SERIOUS_FINDINGS)]
+            found += [f"{width} px, {scheme}: {it}" for it in await page.evaluate(SERIOUS_FINDINGS, rules)]
     await page.set_viewport_size(size)
     await page.emulate_media(color_scheme="light")
     return found

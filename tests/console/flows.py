@@ -16,7 +16,7 @@ LARGE = "12345678901234567890"
 
 
 def add_flows(app):
-    @app.task
+    @app.task(title="Refund {order}")
     async def refund(ctx: Context, order: str) -> str:
         await ctx.write(f"Looking at {order}.")
         cents = await ctx.ask("cents", "How many cents?", int)
@@ -40,7 +40,6 @@ async def go_through(page, url):
     await card(page, "How many cents?").get_by_role("textbox").fill(LARGE)
     await button(card(page, "How many cents?"), "Send").click()
     await expect(panel(page, "Output")).to_contain_text("Looking at A-77. Found it.")
-    task_id = page.url.rpartition("/")[2]
 
     await page.get_by_role("link", name="Inbox").click()
     await expect(page.get_by_role("heading", level=1)).to_have_text("Inbox")
@@ -61,7 +60,10 @@ async def go_through(page, url):
     await expect(page.get_by_role("log")).to_contain_text("one + two + 3")
 
     await link(page, "Tasks").click()
-    await page.get_by_role("link", name=task_id[-8:]).click()
+    await expect(page.get_by_role("link", name="notes")).to_have_count(2)
+    await page.get_by_role("searchbox").fill("a-77")
+    await expect(page.get_by_role("link", name="notes")).to_have_count(0)
+    await page.get_by_role("link", name="Refund A-77").click()
     await expect(panel(page, "Output")).to_contain_text(f"paid {LARGE}")
 
 

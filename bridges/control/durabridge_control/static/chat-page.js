@@ -34,7 +34,8 @@ export function chatPage({ name, conversationId }, signal, inbox) {
 
 // The way from a task's page to its conversation. It stays hidden unless the user can chat with that task.
 export function chatButton({ name, conversationId, parentId }, signal) {
-  const link = el("a", { class: "button", href: chatLink(name, conversationId), hidden: true }, "Open the chat");
+  const href = chatLink(name, conversationId);
+  const link = el("a", { class: "button to-chat", href, hidden: true }, "Open the chat");
   const offer = (offers) => (link.hidden = !offers.some((it) => it.name === name && isChat(it)));
   if (!parentId) withCatalogue(signal, offer); // a child talks with its parent
   return link;
