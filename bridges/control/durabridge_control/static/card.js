@@ -1,144 +1,247 @@
 // One question or approval, with its form and what became of it.
+//
+// What the server says comes at any time, so it changes neither the card's tab stops nor where the focus is. A closed
+// card's controls can still be reached, and do nothing.
 
 import { answer, ApiError } from "./api.js";
+import { user } from "./credentials.js";
 import { button, el, newId, problem, setText } from "./dom.js";
+import { draftAt } from "./drafts.js";
 import { schemaForm } from "./form.js";
 import { asText } from "./json.js";
-import { expiry } from "./time.js";
-
-// A card that turns up by itself may do so under a click that is already on its way.
-const SETTLE_MS = 500;
+import { NOT_OPEN, outcomeText } from "./outcomes.js";
+import { whenSettled } from "./settling.js";
+import { ago, expiry } from "./time.js";
 
 // A question that is asked again, because the task refused its answer, has a new id and belongs in the same card.
 export const cardKey = ({ taskId, id, refused }) => JSON.stringify([taskId, refused?.questionId ?? id]);
 
+// A task that was blocked asks again what it withdrew.
+const isFinal = (outcome) => ["approved", "denied", "expired"].includes(outcome?.state);
+
 export class Card {
-  #question;
+  question;
+  checkedAt = 0; // when its task was last asked about it
   #ids = new Set();
   #form;
-  #onAnswered;
+  #reason;
+  #draft;
+  #onSent;
+  #onShift;
   #controls = el("fieldset", { class: "controls" });
-  #outcome = el("p", { class: "outcome", role: "status", tabindex: -1 });
+  #status = el("p", { class: "outcome", role: "status" });
+  #when = el("span", { class: "when" });
   #refusal = problem();
   #isListed = true;
+  #isGone = false;
   #isSending = false;
-  #isSettled;
-  #answered = "";
+  #unsettled = 0;
+  #sent = "";
+  #trouble = "";
 
-  constructor(question, { onAnswered, aside, isSudden }) {
-    const { approval, expiresAt, prompt, refused } = question;
+  // `onShift` is called when a refusal has moved the focus, or whatever is below the card.
+  constructor(question, { onSent, onShift, aside, isSudden }) {
+    const { approval, prompt, refused, requester, outcome } = question;
     const title = el("h2", { id: newId(), class: "prompt" }, refused?.prompt ?? prompt);
     const kind = el("span", { class: "kind" }, approval ? "Approval" : "Question");
     const tool = approval && el("code", {}, approval.tool);
-    const head = el("header", {}, kind, tool, expiresAt && expiry(expiresAt), aside?.(question));
-    this.#question = question;
+    const isAnothers = requester && requester !== user().actorId;
+    this.question = question;
     this.#ids.add(question.id);
-    this.#onAnswered = onAnswered;
-    this.#isSettled = !isSudden;
+    this.#onSent = onSent;
+    this.#onShift = onShift;
     this.element = el(
       "form",
       { class: "card question", "aria-labelledby": title.id, novalidate: true, onsubmit: (it) => it.preventDefault() },
-      head,
+      el("header", {}, kind, tool, this.#when, aside?.(question)),
       title,
+      isAnothers && el("p", { class: "requester" }, "Asked by ", el("b", {}, requester)),
       approval && details(approval.details),
       this.#controls,
       this.#refusal,
     );
-    const [fields, ...buttons] = approval ? this.#decision() : this.#answer();
-    this.#controls.append(fields, el("div", { class: "actions" }, ...buttons, this.#outcome));
+    if (isFinal(outcome)) {
+      this.element.classList.add("over");
+      this.#controls.replaceWith(el("div", {}, this.#status, el("p", { class: "reason" }, outcome.reason)));
+    } else {
+      const [fields, ...buttons] = approval ? this.#decision() : this.#answer();
+      this.#controls.append(fields, el("div", { class: "actions" }, ...buttons, this.#status));
+    }
+    for (const type of ["click", "keydown"]) this.#controls.addEventListener(type, (it) => this.#guard(it), true);
+    this.#showTime();
     this.#update();
-    if (isSudden) setTimeout(() => this.#settle(), SETTLE_MS);
+    if (isSudden) this.unsettle();
   }
 
   get isOpen() {
-    return this.#isListed && !this.#answered;
+    return this.#isListed && !this.#sent && !this.question.outcome;
   }
 
   get isAnswered() {
-    return Boolean(this.#answered);
+    return Boolean(this.#sent) || isFinal(this.question.outcome);
   }
 
   setListed(isListed) {
     this.#isListed = isListed;
+    if (isListed) this.#isGone = false;
     this.#update();
   }
 
-  get id() {
-    return this.#question.id;
+  // Whether only its task can say how it stands. `listed` is its question in the latest list, if that has it.
+  isInDoubt(listed) {
+    const { approval, outcome } = this.question;
+    if (listed) return Boolean(outcome) && !isFinal(outcome) && !listed.outcome;
+    return approval ? !(outcome || this.#isGone) : this.isOpen;
   }
 
-  // Opens the card again if this is a new asking of its question. It takes the focus only from itself.
+  // Takes its task's word. `found` is its question there, if the task still tells of it.
+  learn(found) {
+    this.checkedAt = Date.now();
+    this.#isGone = !found;
+    if (!found) this.setListed(false);
+    else if (found.approval) this.#setOutcome(found.outcome);
+  }
+
+  // Takes an outcome, or opens the card again if this is a new asking of its question.
   renew(question) {
+    if (question.outcome) return this.#setOutcome(question.outcome);
     if (this.#ids.has(question.id) || this.#isSending) return;
-    const isQuiet = !this.element.contains(document.activeElement);
     this.#ids.add(question.id);
-    this.#question = question;
-    this.#answered = "";
-    this.element.querySelector("header time")?.replaceWith(expiry(question.expiresAt));
+    this.question = question;
+    this.#sent = "";
+    this.#showTime();
     this.setListed(true);
-    this.#form.showProblems(question.refused?.problems ?? [], { isQuiet });
+    this.#showProblems(question.refused?.problems ?? []);
+  }
+
+  // For a moment, it takes no decision and no answer.
+  unsettle() {
+    this.#unsettled++;
+    this.#update();
+    whenSettled(() => {
+      this.#unsettled--;
+      this.#update();
+    });
   }
 
   // Neither button submits the form, so Enter in the reason decides nothing.
   #decision() {
-    const reason = el("input", { id: newId(), autocomplete: "off" });
+    this.#draft = draftAt(cardKey(this.question));
+    const save = () => this.#draft.write(reason.value);
+    const reason = el("input", { id: newId(), autocomplete: "off", value: this.#draft.read(), oninput: save });
     const label = el("label", { for: reason.id }, "Reason ", el("span", { class: "muted" }, "optional"));
-    const decide = (approved) => () => this.#send({ approved, reason: reason.value }, approved ? "Approved" : "Denied");
+    const decide = (approved) => () => this.#send({ approved, reason: reason.value });
     const field = el("div", { class: "field" }, label, reason);
+    this.#reason = reason;
     return [field, button("Approve", decide(true), "primary"), button("Deny", decide(false), "danger")];
   }
 
   #answer() {
-    const form = schemaForm(this.#question.schema, { draftKey: cardKey(this.#question) });
+    const form = schemaForm(this.question.schema, { draftKey: cardKey(this.question) });
     this.#form = form;
-    form.showProblems(this.#question.refused?.problems ?? [], { isQuiet: true });
-    // The task's own validators may yet refuse an answer that is stored. So it is only "Sent", and its draft stays.
+    form.showProblems(this.question.refused?.problems ?? [], { isQuiet: true });
     this.element.addEventListener("submit", () => {
-      const value = form.read();
-      if (value !== undefined) this.#send({ value }, "Sent");
+      const value = this.isOpen ? form.read() : undefined;
+      if (value !== undefined) this.#send({ value });
     });
     this.element.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.element.requestSubmit();
     });
-    const decline = button("Decline", () => this.#send({ declined: true }, "Declined"));
+    const decline = button("Decline", () => this.#send({ declined: true }));
     return [form.element, el("button", { class: "primary" }, "Send"), decline];
   }
 
-  async #send(reply, outcome) {
-    if (this.#isSending || !this.#isSettled) return;
+  async #send(reply) {
+    if (this.#isSending || this.#unsettled || !this.isOpen) return;
     this.#isSending = true;
+    this.#trouble = "";
     setText(this.#refusal, "");
     this.#update();
     try {
-      await answer(this.#question, reply);
-      this.#answered = outcome;
-      if (reply.declined) this.#form.clearDraft();
+      await answer(this.question, reply);
+      this.#noteSent(reply);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
-      if (this.#form && error.body.problems) this.#form.showProblems(error.body.problems);
-      // To an approver, a task with no question left for them is unknown.
-      else setText(this.#refusal, error.status === 404 ? "This is no longer open to you." : error.message);
+      this.#noteRefusal(error);
     } finally {
       this.#isSending = false;
       this.#update();
     }
-    this.#onAnswered();
+    this.#onSent();
   }
 
-  #settle() {
-    this.#isSettled = true;
+  // The task's own validators may yet refuse an answer that is stored. So it is only "Sent", and its draft stays.
+  #noteSent({ approved, reason, declined }) {
+    if (this.#form) {
+      this.#sent = declined ? "Declined" : "Sent";
+      if (declined) this.#form.clearDraft();
+    } else {
+      const at = new Date().toISOString();
+      this.#setOutcome({ state: approved ? "approved" : "denied", by: user().actorId, at, reason });
+    }
+  }
+
+  #noteRefusal(error) {
+    if (!this.#form) {
+      this.#trouble = error.isPassing ? "Not confirmed. Try again." : error.status === 404 ? NOT_OPEN : error.message;
+    } else if (error.body.problems) {
+      this.#showProblems(error.body.problems);
+    } else {
+      setText(this.#refusal, error.status === 404 ? "This is no longer open to you." : error.message);
+      this.#onShift();
+    }
+  }
+
+  // It takes the focus only from itself.
+  #showProblems(problems) {
+    this.#form.showProblems(problems, { isQuiet: !this.element.contains(document.activeElement) });
+    this.#onShift();
+  }
+
+  #setOutcome(outcome) {
+    const before = this.question.outcome;
+    if (isFinal(before) || before?.state === outcome?.state) return;
+    this.question = { ...this.question, outcome };
+    this.#trouble = "";
+    if (isFinal(outcome)) this.#draft.clear();
+    if (outcome?.by) this.#reason.value = this.#reason.title = outcome.reason ?? "";
+    if (!outcome) this.unsettle();
+    this.#showTime();
     this.#update();
   }
 
+  #showTime() {
+    const { expiresAt, outcome } = this.question;
+    const time = outcome ? outcome.at && ago(outcome.at) : expiresAt && expiry(expiresAt);
+    this.#when.replaceChildren(time ?? "");
+  }
+
+  // Stands in for `disabled`, which would take the controls out of the tab order.
+  #guard(event) {
+    const wouldChange = event.type === "click" || (event.target.matches("select") && event.key !== "Tab");
+    if (this.isOpen || !wouldChange) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
   #update() {
-    const isClosing = !this.isOpen && !this.#controls.disabled;
-    if (isClosing && this.element.contains(document.activeElement)) this.#outcome.focus({ preventScroll: true });
-    this.#controls.disabled = !this.isOpen;
-    this.element.classList.toggle("closed", !this.isOpen);
-    for (const it of this.element.querySelectorAll(".actions button")) {
-      it.ariaDisabled = this.#isSending || !this.#isSettled ? "true" : null; // `disabled` would drop the focus
+    const { isOpen, question } = this;
+    const isBusy = this.#isSending || this.#unsettled > 0;
+    this.element.classList.toggle("closed", !isOpen);
+    this.#controls.ariaDisabled = isOpen ? null : "true";
+    for (const it of this.#controls.querySelectorAll("input, textarea")) it.readOnly = !isOpen;
+    for (const it of this.#controls.querySelectorAll(".actions button")) {
+      it.ariaDisabled = isBusy || !isOpen ? "true" : null;
     }
-    setText(this.#outcome, this.#isSending ? "Sending…" : this.#answered || (this.isOpen ? "" : "No longer open"));
+    setText(this.#status, this.#statusText());
+    this.#status.title = this.#status.textContent;
+    this.#status.dataset.outcome = question.outcome?.state ?? (isOpen && this.#trouble ? "trouble" : "");
+  }
+
+  #statusText() {
+    if (this.question.outcome) return outcomeText(this.question.outcome);
+    if (this.#isSending) return "Sending…";
+    return this.#sent || (this.isOpen ? this.#trouble : NOT_OPEN);
   }
 }
 

@@ -1,20 +1,27 @@
 // Every question and approval that waits for the user.
 
-import { getSummary } from "./api.js";
 import { Board } from "./board.js";
+import { user } from "./credentials.js";
 import { button, el, emptyState, heading, problem, setText } from "./dom.js";
-import { taskLink } from "./links.js";
+import { draftAt } from "./drafts.js";
+import { parse } from "./json.js";
+import { currentPlace, taskLink } from "./links.js";
+
+const MOST_KEPT = 200;
 
 export function inboxPage(place, signal, inbox) {
-  const board = new Board({ onAnswered: () => inbox.refresh(), aside: taskLinker(signal) });
+  const board = new Board({ onAnswered: () => inbox.refresh(), onChange: showState, aside: linkTo });
   const empty = emptyState("Nothing waits for you", "Questions and approvals appear here as tasks ask them.");
   const more = button("Show more", () => inbox.showMore());
   const clear = button("Clear closed", clearClosed, "quiet");
   const title = heading("Inbox");
   const refusal = problem();
-  empty.hidden = more.hidden = clear.disabled = true;
+  // The server lists only what is open. So the approvals on the page are kept, for a reload or a new sign-in.
+  const kept = draftAt("inbox");
+  let keptText = kept.read() ?? "[]"; // as text, which keeps the digits of their numbers
 
   function clearClosed() {
+    if (!board.hasClosed) return;
     board.clearClosed();
     title.focus();
     update();
@@ -22,35 +29,29 @@ export function inboxPage(place, signal, inbox) {
 
   function update() {
     setText(refusal, inbox.refusal);
-    if (!inbox.questions) return;
-    board.show(inbox.questions, { isComplete: !inbox.hasMore });
-    empty.hidden = !board.isEmpty;
-    more.hidden = !inbox.hasMore;
-    clear.disabled = !board.hasClosed;
+    if (inbox.questions) board.show(inbox.questions, { isComplete: !inbox.hasMore });
+    showState();
   }
 
+  function showState() {
+    empty.hidden = !(inbox.questions && board.isEmpty);
+    more.hidden = !inbox.hasMore;
+    clear.ariaDisabled = board.hasClosed ? null : "true"; // `disabled` would change the order of tab stops
+    const text = JSON.stringify(board.approvals.slice(-MOST_KEPT));
+    if (text !== keptText && !signal.aborted) kept.write((keptText = text));
+  }
+
+  board.add(parse(keptText));
+  showState();
+  empty.hidden = more.hidden = true;
+  signal.addEventListener("abort", () => currentPlace().page === "inbox" || kept.clear());
   inbox.watch(signal, update);
   inbox.refresh();
   const head = el("div", { class: "head" }, title, clear);
   return el("div", { class: "narrow" }, head, board.element, empty, el("div", { class: "pages" }, more), refusal);
 }
 
-// An approval may be of someone else's task, which the user cannot open. Only the server can say.
-function taskLinker(signal) {
-  const known = new Map();
-  let queue = Promise.resolve(); // one at a time, to leave connections free for answers
-
-  function isOwn(taskId) {
-    if (!known.has(taskId)) {
-      queue = queue.then(() => getSummary(taskId, signal)).then(() => true, () => false);
-      known.set(taskId, queue);
-    }
-    return known.get(taskId);
-  }
-
-  return ({ taskId, approval }) => {
-    const link = el("a", { href: taskLink(taskId), hidden: Boolean(approval) }, "Open task");
-    if (approval) isOwn(taskId).then((own) => (link.hidden = !own));
-    return link;
-  };
+// Every card has one, so that the same keys lead through each.
+function linkTo({ taskId, requester }) {
+  return el("a", { href: taskLink(taskId) }, requester === user().actorId ? "Open task" : "Open");
 }

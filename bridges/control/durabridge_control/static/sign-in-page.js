@@ -1,13 +1,13 @@
 // Asks for a token or a key, and tries it before keeping it.
 
-import { ApiError, check } from "./api.js";
+import { ApiError, getCaller } from "./api.js";
 import { config } from "./config.js";
 import { headersFor, remember } from "./credentials.js";
 import { el, heading, problem } from "./dom.js";
 
 const nameOf = (header) => (header ? `API key (${header})` : "Bearer token");
 
-export function signInPage(reason, onSignedIn, tryOut = check) {
+export function signInPage(reason, onSignedIn, tryOut = getCaller) {
   const headers = config.headers.length ? [...new Set(config.headers)] : [null];
   const kind = el("select", { id: "kind" }, ...headers.map((header) => el("option", {}, nameOf(header))));
   // It has no name, so no submission of the form could put it in a URL.
@@ -29,9 +29,10 @@ export function signInPage(reason, onSignedIn, tryOut = check) {
     if (!text) return refuse("Enter your token or key.");
     if (/[^ -~]/.test(text)) return refuse("A token or key has only ASCII characters.");
     const attempt = headersFor(headers[kind.selectedIndex], text);
+    let caller;
     submit.disabled = true;
     try {
-      await tryOut(attempt);
+      caller = await tryOut(attempt);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       return refuse(error.status === 401 ? "The server does not accept this token or key." : error.message);
@@ -39,7 +40,7 @@ export function signInPage(reason, onSignedIn, tryOut = check) {
       submit.disabled = false;
     }
     remember(attempt);
-    onSignedIn();
+    onSignedIn(caller);
   }
 
   return el(
