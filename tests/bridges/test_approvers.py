@@ -5,7 +5,6 @@ from functools import partial
 
 from durabridge import Approval, Denied, Host, HostApp, Identity, State, StaticTokens
 from durabridge.contract import Admission
-from durabridge_conformance import fixtures
 from tests.clients import http_client
 from tests.hosts import minimal
 from tests.support import ANN, TOKENS, eventually, served
@@ -87,7 +86,7 @@ async def test_an_outcome_is_for_that_approval_s_approvers_alone(make_app, serve
 async def test_a_supervisor_with_seven_methods_tells_of_open_approvals_only():
     app = HostApp("minimal", partial(minimal.open_host, jobs := {}), auth=StaticTokens(TOKENS))
     async with served(app.asgi()) as url, http_client() as http:
-        key = await minimal.Minimal(jobs).create(ANN, Admission(fixtures.ACT, {"approval": True}))
+        key = await minimal.Minimal(jobs).create(ANN, Admission(minimal.fixtures.ACT, {"approval": True}))
 
         async def asked():
             return (await http.get(f"{url}/tasks/{key}/questions")).json()["questions"]

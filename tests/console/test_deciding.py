@@ -244,7 +244,9 @@ async def test_a_long_inbox_comes_in_pages_and_its_cards_close(desk, visit):
 
 async def test_a_jwt_expires_and_its_user_comes_back_but_nobody_else_does(desk, visit):
     issuer = Issuer({"one": (key := ec_key())})
-    site = await desk(auth=JWTAuth(issuer=ISSUER, audience=AUDIENCE, key=key.public_key(), tenant_claim="org"))
+    site = await desk(
+        auth=JWTAuth(issuer=ISSUER, audience=AUDIENCE, key=key.public_key(), tenant_claim="org", leeway=0)
+    )
     notice = await site.refund("MARKER")
     page = await visit(address := f"{site.url}/console#/tasks/{notice.key}")
     reason = card(page, "Refund MARKER?").get_by_label("Reason")
