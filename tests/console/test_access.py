@@ -62,6 +62,7 @@ async def test_signing_in_and_out(shop, visit):
     assert "Ann's own" not in await page.content()
     assert await page.evaluate("sessionStorage.length") == 0
     await page.get_by_label("Sign in with").select_option("API key (X-API-Key)")
+    await page.goto(f"{site.url}/console#/tasks/{key}")
     await sign_in(page, "bob-key")
     await expect(page.get_by_text("Task not found")).to_be_visible()
     await link(page, "Tasks").click()
@@ -110,7 +111,7 @@ async def test_it_works_under_a_prefix_with_or_without_a_slash(shop, visit, opti
     page = await visit(f"{site.url}/agents/console#/inbox")
     await shows(page, card(page, "Your name?"))
     await expect(button(page, "Sign out")).to_be_hidden()
-    await page.goto(f"{site.url}/agents/console/")
+    await page.goto(f"{site.url}/agents/console/#/tasks")
     await page.get_by_text(key[-8:]).click()
     async with page.expect_download() as download:
         await button(page, "Download receipt.bin").click()

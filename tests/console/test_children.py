@@ -17,7 +17,7 @@ async def test_a_hidden_child_has_a_page_and_its_questions_are_answered_under_it
     site = await shop()
     add_family(site.app)
     await next_question(site, key := await site.start("decorate"), "Which colour?")
-    page = await visit(f"{site.url}/console")
+    page = await visit(f"{site.url}/console#/tasks")
     await expect(page.locator(".tasks b")).to_have_text(["decorate", "paint"])
 
     await page.goto(f"{site.url}/console#/inbox")

@@ -5,8 +5,8 @@ import { poll } from "./pace.js";
 
 const PAGE_TASKS = 50;
 
-// Reads pages until `isEnough(questions, pages)`. A page may be empty and still have a next.
-export async function readQuestions(signal, isEnough) {
+// A page may be empty and still have a next, so it reads on until it has found something.
+async function readQuestions(signal, leastPages) {
   const questions = [];
   let cursor = null;
   let pages = 0;
@@ -14,7 +14,7 @@ export async function readQuestions(signal, isEnough) {
     const page = await listQuestions({ cursor, limit: PAGE_TASKS }, signal);
     questions.push(...page.questions);
     cursor = page.nextCursor;
-  } while (cursor && !isEnough(questions, ++pages));
+  } while (cursor && (++pages < leastPages || !questions.length));
   return { questions, hasMore: Boolean(cursor) };
 }
 
@@ -53,7 +53,7 @@ export class Inbox extends EventTarget {
 
   async #read() {
     const read = ++this.#reads;
-    const found = await readQuestions(this.#signal, (questions, pages) => pages >= this.#pages && questions.length);
+    const found = await readQuestions(this.#signal, this.#pages);
     if (read < this.#shown) return; // a later read overtook this one
     this.#shown = read;
     this.#change({ ...found, refusal: "" });

@@ -1,16 +1,15 @@
-// The shell: who is signed in, and which page is open.
+// The shell: which page is open.
 
-import { ApiError, check, news } from "./api.js";
+import { news } from "./api.js";
 import { chatPage } from "./chat-page.js";
 import { config } from "./config.js";
-import { credentials, forget } from "./credentials.js";
 import { emptyState, setText } from "./dom.js";
 import { inboxPage } from "./inbox-page.js";
 import { Inbox } from "./inbox.js";
 import { isSupported } from "./json.js";
 import { currentPlace } from "./links.js";
 import { listPage } from "./list-page.js";
-import { signInPage } from "./sign-in-page.js";
+import { keepSignedIn } from "./session.js";
 import { cataloguePage, startPage } from "./start-page.js";
 import { taskPage } from "./task-page.js";
 
@@ -27,7 +26,6 @@ const SECTIONS = { "to-tasks": ["list", "task"], "to-inbox": ["inbox"], "to-star
 
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
-let session = null;
 let visit = null;
 
 function show(page) {
@@ -49,41 +47,30 @@ function navigate(inbox) {
   show(PAGES[place.page](place, visit.signal, inbox));
 }
 
-function enter() {
-  session = new AbortController();
-  const { signal } = session;
+function enter(signal) {
   const inbox = new Inbox(signal);
   inbox.watch(signal, () => showWaiting(inbox.count));
   byId("sections").hidden = false;
-  byId("sign-out").hidden = !credentials();
   addEventListener("hashchange", () => navigate(inbox), { signal });
-  news.addEventListener("unauthorized", () => leave("Your sign-in is no longer valid. Sign in again."), { signal });
+  signal.addEventListener("abort", leave);
+  if (location.hash) navigate(inbox);
+  else inbox.addEventListener("change", () => land(inbox), { once: true, signal });
+}
+
+// An address that names no page leads to where the work is.
+function land(inbox) {
+  if (location.hash) return;
+  history.replaceState(null, "", inbox.count ? "#/inbox" : "#/tasks");
   navigate(inbox);
 }
 
-function leave(reason) {
-  session?.abort();
+function leave() {
   visit?.abort();
-  forget();
   showWaiting("");
-  byId("sections").hidden = byId("sign-out").hidden = true;
-  show(signInPage(reason, enter));
-}
-
-// The authenticator may know the caller already, by a cookie or by a header that a proxy adds.
-async function isLetIn() {
-  try {
-    await check(null);
-    return true;
-  } catch (error) {
-    if (error instanceof ApiError) return false;
-    throw error;
-  }
+  byId("sections").hidden = true;
 }
 
 news.addEventListener("contact", ({ detail }) => setText(byId("outage"), detail));
-byId("sign-out").addEventListener("click", () => leave(""));
 
-if (!isSupported) main.append(emptyState("This browser is too old", "It would round large numbers. Please update it."));
-else if (!config.headers.length || credentials() || (await isLetIn())) enter();
-else leave("");
+if (isSupported) keepSignedIn(show, enter);
+else main.append(emptyState("This browser is too old", "It would round large numbers. Please update it."));

@@ -1,14 +1,15 @@
 // One task, live. Someone who is only its approver gets only their questions.
 
 import { ApiError, getAbout } from "./api.js";
+import { approvalsOnly } from "./approver-page.js";
 import { Board } from "./board.js";
 import { cancelControl } from "./cancel.js";
 import { Content } from "./content.js";
 import { el, emptyState, heading, panel, setText } from "./dom.js";
 import { Children, usagePanel } from "./family.js";
 import { follow } from "./follow.js";
-import { readQuestions } from "./inbox.js";
 import { listLink, taskLink } from "./links.js";
+import { decisionsPanel } from "./outcomes.js";
 import { pause, poll } from "./pace.js";
 import { badge, hasEnded, showState } from "./states.js";
 import { moment, waking } from "./time.js";
@@ -27,6 +28,7 @@ export function taskPage({ taskId }, signal, inbox) {
   const idle = el("p", { class: "card idle" });
   const facts = el("dl", { class: "facts" });
   const board = new Board({ onAnswered: () => inbox.refresh() });
+  const decisions = decisionsPanel(taskId, signal);
   const content = new Content(taskId);
   const timeline = new Timeline();
   const children = new Children(taskId, signal);
@@ -36,7 +38,7 @@ export function taskPage({ taskId }, signal, inbox) {
     "div",
     { class: "columns", hidden: true },
     el("div", { class: "stack" }, board.element, status, help, wake, ...content.elements, children.element, idle),
-    el("div", { class: "stack" }, panel("Details", facts), usage.element, timeline.element),
+    el("div", { class: "stack" }, panel("Details", facts), decisions.element, usage.element, timeline.element),
   );
   const page = el("div", {}, el("div", { class: "task-head" }, title, el("div", {}, state, cancel.element)), body);
   const over = new AbortController();
@@ -68,6 +70,7 @@ export function taskPage({ taskId }, signal, inbox) {
     status.hidden = !now.statusText;
     status.dataset.state = now.state;
     board.show(now.questions);
+    decisions.update(now.questions);
   }
 
   function onView(view, isCut) {
@@ -104,7 +107,7 @@ export function taskPage({ taskId }, signal, inbox) {
 
   follow(taskId, signal, onView, onEvent).catch((error) => {
     if (!(error instanceof ApiError)) throw error;
-    const rest = error.status === 404 ? questionsOnly(taskId, signal, inbox) : cannotShow(error);
+    const rest = error.status === 404 ? approvalsOnly(taskId, signal, inbox) : cannotShow(error);
     setText(title, "Task");
     page.replaceChildren(title, rest);
     page.className = "narrow";
@@ -126,20 +129,3 @@ function factsOf({ taskId, name, parentId, conversationId, createdAt }) {
 }
 
 const cannotShow = (error) => emptyState("This task cannot be shown", error.message);
-
-function questionsOnly(taskId, signal, inbox) {
-  const board = new Board({ onAnswered: () => inbox.refresh() });
-  const missing = emptyState("Task not found", "It does not exist, or it is not yours and has no question for you.");
-  const element = el("div", {}, board.element, missing);
-  const isOfTask = (question) => question.taskId === taskId;
-  missing.hidden = true;
-
-  async function refresh() {
-    const { questions } = await readQuestions(signal, (found) => found.some(isOfTask));
-    board.show(questions.filter(isOfTask));
-    missing.hidden = !board.isEmpty;
-  }
-
-  poll(signal, refresh, (error) => element.replaceChildren(cannotShow(error)));
-  return element;
-}
