@@ -92,7 +92,7 @@ async def test_a_refresh_wipes_nothing_and_moves_no_button(shop, visit):
 async def test_approvers_see_who_asks_and_what_was_decided(desk, visit):
     site = await desk()
     page = await visit(f"{site.url}/console", "bob-token")
-    await expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
+    await expect(page.get_by_role("heading", name="Tasks", exact=True)).to_be_visible()
     await expect(page.get_by_role("banner")).to_contain_text("Signed in as bob")
 
     notices = {order: await site.refund(order) for order in ("lost", "raced", "others", "canceled")}
@@ -273,7 +273,7 @@ async def test_a_jwt_expires_and_its_user_comes_back_but_nobody_else_does(desk, 
     await page.evaluate("history.replaceState(null, '', '#/inbox?MARKER')")
     await lapse()
     await sign_in(page, issuer.token(sub="bob", org="globex"))
-    await expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
+    await expect(page.get_by_role("heading", name="Tasks", exact=True)).to_be_visible()
     await link(page, "Inbox").click()
     await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
     assert "MARKER" not in await page.content() + await page.evaluate("JSON.stringify(sessionStorage)")
