@@ -74,7 +74,7 @@ async function post(path, body) {
 
 export const at = (...segments) => segments.map((it) => `/${encodeURIComponent(it)}`).join("");
 
-export const check = (as) => get(LIST, { limit: 1 }, undefined, as);
+export const getCaller = (as) => get("/me", {}, undefined, as);
 export const listTasks = (query, signal) => get(LIST, query, signal);
 export const listQuestions = (query, signal) => get("/questions", query, signal);
 export const getSummary = (taskId, signal) => get(at(taskId), {}, signal);
@@ -86,6 +86,16 @@ export const cancel = (taskId) => post(at(taskId, "cancel"));
 export const answer = ({ taskId, id }, reply) => post(at(taskId, "questions", id), JSON.stringify(reply));
 export const getCatalogue = (signal) => get("/catalogue", {}, signal);
 export const startTask = async (body) => parse(await post(LIST, JSON.stringify(body)));
+
+// To an approver, a task with nothing for them is unknown.
+export async function listQuestionsOf(taskId, signal) {
+  try {
+    return (await get(at(taskId, "questions"), {}, signal)).questions;
+  } catch (error) {
+    if (error instanceof ApiError && error.status === 404) return [];
+    throw error;
+  }
+}
 
 // It has no time limit, since a large file takes as long as it takes.
 export async function uploadFile(file) {

@@ -1,6 +1,6 @@
 // A task's address, for someone who is only its approver: their approvals, open or not, and nothing else of it.
 
-import { listQuestionsOf } from "./deciding-api.js";
+import { listQuestionsOf } from "./api.js";
 import { Board } from "./board.js";
 import { el, emptyState } from "./dom.js";
 import { poll } from "./pace.js";

@@ -3,8 +3,7 @@
 // A card is made once, so a refresh cannot wipe its form. New cards go last, and a closed card keeps its place, its
 // size and its tab stops. So a click or a key that was meant for one approval cannot land on another.
 
-import { ApiError } from "./api.js";
-import { listQuestionsOf } from "./deciding-api.js";
+import { ApiError, listQuestionsOf } from "./api.js";
 import { Card, cardKey } from "./card.js";
 import { el } from "./dom.js";
 import { isTabbing } from "./settling.js";

@@ -1,7 +1,6 @@
 // What became of an approval, in words.
 
-import { ApiError } from "./api.js";
-import { listQuestionsOf } from "./deciding-api.js";
+import { ApiError, listQuestionsOf } from "./api.js";
 import { user } from "./credentials.js";
 import { el, panel } from "./dom.js";
 import { moment } from "./time.js";

@@ -3,8 +3,7 @@
 // A sign-in that lapses keeps the address and the drafts, for the same user to come back to. If someone else signs in,
 // the tab forgets all that it has stored and loads afresh, so that no module can have anything of the last user's left.
 
-import { ApiError, news } from "./api.js";
-import { getCaller } from "./deciding-api.js";
+import { ApiError, getCaller, news } from "./api.js";
 import { config } from "./config.js";
 import { clearStorage, credentials, forget, takeOver } from "./credentials.js";
 import { el } from "./dom.js";

@@ -1,7 +1,6 @@
 // Asks for a token or a key, and tries it before keeping it.
 
-import { ApiError } from "./api.js";
-import { getCaller } from "./deciding-api.js";
+import { ApiError, getCaller } from "./api.js";
 import { config } from "./config.js";
 import { headersFor, remember } from "./credentials.js";
 import { el, heading, problem } from "./dom.js";
