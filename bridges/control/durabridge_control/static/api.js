@@ -77,7 +77,6 @@ export const at = (...segments) => segments.map((it) => `/${encodeURIComponent(i
 export const getCaller = (as) => get("/me", {}, undefined, as);
 export const listTasks = (query, signal) => get(LIST, query, signal);
 export const listQuestions = (query, signal) => get("/questions", query, signal);
-export const getSummary = (taskId, signal) => get(at(taskId), {}, signal);
 export const getAbout = (taskId, signal) => get(at(taskId, "about"), {}, signal);
 export const listChildren = (taskId, query, signal) => get(at(taskId, "children"), query, signal);
 export const getUsage = (taskId, signal) => get(at(taskId, "usage"), {}, signal);
