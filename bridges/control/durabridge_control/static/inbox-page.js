@@ -53,5 +53,5 @@ export function inboxPage(place, signal, inbox) {
 
 // Every card has one, so that the same keys lead through each.
 function linkTo({ taskId, requester }) {
-  return el("a", { href: taskLink(taskId) }, requester === user().actorId ? "Open task" : "Open");
+  return el("a", { href: taskLink(taskId) }, requester === user().actorId ? "Open task" : "View");
 }
