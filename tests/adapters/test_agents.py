@@ -117,6 +117,8 @@ async def test_the_frameworks_approval_is_ours_with_the_tools_name_and_arguments
 
     assert await site.result(key) == "<refund A-1 4000> <look_up A-1>"
     assert set(provider.seen.values()) == {1}
+    [kept] = await site.supervisor.approvals(key)
+    assert (kept.question.approval, kept.outcome.state) == (question.approval, "approved")
 
 
 async def test_two_approvals_are_open_at_once_and_a_denial_reaches_the_model_with_its_reason(agents, provider, host):

@@ -11,9 +11,11 @@ import apsw
 import pytest
 from pydantic import SecretStr
 
-from durabridge import Approval, Denied, State
+from durabridge import Approval, Budget, Denied, State, TaskError, spend
 from durabridge.contract import Answer
+from durabridge.drivers import approval
 from durabridge.engine.upkeep.retention import prune
+from tests.drivers.engine import Engine
 from tests.operate.conftest import on_sqlite
 from tests.stored import app as stored
 from tests.stored.make import HERE, load_sqlite
@@ -25,9 +27,9 @@ async def transfer(amount: int) -> str:
 
 
 async def pay(ctx, name, **options):
-    approval = Approval(f"Pay {name}?", {"amount": 2**70}, approvers=["bob", "cy"], **options)
+    asking = Approval(f"Pay {name}?", {"amount": 2**70}, approvers=["bob", "cy"], **options)
     with suppress(Denied):
-        return await ctx.action(name, transfer, 5, approval=approval)
+        return await ctx.action(name, transfer, 5, approval=asking)
 
 
 async def is_asked(caller, key, *ids):
@@ -144,6 +146,42 @@ async def test_a_child_s_approval_is_one_record_wherever_it_is_decided(make_app,
     in_parent = (await operator.json("tasks", "show", key, "--values"))["approvals"]
     assert {it["id"].partition("/")[2]: it["outcome"] for it in in_parent if it["child"] == child_key} == expected
     assert "MARKER" not in json.dumps([found, in_parent])
+
+
+@on_sqlite
+async def test_remote_work_a_budget_and_a_task_that_fails_meanwhile(app, launch, operator):
+    engine = Engine()
+    engine.shows(approval("pay", "Pay remotely?", {"cents": 5}, approvers=["bob"]))
+    app.add(engine, name="remote")
+
+    async def think():
+        spend(tokens=10)
+
+    @app.task(budget=Budget(tokens=10, ask_for={"tokens": 10}, approvers=["bob"]))
+    async def costly(ctx):
+        for name in ("one", "two"):
+            await ctx.step(name, think)
+
+    @app.task
+    async def failing(ctx):
+        async def fail():
+            await ctx.receive("now")
+            raise TaskError("No.")
+
+        await asyncio.gather(pay(ctx, "left"), fail())
+
+    caller = await launch(app)
+    for name, id in (("remote", "work:pay"), ("costly", "budget#more-1")):
+        await is_asked(caller, key := await caller.start(name), id)
+        await decide(caller, key, id, reason=name)
+    await is_asked(caller, key := await caller.start("failing"), "left")
+    await app.send(key, "now", None)
+    await caller.reaches(key, State.FAILED)
+    assert outcomes(await exported(operator)) == {
+        "work:pay": ("approved", "bob", "remote"),
+        "budget#more-1": ("approved", "bob", "costly"),
+        "left": ("withdrawn", None, "The task ended."),
+    }
 
 
 @on_sqlite
