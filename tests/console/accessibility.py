@@ -5,7 +5,8 @@ from functools import cache
 from tests.tools import axe_core
 
 WIDTHS = (1280, 390)
-RULES_BY_SCHEME = {"light": {}, "dark": {"runOnly": ["cat.color"]}}  # only the colours differ in the dark
+# Only the colours differ in the dark.
+RULES_BY_SCHEME = {"light": {}, "dark": {"runOnly": ["color-contrast", "link-in-text-block"]}}
 
 # Axe would fetch the style sheets again, for a rule about locking the screen's orientation.
 SERIOUS_FINDINGS = """async (rules) => {

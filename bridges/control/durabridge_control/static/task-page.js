@@ -4,6 +4,7 @@ import { ApiError, getAbout } from "./api.js";
 import { approvalsOnly } from "./approver-page.js";
 import { Board } from "./board.js";
 import { cancelControl } from "./cancel.js";
+import { chatButton } from "./chat-page.js";
 import { Content } from "./content.js";
 import { el, emptyState, heading, panel, setText } from "./dom.js";
 import { Children, usagePanel } from "./family.js";
@@ -81,6 +82,7 @@ export function taskPage({ taskId }, signal, inbox) {
     content.reset(view);
     timeline.reset(isCut);
     body.hidden = false;
+    if (isFirst) facts.after(chatButton(view, signal));
     if (isFirst) poll(AbortSignal.any([signal, over.signal]), refreshTheRest, () => over.abort());
   }
 
