@@ -27,6 +27,7 @@ from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.task import lifecycle
 from durabridge.engine.task.commands import Checkpoint, Claim
+from durabridge.engine.task.following import Followers
 from durabridge.engine.task.header import Header, emptied, new_lease, owner_of, read_header, to_commit, to_next_commit
 from durabridge.engine.task.lifecycle import LeaseLost
 from durabridge.engine.task.mail import arrival_name, arrivals_in
@@ -64,7 +65,9 @@ class Newborn:
 
 
 class Ledger:
-    def __init__(self, store: Store, header: Header, outages: Outages, lease: str | None = None) -> None:
+    def __init__(
+        self, store: Store, header: Header, outages: Outages, followers: Followers, lease: str | None = None
+    ) -> None:
         self.header = header
         self.lease = lease or new_lease()
         self.calls: dict[str, Call] = {}  # of earlier runs, until the function comes to them
@@ -74,7 +77,7 @@ class Ledger:
         self.arrivals: dict[str, float] = {}  # when each piece of mail was stored
         self.give_up_at = math.inf
         self.store = store
-        self.on_stored: Callable[[Commit, int], None] = lambda commit, revision: None
+        self._followers = followers
         self._outages = outages
         self._last_commit: Commit | None = None  # that wrote the header, unless someone else may have since
         self._blobs = Blobs(store, self.patiently)
@@ -183,11 +186,10 @@ class Ledger:
                 commit, header = await self.patiently(commit_with_snapshot, self.store, change, self.header)
             else:
                 commit, header = to_next_commit(change, self.header, self._last_commit), change.header
-            if await self.patiently(self.store.commit, commit):
+            if await self.patiently(self._followers.commit, commit, header.task.revision):
                 self.header = header
                 if not commit.only_adds_records:
                     self._last_commit = emptied(commit)
-                    self.on_stored(commit, header.task.revision)
             else:  # someone else wrote first, or an earlier try did apply and its reply was lost
                 await self.refresh()
         names = set()

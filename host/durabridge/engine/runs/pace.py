@@ -11,7 +11,7 @@ from typing import Final
 from durabridge.engine.runs.draft import BATCH_SECONDS
 
 GAP_SECONDS: Final = 0.0015
-LONGEST_SECONDS: Final = 0.16
+LONGEST_SECONDS: Final = 0.175
 
 
 class Pace:
@@ -22,4 +22,6 @@ class Pace:
         """Takes a turn, and returns the seconds until it comes."""
         now = time.monotonic()
         self._last_turn = min(max(self._last_turn, now) + GAP_SECONDS, now + LONGEST_SECONDS)
-        return max(self._last_turn - now, BATCH_SECONDS)
+        # Turns that are near each other fall together, so that their commits share one sync to disk.
+        batch = max(self._last_turn, now + BATCH_SECONDS) // BATCH_SECONDS
+        return batch * BATCH_SECONDS - now

@@ -36,6 +36,8 @@ from durabridge.engine.task.records import Call, Input, own_name, role_of, shown
 from durabridge.logs import logger
 
 RECANCEL_SECONDS: Final = 5
+TICK_SECONDS: Final = 0.001
+"""uvloop rounds a delay to this, so it may wake a run early. The rest of the wait would then be a busy loop."""
 LINGER_SECONDS: Final = 0.1
 VOUCHED_SECONDS: Final = 5
 """How long a replay within `ctx.parkable()` must be quiet before it counts as waiting for nothing but `ctx`."""
@@ -283,7 +285,7 @@ class Run:
         if situation.is_still:  # or else the function pokes the run as soon as it is
             seconds = min(seconds, self._seconds_to_look_again(situation))
         self._idling = self.loop.create_future()
-        alarm = None if seconds == math.inf else self.loop.call_later(seconds, self.poke)
+        alarm = None if seconds == math.inf else self.loop.call_later(max(seconds, TICK_SECONDS), self.poke)
         # A parent that cannot park, as behind a semaphore, must not keep its children from a slot.
         if self.ledger.header.children and situation.is_still and not situation.is_busy:
             with self.without_slot():

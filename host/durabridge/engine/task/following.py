@@ -32,23 +32,25 @@ class Committed(NamedTuple):
 
 class StoreFollower:
     def __init__(self, store: Store, key: TaskKey) -> None:
+        self.expected = 0  # the version that a run in this process is committing
         self._store = store
         self._key = key
         self._loop = asyncio.get_running_loop()
         self._version = 0  # the newest that it has heard of
+        self._read_at = 0  # what that was when it last looked for events
         self._latest: Committed | None = None  # the commit of that version, if it was handed over
         self._waiting: asyncio.Future[None] | None = None
 
     async def events(self, after: int, wait: float) -> Sequence[Event]:
         deadline = self._loop.time() + wait
         while True:
-            version = self._version
+            self._read_at = self._version
             batch = await self._read(after)
             if batch or not wait:
                 return batch
-            if version == self._version:
+            if self._version == self._read_at:
                 await self._sleep_until(deadline)
-            if version == self._version:
+            if self._version == self._read_at:
                 self._latest = None
                 return ()
 
@@ -58,13 +60,17 @@ class StoreFollower:
     def hint(self, version: int) -> None:
         if version > self._version:
             self._version, self._latest = version, None
-            self._wake()
+            if version != self.expected:  # or the commit itself is about to be handed over
+                self._wake()
 
-    def take(self, committed: Committed) -> None:
-        """One that is busy takes nothing, so that a slow reader holds no events in memory."""
-        self.hint(committed.version)
-        if self._waiting and committed.version == self._version:
-            self._latest = committed
+    def take(self, committed: Committed | None) -> None:
+        """The expected commit, or None if it was not stored. A reader that is busy keeps none in memory."""
+        self.expected = 0
+        if committed and committed.version >= self._version:
+            self._version = committed.version
+            self._latest = committed if self._waiting else None
+        if self._version != self._read_at:
+            self._wake()
 
     async def _read(self, after: int) -> Sequence[Event]:
         latest = self._latest
@@ -111,7 +117,17 @@ class Followers:
             if not followers:
                 del self._by_task[key]
 
-    def hand_over(self, commit: Commit, revision: int) -> None:
-        """Call this only once the commit is on disk."""
+    async def commit(self, commit: Commit, revision: int) -> bool:
+        """`Store.commit`, for a run. `revision` is the task's once the commit has applied."""
+        if commit.only_adds_records:
+            return await self._store.commit(commit)
+        committed = None
         for follower in self._by_task.get(commit.key, ()):
-            follower.take(Committed(commit.version, revision, commit.header, commit.events))
+            follower.expected = commit.version
+        try:
+            if await self._store.commit(commit):
+                committed = Committed(commit.version, revision, commit.header, commit.events)
+        finally:
+            for follower in self._by_task.get(commit.key, ()):  # with any that came meanwhile
+                follower.take(committed)
+        return committed is not None

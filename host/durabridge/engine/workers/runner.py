@@ -175,8 +175,7 @@ class Runner:
         definition = self._registry.find(manifest.name, manifest.version)
         if definition is None:
             return None
-        ledger = Ledger(self._store, header, self.outages, header.lease if is_newborn else None)
-        ledger.on_stored = self.followers.hand_over
+        ledger = Ledger(self._store, header, self.outages, self.followers, header.lease if is_newborn else None)
         return Execution(Run(ledger, self._resources), definition)
 
     async def _claim(self, execution: Execution, suspect: bool) -> bool:
