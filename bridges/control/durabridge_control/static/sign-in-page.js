@@ -7,7 +7,7 @@ import { el, heading, problem } from "./dom.js";
 
 const nameOf = (header) => (header ? `API key (${header})` : "Bearer token");
 
-export function signInPage(reason, onSignedIn, tryOut = getCaller) {
+export function signInPage(reason, onSignedIn) {
   const headers = config.headers.length ? [...new Set(config.headers)] : [null];
   const kind = el("select", { id: "kind" }, ...headers.map((header) => el("option", {}, nameOf(header))));
   // It has no name, so no submission of the form could put it in a URL.
@@ -32,7 +32,7 @@ export function signInPage(reason, onSignedIn, tryOut = getCaller) {
     let caller;
     submit.disabled = true;
     try {
-      caller = await tryOut(attempt);
+      caller = await getCaller(attempt);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       return refuse(error.status === 401 ? "The server does not accept this token or key." : error.message);

@@ -5,9 +5,9 @@ import { parse } from "../json.js";
 
 const textOf = async (sent) => overNetwork((await sent).text());
 
-async function get(path, query, signal, as) {
+async function get(path, query, signal) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const text = await textOf(request(`${path}?${given}`, { signal: inTime(signal), as }));
+  const text = await textOf(request(`${path}?${given}`, { signal: inTime(signal) }));
   signal?.throwIfAborted();
   return JSON.parse(text);
 }
@@ -19,7 +19,6 @@ function post(path, body, signal) {
 
 const act = (id, deed, body) => textOf(post(at("tasks", id, deed), body, inTime()));
 
-export const whoAmI = (as) => get("/me", {}, undefined, as);
 export const getOverview = (signal) => get("/overview", {}, signal);
 export const getUsage = (tenant, signal) => get("/usage", { tenant }, signal);
 export const listAudit = (query, signal) => get("/audit", query, signal);

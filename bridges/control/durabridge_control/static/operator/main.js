@@ -1,11 +1,10 @@
 // The shell: which operator is signed in, and which page is open.
 
-import { ApiError, news } from "../api.js";
+import { ApiError, getCaller, news } from "../api.js";
 import { credentials, forget } from "../credentials.js";
 import { emptyState, setText } from "../dom.js";
 import { isSupported } from "../json.js";
 import { signInPage } from "../sign-in-page.js";
-import { whoAmI } from "./api.js";
 import { auditPage } from "./audit-page.js";
 import { currentPlace } from "./links.js";
 import { listPage } from "./list-page.js";
@@ -37,7 +36,7 @@ function navigate() {
 // Null if the server does not know the caller as an operator, or cannot say.
 async function nameOfOperator(as) {
   try {
-    return (await whoAmI(as)).name;
+    return (await getCaller(as)).name;
   } catch (error) {
     if (error instanceof ApiError) return null;
     throw error;
@@ -62,7 +61,7 @@ function leave(reason) {
   forget();
   setText(byId("operator"), "");
   byId("sections").hidden = byId("sign-out").hidden = true;
-  show(signInPage(reason, enter, whoAmI));
+  show(signInPage(reason, enter));
 }
 
 news.addEventListener("contact", ({ detail }) => setText(byId("outage"), detail));
