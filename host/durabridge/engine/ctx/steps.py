@@ -38,6 +38,8 @@ Update: TypeAlias = dict[str, Any]
 MOST_SPANS: Final = 10
 """A poll may be tried without end, and its record must not grow with that."""
 
+_EMPTY: Final = Call(kind="")  # to copy it is quicker than to fill in dozens of defaults
+
 
 @dataclass(slots=True)
 class Work:
@@ -90,7 +92,8 @@ class Step(DurableCall):
         hidden = hidden_in(fn) if self.takes_turn and not isinstance(fn, DecoratedCall) else {}
         captured = mix_ups.sketch(hidden) if hidden else None
         branch = self.run.function.branch().id
-        blank = Call(kind=self.kind, digest=self.arguments.digest, branch=branch, captured=captured)
+        known = {"kind": self.kind, "digest": self.arguments.digest, "branch": branch, "captured": captured}
+        blank = _EMPTY.model_copy(update=known)
         recorded = await self.recall(blank)
         sign = mix_ups.sign(fn, hidden, blank, recorded) if hidden else None
         if sign:
