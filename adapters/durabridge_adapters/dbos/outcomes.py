@@ -2,7 +2,7 @@
 
 An application that is run as a script pickles its classes as those of `__main__`, which here is another program.
 And an exception is unpickled by calling its class with its message, which fails or doubles the message if the class
-builds that from other parameters.
+builds that from other parameters. Whatever cannot be read here, such as another format, is left to the client.
 """
 
 import base64
@@ -19,10 +19,9 @@ from dbos import error as errors
 
 def result_of(client: DBOSClient, workflow_id: str, module: str | None) -> Any:
     """`module` is the workflow's, as it was imported here. Raises if the result cannot be deserialized."""
-    try:
-        return client.retrieve_workflow(workflow_id).get_result()
-    except AttributeError:  # its class is not in our `__main__`
+    with suppress(Exception):
         return _unpickled(client, workflow_id, module)
+    return client.retrieve_workflow(workflow_id).get_result()
 
 
 def errors_of(client: DBOSClient, workflow_id: str, module: str | None) -> list[tuple[str, str]]:

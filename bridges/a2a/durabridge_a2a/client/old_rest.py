@@ -6,7 +6,7 @@ that is gone would be waited for without end, and the cancel of one that has end
 
 import re
 from contextlib import suppress
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
 import httpx
 from a2a.compat.v0_3.rest_transport import CompatRestTransport
@@ -16,7 +16,7 @@ _REFUSED: Final = (400, 403, 409, 415, 422)
 
 
 class OldRestTransport(CompatRestTransport):
-    def _handle_http_error(self, e: httpx.HTTPStatusError) -> NoReturn:
+    def _handle_http_error(self, e: Any) -> NoReturn:
         if error := _error_in(e.response):
             raise error from e
         super()._handle_http_error(e)
