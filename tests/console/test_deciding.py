@@ -40,8 +40,8 @@ def desk(shop):
                 return "paid"
             return "denied"
 
-        async def ask(order, by=site, **arguments):
-            await by.start("refund", order=order, **arguments)
+        async def ask(order, by=site):
+            await by.start("refund", order=order)
             return await eventually(lambda: notices.get(f"Refund {order}?"))
 
         async def decide(notice, approved, reason=""):
@@ -133,8 +133,8 @@ async def test_approvers_see_who_asks_and_what_was_decided(desk, visit):
     await expect(page.locator(".prompt")).to_have_text(["Refund others?"])
     await expect(card(page, "Refund others?")).to_contain_text("Denied by cySent twice")
     await expect(page.get_by_role("region")).to_have_count(0)
-    await page.goto(f"{site.url}/console#/tasks/{(await site.refund('late', timeout=0.5)).key}")
-    await shows(page, status(page, "late").get_by_text("Expired"))
+    await page.goto(f"{site.url}/console#/tasks/{await site.start('refund', order='late', timeout=0.2)}")
+    await expect(status(page, "late")).to_have_text("Expired")
     await page.goto(f"{site.url}/console#/tasks/{(notice := await site.refund('new')).key}")
     await button(card(page, "Refund new?"), "Approve").click()
     assert await site.result(notice.key) == "paid"

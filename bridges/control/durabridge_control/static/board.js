@@ -20,7 +20,7 @@ export class Board {
   #isChecking = false;
   #options;
 
-  // `aside(question)` may give an element for the corner of a card. `onChange` hears of what the board finds out itself.
+  // `aside(question)` may give an element for the corner of a card. `onChange` hears of what the board finds out.
   constructor({ onAnswered, aside, onChange = () => {} }) {
     this.#options = { onAnswered, aside, onChange };
   }
@@ -53,7 +53,8 @@ export class Board {
   }
 
   add(questions) {
-    const options = { aside: this.#options.aside, isSudden: this.#isShown || isTabbing(), onShift: () => this.#shift() };
+    const isSudden = this.#isShown || isTabbing();
+    const options = { aside: this.#options.aside, isSudden, onShift: () => this.#shift() };
     for (const question of questions) {
       const key = cardKey(question);
       if (this.#cards.has(key) || this.#answered.get(key) === question.id) continue;

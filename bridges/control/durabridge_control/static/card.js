@@ -141,8 +141,10 @@ export class Card {
     this.#form = form;
     form.showProblems(this.question.refused?.problems ?? [], { isQuiet: true });
     this.element.addEventListener("submit", () => {
-      const value = this.isOpen ? form.read() : undefined;
-      if (value !== undefined) this.#send({ value });
+      if (!this.isOpen) return;
+      const value = form.read();
+      if (value === undefined) this.#onShift();
+      else this.#send({ value });
     });
     this.element.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.element.requestSubmit();
