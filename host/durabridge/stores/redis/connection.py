@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final
 
+import hiredis
 from redis.asyncio import cluster
 from redis.asyncio.connection import Connection, SSLConnection
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
@@ -51,7 +52,8 @@ async def send(connection: Connection, commands: Sequence[Command]) -> None:
     task = asyncio.current_task()
     assert task is not None
     cancels = task.cancelling()
-    await connection.send_packed_command(connection.pack_commands(commands))
+    # redis-py's asyncio connections pack in Python, even beside hiredis, and that would be a tenth of a task's cost.
+    await connection.send_packed_command([hiredis.pack_command(tuple(it)) for it in commands])
     # redis-py sends under `wait_for`, which on Python 3.11 swallows a cancel that comes as the send ends.
     if task.cancelling() > cancels:
         await connection.disconnect(nowait=True)  # or the next command would get this one's reply
