@@ -116,9 +116,9 @@ class Gateway:
         """The task of that name, or with no name the first. One that the caller may not see is unknown."""
         return project_spec(self._named(name, identity))
 
-    def offered(self, name: str, identity: Identity | None = None) -> TaskSpec | None:
-        """The catalogue's entry of that name, for a request that needs no other. It is no copy: do not change it."""
-        return next((spec for spec in self._visible(identity) if spec.name == name), None)
+    def offered(self, name: str | None, identity: Identity | None = None) -> TaskSpec | None:
+        """As `spec`, with None for an unknown task. It is for one request, and is no copy: do not change it."""
+        return next((spec for spec in self._visible(identity) if name in (None, spec.name)), None)
 
     async def start(self, identity: Identity, request: Admission, *, content: bool = True) -> TaskView:
         request = await self._checked(identity, request)
@@ -309,10 +309,8 @@ class Gateway:
         return sorted(visible, key=lambda spec: bool(spec.scopes))
 
     def _named(self, name: str | None, identity: Identity | None) -> TaskSpec:
-        visible = self._visible(identity)
-        for spec in visible:
-            if name in (None, spec.name):
-                return spec
+        if offered := self.offered(name, identity):
+            return offered
         for spec in self.scoped_tasks():
             if identity and spec.name == name:  # the caller is not told why, so the operator must be
                 logger.info(
@@ -321,8 +319,8 @@ class Gateway:
                     list(spec.scopes),
                     list(identity.scopes),
                 )
-        offered = ", ".join(spec.name for spec in visible) or "none"
-        raise InvalidInput(f"There is no task named {str(name)[:128]!r}. This server has: {offered}.")
+        names = ", ".join(spec.name for spec in self._visible(identity)) or "none"
+        raise InvalidInput(f"There is no task named {str(name)[:128]!r}. This server has: {names}.")
 
     async def _checked(self, identity: Identity, request: Admission) -> Admission:
         message_id = request.message.id if request.message else None

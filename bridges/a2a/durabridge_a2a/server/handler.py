@@ -205,7 +205,8 @@ class Handler(RequestHandler):
         if has_webhook:
             pushed = [self._subscription(params.configuration.task_push_notification_config, caller)]
         if not key:
-            spec = gateway.spec(caller.skill or skill_of(params), identity)
+            skill = caller.skill or skill_of(params)
+            spec = gateway.offered(skill, identity) or gateway.spec(skill, identity)  # which raises, with the choices
             admission = await caller.compute(read_admission, params, spec, *pushed)
             return await gateway.start(identity, admission, content=content)
         message = await caller.compute(read_request, params)

@@ -29,7 +29,9 @@ class Passage:
     def text(self) -> str:
         """As far as the end of its first piece that is still being written."""
         if not self.has_inner:
-            return "".join(self.pieces)  # type: ignore[arg-type]
+            text = "".join(self.pieces)  # type: ignore[arg-type]
+            self.pieces[:] = [text] if text else []  # or each commit of a long stream would join every write again
+            return text
         texts = []
         for piece in self.pieces:
             texts.append(piece if isinstance(piece, str) else piece.text)

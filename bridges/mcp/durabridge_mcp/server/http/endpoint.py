@@ -80,7 +80,7 @@ class Endpoint:
         match request:
             case {
                 "method": "tools/call",
-                "params": {"name": name, "_meta": {wire.CAPABILITIES_META: {"extensions": {wire.EXTENSION: _}}}},
+                "params": {"name": str(name), "_meta": {wire.CAPABILITIES_META: {"extensions": {wire.EXTENSION: _}}}},
             }:
                 spec = self._gateway.offered(name, identity)
                 return spec is not None and spec.background is not False
