@@ -1,6 +1,5 @@
 """The inbox, approvals, and who is signed in to decide them."""
 
-import asyncio
 import json
 import time
 from contextlib import suppress
