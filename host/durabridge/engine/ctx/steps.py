@@ -290,7 +290,7 @@ class Step(DurableCall):
         if update is None:
             return
         fresh = {"attempts": attempt.number, "failure": None, "until": None, "attached": tuple(attempt.attached)}
-        span = round(began, 3), round(max(0, self.run.resources.now() - began), 3)
+        span = _to_the_millisecond(began), _to_the_millisecond(max(0, self.run.resources.now() - began))
         left = {"spans": (*self.record.spans, span)[-MOST_SPANS:], "text": passage.text, "place": passage.place}
         record = self.record.model_copy(update=fresh | update | left)
         if record.is_settled:
@@ -335,3 +335,7 @@ class Chore(Step):
 
     def _after_value(self, value: Any) -> Update:
         return super()._after_value(None)
+
+
+def _to_the_millisecond(seconds: float) -> float:
+    return round(seconds * 1000) / 1000  # `round(seconds, 3)` goes by way of text, which is slow

@@ -172,7 +172,7 @@ def emptied(commit: Commit) -> Commit:
 
 
 def _only_adds_records(change: Change, before: Header) -> bool:
-    if change.events or change.errands or family.starts_for(change.records):
+    if change.events or any(_effects(change, before)):
         return False
     return vars(change.header) == vars(_counted_on(before, 1))
 
