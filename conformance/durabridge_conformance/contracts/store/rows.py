@@ -93,7 +93,7 @@ class Rows:
         records = {("calls", name): b"new" for name in names}
 
         def adding(version: int, lease: str) -> Commit:
-            same = {"header": b"same", "lease": lease, "expected_lease": lease, "due_at": 5}
+            same: dict[str, Any] = {"header": b"same", "lease": lease, "expected_lease": lease, "due_at": 5}
             return commit(version, records=records, only_adds_records=True, **same)
 
         assert not await store.commit(adding(2, "theirs"))
