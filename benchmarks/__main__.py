@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME ...]`, from the project's folder. `docs/performance.md` has the figures."""
+"""`python -m benchmarks [NAME ...]`, from the project's folder. `docs/reference/performance.md` has the figures."""
 
 import argparse
 import resource

@@ -1,4 +1,4 @@
-"""Prints the state diagram of docs/architecture.md from the lifecycle's table."""
+"""Prints the state diagram of docs/reference/architecture.md from the lifecycle's table."""
 
 from durabridge import State
 from durabridge.engine.task.lifecycle import TRANSITIONS

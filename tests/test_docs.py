@@ -95,11 +95,11 @@ async def test_the_manuals_own_tests_pass(tmp_path):
 
 
 def test_the_checks_are_listed_as_the_code_has_them():
-    assert reports.as_markdown(checks.CHECKS) in (ROOT / "docs" / "conformance.md").read_text()
+    assert reports.as_markdown(checks.CHECKS) in (ROOT / "docs/guides/conformance.md").read_text()
 
 
 def test_the_state_diagram_is_the_lifecycles_table():
-    assert diagram() in (ROOT / "docs" / "architecture.md").read_text()
+    assert diagram() in (ROOT / "docs/reference/architecture.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -115,13 +115,13 @@ def test_the_state_diagram_is_the_lifecycles_table():
     ],
 )
 def test_every_public_name_is_on_the_api_page(module):
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     assert not [name for name in importlib.import_module(module).__all__ if f"`{name}`" not in page]
 
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert not [it.name for it in PAGES[2:] if f"(docs/{it.name})" not in readme]
+    assert not [it.name for it in PAGES[2:] if f"({it.relative_to(ROOT)})" not in readme]
 
 
 async def test_starting_a_task_from_ones_own_code(tmp_path):
@@ -130,7 +130,7 @@ async def test_starting_a_task_from_ones_own_code(tmp_path):
 
 
 def test_every_setting_is_listed_with_its_default():
-    table = (ROOT / "docs" / "configuration.md").read_text().partition("## Settings and limits")[2]
+    table = (ROOT / "docs/reference/configuration.md").read_text().partition("## Settings and limits")[2]
     listed = {
         name: float(number.replace(",", "")) * (2**20 if unit else 1)
         for name, number, unit in re.findall(r"^\| `(\w+)` \| ([\d.,]+)( MiB)? \|", table, re.MULTILINE)

@@ -149,6 +149,6 @@ async def test_a_probe_is_all_that_a_stranger_gets_from_a_server_with_no_authent
 
 
 def test_every_metric_is_in_the_manual():
-    source, page = (ROOT / "host/durabridge/telemetry.py").read_text(), (ROOT / "docs/telemetry.md").read_text()
+    source, page = (ROOT / "host/durabridge/telemetry.py").read_text(), (ROOT / "docs/guides/telemetry.md").read_text()
     created = {it.split('"')[1] for it in source.split("_meter.create_")[1:]}
     assert created == {line.split("`")[1] for line in page.splitlines() if line.startswith("| `durabridge.")}

@@ -1,1 +1,1 @@
-"""A host with a job system of its own. `docs/hosts.md` walks through it."""
+"""A host with a job system of its own. `docs/guides/hosts.md` walks through it."""

@@ -64,7 +64,7 @@ class Running:
 
 
 class App(Application):
-    """A set of durable tasks. `docs/configuration.md` explains each argument."""
+    """A set of durable tasks. `docs/reference/configuration.md` explains each argument."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class App(Application):
     ) -> Function | Callable[[Function], Function]:
         """Register an async function, with or without `ctx`, as one MCP tool and one A2A skill.
 
-        `docs/tasks.md` explains the options.
+        `docs/guides/tasks.md` explains the options.
         """
 
         def register(fn: Function) -> Function:
@@ -123,7 +123,7 @@ class App(Application):
         servable.add_to(self, **options)
 
     def schedule(self, task: str | TaskFunction, cron: str, /, **options: Unpack[ScheduleOptions]) -> None:
-        """Start a registered task as `owner` at each time that `cron` names. See `docs/schedules.md`."""
+        """Start a registered task as `owner` at each time that `cron` names. See `docs/guides/schedules.md`."""
         self.timetable.add(Schedule(self.registry, task, cron, **options))
 
     @property
@@ -174,7 +174,7 @@ class App(Application):
     async def start_in(self, transaction: object, identity: Identity, request: Admission) -> TaskKey:
         """Start a task that exists, and runs, only if your own PostgreSQL transaction commits.
 
-        `transaction` is the async connection or session that has it open. See `docs/transactions.md`.
+        `transaction` is the async connection or session that has it open. See `docs/guides/transactions.md`.
         """
         if self._starter is None:
             raise RuntimeError(NOT_RUNNING)

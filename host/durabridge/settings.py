@@ -42,7 +42,7 @@ def _origins(value: str | Iterable[str]) -> list[str]:
 
 
 class Settings(BaseSettings):
-    """`docs/configuration.md` explains each field."""
+    """`docs/reference/configuration.md` explains each field."""
 
     model_config = SettingsConfigDict(env_prefix="DURABRIDGE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 

@@ -1,6 +1,6 @@
 """Traces and metrics, through the OpenTelemetry API. They cost next to nothing until a program sets up the SDK.
 
-Nothing here takes an argument, a result or an exception's text. `docs/telemetry.md` lists what is sent.
+Nothing here takes an argument, a result or an exception's text. `docs/guides/telemetry.md` lists what is sent.
 """
 
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The programs of the README and of `docs/agents.md`."""
+"""The programs of the README and of `docs/guides/agents.md`."""
 
 import runpy
 import sys

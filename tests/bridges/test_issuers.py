@@ -138,7 +138,7 @@ ISSUERS = {"Microsoft Entra ID": entra(), "Amazon Cognito": cognito(), "Auth0": 
 
 
 def recipe(heading, language):
-    section = (ROOT / "docs" / "issuers.md").read_text().partition(f"\n## {heading}\n")[2]
+    section = (ROOT / "docs/guides/issuers.md").read_text().partition(f"\n## {heading}\n")[2]
     return re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1]
 
 

@@ -97,5 +97,5 @@ def test_a_function_of_the_users_gets_a_denial_as_false():
 
 @pytest.mark.parametrize("module", [dbos, temporal])
 def test_every_public_name_is_on_the_api_page(module):
-    [row] = [it for it in (ROOT / "docs" / "api.md").read_text().splitlines() if f"`{module.__name__}`" in it]
+    [row] = [it for it in (ROOT / "docs/reference/api.md").read_text().splitlines() if f"`{module.__name__}`" in it]
     assert not [name for name in module.__all__ if f"`{name}`" not in row]

@@ -27,7 +27,7 @@ from tests.support import eventually
 
 
 def restore(folder, word):
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("sqlite.md", "redis.md"))
+    pages = "".join((ROOT / "docs/reference" / page).read_text() for page in ("sqlite.md", "redis.md"))
     blocks = re.findall(r"```sh\n(old=.*?)```", pages, re.DOTALL)
     [commands] = [it for it in blocks if word in it]
     for _ in range(2):  # as pasted, and a second restore must work as the first did

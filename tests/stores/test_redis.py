@@ -67,7 +67,7 @@ async def test_tls_an_acl_user_and_a_prefix(redises, tmp_path):
     pem.write_bytes(certificate.public_bytes(encoding) + private)
     tls = ("--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no")
     server = redises.server(*tls, ssl=True, ssl_ca_certs=str(pem))
-    rights = "~shop:* &shop:* +@all -@dangerous +info +config|get"  # as in docs/redis.md
+    rights = "~shop:* &shop:* +@all -@dangerous +info +config|get"  # as in docs/reference/redis.md
     server.client.execute_command("ACL", "SETUSER", "app", "on", ">p@ss/w#rd?", *rights.split())
 
     url = f"rediss://app:p@ss/w#rd?@{server.address}/3?prefix=shop"

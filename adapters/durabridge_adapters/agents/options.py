@@ -12,7 +12,7 @@ from durabridge_adapters.agents.usage import Price
 
 
 class AgentOptions(TypedDict, total=False):
-    """`docs/agents.md` explains each."""
+    """`docs/guides/agents.md` explains each."""
 
     deps: Any
     config: Any

@@ -1,4 +1,4 @@
-"""DBOS workflows as tasks. `docs/dbos.md` is the manual."""
+"""DBOS workflows as tasks. `docs/guides/dbos.md` is the manual."""
 
 from durabridge_adapters.dbos import channel
 from durabridge_adapters.dbos.application import DBOSApplication

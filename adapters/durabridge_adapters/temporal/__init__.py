@@ -1,4 +1,4 @@
-"""Temporal workflows as tasks. `docs/temporal.md` is the manual."""
+"""Temporal workflows as tasks. `docs/guides/temporal.md` is the manual."""
 
 from temporalio import workflow
 

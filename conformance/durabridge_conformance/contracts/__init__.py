@@ -1,4 +1,4 @@
-"""pytest suites for people who implement an interface. `docs/hosts.md` shows how to use them."""
+"""pytest suites for people who implement an interface. `docs/guides/hosts.md` shows how to use them."""
 
 import pytest
 

@@ -28,7 +28,9 @@ def backup(
     with refusals():
         source = locate_store(store)
         if not isinstance(source, SqliteFile):
-            raise SetupError("This backs up SQLite only. Use pg_dump, or redis-cli --rdb FILE: see docs/deploy.md.")
+            raise SetupError(
+                "This backs up SQLite only. Use pg_dump, or redis-cli --rdb FILE: see docs/guides/deploy.md."
+            )
         if keys_from():
             _require_encrypted(store, source.path)
         tasks = back_up(source.path, file.absolute(), overwrite=force)

@@ -1,6 +1,6 @@
 """Work that runs elsewhere. A `Driver` speaks to one kind of engine, and one durable follower does the rest.
 
-`docs/drivers.md` is the manual. All of this is written on the public `ctx` API.
+`docs/guides/drivers.md` is the manual. All of this is written on the public `ctx` API.
 """
 
 from durabridge.contract import Question

@@ -11,7 +11,7 @@ from durabridge.drivers.serving import Description, add_task, attach_files, fail
 
 
 class Driver(Operations):
-    """One kind of work on another engine, such as one workflow or one tool. See `docs/drivers.md`."""
+    """One kind of work on another engine, such as one workflow or one tool. See `docs/guides/drivers.md`."""
 
     def describe(self) -> Description:
         """How it is served, unless `app.add` says otherwise."""

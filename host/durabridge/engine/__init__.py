@@ -1,1 +1,1 @@
-"""Runs tasks durably on a `Store`. `docs/architecture.md` follows one task through these modules."""
+"""Runs tasks durably on a `Store`. `docs/reference/architecture.md` follows one task through these modules."""

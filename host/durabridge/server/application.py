@@ -26,7 +26,7 @@ NOT_RUNNING: Final = (
 
 
 class AppOptions(TypedDict, total=False):
-    """`docs/configuration.md` explains each."""
+    """`docs/reference/configuration.md` explains each."""
 
     description: str
     version: str

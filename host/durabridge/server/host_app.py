@@ -61,4 +61,4 @@ def _require(part: object, names: tuple[str, ...], what: str) -> None:
         return member is None or getattr(member, "__module__", None) == Supervisor.__module__
 
     if missing := [name for name in names if lacks(name)]:
-        raise SetupError(f"The {what} ({type(part).__name__}) lacks {', '.join(missing)}. See docs/hosts.md.")
+        raise SetupError(f"The {what} ({type(part).__name__}) lacks {', '.join(missing)}. See docs/guides/hosts.md.")

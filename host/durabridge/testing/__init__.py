@@ -1,4 +1,4 @@
-"""Run tasks in a unit test, with no server. `docs/testing.md` is the manual."""
+"""Run tasks in a unit test, with no server. `docs/guides/testing.md` is the manual."""
 
 from durabridge.testing.drivers import check_driver
 from durabridge.testing.harness import Harness

@@ -1,4 +1,4 @@
-"""Calling other A2A agents, from a task or from the terminal. `docs/remote.md` is the manual."""
+"""Calling other A2A agents, from a task or from the terminal. `docs/guides/remote.md` is the manual."""
 
 from durabridge.drivers import RemoteFailed, RemoteFile
 from durabridge_a2a.client.agent import RemoteAgent

@@ -26,7 +26,7 @@ RETRY: Final = Retry(attempts=10, max_delay=60)
 
 
 class RemoteAgent:
-    """`docs/remote.md` explains each argument. Making one does no I/O, so it can stand at a module's top."""
+    """`docs/guides/remote.md` explains each argument. Making one does no I/O, so it can stand at a module's top."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ def _split(value: Any) -> Any:
 
 
 class Options(BaseSettings):
-    """`docs/a2a.md` explains each field."""
+    """`docs/reference/a2a.md` explains each field."""
 
     model_config = SettingsConfigDict(
         env_prefix="DURABRIDGE_A2A_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True

@@ -17,7 +17,7 @@ from durabridge_mcp.client.tool import RemoteTool
 
 
 class ToolServer:
-    """`docs/remote.md` explains each argument. Making one does no I/O, so it can stand at a module's top."""
+    """`docs/guides/remote.md` explains each argument. Making one does no I/O, so it can stand at a module's top."""
 
     def __init__(
         self,

@@ -121,7 +121,7 @@ class Context:
     @overload
     async def action(self, name: str, fn: Callable[..., T], *args: Any, **options: Unpack[ActionOptions]) -> T: ...
     async def action(self, name: str, fn: Callable[..., Any], *args: Any, **options: Unpack[ActionOptions]) -> Any:
-        """Run an effect that must not repeat. `docs/actions.md` explains the options.
+        """Run an effect that must not repeat. `docs/guides/actions.md` explains the options.
 
         Only `ActionFailed` and `TaskError` prove that `fn` had no effect. After any other error, a timeout or
         a crash, `reconcile(*args)` is asked, and without its answer the task waits for an operator.

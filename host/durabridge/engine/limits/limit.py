@@ -18,7 +18,7 @@ Use: TypeAlias = Literal["steps", "tasks"]
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """At most `per_minute` starts in any minute and `at_once` under way, across all workers. See `docs/limits.md`.
+    """At most `per_minute` starts in any minute and `at_once` under way, in all workers. See `docs/guides/limits.md`.
 
     With a `key`, each tenant, each owner, or each value of a function of the call's arguments has that much.
     """

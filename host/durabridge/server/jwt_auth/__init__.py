@@ -30,7 +30,7 @@ class JWTAuth:
 
     The actor is the claim `actor_claim`. The tenant is the claim `tenant_claim`, or without one the issuer.
     The caller holds the scopes in `scope_claims`. `scopes` grants nothing: it tells clients what to ask the issuer for.
-    A shared secret as `key` needs `algorithms=["HS256"]`. `docs/issuers.md` has recipes.
+    A shared secret as `key` needs `algorithms=["HS256"]`. `docs/guides/issuers.md` has recipes.
     """
 
     def __init__(
