@@ -88,6 +88,7 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
     await say(page, "<b>one</b>")
     await expect(page.get_by_text("it will not start twice")).to_be_visible()
     await expect(turns.last).to_contain_text("0 before <b>one</b> [b'abc']")
+    await expect(button(page, "Stop")).to_be_hidden()
     await box.press("Enter")
     await expect(box).to_have_value("")
     await expect(page.get_by_role("list", name="Attached files")).to_be_empty()
@@ -107,7 +108,8 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
     assert re.findall(r"\bask\b|One thing first|Your name", shown) == ["ask", "One thing first", "Your name"]
     await button(card(page, "Your name?"), "Send").click()
     await expect(turns.last.get_by_text("Hello, Ann")).to_be_in_viewport()
-    await page.get_by_label("Loud").select_option("Yes")
+    await expect(button(page, "Stop")).to_be_hidden()
+    await page.get_by_label("Loud").get_by_label("Yes").check()
     await say(page, "two")
     await expect(turns.last).to_contain_text("1 BEFORE TWO")
 

@@ -1,15 +1,19 @@
 // One turn of a chat, which is one task: the user's message, and all that came of it.
 
-import { ApiError, cancel } from "./api.js";
+import { ApiError, cancel, listQuestionsOf } from "./api.js";
 import { Board } from "./board.js";
 import { REPLY } from "./content.js";
 import { button, el, problem, setText } from "./dom.js";
 import { follow } from "./follow.js";
 import { taskLink } from "./links.js";
+import { outcomeText } from "./outcomes.js";
 import { appendParts } from "./parts.js";
 import { badge, hasEnded, showState } from "./states.js";
 
 const holder = (kind = "") => el("div", { class: `parts ${kind}` });
+
+// A question's prompt is also a message of its task, with this id.
+const messageIdOf = ({ taskId, id }) => `${taskId}-${id}`;
 
 export class Turn {
   #taskId;
@@ -54,6 +58,16 @@ export class Turn {
     view.messages.forEach((message) => this.#addMessage(message, this.#above));
     view.artifacts.forEach((artifact) => this.#addChunk(artifact, this.#above));
     this.#showStatus(view);
+    const hasOldPrompts = view.messages.some(({ id, role }) => role === "agent" && !this.#asked.has(id));
+    if (hasOldPrompts) this.#showOutcomes(new Map(this.#messages)).catch((error) => this.#refused(error));
+  }
+
+  // An approval that was decided before the page opened has no card, so its prompt says what became of it.
+  async #showOutcomes(messages) {
+    for (const question of await listQuestionsOf(this.#taskId)) {
+      const outcome = question.outcome && el("span", { class: "hint" }, outcomeText(question.outcome));
+      if (outcome) messages.get(messageIdOf(question))?.append(outcome);
+    }
   }
 
   #take({ type, data }) {
@@ -94,7 +108,7 @@ export class Turn {
     setText(this.#status, this.isAsking ? "" : statusText); // which would be the prompt again
     if (this.hasEnded && document.activeElement === this.#stop) this.#details.focus({ preventScroll: true });
     this.#stop.hidden = this.hasEnded;
-    for (const { taskId, id } of questions) this.#asked.add(`${taskId}-${id}`);
+    for (const question of questions) this.#asked.add(messageIdOf(question));
     for (const id of this.#asked) this.#messages.get(id)?.toggleAttribute("hidden", true);
     this.#board.show(questions);
   }
