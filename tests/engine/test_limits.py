@@ -69,7 +69,8 @@ def add_work(app, api, limit=ONE, **options):
 
 
 async def rows(store, kind):
-    return [await store.get(it.key) async for batch in store.admin.scan(Selection(kind)) for it in batch]
+    found = [await store.get(it.key) async for batch in store.admin.scan(Selection(kind)) for it in batch]
+    return [row for row in found if row]  # a worker may have removed one since the scan
 
 
 async def waiting(caller, name, **arguments):

@@ -1,6 +1,7 @@
 """Actions, approvals and questions inside a step with `nested=True`."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -129,7 +130,8 @@ async def test_parallel_questions_are_answered_one_by_one(make_app, launch):
     assert await caller.result(key) == ["A", None]
 
 
-async def test_a_timeout_around_a_question_fires_and_the_steps_own_stands_still(make_app, launch):
+@pytest.mark.parametrize("loop_is_held_up", [False, True])
+async def test_a_timeout_around_a_question_fires_and_the_steps_own_stands_still(make_app, launch, loop_is_held_up):
     app = make_app(max_warm_tasks=0)
 
     @app.task
@@ -142,7 +144,11 @@ async def test_a_timeout_around_a_question_fires_and_the_steps_own_stands_still(
 
         return await ctx.step("tool", tool, nested=True, timeout=0.4)
 
-    assert await (await launch(app)).run() == "nobody"
+    caller = await launch(app)
+    key = await caller.start()
+    if loop_is_held_up:  # until the timeout is overdue, so that the engine looks at the step before it fires
+        asyncio.get_running_loop().call_later(0.25, time.sleep, 0.5)
+    assert await caller.result(key) == "nobody"
 
 
 @pytest.mark.parametrize("holds", ["a permit", "a thread", "a heartbeat"])

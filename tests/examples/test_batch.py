@@ -35,6 +35,7 @@ def run(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 async def test_5000_documents_from_a_client_without_tasks_that_is_killed_and_run_again(
     tmp_path, sqlite_url, monkeypatch, gate, capsys
 ):

@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context as Variables
-from functools import partial
 from typing import Any, Final
 
 from durabridge.engine.budgets.gate import BudgetGate
@@ -33,6 +32,9 @@ from durabridge.engine.task.records import Call, own_name
 
 _TIMEOUTS: Final = ("_on_timeout", "_release_waiter", "_timeout")
 """What `asyncio.timeout`, `wait_for`, `wait` and anyio's deadlines have the event loop call."""
+
+_PASSES_TO_TIME_OUT: Final = 10
+"""Passes of the event loop in which a timeout that has fired reaches the call inside it. Parking sooner loses it."""
 
 
 class NestedStep(Step):
@@ -246,8 +248,7 @@ class Nest(Attempt):
 
     def timeouts(self) -> Iterable[float]:
         """When each of those that its code has running was set."""
-        now = self.step.run.loop.time()
-        self._timeouts = {it: at for it, at in self._timeouts.items() if not it.cancelled() and it.when() > now}
+        self._timeouts = {it: at for it, at in self._timeouts.items() if not it.cancelled()}
         return self._timeouts.values()
 
     def make_task(self, coro: Any, options: dict[str, Any], usual: MakeTask) -> asyncio.Task[Any]:
@@ -262,10 +263,20 @@ class Nest(Attempt):
             return None
         if len(self._timeouts) % 64 == 63:
             self.timeouts()  # which drops those that are over
-        fire = partial(callback.variables.run, callback.fn, *callback.args)
+
+        def fire() -> None:
+            self._forget_timeout(handle, _PASSES_TO_TIME_OUT)
+            callback.variables.run(callback.fn, *callback.args)
+
         handle = self.step.run.loop.call_later(seconds, fire, context=Variables())
         self._timeouts[handle] = time.monotonic()
         return handle
+
+    def _forget_timeout(self, handle: asyncio.TimerHandle, passes: int) -> None:
+        if passes:
+            self.step.run.loop.call_soon(self._forget_timeout, handle, passes - 1, context=Variables())
+        else:
+            self._timeouts.pop(handle, None)
 
     def cut_off(self) -> None:
         super().cut_off()
