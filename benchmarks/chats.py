@@ -27,7 +27,7 @@ class Chat(Connection):
     """It only counts the tokens in each piece of the stream, which leaves most of a core to the server's disk work."""
 
     async def run(self):
-        self.tokens = self.late = 0
+        self.tokens = self.late = self.worst_seconds = 0
         self._began, self._tail = time.monotonic(), b""
         await self.a2a("SendStreamingMessage", message=message("chat", tokens=TOKENS, rate=RATE, began=self._began))
         assert (self.tokens, b"TASK_STATE_COMPLETED" in self.received) == (TOKENS, True)
@@ -38,6 +38,8 @@ class Chat(Connection):
         if count and not self.tokens:
             self.first_seconds = seconds
         overdue = math.ceil((seconds - LATE_SECONDS) * RATE)  # how many should have come by now
+        if count:
+            self.worst_seconds = max(self.worst_seconds, seconds - self.tokens / RATE)
         self.late += max(0, min(self.tokens + count, overdue) - self.tokens)
         self.tokens += count
         self.received, self._tail = chunk, text[1 - len(TOKEN) :]
@@ -56,6 +58,7 @@ async def chat_at_once(count, server):
         "µs of server CPU a token": (server.cpu_seconds() - cpu) / (count * TOKENS) * 1e6,
         "ms to the first token": statistics.median(it.first_seconds for it in chats) * 1000,
         f"% of tokens over {LATE_SECONDS * 1000:.0f} ms late": sum(it.late for it in chats) / (count * TOKENS) * 100,
+        "ms that a chat is behind at its worst": statistics.median(it.worst_seconds for it in chats) * 1000,
     }
 
 

@@ -1,13 +1,13 @@
 """Readers of a task that runs in their own process."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
 from durabridge import Host
 from durabridge.contract import NotFound
-from durabridge.engine.runs.draft import BATCH_SECONDS
-from durabridge.engine.runs.pace import LONGEST_SECONDS, Pace
+from durabridge.engine.runs.pace import TOGETHER, Pace
 from tests.support import ANN, eventually
 
 
@@ -58,8 +58,16 @@ async def test_a_reader_that_keeps_up_is_handed_each_commit_and_still_checked(ma
         await write_and_read("secret")
 
 
-def test_many_streams_wait_longer_for_their_turns_up_to_a_bound():
-    pace = Pace()
-    waits = [pace.next_turn() for _ in range(100_000)]
-    assert waits[0] <= BATCH_SECONDS + 1e-6
-    assert LONGEST_SECONDS - BATCH_SECONDS <= max(waits) <= LONGEST_SECONDS + 1e-6
+async def test_many_streams_commit_a_few_at_a_time_in_the_order_in_which_they_wrote():
+    pace, loop, committed, after_each_turn = Pace(), asyncio.get_running_loop(), [], set()
+
+    def commit_soon(stream, seconds):
+        committed.append(stream)
+        loop.call_soon(lambda: after_each_turn.add(len(committed)))
+
+    streams = [partial(commit_soon, it) for it in range(3 * TOGETHER)]
+    for stream in streams + streams[::-1]:
+        pace.join(stream)
+    await eventually(lambda: len(after_each_turn) == 3)
+    assert committed == list(range(3 * TOGETHER))
+    assert after_each_turn == {TOGETHER, 2 * TOGETHER, 3 * TOGETHER}

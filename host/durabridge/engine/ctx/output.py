@@ -1,13 +1,16 @@
 """`ctx.write` and `ctx.progress`: what a task shows while it works."""
 
 import math
+from typing import Final
 
 from durabridge.engine.ctx.entering import enter
 from durabridge.engine.ctx.options import as_text
 from durabridge.engine.errors import OverLimit
-from durabridge.engine.runs.pace import GAP_SECONDS
 from durabridge.engine.runs.reply import Passage
 from durabridge.engine.runs.run import Run
+
+FIRST_TEXT_SECONDS: Final = 0.001
+"""The first text waits in no line. This only lets it share a commit with whatever follows it at once."""
 
 
 async def write(run: Run, text: str) -> None:
@@ -21,10 +24,10 @@ async def write(run: Run, text: str) -> None:
     if not whole.pieces:
         whole.place = (replay.position, draft.reply.own_writes, replay.next_number() if attempt else math.inf)
     draft.reply.own_writes += attempt is None
-    if draft.reply.size == 0:  # the first text waits only for what is written in the same breath
-        draft.commit_soon(GAP_SECONDS)
-    elif draft.commit_by == math.inf:  # or else it goes with the commit that is planned
-        draft.commit_soon(run.resources.pace.next_turn())
+    if draft.reply.size:
+        run.resources.pace.join(draft.commit_soon)
+    else:
+        draft.commit_soon(FIRST_TEXT_SECONDS)
     draft.reply.write(text, passage)
 
 
