@@ -16,9 +16,9 @@ from benchmarks.comparing import compare
 from benchmarks.servers import Server
 
 RATE = 50
-TOKENS = 400
+TOKENS = 500
 TOKEN = b"token "
-RAMP_SECONDS = 2
+RAMP_SECONDS = 4
 LATE_SECONDS = 0.25
 ROOM = {"DURABRIDGE_CONCURRENCY": "1200"}  # by default one tenant runs 450 tasks at once on a worker
 

@@ -1,15 +1,17 @@
 """The port of a `serve` or `worker` process."""
 
+import asyncio
 import errno
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
 from durabridge.contract import SetupError
 
 BACKLOG: Final = 2048
+ACCEPTS_EACH_TURN: Final = 16
 UNSENT_BYTES: Final = 64 * 1024
 
 
@@ -37,12 +39,17 @@ class Listener:
         with self._explained():
             self.socket.listen(BACKLOG)
 
-    def close_after(self, stop_accepting: Callable[[], None]) -> list[socket.socket]:
+    def descriptors(self) -> list[socket.socket]:
+        """To serve on. From each, uvloop accepts one connection in a turn of the loop, however many are waiting."""
+        return [self.socket, *(self.socket.dup() for _ in range(ACCEPTS_EACH_TURN - 1))]
+
+    def close_after(self, servers: Iterable[asyncio.Server]) -> list[socket.socket]:
         """Gives the connections that the kernel had accepted for us meanwhile, which closing would reset."""
         late = []
         with self.socket.dup() as still_open, suppress(OSError):
             still_open.setblocking(False)
-            stop_accepting()
+            for server in servers:
+                server.close()
             self.socket.close()
             while True:
                 late.append(still_open.accept()[0])

@@ -123,7 +123,7 @@ async def _serve_until(
         timeout_graceful_shutdown=int(app.settings.recheck_seconds) + 3,
     )
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener.socket]))
+    serving = asyncio.create_task(server.serve(listener.descriptors()))
     serving.add_done_callback(lambda _: stop.set())
     await stop.wait()
     if stop.is_planned:  # a load balancer goes on sending for a while after it is told
@@ -131,7 +131,7 @@ async def _serve_until(
         await asyncio.sleep(drain_seconds)
     if stop.is_planned and server.started:
         protocol = partial(connections.protocol, config=config, server_state=server.server_state, app_state={})
-        for late in listener.close_after(server.servers[0].close):
+        for late in listener.close_after(server.servers):
             with suppress(OSError):
                 await asyncio.get_running_loop().connect_accepted_socket(protocol, late)
         await connections.let_newcomers_ask()
