@@ -100,6 +100,11 @@ async def test_no_page_has_a_serious_finding(shop, visit):
     await page.locator("input[type=file]").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"a"})
     await page.context.set_offline(True)
     await check("The server cannot be reached")
+
+    key = await site.start("pay", manager=True)
+    page = await visit(f"{site.url}/console#/tasks/{key}", "bob-token")
+    await button(card(page, "Pay 500?"), "Deny").click()
+    await check("Denied")
     assert not found, "\n".join(found)
 
 
