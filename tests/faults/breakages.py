@@ -98,12 +98,12 @@ BREAKAGES = {
     "leaves a child running": (
         "A parent ends after its children",
         parent_of("long step", way="start and forget", fails=True),
-        "lifecycle._end_run",
+        "task.lifecycle._end_run",
         without_its_children,
     ),
     "changes a result": ("A parent gets what", parent_of("step"), f"{FAMILY}._ending", with_another_result),
     "loses an answer": ("Nothing is stranded", parent_of("ask"), f"{FAMILY}._forward", doing_nothing),
-    "changes an answer": ("A child gets the answer", parent_of("ask"), "lifecycle._answer", with_another_answer),
+    "changes an answer": ("A child gets the answer", parent_of("ask"), "task.lifecycle._answer", with_another_answer),
     "skips an approval": (
         "Approval comes first",
         parent_of("approved action"),
