@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from durabridge import App, Settings, StaticTokens
-from tests.clients import checking_schemas, http_client
+from tests.clients import SCHEMAS, checking_schemas, http_client
 from tests.postgreses import Postgreses, fresh_schema
 from tests.processes import USUAL_IMPORTS, Processes
 from tests.redises import Redises
@@ -100,6 +100,14 @@ def failed_if_skipped_in_ci(report):
         report.outcome = "failed"
         report.longrepr = f"Nothing may be skipped in CI. {report.longrepr[-1]}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not SCHEMAS.is_dir():
+        terminalreporter.write_line(
+            f"The protocols' official JSON schemas are not in {SCHEMAS}, so no reply was checked against them.",
+            yellow=True,
+        )
 
 
 @pytest.fixture(autouse=True)
