@@ -1,10 +1,14 @@
 """The manual's programs run, and its tables agree with the code."""
 
+import ast
 import asyncio
 import importlib
+import os
 import re
 import runpy
+import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,15 +17,98 @@ from durabridge.testing import Harness
 from durabridge_conformance import checks, reports
 from scripts.state_diagram import diagram
 from tests import tools
-from tests.clients import a2a_client, send
+from tests.clients import a2a_client, http_client, send
 from tests.processes import ROOT
-from tests.programs import PAGES, write_programs
+from tests.programs import PAGES, URL, python_blocks, transcript, write_programs
 from tests.support import eventually, served
 
 
 async def output_of(program):
     process = await asyncio.create_subprocess_exec(sys.executable, program, stdout=asyncio.subprocess.PIPE)
     return (await process.communicate())[0].decode()
+
+
+def test_every_block_compiles_and_no_two_share_a_file_name():
+    for block in python_blocks():
+        compile(block.code, str(block), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    names = [it.file_name for it in python_blocks() if it.file_name]
+    assert sorted(names) == sorted(set(names))
+
+
+@pytest.mark.parametrize("block", [it for it in python_blocks() if it.is_program], ids=str)
+def test_every_program_loads(block, tmp_path, monkeypatch):
+    """A program can import the manual's other programs, and the examples that its page links to."""
+    write_programs(tmp_path)
+    examples = re.findall(r"\]\([./]*(examples/\w+)\)", block.page.read_text())
+    folders = [tmp_path, *(ROOT / it for it in examples)]
+    for folder in folders:
+        monkeypatch.syspath_prepend(folder)
+    monkeypatch.chdir(tmp_path)
+    for name in ("OPENAI_API_KEY", "GOOGLE_API_KEY"):
+        monkeypatch.setenv(name, "none")
+    monkeypatch.setenv("DATABASE_URL", "postgresql://127.0.0.1/unused")
+    monkeypatch.setattr(asyncio, "run", lambda main: main.close())  # a script needs a server, and a test of its own
+    modules = [file.stem for folder in folders for file in folder.glob("*.py")]
+    for name in modules:
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    program = tmp_path / "program.py"
+    program.write_text(block.code)
+    try:
+        runpy.run_path(str(program))
+    finally:
+        for name in modules:
+            sys.modules.pop(name, None)
+
+
+def assert_shows(output, shown):
+    """In the page, `…` stands for any text. Spacing does not count."""
+    pattern = ".*".join(re.escape("".join(it.split())) for it in shown.split("…"))
+    assert not shown or re.fullmatch(pattern, "".join(output.split())), output
+
+
+async def type_in_a_shell(command, answers, folder):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+    shell = await asyncio.create_subprocess_shell(command, cwd=folder, env=env, **pipes)
+    return (await shell.communicate(answers.encode()))[0].decode()
+
+
+async def answer_as_the_console_does(url):
+    async with http_client() as http:
+
+        async def open_questions():
+            return (await http.get(f"{url}/tasks/questions")).json()["questions"]
+
+        async def has_completed():
+            return (await http.get(f"{url}/tasks/{question['taskId']}")).json()["state"] == "completed"
+
+        for answer in ({"value": True}, {"approved": True}):
+            [question] = await eventually(open_questions)
+            reply = await http.post(f"{url}/tasks/{question['taskId']}/questions/{question['id']}", json=answer)
+            reply.raise_for_status()
+        await eventually(has_completed)
+
+
+async def test_the_tutorial_works_as_written(processes):
+    write_programs(processes.folder)
+    for other in set(processes.folder.glob("test_*.py")) - {processes.folder / "test_helpdesk.py"}:
+        other.unlink()
+    printed = []
+    for command, shown in transcript(ROOT / "docs/tutorial.md"):
+        if command.startswith("durabridge serve"):
+            server = await processes.serve(*command.split()[2:-1])
+            assert_shows(server.banner.replace(server.url, URL), shown)
+        elif command.startswith("kill"):
+            server.process.send_signal(signal.SIGKILL if "-9" in command else signal.SIGTERM)
+            printed.append((await server.process.communicate())[0].decode().splitlines())
+        else:
+            if "--state completed" in command:
+                await answer_as_the_console_does(server.url)
+            typed = r"(?<=\] > ).+\n"
+            answers = "".join(re.findall(typed, shown))
+            output = await type_in_a_shell(command.replace(URL, server.url), answers, processes.folder)
+            assert_shows(output, re.sub(typed, "", shown))
+    assert printed == [["Looking up A-1"], ["Paying 40", "Looking up A-2", "Paying 40"]]
 
 
 @pytest.mark.everyday
@@ -119,9 +206,10 @@ def test_every_public_name_is_on_the_api_page(module):
     assert not [name for name in importlib.import_module(module).__all__ if f"`{name}`" not in page]
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert not [it.name for it in PAGES[2:] if f"({it.relative_to(ROOT)})" not in readme]
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    pages = [it.relative_to(index.parent) for it in PAGES[2:] if it != index]
+    assert not [it for it in pages if f"({it})" not in index.read_text()]
 
 
 async def test_starting_a_task_from_ones_own_code(tmp_path):
@@ -140,7 +228,7 @@ def test_every_setting_is_listed_with_its_default():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
