@@ -182,7 +182,7 @@ async def test_the_manuals_own_tests_pass(tmp_path):
 
 
 def test_the_checks_are_listed_as_the_code_has_them():
-    assert reports.as_markdown(checks.CHECKS) in (ROOT / "docs/guides/conformance.md").read_text()
+    assert reports.as_markdown(checks.CHECKS) in (ROOT / "docs/reference/checks.md").read_text()
 
 
 def test_the_state_diagram_is_the_lifecycles_table():

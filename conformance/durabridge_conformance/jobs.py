@@ -1,4 +1,4 @@
-"""What the checks start. Any server can offer the fixtures: `docs/guides/conformance.md` specifies them."""
+"""What the checks start. Any server can offer the fixtures: `docs/reference/checks.md` specifies them."""
 
 from dataclasses import dataclass, field
 from typing import Any, Final

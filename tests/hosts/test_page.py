@@ -1,4 +1,4 @@
-"""`docs/guides/hosts.md` has all of the contract, so that nobody needs our source to implement it."""
+"""`docs/reference/contract.md` has all of the contract, so that nobody needs our source to implement it."""
 
 import dataclasses
 import inspect
@@ -10,7 +10,7 @@ from durabridge import contract
 from durabridge.server import Refusal
 from tests.processes import ROOT
 
-PAGE = (ROOT / "docs/guides/hosts.md").read_text()
+PAGE = (ROOT / "docs/reference/contract.md").read_text()
 CLASSES = [it for name in contract.__all__ if isinstance(it := getattr(contract, name), type)]
 PROTOCOLS = [it for it in CLASSES if it.__module__ == contract.protocols.__name__]
 # These are for authenticators, task functions, sinks and schedules. No host builds or reads one.

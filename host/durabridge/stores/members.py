@@ -15,7 +15,7 @@ def require_members(store: object) -> None:
     if lacking:
         raise SetupError(
             f"The store {type(store).__name__} lacks {', '.join(lacking)}. "
-            'See "A store of your own" in docs/guides/hosts.md, and CHANGELOG.md if it is from an earlier release.'
+            'See "Stores" in docs/reference/contract.md, and CHANGELOG.md if it is from an earlier release.'
         )
 
 
