@@ -1,4 +1,4 @@
-"""A supervisor with only what `docs/reference/contract.md` requires: seven methods, and no base class, option or `wake`.
+"""A supervisor with only what `docs/reference/contract.md` requires: seven methods, no base class, option or `wake`.
 
 Its database is a dictionary that outlives it. Its worker is a loop that moves each job on a little at each turn.
 """

@@ -52,9 +52,14 @@ def test_a_protocol_has_every_method_with_its_parameters(protocol):
             assert list(inspect.signature(method).parameters)[1:] in listed, name
 
 
+def status_of(error):
+    arguments = (1, 2) if error is contract.CursorOutOfRange else ()
+    return Refusal.of(error(*arguments)).status
+
+
 def test_every_error_is_there_with_its_status():
     listed = {}
     for names, _, statuses in rows_under("Errors"):
         listed |= zip(re.findall(r"\w+", names), map(int, statuses.split(",")), strict=True)
     errors = [it for it in CLASSES if contract.RequestError in it.__bases__]
-    assert listed == {it.__name__: Refusal.of(it.__new__(it)).status for it in errors}
+    assert listed == {it.__name__: status_of(it) for it in errors}
