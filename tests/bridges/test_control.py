@@ -348,7 +348,7 @@ def malformed_request(chance, endpoint, keys):
     def text(*right):
         return chance.choice(right if right and chance.random() < 0.7 else ODD_TEXT)
 
-    path = endpoint.path.replace(":any_text", "")
+    path = endpoint.path.replace(":path", "")
     path = path.format(taskId=text(*keys), id=text("name", "small"), name=text("reply", "receipt.bin"))
     names = [it.alias for it in endpoint.query.model_fields.values()] if endpoint.query else []
     query = "&".join(f"{chance.choice([*names, *names, text()])}={text()}" for _ in range(chance.randrange(3)))

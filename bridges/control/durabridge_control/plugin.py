@@ -1,11 +1,11 @@
 """Puts the bridge together: the endpoints under a prefix, with their errors as statuses, and the console."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import ClassVar
 
 from pydantic import TypeAdapter, ValidationError
-from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -23,13 +23,6 @@ from durabridge.server import Bridge, Refusal, Site
 from durabridge_control import console, openapi, operators
 from durabridge_control.api import ENDPOINTS
 from durabridge_control.api.endpoint import Call, Endpoint, Model, Problem
-
-
-class _AnyText(PathConvertor):
-    regex = r"[\s\S]+"  # Starlette's own `path` stops at a line break, which a name may hold
-
-
-register_url_convertor("any_text", _AnyText())
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +49,7 @@ class ControlBridge:
 
         def routes(*, files: bool) -> list[Route]:
             return [
-                Route(path, _Handler(site, endpoint, prefix, may_start), methods=[endpoint.method])
+                _route(path, _Handler(site, endpoint, prefix, may_start))
                 for endpoint in ENDPOINTS
                 if isinstance(endpoint.takes, str) == files
                 for path in ([prefix + endpoint.path] if endpoint.path else {prefix or "/", f"{prefix}/"})
@@ -70,7 +63,7 @@ class ControlBridge:
             public += console.operator_routes(site, site.operators)
             paths["Operator"] = operators.PATH
         for_operators = [
-            Route(it.path, _Handler(site, it, prefix, may_start=False), methods=[it.method])
+            _route(it.path, _Handler(site, it, prefix, may_start=False))
             for it in (operators.endpoints(site.operators) if site.operators else ())
         ]
         return Bridge(
@@ -117,6 +110,13 @@ class _Handler:
         except Exception:
             return _internal_error()
         return _json(result, self.endpoint.status) if isinstance(result, Model) else result
+
+
+def _route(path: str, handler: _Handler) -> Route:
+    """A `path` parameter is a name here: it is not empty, and may hold a line break, at which Starlette's own stops."""
+    route = Route(path, handler, methods=[handler.endpoint.method])
+    route.path_regex = re.compile(route.path_regex.pattern.replace(">.*)", ">.+)"), re.DOTALL)
+    return route
 
 
 def _starts_by_default(site: Site) -> bool:

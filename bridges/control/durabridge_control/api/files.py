@@ -53,7 +53,5 @@ async def download(call: Call) -> ASGIApp:
 
 ENDPOINTS = (
     Endpoint("POST", "/files", upload_file, 201, UploadQuery, "*/*", Uploaded),
-    Endpoint(
-        "GET", "/{taskId}/artifacts/{name:any_text}", download, query=DownloadQuery, gives="application/octet-stream"
-    ),
+    Endpoint("GET", "/{taskId}/artifacts/{name:path}", download, query=DownloadQuery, gives="application/octet-stream"),
 )

@@ -129,5 +129,5 @@ async def answer(call: Call) -> Response:
 ENDPOINTS = (
     Endpoint("GET", "/questions", list_questions, query=ListQuery, gives=QuestionPage),
     Endpoint("GET", "/{taskId}/questions", list_questions_of_task, gives=Questions),
-    Endpoint("POST", "/{taskId}/questions/{id:any_text}", answer, 204, takes=Reply, may_conflict=True),
+    Endpoint("POST", "/{taskId}/questions/{id:path}", answer, 204, takes=Reply, may_conflict=True),
 )

@@ -9,14 +9,12 @@ import mcp_types as types
 
 from durabridge.clients import CallError, Objection
 from durabridge.drivers import Lost, Refusal, as_json
-from durabridge_mcp import wire
+from durabridge_mcp import additions, wire
 from durabridge_mcp.client.connection import Connection
 from durabridge_mcp.client.endpoint import TASK_2025, Endpoint, Session, code_of, unsent
 from durabridge_mcp.client.flights import Flight
 from durabridge_mcp.client.reading import is_durable
 from durabridge_mcp.client.reports import Handle, ToolReport, read_requests, read_result
-from durabridge_mcp.server import results
-from durabridge_mcp.server.calls import request_state
 
 RESULT_2025: Final = mcp.Method("tasks/result", wire.TaskParams, types.CallToolResult)
 KEPT_MS: Final = 7 * 86_400 * 1000
@@ -112,8 +110,8 @@ def _task_in(result: types.Result, is_ours: bool) -> str | None:
         case wire.CreatedTask():
             return result.task_id
         case types.InputRequiredResult(request_state=str(state)) if is_ours:
-            return request_state.task_id_in(state)
-        case types.CallToolResult(structured_content={results.STAND_IN_KEY: {"taskId": str(task_id)}}) if is_ours:
+            return additions.task_id_in(state)
+        case types.CallToolResult(structured_content={additions.STAND_IN_KEY: {"taskId": str(task_id)}}) if is_ours:
             return task_id
     return None
 

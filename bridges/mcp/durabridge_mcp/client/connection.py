@@ -15,9 +15,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from durabridge.clients import CallError, Lost, Objection, Unauthorized
 from durabridge.contract import DataPart, FilePart, Part, TextPart
+from durabridge_mcp import additions
 from durabridge_mcp.client import reading
 from durabridge_mcp.client.tasks import TaskClient, Tasks
-from durabridge_mcp.server import results
 
 REQUEST_SECONDS: Final = 60
 SESSION_HEADER: Final = "mcp-session-id"
@@ -81,7 +81,7 @@ class Connection:
     async def parts_of(self, result: types.CallToolResult) -> list[Part]:
         parts: list[Part] = []
         for block in result.content:
-            if isinstance(block, types.ResourceLink) and results.is_link(block.uri) and block.size is None:
+            if isinstance(block, types.ResourceLink) and additions.is_link(block.uri) and block.size is None:
                 # Too large to be sent whole. It takes the place of its preview.
                 parts = [it for it in parts if not (isinstance(it, TextPart) and block.uri in it.text)]
                 text = (await self.download(FilePart("", "", url=block.uri))).decode()

@@ -11,9 +11,9 @@ from durabridge import ActionFailed, Hints, SetupError
 from durabridge.contract import Schema, TaskSpec
 from durabridge.drivers import Description, InDoubt
 from durabridge.logs import inert
+from durabridge_mcp import additions
 from durabridge_mcp.client import reading
 from durabridge_mcp.client.endpoint import Endpoint
-from durabridge_mcp.server import results
 
 
 def describe(endpoint: Endpoint, names: Sequence[str] | None) -> dict[str, Description]:
@@ -51,6 +51,6 @@ def _description(spec: TaskSpec, tool: types.Tool) -> Description:
 def _own(schema: Schema) -> Schema:
     """Without the stand-in that a durabridge server adds to an output schema."""
     match schema.get("anyOf"):
-        case [dict(own), results.STAND_IN]:
+        case [dict(own), additions.STAND_IN]:
             return own | {word: schema[word] for word in schema.keys() & {"$defs"}}
     return schema

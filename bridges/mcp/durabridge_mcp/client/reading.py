@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
+from urllib.parse import quote
 
 import httpx2
 import mcp
@@ -26,10 +27,7 @@ from durabridge.contract import (
     TaskSpec,
     TextPart,
 )
-from durabridge_mcp.server import results
-from durabridge_mcp.server.catalogue import conversations, messages
-from durabridge_mcp.server.catalogue.helpers import HELPERS
-from durabridge_mcp.server.catalogue.tools import KEY_ARGUMENT, KEY_SCHEMA
+from durabridge_mcp import additions
 
 
 def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
@@ -42,11 +40,11 @@ def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
         if tool.name in durable:
             added = added_arguments(tool)
             schema = schema | {"properties": {k: v for k, v in schema["properties"].items() if k not in added}}
-            if messages.ARGUMENT in added:
+            if additions.FILES_ARGUMENT in added:
                 features.add("file")
-            if conversations.ARGUMENT in added:
+            if additions.CONVERSATION_ARGUMENT in added:
                 features.add("conversation")
-        elif durable and tool.name in HELPERS:
+        elif durable and tool.name in additions.HELPER_TOOLS:
             continue
         tasks.append(TaskSpec(tool.name, tool.description or "", schema, tool.output_schema or {}))
     name = client.server_info.name if client.server_info else ""
@@ -55,23 +53,27 @@ def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
 
 def is_durable(tool: types.Tool) -> bool:
     """A durabridge task is known by its key argument."""
-    return KEY_ARGUMENT in added_arguments(tool)
+    return additions.KEY_ARGUMENT in added_arguments(tool)
 
 
 def added_arguments(tool: types.Tool) -> set[str]:
     """Those that a durabridge server adds to a task's own."""
-    ours = {KEY_ARGUMENT: KEY_SCHEMA, conversations.ARGUMENT: conversations.SCHEMA, messages.ARGUMENT: messages.SCHEMA}
+    ours = {
+        additions.KEY_ARGUMENT: additions.KEY_SCHEMA,
+        additions.CONVERSATION_ARGUMENT: additions.CONVERSATION_SCHEMA,
+        additions.FILES_ARGUMENT: additions.FILES_SCHEMA,
+    }
     return {name for name, schema in ours.items() if tool.input_schema.get("properties", {}).get(name) == schema}
 
 
 def conversation_in(result: types.Result) -> str:
-    id = (result.meta or {}).get(conversations.META)
+    id = (result.meta or {}).get(additions.CONVERSATION_META)
     return id if isinstance(id, str) else ""
 
 
 def without_advice(result: types.CallToolResult) -> types.CallToolResult:
     """The block that gives a model the conversation's id is no part of the reply."""
-    advice = conversations.advice(conversation_in(result))
+    advice = additions.conversation_advice(conversation_in(result))
     content = [it for it in result.content if not (isinstance(it, types.TextContent) and it.text == advice)]
     return result.model_copy(update={"content": content})
 
@@ -110,7 +112,7 @@ def read_block(block: types.ContentBlock) -> Part:
             return FilePart(block.name, block.mime_type or "", block.size or 0, url=block.uri)
         case types.EmbeddedResource(resource=resource):
             steps = httpx2.URL(resource.uri).path.split("/")
-            name = steps[-2] if results.is_link(resource.uri) else steps[-1]
+            name = steps[-2] if additions.is_link(resource.uri) else steps[-1]
             return FilePart.of(name, resource.mime_type or "", bytes_of(resource))
     return FilePart.of(block.type, block.mime_type, base64.b64decode(block.data))
 
@@ -134,3 +136,10 @@ def is_json_of(text: str, data: Any) -> bool:
 def progress_text(progress: float, total: float | None, message: str | None) -> str:
     count = f"{progress:g}/{total:g}" if total else "" if message else f"{progress:g}"
     return f"{count} {message or ''}".strip()
+
+
+def write_file(file: FilePart) -> dict[str, Any]:
+    """Unlike an image's block, a resource's has room for the file's name."""
+    blob = base64.b64encode(file.data or b"").decode()
+    resource = {"uri": f"file:///{quote(file.filename, safe='')}", "mimeType": file.media_type, "blob": blob}
+    return {"type": "resource", "resource": resource}

@@ -10,10 +10,10 @@ from durabridge import contract
 from durabridge.clients import Objection
 from durabridge.contract import DataPart, FilePart, TextPart
 from durabridge.drivers import Answer, Lost, Question, Refusal, RemoteFile, Report
+from durabridge_mcp import additions
 from durabridge_mcp.client import reading
 from durabridge_mcp.client.connection import Connection
 from durabridge_mcp.client.endpoint import Session
-from durabridge_mcp.server import results
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +87,7 @@ async def read_result(connection: Connection, result: types.CallToolResult) -> T
     parts = await connection.parts_of(result)
     files = [await _file(connection, it) for it in parts if isinstance(it, FilePart)]
     data = result.structured_content
-    if data is None or (isinstance(data, dict) and data.keys() == {results.STAND_IN_KEY}):
+    if data is None or (isinstance(data, dict) and data.keys() == {additions.STAND_IN_KEY}):
         data = next((it.data for it in parts if isinstance(it, DataPart)), None)
     texts = [it.text for it in parts if isinstance(it, TextPart)] + [it for it in files if isinstance(it, str)]
     text = "\n".join(texts)

@@ -34,12 +34,9 @@ from durabridge.contract import (
     State,
     Status,
 )
-from durabridge_mcp import wire
+from durabridge_mcp import additions, wire
 from durabridge_mcp.client import reading
 from durabridge_mcp.client.connection import REQUEST_SECONDS, Connection
-from durabridge_mcp.server import results
-from durabridge_mcp.server.calls import no_tasks, request_state
-from durabridge_mcp.server.catalogue import conversations, messages
 
 LINGER_SECONDS: Final = 5
 """How long a server may go on listing a question that it has the answer to. After that it is asking again."""
@@ -82,7 +79,7 @@ class _Server(Connection):
         await self.open(stack, headers, elicitation_callback=self._elicit)
         tools = await self.list_tools()
         stack.callback(lambda: self._call and self._call.cancel())
-        self._has_quick_tools = any(tool.name == no_tasks.WAIT for tool in tools)
+        self._has_quick_tools = any(tool.name == additions.WAIT_TOOL for tool in tools)
         self._added = {tool.name: reading.added_arguments(tool) for tool in tools}
         self.offer = reading.read_offer(self.client, tools)
 
@@ -90,8 +87,8 @@ class _Server(Connection):
         assert order.task
         extras: dict[str, Any] = {}
         for option, name, value in (
-            ("--file", messages.ARGUMENT, [messages.write_file(it) for it in order.files]),
-            ("--conversation", conversations.ARGUMENT, order.conversation_id),
+            ("--file", additions.FILES_ARGUMENT, [reading.write_file(it) for it in order.files]),
+            ("--conversation", additions.CONVERSATION_ARGUMENT, order.conversation_id),
         ):
             if value and name not in self._added[order.task.name]:
                 raise CallError(f"Over MCP, {order.task.name} takes no {option}. Use the server's A2A URL.")
@@ -189,12 +186,12 @@ class _Server(Connection):
             case wire.CreatedTask():
                 return [Opened(result.task_id, reading.conversation_in(result))]
             case types.InputRequiredResult(request_state=str(state)) if durable:  # a quick task that has a question
-                return [Opened(request_state.task_id_in(state))]
+                return [Opened(additions.task_id_in(state))]
             case types.InputRequiredResult():
                 self._request_state = result.request_state
                 requests = (result.input_requests or {}).items()
                 return [reading.asking({id: it.model_dump(by_alias=True, exclude_none=True) for id, it in requests})]
-            case types.CallToolResult(structured_content={results.STAND_IN_KEY: {"taskId": str(task_id)}}) if durable:
+            case types.CallToolResult(structured_content={additions.STAND_IN_KEY: {"taskId": str(task_id)}}) if durable:
                 return [Opened(task_id)]  # a quick task that turned out slow
             case types.CallToolResult(is_error=True) if durable and not self._has_quick_tools:
                 raise Objection(reading.said(result))  # no task was made

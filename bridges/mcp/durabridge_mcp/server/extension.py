@@ -12,7 +12,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from durabridge.contract import Identity, InvalidInput, TaskSpec, WrongState
 from durabridge.server import Site
-from durabridge_mcp import wire
+from durabridge_mcp import additions, wire
 from durabridge_mcp.server import links, results
 from durabridge_mcp.server.call import Call, Request, Unwelcome, attend, identify
 from durabridge_mcp.server.calls import calling, forms, tasks_2025
@@ -92,7 +92,7 @@ class DurableTasks(ResourceProvider):
         return await self._attend(ctx, lambda call: calling.call_tool(call, spec, params))
 
     async def read_resource(self, ctx: Request, params: ReadResourceRequestParams) -> ReadResourceResult | None:
-        if not results.is_link(params.uri):
+        if not additions.is_link(params.uri):
             return None
         return await self._attend(ctx, lambda call: links.read(call, params.uri))
 

@@ -12,6 +12,7 @@ from mcp_types import INTERNAL_ERROR
 from durabridge.contract import REPLY, DataPart, FilePart, Part, State, TextPart
 from durabridge.gateway import TaskView, usage_texts
 from durabridge.gateway.checking import in_background, is_quick
+from durabridge_mcp.additions import STAND_IN_KEY
 from durabridge_mcp.server.call import Call
 from durabridge_mcp.server.calls.elicit import requests_for
 from durabridge_mcp.server.catalogue import conversations
@@ -21,19 +22,6 @@ INLINE_BYTES: Final = 256 * 1024
 """A result may say everything twice and be escaped again, and the Python client takes no event over 1 MiB."""
 
 PREVIEW_CHARACTERS: Final = 2000
-STAND_IN_KEY: Final = "durableTask"
-STAND_IN: Final = {
-    "type": "object",
-    "description": "In place of a result that is not ready yet, or is too large to send.",
-    "properties": {
-        STAND_IN_KEY: {
-            "type": "object",
-            "properties": {"taskId": {"type": "string"}, "status": {"type": "string"}, "next": {"type": "string"}},
-            "required": ["taskId", "status", "next"],
-        }
-    },
-    "required": [STAND_IN_KEY],
-}
 
 _STATUSES: Final[dict[State, TaskStatus]] = {
     State.QUEUED: "working",
@@ -132,10 +120,6 @@ def stand_in(view: TaskView, next_step: str, **more: Any) -> dict[str, Any]:
 
 def timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def is_link(uri: str) -> bool:
-    return uri.startswith("durabridge://")
 
 
 def _result(call: Call, fields: dict[str, Any]) -> dict[str, Any]:

@@ -18,13 +18,13 @@ from durabridge.contract import (
     message_parameter,
 )
 from durabridge.gateway import TaskView, checked_answer
+from durabridge_mcp import additions
 from durabridge_mcp.server import results
 from durabridge_mcp.server.call import Call
 from durabridge_mcp.server.calls import elicit, forms, no_tasks, stopping
 from durabridge_mcp.server.catalogue import conversations, messages
 from durabridge_mcp.server.catalogue.helpers import HELPERS
 from durabridge_mcp.server.catalogue.schemas import for_hosts
-from durabridge_mcp.server.catalogue.tools import KEY_ARGUMENT
 from durabridge_mcp.server.http import bulk
 from durabridge_mcp.wire import IDEMPOTENCY_META
 
@@ -89,11 +89,11 @@ def _check_headers(call: Call, spec: TaskSpec, params: CallToolRequestParams) ->
 async def _admission(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> Admission:
     key, arguments = _idempotency_key(spec, params), dict(params.arguments or {})
     if not _is_own_parameter(spec):
-        arguments.pop(KEY_ARGUMENT, None)
+        arguments.pop(additions.KEY_ARGUMENT, None)
     conversation_id = None
     if spec.conversational:
-        conversation_id = await conversations.named(call, _given(arguments.pop(conversations.ARGUMENT, None)))
-    blocks = _given(arguments.pop(messages.ARGUMENT, None)) if messages.takes_files(spec) else None
+        conversation_id = await conversations.named(call, _given(arguments.pop(additions.CONVERSATION_ARGUMENT, None)))
+    blocks = _given(arguments.pop(additions.FILES_ARGUMENT, None)) if messages.takes_files(spec) else None
     files = await messages.read_files(blocks)
     if files and (name := message_parameter(spec.input_schema)):
         arguments.setdefault(name, "")
@@ -109,15 +109,15 @@ def _given(argument: object) -> object:
 
 
 def _idempotency_key(spec: TaskSpec, params: CallToolRequestParams) -> str | None:
-    argument = None if _is_own_parameter(spec) else (params.arguments or {}).get(KEY_ARGUMENT)
+    argument = None if _is_own_parameter(spec) else (params.arguments or {}).get(additions.KEY_ARGUMENT)
     key = _given(argument) or (params.meta or {}).get(IDEMPOTENCY_META)
     if not isinstance(key, str | None):
-        raise InvalidInput(f"{KEY_ARGUMENT} must be text.")
+        raise InvalidInput(f"{additions.KEY_ARGUMENT} must be text.")
     return key or None
 
 
 def _is_own_parameter(spec: TaskSpec) -> bool:
-    return KEY_ARGUMENT in spec.input_schema.get("properties", {})
+    return additions.KEY_ARGUMENT in spec.input_schema.get("properties", {})
 
 
 async def _ask_first(call: Call, questions: list[Question], params: CallToolRequestParams) -> dict[str, Any]:

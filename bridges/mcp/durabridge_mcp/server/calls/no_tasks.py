@@ -1,7 +1,7 @@
 """For clients that know nothing of tasks: wait a while, then tell the model which tools pick the task up."""
 
 import json
-from typing import Any, Final
+from typing import Any
 from urllib.parse import quote
 
 from mcp import MCPError
@@ -9,14 +9,12 @@ from mcp_types import INTERNAL_ERROR, CallToolRequestParams
 
 from durabridge.contract import Question
 from durabridge.gateway import TaskView
+from durabridge_mcp.additions import ANSWER_TOOL, WAIT_TOOL
 from durabridge_mcp.server import results
 from durabridge_mcp.server.call import Call
 from durabridge_mcp.server.calls import elicit, forms, request_state
 from durabridge_mcp.server.calls.waiting import wait_inline
 from durabridge_mcp.server.catalogue import conversations
-
-WAIT: Final = "wait_for_durable_task"
-ANSWER: Final = "answer_durable_task"
 
 
 async def outcome(call: Call, params: CallToolRequestParams, view: TaskView) -> dict[str, Any]:
@@ -62,12 +60,12 @@ def _not_yet(call: Call, view: TaskView) -> dict[str, Any]:
     ]
     if questions:
         steps.append(
-            f'Ask the user, then call {ANSWER} with task_id "{key}" and the answers by id. '
+            f'Ask the user, then call {ANSWER_TOOL} with task_id "{key}" and the answers by id. '
             f"The questions: {json.dumps(questions, ensure_ascii=False)}"
         )
     steps += [_advice(call, key, it) for it in view.status.questions if it.approval or it.auth]
     if not questions:
-        steps.append(f'{"Then call" if steps else "Call"} {WAIT} with task_id "{key}" for the result.')
+        steps.append(f'{"Then call" if steps else "Call"} {WAIT_TOOL} with task_id "{key}" for the result.')
     progress = f" ({view.status.text})" if view.status.text else ""
     text = (
         f"Task {key} is not finished yet{progress}. It goes on by itself, so do not start it again. {' '.join(steps)}"

@@ -14,6 +14,7 @@ from mcp_types import INVALID_PARAMS, CallToolRequestParams
 from durabridge.contract import NotFound
 from durabridge.gateway import TaskView
 from durabridge.gateway.checking import by_size, to_text
+from durabridge_mcp.additions import task_id_in
 from durabridge_mcp.server.call import Call
 
 
@@ -28,10 +29,6 @@ async def unseal(call: Call, params: CallToolRequestParams) -> TaskView:
         if state.isascii() and hmac.compare_digest(state, await seal(view, params)):
             return view
     raise MCPError(code=INVALID_PARAMS, message="The requestState was not given for this tool and these arguments.")
-
-
-def task_id_in(state: str) -> str:
-    return state.rpartition(".")[0] or state
 
 
 def _sign(view: TaskView, params: CallToolRequestParams) -> str:

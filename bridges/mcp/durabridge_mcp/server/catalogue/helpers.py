@@ -9,6 +9,7 @@ from mcp_types import CallToolRequestParams
 
 from durabridge.contract import Answer, Hints, InvalidInput, Query, Schema, TaskSpec, WrongState
 from durabridge.gateway import TaskView, checked_arguments, decode_cursor, encode_cursor
+from durabridge_mcp import additions
 from durabridge_mcp.server import results
 from durabridge_mcp.server.call import Call
 from durabridge_mcp.server.calls import forms, no_tasks
@@ -89,25 +90,25 @@ def _spec(name: str, description: str, *, read_only: bool, **parameters: Schema)
 
 
 _WAIT: Final = _spec(
-    no_tasks.WAIT,
+    additions.WAIT_TOOL,
     "Wait a while for a task that another tool started. Gives its result, or says what to do next.",
     read_only=True,
     task_id=_TASK_ID,
 )
 _LIST: Final = _spec(
-    "list_durable_tasks",
+    additions.LIST_TOOL,
     "List your tasks, newest first. Use it to find one whose id you have lost.",
     read_only=True,
     cursor=_CURSOR,
 )
 _ANSWER: Final = _spec(
-    no_tasks.ANSWER,
+    additions.ANSWER_TOOL,
     "Pass on the user's answers to a task's questions, and wait a while for it. This cannot approve anything.",
     read_only=False,
     task_id=_TASK_ID,
     answers=_ANSWERS,
 )
-_CANCEL: Final = _spec("cancel_durable_task", "Cancel a task.", read_only=False, task_id=_TASK_ID)
+_CANCEL: Final = _spec(additions.CANCEL_TOOL, "Cancel a task.", read_only=False, task_id=_TASK_ID)
 
 HELPERS: Final = {
     spec.name: Helper(spec, serve)

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Final, TypeAlias
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import mcp_types as types
 from pydantic import Field, TypeAdapter, ValidationError
@@ -13,39 +13,17 @@ from pydantic_core import from_json
 from durabridge.contract import FilePart, InvalidInput, Message, TaskSpec, message_parameter
 from durabridge.gateway.checking import by_size
 from durabridge.gateway.messages import first_message
+from durabridge_mcp.additions import FILES_ARGUMENT
 
-ARGUMENT: Final = "files"
 MOST_FILES: Final = 100
 MOST_COMMAS: Final = 50_000
-SCHEMA: Final = {
-    "type": "array",
-    "description": "Optional. Images and other files that go with the message, as MCP content blocks.",
-    # One shape for all kinds, since many models' APIs take no unions.
-    "items": {
-        "type": "object",
-        "properties": {
-            "type": {"type": "string", "enum": ["image", "audio", "resource", "resource_link"]},
-            "mimeType": {"type": "string"},
-            "data": {"type": "string", "description": "Of an image or audio, in base64."},
-            "resource": {
-                "type": "object",
-                "description": "Of a resource. Its uri ends in the file's name. It has text, or a blob in base64.",
-                "properties": {name: {"type": "string"} for name in ("uri", "mimeType", "text", "blob")},
-                "required": ["uri"],
-            },
-            "uri": {"type": "string", "description": "Of a resource_link."},
-            "name": {"type": "string", "description": "Of a resource_link."},
-        },
-        "required": ["type"],
-    },
-}
 
 Block: TypeAlias = types.ImageContent | types.AudioContent | types.EmbeddedResource | types.ResourceLink
 _BLOCK: Final = TypeAdapter[Block](Annotated[Block, Field(discriminator="type")])
 
 
 def takes_files(spec: TaskSpec) -> bool:
-    return bool(message_parameter(spec.input_schema)) and ARGUMENT not in spec.input_schema["properties"]
+    return bool(message_parameter(spec.input_schema)) and FILES_ARGUMENT not in spec.input_schema["properties"]
 
 
 async def read_files(blocks: object) -> list[FilePart]:
@@ -55,20 +33,15 @@ async def read_files(blocks: object) -> list[FilePart]:
         with suppress(ValueError):
             blocks = await _parsed(text)
     if not isinstance(blocks, list) or len(blocks) > MOST_FILES:
-        raise InvalidInput(f"{ARGUMENT} must be a list of at most {MOST_FILES} content blocks.")
-    return await by_size(blocks, lambda: [_checked(f"{ARGUMENT}[{index}]", it) for index, it in enumerate(blocks)])
+        raise InvalidInput(f"{FILES_ARGUMENT} must be a list of at most {MOST_FILES} content blocks.")
+    return await by_size(
+        blocks, lambda: [_checked(f"{FILES_ARGUMENT}[{index}]", it) for index, it in enumerate(blocks)]
+    )
 
 
 def message_for(spec: TaskSpec, arguments: Mapping[str, Any], files: Sequence[FilePart]) -> Message | None:
     """Later turns of a conversation read it in their history. Other calls need one only for their files."""
     return first_message(spec, arguments, files) if files or spec.conversational else None
-
-
-def write_file(file: FilePart) -> dict[str, Any]:
-    """For a client. Unlike an image's block, a resource's has room for the file's name."""
-    blob = base64.b64encode(file.data or b"").decode()
-    resource = {"uri": f"file:///{quote(file.filename, safe='')}", "mimeType": file.media_type, "blob": blob}
-    return {"type": "resource", "resource": resource}
 
 
 async def _parsed(text: str) -> object:

@@ -3,22 +3,16 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Any
 
 from durabridge.contract import FILE_FORMAT, PROMPT_KEYWORD, Schema, TaskSpec
 from durabridge.logs import logger
+from durabridge_mcp import additions
 from durabridge_mcp.server.call import Call
 from durabridge_mcp.server.calls import elicit
-from durabridge_mcp.server.catalogue import conversations, messages
+from durabridge_mcp.server.catalogue import messages
 from durabridge_mcp.server.catalogue.helpers import HELPERS
 from durabridge_mcp.server.catalogue.schemas import for_hosts
-from durabridge_mcp.server.results import STAND_IN
-
-KEY_ARGUMENT: Final = "idempotency_key"
-KEY_SCHEMA: Final = {
-    "type": "string",
-    "description": "Optional. Any unique text. A retry with the same key gives the same job, and starts no other.",
-}
 
 
 def listing(call: Call) -> list[dict[str, Any]]:
@@ -70,11 +64,13 @@ def _description(call: Call, spec: TaskSpec) -> str:
 def _input_schema(call: Call, spec: TaskSpec) -> Schema:
     schema = for_hosts(spec.input_schema)
     parameters = schema.get("properties", {})
-    schema["properties"] = parameters | {KEY_ARGUMENT: parameters.get(KEY_ARGUMENT, KEY_SCHEMA)}
+    schema["properties"] = parameters | {
+        additions.KEY_ARGUMENT: parameters.get(additions.KEY_ARGUMENT, additions.KEY_SCHEMA)
+    }
     if spec.conversational:
-        schema["properties"][conversations.ARGUMENT] = conversations.SCHEMA
+        schema["properties"][additions.CONVERSATION_ARGUMENT] = additions.CONVERSATION_SCHEMA
     if messages.takes_files(spec):
-        schema["properties"][messages.ARGUMENT] = messages.SCHEMA
+        schema["properties"][additions.FILES_ARGUMENT] = additions.FILES_SCHEMA
     if "required" in schema and elicit.shows_forms(call):
         schema["required"] = [name for name in schema["required"] if PROMPT_KEYWORD not in parameters.get(name, {})]
     return schema
@@ -86,5 +82,5 @@ def _output_schema(schema: Schema, is_modern: bool) -> Schema | None:
     if not (kind == "object" or (is_modern and kind in ("array", "integer", "number", "boolean"))):
         return None
     own = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
-    widened = {"anyOf": [own, STAND_IN], **({"$defs": schema["$defs"]} if "$defs" in schema else {})}
+    widened = {"anyOf": [own, additions.STAND_IN], **({"$defs": schema["$defs"]} if "$defs" in schema else {})}
     return {"type": "object", **widened} if kind == "object" else widened
