@@ -20,6 +20,7 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 
 EVERY_STORE = ["sqlite", *(pytest.param(it, marks=pytest.mark.slow) for it in ("redis", "postgres"))]
+ON_REDIS_TOO = pytest.mark.parametrize("store_url", EVERY_STORE[:2], indirect=True)
 
 # What these files test is the same on any store, so they use SQLite alone unless ALL_STORES is set.
 SAME_ON_ANY_STORE = {

@@ -1,4 +1,4 @@
-"""The tasks of one app, for the official clients to drive."""
+"""The tasks of one app, for the official clients to drive, and the source of the smallest app."""
 
 import asyncio
 from typing import Any, Literal
@@ -6,6 +6,14 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from durabridge import Approval, Context, Denied, File, Rejected, TaskError
+
+HELLO = """
+from durabridge import App
+app = App("hello")
+@app.task
+async def greet(ctx, name: str):
+    return f"Hello, {name}!"
+"""
 
 
 class Total(BaseModel):

@@ -10,15 +10,8 @@ import sys
 import pytest
 
 from tests.clients import a2a_client, http_client, reply_of, send
+from tests.shop import HELLO
 from tests.support import PATIENCE, Caller
-
-HELLO = """
-from durabridge import App
-app = App("hello")
-@app.task
-async def greet(ctx, name: str):
-    return f"Hello, {name}!"
-"""
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 from tests import tools
 from tests.clients import a2a_client, http_client, reply_of, send
 from tests.processes import ROOT, Processes
+from tests.shop import HELLO
 from tests.support import PATIENCE, Caller
-from tests.test_cli import HELLO
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
 

@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict
 
 from durabridge import File, FilePart, Message, State
 from tests.clients import TaskState, a2a_client, a2a_rpc, assemble, reply_of, request, send
+from tests.conftest import ON_REDIS_TOO
 
 
 @pytest.fixture
@@ -134,6 +135,7 @@ async def test_a_new_task_in_a_context_gets_the_earlier_turns_whole(site, client
             await send(other, "me too", skill="chat", contextId=first.context_id)
 
 
+@ON_REDIS_TOO
 async def test_artifacts_accumulate_across_turns_and_replicas(site, make_app, serve):
     @site.app.task
     async def rounds(ctx):

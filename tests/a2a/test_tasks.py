@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict
 from durabridge import Host, Refused, State
 from durabridge.contract import Query
 from tests.clients import TaskState, a2a_client, a2a_rpc, assemble, http_client, message, reply_of, request, send
+from tests.conftest import ON_REDIS_TOO
 from tests.shop import add_tasks
 from tests.support import ANN, Outage
 
@@ -89,6 +90,7 @@ async def test_a_stream_carries_the_reply_as_it_is_written(site, gate):
     assert assemble(seen) == "Hello, world"
 
 
+@ON_REDIS_TOO
 async def test_a_dropped_stream_does_not_stop_the_task(site, gate):
     async with a2a_client(site.url, streaming=True) as client:
         stream = client.send_message(request("go", skill="slow"))
@@ -228,6 +230,7 @@ async def test_bad_input_is_named_and_nothing_is_stored(site, http, caplog, meth
     assert "Traceback" not in caplog.text
 
 
+@ON_REDIS_TOO
 async def test_a_failing_store_acknowledges_nothing(site, client):
     outage = Outage(site.store)
     with pytest.raises(errors.InternalError, match="Try again"):

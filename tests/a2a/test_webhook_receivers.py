@@ -18,7 +18,7 @@ from starlette.datastructures import Headers
 from durabridge import StaticTokens, TaskError
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge_a2a import A2ABridge
-from tests.a2a.test_webhooks import due_times, pause_is_set
+from tests.a2a.deliveries import due_times, pause_is_set
 from tests.clients import a2a_rpc, a2a_rpc_03, message, message_03, validate
 from tests.support import TOKENS, Receiver, eventually
 

@@ -12,6 +12,7 @@ from durabridge.contract import Query
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge_a2a import A2ABridge
 from durabridge_a2a.server.push.network import GuardedNetwork
+from tests.a2a.deliveries import due_times, pause_is_set
 from tests.clients import a2a_client, a2a_rpc, a2a_rpc_03, message, message_03, send, validate
 from tests.conftest import EVERY_STORE
 from tests.processes import APPS
@@ -33,24 +34,12 @@ def open_site(make_app, serve, gate):
     return open_site
 
 
-async def due_times(site):
-    return [at for queue, at in (await site.store.queues()).items() if queue.kind == "delivery"]
-
-
 async def start(http, site, url, skill="echo", **config):
     configuration = {"returnImmediately": True, "taskPushNotificationConfig": {"url": url, **config}}
     response = await a2a_rpc(
         http, site.url, "SendMessage", {"message": message("hi", skill=skill), "configuration": configuration}
     )
     return response.json().get("error") or response.json()["result"]["task"]["id"]
-
-
-async def pause_is_set(site, clock):
-    async def backing_off():
-        due = await due_times(site)
-        return not site.supervisor.errands.running and any(at > clock.time for at in due)
-
-    await eventually(backing_off)
 
 
 async def test_every_event_from_admission_on_arrives_in_order_with_the_credentials(open_site, receiver, http):

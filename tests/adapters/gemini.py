@@ -2,9 +2,15 @@
 
 import json
 
+from google import genai
+from google.adk.models import Gemini
+from google.genai import types
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
+
+from tests.adapters.agents.adk import agent
+from tests.support import served
 
 USAGE = {"promptTokenCount": 100, "candidatesTokenCount": 20, "thoughtsTokenCount": 30, "totalTokenCount": 150}
 
@@ -31,3 +37,10 @@ class GeminiApi:
         if "stream" not in request.url.path:
             return JSONResponse(chunks[0])
         return StreamingResponse((f"data: {json.dumps(it)}\r\n\r\n" for it in chunks), media_type="text/event-stream")
+
+
+async def gemini_agent(stack, api, **options):
+    url = await stack.enter_async_context(served(api.asgi, lifespan="off"))
+    http = types.HttpOptions(base_url=url, client_args={"trust_env": False}, async_client_args={"trust_env": False})
+    client = genai.Client(api_key="none", vertexai=False, http_options=http)
+    return agent("desk", model=Gemini(model="gemini-2.5-flash", client=client), **options)

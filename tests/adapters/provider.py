@@ -160,3 +160,7 @@ def _tool_call(tools, name, *values):
     arguments = dict(zip(tools[name].get("properties", {}), values, strict=False))
     function = {"name": name, "arguments": json.dumps(arguments)}
     return {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
+
+
+def told(provider, label):
+    return "\n".join(map(text_of, provider.requests[label]["messages"]))

@@ -6,13 +6,11 @@ from decimal import Decimal
 
 import pytest
 from fastapi.openapi.models import HTTPBearer
-from google import genai
 from google.adk.agents import BaseAgent, LoopAgent, ParallelAgent, RunConfig, SequentialAgent
 from google.adk.auth import AuthConfig
 from google.adk.code_executors import BaseCodeExecutor
 from google.adk.code_executors.code_execution_utils import CodeExecutionResult
 from google.adk.events import Event, EventActions
-from google.adk.models import Gemini
 from google.adk.tools import (
     AgentTool,
     FunctionTool,
@@ -24,39 +22,17 @@ from google.adk.tools import (
     request_input,
 )
 from google.adk.tools.base_toolset import BaseToolset
-from google.genai import types
 from mcp import MCPError
 from mcp.server import MCPServer
 
 from durabridge import SetupError, State
 from durabridge.cli.loading import load_app
 from tests.adapters import backend
-from tests.adapters.agents.adk import agent, look_up, refund, search, send_mail, with_mcp
-from tests.adapters.gemini import GeminiApi
-from tests.adapters.provider import Reply, calls, text_of
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
+from tests.adapters.agents.adk import REFUND, agent, look_up, refund, search, send_mail, with_mcp
+from tests.adapters.gemini import GeminiApi, gemini_agent
+from tests.adapters.provider import Reply, calls, told
+from tests.adapters.turns import PAY, all_that_clients_see, answer, failure_of
 from tests.support import eventually, served
-
-REFUND = FunctionTool(refund, require_confirmation=True)
-PAY = calls(("refund", "A-1", 5))
-
-
-async def answer(site, key, value=APPROVED):
-    question = await question_in(site, key)
-    await site.answer(key, question.id, value)
-    await site.until(key, lambda status: question not in status.questions)
-    return question
-
-
-def told(provider, label):
-    return "\n".join(map(text_of, provider.requests[label]["messages"]))
-
-
-async def gemini_agent(stack, api, **options):
-    url = await stack.enter_async_context(served(api.asgi, lifespan="off"))
-    http = types.HttpOptions(base_url=url, client_args={"trust_env": False}, async_client_args={"trust_env": False})
-    client = genai.Client(api_key="none", vertexai=False, http_options=http)
-    return agent("desk", model=Gemini(model="gemini-2.5-flash", client=client), **options)
 
 
 async def test_gemini_streams_keeps_its_signatures_counts_its_thoughts_and_is_retried(provider, host, stack, clock):

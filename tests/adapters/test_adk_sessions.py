@@ -20,11 +20,10 @@ from pydantic import BaseModel
 
 from durabridge import Identity
 from tests.adapters import backend
-from tests.adapters.agents.adk import agent, look_up, run_outside, send_mail
-from tests.adapters.gemini import GeminiApi
-from tests.adapters.provider import calls
-from tests.adapters.test_adk import PAY, REFUND, answer, gemini_agent, told
-from tests.adapters.test_agents import all_that_clients_see, failure_of
+from tests.adapters.agents.adk import REFUND, agent, look_up, run_outside, send_mail
+from tests.adapters.gemini import GeminiApi, gemini_agent
+from tests.adapters.provider import calls, told
+from tests.adapters.turns import PAY, all_that_clients_see, answer, failure_of
 
 
 async def test_callbacks_and_plugins_still_run_and_a_guardrail_keeps_text_out_of_the_reply(provider, host):

@@ -10,10 +10,9 @@ from google.adk.workflow import JoinNode, RetryConfig, node
 
 from durabridge import State
 from tests.adapters import backend
-from tests.adapters.agents.adk import agent, look_up
+from tests.adapters.agents.adk import REFUND, agent, look_up
 from tests.adapters.provider import calls
-from tests.adapters.test_adk import PAY, REFUND, answer
-from tests.adapters.test_agents import all_that_clients_see
+from tests.adapters.turns import PAY, all_that_clients_see, answer
 
 
 async def test_nodes_run_once_and_keep_their_outputs_routes_and_state_in_a_replay(provider, host):

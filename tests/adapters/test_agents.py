@@ -18,25 +18,9 @@ from durabridge_adapters.agents import RETRY, run_agent
 from tests.adapters import backend
 from tests.adapters.conftest import MARIA
 from tests.adapters.provider import Reply, calls, text_of
+from tests.adapters.turns import APPROVED, all_that_clients_see, failure_of, question_in
 from tests.clients import a2a_client, mcp_client, reply_of, send
 from tests.support import eventually, served
-
-APPROVED = {"approved": True}
-
-
-async def question_in(site, key):
-    """Once the task has parked, so that it is replayed after the answer."""
-    [question] = (await site.until(key, lambda status: status.questions or status.state.is_terminal)).status.questions
-    await site.parked(key)
-    return question
-
-
-async def failure_of(site, key):
-    return (await site.reaches(key, State.FAILED)).status.text
-
-
-async def all_that_clients_see(site, key):
-    return repr(await site.events(key))
 
 
 async def test_it_is_an_a2a_agent_and_an_mcp_tool_whose_card_keeps_the_instructions_private(

@@ -13,7 +13,7 @@ from typing import Annotated
 import pytest
 from langchain.agents import create_agent
 from langchain.agents import middleware as builtin
-from langchain.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langchain.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain.tools import tool
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_openai import ChatOpenAI
@@ -34,27 +34,22 @@ from durabridge_adapters.agents import run_agent
 from durabridge_adapters.langgraph.sources import tree_of
 from durabridge_adapters.langgraph.stores import store_for
 from tests.adapters import backend
-from tests.adapters.agents.langgraph import agent, look_up, model, personal, refund, search, send_mail, track, with_mcp
+from tests.adapters.agents.langgraph import (
+    agent,
+    line,
+    look_up,
+    model,
+    personal,
+    refund,
+    search,
+    send_mail,
+    told,
+    track,
+    with_mcp,
+)
 from tests.adapters.provider import Reply, calls, text_of
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
+from tests.adapters.turns import APPROVED, all_that_clients_see, answered, failure_of
 from tests.support import served
-
-
-def told(role, *messages):
-    return [SystemMessage(backend.instructions(role)), *messages]
-
-
-def line(*nodes, state=MessagesState, **options):
-    return StateGraph(state).add_sequence(nodes).add_edge(START, nodes[0].__name__).compile(**options)
-
-
-async def answered(site, key, *answers):
-    asked = []
-    for answer in answers:
-        await site.until(key, lambda it: it.state.is_terminal or any(q not in asked for q in it.questions))
-        asked.append(await question_in(site, key))
-        await site.answer(key, asked[-1].id, answer)
-    return asked
 
 
 async def test_sync_nodes_that_call_models_and_tools_themselves_record_each_call(provider, host):

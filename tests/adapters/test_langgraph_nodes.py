@@ -11,10 +11,9 @@ from langchain.tools import ToolRuntime, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import RetryPolicy, interrupt
 
-from tests.adapters.agents.langgraph import agent, model, send_mail, track
+from tests.adapters.agents.langgraph import agent, line, model, send_mail, told, track
 from tests.adapters.provider import calls
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of
-from tests.adapters.test_langgraph import answered, line, told
+from tests.adapters.turns import APPROVED, all_that_clients_see, answered, failure_of
 
 
 def said(*words):

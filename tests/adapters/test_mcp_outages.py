@@ -10,7 +10,7 @@ from starlette.responses import Response
 from durabridge_adapters.agents import RETRY
 from tests.adapters import backend
 from tests.adapters.provider import calls
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
+from tests.adapters.turns import APPROVED, all_that_clients_see, failure_of, question_in
 from tests.support import eventually, served
 
 pytestmark = [pytest.mark.install, pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents"])]

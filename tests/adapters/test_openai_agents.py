@@ -12,7 +12,6 @@ from agents import (
     ModelSettings,
     MultiProvider,
     OpenAIChatCompletionsModel,
-    OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
     RunHooks,
@@ -30,27 +29,24 @@ from agents.sandbox import SandboxAgent
 from durabridge import Budget, SetupError, State
 from durabridge_adapters.agents import RETRY
 from tests.adapters import backend
-from tests.adapters.agents.openai_agents import Person, agent, client, look_up, notes, personal, refund, search
+from tests.adapters.agents.openai_agents import (
+    Person,
+    agent,
+    client,
+    look_up,
+    notes,
+    personal,
+    refund,
+    responses_model,
+    search,
+)
 from tests.adapters.provider import Reply, calls, text_of
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
+from tests.adapters.turns import APPROVED, PAY, all_that_clients_see, approved_result, failure_of, question_in
 from tests.support import eventually
-
-REFUND = calls(("refund", "A-1", 5))
-
-
-def responses_model():
-    return OpenAIResponsesModel(backend.MODEL, client())
-
-
-async def approved_result(site, text):
-    """The task parks before the approval, so all that came before is replayed."""
-    key = await site.say(text)
-    await site.answer(key, (await question_in(site, key)).id, APPROVED)
-    return await site.result(key)
 
 
 async def test_the_responses_api_streams_and_gets_its_reasoning_items_back(provider, host):
-    provider.script("desk", "broken", calls(("look_up", "A-1"), text="Let me look."), REFUND, "Did {results}")
+    provider.script("desk", "broken", calls(("look_up", "A-1"), text="Let me look."), PAY, "Did {results}")
     provider.script("desk", "thanks", "Welcome.")
     midway = provider.hold("desk broken 1 midway")
     desk = agent("desk", model=backend.MODEL, tools=[look_up, refund])
@@ -163,7 +159,7 @@ async def test_a_run_that_a_tool_starts_is_recorded_counted_and_asks_for_approva
     tools = {it.__name__: function_tool(it, name_override="study") for it in (run, run_sync, run_streamed)}
     tool = tools.get(way) or helper.as_tool("study", "Study.", on_stream=heard.append)
     provider.script("desk", "go", calls(("study", "tea")), "Heard {results}")
-    provider.script("helper", "tea", calls(("search", "tea")), REFUND, "<{results}>")
+    provider.script("helper", "tea", calls(("search", "tea")), PAY, "<{results}>")
     site = await host(agent("desk", tools=[tool]), actions=["search"])
 
     key = await site.say("go")
@@ -178,7 +174,7 @@ async def test_a_sub_agents_session_gets_each_message_once(provider, host):
     session = SQLiteSession("helper")
     study = agent("helper", tools=[refund]).as_tool("study", "Study.", session=session)
     provider.script("desk", "go", calls(("study", "tea")), "{results}")
-    provider.script("helper", "tea", REFUND, "{results}")
+    provider.script("helper", "tea", PAY, "{results}")
 
     assert await approved_result(await host(agent("desk", tools=[study])), "go") == "<refund A-1 5>"
     assert [it.get("role") for it in await session.get_items()].count("user") == 1
@@ -204,7 +200,7 @@ async def test_an_input_guardrail_rejects_before_the_model_and_the_message_is_no
 
     provider.script("judge", "homework", "PRIVATE no")
     provider.script("judge", "broken", "PRIVATE yes")
-    provider.script("desk", "broken", REFUND, "{results}")
+    provider.script("desk", "broken", PAY, "{results}")
     site = await host(agent("desk", tools=[refund], input_guardrails=[on_topic]))
 
     first = await site.say("homework")
@@ -251,7 +247,7 @@ async def test_hooks_run_once_and_get_the_users_own_agent(provider, host):
         async def on_llm_end(self, context, agent, response):
             seen.append(("tokens", context.usage.total_tokens))
 
-    provider.script("desk", "go", REFUND, calls(("notes",)), "{results}")
+    provider.script("desk", "go", PAY, calls(("notes",)), "{results}")
     desk = agent("desk", tools=[refund, notes], hooks=OfAgent())
     site = await host(desk, deps=lambda ctx: Person("Ann"), config={"hooks": OfRun()})
 
@@ -272,7 +268,7 @@ async def test_handoffs_may_be_cyclic_and_on_handoff_runs_once_and_a_filter_cost
     triage = agent("triage", tools=[look_up], handoffs=[to_billing])
     billing.handoffs.append(triage)
     provider.script("triage", "broken", calls(("look_up", "A-1")), calls(("transfer",)))
-    provider.script("billing", "broken", REFUND, calls(("notes",)), "{results}")
+    provider.script("billing", "broken", PAY, calls(("notes",)), "{results}")
     provider.script("triage", "thanks", "Welcome.")
     site = await host(triage, deps=lambda ctx: Person("Ann"))
 

@@ -23,10 +23,9 @@ from mcp.server import MCPServer
 
 from durabridge import Done, SetupError, State
 from tests.adapters import backend
-from tests.adapters.agents.openai_agents import agent, look_up, refund
+from tests.adapters.agents.openai_agents import agent, look_up, refund, responses_model
 from tests.adapters.provider import calls
-from tests.adapters.test_agents import APPROVED, question_in
-from tests.adapters.test_openai_agents import REFUND, approved_result, responses_model
+from tests.adapters.turns import APPROVED, PAY, approved_result, question_in
 from tests.support import served
 
 DENIED = {"approved": False, "reason": "too risky"}
@@ -62,7 +61,7 @@ async def test_a_tools_error_is_handled_its_own_way_and_once(provider, host):
         raise ValueError("PRIVATE")
 
     typed.output_json_schema = {"type": "object", "properties": {}, "additionalProperties": False}
-    provider.script("desk", "go", calls(("fragile",), ("typed",)), REFUND, "{results}")
+    provider.script("desk", "go", calls(("fragile",), ("typed",)), PAY, "{results}")
     site = await host(agent("desk", model=responses_model(), tools=[fragile, typed, refund]))
 
     result = await approved_result(site, "go")
@@ -103,7 +102,7 @@ async def test_a_tool_may_return_an_image_or_any_object(provider, host):
     def row():
         return Row()
 
-    provider.script("desk", "go", calls(("photo",), ("row",)), REFUND, "Seen.")
+    provider.script("desk", "go", calls(("photo",), ("row",)), PAY, "Seen.")
     await approved_result(await host(agent("desk", model=responses_model(), tools=[photo, row, refund])), "go")
 
     outputs = [it["output"] for it in provider.requests["desk go 3"]["input"] if "output" in it]
@@ -139,7 +138,7 @@ async def test_tool_guardrails_run_once_and_after_the_approval(provider, host):
     def read(name: str) -> str:
         return "SECRET"
 
-    provider.script("desk", "go", calls(("read", "good")), REFUND, "{results}")
+    provider.script("desk", "go", calls(("read", "good")), PAY, "{results}")
     provider.script("desk", "bad", calls(("read", "bad")))
     site = await host(agent("desk", tools=[read, refund]), approvers={"read": None})
 

@@ -41,10 +41,9 @@ from durabridge_adapters.agents import run_agent
 from durabridge_adapters.pydantic_ai import PydanticAgent
 from durabridge_adapters.pydantic_ai.durability import Durability
 from tests.adapters import backend
-from tests.adapters.agents.pydantic_ai import agent_for, look_up, model, send_mail
+from tests.adapters.agents.pydantic_ai import REFUND, agent_for, look_up, model, send_mail
 from tests.adapters.provider import Reply, calls
-from tests.adapters.test_agents import all_that_clients_see, failure_of
-from tests.adapters.test_pydantic_ai_tools import REFUND, THEN_A_REPLAY, replayed
+from tests.adapters.turns import THEN_A_REPLAY, all_that_clients_see, failure_of, replayed
 
 
 @pytest.mark.parametrize("guard", ["validator", "hook", "capability", "text output", "model"])

@@ -32,20 +32,10 @@ from pydantic_ai.toolsets import CombinedToolset
 from durabridge import State
 from durabridge.contract import Answer
 from tests.adapters import backend
-from tests.adapters.agents.pydantic_ai import agent_for, look_up, model, refund, search, send_mail, with_mcp
+from tests.adapters.agents.pydantic_ai import REFUND, agent_for, look_up, model, refund, search, send_mail, with_mcp
 from tests.adapters.provider import calls, text_of
-from tests.adapters.test_agents import APPROVED, all_that_clients_see, failure_of, question_in
+from tests.adapters.turns import APPROVED, THEN_A_REPLAY, all_that_clients_see, failure_of, question_in, replayed
 from tests.support import served
-
-REFUND = Tool(refund, requires_approval=True)
-THEN_A_REPLAY = calls(("refund", "A-1", 5))
-
-
-async def replayed(site, text):
-    """The key of a turn that asks for one approval, and is replayed after it."""
-    key = await site.say(text)
-    await site.answer(key, (await question_in(site, key)).id, APPROVED)
-    return key
 
 
 async def test_sub_agents_that_are_built_on_the_spot_or_run_in_threads_are_recorded_and_counted(provider, host):

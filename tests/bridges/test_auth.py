@@ -16,9 +16,8 @@ from durabridge.server import auth_log
 from durabridge.server.jwt_auth import keys
 from tests.clients import a2a_rpc, bearer, http_client, mcp_rpc, message
 from tests.issuer import AUDIENCE, ISSUER, Issuer, ec_key, jwk_of, rsa_key
-from tests.shop import add_tasks
+from tests.shop import HELLO, add_tasks
 from tests.support import ANN, BOB, eventually, served
-from tests.test_cli import HELLO
 
 
 @pytest.fixture

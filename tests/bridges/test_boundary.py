@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from durabridge import Admission, Approval, Host, Identity, Settings, State, StaticTokens
 from durabridge.contract import Query
 from tests.clients import a2a_rpc, accept, http_client, mcp_rpc, message, sse_frames
+from tests.conftest import ON_REDIS_TOO
 from tests.shop import add_tasks
 from tests.support import ANN, TOKENS, eventually
 
@@ -42,6 +43,7 @@ async def every_operation(http, url, key, question="name"):
 
 
 @pytest.mark.parametrize("token", ["bob-token", "other-ann-token"])
+@ON_REDIS_TOO
 async def test_every_operation_answers_a_stranger_as_for_an_unknown_id(site, token):
     key = await site.start("interview")
     before = await site.asked(key, "name")

@@ -5,6 +5,8 @@ import json
 import shlex
 import sys
 
+TOKENS = '[[callers]]\ntoken = "ann-token"\nactor = "ann"\n[[callers]]\ntoken = "bob-token"\nactor = "bob"\n'
+
 
 async def conform(processes, *options, restart=None):
     """Returns the exit status, the output and the checks of the JSON report."""

@@ -18,7 +18,7 @@ from durabridge_conformance.fixtures import add_fixtures
 from durabridge_conformance.jobs import FURTHER_FIXTURES
 from durabridge_conformance.target import Target
 from tests.conformance.broken import leaks_an_exception
-from tests.conformance.command import conform
+from tests.conformance.command import TOKENS, conform
 from tests.conformance.deployment import Deployment
 from tests.postgreses import any_of
 from tests.processes import ROOT
@@ -26,7 +26,6 @@ from tests.redises import free_ports
 from tests.support import PATIENCE, eventually, served
 
 FIXTURES = "durabridge_conformance.fixtures:app"
-TOKENS = '[[callers]]\ntoken = "ann-token"\nactor = "ann"\n[[callers]]\ntoken = "bob-token"\nactor = "bob"\n'
 
 
 async def passes_with_restarts(processes, *options, replicas=1, meanwhile=None, bindings=MAIN, lacks=()):

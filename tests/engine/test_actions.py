@@ -23,37 +23,9 @@ from durabridge import (
 )
 from durabridge.contract import Answer, Query
 from durabridge.engine.task.header import read_header
-from tests.engine.test_steps import replayed
-from tests.support import ANN, BOB, Gate, Outage, eventually
-
-YES = {"approved": True}
-
-
-class Bank:
-    """`mishaps` are raised by the next payments, after the money has moved."""
-
-    def __init__(self, *mishaps):
-        self.log, self.keys, self.mishaps = [], [], list(mishaps)
-
-    async def pay(self, amount: int) -> int:
-        self.log.append(amount)
-        self.keys.append(idempotency_key())
-        if self.mishaps:
-            mishap = self.mishaps.pop(0)
-            if isinstance(mishap, Exception):
-                raise mishap
-            await mishap()
-        return amount
-
-    def take_back(self, amount):
-        self.log.append(-amount)
-        self.keys.append(idempotency_key())
-
-
-async def crash(caller, clock):
-    Outage(caller.store)
-    await caller.stop()
-    clock.advance(11)
+from tests.engine.reruns import crash, replayed
+from tests.engine.stand_ins import YES, Bank
+from tests.support import ANN, BOB, Gate, eventually
 
 
 async def test_the_intent_is_on_disk_before_the_dispatch_and_a_replay_dispatches_nothing(app, launch):

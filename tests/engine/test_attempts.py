@@ -13,7 +13,7 @@ import httpx2
 import pytest
 
 from durabridge import Retry, RetryAfter, State, StepFailed
-from tests.engine.test_steps import replayed
+from tests.engine.reruns import replayed
 from tests.support import Gate, ThreadGate, eventually
 
 

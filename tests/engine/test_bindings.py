@@ -16,7 +16,7 @@ from google.protobuf.struct_pb2 import Struct
 from pydantic import BaseModel, PrivateAttr, SecretStr
 
 from durabridge import Approval, State
-from tests.engine.test_actions import YES
+from tests.engine.stand_ins import YES
 
 PAID = []
 

@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from durabridge import ActionFailed, Approval, Retry, State, TaskError
-from tests.engine.test_actions import Bank, crash
+from tests.engine.reruns import crash
+from tests.engine.stand_ins import Bank
 from tests.support import Gate, ThreadGate
 
 

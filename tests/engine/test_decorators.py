@@ -8,8 +8,8 @@ import pytest
 
 from durabridge import App, Approval, Context, Retry, State, action, current_context, idempotency_key, scope, step
 from durabridge.testing import Harness
-from tests.engine.test_divergence import Arrivals
-from tests.engine.test_steps import replayed
+from tests.engine.reruns import replayed
+from tests.engine.stand_ins import Arrivals
 
 RAN = []
 

@@ -11,8 +11,8 @@ import pytest
 from durabridge import Approval, Retry, State, StepFailed, TaskError
 from durabridge.engine.runs import phases
 from durabridge.engine.runs.jobs import MAX_GUARDED
-from tests.engine.test_actions import YES, Bank
-from tests.engine.test_steps import replayed
+from tests.engine.reruns import replayed
+from tests.engine.stand_ins import YES, Arrivals, Bank
 from tests.support import Gate, eventually
 
 
@@ -142,23 +142,6 @@ async def test_a_call_that_was_cancelled_and_now_is_not_is_not_run(app, launch):
     is_patient = True
     await caller.answer(key, "q", "")
     assert "did not cancel 'quote', as an earlier run did" in await caller.problem(key)
-
-
-class Arrivals:
-    """Lets branches through in an order that the engine cannot see, as I/O does."""
-
-    def __init__(self, *orders):
-        self.orders = list(orders)
-
-    def begin(self):
-        self.order = self.orders.pop(0)
-        self.events = {name: asyncio.Event() for name in self.order}
-        asyncio.get_running_loop().call_soon(self.events[self.order[0]].set)
-
-    async def wait(self, name):
-        await self.events[name].wait()
-        for following in self.order[self.order.index(name) + 1 :][:1]:
-            self.events[following].set()
 
 
 class Agent:

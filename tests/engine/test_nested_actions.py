@@ -6,8 +6,8 @@ import time
 import pytest
 
 from durabridge import Approval, Budget, Denied, Done, Limit, Retry, State, action, spend
-from tests.engine.test_actions import YES, Bank, crash
-from tests.engine.test_nesting import Log, from_thread
+from tests.engine.reruns import crash
+from tests.engine.stand_ins import YES, Bank, Log, from_thread
 from tests.support import Gate, eventually
 
 PAY = Approval("Pay?", timeout=1000)

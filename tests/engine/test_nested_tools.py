@@ -8,8 +8,7 @@ from durabridge import App, Approval, Budget, Limit, Retry, State, WrongState, s
 from durabridge.engine.operating.inspection.calls import read_reports
 from durabridge.engine.task.header import read_header
 from durabridge.testing import Harness
-from tests.engine.test_actions import Bank
-from tests.engine.test_nesting import Log
+from tests.engine.stand_ins import Bank, Log
 from tests.support import PATIENCE, eventually
 
 

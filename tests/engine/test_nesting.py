@@ -2,25 +2,14 @@
 
 import asyncio
 import threading
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from durabridge import Budget, Limit, OverBudget, Retry, State, StepFailed, spend, step
-from tests.engine.test_actions import crash
-from tests.engine.test_steps import replayed
+from tests.engine.reruns import crash, replayed
+from tests.engine.stand_ins import Log, from_thread
 from tests.support import PATIENCE, Gate, eventually
-
-
-class Log(Counter):
-    async def note(self, what):
-        self[what] += 1
-        return what
-
-
-def from_thread(loop, call):
-    return asyncio.run_coroutine_threadsafe(call, loop).result()
 
 
 async def test_inner_calls_are_named_after_their_step_and_a_replay_needs_none_of_them(app, launch):

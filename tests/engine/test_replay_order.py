@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from durabridge import StepFailed
-from tests.engine.test_steps import replayed
+from tests.engine.reruns import replayed
 from tests.support import Gate
 
 

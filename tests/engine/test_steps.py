@@ -16,19 +16,13 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from durabridge import Approval, Rejected, Retry, State, StepFailed, TaskError
+from tests.engine.reruns import replayed
 from tests.support import Gate
 
 
 class Order(BaseModel):
     total: Decimal = Field(serialization_alias="sum")
     placed: datetime.date
-
-
-async def replayed(caller, **arguments):
-    """Starts a task that asks "again", and answers it, so that the function runs twice."""
-    key = await caller.start(**arguments)
-    await caller.answer_later(key, "again", "yes")
-    return key
 
 
 async def test_a_recorded_step_does_not_run_again(app, launch):

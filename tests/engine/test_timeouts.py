@@ -11,8 +11,8 @@ import uvloop
 
 from durabridge import App, Approval, State
 from durabridge.testing import Harness
-from tests.engine.test_actions import YES, Bank, crash
-from tests.engine.test_steps import replayed
+from tests.engine.reruns import crash, replayed
+from tests.engine.stand_ins import YES, Bank
 from tests.support import Gate, ThreadGate, eventually, served
 
 HOUR = 3600

@@ -8,7 +8,7 @@ import pytest
 from durabridge import Admission, State
 from durabridge.engine.values import digests
 from durabridge.engine.workers.execution import WORTH_KEEPING
-from tests.engine.test_workers import twin
+from tests.engine.reruns import twin
 from tests.support import ANN, Gate, Outage, eventually, said
 
 

@@ -10,14 +10,8 @@ import pytest
 from durabridge import Admission, DataPart, Message, State, TextPart, Unavailable
 from durabridge.contract import Chunk
 from durabridge.engine.task.header import read_header
+from tests.engine.reruns import twin
 from tests.support import ANN, PATIENCE, Gate, Outage, ThreadGate, eventually, said
-
-
-def twin(make_app, app, **options):
-    """Another process with the same code."""
-    other = make_app(**options)
-    other.registry = app.registry
-    return other
 
 
 async def test_hundreds_of_tasks_run_at_once_by_default(app, launch):

@@ -11,8 +11,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from durabridge.drivers import stable_id
 from durabridge.stores import Selection, open_store
 from durabridge_conformance.bindings import MAIN
-from tests.conformance.command import conform
-from tests.conformance.test_command import TOKENS
+from tests.conformance.command import TOKENS, conform
 from tests.support import PATIENCE, eventually
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]

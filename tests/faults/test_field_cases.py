@@ -13,12 +13,7 @@ from durabridge.engine.task.following import EVENT_BATCH
 from durabridge.engine.task.header import read_header
 from durabridge.stores import open_store
 from durabridge.stores.redis import hints
-from tests.a2a import test_conversations, test_tasks
-from tests.a2a.test_tasks import client  # noqa: F401
-from tests.bridges import test_boundary
 from tests.clients import a2a_client, assemble, reply_of, request, send
-from tests.mcp import test_plain_clients
-from tests.mcp.test_plain_clients import connect, hasty  # noqa: F401
 from tests.shop import add_tasks
 from tests.support import ANN, TOKENS, Gate, Outage, all_keys, eventually
 
@@ -246,22 +241,6 @@ async def test_the_user_reconnects_after_a_restart_and_the_task_runs_as_it_was_a
     async with a2a_client(server.url, "new") as again:
         assert [task.id for task in (await again.list_tasks(a2a.ListTasksRequest())).tasks] == [key]
         assert reply_of(await send(again, "yes", taskId=key)) == ["acme", "ann", "old", "old"]
-
-
-class TestOnRedisToo:
-    """The bridges' own tests run on SQLite alone."""
-
-    @pytest.fixture
-    def store_url(self, redis_url):
-        return redis_url
-
-    test_turns_alternate = staticmethod(test_conversations.test_artifacts_accumulate_across_turns_and_replicas)
-    test_the_store_fails_during_a_send = staticmethod(test_tasks.test_a_failing_store_acknowledges_nothing)
-    test_the_client_drops_its_stream = staticmethod(test_tasks.test_a_dropped_stream_does_not_stop_the_task)
-    test_another_tenant = staticmethod(test_boundary.test_every_operation_answers_a_stranger_as_for_an_unknown_id)
-    test_a_client_without_tasks = staticmethod(
-        test_plain_clients.test_a_slow_one_says_what_to_call_next_and_fits_the_output_schema
-    )
 
 
 async def test_other_processes_are_counted_however_late_our_own_subscription_is(redis_url, monkeypatch, gate):

@@ -12,8 +12,8 @@ from pydantic import Field
 from durabridge import Identity, StaticTokens, Unavailable
 from durabridge.server import Scheme
 from durabridge_mcp import Verifier
+from tests.mcp.embedded import own_server
 from tests.mcp.raw import LEGACY, MODERN, Raw, tasks_of, text_of
-from tests.mcp.test_embedding import own_server
 from tests.shop import add_tasks
 from tests.support import ANN, TOKENS, served
 

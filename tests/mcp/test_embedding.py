@@ -6,28 +6,16 @@ import sys
 
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
-from mcp.server import MCPServer
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
 
 from durabridge import StaticTokens
-from durabridge_mcp import DurableTasks
 from durabridge_mcp.client import Tasks
 from tests.clients import filling_in, get_task, mcp_client, mcp_rpc, start_tool
+from tests.mcp.embedded import own_server
 from tests.processes import APPS, ROOT
 from tests.shop import add_tasks
 from tests.support import TOKENS, eventually, served
-
-
-def own_server(app, **options):
-    durable = DurableTasks(app)
-    server = MCPServer("own", extensions=[durable], middleware=[durable.tasks_2025], **options)
-
-    @server.tool()
-    def add(a: int, b: int) -> int:
-        return a + b
-
-    return server
 
 
 @pytest.mark.parametrize("options", [{}, {"extensions": []}, {"extensions": [], "mode": "legacy"}])

@@ -8,6 +8,7 @@ from mcp import MCPError
 from durabridge import StaticTokens
 from durabridge_mcp import MCPBridge
 from tests.clients import filling_in, mcp_client
+from tests.conftest import ON_REDIS_TOO
 from tests.shop import Total, add_tasks
 from tests.support import TOKENS, served
 
@@ -46,6 +47,7 @@ async def test_a_result_that_comes_in_time_is_an_ordinary_result_with_progress(s
             await client.call_tool("fail", {"how": "private"})
 
 
+@ON_REDIS_TOO
 async def test_a_slow_one_says_what_to_call_next_and_fits_the_output_schema(hasty, connect, gate):
     async with connect(hasty) as client:  # which validates results against the tool's schema
         result = await client.call_tool("total")

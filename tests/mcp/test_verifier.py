@@ -9,7 +9,7 @@ from mcp.server.auth.settings import AuthSettings
 from durabridge import Identity, JWTAuth, SetupError, StaticTokens
 from durabridge_mcp import Verifier, caller
 from tests.clients import bearer, get_task, mcp_client, mcp_rpc, start_tool
-from tests.mcp.test_embedding import own_server
+from tests.mcp.embedded import own_server
 from tests.shop import add_tasks
 from tests.support import TOKENS, served
 

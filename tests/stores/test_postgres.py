@@ -13,14 +13,10 @@ from durabridge.contract import Query
 from durabridge.stores import describe_store, locate_store, observe_store, open_store
 from durabridge_conformance.contracts.store.support import ANN, KEY, commit, create
 from tests.postgreses import any_of, fresh_schema
-from tests.stores.test_sqlite import refusal
+from tests.stores.opening import refusal, schema_of
 from tests.support import PATIENCE
 
 slow = pytest.mark.slow
-
-
-def schema_of(url):
-    return locate_store(url).schema
 
 
 def new_role(server):

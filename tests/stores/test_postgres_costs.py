@@ -13,8 +13,7 @@ from durabridge.stores import Origin, Quota
 from durabridge.stores.postgres import changes
 from durabridge_conformance.contracts.store import support
 from durabridge_conformance.contracts.store.support import KEY, commit, create, delivery, events
-from tests.stores.test_postgres import schema_of
-from tests.stores.test_postgres_faults import open_bare
+from tests.stores.opening import open_bare, schema_of
 from tests.support import ANN, eventually
 
 pytestmark = pytest.mark.slow

@@ -10,21 +10,16 @@ import pytest
 
 from durabridge import Unavailable
 from durabridge.contract import Query
-from durabridge.stores import Origin, OverQuota, Quota, locate_store, open_store
+from durabridge.stores import Origin, OverQuota, Quota, open_store
 from durabridge.stores.postgres import writer
 from durabridge_conformance.contracts.store.support import ANN, KEY, commit, create, events
 from tests.postgreses import any_of, until
-from tests.stores.test_postgres import schema_of
+from tests.stores.opening import open_bare, schema_of
 from tests.support import eventually
 
 pytestmark = pytest.mark.slow
 
 WAITING_FOR_STANDBY = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-
-
-def open_bare(url):
-    """With no wrapper, and so with no row of the wrapper's."""
-    return locate_store(url).open(None, "create")
 
 
 @asynccontextmanager

@@ -21,7 +21,7 @@ from durabridge.stores.redis import connection, node
 from durabridge.stores.redis.url import parse as redis_url_of
 from durabridge_conformance.contracts.store.support import KEY, commit, create
 from tests.redises import free_ports
-from tests.stores.test_sqlite import refusal
+from tests.stores.opening import refusal
 from tests.support import eventually
 
 

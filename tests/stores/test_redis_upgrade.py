@@ -20,8 +20,8 @@ from durabridge.stores.redis.topology import Topology
 from durabridge.stores.redis.url import parse
 from durabridge_conformance.contracts.store.support import all_keys
 from tests.redises import Redises, until
+from tests.stores.opening import refusal
 from tests.stores.redis_format_1 import KEYS, ROWS, key_in, load
-from tests.stores.test_sqlite import refusal
 from tests.support import ANN, BOB
 
 KILLED_AT_A_COMMAND = """

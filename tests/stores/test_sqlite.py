@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from durabridge import SetupError, Unavailable
+from durabridge import Unavailable
 from durabridge.contract import Query
 from durabridge.stores import open_store
 from durabridge.stores.sqlite import connections, schema, writer
 from durabridge_conformance.contracts.store.support import ANN, KEY, QUEUE, commit, create, due, events
+from tests.stores.opening import refusal
 
 
 @pytest.fixture
@@ -24,13 +25,6 @@ def path(tmp_path):
 
 def opened(path):
     return open_store(f"sqlite:///{path}")
-
-
-async def refusal(url):
-    with pytest.raises(SetupError) as caught:
-        async with open_store(url):
-            pass
-    return str(caught.value)
 
 
 async def in_writer(store, write):

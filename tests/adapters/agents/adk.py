@@ -40,6 +40,9 @@ async def refund(order: str, cents: int) -> str:
     return await backend.use("refund", order, cents)
 
 
+REFUND = FunctionTool(refund, require_confirmation=True)
+
+
 async def search(topic: str) -> str:
     """Search the library."""
     return await backend.use("search", topic)

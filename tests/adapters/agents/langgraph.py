@@ -4,7 +4,7 @@ import httpx
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, dynamic_prompt
 from langchain.mcp import MCPAdapter
-from langchain.messages import ToolMessage
+from langchain.messages import SystemMessage, ToolMessage
 from langchain.tools import ToolRuntime, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -131,3 +131,11 @@ async def with_mcp(url):
 async def run_outside(agent, text):
     result = await agent.ainvoke({"messages": [text]}, {"configurable": {"thread_id": "outside"}})
     return result["messages"][-1].text
+
+
+def told(role, *messages):
+    return [SystemMessage(backend.instructions(role)), *messages]
+
+
+def line(*nodes, state=MessagesState, **options):
+    return StateGraph(state).add_sequence(nodes).add_edge(START, nodes[0].__name__).compile(**options)

@@ -1,6 +1,14 @@
 from dataclasses import dataclass, field
 
-from agents import Agent, OpenAIChatCompletionsModel, RunContextWrapper, Runner, function_tool, set_tracing_disabled
+from agents import (
+    Agent,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    RunContextWrapper,
+    Runner,
+    function_tool,
+    set_tracing_disabled,
+)
 from agents.mcp import MCPServerStreamableHttp
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
@@ -98,3 +106,7 @@ def with_mcp(url, name=None):
 
 async def run_outside(agent, text):
     return (await Runner.run(agent, text)).final_output
+
+
+def responses_model():
+    return OpenAIResponsesModel(backend.MODEL, client())

@@ -35,6 +35,9 @@ async def refund(order: str, cents: int) -> str:
     return await backend.use("refund", order, cents)
 
 
+REFUND = Tool(refund, requires_approval=True)
+
+
 async def search(topic: str) -> str:
     return await backend.use("search", topic)
 
