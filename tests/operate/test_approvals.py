@@ -14,6 +14,7 @@ from pydantic import SecretStr
 from durabridge import Approval, Budget, Denied, State, TaskError, spend
 from durabridge.contract import Answer
 from durabridge.drivers import approval
+from durabridge.engine.operating.approvals import export_approvals
 from durabridge.engine.upkeep.retention import prune
 from tests.drivers.engine import Engine
 from tests.operate.conftest import on_sqlite
@@ -101,6 +102,60 @@ async def test_every_ending_is_kept_when_the_journal_has_dropped_it(make_app, la
 
     await app.erase(task=key)
     assert await exported(operator) == []
+
+
+async def test_tasks_that_change_during_an_export_come_once(make_app, launch, monkeypatch):
+    for module in ("sqlite.admin", "postgres.admin", "redis.indexes"):
+        monkeypatch.setattr(f"durabridge.stores.{module}.SCAN_BATCH", 2)
+    app = make_app()
+
+    @app.task
+    async def ask(ctx):
+        await pay(ctx, "fee")
+
+    caller = await launch(app)
+    keys = [await caller.start("ask") for _ in range(8)]
+    for key in keys:
+        await is_asked(caller, key, "fee")
+
+    async def finish(keys):
+        for key in keys:
+            await decide(caller, key, "fee")
+            await caller.reaches(key, State.COMPLETED)
+
+    await finish(keys[:3])
+    export = export_approvals(caller.store)
+    found = [await anext(export) for _ in range(4)]
+    await finish(keys[3:])
+    found += [it async for it in export]
+    assert sorted(it.task for it in found) == sorted(keys)
+
+
+@on_sqlite
+async def test_an_approval_that_a_block_hides_keeps_its_first_time(app, launch, operator, clock):
+    def lose_the_reply():
+        raise ConnectionError
+
+    @app.task
+    async def both(ctx):
+        async def block():
+            await ctx.receive("now")
+            await ctx.action("send", lose_the_reply)
+
+        await asyncio.gather(pay(ctx, "fee"), block())
+
+    caller = await launch(app)
+    await is_asked(caller, key := await caller.start("both"), "fee")
+    [first] = await exported(operator)
+    await app.send(key, "now", None)
+    await caller.reaches(key, State.BLOCKED)
+    assert outcomes(await exported(operator)) == {"fee": ("withdrawn", None, "The task was blocked.")}
+    clock.advance(86_400)
+    await operator("tasks", "resolve", key, "--done")
+    await is_asked(caller, key, "fee")
+    await decide(caller, key, "fee")
+    [last] = await exported(operator, "--until", "2027-01-16")
+    assert (last["asked_at"], last["outcome"]) == (first["asked_at"], "approved")
 
 
 @on_sqlite
@@ -245,6 +300,7 @@ async def test_filters_and_a_spreadsheet(app, launch, operator, clock):
     assert await prompts_of("--until", "2027-01-16") == set(prompts)
     assert await prompts_of("--since", "2027-01-15T10:00+01:00", "--until", "2027-01-16") == set()
     assert "is not a time" in await operator("tasks", "approvals", "--since", "March", code=2)
+    assert "period is empty" in await operator("tasks", "approvals", "--since", "1h", "--until", "1d", code=1)
     assert "a0: Later?" in await operator("tasks", "approvals", "--tenant", "globex")
 
     text = await operator("tasks", "approvals", "--csv", "--tenant", "acme")

@@ -24,6 +24,7 @@ from durabridge.contract import Query, Subscription
 from durabridge.engine.files.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import eraser, rounds, spool
+from durabridge.engine.task.following import StoreFollower
 from durabridge.engine.task.header import owner_of
 from durabridge.stores import Selection
 from durabridge.stores.encryption import keys_from, new_key_text
@@ -440,13 +441,13 @@ async def test_clients_that_follow_an_erased_task_get_an_end(app, serve, http, c
     key = await start(site, then="approve")
     erased = asyncio.Event()
 
-    async def read_no_event_in_time(*_, wait):
+    async def read_too_late(follower, after, wait, read=StoreFollower.events):
         if wait:
             await erased.wait()
-        return []
+        return await read(follower, after, min(wait, 0.01))
 
     if not sees_the_cancel:
-        monkeypatch.setattr(site.supervisor, "events", read_no_event_in_time)
+        monkeypatch.setattr(StoreFollower, "events", read_too_late)
 
     async def over_a2a():
         async with a2a_client(site.url, streaming=True) as client:

@@ -57,7 +57,10 @@ class Admin(Protocol):
         """Of the tasks in one state. Its cost must not grow with the tasks in other states."""
 
     def scan(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
-        """In batches of a bounded size, and in any order. A row that changes meanwhile may come twice, or never."""
+        """In batches of a bounded size, and in any order.
+
+        A row whose state or time changes meanwhile may come twice, or never, unless the selection `misses_none`.
+        """
 
     async def dump(self, key: str) -> tuple[Commit, Origin]:
         """A whole row, as `create` takes it."""

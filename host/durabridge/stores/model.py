@@ -149,12 +149,17 @@ class Due(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Rows for an operator. What is left out matches every row. An `actor` counts only with a `tenant`."""
+    """Rows for an operator. What is left out matches every row. An `actor` counts only with a `tenant`.
+
+    `misses_none` goes with a `kind` and `states`. A row that only moves among those then comes at least once, as long
+    as its time never goes back. The store may hold all of their keys in memory for that.
+    """
 
     kind: Kind | None = None
     states: Collection[str] | None = None
     tenant: str | None = None
     actor: str | None = None
+    misses_none: bool = False
 
 
 class Listed(NamedTuple):

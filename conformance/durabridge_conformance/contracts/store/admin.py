@@ -54,6 +54,21 @@ class Admin:
         )
         assert not await scanned(store, Selection("task", ["running"]))
 
+    async def test_a_scan_that_misses_none_finds_rows_that_move_between_its_states(self, store: Store) -> None:
+        states = ["queued", "running", "sleeping"]
+        keys = [f"aa{i}" for i in range(600)]
+        await asyncio.gather(*(create(store, key, state="running") for key in keys))
+        await create(store, "bb1", BOB, state="running")
+        await create(store, "aa-ended", state="failed")
+        seen: set[str] = set()
+        async for batch in store.admin.scan(Selection("task", states, *ANN, misses_none=True)):
+            is_first = not seen
+            seen |= {it.key for it in batch}
+            for i, key in enumerate(keys if is_first else ()):
+                if key not in seen:  # to either side of the scan
+                    assert await store.commit(commit(2, key, state=states[i % 2 * 2], updated_at=store.now() + 1))
+        assert seen == set(keys)
+
     async def test_a_scan_selects_by_kind_tenant_and_actor(self, store: Store) -> None:
         await create(store, effects=[delivery()])
         await create(store, "bb1", BOB, state="failed")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from durabridge.contract import Answer, ApprovalOutcome, AskedApproval, Question, Status, Task, TaskKey
-from durabridge.engine.approvals.notes import ASKED, ASKED_JSON, CLOSED, CLOSED_JSON, Asked, Closed, approvals_in
+from durabridge.engine.approvals.notes import ASKED, ASKED_JSON, CLOSED, CLOSED_JSON, SHOWN, Asked, Closed, approvals_in
 from durabridge.engine.task.events import read_batch
 from durabridge.engine.task.header import Header, read_header
 from durabridge.engine.task.mail import answer_name
@@ -44,15 +44,21 @@ async def read_history(store: Store, header: Header) -> list[PastApproval]:
     stored = await store.records(key, "approvals")
     asked, closed = ({}, {}) if header.notes_approvals else await _from_journal(store, header.task)
     history = []
+    first_shown = {id: it.at for id, it in asked.items() if it.at is not None}
     for name, data in stored.items():
         if name.startswith(ASKED):
             asked[name.removeprefix(ASKED)] = ASKED_JSON.load(data)
         elif name.startswith(CLOSED):
             closed[name.removeprefix(CLOSED)] = CLOSED_JSON.load(data)
+        elif name.startswith(SHOWN):
+            at, _, id = name.removeprefix(SHOWN).partition(" ")
+            first_shown[id] = min(float(at), first_shown.get(id, math.inf))
         else:
             history.append(_PAST.load(data))
     for id, note in asked.items():
         past = await _settled(store, key, note, closed.get(id, Closed()))
+        if id in first_shown and past.asked_at is not None:
+            past = replace(past, asked_at=min(past.asked_at, first_shown[id]))
         history.append(_as_of(past, store.now()))
     if not header.notes_approvals and header.task.first_event > 1:
         history += [it async for it in _from_calls(store, key) if it.id not in asked]
@@ -129,7 +135,8 @@ async def _from_journal(store: Store, task: Task) -> tuple[dict[str, Asked], dic
             if isinstance(event.body, Status):
                 after = approvals_in(event.body)
                 for id in after.keys() - before.keys():
-                    asked[id], closed[id] = Asked(after[id], event.at if has_seen_start else None), Closed()
+                    asked.setdefault(id, Asked(after[id], event.at if has_seen_start else None))
+                    closed[id] = Closed()
                 closed |= dict.fromkeys(before.keys() - after.keys(), Closed(event.at))
                 before, has_seen_start = after, True
     for id, question in approvals_in(task.status).items():

@@ -13,6 +13,9 @@ ASKED: Final = "asked "
 CLOSED: Final = "closed "
 """The question's id follows each."""
 
+SHOWN: Final = "shown "
+"""A time and the id follow. Asking anew replaces the other notes, and this one keeps the earlier time."""
+
 CANCELED: Final = "The task was canceled."
 
 
@@ -44,6 +47,7 @@ def noted(header: Header, status: Status, now: float) -> Records:
     for id in after.keys() - before.keys():
         records["approvals", ASKED + id] = ASKED_JSON.dump(Asked(after[id], now, *relayed.get(id, ("", ""))))
         records["approvals", CLOSED + id] = CLOSED_JSON.dump(Closed())
+        records["approvals", f"{SHOWN}{now} {id}"] = b""
     gone = [question for id, question in before.items() if id not in after]
     return {**records, **closed(gone, now, _why_withdrawn(header, status))}
 

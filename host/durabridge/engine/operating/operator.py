@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Final, Literal
 
-from durabridge.contract import NotFound, Page, PeriodUsage, State, TaskKey, Unavailable, WrongState
+from durabridge.contract import InvalidInput, NotFound, Page, PeriodUsage, State, TaskKey, Unavailable, WrongState
 from durabridge.engine.budgets.reports import tenant_usage
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
@@ -91,6 +91,8 @@ class Operator:
 
     async def record_export(self, reason: str, tenant: str | None, since: float | None, until: float | None) -> None:
         """Approvals come with their details, which are values."""
+        if since is not None and until is not None and since >= until:
+            raise InvalidInput(f"The period is empty: since is {stamp(since)}, and until is {stamp(until)}.")
         bounds = [f"{word} {stamp(at)}" for word, at in (("since", since), ("until", until)) if at is not None]
         entry = self._entry("export", None, reason, " ".join([f"of {tenant or 'all tenants'}", *bounds]))
         async with audit.recording(self.store, entry, Owner(tenant or "", "")):

@@ -1,4 +1,4 @@
-"""Finds tasks across all owners, for an operator. Its memory does not grow with the store."""
+"""Finds tasks across all owners, for an operator. Its memory does not grow with the number of finished ones."""
 
 import asyncio
 import json
@@ -147,6 +147,27 @@ async def changed_between(store: Store, wanted: Filter, since: float, until: flo
         for header in await _read(store, (it.key for it in batch if since <= it.updated_at <= until), wanted.words):
             if wanted.matches(header.task):
                 yield header
+
+
+async def each_once(store: Store, tenant: str | None, since: float) -> AsyncIterator[Header]:
+    """Every task whose status is from `since` or later, however tasks change meanwhile. A damaged one raises.
+
+    A finished task never moves in the index. So a task is either unfinished all through the first scan, which finds
+    it, or is at rest all through the second.
+    """
+    moving = Selection("task", UNFINISHED, tenant, misses_none=True)
+    recent = {it.key async for batch in store.admin.scan(moving) for it in batch if it.updated_at >= since}
+
+    async def batches() -> AsyncIterator[list[TaskKey]]:
+        async for batch in store.admin.scan(Selection("task", LISTED_STATES - set(UNFINISHED), tenant)):
+            yield [it.key for it in batch if it.updated_at >= since and it.key not in recent]
+        keys = sorted(recent)
+        for start in range(0, len(keys), READS_AT_ONCE):
+            yield keys[start : start + READS_AT_ONCE]
+
+    async for keys in batches():
+        for row in filter(None, await asyncio.gather(*map(store.get, keys))):
+            yield to_header(row)
 
 
 async def _read(store: Store, keys: Iterable[TaskKey], words: Collection[bytes] = ()) -> list[Header]:

@@ -27,7 +27,19 @@ class PostgresAdmin:
     async def count(self, state: str) -> int:
         return int(await self._reader.value("count_tasks", str(state)))
 
-    async def scan(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
+    def scan(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
+        return self._scan_at_once(selection) if selection.misses_none else self._scan_by_state(selection)
+
+    async def _scan_at_once(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
+        """One statement sees one moment."""
+        sql = f"""SELECT updated_at, key FROM {self._server.schema}.rows
+                  WHERE kind <> '' AND kind = $1 AND state = ANY(string_to_array($2, ' '))
+                      AND owner BETWEEN $3 AND $4"""
+        rows = await self._reader.ask(sql, selection.kind, " ".join(selection.states or ()), *_owners(selection))
+        for start in range(0, len(rows), SCAN_BATCH):
+            yield [Listed(updated_at, to_text(key)) for updated_at, key in rows[start : start + SCAN_BATCH]]
+
+    async def _scan_by_state(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
         first_owner, last_owner = _owners(selection)
         for kind, state in await self._reader.call("kinds_and_states"):
             if selection.kind not in (None, kind) or not (selection.states is None or state in selection.states):

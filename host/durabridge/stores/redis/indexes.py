@@ -65,7 +65,24 @@ class Indexes:
         entries = await _reachable(self._range(it, first, last, limit) for it in self._partitions)
         return [_due(entry[len(start) :]) for entry in sorted(entries)[:limit]]
 
-    async def scan(self, selection: Selection) -> AsyncIterator[list[Listed]]:
+    def scan(self, selection: Selection) -> AsyncIterator[list[Listed]]:
+        return self._scan_by_time(selection) if selection.misses_none else self._scan_by_state(selection)
+
+    async def _scan_by_time(self, selection: Selection) -> AsyncIterator[list[Listed]]:
+        """Through all the states side by side. A change can only move a row ahead of such a scan."""
+        starts = [f"{_scope_of(selection)}|{selection.kind}|{state}|" for state in selection.states or ()]
+        for partition in self._partitions:
+            after, is_more = "", True
+            while is_more:
+                ends = [end for start in starts for end in (f"({start}{after}", past(start))]
+                entries = await self._call(partition, *scripts.RANGES([partition.index], SCAN_BATCH, *ends))
+                oldest = sorted(entry.split(b"|", 4)[3:] for entry in entries)[:SCAN_BATCH]
+                if oldest:
+                    yield [Listed(unstamp(at), key.decode()) for at, key in oldest]
+                    after = b"|".join(oldest[-1]).decode()
+                is_more = len(oldest) == SCAN_BATCH
+
+    async def _scan_by_state(self, selection: Selection) -> AsyncIterator[list[Listed]]:
         scope = _scope_of(selection)
         for partition in self._partitions:
             first = f"[{scope}"

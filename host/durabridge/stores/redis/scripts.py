@@ -36,6 +36,7 @@ UPGRADE_ROW: Final = Script("allow-oom", "rows", "upgrade_row")
 EVENTS: Final = Script("no-writes", "events")
 FIELDS: Final = Script("no-writes", "fields")
 QUEUES: Final = Script("no-writes", "queues")
+RANGES: Final = Script("no-writes", "ranges")
 
 
 def must_last(command: Command) -> bool:
