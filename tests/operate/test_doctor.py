@@ -2,11 +2,14 @@
 
 import sys
 from contextlib import closing
+from decimal import Decimal
 
 import apsw
 import pytest
+from pydantic import ConfigDict, TypeAdapter, create_model
 
 from durabridge import App
+from durabridge.engine.values.digests import digest
 from durabridge.server import bridges
 from durabridge.stores import open_store
 from durabridge.stores.sqlite import connections, health
@@ -69,6 +72,19 @@ async def test_stuck_tasks_are_found(operator, keys, store_url, clock, world, lo
         assert finding in await found(operator, "APP")
     load(App("another"))
     assert "belongs to the app 'stored', and this is 'another'" in await found(operator, "APP")
+
+
+def test_a_task_that_takes_a_decimal_has_the_manifest_that_the_first_release_stored():
+    app = App("shop")
+
+    @app.task
+    async def dec(ctx, x: Decimal) -> Decimal:
+        return x
+
+    # What that release took the digest of, with whichever pydantic is installed.
+    arguments = create_model("dec", __config__=ConfigDict(extra="forbid", allow_inf_nan=False), x=(Decimal, ...))
+    schemas = arguments.model_json_schema(), TypeAdapter(Decimal).json_schema(mode="serialization")
+    assert app.registry.find("dec", "1").manifest.schema_digest == digest(schemas)
 
 
 async def test_a_mistyped_store_is_not_made(operator, store_url, tmp_path, shared_redis):

@@ -47,6 +47,7 @@ from durabridge.gateway.checking import (
     in_background,
     is_quick,
     to_text,
+    unmarked,
     within_budget,
 )
 from durabridge.gateway.secrecy import secret_properties
@@ -157,7 +158,7 @@ class Definition:
         self.spec = TaskSpec(
             name, _description(layers), *schemas, check, hints or Hints(), background, needed, bool(conversational)
         )
-        self.manifest = Manifest(name, str(version), digest(schemas))
+        self.manifest = Manifest(name, str(version), digest(tuple(map(unmarked, schemas))))
 
     def call(self, ctx: Context, arguments: Mapping[str, Any]) -> Awaitable[Any]:
         if self._context is None:

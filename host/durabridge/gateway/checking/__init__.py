@@ -21,7 +21,7 @@ from durabridge.gateway.checking.budget import (
     to_text,
     within_budget,
 )
-from durabridge.gateway.checking.decimals import MarkingDecimals, exact_json
+from durabridge.gateway.checking.decimals import MarkingDecimals, exact_json, unmarked
 from durabridge.gateway.checking.misfits import DATE_FORMS, MAX_AS_DATA, Misfit, field_problem, located, refusal
 from durabridge.gateway.checking.patterns import PYTHON_PATTERN
 from durabridge.gateway.checking.reading import Reading
@@ -56,5 +56,6 @@ __all__ = [
     "rules_for",
     "steps_to_write",
     "to_text",
+    "unmarked",
     "within_budget",
 ]
