@@ -1,11 +1,11 @@
-"""A child task that is in no catalogue."""
+"""Child tasks, on their own pages and on their parent's."""
 
 import asyncio
 
 import pytest
 from playwright.async_api import expect
 
-from durabridge import spend
+from durabridge import State, spend
 from tests.bridges.test_children import add_family, next_question
 from tests.console.browsing import button, card, link, panel, shows
 from tests.support import eventually
@@ -36,6 +36,27 @@ async def test_a_hidden_child_has_a_page_and_its_questions_are_answered_under_it
     await expect(page.get_by_text("The hall is red.")).to_be_visible()
     await link(panel(page, "Details"), key).click()
     await expect(page.get_by_role("heading", name="decorate")).to_be_visible()
+
+
+async def test_a_retry_has_the_children_that_it_has_kept(shop, visit):
+    site = await shop()
+    broken = {"south"}
+
+    @site.app.task(title="Sales in {region}", hidden=True)
+    async def sales(ctx, region: str):
+        assert region not in broken
+
+    @site.app.task
+    async def report(ctx):
+        await ctx.run(sales, region="north")
+        await ctx.run(sales, region="south")
+
+    await site.reaches(first := await site.start("report"), State.FAILED)
+    broken.clear()
+    await site.result(key := await site.app.retry(first))
+    page = await visit(f"{site.url}/console#/tasks/{key}")
+    await expect(panel(page, "Children").locator("b")).to_have_text(["Sales in north", "Sales in south"])
+    await expect(panel(page, "Children").locator(".badge")).to_have_text(["Completed", "Completed"])
 
 
 async def test_a_page_has_all_its_children_and_what_they_have_used_so_far(shop, visit):

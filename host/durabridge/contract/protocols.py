@@ -146,7 +146,7 @@ class KeepsChildren(Protocol):
     """A supervisor whose tasks start others may have this too. Without it, a task's page lists no children."""
 
     async def children(self, key: TaskKey) -> Sequence[TaskKey]:
-        """Those that the task itself has started, in the same order each time."""
+        """Those that the task itself has started, or has kept from before a retry, in the same order each time."""
 
 
 @runtime_checkable

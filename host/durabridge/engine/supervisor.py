@@ -61,7 +61,7 @@ from durabridge.engine.task.header import (
 )
 from durabridge.engine.task.mail import signal_name
 from durabridge.engine.task.reads import read_task, to_task
-from durabridge.engine.task.records import read_problem
+from durabridge.engine.task.records import read_all_calls, read_problem
 from durabridge.engine.task.snapshots import EVERY, read_content
 from durabridge.engine.turns.line import Usher
 from durabridge.engine.upkeep.errands import Errands
@@ -205,7 +205,11 @@ class StoreSupervisor:
 
     async def children(self, key: TaskKey) -> Sequence[TaskKey]:
         orders = await self._store.records(key, "children")
-        return sorted(ordered_in({("children", name): b"" for name in orders}))
+        keys = set(ordered_in({("children", name): b"" for name in orders}))
+        if (await require_header(self._store, key)).retry_of:  # it has no order for a child that it has kept
+            calls = await read_all_calls(self._store, key)
+            keys.update(call.child for call in calls.values() if call.child)
+        return sorted(keys)
 
     async def usage(self, key: TaskKey) -> Amounts:
         return await usage_with_children(self._store, await require_header(self._store, key))
