@@ -102,9 +102,11 @@ async def test_a_stopped_deployment_moves_whole(launch, clock, fresh_url, old, n
     assert "have the source open. Stop every server" in await command("migrate", source, target, code=1)
     await caller.stop()
 
+    await command("tasks", "show", keys["timer"], "--values", "--reason", "Ticket 7", "--store", source)
     before = await contents(source, clock)
     for _ in range(2):
         assert f"({len(before)} rows)" in await command("migrate", source, target)
+    assert "Ticket 7" in await command("tasks", "audit", "--store", target)
     assert await contents(source, clock) == await contents(target, clock) == before
     with pytest.raises(SetupError, match="belongs to the app 'moving'"):
         await launch(build(target, clock, name="another"))

@@ -109,6 +109,7 @@ async def test_looking_into_a_blocked_task_and_resolving_it(site, visit):
 async def test_retrying_canceling_and_exporting(site, visit):
     page = await visit(f"{site.view}#/tasks/{site.keys.failed}", "olga-token")
     await expect(panel(page, "Failure")).to_contain_text("ConnectionError: The bank is down.")
+    await expect(panel(page, "Failure")).not_to_contain_text("^^")
     await button(page, "Retry").click()
     await expect(page.get_by_role("dialog")).to_contain_text("keeps 1 step, and goes on from charge")
     await assert_accessible(page)

@@ -8,7 +8,7 @@ import pytest
 
 from durabridge import ActionFailed, Admission, App, Approval, File, Identity, Settings, State, StaticTokens
 from durabridge.contract import FilePart
-from durabridge.engine.operating import interventions
+from durabridge.engine.operating import operator as operating
 from durabridge.stores import open_store
 from durabridge.stores.encryption import VARIABLE, new_key_text
 from durabridge_a2a import A2ABridge
@@ -20,6 +20,7 @@ KINDS = """
     app task tenant actor approver conversation idempotency message metadata argument step_name step_result result
     progress stream question answer signal_name signal approval details reason error traceback file_name file_bytes
     large_file upload_name upload_bytes webhook_url webhook_token webhook_credentials operator note title
+    audit_reason audit_export
 """
 MARKERS = {kind: "m" + hashlib.sha256(kind.encode()).hexdigest()[:23] for kind in KINDS.split()}
 OWNER = Identity(MARKERS["tenant"], MARKERS["actor"])
@@ -78,9 +79,13 @@ async def plant(store, serve, receiver, http):
     await eventually(lambda: is_asked(site, key, "approval"))
     await Caller(site.running, APPROVER).answer(key, "approval", {"approved": True, "reason": m["reason"]})
     await site.reaches(key, State.BLOCKED)
-    await interventions.resolve(site.store, key, "pay", ActionFailed(m["note"]), by=m["operator"])
+    operator = operating.Operator(site.store, m["operator"], "api")
+    await operator.resolve(key, m["audit_reason"], "pay", "failed", m["note"])
+    await operator.record_export(m["audit_export"], m["tenant"], None, None)
     await site.reaches(key, State.COMPLETED)
     await hook.until("completed")
+    assert m["result"] in str((await site.supervisor.get(key)).preview)
+    assert m["details"].encode() in b"".join((await site.store.records(key, "approvals")).values())
     assert m["stream"].encode() in b"".join((await site.store.records(key, "content")).values())
     assert m["large_file"].encode() in await site.download(key, "large.bin")
 

@@ -70,6 +70,13 @@ async def test_it_shows_what_the_commands_show_and_records_each_look(desk, keys,
     assert [it["id"] for it in (await api("/tasks", search=f" {crashed[-8:].upper()}"))["tasks"]] == [crashed]
     assert [it["id"] for it in (await api("/tasks", state="blocked", owner="acme/ann"))["tasks"]] == [keys["blocked"]]
     assert not (await api("/tasks", tenant="globex"))["tasks"]
+    for search, expected in (
+        ("ORD", listed),
+        ("other", []),
+        (crashed[-8:], [it for it in listed if it["id"] == crashed]),
+    ):
+        assert await operator.json("tasks", "list", "--search", search) == expected
+    assert (await api("/tasks", status=400, state="stuck"))["error"].count("Input should be") == 1
 
     hidden = await api(f"/tasks/{crashed[-8:]}")
     assert hidden | {"now": 0} == await operator.json("tasks", "show", crashed) | {"now": 0}
@@ -85,6 +92,10 @@ async def test_it_shows_what_the_commands_show_and_records_each_look(desk, keys,
     [row] = csv.DictReader(io.StringIO(await api("/approvals", WHY | {"tenant": "acme", "since": "2020-01-01"})))
     assert (row["prompt"], row["requester"]) == ("Pay 40?", "ann")
     await operator("tasks", "approvals", "--by", "pat")
+    assert (
+        "period is empty" in (await api("/approvals", WHY | {"since": "20270301", "until": "2027-02-01"}, 400))["error"]
+    )
+    assert "ISO 8601" in (await api("/approvals", WHY | {"until": "2027"}, 400))["error"]
 
     entries = await operator.json("tasks", "audit")
     assert entries == (await api("/audit"))["entries"]
@@ -291,29 +302,37 @@ async def test_authenticators_that_plainly_overlap_are_refused(make_app):
 
 
 ANNS, OLGAS = bearer("ann-token"), bearer("olga-token")
+SHARED, PROXY = (403, "token of their own"), (403, "a route that does not add it")
+WELCOME, UNKNOWN = (200, "name"), (401, "missing or not valid")
 SET_UPS = {
-    "the same tokens": (StaticTokens(TOKENS), opaque(StaticTokens(TOKENS)), ANNS, 401),
-    "a user's key as a bearer token": (ApiKeys(TOKENS), opaque(StaticTokens(TOKENS)), ANNS, 401),
-    "a user of one bridge": (opaque(StaticTokens(TOKENS), "mcp"), StaticTokens(TOKENS), ANNS, 401),
-    "a JWT for both": (jwts("shop"), jwts("staff"), lambda: signed("shop", "staff"), 401),
-    "a JWT for operators": (jwts("shop"), jwts("staff"), lambda: signed("staff"), 200),
-    "a proxy's header": (by_header("x-user"), by_header("x-user"), {"X-User": "ann"}, 401),
-    "the users' is down": (raising(Unavailable()), OPERATORS, OLGAS, 503),
-    "the users' is broken": (raising(OSError()), OPERATORS, OLGAS, 401),
-    "loopback, and nothing": (None, OPERATORS, {}, 401),
-    "loopback, and a header": (None, by_header("x-user"), {"X-User": "ann"}, 401),
-    "loopback, through a proxy": (None, OPERATORS, OLGAS | {"Via": "1.1 proxy"}, 403),
-    "loopback, and a token": (None, OPERATORS, OLGAS, 200),
+    "the same tokens": (StaticTokens(TOKENS), opaque(StaticTokens(TOKENS)), ANNS, SHARED),
+    "a user's key as a bearer token": (ApiKeys(TOKENS), opaque(StaticTokens(TOKENS)), ANNS, SHARED),
+    "a key of an undeclared header": (opaque(ApiKeys(TOKENS)), StaticTokens(TOKENS), ANNS, SHARED),
+    "the same, and a proxy": (AnyOf(by_header("x-user"), opaque(ApiKeys(TOKENS))), StaticTokens(TOKENS), ANNS, SHARED),
+    "a user of one bridge": (opaque(StaticTokens(TOKENS), "mcp"), StaticTokens(TOKENS), ANNS, SHARED),
+    "a JWT for both": (jwts("shop"), jwts("staff"), lambda: signed("shop", "staff"), SHARED),
+    "a JWT for operators": (jwts("shop"), jwts("staff"), lambda: signed("staff"), WELCOME),
+    "a proxy's header": (by_header("x-user"), by_header("x-user"), {"X-User": "ann"}, PROXY),
+    "a token through that proxy": (by_header("x-user"), OPERATORS, OLGAS | {"X-User": "ann"}, PROXY),
+    "a token beside that proxy": (by_header("x-user"), OPERATORS, OLGAS, WELCOME),
+    "a user through that proxy": (by_header("x-user"), OPERATORS, ANNS | {"X-User": "ann"}, UNKNOWN),
+    "the users' is down": (raising(Unavailable()), OPERATORS, OLGAS, (503, "error")),
+    "the users' is broken": (raising(OSError()), OPERATORS, OLGAS, (403, "raised OSError")),
+    "loopback, and nothing": (None, OPERATORS, {}, UNKNOWN),
+    "loopback, and a header": (None, by_header("x-user"), {"X-User": "ann"}, (403, "made-up secret")),
+    "loopback, through a proxy": (None, OPERATORS, OLGAS | {"Via": "1.1 proxy"}, (403, "proxy")),
+    "loopback, and a token": (None, OPERATORS, OLGAS, WELCOME),
 }
 
 
 @on_sqlite
-@pytest.mark.parametrize(("users", "operators", "headers", "status"), SET_UPS.values(), ids=SET_UPS)
-async def test_what_a_user_can_send_makes_no_operator(make_app, serve, http, users, operators, headers, status):
+@pytest.mark.parametrize(("users", "operators", "headers", "answer"), SET_UPS.values(), ids=SET_UPS)
+async def test_what_a_user_can_send_makes_no_operator(make_app, serve, http, users, operators, headers, answer):
     site = await serve(make_app(auth=users, operators=operators, bridges=["control"]), worker=False)
     http.headers.pop("Authorization", None)
     reply = await http.get(f"{site.url}/operator/api/me", headers=headers() if callable(headers) else headers)
-    assert reply.status_code == status
+    status, words = answer
+    assert (reply.status_code, words in reply.text) == (status, True)
 
 
 async def test_serve_turns_it_on(processes, tmp_path, http):

@@ -24,6 +24,7 @@ from durabridge.contract import Query, Subscription
 from durabridge.engine.files.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import eraser, rounds, spool
+from durabridge.engine.operating.operator import Operator
 from durabridge.engine.task.following import StoreFollower
 from durabridge.engine.task.header import owner_of
 from durabridge.stores import Selection
@@ -68,7 +69,7 @@ def app(make_app, outside):
     def lose_the_reply():
         raise ConnectionError
 
-    @app.task
+    @app.task(title="Job {text}")
     async def job(ctx, text: str = "", then: str = "end", file: File | None = None):
         outside.histories.append([message.text for message in await ctx.history()])
         await ctx.action("book", book, text, undo=unbook)
@@ -114,11 +115,11 @@ async def half_write(caller, text, holder=None):
 
 
 async def leave_traces(running, owner, text):
-    """Of every kind: 5 tasks of which 2 are unfinished, 2 uploads, 4 files, and a webhook that is pending."""
+    """Of every kind: 5 tasks of which 2 are unfinished, 2 uploads, 4 files, a pending webhook and an audit entry."""
     caller, hook = Caller(running, owner), Subscription(text, "nowhere", text, {"token": text})
     await start(caller, text, "attach", f"{text} chat", idempotency_key=f"{text} once", subscriptions=(hook,))
     await start(caller, text, "ask", f"{text} chat")
-    await start(caller, text, "approve")
+    await Operator(running.store, "olga", "api").record_look(await start(caller, text, "approve"), text)
     for _ in range(2):
         await start(caller, text, file=await upload(caller, text))
     await upload(caller, f"{text} unused")
@@ -158,8 +159,8 @@ async def test_nothing_is_left_and_the_neighbours_are_whole(app, launch, operato
     assert sorted(outside.undone) == [f"MARKER{number}" for number in range(len(gone)) for _ in range(2)]
     assert await dumps(caller.store) == before
     assert b"MARKER" not in (await raw_contents(store_url)).data
-    [[entry]] = [it async for it in caller.store.admin.scan(Selection("audit"))]  # that there was an erasure
-    assert await caller.store.remove(entry.key, 2)
+    [entry] = [it for it in await keys_of(caller.store, "audit") if it.startswith("-")]  # that there was an erasure
+    assert await caller.store.remove(entry, 2)
     assert (await raw_contents(store_url)).sizes == raw_before.sizes
     assert "There is nothing of" in await operator("tasks", "erase", *which, "--yes")
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, StringConstraints, model_validator
 from pydantic_core import to_jsonable_python
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -19,7 +19,19 @@ from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model
 PATH: Final = "/operator"
 PREFIX: Final = f"{PATH}/api"
 
+_STATES: Final = (*map(str, State), "unfinished")
+
+
+def _from_iso(value: object) -> object:
+    """Pydantic would take "2027" or "20270301" for seconds since 1970."""
+    try:
+        return datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("it must be a date or a time in ISO 8601, such as 2027-03-01") from None
+
+
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+Moment = Annotated[datetime, BeforeValidator(_from_iso)]
 
 
 class Asked(Model, extra="forbid", alias_generator=None, allow_inf_nan=False):
@@ -27,7 +39,7 @@ class Asked(Model, extra="forbid", alias_generator=None, allow_inf_nan=False):
 
 
 class TaskQuery(ListQuery):
-    state: State | Literal["unfinished"] | None = None
+    state: Literal[*_STATES] | None = None  # type: ignore[valid-type]  # a union would report two errors
     name: str | None = None
     tenant: str | None = None
     owner: str | None = None
@@ -73,8 +85,8 @@ class Retry(RetryChoices, Deed):
 
 class Export(Deed):
     tenant: str | None = Field(default=None, min_length=1)
-    since: datetime | None = None
-    until: datetime | None = None
+    since: Moment | None = None
+    until: Moment | None = None
 
 
 async def who(operator: Operator, call: Call, asked: Asked) -> object:

@@ -5,8 +5,12 @@ import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-from durabridge.contract import Authenticator, Credentials, Identity, SetupError, Unavailable
+from durabridge.contract import Authenticator, Credentials, Identity, Refused, SetupError, Unavailable
 from durabridge.server.auth_log import postponing_refusals
+
+
+class TurnedAway(Refused):
+    """The credentials are valid, and the caller may know why they are refused all the same."""
 
 
 @dataclass(frozen=True, slots=True)

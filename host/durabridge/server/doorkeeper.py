@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from durabridge.contract import Credentials, Identity, Unavailable
 from durabridge.logs import logger
+from durabridge.server.auth import TurnedAway
 from durabridge.server.bridges import Site
 from durabridge.server.loopback import LOCAL
 
@@ -36,7 +37,7 @@ class Doorkeeper:
             return LOCAL
         try:
             identity = await self._auth(credentials, self._audience)
-        except Unavailable:
+        except (Unavailable, TurnedAway):
             raise
         except Exception:
             logger.exception("The authenticator raised, which denies the request.")
@@ -66,11 +67,12 @@ class Doorkeeper:
                 limit.reschedule(0)
 
         async def until_unwelcome() -> None:
-            while True:
-                with suppress(Unavailable):  # an outage at the issuer is no word against the caller
-                    if await self.identify(credentials) != identity:
-                        return
-                await asyncio.sleep(self._recheck_seconds)
+            with suppress(TurnedAway):
+                while True:
+                    with suppress(Unavailable):  # an outage at the issuer is no word against the caller
+                        if await self.identify(credentials) != identity:
+                            return
+                    await asyncio.sleep(self._recheck_seconds)
 
         async def stop_after(condition: Callable[[], Awaitable[None]]) -> None:
             await condition()

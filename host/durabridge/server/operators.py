@@ -6,15 +6,22 @@ credentials that it would take are never an operator's.
 """
 
 import secrets
-from collections.abc import AsyncGenerator, Callable, Collection, Hashable, Iterator
+from collections import UserDict
+from collections.abc import AsyncGenerator, Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final, Literal, Protocol
 
 from durabridge.contract import Authenticator, Credentials, Identity, Page, SetupError, State, TaskKey, Unavailable
-from durabridge.server.auth import schemes_of, takes
+from durabridge.server.auth import TurnedAway, schemes_of, takes
 from durabridge.server.auth_log import AuthLog, postponing_refusals
 
 AUDIENCE: Final = "operator"
+
+_SHARED: Final = "the users' authenticator takes these credentials too. An operator needs a token of their own"
+_BY_PROXY: Final = (
+    "the users' authenticator takes this request whatever its secret is. "
+    "If a proxy adds a header that signs users in, give operators a route that does not add it"
+)
 
 Position = tuple[float, str]
 
@@ -94,8 +101,10 @@ class OperatorsOnly:
         self._bridges = bridges
         self._log = AuthLog()
         self._headers = [it.header.lower() for it in (*schemes_of(operators), *schemes_of(users)) if it.header]
+        self._made_up = secrets.token_hex(16)
 
     async def __call__(self, credentials: Credentials, audience: str) -> Identity | None:
+        """Only a caller whom the operators' authenticator knows is told why it is refused."""
         identity = await self._operators(credentials, audience)
         if not identity:
             return None
@@ -104,31 +113,60 @@ class OperatorsOnly:
             refusals.clear()  # they are what we hope for
         if objection:
             self._log.warn("An operator's credentials were refused", objection)
-            return None
+            raise TurnedAway(f"You are not let in as an operator, because {objection}.")
         return identity
 
     async def _objection(self, credentials: Credentials, audience: str) -> str | None:
         if self._users is None:  # then every program on this machine is a user, and can send any header
-            guessed = await self._operators(self._with_secret(credentials, secrets.token_hex(16)), audience)
-            return "the operators' authenticator takes them with a made-up secret too" if guessed else None
+            guessed = await self._operators(self._with_secret(credentials, self._made_up), audience)
+            return "the operators' authenticator takes this request with a made-up secret too" if guessed else None
         try:
             for bridge in self._bridges:
-                for form in self._forms(credentials):
-                    if await self._users(form, bridge):
-                        return "the users' authenticator takes them too"
+                if objection := await self._as_user(self._users, credentials, bridge):
+                    return objection
         except Unavailable:
             raise
         except Exception as error:
             return f"the users' authenticator raised {type(error).__name__}, where it must return None for a stranger"
         return None
 
-    def _forms(self, credentials: Credentials) -> Iterator[Credentials]:
+    async def _as_user(self, users: Authenticator, credentials: Credentials, bridge: str) -> str | None:
         """A user's key is still a user's if it is sent as a bearer token, or in another header."""
-        yield credentials
-        for secret in {credentials.token, *map(credentials.headers.get, self._headers)}:
-            if secret:
-                yield self._with_secret(credentials, secret)
+        headers = _Watched(credentials.headers)
+        if await users(Credentials(credentials.token, headers), bridge):
+            return _BY_PROXY if await users(self._with_secret(credentials, self._made_up), bridge) else _SHARED
+        for secret in filter(None, {credentials.token, *map(credentials.headers.get, self._headers)}):
+            if await users(self._with_secret(credentials, secret), bridge):
+                return _SHARED
+            for name in headers.read - {"authorization", *self._headers}:
+                if await self._is_key_in(name, secret, users, credentials, bridge):
+                    return _SHARED
+        return None
+
+    async def _is_key_in(self, name: str, secret: str, users: Authenticator, sent: Credentials, bridge: str) -> bool:
+        """For a header that `users` reads and does not declare. One in which any text will do holds no key."""
+        guess, real = (Credentials(sent.token, {**sent.headers, name: it}) for it in (self._made_up, secret))
+        try:
+            return not await users(guess, bridge) and bool(await users(real, bridge))
+        except ValueError:  # it holds something else, such as a number or an address
+            return False
 
     def _with_secret(self, credentials: Credentials, secret: str) -> Credentials:
         carriers = {"authorization": f"Bearer {secret}", **dict.fromkeys(self._headers, secret)}
         return Credentials(secret, {**credentials.headers, **carriers})
+
+
+class _Watched(UserDict[str, str]):
+    """Headers that note which names are looked up."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        super().__init__(headers)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> str:
+        self.read.add(name)
+        return self.data[name]
+
+    def __contains__(self, name: object) -> bool:
+        self.read.add(str(name))
+        return name in self.data

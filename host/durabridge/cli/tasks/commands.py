@@ -59,6 +59,7 @@ def list_tasks(
         typer.Option(metavar="STATE", case_sensitive=False, help=f"May be repeated: {', '.join(State)}."),
     ] = None,
     unfinished: Annotated[bool, typer.Option("--unfinished", help="In any state that is not final.")] = False,
+    search: Annotated[str, typer.Option(metavar="WORDS", help="Words of its title or name, or its id.")] = "",
     name: Name = None,
     owner: OwnerName = None,
     tenant: Tenant = None,
@@ -71,7 +72,9 @@ def list_tasks(
     wanted = survey.Filter.of(states, name, tenant, owner)
 
     async def find(opened: Store) -> tuple[list[Summary], float]:
-        headers = await survey.newest(opened, wanted, limit + 1)
+        for reading in wanted.searching(search):
+            if headers := await survey.newest(opened, reading, limit + 1):
+                break
         return [await read_summary(opened, it) for it in headers], opened.now()
 
     found, now = on_store(store, find)

@@ -5,7 +5,7 @@ Whatever changes a task or shows its values is in the audit log first.
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Final, Literal
 
 from durabridge.contract import InvalidInput, NotFound, Page, PeriodUsage, State, TaskKey, Unavailable, WrongState
@@ -49,10 +49,10 @@ class Operator:
         **filters: str | None,
     ) -> Page[Summary]:
         """`search` is an id, or else words of a title. A page may be short, or empty, and still have a `next`."""
-        wanted, id = survey.Filter.of(states, **filters), survey.as_id(search)
-        found = await survey.page(self.store, replace(wanted, id_end=id), limit, before, MOST_READ) if id else None
-        if not (found and found.items):
-            found = await survey.page(self.store, replace(wanted, text=search), limit, before, MOST_READ)
+        for wanted in survey.Filter.of(states, **filters).searching(search):
+            found = await survey.page(self.store, wanted, limit, before, MOST_READ)
+            if found.items:
+                break
         return Page(tuple([await read_summary(self.store, it) for it in found.items]), found.next)
 
     async def find(self, id: str) -> TaskKey:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, Self, TypeAlias
 
 from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, InvalidInput, Page, State, Task, TaskKey
@@ -41,6 +41,11 @@ class Filter:
         if owner and not tenant:
             tenant, _, owner = owner.rpartition("/")  # at the last, since a tenant is often an issuer's URL
         return cls(states, name or None, tenant or None, owner or None)
+
+    def searching(self, text: str) -> list[Self]:
+        """The ways to read a search, to try until one finds something: as an id if it may be one, and as words."""
+        id = as_id(text)
+        return [*([replace(self, id_end=id)] if id else []), replace(self, text=text)]
 
     @property
     def listed_states(self) -> frozenset[str]:

@@ -7,6 +7,7 @@ import * as time from "../time.js";
 import { linkTo } from "./links.js";
 
 const UNITS = [["d", 86_400], ["h", 3_600], ["min", 60], ["s", 1]];
+const CARETS = /^ {4,}[~^]+\n/gm;
 const ENGINE_FRAMES = /(?:^ {2}File ".*[/\\]durabridge[/\\]engine[/\\].*\n(?: {4}.*\n)*)+/gm;
 const exact = new Intl.NumberFormat("en", { maximumFractionDigits: 30 });
 
@@ -24,8 +25,8 @@ export const hint = (...children) => el("p", { class: "hint" }, ...children);
 // It can scroll, so the keyboard must reach it.
 export const block = (text) => el("pre", { tabindex: 0 }, text);
 
-// The engine's own frames are the same every time, and would bury the app's.
-export const traceback = (text) => block(text.replace(ENGINE_FRAMES, "  … in durabridge\n"));
+// The engine's own frames are the same every time, and would bury the app's. Carets point at nothing once lines wrap.
+export const traceback = (text) => block(text.replace(ENGINE_FRAMES, "  … in durabridge\n").replace(CARETS, ""));
 
 export function duration(seconds) {
   const [unit, size] = UNITS.find(([unit, size]) => seconds >= (unit === "s" ? 1 : 2 * size)) ?? ["ms", 0.001];
