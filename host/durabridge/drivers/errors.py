@@ -14,11 +14,27 @@ class Unreachable(ActionFailed):
 
 
 class Refusal(ActionFailed):
-    """The other side will not take this request. Clients may read the text, so it names no address."""
+    """The other side will not take this request. Clients may read the text, so it names no address.
+
+    The `detail` may name one. It is for a person who made the request from a terminal.
+    """
+
+    def __init__(self, message: str, detail: str = "", *, wants_credentials: bool = False) -> None:
+        super().__init__(message)
+        self.detail = detail
+        self.wants_credentials = wants_credentials
 
 
 class InDoubt(Exception):
     """The request may have been carried out. Any error of another class means the same."""
+
+
+class Away(InDoubt):
+    """The other side went away or is overloaded, so the same request may succeed later."""
+
+    def __init__(self, message: str, retry_after: str | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class Lost(LookupError):

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from durabridge import ActionFailed, App, Context, Retry, SetupError
 from durabridge.contract import DataPart, FilePart, Part, TextPart
 from durabridge.drivers import Description, Follower, RemoteFailed, RemoteFile, add_task, as_json
+from durabridge.drivers.credentials import Headers, with_token
 from durabridge_a2a.client import tools
-from durabridge_a2a.client.connection import Endpoint, Headers, Verifier
+from durabridge_a2a.client.connection import Endpoint, Verifier
 from durabridge_a2a.client.driver import AgentDriver
 from durabridge_a2a.client.link import Link, Outgoing
 from durabridge_a2a.client.plain import exchange
@@ -41,15 +42,11 @@ class RemoteAgent:
         poll_seconds: float = 10,
         send_seconds: float = 300,
     ) -> None:
-        if token is not None and callable(headers):
-            raise SetupError("Give the token in the headers that the function returns, and not as well as them.")
         if not (0 < poll_seconds < math.inf and 0 < send_seconds < math.inf):
             raise SetupError("poll_seconds and send_seconds must be positive numbers.")
-        if token is not None and not callable(headers):
-            headers = {**(headers or {}), "Authorization": f"Bearer {token.strip()}"}
         self.url = url.strip().rstrip("/")
         self.skill = skill
-        self._link = Link(Endpoint(self.url, headers or {}, verify), send_seconds)
+        self._link = Link(Endpoint(self.url, with_token(headers, token), verify), send_seconds)
         self._driver = AgentDriver(self._link, retry, poll_seconds, idempotent)
 
     async def card(self) -> a2a.AgentCard:

@@ -1,9 +1,8 @@
 """Reaching another agent with the SDK's client: its card, and credentials that stay with its origin."""
 
-import inspect
 import ssl
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,14 +13,14 @@ from a2a import types as a2a
 from a2a.client import Client, ClientCallContext, ClientConfig, ClientFactory
 from a2a.client.errors import AgentCardResolutionError
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, PROTOCOL_VERSION_0_3, TransportProtocol
-from a2a.utils.errors import MethodNotFoundError, TaskNotFoundError
+from a2a.utils.errors import TaskNotFoundError
 
 from durabridge.contract import SetupError
+from durabridge.drivers.credentials import Headers, current
 from durabridge.telemetry import traceparent
 from durabridge_a2a.client.foreign_cards import UnusableCard, has_doubtful_version, read_card, usable_interfaces
 from durabridge_a2a.client.old_rest import OldRestTransport
 
-Headers: TypeAlias = Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 Verifier: TypeAlias = Callable[[a2a.AgentCard], None]
 
 BINDINGS: Final[list[str]] = [TransportProtocol.JSONRPC, TransportProtocol.HTTP_JSON]
@@ -75,8 +74,7 @@ class Endpoint:
             if parent := traceparent():
                 request.headers["traceparent"] = parent
             try:
-                given = self.headers() if callable(self.headers) else self.headers
-                request.headers.update(_checked(await given if inspect.isawaitable(given) else given))
+                request.headers.update(_checked(await current(self.headers)))
             except Exception as error:  # as an error that proves that nothing was sent
                 raise httpx.ConnectError(f"There are no credentials to send: {type(error).__name__}") from error
 
@@ -169,30 +167,14 @@ def briefly() -> ClientCallContext:
     return ClientCallContext(timeout=REQUEST_SECONDS)
 
 
-def reason_of(error: Exception) -> str:
-    """The agent's own words. A card of 0.1 names no version, so this is the first sign of one."""
-    if isinstance(error, MethodNotFoundError):
-        return f"{error} (The agent may speak A2A 0.1, or another version than its card says.)"
-    return str(error)
-
-
 def is_passing(error: BaseException | None) -> bool:
     """Whether the HTTP library's error says that the agent is away or busy, whatever the body of its reply says."""
     return isinstance(error, httpx.TransportError) or http_status(error) in BUSY
 
 
-def retry_after(error: BaseException | None) -> str | None:
-    return error.response.headers.get("retry-after") if isinstance(error, httpx.HTTPStatusError) else None
-
-
 def http_status(error: BaseException | None) -> int:
     """Of the HTTP library's error, which is the cause of the SDK's. 0 if there is none."""
     return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
-
-
-def is_unsent(error: BaseException | None) -> bool:
-    """Whether the HTTP library's error proves that the agent did not act on the request."""
-    return isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout) or http_status(error) == 429
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:

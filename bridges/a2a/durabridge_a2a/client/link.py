@@ -1,4 +1,4 @@
-"""Single requests to another agent, and what each kind of failure proves."""
+"""Single requests to another agent, each on a connection of its own."""
 
 import asyncio
 import time
@@ -11,31 +11,17 @@ import httpx
 from a2a import types as a2a
 from a2a.client import Client, ClientCallContext
 from a2a.utils import errors
-from a2a.utils.signing import SignatureVerificationError
 
 from durabridge import ActionFailed
 from durabridge.contract import Message, Part
-from durabridge.drivers import InDoubt, Refusal, Unreachable
-from durabridge_a2a.client.connection import Endpoint, http_status, is_passing, is_unsent, reason_of, retry_after
+from durabridge.drivers import Refusal, Unreachable
+from durabridge_a2a.client.connection import Endpoint
+from durabridge_a2a.client.failures import explain
 from durabridge_a2a.client.results import Mark, RemoteResult, of_message, of_task
 from durabridge_a2a.records import write_message
 
 CARD_SECONDS: Final = 300
 PAGES_SEARCHED: Final = 20
-
-_REFUSALS: Final = (
-    errors.ContentTypeNotSupportedError,
-    errors.ExtensionSupportRequiredError,
-    errors.InvalidParamsError,
-    errors.InvalidRequestError,
-    errors.JSONParseError,
-    errors.MethodNotFoundError,
-    errors.TaskNotCancelableError,
-    errors.TaskNotFoundError,
-    errors.UnsupportedOperationError,
-    errors.VersionNotSupportedError,
-    SignatureVerificationError,
-)
 
 
 class BadCard(ActionFailed):
@@ -64,24 +50,20 @@ class Link:
         self._card_expires = 0.0
 
     async def card(self) -> a2a.AgentCard:
-        if not self._card or time.monotonic() > self._card_expires:
-            try:
-                async with self._endpoint.connect() as connection:
-                    self._card, self._card_expires = connection.card, time.monotonic() + CARD_SECONDS
-            except Exception as error:
-                # With no cause, or one in its content, the card was read and is no good.
-                is_final = _is_refusal(error) or not isinstance(error.__cause__, httpx.HTTPError)
-                raise (BadCard if is_final else Unreachable)(f"No card from {self.url}: {error}") from error
-        return self._card
+        if self._card and time.monotonic() <= self._card_expires:
+            return self._card
+        try:
+            async with self._endpoint.connect() as connection:
+                return self._keep(connection.card)
+        except Exception as error:
+            # With no cause, or one in its content, the card was read and is no good.
+            was_read = not isinstance(error.__cause__, httpx.HTTPError)
+            is_final = was_read or isinstance(explain(error, self._endpoint), Refusal)
+            raise (BadCard if is_final else Unreachable)(f"No card from {self.url}: {error}") from error
 
     async def send(self, outgoing: Outgoing) -> RemoteResult:
-        said = Message(outgoing.id, "user", outgoing.parts)
-        message = await write_message(said, outgoing.task_id or "", outgoing.conversation_id or "")
-        if outgoing.skill:
-            message.metadata["skillId"] = outgoing.skill
-        if outgoing.timeout is not None:
-            message.metadata["timeoutMs"] = max(1, round(outgoing.timeout * 1000))
-        request, context = a2a.SendMessageRequest(message=message), ClientCallContext(timeout=self._send_seconds)
+        request = await write_request(outgoing)
+        context = ClientCallContext(timeout=self._send_seconds)
         # The HTTP library's limit is on silence, and a server may keep its reply alive with whitespace.
         async with self._client() as client, asyncio.timeout(self._send_seconds):
             [reply] = [it async for it in client.send_message(request, context=context)]
@@ -107,18 +89,29 @@ class Link:
         return False
 
     @asynccontextmanager
-    async def _client(self) -> AsyncIterator[Client]:
+    async def _client(self, *, streaming: bool = False) -> AsyncIterator[Client]:
         card = await self.card()
         try:
-            async with self._endpoint.connect(card) as connection:
+            async with self._endpoint.connect(card, streaming=streaming) as connection:
                 yield connection.client
         except Exception as error:
             self._card = None  # the agent may have moved
-            if _is_refusal(error):
-                raise Refusal(reason_of(error) if isinstance(error, _REFUSALS) else _denied(error)) from error
-            if is_unsent(error.__cause__):
-                raise Unreachable(f"{self.url} cannot be reached: {error}", retry_after(error.__cause__)) from error
-            raise InDoubt(f"{self.url} gave no usable reply: {str(error) or type(error).__name__}") from error
+            raise explain(error, self._endpoint) from error
+
+    def _keep(self, card: a2a.AgentCard) -> a2a.AgentCard:
+        self._card = card
+        self._card_expires = time.monotonic() + CARD_SECONDS
+        return card
+
+
+async def write_request(outgoing: Outgoing) -> a2a.SendMessageRequest:
+    said = Message(outgoing.id, "user", outgoing.parts)
+    message = await write_message(said, outgoing.task_id or "", outgoing.conversation_id or "")
+    if outgoing.skill:
+        message.metadata["skillId"] = outgoing.skill
+    if outgoing.timeout is not None:
+        message.metadata["timeoutMs"] = max(1, round(outgoing.timeout * 1000))
+    return a2a.SendMessageRequest(message=message)
 
 
 async def _candidates(client: Client, outgoing: Outgoing) -> AsyncIterator[a2a.Task]:
@@ -133,14 +126,3 @@ async def _candidates(client: Client, outgoing: Outgoing) -> AsyncIterator[a2a.T
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
-
-
-def _denied(error: Exception) -> str:
-    status = http_status(error.__cause__)
-    hint = " Credentials go only to the origin that you gave, so its card must name that one." if status == 401 else ""
-    return f"The agent refused the request with HTTP {status}.{hint}"
-
-
-def _is_refusal(error: Exception) -> bool:
-    status = http_status(error.__cause__)
-    return not is_passing(error.__cause__) and (isinstance(error, _REFUSALS) or 400 <= status < 500)

@@ -7,13 +7,13 @@ from typing import Any, Final
 import mcp
 import mcp_types as types
 
-from durabridge.clients import CallError, Objection
-from durabridge.drivers import Lost, Refusal, as_json
+from durabridge.drivers import InDoubt, Lost, Refusal, Unreachable, as_json
+from durabridge.drivers.terminal import Opened
 from durabridge_mcp import additions, wire
-from durabridge_mcp.client.connection import Connection
+from durabridge_mcp.client.connection import Connection, Objection
 from durabridge_mcp.client.endpoint import TASK_2025, Endpoint, Session, code_of, unsent
 from durabridge_mcp.client.flights import Flight
-from durabridge_mcp.client.reading import is_durable
+from durabridge_mcp.client.reading import conversation_in, is_durable
 from durabridge_mcp.client.reports import Handle, ToolReport, read_requests, read_result
 
 RESULT_2025: Final = mcp.Method("tasks/result", wire.TaskParams, types.CallToolResult)
@@ -24,7 +24,7 @@ KEPT_MS: Final = 7 * 86_400 * 1000
 async def find_tool(connection: Connection, name: str) -> types.Tool:
     try:
         tools = await connection.list_tools()
-    except CallError as error:
+    except (Unreachable, Refusal, InDoubt) as error:
         raise unsent(error) from error
     for tool in tools:
         if tool.name == name:
@@ -50,8 +50,8 @@ async def call_tool(
                 flight.may_make_task = connection.has_extension
                 return await _call(connection, tool, handle, responses, flight)
         except Objection as error:  # the server has answered, so nothing is in doubt
-            if code_of(error) == types.INVALID_PARAMS and not responses:
-                raise
+            if _is_refusal(error, flight, has_answers=bool(responses)):
+                raise Refusal(str(error)) from error
             return ToolReport(state="failed", problem=_with_advice(str(error)))
         except Lost as error:
             return ToolReport(state="failed", problem=str(error))
@@ -82,7 +82,10 @@ async def _call(
             allow_input_required=True,
             allow_claimed=True,
         )
-        if task_id := _task_in(result, is_durable(tool)):
+        task_id = _task_in(result, is_durable(tool))
+        if task_id:
+            if connection.listener:
+                connection.listener(Opened(task_id, conversation_in(result)))
             return ToolReport(task_id)
         if not isinstance(result, types.InputRequiredResult):
             assert isinstance(result, types.CallToolResult)
@@ -94,6 +97,15 @@ async def _call(
             }
             return ToolReport(questions=read_requests(requests, handle.replies), handle=handle)
         await asyncio.sleep(0.25)  # it has only said to call again with this state
+
+
+def _is_refusal(error: Objection, flight: Flight, *, has_answers: bool) -> bool:
+    """Whether the request may be put right and made again. Only a person can judge that of a round with answers."""
+    if flight.has_asked:  # the tool has been at work, and would start afresh
+        return False
+    if flight.listener:
+        return code_of(error) != types.INTERNAL_ERROR
+    return code_of(error) == types.INVALID_PARAMS and not has_answers
 
 
 def _with_advice(problem: str) -> str:

@@ -13,22 +13,31 @@ import mcp
 import mcp_types as types
 from mcp.client.streamable_http import streamable_http_client
 
-from durabridge.clients import CallError, Lost, Objection, Unauthorized
 from durabridge.contract import DataPart, FilePart, Part, TextPart
+from durabridge.drivers import InDoubt, Refusal, Unreachable
+from durabridge.drivers.errors import Away
+from durabridge.drivers.terminal import Listener
 from durabridge_mcp import additions
 from durabridge_mcp.client import reading
 from durabridge_mcp.client.tasks import TaskClient, Tasks
 
 REQUEST_SECONDS: Final = 60
 SESSION_HEADER: Final = "mcp-session-id"
+REFUSED: Final = (types.INVALID_PARAMS, types.INVALID_REQUEST, types.METHOD_NOT_FOUND)
+NO_CREDENTIALS: Final = "The tool server refused the credentials that it was given."
 
 _tls: Final = cache(httpx2.create_ssl_context)  # loading the certificates takes longer than a request
+
+
+class Objection(InDoubt):
+    """The server answered with a JSON-RPC error. Only its code can tell whether the server acted first."""
 
 
 class Connection:
     """With `keeps_session` set as it closes, an older server's session stays open for a later connection."""
 
-    def __init__(self, server: str | mcp.StdioServerParameters) -> None:
+    def __init__(self, server: str | mcp.StdioServerParameters, listener: Listener | None) -> None:
+        self.listener = listener
         self.session_id: str | None = None
         self.keeps_session = False
         self._server = server
@@ -53,7 +62,7 @@ class Connection:
         return Tasks.identifier in (self.client.server_capabilities.extensions or ())
 
     async def has_lost_session(self) -> bool:
-        with suppress(CallError):
+        with suppress(Unreachable, Refusal, InDoubt):
             async with self.in_time():
                 await self.client.session.send_ping()
         return self._http_status in (400, 404)
@@ -75,7 +84,7 @@ class Connection:
                 return b"".join(map(reading.bytes_of, (await self.client.read_resource(file.url)).contents))
         except Objection:
             if file.url.startswith(("http://", "https://")):
-                raise CallError("It is on another server, so it is not fetched.") from None
+                raise Refusal("It is on another server, so it is not fetched.") from None
             raise
 
     async def parts_of(self, result: types.CallToolResult) -> list[Part]:
@@ -132,25 +141,28 @@ class Connection:
         except (mcp.MCPError, ValueError, RuntimeError, TimeoutError, ExceptionGroup) as error:
             raise self._explain(error) from error
 
-    def _explain(self, error: Exception) -> CallError:
+    def _explain(self, error: Exception) -> Unreachable | Refusal | InDoubt:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         code, cause = self._http_status, error.__cause__
         url = httpx2.URL(self._server if isinstance(self._server, str) else "stdio://stdio")
         said = f"HTTP {code} {httpx2.codes.get_reason_phrase(code)} from {url.copy_with(query=None)}"
         if isinstance(error, TimeoutError):
-            return Lost(f"no reply in {REQUEST_SECONDS} s")
+            return Away(f"no reply in {REQUEST_SECONDS} s")
         if not isinstance(error, mcp.MCPError):
-            return CallError(f"A message is not valid MCP: {error}")
+            return InDoubt(f"A message is not valid MCP: {error}")
         if isinstance(error, mcp.ConnectionClosedError):
             # A failure to connect is also the cause when a stream that had begun cannot be resumed.
             unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
-            return Lost(f"{url.netloc.decode()}: {str(cause or '') or error.message}", unsent=unsent)
+            kind = Unreachable if unsent else Away
+            return kind(f"{url.netloc.decode()}: {str(cause or '') or error.message}")
         if isinstance(error.data, dict) and error.data.get("retryable"):
-            pause = self._retry_after or error.data.get("retryAfterSeconds")
-            return Lost(error.message, unsent=code == 429 or error.data.get("refused") is True, retry_after=pause)
+            kind = Unreachable if code == 429 or error.data.get("refused") is True else Away
+            return kind(error.message, self._retry_after or error.data.get("retryAfterSeconds"))
         if code in (401, 403):
-            return Unauthorized(f"{said}.")
+            return Refusal(NO_CREDENTIALS, f"{said}.", wants_credentials=True)
         if code in (429, 502, 503, 504):
-            return Lost(said, unsent=code == 429, retry_after=self._retry_after)
-        return Objection(error.message) if code <= 400 else CallError(f"{said}.")
+            return (Unreachable if code == 429 else Away)(said, self._retry_after)
+        if code <= 400:
+            return Objection(error.message)
+        return Refusal(error.message, f"{said}.") if error.code in REFUSED else InDoubt(f"{said}.")

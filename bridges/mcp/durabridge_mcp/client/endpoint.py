@@ -1,29 +1,25 @@
 """Where a tool server is, how to connect to it, and what a failed request proves."""
 
-import inspect
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final, TypeAlias
 
-import httpx2
 import mcp
 import mcp_types as types
 from mcp.client import ClientRequestContext
 
 from durabridge import SetupError
-from durabridge.clients import CallError, Lost, Unauthorized
 from durabridge.drivers import InDoubt, Refusal, Unreachable
-from durabridge_mcp.client.connection import SESSION_HEADER, Connection
+from durabridge.drivers.credentials import Headers, current
+from durabridge.drivers.terminal import Listener
+from durabridge_mcp.client.connection import NO_CREDENTIALS, REFUSED, SESSION_HEADER, Connection, Objection
 
-Headers: TypeAlias = Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 Elicit: TypeAlias = Callable[[ClientRequestContext, types.ElicitRequestParams], Awaitable[Any]]
 
 TASK_2025: Final = "durabridge/task"
 """The key in `_meta` that carries a task of 2025-11-25 past the SDK's check of a tool's result."""
-
-_REFUSED: Final = (types.INVALID_PARAMS, types.INVALID_REQUEST, types.METHOD_NOT_FOUND)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,39 +30,49 @@ class Session:
     version: str
 
 
+@dataclass(frozen=True, slots=True)
 class Endpoint:
-    def __init__(self, server: str | mcp.StdioServerParameters, headers: Headers, legacy: bool = False) -> None:
-        self.is_stdio = not isinstance(server, str)
-        self.address = _checked_url(server) if isinstance(server, str) else f"stdio:{server.command}"
-        self._server = self.address if isinstance(server, str) else server
-        self._headers = headers
-        self._legacy = legacy
-        if not (callable(headers) or _are_sendable(headers)):
+    """It has a `listener` if a person at a terminal makes the calls, and not a task."""
+
+    server: str | mcp.StdioServerParameters = field(repr=False)
+    headers: Headers = field(repr=False)
+    legacy: bool = False
+    listener: Listener | None = None
+
+    def __post_init__(self) -> None:
+        if not (callable(self.headers) or _are_sendable(self.headers)):
             raise SetupError("A tool server's token and headers must be one line of printable ASCII each.")
+
+    @property
+    def is_stdio(self) -> bool:
+        return not isinstance(self.server, str)
+
+    @property
+    def address(self) -> str:
+        return self.server.partition("?")[0] if isinstance(self.server, str) else f"stdio:{self.server.command}"
 
     @asynccontextmanager
     async def connect(self, elicit: Elicit | None = None, session: Session | None = None) -> AsyncIterator[Connection]:
-        """Raises `Unreachable` or `Refusal` if it cannot connect, and whatever a `CallError` of the caller's proves."""
-        connection, stack = Connection(self._server), AsyncExitStack()
+        """Raises `Unreachable` or `Refusal` if it cannot connect."""
+        connection, stack = Connection(self.server, self.listener), AsyncExitStack()
         try:
             try:
                 await self._open(connection, stack, elicit or _cannot_ask, session)
             except Exception as error:
                 raise unsent(error) from error
             yield connection
-        except CallError as error:
-            raise _verdict(error) from error
+        except Objection as error:
+            raise (Refusal if code_of(error) in REFUSED else InDoubt)(str(error)) from error
         finally:  # not `async with`: the SDK's task groups would wrap the caller's exceptions
             await stack.aclose()
 
     async def _open(
         self, connection: Connection, stack: AsyncExitStack, elicit: Elicit, session: Session | None
     ) -> None:
-        given = self._headers() if callable(self._headers) else self._headers
-        headers = dict(await given if inspect.isawaitable(given) else given)
+        headers = await current(self.headers)
         if not _are_sendable(headers):
-            raise Unauthorized
-        mode = "legacy" if session or self._legacy else "auto"
+            raise Refusal(NO_CREDENTIALS, wants_credentials=True)
+        mode = "legacy" if session or self.legacy else "auto"
         options: dict[str, Any] = {"elicitation_callback": elicit, "mode": mode}
         if session and session.id:
             connection.keeps_session = True
@@ -81,9 +87,9 @@ class Endpoint:
 
 def unsent(error: Exception) -> Exception:
     """For a failure before the request that matters was made."""
-    if isinstance(error, Unauthorized):
-        return _verdict(error)
-    why = str(error) if isinstance(error, CallError) else type(error).__name__
+    if isinstance(error, Refusal) and error.wants_credentials:
+        return Refusal(str(error), error.detail, wants_credentials=True)
+    why = str(error) if isinstance(error, Unreachable | Refusal | InDoubt) else type(error).__name__
     return Unreachable(f"The tool server cannot be used: {why}", getattr(error, "retry_after", None))
 
 
@@ -92,15 +98,6 @@ def code_of(error: BaseException | None) -> int | None:
     while error and not isinstance(error, mcp.MCPError):
         error = error.__cause__
     return error.code if isinstance(error, mcp.MCPError) else None
-
-
-def _verdict(error: CallError) -> Exception:
-    if isinstance(error, Unauthorized):
-        return Refusal("The tool server refused the credentials that it was given.")
-    if isinstance(error, Lost):
-        return Unreachable(str(error), error.retry_after) if error.unsent else InDoubt(str(error))
-    cause = error.__cause__
-    return Refusal(cause.message) if isinstance(cause, mcp.MCPError) and cause.code in _REFUSED else InDoubt(str(error))
 
 
 async def _cannot_ask(context: ClientRequestContext, params: types.ElicitRequestParams) -> types.ErrorData:
@@ -125,17 +122,6 @@ def _resuming(session: Session) -> Callable[..., Awaitable[dict[str, Any]]]:
     return middleware
 
 
-def _checked_url(text: str) -> str:
-    try:
-        url = httpx2.URL(text.strip())
-    except httpx2.InvalidURL:
-        url = httpx2.URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise SetupError("A tool server's URL must look like https://tools.example/mcp.")
-    if url.userinfo or url.query:
-        raise SetupError("A tool server's URL is logged and stored, so it takes no password or query. Use a header.")
-    return text.strip()
-
-
 def _are_sendable(headers: Mapping[str, str]) -> bool:
-    return all(re.fullmatch(r"[!-~]([ -~]*[!-~])?", text) for header in headers.items() for text in header)
+    texts = [*headers, *filter(None, headers.values())]
+    return all(re.fullmatch(r"[!-~]([\t -~]*[!-~])?", text) for text in texts)

@@ -8,6 +8,7 @@ from typing import Any, Final
 import mcp_types as types
 from mcp.client import ClientRequestContext
 
+from durabridge.drivers.terminal import Listener, Progress
 from durabridge_mcp.client.reading import progress_text
 from durabridge_mcp.client.reports import ToolReport
 
@@ -20,7 +21,9 @@ _flights: Final[dict[str, "Flight"]] = {}
 class Flight:
     """It runs apart from the step that began it, since it may outlive that step. `key` finds it in this process."""
 
-    def __init__(self, key: str, fly: Callable[["Flight"], Awaitable[ToolReport]]) -> None:
+    def __init__(self, key: str, fly: Callable[["Flight"], Awaitable[ToolReport]], listener: Listener | None) -> None:
+        self.listener = listener
+        self.has_asked = False
         self.status = ""
         self.may_make_task = False
         self.forms: list[tuple[dict[str, Any], asyncio.Future[types.ElicitResult]]] = []
@@ -45,9 +48,9 @@ class Flight:
         """Until it lands or has a question, at most."""
         if self._alarm:
             self._alarm.cancel()
-        self._alarm = asyncio.get_running_loop().call_later(
-            FORGOTTEN_SECONDS, self._forget, context=contextvars.Context()
-        )
+        if not self.listener:  # a person may think for any time, and the command's end closes the flight
+            loop = asyncio.get_running_loop()
+            self._alarm = loop.call_later(FORGOTTEN_SECONDS, self._forget, context=contextvars.Context())
         if not self.forms:
             self._news.clear()
             news = asyncio.create_task(self._news.wait())
@@ -65,6 +68,7 @@ class Flight:
         answer = asyncio.Future[types.ElicitResult]()
         form = params.model_dump(by_alias=True, exclude_none=True), answer
         self.forms.append(form)
+        self.has_asked = True
         self._news.set()
         try:
             return await answer
@@ -74,6 +78,8 @@ class Flight:
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         self.status = progress_text(progress, total, message)
+        if self.listener:
+            self.listener(Progress(self.status))
 
     async def _fly(self, fly: Callable[["Flight"], Awaitable[ToolReport]]) -> ToolReport:
         return await fly(self)

@@ -11,10 +11,6 @@ import httpx2
 import mcp
 import mcp_types as types
 
-from durabridge.clients import (
-    CallError,
-    Offer,
-)
 from durabridge.contract import (
     DECISION,
     Answer,
@@ -22,11 +18,10 @@ from durabridge.contract import (
     FilePart,
     Part,
     Question,
-    State,
-    Status,
     TaskSpec,
     TextPart,
 )
+from durabridge.drivers.terminal import Offer
 from durabridge_mcp import additions
 
 
@@ -34,7 +29,7 @@ def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
     """We send a durabridge task's key ourselves, and need none of the helpers."""
     durable = {it.name for it in tools if is_durable(it)}
     tasks = []
-    features: set[Literal["file", "conversation", "decline"]] = {"decline"}
+    features: set[Literal["file", "conversation"]] = set()
     for tool in tools:
         schema = tool.input_schema
         if tool.name in durable:
@@ -76,14 +71,6 @@ def without_advice(result: types.CallToolResult) -> types.CallToolResult:
     advice = additions.conversation_advice(conversation_in(result))
     content = [it for it in result.content if not (isinstance(it, types.TextContent) and it.text == advice)]
     return result.model_copy(update={"content": content})
-
-
-def asking(requests: Mapping[str, Any]) -> Status:
-    for request in requests.values():
-        if request.get("method") != "elicitation/create":
-            raise CallError(f"The server needs {request.get('method')} of its client, which a terminal cannot give.")
-    questions = tuple(read_form(id, request.get("params") or {}) for id, request in requests.items())
-    return Status(State.INPUT_REQUIRED if questions else State.RUNNING, questions=questions)
 
 
 def read_form(id: str, params: Mapping[str, Any]) -> Question:

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import mcp_types as types
 
 from durabridge import contract
-from durabridge.clients import Objection
-from durabridge.contract import DataPart, FilePart, TextPart
+from durabridge.contract import REPLY, Artifact, Chunk, DataPart, FilePart, TextPart
 from durabridge.drivers import Answer, Lost, Question, Refusal, RemoteFile, Report
+from durabridge.drivers.terminal import Opened
 from durabridge_mcp import additions
 from durabridge_mcp.client import reading
-from durabridge_mcp.client.connection import Connection
+from durabridge_mcp.client.connection import Connection, Objection
 from durabridge_mcp.client.endpoint import Session
 
 
@@ -81,10 +81,18 @@ def write_answers(answers: tuple[Answer, ...]) -> dict[str, types.ElicitResult]:
 
 
 async def read_result(connection: Connection, result: types.CallToolResult) -> ToolReport:
+    """A listener gets the reply in place of the report, so no file is fetched that nobody asked for."""
+    listener = connection.listener
+    if listener:
+        listener(Opened("", reading.conversation_in(result)))
     result = reading.without_advice(result)
     if result.is_error:
         return ToolReport(state="failed", status=reading.said(result) or "The tool failed.")
     parts = await connection.parts_of(result)
+    if listener:
+        for index, part in enumerate(parts):
+            listener(Chunk(Artifact(f"part-{index}" if index else REPLY, (part,))))
+        return ToolReport(state="completed")
     files = [await _file(connection, it) for it in parts if isinstance(it, FilePart)]
     data = result.structured_content
     if data is None or (isinstance(data, dict) and data.keys() == {additions.STAND_IN_KEY}):

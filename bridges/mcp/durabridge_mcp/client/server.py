@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import httpx2
 import mcp
 
 from durabridge import App, Retry, SetupError
 from durabridge.drivers import Driver, add_task
+from durabridge.drivers.credentials import Headers, with_token
 from durabridge.gateway.arguments import is_input_schema
 from durabridge.logs import logger
 from durabridge_mcp.client import listing
-from durabridge_mcp.client.endpoint import Endpoint, Headers
+from durabridge_mcp.client.endpoint import Endpoint
 from durabridge_mcp.client.tool import RemoteTool
 
 
@@ -33,13 +35,10 @@ class ToolServer:
             raise SetupError(f"A tool server is a URL or StdioServerParameters, not a {type(server).__name__}.")
         if not isinstance(server, str) and (token or headers):
             raise SetupError("A stdio server takes no token or headers. Put its credentials in its env.")
-        if token is not None and callable(headers):
-            raise SetupError("Give the token in the headers that the function returns, and not as well as them.")
         if not 0 < poll_seconds < math.inf:
             raise SetupError("poll_seconds must be a positive number.")
-        if token is not None and not callable(headers):
-            headers = {**(headers or {}), "Authorization": f"Bearer {token.strip()}"}
-        self._endpoint = Endpoint(server, headers or {}, legacy)
+        where = _checked_url(server) if isinstance(server, str) else server
+        self._endpoint = Endpoint(where, with_token(headers, token), legacy)
         self._retry = retry
         self._poll_seconds = poll_seconds
 
@@ -67,3 +66,15 @@ class ToolServer:
 def add_tool_server(app: App, url: str, name: str | None, token: str | None, *, legacy: bool = False) -> None:
     """`durabridge serve --tool-server`."""
     app.add(ToolServer(url, token=token, legacy=legacy), name=name)
+
+
+def _checked_url(text: str) -> str:
+    try:
+        url = httpx2.URL(text.strip())
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise SetupError("A tool server's URL must look like https://tools.example/mcp.")
+    if url.userinfo or url.query:
+        raise SetupError("A tool server's URL is logged and stored, so it takes no password or query. Use a header.")
+    return text.strip()

@@ -148,19 +148,14 @@ class RemoteTool(Driver):
         return True
 
     async def _call(self, handle: Handle, responses: types.InputResponses | None) -> ToolReport:
-        """A cancel does not interrupt an action, so this one looks out for it."""
-        ctx, began = current_context(), time.monotonic()
-        flight = Flight(
-            self._key(handle.order_id), partial(calling.call_tool, self._endpoint, self.name, handle, responses)
-        )
+        fly = partial(calling.call_tool, self._endpoint, self.name, handle, responses)
+        flight = Flight(self._key(handle.order_id), fly, self._endpoint.listener)
+        began = time.monotonic()
         try:
             while not (flight.has_landed or flight.forms):
-                is_late = handle.deadline is not None and ctx.now() >= handle.deadline
-                is_naming_task = flight.may_make_task and time.monotonic() - began < TASK_SECONDS
-                if (is_late or ctx.journal.cancel_requested) and not is_naming_task:
-                    return ToolReport(state="expired" if is_late else "canceled")
-                if handle.shows_progress and flight.status:
-                    await ctx.progress(flight.status)
+                ending = None if flight.listener else await _mind_task(flight, handle, began)
+                if ending:
+                    return ToolReport(state=ending)
                 await flight.wait(GLANCE_SECONDS)
             if flight.has_landed:
                 return flight.outcome()
@@ -190,7 +185,7 @@ class RemoteTool(Driver):
         if task.status == "failed":
             return ToolReport(state="failed", problem=str((task.error or {}).get("message") or task.status_message))
         if task.status == "cancelled":
-            return ToolReport(state="canceled")
+            return ToolReport(state="canceled", status=task.status_message or "")
         return ToolReport(status=task.status_message or "", questions=read_requests(task.input_requests or {}))
 
     async def _get_2025(self, last: ToolReport) -> ToolReport:
@@ -206,7 +201,7 @@ class RemoteTool(Driver):
             async with self._connect(last, flight.elicit) as connection:
                 return await calling.result_of_2025(connection, task_id)
 
-        flight = Flight(self._key(task_id), wait_for_result)
+        flight = Flight(self._key(task_id), wait_for_result, self._endpoint.listener)
         await flight.wait(TASK_SECONDS)
         return await self._look_at(flight, last)
 
@@ -227,6 +222,18 @@ class RemoteTool(Driver):
 
     def _key(self, id: str) -> str:
         return f"{self.address} {id}"
+
+
+async def _mind_task(flight: Flight, handle: Handle, began: float) -> str | None:
+    """Pass progress on to the calling task. A cancel does not interrupt its action, so say if the call must end."""
+    ctx = current_context()
+    is_late = handle.deadline is not None and ctx.now() >= handle.deadline
+    is_naming_task = flight.may_make_task and time.monotonic() - began < TASK_SECONDS
+    if (is_late or ctx.journal.cancel_requested) and not is_naming_task:
+        return "expired" if is_late else "canceled"
+    if handle.shows_progress and flight.status:
+        await ctx.progress(flight.status)
+    return None
 
 
 def _after_reply(last: ToolReport) -> ToolReport:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import uuid
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,12 +11,13 @@ import typer
 
 from durabridge.cli.call import inputs, listing, orders, outcome
 from durabridge.cli.call.discovery import reach
-from durabridge.cli.call.follower import Follower, Unfinished
+from durabridge.cli.call.errors import FAILURES, CallError, Unfinished, text_of, wants_credentials
+from durabridge.cli.call.follower import Follower
 from durabridge.cli.call.outcome import Exit
 from durabridge.cli.call.prompts import Prompter
 from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
-from durabridge.clients import CallError, Client, Offer, Order, Unauthorized
+from durabridge.drivers.terminal import Offer, Request, Server
 
 
 def call(
@@ -58,15 +58,15 @@ def call(
             raise CallError("--attach takes the id of a task that has been started, and nothing to send.")
         if arguments == "-" and "-" in (task, text):
             raise CallError("Standard input can hold TEXT or --arguments, and not both.")
-        order = Order(
+        request = Request(
             key or str(uuid.uuid4()),
             None,
             {} if arguments is None else inputs.read_arguments(arguments),
             files=tuple(map(inputs.read_file, file or ())),
             conversation_id=conversation or "",
         )
-        code = asyncio.run(run.main(_Words(task, text, order, has_key=bool(key)) if sends else None))
-    except CallError as error:
+        code = asyncio.run(run.main(_Words(task, text, request, has_key=bool(key)) if sends else None))
+    except FAILURES as error:
         code = run.report(error)
     if as_json and run.summary:
         run.terminal.write_json(run.summary)
@@ -79,7 +79,7 @@ class _Words:
 
     first: str | None
     second: str | None
-    order: Order
+    request: Request
     has_key: bool
 
 
@@ -97,27 +97,26 @@ class _Run:
     terminal: Terminal = field(default_factory=Terminal)
 
     async def main(self, words: _Words | None) -> Exit:
-        async with AsyncExitStack() as stack:
-            protocol, client = await reach(stack, self.url, self.headers, self.protocol)
-            if words or self.attach:
-                order = await self._order(client.offer, protocol, words) if words else None
-                return await self._see_through(client, order)
+        protocol, server = await reach(self.url, self.headers, self.protocol)
+        if words or self.attach:
+            request = await self._request(server.offer, protocol, words) if words else None
+            return await self._see_through(server, request)
         if self.as_json:
-            self.summary = listing.as_json(client.offer, protocol)
+            self.summary = listing.as_json(server.offer, protocol)
         else:
-            self.terminal.write(listing.as_text(client.offer, protocol))
+            self.terminal.write(listing.as_text(server.offer, protocol))
         return Exit.DONE
 
-    def report(self, error: CallError) -> Exit:
-        text = str(error)
-        if isinstance(error, Unauthorized):
+    def report(self, error: Exception) -> Exit:
+        text = text_of(error)
+        if wants_credentials(error):
             text += " Check the credentials." if self.headers else " Give credentials with --token or --header."
         self.terminal.say(f"Error: {text}")
         self.summary["error"] = text
         return Exit.ERROR
 
-    async def _order(self, offer: Offer, protocol: str, words: _Words) -> Order:
-        for feature, given in (("file", words.order.files), ("conversation", words.order.conversation_id)):
+    async def _request(self, offer: Offer, protocol: str, words: _Words) -> Request:
+        for feature, given in (("file", words.request.files), ("conversation", words.request.conversation_id)):
             if given and feature not in offer.features:
                 raise CallError(
                     f"{protocol.upper()} cannot carry --{feature}. Use the server's A2A URL, if it has one."
@@ -125,14 +124,14 @@ class _Run:
         task, text = orders.choose(offer, words.first, words.second)
         if words.has_key and not (task and task.name in offer.repeatable):
             raise CallError("This server does not promise to recognise a repeat, so --key would protect nothing.")
-        order, questions = orders.complete(replace(words.order, task=task, text=text and inputs.read_text(text)))
+        request, questions = orders.complete(replace(words.request, task=task, text=text and inputs.read_text(text)))
         try:
             asked = {it.id: (await Prompter(self.terminal).ask(it)).value for it in questions}
         except EOFError:
             raise CallError("The input ended, so nothing was started. Give the answer in --arguments.") from None
-        return replace(order, arguments={**order.arguments, **asked})
+        return replace(request, arguments={**request.arguments, **asked})
 
-    async def _see_through(self, client: Client, order: Order | None) -> Exit:
+    async def _see_through(self, server: Server, request: Request | None) -> Exit:
         terminal, saved = self.terminal, {}
         try:
             if self.output:  # first, so that no work is done for nothing
@@ -141,20 +140,21 @@ class _Run:
             raise CallError(f"Cannot make the folder {self.output}: {error.strerror}.") from None
         prints = not (self.as_json or self.cancel)
         reply = Reply(terminal, live=prints and terminal.is_live)
-        follower = Follower(client, terminal, reply, self.patience)
+        follower = Follower(server, request.task if request else None, terminal, reply, self.patience)
         try:
-            if order:
-                await follower.start(order)
+            if request:
+                await follower.start(request)
+            elif self.cancel:
+                await follower.cancel(self.attach or "")
             else:
-                await (follower.cancel if self.cancel else follower.attach)(self.attach or "")
-        except CallError as error:
+                await follower.attach(self.attach or "")
+        except FAILURES as error:
             code = self.report(error)
         except (Unfinished, asyncio.CancelledError) as stop:  # Ctrl-C cancels
             terminal.say(str(stop) or "Interrupted.")
             self.summary["error"] = str(stop) or "Interrupted."
             command = ["durabridge", "call", self.url, *(("--protocol", self.protocol) if self.protocol else ())]
-            is_repeatable = order and order.task and order.task.name in client.offer.repeatable
-            outcome.tell_next(terminal, follower, command, order.key if order and is_repeatable else None)
+            outcome.tell_next(terminal, follower, command, request.key if request and follower.is_repeatable else None)
             code = Exit.UNFINISHED if isinstance(stop, Unfinished) else Exit.INTERRUPTED
         else:
             if prints:
@@ -162,7 +162,7 @@ class _Run:
             follower.list_files()
             code = outcome.tell_ending(terminal, follower, canceling=self.cancel)
             if self.output:
-                saved = await outcome.save_files(terminal, client, reply, self.output)
+                saved = await outcome.save_files(terminal, server, reply, self.output)
                 if len(saved) < len(reply.attachments()):
                     code = max(self.report(CallError("Not every file was saved.")), code)
         self.summary = outcome.as_json(follower, reply, saved) | {"error": self.summary.get("error")}

@@ -1,182 +1,227 @@
-"""Sees one task through: its updates, its questions, and the times when its server is away."""
+"""Sees one task through with a driver: its reports, its questions, and the times when its server is away.
+
+This is to a terminal what `drivers.Follower` is to a task. Nothing is recorded. A request whose reply was lost is
+sent again only if the server promises to recognise it, and an outage is waited out only for as long as `--patience`.
+"""
 
 import asyncio
+import math
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import aclosing
-from functools import partial
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Final, TypeVar
 
 from durabridge.cli.call import files, schemas
+from durabridge.cli.call.errors import OUTAGES, CallError, Unfinished, text_of, wants_credentials
+from durabridge.cli.call.outages import Outages
 from durabridge.cli.call.prompts import Prompter
 from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
-from durabridge.clients import Caveat, Client, Lost, Objection, Opened, Order, Update, Updates
-from durabridge.contract import REPLY, Answer, Artifact, Chunk, FilePart, State, Status, TextPart
-from durabridge.retry_after import asked_pause
+from durabridge.contract import Chunk, FilePart, Identity, Question, TaskSpec
+from durabridge.drivers import Answer, InDoubt, Order, Refusal, Report, Unreachable
+from durabridge.drivers import Reply as Answers
+from durabridge.drivers.terminal import Caveat, News, Opened, Progress, Request, Server
 
+T = TypeVar("T")
 
-class Unfinished(Exception):
-    """We stop here, though the work may go on."""
+LINGER_SECONDS: Final = 5
+"""How long a server may go on listing a question that it has the answer to. After that it is asking again."""
 
 
 class Follower:
-    def __init__(self, client: Client, terminal: Terminal, reply: Reply, patience: float) -> None:
-        self.task_id = ""
-        self.conversation_id = ""
-        self.status = Status(State.QUEUED)
-        self.may_have_started = False
-        self._client = client
+    def __init__(
+        self, server: Server, task: TaskSpec | None, terminal: Terminal, reply: Reply, patience: float
+    ) -> None:
+        self._server = server
+        self._driver = server.driver(task, self._hear)
         self._terminal = terminal
         self._reply = reply
-        self._patience = patience
-        self._prompter = Prompter(terminal, may_decline="decline" in client.offer.features)
-        self._repeatable = bool(client.offer.repeatable)
-        self._lost_at: float | None = None
-        self._is_refused = False
-        self._heard = False
+        self._outages = Outages(terminal, patience)
+        self._prompter = Prompter(terminal, may_decline=self._driver.takes_declines)
+        self.task_id = ""  # only one that can be attached to
+        self.conversation_id = ""
+        self.report = self._driver.report_type(state="")
+        self.questions: tuple[Question, ...] = ()  # those of the report that have not been answered
+        self.may_have_started = False
+        self.is_repeatable = bool(server.offer.repeatable)
+        self._has_heard = False  # since the last request was sent
         self._input_ended = False
+        self._progress = ""
+        self._answered: Report | None = None
+        self._lingers_until: dict[str, float] = {}
         self._told: set[Caveat | FilePart] = set()
 
-    async def start(self, order: Order) -> None:
-        self._repeatable = order.task is not None and order.task.name in self._client.offer.repeatable
-        await self._send(partial(self._client.start, order))
+    async def start(self, request: Request) -> None:
+        self.is_repeatable = request.task is not None and request.task.name in self._server.offer.repeatable
+        await self._send(Order(request.key, self._server.arguments(request), Identity("local", "terminal")))
         await self._to_end()
 
     async def attach(self, task_id: str) -> None:
-        self.task_id = task_id
+        self._name(task_id)
         await self._to_end()
 
     async def cancel(self, task_id: str) -> None:
-        self.task_id = task_id
-        while True:
-            try:
-                await self._client.cancel(task_id)
-                break
-            except Lost as lost:
-                await self._wait_out(lost)
-            except Objection:
-                await self._follow(lambda status: True)
-                if not self.status.state.is_terminal:
-                    raise
-                break
-        await self._follow(lambda status: status.state.is_terminal)
+        self._name(task_id)
+        objection: Exception | None = None
+        try:
+            if not await self._patiently(lambda: self._driver.cancel(self.report)):
+                objection = CallError("The server cannot cancel this task.")
+        except (Refusal, InDoubt) as error:
+            objection = error
+        await self._observe(until=lambda: objection is not None)
+        if objection and not self.report.has_ended:
+            raise objection
 
     def list_files(self) -> None:
         for file in self._reply.attachments():
             self._tell_once(file, f"Attached: {files.describe(file)}")
 
     async def _to_end(self) -> None:
-        while not self.status.state.is_terminal:
-            if self.status.questions:
+        while not self.report.has_ended:
+            if self.questions:
                 await self._answer()
-            elif self.task_id:
-                await self._follow(_ends_turn)
+            elif self.report.task_id:
+                await self._observe(until=lambda: bool(self.questions))
             else:
                 raise Unfinished("The server ended the call with no reply and no task.")
 
+    async def _observe(self, until: Callable[[], bool]) -> None:
+        pause = 0.02
+        while True:
+            self._hear(await self._patiently(lambda: self._driver.observe(self.report)))
+            if self.report.has_ended or until():
+                return
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.25, self._driver.poll_seconds)
+
     async def _answer(self) -> None:
-        asking, answers = self.status, dict[str, Answer]()
+        asked, questions = self.report, self.questions
+        answers = await self._ask()
+        self.questions, self._answered = (), asked
+        for question in (it.question for it in answers):
+            # A page to visit has no schema, and stays listed until the user is done there.
+            self._lingers_until[question.id] = time.monotonic() + LINGER_SECONDS if question.schema else math.inf
+        try:
+            if await self._send(Answers(str(uuid.uuid4()), asked, answers)):
+                return
+        except (Refusal, InDoubt) as error:
+            if wants_credentials(error):
+                raise
+            self._terminal.say(f"The answer was refused: {text_of(error)}")
+        self._answered = None
+        for answer in answers:
+            del self._lingers_until[answer.question.id]
+        if not asked.task_id:  # a task is read again instead, since it may have moved on
+            self.questions = questions
+
+    async def _ask(self) -> tuple[Answer, ...]:
         self.list_files()
-        if self._reply.value and not (self._reply.live and self._reply.text):  # the question may be about it
+        is_on_screen = self._reply.live and self._reply.text
+        if self._reply.value and not is_on_screen:  # the question may be about it
             draft = schemas.spell(self._reply.value).rstrip()
             self._tell_once(Caveat(draft), f"So far: {draft}")
+        answers = []
         try:
-            for question in () if self._input_ended else asking.questions:
-                answers[question.id] = await self._prompter.ask(question)
+            for question in () if self._input_ended else self.questions:
+                given = await self._prompter.ask(question)
+                answers.append(Answer(str(uuid.uuid4()), question, given.value, declined=given.declined))
         except EOFError:
             self._input_ended = True
         if self._input_ended and not (answers and self.task_id):  # what has been answered is sent first
             raise Unfinished("The input ended before the question was answered.")
-        answered = [it for it in asking.questions if it.id in answers]
-        self.status = Status(State.RUNNING)
-        try:
-            await self._send(partial(self._client.answer, self.task_id, answered, answers, str(uuid.uuid4())))
-        except Objection as objection:
-            self._terminal.say(f"The answer was refused: {objection}")
-            if not self.task_id:  # a task is read again instead, since it may have moved on
-                self.status = asking
+        return tuple(answers)
 
-    async def _send(self, request: Callable[[], Updates]) -> None:
-        """Again after a loss only if that cannot have the work done twice."""
+    async def _send(self, request: Order | Answers) -> bool:
+        """Whether it is known to have arrived. It goes again only if that cannot have the work done twice."""
+        driver = self._driver
         while True:
-            self._heard, before = False, self.may_have_started
-            self.may_have_started = True
+            before = self.may_have_started
+            self.may_have_started, self._has_heard = True, False
             try:
-                await self._read(request(), _ends_turn)
-                return None
-            except Objection as objection:
-                if not (self._heard and self.task_id):
-                    raise
-                return self._terminal.say(f"The stream broke off: {objection}")  # a read will tell how the task is
-            except Lost as lost:
-                self.may_have_started = before or not lost.unsent
-                is_safe = lost.unsent or self._repeatable
+                report = await (driver.start(request) if isinstance(request, Order) else driver.answer(request))
+            except OUTAGES as error:
+                is_unsent = isinstance(error, Unreachable)
+                self.may_have_started = before or not is_unsent
+                is_safe = is_unsent or self.is_repeatable
                 if not is_safe and not self.task_id:
-                    raise Unfinished(
-                        f"The reply was lost ({lost}). The request is not sent again, "
-                        "because this server might do the work twice."
-                    ) from None
-                await self._wait_out(lost)
-                if self.task_id and (self._heard or not is_safe):
-                    return None
+                    raise _lost_reply(error) from None
+                await self._outages.wait_out(error)
+                if self.task_id and self._has_heard:
+                    return True
+                if not is_safe:
+                    return await self._patiently(lambda: driver.find(request)) is not None
+            except (Refusal, InDoubt) as error:
+                if not (self.task_id and self._has_heard):
+                    raise
+                self._terminal.say(f"The stream broke off: {text_of(error)}")  # a look will tell how the task is
+                return True
+            else:
+                self._hear(report or driver.report_type())
+                return True
 
-    async def _follow(self, until: Callable[[Status], bool]) -> None:
+    async def _patiently(self, request: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
-                return await self._read(self._client.follow(self.task_id), until)
-            except Lost as lost:
-                await self._wait_out(lost)
+                return await request()
+            except OUTAGES as error:
+                if not self.task_id and self.report.is_held:  # the work lived on that connection
+                    raise _lost_reply(error) from None
+                await self._outages.wait_out(error)
 
-    async def _read(self, updates: Updates, until: Callable[[Status], bool]) -> None:
-        async with aclosing(updates):
-            async for update in updates:
-                self._take(update)
-                if isinstance(update, Status) and until(update):
-                    return
-
-    def _take(self, update: Update) -> None:
-        if self._lost_at is not None:
-            self._terminal.say("Accepted." if self._is_refused else "Reconnected.")
-        self._heard, self._lost_at = True, None
-        match update:
-            case Opened(task_id, conversation_id):
-                named = [f"task {task_id}"] if task_id and not self.task_id else []
-                if conversation_id and not self.conversation_id:
-                    named.append(f"conversation {conversation_id}")
-                if line := ", ".join(named):
-                    self._terminal.say(line[0].upper() + line[1:])
-                self.task_id, self.conversation_id = self.task_id or task_id, self.conversation_id or conversation_id
+    def _hear(self, news: News | Report) -> None:
+        self._outages.end()
+        self._has_heard = True
+        match news:
+            case Opened():
+                self._take_ids(news)
+            case Report():
+                self._take_report(news)
+            case Progress(text):
+                self.report = replace(self.report, state="working", status=text, questions=())
+                self._answered = None
+                self._tell_progress(text)
             case Chunk():
-                self._reply.take(update)
+                self._reply.take(news)
             case Caveat(text):
-                self._tell_once(update, text)
-            case Status(State.COMPLETED, message=message) if message and self._reply.value is None:
-                # Some agents reply in their last status, and make no artifact.
-                others = tuple(it for it in message.parts if not isinstance(it, TextPart))
-                self._reply.take(Chunk(Artifact(REPLY, (TextPart(message.text), *others)), append=True))
-                self.status = Status(State.COMPLETED)
-            case Status(state, text):
-                is_progress = not state.is_terminal or (state == State.COMPLETED and text != self._reply.text)
-                if text and is_progress and text != self.status.text:
-                    self._terminal.say(text)
-                self.status = update
+                self._tell_once(news, text)
 
-    async def _wait_out(self, lost: Lost) -> None:
-        self._is_refused = lost.unsent and lost.retry_after is not None  # it answered, and did nothing
-        refusal = f"The server refused the request ({lost})."
-        if self._lost_at is None:
-            self._lost_at = time.monotonic()
-            if self._patience:
-                trouble = refusal if self._is_refused else f"The server is away ({lost})."
-                self._terminal.say(f"{trouble} Trying again for {self._patience:g} s.")
-        away = time.monotonic() - self._lost_at
-        if away >= self._patience:
-            raise Unfinished(refusal if self._is_refused else f"The server did not come back ({lost}).")
-        asked = asked_pause(lost, time.time())
-        if away + asked > self._patience:
-            raise Unfinished(f"The server asks for a pause of {asked:g} s, which is past --patience ({lost}).")
-        await asyncio.sleep(max(min(0.1 + away / 10, 2), asked))
+    def _take_ids(self, opened: Opened) -> None:
+        named = []
+        if opened.task_id and not self.task_id:
+            self._name(opened.task_id)
+            named.append(f"task {opened.task_id}")
+        if opened.conversation_id and not self.conversation_id:
+            self.conversation_id = opened.conversation_id
+            named.append(f"conversation {opened.conversation_id}")
+        if named:
+            line = ", ".join(named)
+            self._terminal.say(line[0].upper() + line[1:])
+
+    def _name(self, task_id: str) -> None:
+        self.task_id = task_id
+        self.report = replace(self.report, task_id=task_id)
+
+    def _take_report(self, report: Report) -> None:
+        self.report = replace(report, task_id=self.report.task_id or report.task_id)
+        self.questions = self._unanswered(self.report)
+        is_working = not (report.has_ended or report.questions)
+        is_last_word = report.state == "completed" and report.status != self._reply.text
+        if is_working or is_last_word:
+            self._tell_progress(report.status)
+
+    def _tell_progress(self, text: str) -> None:
+        if text and text != self._progress:
+            self._progress = text
+            self._terminal.say(text)
+
+    def _unanswered(self, report: Report) -> tuple[Question, ...]:
+        """A server may show a question until it has something to say of the answer."""
+        if not self._driver.reuses_question_ids:
+            return tuple(it for it in report.questions if self._lingers_until.get(it.id, 0) < time.monotonic())
+        if report != self._answered:
+            self._answered = None
+        return () if self._answered else report.questions
 
     def _tell_once(self, about: Caveat | FilePart, text: str) -> None:
         if about not in self._told:
@@ -184,5 +229,6 @@ class Follower:
             self._terminal.say(text)
 
 
-def _ends_turn(status: Status) -> bool:
-    return status.state.is_terminal or bool(status.questions)
+def _lost_reply(error: Exception) -> Unfinished:
+    why = "because this server might do the work twice"
+    return Unfinished(f"The reply was lost ({error}). The request is not sent again, {why}.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from durabridge.clients import CallError
+from durabridge.cli.call.errors import CallError
 from durabridge.contract import FilePart
 
 

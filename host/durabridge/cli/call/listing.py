@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from durabridge.cli.call import schemas
-from durabridge.clients import Offer
 from durabridge.contract import TaskSpec
+from durabridge.drivers.terminal import Offer
 
 
 def as_text(offer: Offer, protocol: str) -> str:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from durabridge.cli.call import listing, schemas
-from durabridge.clients import CallError, Offer, Order
+from durabridge.cli.call.errors import CallError
 from durabridge.contract import MESSAGE_FORMAT, PROMPT_KEYWORD, Question, Schema, TaskSpec
+from durabridge.drivers.terminal import Offer, Request
 
 
 def choose(offer: Offer, first: str | None, second: str | None) -> tuple[TaskSpec | None, str | None]:
@@ -34,29 +35,29 @@ def choose(offer: Offer, first: str | None, second: str | None) -> tuple[TaskSpe
     raise CallError(problem)
 
 
-def complete(order: Order) -> tuple[Order, list[Question]]:
-    """The order with a parameter for its text, and a question for each argument that the task wants asked for."""
-    task = order.task
+def complete(request: Request) -> tuple[Request, list[Question]]:
+    """The request with a parameter for its text, and a question for each argument that the task wants asked for."""
+    task = request.task
     if not (task and task.input_schema):
-        if order.text is None and not order.arguments and not order.files:
+        if request.text is None and not request.arguments and not request.files:
             raise CallError("There is nothing to send. Give TEXT, --arguments or --file.")
-        return order, []
+        return request, []
     root = task.input_schema
     fields = schemas.fields(root)
-    unknown = [name for name in order.arguments if name not in fields]
+    unknown = [name for name in request.arguments if name not in fields]
     if unknown and root.get("additionalProperties") is False and not root.get("patternProperties"):
         raise _wrong(task, f"has no parameter {unknown[0]!r}")
-    given = {*order.arguments, *(name for name, it in fields.items() if order.files and schemas.is_file(it, root))}
+    given = {*request.arguments, *(name for name, it in fields.items() if request.files and schemas.is_file(it, root))}
     whole = next((name for name, it in fields.items() if it.get("format") == MESSAGE_FORMAT), None)
-    if order.text is not None:
-        order = replace(order, text_parameter=whole or _text_parameter(task, fields, given))
-    if whole and (order.files or order.arguments):  # the task reads the message itself, so any parts will do
+    if request.text is not None:
+        request = replace(request, text_parameter=whole or _text_parameter(task, fields, given))
+    if whole and (request.files or request.arguments):  # the task reads the message itself, so any parts will do
         given.add(whole)
-    missing = [name for name in root.get("required", ()) if name not in given and name != order.text_parameter]
+    missing = [name for name in root.get("required", ()) if name not in given and name != request.text_parameter]
     if unasked := [name for name in missing if PROMPT_KEYWORD not in fields.get(name, {})]:
         raise _wrong(task, f"needs {', '.join(unasked)}")
     definitions = {"$defs": root.get("$defs", {})}
-    return order, [Question(name, fields[name][PROMPT_KEYWORD], fields[name] | definitions) for name in missing]
+    return request, [Question(name, fields[name][PROMPT_KEYWORD], fields[name] | definitions) for name in missing]
 
 
 def _text_parameter(task: TaskSpec, fields: Mapping[str, Schema], given: set[str]) -> str:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from durabridge.cli.call import files
+from durabridge.cli.call.errors import FAILURES, text_of
 from durabridge.cli.call.follower import Follower
 from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
-from durabridge.clients import CallError, Client
 from durabridge.contract import State
+from durabridge.drivers.terminal import Server
 
 
 class Exit(IntEnum):
@@ -24,13 +25,14 @@ class Exit(IntEnum):
 
 
 def tell_ending(terminal: Terminal, follower: Follower, *, canceling: bool) -> Exit:
-    state, text = follower.status.state, follower.status.text
+    state, text = follower.report.state, _status_text(follower)
     if canceling:
         terminal.say("The task is canceled." if state == State.CANCELED else f"Too late: the task ended as {state}.")
         return Exit.DONE if state == State.CANCELED else Exit.FAILED
     if state == State.COMPLETED:
         return Exit.DONE
-    terminal.say(f"The task {'failed' if state == State.FAILED else f'was {state}'}{f': {text}' if text else '.'}")
+    ending = "failed" if state == State.FAILED else f"was {state}"
+    terminal.say(f"The task {ending}: {text}" if text else f"The task {ending}.")
     return Exit.CANCELED if state == State.CANCELED else Exit.FAILED
 
 
@@ -38,40 +40,52 @@ def tell_next(terminal: Terminal, follower: Follower, command: Sequence[str], ke
     """For a task that was left. `key` is that of a request which is safe to repeat."""
     if follower.task_id:
         attach = shlex.join([*command, "--attach", follower.task_id])
-        terminal.say(f"The task is left {'waiting' if follower.status.questions else 'running'}.")
+        terminal.say(f"The task is left {'waiting' if follower.questions else 'running'}.")
         terminal.say(f"  To attach: {attach}")
         terminal.say(f"  To cancel: {attach} --cancel")
-    elif follower.status.questions:
+    elif follower.questions:
         terminal.say("The server made no task, so there is nothing to attach to.")
     elif follower.may_have_started:
         again = f" To pick it up, repeat the command with --key {shlex.quote(key)}" if key else ""
         terminal.say(f"The work may have started.{again}")
 
 
-async def save_files(terminal: Terminal, client: Client, reply: Reply, folder: Path) -> dict[int, Path]:
+async def save_files(terminal: Terminal, server: Server, reply: Reply, folder: Path) -> dict[int, Path]:
     """Where each attachment went, by its position. One that fails does not stop the rest."""
     saved = {}
     for index, file in enumerate(reply.attachments()):
         try:
-            saved[index] = files.save(folder, file, await client.download(file) if file.data is None else file.data)
+            data = await server.download(file) if file.data is None else file.data
+            saved[index] = files.save(folder, file, data)
             terminal.say(f"Saved {saved[index]}")
-        except (CallError, OSError) as error:
-            terminal.say(f"Could not save {file.filename}: {error}")
+        except (*FAILURES, OSError) as error:
+            terminal.say(f"Could not save {file.filename}: {text_of(error)}")
     return saved
 
 
 def as_json(follower: Follower, reply: Reply, saved: dict[int, Path]) -> dict[str, Any]:
-    status = follower.status
     return {
         "taskId": follower.task_id or None,
         "conversationId": follower.conversation_id or None,
-        "state": None if status.state == State.QUEUED else status.state,
-        "text": status.text or None,
+        "state": _state(follower),
+        "text": _status_text(follower) or None,
         "reply": reply.value,
         "files": [
             {"name": it.filename, "mediaType": it.media_type, "size": it.size, "url": it.url or None}
             | {"path": str(saved[index]) if index in saved else None}
             for index, it in enumerate(reply.attachments())
         ],
-        "questions": [{"id": it.id, "prompt": it.prompt, "schema": it.schema} for it in status.questions],
+        "questions": [{"id": it.id, "prompt": it.prompt, "schema": it.schema} for it in follower.questions],
     }
+
+
+def _state(follower: Follower) -> str | None:
+    report = follower.report
+    if report.has_ended or not report.state:
+        return report.state or None
+    return State.INPUT_REQUIRED if follower.questions else State.RUNNING
+
+
+def _status_text(follower: Follower) -> str:
+    report = follower.report
+    return "" if report.questions else report.status or report.problem
