@@ -95,7 +95,7 @@ async def stored(url_of, sizes, rounds):
     async def claim(running, keys):
         """Find the one task that is due, claim it and finish it."""
         await running.gateway.start(ANN, Admission("conformance_echo", {"text": "hi"}))
-        began, store = time.perf_counter(), running.supervisor._store
+        began, store = time.perf_counter(), running.store
         [queue] = (await store.queues()).keys() - {ENDED_TASKS}
         [(_, key, _)] = await store.due(queue, 10)
         assert await running.supervisor.run(key)

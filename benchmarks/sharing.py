@@ -50,7 +50,7 @@ class CountingHost(Host):
             file.truncate(COUNTS.size)
             Tally.memory = mmap.mmap(file.fileno(), COUNTS.size)
         for name in ("create", "commit", "get", "records", "events", "queues", "due"):
-            setattr(supervisor._store, name, counting(getattr(supervisor._store, name)))
+            setattr(supervisor.store, name, counting(getattr(supervisor.store, name)))
 
 
 def counting(operation):
@@ -97,7 +97,7 @@ app = make_app(host=CountingHost)
 class Deployment:
     def __init__(self, url, running, processes):
         self.url, self.gateway, self.supervisor = url, running.gateway, running.supervisor
-        self.store = running.supervisor._store
+        self.store = running.store
         self._processes, self._pids = processes, []
 
     async def grow_to(self, workers):

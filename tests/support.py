@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import threading
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 
 import uvicorn
@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from durabridge import Admission, Identity, State, Unavailable
-from durabridge.contract import Answer, DataPart, Message, TextPart
+from durabridge.contract import Answer, DataPart, Message, TextPart, TooMany
 from durabridge.stores import NOBODY, Selection
 
 ANN = Identity("acme", "ann")
@@ -87,7 +87,7 @@ class Caller:
         self.running = running
         self.gateway = running.gateway
         self.supervisor = running.supervisor
-        self.store = running.supervisor._store
+        self.store = running.store
         self.identity = identity
 
     async def start(self, name=None, /, **arguments):
@@ -111,7 +111,7 @@ class Caller:
         """With no lease, nothing due, and no run here that is still on its way out."""
         row = await self.store.get(key)
         is_due = row.due_at is not None and row.due_at <= self.store.now()
-        return not (row.lease or is_due or key in self.supervisor._runner.started)
+        return not (row.lease or is_due or key in self.supervisor.runner.started)
 
     async def parked(self, key):
         await eventually(lambda: self.is_parked(key))
@@ -144,6 +144,15 @@ class Caller:
 
     async def events(self, key):
         return [event async for event in self.gateway.follow(self.identity, key, 0)]
+
+    def open_streams(self):
+        """How many this identity has, going by how many more it is allowed."""
+        more = 0
+        with ExitStack() as streams, suppress(TooMany):
+            while True:
+                streams.enter_context(self.gateway.open_stream(self.identity))
+                more += 1
+        return self.gateway.settings.max_streams - more
 
     async def streamed(self, key, text):
         async def has_it():

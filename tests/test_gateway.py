@@ -1,6 +1,7 @@
 """Ownership, policy, projections and retries."""
 
 import asyncio
+import weakref
 from dataclasses import replace
 from typing import Literal
 
@@ -281,3 +282,15 @@ def test_an_answer_is_taken_as_what_it_plainly_means(annotation, given, meant):
 def test_an_answer_that_does_not_fit_is_refused_with_the_cause(annotation, given, cause):
     with pytest.raises(InvalidInput, match=cause):
         fit(question(annotation), given)
+
+
+async def test_nothing_is_kept_of_an_owner_whose_streams_have_closed(app, launch):
+    class Name(str):
+        """A plain string takes no weak reference."""
+
+    gateway, actor = (await launch(app)).gateway, Name("cy")
+    with gateway.open_stream(Identity("acme", actor)):
+        kept = weakref.ref(actor)
+        del actor
+        assert kept()
+    assert kept() is None

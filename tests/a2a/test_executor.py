@@ -231,7 +231,7 @@ async def test_a_shutdown_lets_a_turn_finish_with_its_steps(make_app, launch, ga
     key = await caller.start(message="go")
     await gate.reached.wait()
     stopping = asyncio.create_task(caller.stop())
-    await eventually(lambda: caller.supervisor._runner._closing)
+    await eventually(lambda: caller.supervisor.runner.is_closing)
     gate.open()
     await stopping
     await (await launch(app)).reaches(key, "completed")

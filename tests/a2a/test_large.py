@@ -113,7 +113,7 @@ async def test_large_data_is_converted_off_the_loop(site, way, monkeypatch):
         return count
 
     for kind, name in (
-        (json_format._Parser, "_ConvertValueMessage"),
+        (json_format._Parser, "_ConvertValueMessage"),  # protobuf has no public seam
         (json_format._Printer, "_ValueMessageToJsonObject"),
     ):
         monkeypatch.setattr(kind, name, counted(getattr(kind, name)))
@@ -127,7 +127,7 @@ async def test_large_data_is_converted_off_the_loop(site, way, monkeypatch):
 
     assert await asyncio.to_thread(asyncio.run, call()) == ROWS
     assert len(on_the_loop) < 200
-    await eventually(lambda: not site.gateway._streams)
+    await eventually(lambda: not site.open_streams())
 
 
 async def test_a_message_may_not_have_endless_parts(site, monkeypatch):

@@ -201,7 +201,7 @@ async def test_no_malformed_request_is_an_internal_error(make_app, serve, gate, 
         return message.text
 
     site = await serve(app)
-    site.supervisor._outbox.sinks = {}  # nothing is to be dialled
+    site.supervisor.outbox.sinks = {}  # nothing is to be dialled
     channel = await stack.enter_async_context(grpc.aio.insecure_channel(site.running.service.paths["A2A gRPC"]))
     await site.result(ended := await site.start("echo", text="hi"))
     dice, faults = random.Random(rounds), []

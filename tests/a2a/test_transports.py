@@ -84,7 +84,7 @@ async def test_credentials_and_ownership_are_checked_alike(site, way):
 async def test_the_four_push_config_methods(site, way):
     async with a2a_client(site.url, **way) as client:
         await site.reaches(key := await site.start("slow"), "running")
-        site.supervisor._outbox.sinks = {}  # nothing is to be dialled
+        site.supervisor.outbox.sinks = {}  # nothing is to be dialled
         config = a2a.TaskPushNotificationConfig(task_id=key, id="one", url="https://hooks.example/a", token="t")
         assert await client.create_task_push_notification_config(config) == config
         assert (
@@ -126,7 +126,7 @@ async def test_grpc_checks_the_version_the_size_and_access_throughout(make_app, 
         welcome = False
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             await stream.read()
-    await eventually(lambda: not site.gateway._streams)
+    await eventually(lambda: not site.open_streams())
 
 
 async def test_grpc_without_an_authenticator_is_for_direct_local_callers(make_app, serve, gate):
@@ -194,7 +194,7 @@ async def test_a_notification_is_carried_out_and_answered_204(site, http):
         response = await http.post(f"{site.url}/a2a", json=body, headers={"A2A-Version": version})
         assert (response.status_code, response.content) == (204, b"")
     assert len((await site.supervisor.list(ANN, Query())).items) == 3
-    await eventually(lambda: not site.gateway._streams)
+    await eventually(lambda: not site.open_streams())
 
 
 @pytest.mark.parametrize(
@@ -254,7 +254,7 @@ async def test_everything_sent_to_a_0_3_client_fits_the_official_schema(site, ht
     assert "history" not in (await call("message/send", sent, "SendMessageSuccessResponse"))[0]
     assert "history" not in (await call("tasks/get", {"id": key, "historyLength": 0}, "GetTaskSuccessResponse"))[0]
 
-    site.supervisor._outbox.sinks = {}  # nothing is to be dialled
+    site.supervisor.outbox.sinks = {}  # nothing is to be dialled
     config = {"taskId": key, "pushNotificationConfig": {"url": "https://hooks.example", "id": "c"}}
     chosen = {"id": key, "pushNotificationConfigId": "c"}
     for verb, params in (("set", config), ("get", {"id": key}), ("list", {"id": key}), ("delete", chosen)):

@@ -65,14 +65,14 @@ class Provider:
         for gate in self._all_gates:
             gate.open()
 
-    async def _pass(self, label):
+    async def go_past(self, label):
         if gate := self._gates.pop(label, None):
             await gate()
 
-    async def _arrive(self, label, body):
+    async def arrive(self, label, body):
         self.seen[label] += 1
         self.requests[label] = body
-        await self._pass(label)
+        await self.go_past(label)
         if self.failures.get(label):
             error = {"error": {"message": "PRIVATE PROVIDER TEXT", "type": "error"}}
             return JSONResponse(error, self.failures[label].pop(0), {"Retry-After": "30"})
@@ -81,12 +81,12 @@ class Provider:
     async def _use_tool(self, request):
         arguments = await request.json()
         label = " ".join(map(str, [request.path_params["name"], *arguments]))
-        return await self._arrive(label, arguments) or PlainTextResponse(f"<{label}>")
+        return await self.arrive(label, arguments) or PlainTextResponse(f"<{label}>")
 
     async def _complete(self, request):
         body = await request.json()
-        label, text, tool_calls = self._answer(body)
-        if failure := await self._arrive(label, body):
+        label, text, tool_calls = self.answer(body)
+        if failure := await self.arrive(label, body):
             return failure
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 1_800_000_000, "model": body["model"]}
         tokens = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
@@ -105,7 +105,7 @@ class Provider:
             yield chunk({"role": "assistant", "reasoning_content": THOUGHT})
             for word in re.findall(r"\S+\s*", text):
                 yield chunk({"content": word})
-                await self._pass(f"{label} midway")
+                await self.go_past(f"{label} midway")
                 await asyncio.sleep(0)
             for index, call in enumerate(tool_calls):
                 yield chunk({"tool_calls": [call | {"index": index}]})
@@ -116,7 +116,7 @@ class Provider:
 
         return StreamingResponse(stream(), media_type="text/event-stream")
 
-    def _answer(self, body):
+    def answer(self, body):
         messages = body["messages"]
         role = next(iter(re.findall(r"You are the (\w+)\. PRIVATE", json.dumps(messages))), None)
         index, said = next(

@@ -29,8 +29,8 @@ def add_to(provider):
     async def respond(request):
         body = await request.json()
         kinds = {_name(tool): tool["type"] for tool in body.get("tools") or []}
-        label, text, tool_calls = provider._answer(_as_chat(body))
-        if failure := await provider._arrive(label, body):
+        label, text, tool_calls = provider.answer(_as_chat(body))
+        if failure := await provider.arrive(label, body):
             return failure
         thought = {"summary": [{"type": "summary_text", "text": THOUGHT}], "encrypted_content": f"sealed {label}"}
         output = [_item("reasoning", **thought)]
@@ -73,7 +73,7 @@ async def _stream(provider, label, response):
             yield event("content_part.added", **at, part=part | {"text": ""})
             for word in re.findall(r"\S+\s*", part["text"]):
                 yield event("output_text.delta", **at, delta=word, logprobs=[])
-                await provider._pass(f"{label} midway")
+                await provider.go_past(f"{label} midway")
             yield event("output_text.done", **at, text=part["text"], logprobs=[])
             yield event("content_part.done", **at, part=part)
         elif item["type"] == "function_call":

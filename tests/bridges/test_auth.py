@@ -305,7 +305,7 @@ async def test_open_requests_end_with_their_credentials(make_app, serve, gate, h
         a2a_rpc(http, site.url, "SendMessage", {"message": message("go", skill="slow")}),
     )
     if how == "revoked":
-        await eventually(lambda: site.gateway._streams.total() == 3)
+        await eventually(lambda: site.open_streams() == 3)
         await gate.reached.wait()
         valid = False
     events, subscription, blocking = await requests
@@ -315,7 +315,7 @@ async def test_open_requests_end_with_their_credentials(make_app, serve, gate, h
         assert blocking.status_code == 401
     else:  # A2A sees that coming, and hands over the task as it stands
         assert blocking.json()["result"]["task"]["status"]["state"] in ("TASK_STATE_SUBMITTED", "TASK_STATE_WORKING")
-    await eventually(lambda: not site.gateway._streams)
+    await eventually(lambda: not site.open_streams())
 
 
 async def test_mcp_clients_are_told_where_to_get_a_token(make_app, serve, issuer):

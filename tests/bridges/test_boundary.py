@@ -118,7 +118,7 @@ async def test_nothing_private_is_in_any_byte_that_a_client_receives(make_app, s
         started = await mcp_rpc(ann, site.url, "tools/call", {"name": "job", "arguments": {"secret": "MARKER-input"}})
         key = started.json()["result"]["taskId"]
         stream = asyncio.create_task(a2a_rpc(ann, site.url, "SubscribeToTask", {"id": key}))
-        await eventually(lambda: site.gateway._streams)
+        await eventually(site.open_streams)
         for state, http, id in ((State.INPUT_REQUIRED, ann, "own"), (State.SLEEPING, bob, "other")):
             await site.reaches(key, state)
             await look(ann)
@@ -194,7 +194,7 @@ async def test_an_owners_tasks_and_streams_are_limited_and_other_owners_go_on(ma
         assert (second.status_code, second.headers["Retry-After"]) == (429, "5")
         assert "max_streams" in (await a2a_rpc(http, site.url, "SubscribeToTask", {"id": keys[0]})).text
         assert "result" in (await a2a_rpc(bob, site.url, "SendMessage", {"message": message("hi")})).json()
-    await eventually(lambda: not site.gateway._streams)
+    await eventually(lambda: not site.open_streams())
     await site.cancel(keys[0])
     await site.reaches(keys[0], State.CANCELED)
     assert await site.run("echo", text="room again") == "room again"

@@ -251,7 +251,7 @@ async def test_a_request_may_stay_open_for_longer_than_its_body_may_take(held, g
 async def test_large_bodies_share_a_bound_and_small_requests_still_pass(held, gate, begin):
     large = 2 * SMALL_BYTES
     site = await held(max_body_bytes=large, max_open_body_bytes=4 * large)
-    shares = site.running.service._shares
+    shares = site.running.service.shares
 
     async def refusal(token):
         reader, _ = await begin(site, "/held/file", 60_000_000, token=token)
@@ -279,7 +279,7 @@ async def test_one_owner_gets_half_of_the_connections(shop, begin, http):
     site = await shop(max_connections=4)
     for _ in range(2):
         await begin(site, "/a2a", 10)
-    await eventually(lambda: site.running.service._shares.requests.total() == 2)
+    await eventually(lambda: site.running.service.shares.requests.total() == 2)
     refused = await mcp_rpc(http, site.url, "tools/list", {})
     assert (refused.status_code, refused.headers["Retry-After"], "max_connections" in refused.text) == (429, "5", True)
     async with http_client("bob-token") as bob:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -65,11 +66,13 @@ async def test_without_an_authenticator_only_direct_local_callers_are_served(app
 
 
 async def test_a_client_that_leaves_a_blocking_call_frees_the_server_and_not_the_task(site, gate):
+    followers = site.supervisor.runner.followers
+    followers.add = Mock(wraps=followers.add)
     async with a2a_client(site.url) as client:
         call = asyncio.create_task(send(client, "go", skill="slow"))
         await gate.reached.wait()
         [task] = (await site.supervisor.list(ANN, Query())).items
-        await eventually(lambda: len(site.store.hints.watchers._told[task.key]) == 2)
+        await eventually(lambda: followers.add.called)
         call.cancel()
         await asyncio.wait([call])
 

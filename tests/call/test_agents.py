@@ -139,12 +139,12 @@ async def shop(make_app, serve):
 )
 def binding(request, monkeypatch):
     """Our card then offers only this one."""
-    every = Cards._interfaces
+    every = Cards.interfaces
 
     def only(*arguments):
         return [it for it in every(*arguments) if (it.protocol_binding, it.protocol_version) == request.param]
 
-    monkeypatch.setattr(Cards, "_interfaces", only)
+    monkeypatch.setattr(Cards, "interfaces", only)
 
 
 def asking_for(seconds, error):

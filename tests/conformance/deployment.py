@@ -3,7 +3,6 @@
 import itertools
 import re
 from contextlib import AsyncExitStack
-from functools import partial
 
 from durabridge import App, HostApp, Settings, StaticTokens
 from durabridge_a2a import A2ABridge
@@ -11,6 +10,7 @@ from durabridge_conformance.fixtures import add_fixtures
 from durabridge_conformance.target import Target
 from examples.own_host import app as example
 from examples.own_host import host
+from tests.hosts.opener import Opener
 from tests.redises import free_ports
 from tests.support import TOKENS, served
 
@@ -24,7 +24,7 @@ class Deployment:
     def __init__(self, folder, monkeypatch):
         self.folder, self.patch = folder, monkeypatch.setattr
         self.auth, self.shares_store, self.rewrites = StaticTokens(TOKENS), True, []
-        self.after_stop = bool
+        self.after_stop, self.openers = bool, {}
         self.has_engine, self.has_grpc, self.grpc_ports = False, False, free_ports(2)
         self._running, self._restarts = AsyncExitStack(), itertools.count()
 
@@ -78,15 +78,16 @@ class Deployment:
         file = self.folder / f"{index}.db"
         if self.has_engine:
             return add_fixtures(App("broken", store=f"sqlite:///{file}", **options))
-        return HostApp("broken", partial(host.open_host, file, example.SPECS, example.work), **options)
+        self.openers[index] = Opener(file, example.SPECS, example.work)
+        return HostApp("broken", self.openers[index], **options)
 
     def _replica(self, index):
         async def asgi(scope, receive, send):
-            await self._serve(index, scope, receive, send)
+            await self.serve(index, scope, receive, send)
 
         return asgi
 
-    async def _serve(self, replica, scope, receive, send):
+    async def serve(self, replica, scope, receive, send):
         def rewritten(side, message):
             for _, pattern, replacement in (it for it in self.rewrites if it[0] == side and "body" in message):
                 message = message | {"body": re.sub(pattern, replacement, message["body"])}

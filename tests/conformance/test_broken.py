@@ -84,7 +84,7 @@ async def test_a_server_that_hangs_or_answers_rubbish_fails_checks_and_ends_no_r
     deployment, stack, monkeypatch, reply, binding
 ):
     """It is sound until it has been discovered, so that every check meets the rubbish."""
-    is_sound, serve = True, deployment._serve
+    is_sound, serve = True, deployment.serve
 
     async def misbehave(replica, scope, receive, send):
         if is_sound:
@@ -100,7 +100,7 @@ async def test_a_server_that_hangs_or_answers_rubbish_fails_checks_and_ends_no_r
         is_sound = False
         found.target = replace(found.target, timeout=0.02)
 
-    monkeypatch.setattr(deployment, "_serve", misbehave)
+    monkeypatch.setattr(deployment, "serve", misbehave)
     checks = runner.select(skip=["restart", "webhooks", "expires", "named", "undone"], bindings=[*MAIN, binding])
     monkeypatch.setattr(runner, "discover_all", discover)
     results = await runner.run(await deployment.start(stack, PATIENCE), checks)
@@ -112,7 +112,7 @@ async def test_given_a_task_it_starts_no_other_and_leaves_none_unfinished(deploy
     target = replace(await deployment.start(stack, PATIENCE), job=Job("conformance_ask", {"questions": 2}))
     results = await runner.run(target, runner.select(skip=["restart"], bindings=MAIN))
     assert not [(it.check.id, it.expected, it.got, it.left) for it in results if it.outcome == "failed" or it.left]
-    jobs = deployment.apps[0].site.gateway._supervisor
+    jobs = deployment.openers[0].jobs
     await asyncio.gather(*jobs.running.values(), return_exceptions=True)
     assert jobs.db.execute("SELECT DISTINCT task ->> '$.manifest.name', state FROM jobs").fetchall() == [
         ("conformance_ask", "canceled")

@@ -167,7 +167,7 @@ async def test_a_check_is_skipped_by_name_and_the_pace_stretches_the_fixtures(st
 
 async def test_sigterm_cancels_its_tasks_and_reports_what_there_is(processes, stack, tmp_path, monkeypatch):
     url = (await (deployment := Deployment(tmp_path, monkeypatch)).start(stack, PATIENCE)).urls["a2a"][0]
-    db = deployment.apps[0].site.gateway._supervisor.db
+    db = deployment.openers[0].jobs.db
     options = ("--task", "conformance_wait", "--arguments", '{"seconds": 600}', "--only", "send.blocks,a2a.list.pages")
     closed = f"http://127.0.0.1:{free_ports(1)[0]}"
     run = await processes.spawn(

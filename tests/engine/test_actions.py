@@ -196,7 +196,7 @@ async def test_a_cancel_during_an_action_lets_it_finish_and_undoes_it(app, launc
     key = await caller.start()
     await gate.reached.wait()
     await caller.cancel(key)
-    await eventually(caller.supervisor._runner.runs[key].imposed)
+    await eventually(caller.supervisor.runner.runs[key].imposed)
     gate.open()
     await caller.reaches(key, State.CANCELED)
     assert bank.log == [5, -5]
@@ -277,7 +277,7 @@ async def test_shutdown_waits_for_an_action_rather_than_make_its_outcome_unknown
     key = await caller.start()
     await gate.reached.wait()
     stopping = asyncio.create_task(caller.stop())
-    await eventually(lambda: caller.supervisor._runner.runs[key].function.is_gone)
+    await eventually(lambda: caller.supervisor.runner.runs[key].function.is_gone)
     gate.open()
     await stopping
     assert (await (await launch(app)).result(key), bank.log) == (5, [5])

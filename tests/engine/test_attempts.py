@@ -174,7 +174,7 @@ async def test_an_error_during_a_shutdown_is_not_the_steps_outcome(make_app, lau
     key = await caller.start()
     await gate.reached.wait()
     stopping = asyncio.create_task(caller.stop())
-    await eventually(lambda: caller.supervisor._runner._closing)
+    await eventually(lambda: caller.supervisor.runner.is_closing)
     gate.open()
     await stopping
     assert await (await launch(app)).result(key) == "done"

@@ -69,7 +69,7 @@ async def account_of(caller, address=ACME):
 
 async def settled(caller):
     async def is_settled():
-        return not caller.supervisor._runner.started and QUEUE not in await caller.store.queues()
+        return not caller.supervisor.runner.started and QUEUE not in await caller.store.queues()
 
     await eventually(is_settled)
 
@@ -259,7 +259,7 @@ async def test_lost_replies_and_failed_commits_count_nothing_twice(make_app, lau
     keys = [await caller.start() for caller in callers * 3]
 
     async def is_all_settled():
-        if not any(it.supervisor._runner.started or it.supervisor.errands.running for it in callers):
+        if not any(it.supervisor.runner.started or it.supervisor.errands.running for it in callers):
             clock.advance(app.settings.lease_seconds / 2)
         states = {(await caller.get(key)).status.state for key in keys}
         return states == {State.COMPLETED} and QUEUE not in await caller.store.queues()

@@ -564,11 +564,11 @@ async def test_reports_share_commits_also_when_more_wait_than_a_worker_attends_t
 
     async def report(child):
         async with room:
-            await family._report(child)
+            await family.report(child)
 
     family = Family(None, Settings(), None)
     monkeypatch.setattr("durabridge.engine.family.attendant.require_header", header_of_a_child)
-    monkeypatch.setattr(family, "_tell", tell)
+    monkeypatch.setattr(family, "tell", tell)
     await asyncio.gather(*map(report, range(100)))
     assert sorted(child for batch in batches for child in batch) == [*range(100)]
     assert len(batches) < 30

@@ -87,8 +87,8 @@ async def test_a_delivery_that_is_under_way_keeps_its_lease_after_a_step_forward
     holder = await launch(holding(make_app(), gate, []))
     other = await launch(holding(make_app(), gate, []), worker=False)
     sending = Gate()
-    holder.supervisor._outbox.sinks = {"sink": lambda delivery: sending()}
-    other.supervisor._outbox.sinks = {"sink": lambda delivery: asyncio.sleep(0)}
+    holder.supervisor.outbox.sinks = {"sink": lambda delivery: sending()}
+    other.supervisor.outbox.sinks = {"sink": lambda delivery: asyncio.sleep(0)}
     await holder.supervisor.create(ANN, Admission("work", {}, subscriptions=(Subscription("a", "sink", "there", {}),)))
     await sending.reached.wait()
     clock.advance(HOUR)
@@ -118,7 +118,7 @@ async def test_a_holder_that_has_not_yet_seen_a_step_keeps_what_its_step_holds(m
     later = []
 
     async def has_settled():
-        return not caller.supervisor._runner.desks.open and all(
+        return not caller.supervisor.runner.desks.open and all(
             [it in ran or await caller.is_parked(it) for it in later]
         )
 
@@ -199,7 +199,7 @@ async def test_a_step_back_while_no_worker_ran_leaves_no_task_and_no_webhook_for
     key = await server.supervisor.create(ANN, request)
     clock.advance(-HOUR)
     worker = await launch(with_tasks(make_app()))
-    worker.supervisor._outbox.sinks = {"sink": deliver}
+    worker.supervisor.outbox.sinks = {"sink": deliver}
     await eventually(lambda: State.INPUT_REQUIRED in delivered)
     await worker.answer(key, "word", "this")
     await eventually(lambda: State.COMPLETED in delivered)

@@ -1,6 +1,7 @@
 """Tenants, and owners within a tenant, share a worker's slots and its threads."""
 
 import asyncio
+import json
 import random
 import threading
 from collections import Counter
@@ -13,7 +14,7 @@ from durabridge.engine.family.attendant import Family
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.workers import backlog
 from durabridge.stores import Owner
-from tests.support import ANN, eventually
+from tests.support import ANN, eventually, freeze_before_creating
 
 FLOOD, COLLEAGUE, STRANGER = Owner("acme", "ann"), Owner("acme", "bob"), Owner("other", "cy")
 
@@ -69,8 +70,8 @@ def test_choosing_costs_the_same_with_ten_tenants_and_ten_thousand():
         shares, calls = Shares(500), []
         for number in range(tenants):
             shares.join(Owner(str(number), "ann"))
-        pressure = shares._pressure
-        shares._pressure = lambda owner: calls.append(owner) or pressure(owner)
+        pressure = shares.pressure
+        shares.pressure = lambda owner: calls.append(owner) or pressure(owner)
         for slot in range(2000):
             shares.release(slot - 400)
             shares.hold(slot, shares.call_next())
@@ -160,12 +161,10 @@ async def test_a_weight_gives_its_tenant_more_as_slots_come_free(make_app, launc
 
 
 async def test_a_child_starts_while_another_tenants_children_wait_to_be_created(app, launch, gate, monkeypatch):
-    async def slow_for_the_flood(family, parent, *others, create=Family._create):
-        if parent.task.owner.tenant_id == FLOOD.tenant:
-            await gate()
-        await create(family, parent, *others)
+    def is_a_child_of_the_flood(commit):
+        task = json.loads(commit.header)["task"]
+        return task.get("lineage") and task["owner"]["tenant_id"] == FLOOD.tenant
 
-    monkeypatch.setattr(Family, "_create", slow_for_the_flood)
     monkeypatch.setattr(Family, "at_once_in_a_queue", 2)
 
     @app.task
@@ -177,6 +176,7 @@ async def test_a_child_starts_while_another_tenants_children_wait_to_be_created(
         pass
 
     caller = await launch(app)
+    freeze_before_creating(caller.store, gate, is_a_child_of_the_flood)
     try:
         flood = await start(caller, FLOOD, "parent")
         await eventually(lambda: len(caller.supervisor.errands.running) == 2)

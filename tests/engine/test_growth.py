@@ -150,7 +150,7 @@ async def test_clients_webhooks_and_operators_see_every_open_question(app, launc
 
     delivered = []
     caller = await launch(app)
-    caller.supervisor._outbox.sinks = {"hook": sink}
+    caller.supervisor.outbox.sinks = {"hook": sink}
     hook = Subscription("news", "hook", "nowhere", {})
     key = (await caller.gateway.start(ANN, Admission("survey", {}, subscriptions=(hook,)))).key
     shown = {}

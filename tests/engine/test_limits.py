@@ -90,7 +90,7 @@ async def holding(caller, gate, name="work", **arguments):
 async def audited(caller, clock):
     """Time passes, with leases renewed, until the limit's holders have been checked."""
     clock.advance(3)
-    await asyncio.to_thread(caller.store.renew, caller.supervisor._runner._leases(), 10)
+    await asyncio.to_thread(caller.store.renew, caller.supervisor.runner.leases(), 10)
 
     async def is_done():
         return all(
@@ -129,7 +129,7 @@ async def test_the_rate_holds_in_every_minute_and_rows_go_when_unused(app, launc
     assert await caller.is_parked(fourth)
     clock.advance(40)
     await caller.result(fourth)
-    await eventually(lambda: not caller.supervisor._runner.started)
+    await eventually(lambda: not caller.supervisor.runner.started)
     clock.advance(61)
 
     async def are_gone():
@@ -777,7 +777,7 @@ async def test_a_call_that_is_refused_does_not_take_another_of_its_task_out_of_t
     caller = await launch(app)
     await holding(caller, api.gate, what="first")
     [rule] = step_rules([shared], ANN, api.call, (), {})
-    create, desks = caller.store.create, caller.supervisor._runner.desks
+    create, desks = caller.store.create, caller.supervisor.runner.desks
 
     async def other_is_refused():
         return await rows(caller.store, "waiter") and list(desks.open) == [rule.row]

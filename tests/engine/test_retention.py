@@ -108,7 +108,7 @@ async def test_a_store_is_empty_again_afterwards(app, launch, clock, store_url, 
         tables = ("rows", "origins", "events", "records", "inboxes", "tallies")
         assert not [it for it in tables if server.sql(f"SELECT * FROM {schema}.{it}")]
     else:
-        db = caller.store._db._reader
+        db = caller.store.db.reader
         assert not [
             it for it in ("rows", "events", "records", "inboxes", "counts") if db.execute(f"SELECT * FROM {it}").get
         ]

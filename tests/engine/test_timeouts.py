@@ -172,7 +172,7 @@ async def test_a_timeout_around_io_starts_again_with_that_io(app, launch, clock)
     clock.advance(2 * HOUR)
     caller = await launch(app)
     await caller.answer(key, "q", "")
-    await eventually(lambda: key in caller.supervisor._runner.runs)
+    await eventually(lambda: key in caller.supervisor.runner.runs)
     await caller.reaches(key, State.RUNNING)
     gate.open()
     assert await caller.result(key) == "fetched"
@@ -391,7 +391,7 @@ async def test_the_stores_own_tasks_are_never_taken_for_the_functions(app, launc
         sending = asyncio.create_task(app.send(ctx.key, "s", 1))
         seen = set()
         while not sending.done():
-            seen |= {task.get_coro().__name__ for task in ctx._run.function._branches.by_task}
+            seen |= {task.get_coro().__name__ for task in app.supervisor.runner.runs[ctx.key].function.branches.by_task}
             await asyncio.sleep(0)
         return sorted(seen)
 

@@ -121,7 +121,7 @@ async def test_the_next_turn_begins_though_no_worker_saw_the_last_one_end(make_a
 @pytest.mark.parametrize("younger_has_begun", [False, True])
 async def test_two_turns_admitted_at_the_same_instant_never_overlap(make_app, launch, monkeypatch, younger_has_begun):
     one, other = [await launch(with_chat(make_app())) for _ in range(2)]
-    storing, beginning, create, try_to_begin = Gate(), Gate(), one.store.create, waiting._try_to_begin
+    storing, beginning, create, try_to_begin = Gate(), Gate(), one.store.create, waiting.try_to_begin
 
     async def create_late(*arguments):
         await storing()
@@ -133,7 +133,7 @@ async def test_two_turns_admitted_at_the_same_instant_never_overlap(make_app, la
         await try_to_begin(store, header)
 
     monkeypatch.setattr(one.store, "create", create_late)
-    monkeypatch.setattr(waiting, "_try_to_begin", begin_late)
+    monkeypatch.setattr(waiting, "try_to_begin", begin_late)
     admitting = asyncio.create_task(say(one, "ask older"))
     await storing.reached.wait()
     younger = await say(other, "ask younger")

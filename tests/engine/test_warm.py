@@ -101,7 +101,7 @@ async def test_a_branch_that_it_does_not_await_wakes_it(app, launch):
 
 async def test_a_transcript_is_not_written_out_anew_for_every_step(app, launch, monkeypatch):
     written = []
-    monkeypatch.setattr(digests, "_as_json", lambda it, write=digests._as_json: written.append(it) or write(it))
+    monkeypatch.setattr(digests, "as_json", lambda it, write=digests.as_json: written.append(it) or write(it))
 
     @app.task
     async def job(ctx):
@@ -194,6 +194,6 @@ async def test_it_is_dropped_if_it_has_work_and_cannot_be_claimed(app, launch):
     await caller.parked(await caller.start())
     outage = Outage(caller.store, ("commit",))
     gate.open()
-    await eventually(lambda: outage.failures and not caller.supervisor._runner.started)
+    await eventually(lambda: outage.failures and not caller.supervisor.runner.started)
     outage.end()
-    assert (outage.failures, len(caller.supervisor._runner.warm)) == (1, 0)
+    assert (outage.failures, len(caller.supervisor.runner.warm)) == (1, 0)

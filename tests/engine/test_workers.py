@@ -242,7 +242,7 @@ async def test_leases_get_time_to_be_renewed_after_an_outage(make_app, app, laun
     key = await holder.start()
     await gate.reached.wait()
     other = await launch(twin(make_app, app), worker=False)
-    other.supervisor._runner.outages.note(Unavailable())
+    other.supervisor.runner.outages.note(Unavailable())
     clock.advance(11)
     assert not await other.supervisor.run(key)
 
@@ -338,7 +338,7 @@ async def test_shutdown_lets_a_step_finish_starts_no_other_and_hands_the_task_ba
     key = await caller.start()
     await gate.reached.wait()
     stopping = asyncio.create_task(caller.stop())
-    await eventually(lambda: caller.supervisor._runner._closing)
+    await eventually(lambda: caller.supervisor.runner.is_closing)
     gate.open()
     await stopping
     assert ran == ["a"]
@@ -358,7 +358,7 @@ async def test_shutdown_records_a_thread_that_outlasts_it(app, launch):
     key = await caller.start()
     await asyncio.to_thread(gate.reached.wait)
     stopping = asyncio.create_task(caller.stop())
-    await eventually(lambda: caller.supervisor._runner.runs[key].function.is_gone)
+    await eventually(lambda: caller.supervisor.runner.runs[key].function.is_gone)
     gate.opened.set()
     await stopping
     assert await (await launch(app)).result(key) == "thread done"
@@ -473,7 +473,7 @@ async def test_suspects_that_last_make_room_for_the_next(make_app, launch, clock
     caller = await launch(app)
     for running in (1, 2, 3):
         await entered.acquire()
-        assert len(caller.supervisor._runner.runs) == running
+        assert len(caller.supervisor.runner.runs) == running
         clock.advance(6)
 
 

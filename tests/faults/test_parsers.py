@@ -39,7 +39,7 @@ from durabridge.stores import describe_store
 from durabridge.stores.redis import url as redis_url
 from durabridge_a2a.numbers import from_wire, to_wire
 from durabridge_a2a.questions import APPROVAL_RESPONSE, read_answers
-from durabridge_control.api.events import _last_event_id
+from durabridge_control.api.events import last_event_id
 from durabridge_mcp.server.calls.forms import elicitation, read_response
 from tests.support import ANN, said
 
@@ -143,24 +143,24 @@ def test_owners_differ_wherever_the_tenant_ends_and_the_actor_begins(text):
     assert len(owners) == len(text) - 1
 
 
-def last_event_id(value):
-    return _last_event_id(Request({"type": "http", "headers": [(b"last-event-id", value)]}))
+def id_in_header(value):
+    return last_event_id(Request({"type": "http", "headers": [(b"last-event-id", value)]}))
 
 
 @given(st.binary(max_size=4) | pieced("0", "7", "9" * 3000, "-", "+", "_", " ", "\n", "²", "٩").map(str.encode))
 def test_last_event_id_is_plain_digits_or_is_refused(value):
     if value.isdigit() and len(value) <= 64:
-        assert last_event_id(value) == int(value)
+        assert id_in_header(value) == int(value)
     else:
         with pytest.raises(InvalidInput):
-            last_event_id(value)
+            id_in_header(value)
 
 
 @on_one_store
 @given(st.integers(0, 3) | st.integers(0, 10**64 - 1) | st.integers(-300, 300).map(lambda it: 2**62 + it))
 async def test_any_event_id_gives_the_events_after_it_or_is_out_of_range(caller, number):
     key = (await caller.gateway.start(ANN, Admission("job", {}, said("hi"), idempotency_key="the one"))).key
-    reading = caller.gateway.events(ANN, key, last_event_id(b"%d" % number))
+    reading = caller.gateway.events(ANN, key, id_in_header(b"%d" % number))
     if number <= 2:
         assert [event.id for event in await reading] == [1, 2][number:]
     else:

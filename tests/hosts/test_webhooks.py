@@ -2,7 +2,6 @@
 
 import signal
 from contextlib import AsyncExitStack
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -13,9 +12,9 @@ from durabridge.gateway.courier import Courier, Progress
 from durabridge_a2a import A2ABridge
 from durabridge_conformance.jobs import ASK, ECHO
 from examples.own_host import app as example
-from examples.own_host import host
 from examples.own_host.webhooks import JobsWithWebhooks
 from tests.clients import a2a_rpc, message
+from tests.hosts.opener import Opener
 from tests.support import ANN, TOKENS, Gate, eventually, served
 
 WHOLE = ["submitted", "working", "completed"]
@@ -24,9 +23,10 @@ WHOLE = ["submitted", "working", "completed"]
 @pytest.fixture
 def open_site(tmp_path, stack, clock):
     async def open_site(bridges=None, **settings):
+        opener = Opener(tmp_path / "jobs.db", example.SPECS, example.work, JobsWithWebhooks)
         app = HostApp(
             "own",
-            partial(host.open_host, tmp_path / "jobs.db", example.SPECS, example.work, JobsWithWebhooks),
+            opener,
             auth=StaticTokens(TOKENS),
             bridges=bridges or [A2ABridge(webhook_networks=["127.0.0.1/32"])],
             settings=Settings(poll_seconds=0.01, shutdown_seconds=0, **settings),
@@ -35,7 +35,7 @@ def open_site(tmp_path, stack, clock):
         running = await stack.enter_async_context(AsyncExitStack())
         gateway = (await running.enter_async_context(app.running())).site.gateway
         url = await stack.enter_async_context(served(app.asgi(), lifespan="off"))
-        return SimpleNamespace(url=url, gateway=gateway, jobs=gateway._supervisor, stop=running.aclose)
+        return SimpleNamespace(url=url, gateway=gateway, jobs=opener.jobs, stop=running.aclose)
 
     return open_site
 

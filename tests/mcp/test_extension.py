@@ -262,7 +262,7 @@ async def test_notifications_come_from_any_replica(site, make_app, serve, http):
     )
     assert (await listen(tasks=False)).json()["error"]["code"] == -32021
     listening = asyncio.create_task(listen())
-    await eventually(lambda: key in other.store.hints.watchers._told)
+    await eventually(lambda: key in other.store.hints.watchers.keys())  # noqa: SIM118  # not a dict
     await site.answer(key, "name", "Ann")
     await site.asked(key, "age")
     await site.answer(key, "age", 30)

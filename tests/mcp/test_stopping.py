@@ -47,7 +47,7 @@ async def give_up(calling, once):
 
 async def goes_on(site, gate):
     """A cancel that was stored would end the task as canceled, though its step returns."""
-    await eventually(lambda: not site.gateway._streams)
+    await eventually(lambda: not site.open_streams())
     gate.open()
     for task in await tasks_of(site):
         assert await eventually(partial(ending, site, task.key)) == State.COMPLETED
@@ -82,10 +82,10 @@ async def test_giving_up_on_a_call_with_a_key_or_on_a_wait_cancels_nothing(shop,
     client = Raw(http, site.url, version, session="one" if version == LEGACY else "")
     await give_up(client.call("slow", {"idempotency_key": "once"}, id=1), gate.reached.wait())
     await stop(client, id=1)
-    await eventually(lambda: not site.gateway._streams)
+    await eventually(lambda: not site.open_streams())
     [task] = await tasks_of(site)
     waiting = client.call("wait_for_durable_task", {"task_id": task.key}, id=2)
-    await give_up(waiting, eventually(lambda: site.gateway._streams))
+    await give_up(waiting, eventually(site.open_streams))
     await stop(client, id=2)
     await goes_on(site, gate)
 
@@ -190,7 +190,7 @@ async def test_a_server_that_stops_gives_each_call_something_to_carry_on_from(sh
     calls = asyncio.gather(
         modern.call("slow"), legacy.call("slow"), legacy.call("book", id=2), legacy.ask("tasks/result", {"taskId": key})
     )
-    await eventually(lambda: sum(site.gateway._streams.values()) == 4)
+    await eventually(lambda: site.open_streams() == 4)
     site.gateway.close()
     *plain, form, result = await calls
     assert {key, *map(id_in, plain)} == {task.key for task in await tasks_of(site)}
@@ -203,7 +203,7 @@ async def test_on_one_connection_a_notification_stops_and_its_end_does_not(app, 
     """As on stdio."""
     site = await launch(add_tasks(app, gate))
     site.identity = LOCAL
-    server = MCPServer("own", extensions=[DurableTasks(app)])._lowlevel_server
+    server = MCPServer("own", extensions=[DurableTasks(app)])._lowlevel_server  # the SDK's only way
 
     async def tasks():
         return (await site.gateway.list(LOCAL, Query())).items

@@ -96,7 +96,7 @@ async def start(caller, text="a", then="end", conversation=None, file=None, **fi
     admission = Admission("job", arguments, said(text, f"{text} {then}"), conversation, **fields)
     key = (await caller.gateway.start(caller.identity, admission)).key
     await caller.reaches(key, RESTS.get(then, State.COMPLETED))
-    await eventually(lambda: key not in caller.supervisor._runner.started)
+    await eventually(lambda: key not in caller.supervisor.runner.started)
     return key
 
 
@@ -318,7 +318,7 @@ async def test_a_task_whose_header_is_nonsense_goes_with_its_unfinished_child(ap
         await caller.parked(it)
     await caller.stop()
     caller = await launch(app, worker=False)
-    await caller.store._db.write(lambda db: db.execute("UPDATE rows SET header = x'00' WHERE key = ?", (key,)).get)
+    await caller.store.db.write(lambda db: db.execute("UPDATE rows SET header = x'00' WHERE key = ?", (key,)).get)
     erasure = await app.erase(task=key)
     assert (erasure.tasks, erasure.damaged, await all_keys(caller.store)) == (2, 1, [])
 
@@ -410,7 +410,7 @@ async def test_no_option_that_is_missing_or_empty_erases_more(app, launch, opera
 async def test_a_terminal_is_asked_first(app, launch, operator, monkeypatch):
     caller = await launch(app)
     key = await start(caller)
-    monkeypatch.setattr(erasing, "_has_terminal", lambda: True)
+    monkeypatch.setattr(erasing, "has_terminal", lambda: True)
     assert "erases for good 1 task," in await operator("tasks", "erase", key, input="\n", code=1)
     assert await all_keys(caller.store) == [key]
     assert "1/1" in await operator("tasks", "erase", key, input="y\n", TTY_COMPATIBLE="1")
@@ -464,7 +464,7 @@ async def test_clients_that_follow_an_erased_task_get_an_end(app, serve, http, c
 
     async def all_wait():
         sleeping = await site.gateway.list(ANN, Query(frozenset([State.SLEEPING])))
-        return len(sleeping.items) == sum(site.gateway._streams.values()) == 3
+        return len(sleeping.items) == site.open_streams() == 3
 
     following = http.get(f"{site.url}/tasks/{key}/events", params={"follow": "true"})
     followers = asyncio.gather(following, over_a2a(), over_mcp())

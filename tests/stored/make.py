@@ -69,7 +69,7 @@ async def every_state(url, clock, world):
 
         async def all_is_still():
             [hook] = (await inspect_task(caller.store, keys["completed"])).webhooks
-            return hook.failures and not caller.supervisor._runner.started
+            return hook.failures and not caller.supervisor.runner.started
 
         await eventually(all_is_still)
     world.gate = Gate()

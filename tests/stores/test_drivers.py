@@ -39,9 +39,9 @@ def url(tmp_path, monkeypatch):
     (info / "METADATA").write_text("Name: drawer-store\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text("[durabridge.stores]\ndrawer = drawer_store:parse\n")
     monkeypatch.syspath_prepend(tmp_path)
-    drivers._drivers.cache_clear()
+    drivers.installed.cache_clear()
     yield f"drawer+oak://{tmp_path}/top"
-    drivers._drivers.cache_clear()
+    drivers.installed.cache_clear()
 
 
 @on_sqlite

@@ -79,7 +79,7 @@ async def test_a_task_that_is_removed_during_a_read_is_not_read_in_part(store, s
     reading = asyncio.create_task(read)
     await asyncio.sleep(0)
     if store_url.startswith("sqlite"):  # on the loop, so that the read cannot finish first
-        store._db.writer.write_and_wait(lambda db: writes.remove(KEY, 1, (), db))
+        store.db.writer.write_and_wait(lambda db: writes.remove(KEY, 1, (), db))
     else:
         assert await store.remove(KEY, 1)
     assert not await reading

@@ -28,7 +28,7 @@ def opened(path):
 
 
 async def in_writer(store, write):
-    return await store._db.writer.write(write)
+    return await store.db.writer.write(write)
 
 
 async def test_commits_are_synced_and_the_files_are_private(path):
@@ -94,7 +94,7 @@ async def test_many_can_open_a_new_file_at_once(tmp_path):
 async def as_one_batch(store, writes):
     """Holds the writer until all the writes have queued up behind it."""
     holding, release = threading.Event(), threading.Event()
-    store._db.writer.write(lambda db: (holding.set(), release.wait()))
+    store.db.writer.write(lambda db: (holding.set(), release.wait()))
     await asyncio.to_thread(holding.wait)
     outcomes = asyncio.gather(*writes, return_exceptions=True)
     await asyncio.sleep(0)
@@ -139,10 +139,10 @@ async def test_a_lease_ends_with_its_process_and_not_before(path):
         await holder.commit(commit(2, lease="mine", due_at=holder.now() + 3600))
         # Another process's commit must not make it the holder.
         await other.commit(commit(3, lease="mine", expected_lease="mine"))
-        await other._call_the_roll()
+        await other.call_the_roll()
         assert not await due(other, 1)
-        holder._presence.close()
-        await other._call_the_roll()
+        holder.presence.close()
+        await other.call_the_roll()
         assert await due(other, 1) == [KEY]
     assert not list(path.with_name("tasks.db-locks").iterdir())
 
@@ -152,7 +152,7 @@ async def test_work_does_not_grow_with_what_is_stored(path):
 
     async def cost(store, version):
         ticks = []
-        store._db._reader.set_progress_handler(lambda: ticks.append(1) or False, 1)
+        store.db.reader.set_progress_handler(lambda: ticks.append(1) or False, 1)
         await in_writer(store, lambda db: db.set_progress_handler(lambda: ticks.append(1) or False, 1))
         assert await store.commit(commit(version, events=events(10**6 + version), records={("calls", "z"): b""}))
         await store.queues()
@@ -182,9 +182,9 @@ async def test_a_write_that_succeeded_while_the_loop_was_blocked_is_not_reported
     async with opened(path) as store:
         writing = asyncio.create_task(create(store))
         await asyncio.sleep(0)
-        store._db.writer.write_and_wait(lambda db: None)  # blocks the loop until the write is done
+        store.db.writer.write_and_wait(lambda db: None)  # blocks the loop until the write is done
         monkeypatch.setattr(writer, "time", SimpleNamespace(monotonic=lambda: math.inf))
-        await store._db.writer.fail_overdue()
+        await store.db.writer.fail_overdue()
         monkeypatch.undo()
         assert await writing == KEY
 
@@ -192,7 +192,7 @@ async def test_a_write_that_succeeded_while_the_loop_was_blocked_is_not_reported
 async def test_a_write_behind_a_disk_that_hangs_fails_in_time_and_is_not_made_later(path, monkeypatch):
     async with opened(path) as store:
         holding, release = threading.Event(), threading.Event()
-        stuck = store._db.writer.write(lambda db: (holding.set(), release.wait()))
+        stuck = store.db.writer.write(lambda db: (holding.set(), release.wait()))
         holding.wait()
         writing = asyncio.create_task(create(store))
         await asyncio.sleep(0)

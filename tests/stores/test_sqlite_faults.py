@@ -94,7 +94,7 @@ async def test_a_commit_during_which_the_file_is_deleted_is_not_acknowledged(pat
 
     async with opened(path) as store:
         with pytest.raises(Unavailable):
-            await store._db.write(write)
+            await store.db.write(write)
 
 
 @pytest.mark.parametrize("mishap", ["wal deleted", "shm deleted", "moved", "folder moved", "replaced"])
@@ -151,7 +151,7 @@ async def is_ready(store):
 
 async def test_a_store_with_no_room_is_not_ready_until_there_is_room_again(path):
     async def allow_pages(count):
-        await store._db.write(lambda db: db.pragma("max_page_count", count))
+        await store.db.write(lambda db: db.pragma("max_page_count", count))
 
     async with opened(path) as store:
         await allow_pages(40)
@@ -161,7 +161,7 @@ async def test_a_store_with_no_room_is_not_ready_until_there_is_room_again(path)
         assert not await is_ready(store)
         await allow_pages(10**6)
         await eventually(lambda: is_ready(store))
-        assert not store._db.read("SELECT * FROM records")
+        assert not store.db.read("SELECT * FROM records")
 
 
 async def test_a_full_disk_fails_readiness_before_any_write_does(path, monkeypatch):

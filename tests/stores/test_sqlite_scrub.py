@@ -108,8 +108,8 @@ async def test_a_process_that_never_stops_writing_can_scrub(path, monkeypatch):
 async def test_a_scrub_outwaits_the_write_of_another_process(path, monkeypatch):
     monkeypatch.setattr(scrub, "TRY_MILLISECONDS", 0)
     monkeypatch.setattr(scrub, "PAUSE_SECONDS", 0)
-    tries, empty_the_wal = [], scrub._empty_the_wal
-    monkeypatch.setattr(scrub, "_empty_the_wal", lambda db: tries.append(empty_the_wal(db)) or tries[-1])
+    tries, empty_the_wal = [], scrub.empty_the_wal
+    monkeypatch.setattr(scrub, "empty_the_wal", lambda db: tries.append(empty_the_wal(db)) or tries[-1])
     async with opened(path) as store:
         await write_and_remove(store, 20)
         with closing(apsw.Connection(str(path))) as other:

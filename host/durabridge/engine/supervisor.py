@@ -81,24 +81,24 @@ class StoreSupervisor:
     """Beyond the contract, the methods from `wake` on are for the server's own code."""
 
     def __init__(self, store: Store, registry: Registry, settings: Settings, state: Any = None) -> None:
-        self._store = store
+        self.store = store
         self._registry = registry
         self._settings = settings
-        self._runner = Runner(store, registry, settings, state)
-        self._outbox = Outbox(store, settings)
+        self.runner = Runner(store, registry, settings, state)
+        self.outbox = Outbox(store, settings)
         self.errands = Errands(
             store,
             settings,
-            self._runner.clock,
-            {"delivery": self._outbox, "family": Family(store, settings, self.wake)},
+            self.runner.clock,
+            {"delivery": self.outbox, "family": Family(store, settings, self.wake)},
         )
-        self.errands.attendants["usage"] = self._runner.books
+        self.errands.attendants["usage"] = self.runner.books
         self.tenant_budget: TenantBudgets = None
-        self.errands.attendants["limit"] = self._runner.desks
+        self.errands.attendants["limit"] = self.runner.desks
         self.errands.attendants["turn"] = Usher(store, settings, self.wake)
-        self._runner.desks.wake = self.wake
+        self.runner.desks.wake = self.wake
         self._blobs = Blobs(store)
-        self._admitter = Admitter(store, registry, settings, self._runner)
+        self._admitter = Admitter(store, registry, settings, self.runner)
 
     @asynccontextmanager
     async def running(
@@ -112,14 +112,14 @@ class StoreSupervisor:
 
         A worker delivers events to the `sinks` that it has. Given `wake`, it calls that in place of running.
         """
-        self._outbox.sinks = sinks or {}
+        self.outbox.sinks = sinks or {}
         chores = []
         if worker:
             self._registry.require((*self._settings.only_tasks, *self._settings.except_tasks))
-            waker = Waker(self._store, self._settings, wake) if wake else None
-            own = Worker(self._store, self._registry, self._runner, self.errands, self._settings, waker)
+            waker = Waker(self.store, self._settings, wake) if wake else None
+            own = Worker(self.store, self._registry, self.runner, self.errands, self._settings, waker)
             self._admitter.scheduler = own.scheduler
-            chores = [asyncio.create_task(own.work()), asyncio.create_task(keep_sweeping(self._store))]
+            chores = [asyncio.create_task(own.work()), asyncio.create_task(keep_sweeping(self.store))]
         try:
             yield
         finally:
@@ -128,7 +128,7 @@ class StoreSupervisor:
                 chore.cancel()
             if chores:
                 await asyncio.wait(chores)
-            await asyncio.gather(self._runner.close(), self.errands.close())
+            await asyncio.gather(self.runner.close(), self.errands.close())
 
     def catalogue(self) -> Sequence[TaskSpec]:
         return [definition.spec for definition in self._registry.latest.values() if not definition.is_hidden]
@@ -154,15 +154,15 @@ class StoreSupervisor:
         return await self._admitter.create(identity, request, terms)
 
     async def get(self, key: TaskKey) -> Task | None:
-        with self._runner.outages.noted():
-            return await read_task(self._store, key)
+        with self.runner.outages.noted():
+            return await read_task(self.store, key)
 
     async def content(self, task: Task) -> Content:
-        content = await read_content(self._store, task.key, task.revision)
+        content = await read_content(self.store, task.key, task.revision)
         is_empty = not (content.messages or content.artifacts)
         if task.revision >= EVERY or (is_empty and task.status.state.is_terminal):
             # A task that was removed meanwhile must not pass for one with less in it.
-            await require_header(self._store, task.key)
+            await require_header(self.store, task.key)
         return content
 
     async def file(self, key: TaskKey, id: str) -> bytes | None:
@@ -175,10 +175,10 @@ class StoreSupervisor:
         return await self.upload_pieces(owner, file.filename, file.media_type, in_pieces(file.data or b""))
 
     async def upload_pieces(self, owner: Identity, filename: str, media_type: str, pieces: AsyncIterable[bytes]) -> str:
-        return await save_upload(self._store, owner_of(owner), filename, media_type, pieces)
+        return await save_upload(self.store, owner_of(owner), filename, media_type, pieces)
 
     async def list(self, owner: Identity, query: Query) -> Page[Task]:
-        rows, total = await self._store.list(owner_of(owner), replace(query, limit=query.limit + 1))
+        rows, total = await self.store.list(owner_of(owner), replace(query, limit=query.limit + 1))
         tasks = tuple(to_task(row) for row in rows[: query.limit])
         return Page(tasks, (tasks[-1].updated_at, tasks[-1].key) if len(rows) > query.limit else None, total)
 
@@ -187,51 +187,51 @@ class StoreSupervisor:
             return await follower.events(after, wait)
 
     def follower(self, key: TaskKey) -> AbstractContextManager[StoreFollower]:
-        return self._runner.followers.add(key)
+        return self.runner.followers.add(key)
 
     async def answer(self, key: TaskKey, answers: Mapping[str, Answer], message: Message | None) -> bool:
         mail = {id: {"value": it.value, "declined": it.declined, "by": it.by} for id, it in answers.items()}
         encoded = await by_size(mail, lambda: {id: to_text(it).encode() for id, it in mail.items()})
-        return (await apply(self._store, key, commands.Answers(encoded, message))).changed
+        return (await apply(self.store, key, commands.Answers(encoded, message))).changed
 
     async def cancel(self, key: TaskKey) -> None:
-        await apply(self._store, key, commands.Cancel())
+        await apply(self.store, key, commands.Cancel())
 
     async def subscriptions(self, key: TaskKey) -> Sequence[Subscription]:
-        return [deepcopy(it.subscription) for it in (await require_header(self._store, key)).subscribed]
+        return [deepcopy(it.subscription) for it in (await require_header(self.store, key)).subscribed]
 
     async def subscribe(self, key: TaskKey, id: str, subscription: Subscription | None) -> None:
-        await apply(self._store, key, commands.Subscribe(id, subscription, self._settings.max_subscriptions))
+        await apply(self.store, key, commands.Subscribe(id, subscription, self._settings.max_subscriptions))
 
     async def children(self, key: TaskKey) -> Sequence[TaskKey]:
-        orders = await self._store.records(key, "children")
+        orders = await self.store.records(key, "children")
         keys = set(ordered_in({("children", name): b"" for name in orders}))
-        if (await require_header(self._store, key)).retry_of:  # it has no order for a child that it has kept
-            calls = await read_all_calls(self._store, key)
+        if (await require_header(self.store, key)).retry_of:  # it has no order for a child that it has kept
+            calls = await read_all_calls(self.store, key)
             keys.update(call.child for call in calls.values() if call.child)
         return sorted(keys)
 
     async def usage(self, key: TaskKey) -> Amounts:
-        return await usage_with_children(self._store, await require_header(self._store, key))
+        return await usage_with_children(self.store, await require_header(self.store, key))
 
     async def tenant_usage(self, tenant: str) -> Sequence[PeriodUsage]:
-        return await tenant_usage(self._store, tenant)
+        return await tenant_usage(self.store, tenant)
 
     async def approvals(self, key: TaskKey) -> Sequence[AskedApproval]:
-        return await read_asked(self._store, key)
+        return await read_asked(self.store, key)
 
     async def check_ready(self) -> None:
-        await self._store.admin.check_ready()
+        await self.store.admin.check_ready()
 
     async def wake(self, key: TaskKey) -> None:
         """Start the task here if there is room, and otherwise tell another worker."""
         scheduler = self._admitter.scheduler
         if not (scheduler and scheduler.offer(key)):
-            await self._store.hints.wake(key)
+            await self.store.hints.wake(key)
 
     async def run(self, key: TaskKey) -> bool:
         """Claim the task if it is due, and run it until it waits or ends. False if it was not to be had."""
-        return await asyncio.shield(self._runner.start(key)) is not None
+        return await asyncio.shield(self.runner.start(key)) is not None
 
     async def send(self, key: TaskKey, name: str, value: Any) -> None:
         """Store a signal for `ctx.receive`. The same value may be sent again; another is refused."""
@@ -239,15 +239,15 @@ class StoreSupervisor:
         address = signal_name(name)
 
         async def unless_sent(header: Header) -> commands.Signal | None:
-            sent = await self._store.records(key, "mail", address)
+            sent = await self.store.records(key, "mail", address)
             if sent and not is_same_signal(sent[address].decode(), data.decode()):
                 raise WrongState(f"The signal {name!r} was already sent with another value.")
             return None if sent else commands.Signal(name, data)
 
         try:
-            await apply(self._store, key, unless_sent)
+            await apply(self.store, key, unless_sent)
         except (WrongState, NotFound):
-            heir = await read_header(self._store, retry_key(key))
+            heir = await read_header(self.store, retry_key(key))
             if not (heir and heir.retry_of == key):
                 raise
             await self.send(heir.task.key, name, value)  # whoever sends it may know only the first task
@@ -255,12 +255,12 @@ class StoreSupervisor:
 
     async def resume(self, key: TaskKey, *, by: str = "the app") -> None:
         """Let a blocked task run again, once its code is put right."""
-        await interventions.resume(self._store, key, by=by)
+        await interventions.resume(self.store, key, by=by)
 
     async def resolve(self, key: TaskKey, action: str, outcome: Done | ActionFailed, *, by: str) -> None:
         """Say what became of an action whose outcome is unknown, or that `undo:<action>` was done by hand."""
-        await interventions.resolve(self._store, key, action, outcome, by=by)
+        await interventions.resolve(self.store, key, action, outcome, by=by)
 
     async def problem(self, key: TaskKey) -> str | None:
         """Why the task was last blocked, or failed with an internal error. Not for clients."""
-        return await read_problem(self._store, key)
+        return await read_problem(self.store, key)

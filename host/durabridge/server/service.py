@@ -42,7 +42,7 @@ class Service:
         self.paths.update(path for bridge in bridges.values() for path in bridge.paths.items())
         self.probes = Probes(site.gateway)
         self._origins = site.gateway.settings.allowed_origins
-        self._shares = Shares(site.gateway.settings)
+        self.shares = Shares(site.gateway.settings)
         self._targets = [target for name, bridge in bridges.items() for target in self._targets_of(name, bridge)]
         # The busiest first.
         self._targets.sort(key=lambda it: (len(it.route.param_convertors) > 0, it.route.path.count("/") > 1))
@@ -59,7 +59,7 @@ class Service:
         users, operators = Doorkeeper(self.site, name), self._doorkeeper_for_operators()
 
         def guarded(route: Route, doorkeeper: Doorkeeper, *, takes_files: bool = False) -> _Target:
-            return _Target(route, Guard(route.app, doorkeeper, self._shares, bridge, takes_files=takes_files), bridge)
+            return _Target(route, Guard(route.app, doorkeeper, self.shares, bridge, takes_files=takes_files), bridge)
 
         return [
             *(_Target(route, route.app, bridge, is_public=True) for route in bridge.public_routes),

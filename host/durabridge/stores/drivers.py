@@ -18,7 +18,7 @@ def locate_store(url: str) -> Location:
     scheme, separator, _ = url.partition("://")
     if not separator or not scheme.replace("+", "").isalnum():
         raise SetupError(f"The store must be given as a URL. {FORMS}")
-    driver = _drivers().get(scheme.lower().partition("+")[0])
+    driver = installed().get(scheme.lower().partition("+")[0])
     if driver is None:
         raise SetupError(f"There is no store for {scheme}:// URLs. {FORMS}")
     location: Location = driver.load()(url)
@@ -26,5 +26,5 @@ def locate_store(url: str) -> Location:
 
 
 @cache
-def _drivers() -> Mapping[str, EntryPoint]:
+def installed() -> Mapping[str, EntryPoint]:
     return {it.name: it for it in entry_points(group="durabridge.stores")}

@@ -64,7 +64,7 @@ class Cards:
             version=site.version,
             documentation_url=options.documentation_url,
             icon_url=options.icon_url,
-            supported_interfaces=self._interfaces(base_url or site.public_url, skill),
+            supported_interfaces=self.interfaces(base_url or site.public_url, skill),
             capabilities=a2a.AgentCapabilities(
                 streaming=True,
                 push_notifications=site.gateway.takes_subscriptions,
@@ -91,7 +91,7 @@ class Cards:
         extensions.declare(card, specs)
         return card
 
-    def _interfaces(self, base_url: str | None, skill: str | None) -> list[a2a.AgentInterface]:
+    def interfaces(self, base_url: str | None, skill: str | None) -> list[a2a.AgentInterface]:
         urls = {}
         if base_url:
             url = base_url.rstrip("/") + PATH + (f"/{skill}" if skill else "")

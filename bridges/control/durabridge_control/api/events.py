@@ -43,7 +43,7 @@ class ArtifactEvent(Artifact):
 async def events(call: Call) -> ASGIApp:
     """Read a batch of the task's events as SSE: `status`, `message` and `artifact`. Resume with Last-Event-ID."""
     gateway, identity, key = call.gateway, call.identity, call.key
-    follow, after = call.query(EventsQuery).follow, _last_event_id(call.request)
+    follow, after = call.query(EventsQuery).follow, last_event_id(call.request)
     batch = await gateway.events(identity, key, after)
 
     def frame(event: Event) -> ServerSentEvent:
@@ -85,7 +85,7 @@ def event_data(key: str, event: contract.Event, link: Link) -> tuple[str, Model]
             return "message", Message.of(message)
 
 
-def _last_event_id(request: Request) -> int | None:
+def last_event_id(request: Request) -> int | None:
     values = request.headers.getlist("last-event-id")
     if not values:
         return None

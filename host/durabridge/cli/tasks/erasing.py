@@ -57,7 +57,7 @@ class Erasing:
         on_store(self.url, look)
 
     def confirm(self) -> None:
-        if not _has_terminal():
+        if not has_terminal():
             raise typer.BadParameter("There is no terminal to confirm on. Look with --dry-run, and then add --yes.")
         found = on_store(self.url, lambda store: preview(store, self.subject))
         say([self._summary(found, "This erases for good", "It cancels")], err=True)
@@ -123,7 +123,7 @@ class Erasing:
         return f"{text} {cancels} {counted(erasure.canceled, 'unfinished task')}." if erasure.canceled else text
 
 
-def _has_terminal() -> bool:
+def has_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
 
 

@@ -78,7 +78,7 @@ class Family:
                 case Stop():
                     await self._stop(row.parent, guard)
                 case Report():
-                    await self._report(row.parent)
+                    await self.report(row.parent)
         return Attended(row.header)
 
     async def _start(self, key: TaskKey, child: TaskKey, guard: Guard) -> None:
@@ -158,7 +158,7 @@ class Family:
             await self._try_to_wake(forward.child)
         return answer is not None
 
-    async def _report(self, child: TaskKey) -> None:
+    async def report(self, child: TaskKey) -> None:
         key = (await require_header(self._store, child)).task.lineage[-1]
         reports = self._reports.setdefault(key, _Reports())
         reports.waiting.add(child)
@@ -169,12 +169,12 @@ class Family:
                 return
             children, reports.waiting = reports.waiting, set()
             try:
-                await self._tell(key, children)
+                await self.tell(key, children)
             except BaseException:
                 reports.waiting |= children  # so that the others do not take theirs for done
                 raise
 
-    async def _tell(self, key: TaskKey, children: set[TaskKey]) -> None:
+    async def tell(self, key: TaskKey, children: set[TaskKey]) -> None:
         # Read after the parent's header, so that of two workers the one with older news has a conflict.
         async def hear(parent: Header) -> commands.Hear:
             shown = {it.question.id for it in parent.relayed if it.is_open}

@@ -84,7 +84,7 @@ class Function(Watcher):
         self._engine = copy_context()
         self._pump = Pump(self._engine, poke, self._pause)
         self.timers = Timers(recorder, waits, self._engine, _Ours(self, 0), self._pump.add)
-        self._branches = Branches(self._pump, self._engine, self._package)
+        self.branches = Branches(self._pump, self._engine, self._package)
         self._any_has_cleanup, self._any_holds_a_lock = AnyOf(has_cleanup), AnyOf(holds_a_lock)
         self._reads: deque[tuple[asyncio.Task[Any], asyncio.Future[Any]]] = deque()
         self._unawaited: dict[int, str] = {}
@@ -96,7 +96,7 @@ class Function(Watcher):
         variables = copy_context()
         variables.run(current_watcher.set, self)
         self.main = asyncio.create_task(self._call(call), context=variables)
-        self._branches.by_task[self.main] = Branch("main", self.main, has_used_ctx=True)
+        self.branches.by_task[self.main] = Branch("main", self.main, has_used_ctx=True)
 
     # What the event loop tells us.
 
@@ -107,13 +107,13 @@ class Function(Watcher):
         if self.is_gone:
             return usual(coro, **options)
         self._unawaited.pop(id(coro), None)
-        task = self._branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
+        task = self.branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
         # `exception()` would silence asyncio's warning about an error that nobody retrieves.
         task.add_done_callback(lambda it: self._note_error(getattr(it, "_exception", None)), context=self._engine)
-        if self._branches.by_task[task].task is task:
-            self._branches.by_task[task].is_in_handler = self.is_in_handler()
-        if self.has_budget and self._branches.by_task[task].task is task:
-            self._branches.by_task[task].is_in_finally = self.is_in_finally()
+        if self.branches.by_task[task].task is task:
+            self.branches.by_task[task].is_in_handler = self.is_in_handler()
+        if self.has_budget and self.branches.by_task[task].task is task:
+            self.branches.by_task[task].is_in_finally = self.is_in_finally()
         return task
 
     def timer_is_set(self, seconds: float, callback: Callback) -> Timer | None:
@@ -135,7 +135,7 @@ class Function(Watcher):
     # For `ctx` calls.
 
     def branch(self) -> Branch:
-        return self._branches.current()
+        return self.branches.current()
 
     def is_cleaning_up(self) -> bool:
         error = sys.exception()
@@ -156,7 +156,7 @@ class Function(Watcher):
             await asyncio.sleep(0)
         if self.is_gone:
             raise Unwinding
-        branch = self._branches.current()
+        branch = self.branches.current()
         branch.has_used_ctx = True
         if self._forgotten and not self.is_winding_up:
             raise RuntimeError(self._forgotten)
@@ -216,7 +216,7 @@ class Function(Watcher):
 
     @property
     def is_over(self) -> bool:
-        return self.will_not_stop or (self.main.done() and self.is_winding_up and not self._branches.own())
+        return self.will_not_stop or (self.main.done() and self.is_winding_up and not self.branches.own())
 
     @property
     def outcome(self) -> Outcome | None:
@@ -244,7 +244,7 @@ class Function(Watcher):
         if self.main.done() and not self.is_winding_up:
             self.is_winding_up = not self._has_calls_to_finish()
         if self.is_winding_up:
-            for task in next_to_cancel(self.open_calls.values(), self._branches):
+            for task in next_to_cancel(self.open_calls.values(), self.branches):
                 task.cancel()
 
     def stop(self) -> None:
@@ -252,22 +252,22 @@ class Function(Watcher):
         self.main.cancel()
 
     def rest_in_replay(self) -> Rest:
-        return rest_of(self._branches.living(), _Ours(self, LONG_SLEEP, or_recorded=True))
+        return rest_of(self.branches.living(), _Ours(self, LONG_SLEEP, or_recorded=True))
 
     def may_park(self) -> bool:
         """A branch that the function does not await may wait on a queue for ever, but must not be at work."""
         if any(timer.seconds < SHORT_SLEEP for timer in self.timers.sleeps.values()):
             return False
-        awaited = self._branches.own() if self.main.done() else [self.main]
+        awaited = self.branches.own() if self.main.done() else [self.main]
         if rest_of(awaited, _Ours(self, LONG_SLEEP)) is not Rest.ON_CTX:
             return False
-        return rest_of(self._branches.own(), _Ours(self, 0)) is not Rest.AT_WORK
+        return rest_of(self.branches.own(), _Ours(self, 0)) is not Rest.AT_WORK
 
     def has_cleanup(self) -> bool:
-        return self._any_has_cleanup(self._branches.living())
+        return self._any_has_cleanup(self.branches.living())
 
     def holds_a_lock(self) -> bool:
-        return self._any_holds_a_lock(self._branches.living())
+        return self._any_holds_a_lock(self.branches.living())
 
     def abandon(self) -> list[asyncio.Task[Any]]:
         """The run is over. From here every `ctx` call raises. Returns the tasks that must be cancelled."""
@@ -275,7 +275,7 @@ class Function(Watcher):
         self.timers.release()
         for future in (*self.open_calls, *(future for _, future in self._reads)):
             future.cancel()
-        return [*self._branches.own(), *(task for task, _ in self._reads)]
+        return [*self.branches.own(), *(task for task, _ in self._reads)]
 
     async def _call(self, call: Callable[[], Awaitable[Part | None]]) -> None:
         try:
@@ -296,7 +296,7 @@ class Function(Watcher):
         if self._outcome is None or not self._outcome.is_success:
             return False
         calls = self.open_calls.values()
-        problem = self._forgotten or lost_action(calls, self._branches, self._ended_at)
+        problem = self._forgotten or lost_action(calls, self.branches, self._ended_at)
         if problem:
             self._outcome = Outcome(Finish(Status(State.FAILED, internal=True)), problem)
             return False
@@ -313,4 +313,4 @@ class Function(Watcher):
             return
         asleep = asyncio.get_running_loop().create_future()
         callback = Callback(lambda _: resume(), (asleep,), self._engine.copy())
-        self.timers.set(self._branches.outside.name_next(_PAUSE.place), _PAUSE, 0.001, callback)
+        self.timers.set(self.branches.outside.name_next(_PAUSE.place), _PAUSE, 0.001, callback)

@@ -61,7 +61,7 @@ class Shares:
         if owner is None:
             return not self._line and self._allows(self._load(None) * (1 + OWNERS_PART))
         is_waiting = owner in self._line.get(owner.tenant, ())
-        return not is_waiting and self._allows(self._pressure(owner)) and self._first() is None
+        return not is_waiting and self._allows(self.pressure(owner)) and self._first() is None
 
     def call_next(self) -> Owner | None:
         """The one in the line who gets a slot now, if any. It stays in the line, at the back."""
@@ -76,7 +76,7 @@ class Shares:
         first, least = None, math.inf
         for owners in self._line.values() if self.free > 0 else ():
             for owner in owners:
-                pressure = self._pressure(owner)
+                pressure = self.pressure(owner)
                 if pressure < least:
                     first, least = owner, pressure
                 if owner not in self._loads:
@@ -85,7 +85,7 @@ class Shares:
                 break
         return first if self._allows(least) else None
 
-    def _pressure(self, owner: Owner) -> float:
+    def pressure(self, owner: Owner) -> float:
         if owner not in self._loads:  # its first slot, which many busy colleagues must not keep from it
             return self._load(owner.tenant) / 2
         return self._load(owner.tenant) + OWNERS_PART * self._load(owner)

@@ -26,7 +26,7 @@ async def take_turn(run: Run) -> Outcome | None:
         if ahead:
             run.draft.report(WAITING_TEXT.format(key=ahead.task.key, standing=standing(ahead.task)))
             return Outcome(Park(header.mail, signals=(LOOK_AGAIN,)))
-        await ledger.patiently(partial(_try_to_begin, ledger.store, header))
+        await ledger.patiently(partial(try_to_begin, ledger.store, header))
         await ledger.refresh()
     if header.task.status.text:
         run.draft.report("")
@@ -45,7 +45,7 @@ async def _turn_ahead(store: Store, header: Header) -> Header | None:
     return None
 
 
-async def _try_to_begin(store: Store, header: Header) -> None:
+async def try_to_begin(store: Store, header: Header) -> None:
     """It has no effect if the task has changed since `header` was read."""
     task = header.task
     past = await note_past(store, owner_of(task.owner), task.conversation_id, ALL)

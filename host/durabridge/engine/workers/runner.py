@@ -56,11 +56,11 @@ class Runner:
         self._store = store
         self._registry = registry
         self._settings = settings
-        self._closing = False
+        self.is_closing = False
         # Not the loop's default executor, where long steps would starve name lookups.
         self._threads = ThreadPoolExecutor(settings.step_threads, "durabridge-step")
         threads = StepThreads(self._threads, settings.step_threads)
-        self._keeper = LeaseKeeper(store, settings, self.outages, self._leases, self.clock)
+        self._keeper = LeaseKeeper(store, settings, self.outages, self.leases, self.clock)
         self._resources = Resources(
             settings,
             store.now,
@@ -91,7 +91,7 @@ class Runner:
 
     async def close(self) -> None:
         """Hand every task back."""
-        self._closing = self._resources.shutdown.has_begun = True
+        self.is_closing = self._resources.shutdown.has_begun = True
         for run in self.runs.values():
             run.leave()
         handed_back = bool(self.started)
@@ -137,7 +137,7 @@ class Runner:
         run, ledger = execution.run, execution.run.ledger
         self.runs[key] = run
         run.without_slot = partial(self._without_slot, header.task)
-        if self._closing:
+        if self.is_closing:
             run.leave()
         is_in_order = False
         try:
@@ -185,12 +185,12 @@ class Runner:
         return await run.ledger.claim(self.clock.lease_seconds(), early=execution.is_warm and run.has_new_work)
 
     def _may_claim(self, header: Header, suspect: bool) -> bool:
-        if self._closing or (not suspect and queue_of(header).crashes):
+        if self.is_closing or (not suspect and queue_of(header).crashes):
             return False
         if header.lease is None or header.due_at is None:
             return True
         # After an outage every lease looks dead. Their holders get the time to renew them.
         return self.clock.has_run_out(header.due_at) and not self.outages.within(self._settings.lease_seconds)
 
-    def _leases(self) -> list[tuple[TaskKey, str]]:
+    def leases(self) -> list[tuple[TaskKey, str]]:
         return [(key, run.ledger.lease) for key, run in self.runs.copy().items()]

@@ -26,7 +26,7 @@ class Database:
     def __init__(self, path: Path, reader: apsw.Connection, writer: Writer) -> None:
         self.path = path
         self.writer = writer
-        self._reader = reader
+        self.reader = reader
 
     async def write(self, write: Callable[[apsw.Connection], T]) -> T:
         with unavailable_on_failure():
@@ -34,7 +34,7 @@ class Database:
 
     def read(self, sql: str, *parameters: Any) -> Sequence[Any]:
         try:
-            return self._reader.execute(sql, parameters).fetchall()
+            return self.reader.execute(sql, parameters).fetchall()
         except apsw.Error as error:
             raise Unavailable from error
 
@@ -54,7 +54,7 @@ class Database:
         rows = size = 0
         name: T
         try:
-            cursor: Any = self._reader.execute(sql, parameters)
+            cursor: Any = self.reader.execute(sql, parameters)
             for name, data in cursor:
                 if rows == BATCH_ROWS or size >= BATCH_BYTES:
                     cursor.close()  # or every other read would see the file as it was when this one began

@@ -30,14 +30,14 @@ PREVENTED: Final = (
 async def scrub(writer: Writer) -> str:
     """On the writer's own connection. SQLite's locks keep no queue, so a busy writer would starve any other."""
     deadline = time.monotonic() + GIVE_UP_SECONDS
-    while not await writer.write(_empty_the_wal, in_transaction=False):
+    while not await writer.write(empty_the_wal, in_transaction=False):
         if time.monotonic() > deadline:
             raise Unavailable(PREVENTED)
         await asyncio.sleep(PAUSE_SECONDS)
     return DONE
 
 
-def _empty_the_wal(db: apsw.Connection) -> bool:
+def empty_the_wal(db: apsw.Connection) -> bool:
     try:
         with waiting_at_most(db, TRY_MILLISECONDS):
             db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)

@@ -89,27 +89,27 @@ class SqliteStore:
         self.now = clock
         self.hints = SqliteHints(db)
         self.admin = SqliteAdmin(db, presence, upkeep)
-        self._db = db
-        self._presence = presence
+        self.db = db
+        self.presence = presence
 
     @asynccontextmanager
     async def taking_part(self) -> AsyncIterator[None]:
         chores = [
             asyncio.create_task(_repeat(self.hints.look_for_changes, HINT_SECONDS)),
-            asyncio.create_task(_repeat(self._call_the_roll, ROLL_CALL_SECONDS)),
-            asyncio.create_task(_repeat(self._db.writer.fail_overdue, 1)),
+            asyncio.create_task(_repeat(self.call_the_roll, ROLL_CALL_SECONDS)),
+            asyncio.create_task(_repeat(self.db.writer.fail_overdue, 1)),
         ]
         try:
             yield
         finally:
             with suppress(Unavailable):  # then the next process to open the store does it
-                await self._retire(self._presence.id)
+                await self._retire(self.presence.id)
             for chore in chores:
                 chore.cancel()
             await asyncio.wait(chores)
 
     async def create(self, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
-        outcome = await self._db.write(partial(writes.create, commit, origin, quota, self._presence.id))
+        outcome = await self.db.write(partial(writes.create, commit, origin, quota, self.presence.id))
         if isinstance(outcome, Exception):
             raise outcome
         if commit.effects:
@@ -117,7 +117,7 @@ class SqliteStore:
         return outcome
 
     async def commit(self, commit: Commit) -> bool:
-        applied = await self._db.write(partial(writes.update, commit, self._presence.id))
+        applied = await self.db.write(partial(writes.update, commit, self.presence.id))
         if applied:
             self.hints.watchers.committed(commit)
         if commit.effects:
@@ -125,40 +125,40 @@ class SqliteStore:
         return applied
 
     async def remove(self, key: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
-        return await self._db.write(partial(writes.remove, key, version, unless_conversation_has))
+        return await self.db.write(partial(writes.remove, key, version, unless_conversation_has))
 
     async def get(self, key: str) -> Row | None:
-        rows = self._db.read(f"SELECT {listing.ROW} FROM rows WHERE key = ?", key)
+        rows = self.db.read(f"SELECT {listing.ROW} FROM rows WHERE key = ?", key)
         return Row(*rows[0]) if rows else None
 
     async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:
         whole = f"SELECT name, data FROM records WHERE {_OF_ROW} AND section = ?2"
         if name is None:
-            return await self._db.read_in_batches(f"{whole} AND name >= ?3 ORDER BY name", key, section, start="")
-        return dict(self._db.read(f"{whole} AND name = ?3", key, section, name))
+            return await self.db.read_in_batches(f"{whole} AND name >= ?3 ORDER BY name", key, section, start="")
+        return dict(self.db.read(f"{whole} AND name = ?3", key, section, name))
 
     async def events(self, key: str, after: int, limit: int, lasting_only: bool = False) -> Mapping[int, bytes]:
         # SQLite merges the two stretches of the index. For IN, it would set up a temporary table and sort.
         stretch = f"SELECT id, data FROM events WHERE {_OF_ROW} AND id <= ?2 AND id >= ?3 AND lasting ="
         sql = f"{stretch} 1" if lasting_only else f"{stretch} 1 UNION ALL {stretch} 0"
-        return await self._db.read_in_batches(f"{sql} ORDER BY id", key, after + limit, start=after + 1)
+        return await self.db.read_in_batches(f"{sql} ORDER BY id", key, after + limit, start=after + 1)
 
     async def list(self, owner: Owner, query: Query) -> Listing:
         sql, parameters = listing.page(owner, query)
-        rows = [*map(Row._make, self._db.read(sql, *parameters))]
+        rows = [*map(Row._make, self.db.read(sql, *parameters))]
         if not query.count:
             return Listing(rows, None)
         sql, parameters = listing.total(owner, query)
-        return Listing(rows, int(self._db.read(sql, *parameters)[0][0]))
+        return Listing(rows, int(self.db.read(sql, *parameters)[0][0]))
 
     async def queues(self) -> Mapping[Queue, float]:
-        return {Queue(kind, name): due_at for kind, name, due_at in self._db.read(listing.QUEUES)}
+        return {Queue(kind, name): due_at for kind, name, due_at in self.db.read(listing.QUEUES)}
 
     async def due(
         self, queue: Queue, limit: int, after: Due | None = None, owner: Owner | None = None
     ) -> Sequence[Due]:
         sql, parameters = listing.due(queue, self.now(), limit, after, owner)
-        return [Due(at, key, Owner(tenant, actor)) for at, key, tenant, actor in self._db.read(sql, *parameters)]
+        return [Due(at, key, Owner(tenant, actor)) for at, key, tenant, actor in self.db.read(sql, *parameters)]
 
     def renew(self, leases: Collection[tuple[str, str]], seconds: float) -> None:
         def write(db: apsw.Connection) -> None:
@@ -167,9 +167,9 @@ class SqliteStore:
             db.executemany(sql, [(until, key, lease) for key, lease in leases])
 
         with unavailable_on_failure():
-            self._db.writer.write_and_wait(write)
+            self.db.writer.write_and_wait(write)
 
-    async def _call_the_roll(self) -> None:
+    async def call_the_roll(self) -> None:
         for holder, dead in self.admin.roll().items():
             if dead:
                 await self._retire(holder)
@@ -182,9 +182,9 @@ class SqliteStore:
             db.execute(sql, (self.now(), holder))
             db.execute("DELETE FROM holders WHERE id = ?", (holder,))
 
-        await self._db.write(write)
+        await self.db.write(write)
         with suppress(OSError):  # a leftover empty file does no harm
-            self._presence.forget(holder)
+            self.presence.forget(holder)
 
 
 async def _repeat(chore: Callable[[], Any], seconds: float) -> None:
