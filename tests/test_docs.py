@@ -153,6 +153,16 @@ async def test_the_first_example_of_writing_tasks(tmp_path):
     assert task.result == "Report\nTea, in 50 words."
 
 
+async def test_the_example_of_an_action(tmp_path):
+    write_programs(tmp_path)
+    async with Harness(runpy.run_path(tmp_path / "billing.py")["app"]) as harness:
+        small = await harness.start("checkout", card="visa", cents=1000)
+        large = await harness.start("checkout", card="visa", cents=1001)
+        assert (small.state, large.state) == ("completed", "sleeping")
+        await large.approve("charge", by="maria")
+    assert large.result != small.result
+
+
 async def test_the_example_of_child_tasks(tmp_path):
     write_programs(tmp_path)
     async with Harness(runpy.run_path(tmp_path / "family.py")["app"]) as harness:
