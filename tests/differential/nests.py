@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from durabridge import Approval, Denied, Done, Expired, Retry, State, StepFailed, WrongState
 from durabridge.contract import TextPart
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.engine.task.snapshots import read_content
 from tests.differential import replay
 from tests.differential.replay import Untrue
@@ -81,7 +81,7 @@ class Interpreter:
 
     async def speak(self, name, odds):
         records = self.trial.disk.records.items()
-        own = [Call.model_validate_json(data) for (_, it), data in records if it.rpartition("/")[2] == name]
+        own = [CallRecord.model_validate_json(data) for (_, it), data in records if it.rpartition("/")[2] == name]
         if any(call.value for call in own) and not self.world.is_dead:
             self.trial.repeated.append(name)
         await self.ctx.write(f"({name}")

@@ -13,7 +13,7 @@ from durabridge.contract.content import in_pieces
 from durabridge.engine.files.blobs import DOUBT_SECONDS, PIECE_BYTES, Blobs
 from durabridge.engine.operating.migration import copy_all
 from durabridge.engine.task.header import Change, require_header, to_commit
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.engine.upkeep.retention import prune
 from durabridge.engine.values.digests import digest
 from durabridge.stores import open_store
@@ -262,7 +262,7 @@ async def test_a_large_file_that_was_stored_whole_is_read_in_pieces_and_not_atta
     view = await caller.asked(key := await caller.start(), "go")
     await caller.parked(key)
     [file], contents[0] = view.content.artifacts[0].parts, DATA
-    records = {("files", file.id): DATA, ("calls", "out"): Call(kind="attach", digest=digest(DATA)).encode()}
+    records = {("files", file.id): DATA, ("calls", "out"): CallRecord(kind="attach", digest=digest(DATA)).encode()}
     header = await require_header(caller.store, key)
     change = Change(replace(header, version=header.version + 1), records=records)
     assert await caller.store.commit(to_commit(change, header))

@@ -6,7 +6,7 @@ A breakage is given the real function of the engine, and returns what takes its 
 import secrets
 from dataclasses import replace
 
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from tests.faults.workload import Child, Plan
 
 
@@ -44,7 +44,7 @@ def without_its_children(end_run):
 def with_another_result(ending):
     async def other(family, child):
         real = await ending(family, child)
-        return Call(kind="child", value=real.value.replace("<", "["))
+        return CallRecord(kind="child", value=real.value.replace("<", "["))
 
     return other
 

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from durabridge import State
-from durabridge.engine.family.records import Order, ending_name, ordered_in
+from durabridge.engine.family.records import ChildOrder, ending_name, ordered_in
 from durabridge.engine.task.abridged import to_abridged
 from durabridge.engine.task.header import to_event, to_header
-from durabridge.engine.task.records import INPUT, OWN, Call, Input
+from durabridge.engine.task.records import INPUT, OWN, CallRecord, Input
 from durabridge.stores import Row
 from tests.faults.points import Fault
 
@@ -48,7 +48,7 @@ class TaskHistory:
 
     def call(self, section, name):
         data = self.records.get((section, name))
-        return data and Call.model_validate_json(data)
+        return data and CallRecord.model_validate_json(data)
 
     def actions_in_doubt(self):
         return [name for section, name in self.records if section == "actions" and not self.is_settled(section, name)]
@@ -155,7 +155,7 @@ class History:
         parent = self.tasks[child.lineage[-1]]
         for (section, name), data in records.items():
             if section == "mail" and name.startswith("answer "):
-                call = Order.model_validate_json(parent.records["children", child.key]).call
+                call = ChildOrder.model_validate_json(parent.records["children", child.key]).call
                 given = parent.records.get(("mail", name.replace("answer ", f"answer {call}/", 1)))
                 self.require(data == given, "A child gets the answer that its parent was given")
 

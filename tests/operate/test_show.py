@@ -12,7 +12,7 @@ from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.task.commands import Checkpoint
 from durabridge.engine.task.header import read_header, to_commit
 from durabridge.engine.task.lifecycle import decide
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.server import Bridge
 from durabridge.stores.redis import indexes
 from durabridge.stores.sqlite import admin as sqlite_admin
@@ -162,8 +162,10 @@ async def test_a_task_with_ten_thousand_steps_fits_on_two_screens(operator, app,
     caller = await launch(app)
     key = await caller.start()
     await gate.reached.wait()
-    calls = {("calls", f"s{i}"): Call(kind="step", value="1", attempts=1, turn=i).encode() for i in range(1, 10_001)}
-    calls["calls", "s5000"] = Call(kind="step", value="1", attempts=7, turn=5000).encode()
+    calls = {
+        ("calls", f"s{i}"): CallRecord(kind="step", value="1", attempts=1, turn=i).encode() for i in range(1, 10_001)
+    }
+    calls["calls", "s5000"] = CallRecord(kind="step", value="1", attempts=7, turn=5000).encode()
     header = await read_header(caller.store, key)
     chatter = tuple(said(f"line {i}", f"m{i}") for i in range(600))
     change = decide(header, Checkpoint(header.lease, calls, chatter), caller.store.now())

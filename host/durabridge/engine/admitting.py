@@ -30,7 +30,7 @@ from durabridge.engine.catalogue.definition import Definition
 from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.files.parameter import File
 from durabridge.engine.files.uploads import take_files
-from durabridge.engine.runs.ledger import Newborn
+from durabridge.engine.runs.ledger import Preclaimed
 from durabridge.engine.schedules.rows import admitting
 from durabridge.engine.task import commands, lifecycle
 from durabridge.engine.task.conversations import Past, note_arrival, note_past
@@ -187,7 +187,7 @@ class Admitter:
         if not scheduler:
             return await self._store.create(commit, origin, quota)
         creating = asyncio.ensure_future(self._store.create(commit, origin, quota))
-        scheduler.adopt(Newborn(change.header, input, creating))
+        scheduler.adopt(Preclaimed(change.header, input, creating))
         return await asyncio.shield(creating)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from durabridge.cli.plain import brief, counted, when
-from durabridge.engine.operating.inspection import Summary, Waiting
+from durabridge.engine.operating.inspection import ReportedWait, Summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +15,7 @@ class Advice:
     remedies: Sequence[str] = ()
 
 
-def advise(wait: Waiting, task: Summary, now: float, store_option: str) -> Advice:
+def advise(wait: ReportedWait, task: Summary, now: float, store_option: str) -> Advice:
     """`store_option` is what a command needs at its end to reach the same store."""
     name, at = brief(repr(wait.name), 200), "" if wait.at is None else when(wait.at, now)
     limit = at and f" It times out at {at}."

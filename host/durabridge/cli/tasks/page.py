@@ -15,8 +15,8 @@ from durabridge.engine.operating.inspection import (
     CallReport,
     Moment,
     Report,
+    ReportedWait,
     Summary,
-    Waiting,
     WebhookReport,
 )
 from durabridge.engine.operating.interventions import Intervention
@@ -56,7 +56,7 @@ def page(report: Report, store_option: str, *, whole: bool) -> Iterator[str]:
 
 
 def waiting(
-    waits: Sequence[Waiting], task: Summary, now: float, store_option: str, *, whole: bool = False
+    waits: Sequence[ReportedWait], task: Summary, now: float, store_option: str, *, whole: bool = False
 ) -> Iterator[str]:
     for wait in waits if whole else waits[:MOST_WAITS]:
         advice = advise(wait, task, now, store_option)

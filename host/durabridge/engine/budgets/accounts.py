@@ -21,7 +21,7 @@ class Tally:
 
 
 @dataclass(slots=True)
-class Entry:
+class Spender:
     """A task that is at work. What it has `reserved` is for its `run` alone. It `asks` if it has a request open."""
 
     counted: Amounts
@@ -56,7 +56,7 @@ class Objection(NamedTuple):
 @dataclass(slots=True)
 class Account:
     tallies: dict[str, Tally] = field(default_factory=dict)  # by the length of their period
-    entries: dict[TaskKey, Entry] = field(default_factory=dict)
+    entries: dict[TaskKey, Spender] = field(default_factory=dict)
 
     def turn_to(self, now: float, *, is_tenants: bool) -> list[Tally]:
         """Begin the periods that have come, and return those that they end. None is reopened if the clock goes back."""

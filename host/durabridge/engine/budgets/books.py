@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from durabridge.contract import NotFound, TaskKey
-from durabridge.engine.budgets.accounts import Account, Entry, Posting, Tally
+from durabridge.engine.budgets.accounts import Account, Posting, Spender, Tally
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.model import Spending, settling
 from durabridge.engine.budgets.totals import caps_of
@@ -124,7 +124,7 @@ class Books:
         # Read after the account. If a task is settled in between, its entry has changed, and the commit conflicts.
         for task, settled in zip(new, await asyncio.gather(*map(self._settled, new)), strict=True):
             if settled is not None:
-                account.entries[task] = Entry(settled, settled, now)
+                account.entries[task] = Spender(settled, settled, now)
         known = [visit for visit in visits if visit.posting.task in account.entries]
         for visit in known:
             account.post(visit.posting)

@@ -36,7 +36,7 @@ from durabridge.engine.values.arguments import AS_ADMITTED, pin_arguments, pinne
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.digests import digest
 from durabridge.engine.values.forms import are_identical, form_in
-from durabridge.engine.values.guard import Guard
+from durabridge.engine.values.input_check import InputCheck
 from durabridge.engine.values.secrets import has_secrets, secrets_in
 from durabridge.engine.values.views import revealed
 from durabridge.gateway.arguments import by_schema, is_input_schema
@@ -153,7 +153,7 @@ class Definition:
         self._flags = [name for name in self._names if types.get(name) in (bool, bool | None)]
         self._classes = Classes(*types.values())
         self._secret_properties = secret_properties(input_schema or {})
-        self._guard = Guard(TypeAdapter(self._arguments), is_plain=self._is_plain)
+        self._input_check = InputCheck(TypeAdapter(self._arguments), is_plain=self._is_plain)
         check = self.check if input_schema is None else None  # without one, the gateway goes by the schema
         self.spec = TaskSpec(
             name, _description(layers), *schemas, check, hints or Hints(), background, needed, bool(conversational)
@@ -199,7 +199,7 @@ class Definition:
             pinned = self.pin(data, open_file)
             return to_text(data), pinned
 
-        # Small arguments may still be costly. The guard then objects before any validator has run.
+        # Small arguments may still be costly. The input check then objects before any validator has run.
         return await (within_budget(lambda _: texts()) if is_quick(data) else in_background(texts))
 
     async def mask(self, input: Input, message: Message | None = None) -> tuple[Records, Message | None]:
@@ -255,7 +255,7 @@ class Definition:
         """Whether `arguments_for` may be called on the event loop."""
         if len(input.arguments) + len(input.pinned or "") > QUICK_CHARACTERS:
             return False
-        return input.pinned is not None or self._guard.is_quick(json.loads(input.arguments))
+        return input.pinned is not None or self._input_check.is_quick(json.loads(input.arguments))
 
     def arguments_for(self, input: Input, manifest: Manifest, open_file: OpenFile) -> dict[str, Any]:
         """The arguments of a run. They are validated again only if they were not pinned for these parameters."""
@@ -276,7 +276,7 @@ class Definition:
         data = dict(arguments)
         text = to_text(data)
         try:
-            self._guard.check(data, text, expected=sum(type(data.get(name)) is bool for name in self._flags))
+            self._input_check.check(data, text, expected=sum(type(data.get(name)) is bool for name in self._flags))
             with errors_unquoted(self.spec.name) if self._secret_names else nullcontext():
                 return self._arguments.model_validate_json(text, context=open_file)
         except ValidationError as error:

@@ -21,10 +21,10 @@ from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.errors import ActionFailed, OverLimit, TaskError
 from durabridge.engine.failures import failure_of
-from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.waits import Kind
 from durabridge.engine.task.mail import verdict_name
-from durabridge.engine.task.records import Call, Verdict, own_name
+from durabridge.engine.task.records import CallRecord, Verdict, own_name
 from durabridge.engine.values import NoLongerFits
 
 current_idempotency_key: Final[ContextVar[str]] = ContextVar("idempotency_key")
@@ -127,7 +127,7 @@ class Action(Step):
             origin = spares.actions[self._spare].call.origin
             self.record = self.record.model_copy(update={"origin": origin, "instead_of": instead_of})
 
-    async def _take_over(self, done: Call) -> None:
+    async def _take_over(self, done: CallRecord) -> None:
         """In place of a dispatch. With other arguments, the old result would be wrong and a new one a repeat."""
         intent = self.record.model_copy(update={"order": self.run.recorder.replay.next_number()})
         if done.digest == intent.digest:
@@ -137,7 +137,7 @@ class Action(Step):
             return
         doubt = f"Task {done.origin} has done it with other arguments, so this retry does not dispatch it."
         self.record = intent.model_copy(update={"doubt": doubt})
-        await self.run.draft.record(Entry(self.name, self.record))
+        await self.run.draft.record(StagedCall(self.name, self.record))
 
     async def _obtain(self, approval: Approval) -> None:
         if (self.record.order or self._spare) and own_name("approval", self.name) not in self.run.ledger.calls:
@@ -198,7 +198,7 @@ class Action(Step):
             return
         update = {"order": run.recorder.replay.next_number(), "undoable": self.safeguards.undo is not None}
         intent = self.record.model_copy(update=update)
-        await run.draft.record(Entry(self.name, intent, unless=is_too_late))
+        await run.draft.record(StagedCall(self.name, intent, unless=is_too_late))
         if self.name not in run.ledger.actions:
             return
         self.record = intent

@@ -14,7 +14,7 @@ from durabridge.engine.ctx.waits import Asking
 from durabridge.engine.errors import Denied, headline
 from durabridge.engine.failures import rebuild
 from durabridge.engine.runs.leftovers import OpenCall
-from durabridge.engine.task.records import Call, own_name, shown_name
+from durabridge.engine.task.records import CallRecord, own_name, shown_name
 from durabridge.engine.values import codec_for, printable
 from durabridge.engine.values.digests import digest
 from durabridge.logs import logger
@@ -76,7 +76,7 @@ class Consent(Asking):
         question = Question(action, prompt, DECISION, approval=request, approvers=approvers)
         super().__init__(run, own_name("approval", action), question, codec_for(Any), approval.timeout)
         bound = {name: getattr(question, name) for name in _DIGESTED}
-        self._blank = Call(kind="action", digest=digest((subject, bound)), binding=binding)
+        self._blank = CallRecord(kind="action", digest=digest((subject, bound)), binding=binding)
         self._guards_action = bool(subject)
         self._notifying = None
         if approval.notify:

@@ -25,9 +25,9 @@ from durabridge.engine.ctx.steps import Step, Work
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.files.blobs import PIECE_BYTES
 from durabridge.engine.files.parameter import File
-from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.run import Run
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.engine.values import codec_for
 from durabridge.engine.values.digests import digest
 from durabridge.settings import Settings
@@ -88,12 +88,12 @@ async def _attach_at_once(run: Run, name: str, content: Any, media_type: str, ur
     part = None if _was_attached_whole(run, name) else _small_part(run, name, content, media_type, url)
     call = DurableCall(run, check_name(name, "attach"))
     # A signed URL differs in every run, and the first one stands.
-    blank = Call(kind="attach", digest="url" if url else digest(content), branch=run.function.branch().id)
+    blank = CallRecord(kind="attach", digest="url" if url else digest(content), branch=run.function.branch().id)
     is_new = not await call.recall(blank)
     if is_new:
         assert part is not None
         run.draft.name_artifact(name)
-        run.draft.stage(Entry(name, call.record, (Chunk(Artifact(name, (part,))),)))
+        run.draft.stage(StagedCall(name, call.record, (Chunk(Artifact(name, (part,))),)))
     await read(run, _saved(run, is_new))
 
 

@@ -17,12 +17,12 @@ from durabridge.engine.ctx.mixups import MixUps
 from durabridge.engine.ctx.sharing import Shared
 from durabridge.engine.limits.waiting import Parties
 from durabridge.engine.runs.attempts import current_attempt
-from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.leftovers import OpenCall
 from durabridge.engine.runs.reply import Passage, Place
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Wait
-from durabridge.engine.task.records import Call, shown_name
+from durabridge.engine.task.records import CallRecord, shown_name
 from durabridge.engine.values.digests import Digester
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Calls:
 class DurableCall:
     """One that `takes_turn` is the function's. The others are the engine's own, or are made in a `nest`."""
 
-    record: Call
+    record: CallRecord
     may_be_cleanup: ClassVar[bool] = True
 
     def __init__(self, run: Run, name: str, *, takes_turn: bool = True) -> None:
@@ -82,7 +82,7 @@ class DurableCall:
         """Take the next step toward an outcome."""
         raise NotImplementedError
 
-    async def recall(self, blank: Call) -> Call | None:
+    async def recall(self, blank: CallRecord) -> CallRecord | None:
         """Take the name, and the record if an earlier run made one."""
         run, name = self.run, shown_name(self.name)
         if self.nest:
@@ -102,7 +102,7 @@ class DurableCall:
             )
         return recorded
 
-    async def outcome(self) -> Call:
+    async def outcome(self) -> CallRecord:
         """Wait for it."""
         run, function = self.run, self.run.function
         if self.has_outcome and not self.takes_turn:
@@ -146,13 +146,15 @@ class DurableCall:
         if self.wait:
             self.run.waits.discard(self.wait)
 
-    def conclude(self, record: Call, output: tuple[EventBody, ...] = (), unless: Callable[[], bool] = bool) -> None:
+    def conclude(
+        self, record: CallRecord, output: tuple[EventBody, ...] = (), unless: Callable[[], bool] = bool
+    ) -> None:
         run = self.run
         if self.takes_turn:
             self.record = run.recorder.conclude(self.name, record, self._give_new, output, unless)
         else:
             self.record = record.model_copy(update={"turn": run.recorder.replay.next_number()})
-            run.draft.stage(Entry(self.name, self.record, output, unless, self._after_commit), seconds=0)
+            run.draft.stage(StagedCall(self.name, self.record, output, unless, self._after_commit), seconds=0)
 
     def write_again(self, text: str) -> Place:
         """What an earlier try or task wrote, in this call's name."""
@@ -179,7 +181,7 @@ class DurableCall:
         self.run.draft.reply.write(self.record.text, Passage(closed=True, place=self.record.place))
         self._resume_caller()
 
-    def _give_new(self, saved: Call | None) -> None:
+    def _give_new(self, saved: CallRecord | None) -> None:
         if saved:
             self.run.note_new_outcome()
             self._resume_caller()

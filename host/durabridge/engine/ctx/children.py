@@ -11,14 +11,14 @@ from durabridge.engine.ctx.names import scoped
 from durabridge.engine.ctx.waits import WaitingCall
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.failures import failure_of, rebuild
-from durabridge.engine.family.records import Order, child_key, ending_name, unwanted_name
+from durabridge.engine.family.records import ChildOrder, child_key, ending_name, unwanted_name
 from durabridge.engine.inheritance.records import retry_key
 from durabridge.engine.inheritance.repeats import WouldRepeat, child_for
-from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.resources import Startable
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.engine.values import NoLongerFits
 from durabridge.engine.values.digests import Arguments
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 class Child(Generic[T]):
     """A task that `ctx.start` has started. Await it for its result."""
 
-    def __init__(self, run: Run, call: str, task: Startable, record: Call) -> None:
+    def __init__(self, run: Run, call: str, task: Startable, record: CallRecord) -> None:
         self.key = record.origin or record.child  # as its own `ctx.key` has it
         self._id = record.child
         self.is_settled = False  # the function has had its outcome, or has cancelled it
@@ -51,7 +51,7 @@ class Child(Generic[T]):
         await admit(self._run, "run")
         self._waits += 1
         call = _Waiting(self._run, f"{self._call}/wait-{self._waits}", self._id)
-        await call.begin(Call(kind="wait", child=self._id))
+        await call.begin(CallRecord(kind="wait", child=self._id))
         await call.outcome()
         self.is_settled = True
 
@@ -60,7 +60,7 @@ class Child(Generic[T]):
         await admit(self._run, "run")
         self._waits += 1
         call = _Cancelling(self._run, f"{self._call}/cancel-{self._waits}")
-        await call.begin(Call(kind="cancel", child=self._id))
+        await call.begin(CallRecord(kind="cancel", child=self._id))
         await call.outcome()
         self.is_settled = True
 
@@ -113,7 +113,7 @@ class _Starting(WaitingCall):
         self._spare = calls.run.ledger.spares.children.get(name)
         self.task = task
         self._waits_for_end = waits_for_end
-        self._order: Order | None = None
+        self._order: ChildOrder | None = None
 
     @classmethod
     async def of(cls, calls: Calls, task: object, arguments: Mapping[str, Any], *, is_awaited: bool) -> "_Starting":
@@ -125,13 +125,13 @@ class _Starting(WaitingCall):
         name += f"-{calls.automatic_names[name]}" if calls.automatic_names[name] > 1 else ""
         call = cls(calls, name, found, waits_for_end=is_awaited)
         branch = run.function.branch().id
-        await call.recall(Call(kind="run" if is_awaited else "start", digest=digest, branch=branch))
+        await call.recall(CallRecord(kind="run" if is_awaited else "start", digest=digest, branch=branch))
         calls.children_reached |= {name, call.record.child}
         if not (call.record.child or call.record.is_cancelled or call.record.failure):
             call._order = call._order_for(arguments)
             if call.has_outcome:  # a retry has kept the start of a child that did not complete
                 call._place_order()
-                run.draft.stage(Entry(name, call.record), seconds=0)
+                run.draft.stage(StagedCall(name, call.record), seconds=0)
         return call
 
     async def unless_refused(self) -> None:
@@ -150,7 +150,7 @@ class _Starting(WaitingCall):
             self.run.draft.keep({("children", unwanted_name(self.record.child)): b""})
         super().give_up()
 
-    def _order_for(self, arguments: Mapping[str, Any]) -> Order:
+    def _order_for(self, arguments: Mapping[str, Any]) -> ChildOrder:
         """Now, since the function may change the arguments once it has passed them."""
         run, settings = self.run, self.run.resources.settings
         if len(run.ledger.header.task.lineage) >= settings.max_child_depth:
@@ -161,7 +161,7 @@ class _Starting(WaitingCall):
         input = input.model_copy(update={"trace": telemetry.traceparent()})
         about = {name: data.decode() for (_, name), data in secrets.items()}
         task = self.task
-        return Order(
+        return ChildOrder(
             call=self.name,
             manifest=task.manifest,
             input=input,
@@ -206,7 +206,7 @@ class _Starting(WaitingCall):
 
 
 async def _outcome(run: Run, call: str, task: Startable, child: TaskKey) -> Any:
-    ending = Call.model_validate_json(run.ledger.mail[ending_name(child)])
+    ending = CallRecord.model_validate_json(run.ledger.mail[ending_name(child)])
     if ending.failure:
         raise rebuild(call, ending.failure)
     try:

@@ -21,7 +21,7 @@ from typing import Any, Final
 
 from durabridge.engine.ctx.sharing import Shared
 from durabridge.engine.runs.origins import variables_of
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.engine.values.digests import SCALARS, fields_of
 
 SKETCH_SIZE: Final = 64
@@ -47,7 +47,7 @@ def _holds_inputs(holder: Any) -> bool:
 
 
 class MixUps:
-    def __init__(self, recorded: Iterable[Call], shared: Shared) -> None:
+    def __init__(self, recorded: Iterable[CallRecord], shared: Shared) -> None:
         self._digests = Counter(call.digest for call in recorded if call.captured)
         self._shared = shared
         self._displaced: set[tuple[str, str]] = set()  # captured values that were not where they had been recorded
@@ -61,7 +61,9 @@ class MixUps:
     def sketch(self, hidden: Mapping[str, Any]) -> dict[str, str]:
         return {name: _sketch(value, self._shared.state) for name, value in hidden.items()}
 
-    def sign(self, fn: partial[Any], hidden: Mapping[str, Any], call: Call, record: Call | None) -> str | None:
+    def sign(
+        self, fn: partial[Any], hidden: Mapping[str, Any], call: CallRecord, record: CallRecord | None
+    ) -> str | None:
         """What shows that `record` is not this call's, or that this call's record went to another."""
         now, before = call.captured or {}, (record.captured if record else None) or {}
         has_data = not all(map(_is_plain_object, (*fn.args, *fn.keywords.values())))

@@ -24,11 +24,11 @@ from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.ctx.waits import Asking
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.attempts import Attempt
-from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.loop import Callback, MakeTask
 from durabridge.engine.runs.outcomes import RESTORE
 from durabridge.engine.runs.resting import Rest, rest_of
-from durabridge.engine.task.records import Call, own_name
+from durabridge.engine.task.records import CallRecord, own_name
 
 _TIMEOUTS: Final = ("_on_timeout", "_release_waiter", "_timeout")
 """What `asyncio.timeout`, `wait_for`, `wait` and anyio's deadlines have the event loop call."""
@@ -45,7 +45,7 @@ class NestedStep(Step):
         self.current: Nest | None = None  # its latest try
         self.lookout: Lookout | None = None  # from the first call below it, if it is the outermost
 
-    async def look_up(self) -> Call | None:
+    async def look_up(self) -> CallRecord | None:
         if self.name in self.run.recorder.replay.unreached:  # for its actions, even if it has no record
             self.run.recorder.replay.reach(self.name)
         return await super().look_up()
@@ -174,7 +174,7 @@ class Nest(Attempt):
         self.step.run.recorder.take_name(name, is_cleanup=self.chain[-1].step.is_cleanup)
         self._names.add(name)
 
-    def take_in(self, call: DurableCall, blank: Call) -> Call:
+    def take_in(self, call: DurableCall, blank: CallRecord) -> CallRecord:
         """Before a call looks for its record. A step with other arguments than were recorded is a new one."""
         self._admit(blank)
         calls = self.step.calls
@@ -198,7 +198,7 @@ class Nest(Attempt):
             self.held_back.clear()
         return blank
 
-    async def outcome_of(self, call: DurableCall, future: asyncio.Future[None]) -> Call:
+    async def outcome_of(self, call: DurableCall, future: asyncio.Future[None]) -> CallRecord:
         """The time that people take to answer does not count towards a timeout of the steps around the question."""
         call.is_cleanup = self.chain[-1].step.is_cleanup
         self.open_calls[call] = future
@@ -315,7 +315,7 @@ class Nest(Attempt):
             if call.record.order or call.record.kind != "action" or isinstance(call, Asking):
                 run.ledger.calls[name] = call.record
 
-    def _admit(self, record: Call) -> None:
+    def _admit(self, record: CallRecord) -> None:
         """A step that is being cancelled may still clean up with steps, unless it is only being parked."""
         self.is_abandoned |= self.is_parked or self.step.run.function.is_gone
         is_over = self.is_abandoned or self.is_closed or self.is_cut_off
@@ -329,5 +329,5 @@ def _renew(calls: Calls, name: str) -> None:
     call = run.ledger.calls.get(name)
     if call and call.kind == "step":
         run.draft.artifacts -= set(call.attached)
-        run.ledger.calls[name] = Call(kind="step", digest=call.digest, within=call.within, used=call.used)
-        run.draft.stage(Entry(name, run.ledger.calls[name]))
+        run.ledger.calls[name] = CallRecord(kind="step", digest=call.digest, within=call.within, used=call.used)
+        run.draft.stage(StagedCall(name, run.ledger.calls[name]))

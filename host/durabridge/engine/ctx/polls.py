@@ -6,7 +6,7 @@ from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.retries import Retry, RetryAfter
 from durabridge.engine.ctx.steps import Step, Update, Work
 from durabridge.engine.failures import failure_of
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.retry_after import asked_pause
 
 
@@ -21,7 +21,7 @@ class Poll(Step):
         self._pace = pace
         self._patience = patience
 
-    async def recall(self, blank: Call) -> Call | None:
+    async def recall(self, blank: CallRecord) -> CallRecord | None:
         deadline = None if self._patience is None else self.run.resources.now() + self._patience
         return await super().recall(blank.model_copy(update={"deadline": deadline}))
 

@@ -25,9 +25,9 @@ from durabridge.engine.limits.waiting import Seeker
 from durabridge.engine.runs import shutdown
 from durabridge.engine.runs.attempts import Attempt, perform
 from durabridge.engine.runs.jobs import Job
-from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.waits import Kind, Wait
-from durabridge.engine.task.records import Call, shown_name
+from durabridge.engine.task.records import CallRecord, shown_name
 from durabridge.engine.values import Codec, NoLongerFits, codec_for
 from durabridge.engine.values.digests import Arguments
 from durabridge.retry_after import asked_pause
@@ -38,7 +38,7 @@ Update: TypeAlias = dict[str, Any]
 MOST_SPANS: Final = 10
 """A poll may be tried without end, and its record must not grow with that."""
 
-_EMPTY: Final = Call(kind="")  # to copy it is quicker than to fill in dozens of defaults
+_EMPTY: Final = CallRecord(kind="")  # to copy it is quicker than to fill in dozens of defaults
 
 
 @dataclass(slots=True)
@@ -87,7 +87,7 @@ class Step(DurableCall):
         await self.look_up()
         return await self.deliver(await self.outcome())
 
-    async def look_up(self) -> Call | None:
+    async def look_up(self) -> CallRecord | None:
         fn, mix_ups = self.work.fn, self.calls.mix_ups
         hidden = hidden_in(fn) if self.takes_turn and not isinstance(fn, DecoratedCall) else {}
         captured = mix_ups.sketch(hidden) if hidden else None
@@ -103,7 +103,7 @@ class Step(DurableCall):
             )
         return recorded
 
-    async def deliver(self, record: Call) -> Any:
+    async def deliver(self, record: CallRecord) -> Any:
         """The value or the error is always made from the record, so a first run gets just what a replay will."""
         if record.expired:
             raise Expired("The task timed out while it waited.")
@@ -297,7 +297,7 @@ class Step(DurableCall):
             self.conclude(record, tuple(attempt.attached.values()))
         else:
             self.record = self.run.recorder.marked(record)
-            draft.stage(Entry(self.name, self.record), seconds=0)
+            draft.stage(StagedCall(self.name, self.record), seconds=0)
 
     def _time_of_retry(self, error: BaseException) -> float | None:
         retry = self.work.retry or (Retry() if isinstance(error, RetryAfter) else None)

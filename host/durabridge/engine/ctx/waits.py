@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from durabridge.contract import Answer, FieldProblem, Question, RefusedAnswer
 from durabridge.engine.ctx.calls import DurableCall
 from durabridge.engine.errors import Declined, Expired
-from durabridge.engine.runs.ledger import Entry
+from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
 from durabridge.engine.task.mail import answer_name, signal_name
-from durabridge.engine.task.records import Call, shown_name
+from durabridge.engine.task.records import CallRecord, shown_name
 from durabridge.engine.values import Codec, NoLongerFits, as_json, explain, field_problems
 from durabridge.engine.values.digests import digest
 from durabridge.gateway.checking import QUICK_CHARACTERS, in_background
@@ -27,7 +27,7 @@ class WaitingCall(DurableCall):
 
     mail: str | None = None
 
-    async def begin(self, blank: Call) -> Call | None:
+    async def begin(self, blank: CallRecord) -> CallRecord | None:
         recorded = await self.recall(blank.model_copy(update={"branch": self.run.function.branch().id}))
         if not recorded:
             self.run.recorder.note(self.name, self.record)
@@ -63,7 +63,7 @@ class TypedCall(WaitingCall):
         super().__init__(run, name)
         self._codec = codec
 
-    async def begin(self, blank: Call) -> Call | None:
+    async def begin(self, blank: CallRecord) -> CallRecord | None:
         if self.run.function.is_winding_up:
             raise RuntimeError(f"{shown_name(self.name)!r} cannot be cleanup: a task that is ending takes no input.")
         return await super().begin(blank)
@@ -76,7 +76,7 @@ class TypedCall(WaitingCall):
         read = await self.run.function.read(in_background(lambda: {} if is_read else self._recordable()))
         if read:
             self.record = self.record.model_copy(update=read)
-            self.run.draft.stage(Entry(self.name, self.record))
+            self.run.draft.stage(StagedCall(self.name, self.record))
 
     async def value(self) -> Any:
         try:
@@ -170,13 +170,13 @@ class Asking(TypedCall):
 
 async def sleep(run: Run, name: str, seconds: float) -> None:
     call = WaitingCall(run, name)
-    await call.begin(Call(kind="sleep", until=run.resources.now() + seconds))
+    await call.begin(CallRecord(kind="sleep", until=run.resources.now() + seconds))
     await call.outcome()
 
 
 async def receive(run: Run, name: str, codec: Codec, timeout: float | None) -> Any:
     call = Receipt(run, name, codec)
-    await call.begin(Call(kind="receive", until=None if timeout is None else run.resources.now() + timeout))
+    await call.begin(CallRecord(kind="receive", until=None if timeout is None else run.resources.now() + timeout))
     if (await call.outcome()).expired:
         raise Expired("The task timed out while it waited.")
     await call.take_in()
@@ -189,7 +189,7 @@ async def ask(run: Run, question: Question, codec: Codec, timeout: float | None)
     number = 1
     while True:
         call = Asking(run, question.id, question, codec, timeout)
-        await call.begin(Call(kind="ask", digest=digest(prompt), is_secret=asks_for_secret(question.schema)))
+        await call.begin(CallRecord(kind="ask", digest=digest(prompt), is_secret=asks_for_secret(question.schema)))
         answer = await call.answer()
         if answer is None:
             raise Expired(f"No answer came in time to: {prompt}")

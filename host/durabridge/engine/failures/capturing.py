@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from durabridge.engine.errors import StepFailed, place_of
 from durabridge.engine.failures.rebuilding import Rebuilt, StandIn
-from durabridge.engine.failures.stored import Failure, Kept, Problem, Snapshot, visibility_of
+from durabridge.engine.failures.stored import Failure, Kept, Problem, StoredError, visibility_of
 from durabridge.engine.values import printable
 from durabridge.engine.values.classes import Classes, members_of, name_of, state_of
 from durabridge.engine.values.forms import compact
@@ -54,7 +54,7 @@ class _Capture:
     def __init__(self) -> None:
         self._left = ALLOWANCE
 
-    def snapshot(self, error: BaseException, outer: tuple[int, ...]) -> Snapshot:
+    def snapshot(self, error: BaseException, outer: tuple[int, ...]) -> StoredError:
         """`outer` has the ids of the errors that hold this one."""
         outer = (*outer, id(error))
         classes = tuple(printable(name_of(cls)) for cls in type(error).__mro__ if _is_recorded(cls))
@@ -73,15 +73,17 @@ class _Capture:
         parts["attributes"] = {_clipped(name, 100): self._keep(item, outer) for name, item in attributes}
         if error.__cause__ is not None and self._has_room_for(error.__cause__, outer):
             parts["cause"] = self.snapshot(error.__cause__, outer)
-        return Snapshot(classes=classes, message=message, visibility=visibility_of(type(error)), place=place, **parts)
+        return StoredError(
+            classes=classes, message=message, visibility=visibility_of(type(error)), place=place, **parts
+        )
 
     def _has_room_for(self, error: BaseException, outer: tuple[int, ...]) -> bool:
         return self._left > 0 and len(outer) < MAX_NESTING and id(error) not in outer
 
-    def _members(self, group: BaseExceptionGroup[Any], outer: tuple[int, ...]) -> tuple[Snapshot, ...]:
+    def _members(self, group: BaseExceptionGroup[Any], outer: tuple[int, ...]) -> tuple[StoredError, ...]:
         """The first of each class goes first, so that in a huge group every `except*` still finds one."""
         firsts = {type(member): index for index, member in reversed(list(enumerate(group.exceptions)))}
-        kept: dict[int, Snapshot] = {}
+        kept: dict[int, StoredError] = {}
         if len(outer) < MAX_NESTING:
             for index in [*sorted(firsts.values()), *range(len(group.exceptions))]:
                 if index not in kept and (self._left > 0 or not kept):

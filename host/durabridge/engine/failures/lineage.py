@@ -4,7 +4,7 @@ import types
 from typing import Any, Final
 from weakref import WeakValueDictionary
 
-from durabridge.engine.failures.stored import Snapshot, visibility_of
+from durabridge.engine.failures.stored import StoredError, visibility_of
 from durabridge.engine.values.classes import descendants, imported, living
 
 _MAX_NAMESAKES: Final = 256
@@ -14,7 +14,7 @@ _MARK: Final = "_is_derived"
 _derived: Final[WeakValueDictionary[tuple[Any, ...], type]] = WeakValueDictionary()
 
 
-def ancestry(snapshot: Snapshot) -> list[type]:
+def ancestry(snapshot: StoredError) -> list[type]:
     """The recorded classes that this process has, nearest first, of those that are safe to raise in a task."""
     found = []
     for name in snapshot.classes:
@@ -72,7 +72,7 @@ def _is_ours(name: str) -> bool:
     return name.startswith(("durabridge.", "durabridge_"))
 
 
-def _is_safe(cls: type, snapshot: Snapshot) -> bool:
+def _is_safe(cls: type, snapshot: StoredError) -> bool:
     """An error must not pass for a cancellation, an exit or the end of an iteration, nor make private text public."""
     if not issubclass(cls, Exception) or issubclass(cls, StopIteration | StopAsyncIteration):
         return False

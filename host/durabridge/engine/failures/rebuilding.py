@@ -15,7 +15,7 @@ from pydantic_core import PydanticCustomError
 
 from durabridge.engine.errors import StepError, StepFailed, StepRejected
 from durabridge.engine.failures.lineage import ancestry, derive
-from durabridge.engine.failures.stored import Failure, Kept, Problem, Snapshot
+from durabridge.engine.failures.stored import Failure, Kept, Problem, StoredError
 from durabridge.engine.values import NoLongerFits
 from durabridge.engine.values.classes import Classes, name_of, set_state
 from durabridge.engine.values.reader import Reader
@@ -94,7 +94,7 @@ def rebuild(step_name: str, failure: Failure) -> StepFailed:
     return error
 
 
-def _as_step_failed(step: str, snapshot: Snapshot) -> StepFailed:
+def _as_step_failed(step: str, snapshot: StoredError) -> StepFailed:
     members = [_as_step_failed(step, member) for member in snapshot.members]
     error = _instance((Rebuilt, _RAISED_AS[snapshot.visibility]), snapshot, members)
     error_type = type(error).__name__
@@ -107,7 +107,7 @@ def _as_step_failed(step: str, snapshot: Snapshot) -> StepFailed:
     return error
 
 
-def _as_original(snapshot: Snapshot) -> BaseException:
+def _as_original(snapshot: StoredError) -> BaseException:
     """Of the original's own class if that gives a faithful copy, and otherwise of a subclass."""
     members = [_as_original(member) for member in snapshot.members]
     error = _exact_copy(snapshot, members)
@@ -120,7 +120,7 @@ def _as_original(snapshot: Snapshot) -> BaseException:
     return error
 
 
-def _exact_copy(snapshot: Snapshot, members: list[Any]) -> Any:
+def _exact_copy(snapshot: StoredError, members: list[Any]) -> Any:
     nearest = [cls for cls in ancestry(snapshot) if name_of(cls) == snapshot.classes[0]]
     if len(nearest) == 1:
         with suppress(Exception):
@@ -131,7 +131,7 @@ def _exact_copy(snapshot: Snapshot, members: list[Any]) -> Any:
     return None
 
 
-def _instance(ours: tuple[type, ...], snapshot: Snapshot, members: list[Any]) -> Any:
+def _instance(ours: tuple[type, ...], snapshot: StoredError, members: list[Any]) -> Any:
     ancestors = ancestry(snapshot)
     for nearest in range(len(ancestors)):
         with suppress(Exception):  # a class in C may need more than was recorded
@@ -139,7 +139,7 @@ def _instance(ours: tuple[type, ...], snapshot: Snapshot, members: list[Any]) ->
     return _blank(derive(ours, [], snapshot.classes[0]), snapshot, members)
 
 
-def _blank(cls: Any, snapshot: Snapshot, members: list[Any]) -> Any:
+def _blank(cls: Any, snapshot: StoredError, members: list[Any]) -> Any:
     if issubclass(cls, BaseExceptionGroup):
         return BaseExceptionGroup.__new__(cls, snapshot.title, members)
     if issubclass(cls, ValidationError):
@@ -164,7 +164,7 @@ def _details(problem: Problem) -> Any:
     return details | {"type": PydanticCustomError(problem.type, problem.msg, context)}
 
 
-def _fill(error: BaseException, snapshot: Snapshot) -> dict[str, str]:
+def _fill(error: BaseException, snapshot: StoredError) -> dict[str, str]:
     """Gives why each attribute that could not be set is missing."""
     if not snapshot.members:
         BaseException.args.__set__(error, tuple(map(_value_or_stand_in, snapshot.args)))  # type: ignore[attr-defined]

@@ -17,7 +17,7 @@ class Kept(BaseModel, frozen=True):
     """
 
     exact: str | None = None
-    error: "Snapshot | None" = None
+    error: "StoredError | None" = None
     type: str = ""
     scalars: dict[str, str] | None = None
     why: str = ""
@@ -33,7 +33,7 @@ class Problem(BaseModel, frozen=True):
     context: dict[str, Kept] | None = None
 
 
-class Snapshot(BaseModel, frozen=True):
+class StoredError(BaseModel, frozen=True):
     """One error. `classes` names its class and then its ancestors, and `members` are those of a group."""
 
     classes: tuple[str, ...]
@@ -42,9 +42,9 @@ class Snapshot(BaseModel, frozen=True):
     place: str = ""
     args: tuple[Kept, ...] = ()
     attributes: dict[str, Kept] = {}
-    cause: "Snapshot | None" = None
+    cause: "StoredError | None" = None
     title: str = ""
-    members: tuple["Snapshot", ...] = ()
+    members: tuple["StoredError", ...] = ()
     problems: tuple[Problem, ...] = ()
     hides_input: bool = False
 
@@ -57,7 +57,7 @@ class Failure(BaseModel, frozen=True):
     traceback: str
     visibility: Visibility
     place: str = ""
-    original: Snapshot | None = None
+    original: StoredError | None = None
 
 
 def visibility_of(cls: type) -> Visibility:

@@ -5,7 +5,7 @@ where to look. Whoever attends to it reads how things stand now and brings the o
 twice, late or in any order.
 
     parent -> child    `Start` it, or cancel it     `Forward` an answer     `Stop` them all
-    child -> parent    `Report` its open questions, or how it ended
+    child -> parent    `TellParent` of its open questions, or of how it ended
 
 A child's key follows from its parent's and the name of the call, so it can be created only once. The parent counts the
 children that it has no final report of, and cannot end while there is one. It holds no slot while it waits for them.

@@ -16,11 +16,11 @@ from durabridge.engine.family.records import (
     ERRAND,
     ERROR,
     RESULT,
+    ChildOrder,
     Forward,
-    Order,
-    Report,
     Start,
     Stop,
+    TellParent,
     ending_name,
     ordered_in,
     unwanted_name,
@@ -34,7 +34,7 @@ from durabridge.engine.task import commands, lifecycle
 from durabridge.engine.task.applying import apply
 from durabridge.engine.task.header import Change, Header, owner_of, read_header, require_header, to_commit
 from durabridge.engine.task.mail import answer_name
-from durabridge.engine.task.records import INPUT, Call
+from durabridge.engine.task.records import INPUT, CallRecord
 from durabridge.engine.upkeep.errands import Attended
 from durabridge.settings import Settings
 from durabridge.stores import Guard, Origin, Overtaken, Queue, Row, Section, Store
@@ -77,7 +77,7 @@ class Family:
                     await self._forward(row.parent, forward)
                 case Stop():
                     await self._stop(row.parent, guard)
-                case Report():
+                case TellParent():
                     await self.report(row.parent)
         return Attended(row.header)
 
@@ -102,7 +102,7 @@ class Family:
             await apply(self._store, child, commands.Cancel())
         await self._try_to_wake(child)
 
-    async def _create(self, parent: Header, key: TaskKey, order: Order, is_unwanted: bool, guard: Guard) -> None:
+    async def _create(self, parent: Header, key: TaskKey, order: ChildOrder, is_unwanted: bool, guard: Guard) -> None:
         now, blobs = self._store.now(), Blobs(self._store)
         left = await self._record(parent.task.key, "about", ESTATE + order.retry_of) if order.retry_of else None
         estate = Estate.model_validate_json(left) if left else None
@@ -206,25 +206,25 @@ class Family:
                 unanswered.append(question)
         return replace(news, questions=tuple(unanswered))
 
-    async def _ending(self, child: Task) -> Call:
+    async def _ending(self, child: Task) -> CallRecord:
         status, name = child.status, child.manifest.name
         if status.state == State.COMPLETED:
-            return Call(kind="child", value=(await self._record(child.key, "about", RESULT) or b"").decode())
+            return CallRecord(kind="child", value=(await self._record(child.key, "about", RESULT) or b"").decode())
         if status.state == State.CANCELED:
             error: Exception = TaskError(f"The child task {name} was canceled.")
         elif raised := await self._record(child.key, "about", ERROR):
-            return Call(kind="child", failure=Failure.model_validate_json(raised))
+            return CallRecord(kind="child", failure=Failure.model_validate_json(raised))
         elif status.internal:
             error = RuntimeError(f"The child task {name} failed. See: durabridge tasks show {child.key}")
         else:
             error = Expired(status.text)
-        return Call(kind="child", failure=failure_of(error))
+        return CallRecord(kind="child", failure=failure_of(error))
 
-    async def _order(self, key: TaskKey, child: TaskKey) -> Order:
+    async def _order(self, key: TaskKey, child: TaskKey) -> ChildOrder:
         stored = await self._record(key, "children", child)
         if stored is None:
             raise NotFound
-        return Order.model_validate_json(stored)
+        return ChildOrder.model_validate_json(stored)
 
     async def _record(self, key: TaskKey, section: Section, name: str) -> bytes | None:
         return (await self._store.records(key, section, name)).get(name)

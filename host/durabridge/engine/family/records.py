@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from durabridge.contract import Manifest, Question, TaskKey
 from durabridge.engine.budgets.model import Cap
-from durabridge.engine.task.records import Call, Input, Record
+from durabridge.engine.task.records import CallRecord, Input, Record
 from durabridge.stores import Effect, Records
 
 RESULT: Final = "result"
@@ -20,7 +20,7 @@ ERROR: Final = "error"
 _UNWANTED: Final = "unwanted "
 
 
-class Order(Record, frozen=True):
+class ChildOrder(Record, frozen=True):
     """All that it takes to start a child, so that any worker can. `call` is its name in the parent.
 
     One that `is_cleanup` was started by a parent that was already stopping, and is not stopped with the others.
@@ -67,14 +67,14 @@ class Stop(Record, frozen=True):
     to: Literal["stop"]
 
 
-class Report(Record, frozen=True):
+class TellParent(Record, frozen=True):
     to: Literal["report"]
 
 
-Errand: TypeAlias = Start | Forward | Stop | Report
+Errand: TypeAlias = Start | Forward | Stop | TellParent
 ERRAND: Final = TypeAdapter[Errand](Annotated[Errand, Field(discriminator="to")])
 STOP: Final = Stop(to="stop")
-REPORT: Final = Report(to="report")
+REPORT: Final = TellParent(to="report")
 
 
 def effect(of: TaskKey, errand: Errand) -> Effect:
@@ -92,24 +92,24 @@ def child_key(parent: TaskKey, call: str) -> TaskKey:
 
 
 def ending_name(child: TaskKey) -> str:
-    """Of the parent's mail that says how the child ended, as a `Call`."""
+    """Of the parent's mail that says how the child ended, as a `CallRecord`."""
     return f"child {child}"
 
 
-def ending_of(call: Call, mail: Mapping[str, bytes]) -> Call | None:
+def ending_of(call: CallRecord, mail: Mapping[str, bytes]) -> CallRecord | None:
     """How the child that this call names has ended, if the parent has heard."""
     letter = mail.get(ending_name(call.child)) if call.child else None
-    return Call.model_validate_json(letter) if letter else None
+    return CallRecord.model_validate_json(letter) if letter else None
 
 
-def result_of(call: Call, mail: Mapping[str, bytes]) -> str | None:
+def result_of(call: CallRecord, mail: Mapping[str, bytes]) -> str | None:
     """The recorded value of any call, also of one that has started a child."""
     ending = ending_of(call, mail)
     return call.value if ending is None else None if ending.failure else ending.value or "null"
 
 
 def unwanted_name(child: TaskKey) -> str:
-    """Of the record that asks for the child to be cancelled. An `Order` is beside it, under the child's key."""
+    """Of the record that asks for the child to be cancelled. A `ChildOrder` is beside it, under the child's key."""
     return _UNWANTED + child
 
 

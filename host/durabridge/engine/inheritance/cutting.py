@@ -9,7 +9,7 @@ from typing import Final
 from durabridge.engine.family.records import ending_of
 from durabridge.engine.inheritance.causes import Cause
 from durabridge.engine.task.mail import answer_name, verdict_name
-from durabridge.engine.task.records import Call, own_name, role_of, shown_name
+from durabridge.engine.task.records import CallRecord, own_name, role_of, shown_name
 
 _APPROVAL: Final = own_name("approval", "")
 _ITEM: Final = re.compile(r"\[\d+\]$")
@@ -25,7 +25,7 @@ class Cut:
     """
 
     def __init__(
-        self, calls: Mapping[str, Call], mail: Mapping[str, bytes], cause: Cause, keep_failures: bool = False
+        self, calls: Mapping[str, CallRecord], mail: Mapping[str, bytes], cause: Cause, keep_failures: bool = False
     ) -> None:
         self._calls = calls
         self._mail = mail
@@ -39,7 +39,7 @@ class Cut:
         self._failures = self._failed_calls()
         self._trouble = min([self.ending, *(() if keep_failures else self._failures)])
         self.at = min([self._trouble, *(calls[name].turn for name in self.undone)])
-        inside: dict[str, dict[str, Call]] = {}
+        inside: dict[str, dict[str, CallRecord]] = {}
         for name, call in calls.items():
             if call.within and call.turn:
                 inside.setdefault(call.within[0], {})[name] = call
@@ -54,7 +54,7 @@ class Cut:
         gone = (name for name, call in self._turns.items() if call.turn >= self.at)
         return next((shown_name(name) for name in gone if role_of(name) in (None, "approval")), None)
 
-    def goes(self, call: Call) -> bool:
+    def goes(self, call: CallRecord) -> bool:
         """For one that has an outcome."""
         if not call.within:
             return call.turn >= self.at
@@ -63,15 +63,15 @@ class Cut:
             return False
         return call.turn >= min(self.at, self._inner_trouble[call.within[0]])
 
-    def follows_failure(self, call: Call) -> bool:
+    def follows_failure(self, call: CallRecord) -> bool:
         """Rather than being part of the task's work, as one is in a branch that knew nothing of the failure."""
         return self._follows(call, self.ending)
 
-    def is_reaction(self, call: Call) -> bool:
+    def is_reaction(self, call: CallRecord) -> bool:
         """Whether an action or a child may be an answer to the stop, or to a failure that the retry will not see."""
         return self._follows(call, self._trouble) or self._follows(call, self.ending)
 
-    def kept(self) -> dict[str, Call]:
+    def kept(self) -> dict[str, CallRecord]:
         before = {name: call for name, call in self._turns.items() if call.turn < self.at}
         kept = {name: call for name, call in before.items() if not self._approves_what_goes(name)}
         last_turn = max((call.turn for call in kept.values()), default=0)
@@ -82,10 +82,10 @@ class Cut:
             elif call.is_cancelled and not call.turn and call.cancelled_at < last_turn:
                 kept[name] = call
             elif role_of(name) == "timer" and name not in kept:  # so that it starts afresh, but not during the replay
-                kept[name] = Call(kind="timer")
+                kept[name] = CallRecord(kind="timer")
         return kept
 
-    def _follows(self, call: Call, turn: float) -> bool:
+    def _follows(self, call: CallRecord, turn: float) -> bool:
         if call.within and call.turn and call.is_in_handler and self.goes(call):
             return call.turn >= self._inner_trouble[call.within[0]] or call.order > turn
         if (call.order or call.turn) <= turn:
@@ -94,7 +94,7 @@ class Cut:
             return True
         return any(it.turn == turn and it.branch == call.branch for it in self._turns.values())
 
-    def _trouble_among(self, inner: Mapping[str, Call]) -> float:
+    def _trouble_among(self, inner: Mapping[str, CallRecord]) -> float:
         """The first setback inside a step, or action in a handler, that no done action of its usual work followed."""
         done = [call for call in inner.values() if call.order and call.value is not None]
         last_work = max((call.turn for call in done if not call.is_in_handler), default=0)
@@ -125,7 +125,7 @@ class Cut:
         failures = [name for raised in cause.calls for name in self._failures_behind(raised, turns)]
         return min([bound, *(turns[name].turn for name in failures or self._last_setbacks(turns))])
 
-    def _failures_behind(self, raised: str, turns: Mapping[str, Call]) -> Iterator[str]:
+    def _failures_behind(self, raised: str, turns: Mapping[str, CallRecord]) -> Iterator[str]:
         """The call itself, the waits for it if it is a child, and the other items of its `map`."""
         items = _ITEM.sub("[", raised) if _ITEM.search(raised) else None
         for name, call in turns.items():
@@ -133,7 +133,7 @@ class Cut:
             if (name == raised or is_related) and self._is_setback(name, call):
                 yield name
 
-    def _last_setbacks(self, turns: Mapping[str, Call]) -> Iterator[str]:
+    def _last_setbacks(self, turns: Mapping[str, CallRecord]) -> Iterator[str]:
         """For an ending that names no call: those that no record shows the function to have gone on from."""
         later_branches: set[str] = set()
         for name, call in reversed(list(turns.items())):
@@ -144,13 +144,13 @@ class Cut:
                 return
             later_branches.add(call.branch)
 
-    def _is_setback(self, name: str, call: Call) -> bool:
+    def _is_setback(self, name: str, call: CallRecord) -> bool:
         if call.kind in ("run", "wait"):
             ending = ending_of(call, self._mail)
             return ending is not None and ending.failure is not None
         return bool(call.failure) or call.expired or call.kind == "timeout" or self._is_refused(name, call)
 
-    def _is_refused(self, name: str, call: Call) -> bool:
+    def _is_refused(self, name: str, call: CallRecord) -> bool:
         letter = self._mail.get(answer_for(name)) if call.kind == "ask" or role_of(name) == "approval" else None
         if letter is None:
             return False

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from durabridge.contract import NotFound, Status, TaskKey, WrongState
 from durabridge.engine.approvals.history import PastApproval, read_history
-from durabridge.engine.family.records import Order, ending_name, ending_of, ordered_in
+from durabridge.engine.family.records import ChildOrder, ending_name, ending_of, ordered_in
 from durabridge.engine.inheritance.causes import CAUSE, Cause
 from durabridge.engine.inheritance.cutting import Cut, answer_for
 from durabridge.engine.inheritance.records import ESTATE, SPARES, Estate, SpareAction, SpareChild, Spares
 from durabridge.engine.operating.inspection.redaction import without_secrets
 from durabridge.engine.task.header import require_header
 from durabridge.engine.task.mail import answer_name, signal_name
-from durabridge.engine.task.records import FAILURE, PROBLEM, Call, read_all_calls, role_of
+from durabridge.engine.task.records import FAILURE, PROBLEM, CallRecord, read_all_calls, role_of
 from durabridge.stores import Store
 
 
@@ -83,7 +83,7 @@ def _stands(approval: PastApproval, letters: Collection[str], spares: Spares) ->
     return any(name in spares.children and spares.children[name].has_completed for name in callers)
 
 
-def _has_effect(name: str, call: Call, children: Mapping[str, SpareChild], cut: Cut) -> bool:
+def _has_effect(name: str, call: CallRecord, children: Mapping[str, SpareChild], cut: Cut) -> bool:
     if call.kind in ("run", "start"):
         return name in children and children[name].has_acted
     return bool(call.order) and call.value is not None and not role_of(name) and name not in cut.undone
@@ -104,7 +104,7 @@ async def _has_acted(store: Store, key: TaskKey) -> bool:
     return any([await _has_acted(store, child) for child in ordered.values()])
 
 
-def _spare_actions(earlier: Spares, calls: Mapping[str, Call], cut: Cut, key: TaskKey) -> dict[str, SpareAction]:
+def _spare_actions(earlier: Spares, calls: Mapping[str, CallRecord], cut: Cut, key: TaskKey) -> dict[str, SpareAction]:
     """Also those of earlier tasks that this one never came to."""
     done = {name: call for name, call in calls.items() if call.order and call.value is not None}
     spares = {name: spare for name, spare in earlier.actions.items() if name not in done}
@@ -117,23 +117,23 @@ def _spare_actions(earlier: Spares, calls: Mapping[str, Call], cut: Cut, key: Ta
 def _ordered(orders: Mapping[str, bytes]) -> dict[str, TaskKey]:
     """By the name of the call."""
     keys = ordered_in({("children", name): b"" for name in orders})
-    return {Order.model_validate_json(orders[key]).call: key for key in keys}
+    return {ChildOrder.model_validate_json(orders[key]).call: key for key in keys}
 
 
 async def _children(
     store: Store,
     earlier: Spares,
     orders: Mapping[str, bytes],
-    calls: Mapping[str, Call],
+    calls: Mapping[str, CallRecord],
     mail: Mapping[str, bytes],
     cut: Cut,
 ) -> dict[str, SpareChild]:
     """In the order in which the function went past them."""
     children, ordered = dict(earlier.children), _ordered(orders)
-    starts = {name: calls.get(name, Call(kind="start")) for name in ordered}
+    starts = {name: calls.get(name, CallRecord(kind="start")) for name in ordered}
     for name, call in sorted(starts.items(), key=lambda it: it[1].turn or math.inf):
         key = ordered[name]
-        ending = ending_of(Call(kind="run", child=key), mail)
+        ending = ending_of(CallRecord(kind="run", child=key), mail)
         first = children[name].first if name in children else key
         children[name] = SpareChild(
             key=key,
@@ -146,13 +146,13 @@ async def _children(
     return children
 
 
-def _to_store(call: Call, key: TaskKey) -> Call:
+def _to_store(call: CallRecord, key: TaskKey) -> CallRecord:
     if math.inf in call.place:  # back to what format 1 stored, since JSON has no infinity
         call = call.model_copy(update={"place": (call.place[0], call.place[-1])})
     return call.model_copy(update={"origin": call.origin or key}) if call.order else call
 
 
-def _guess(status: Status, calls: Mapping[str, Call], about: Mapping[str, bytes]) -> Cause:
+def _guess(status: Status, calls: Mapping[str, CallRecord], about: Mapping[str, bytes]) -> Cause:
     """Format 1 noted no cause, but a step's error that nothing caught is in the problem or the status."""
     problem = (about.get(FAILURE) or about.get(PROBLEM, b"")).decode() if status.internal else ""
     named = [

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from durabridge.contract import TaskKey
 from durabridge.engine.approvals.history import PastApproval
-from durabridge.engine.task.records import Call, Record
+from durabridge.engine.task.records import CallRecord, Record
 
 SPARES: Final = "spares"
 ESTATE: Final = "estate "
@@ -33,7 +33,7 @@ class Choices:
 class SpareAction(Record, frozen=True):
     """One that is `on_the_way` was part of the task's work, and not of what followed its failure."""
 
-    call: Call
+    call: CallRecord
     on_the_way: bool
 
 
@@ -89,7 +89,7 @@ class Estate(Record, frozen=True):
     of: TaskKey
     first: TaskKey
     conversation: str
-    calls: dict[str, Call]
+    calls: dict[str, CallRecord]
     mail: dict[str, str]
     spares: Spares
     children: dict[TaskKey, "Estate"]

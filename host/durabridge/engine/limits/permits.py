@@ -66,7 +66,7 @@ class Permit:
 current_permit: Final[ContextVar[Permit | None]] = ContextVar("permit", default=None)
 
 
-class Refusal(NamedTuple):
+class NoPermit(NamedTuple):
     """The task stands in the line of this rule, and is to ask again at the signal."""
 
     rule: Rule
@@ -80,7 +80,7 @@ class Permits:
         self._ledger = ledger
         self._rows: set[str] = set()  # that this run has changed
 
-    async def take(self, rules: Sequence[Rule], most: int) -> list[Permit] | Refusal:
+    async def take(self, rules: Sequence[Rule], most: int) -> list[Permit] | NoPermit:
         """At least one permit under all of the rules, or none. It waits out a failing store, and can be cancelled."""
         prefix = secrets.token_hex(6)
         asked = [f"{prefix}{number:x}" for number in range(most)]
@@ -93,7 +93,7 @@ class Permits:
                     telemetry.limit_waits.add(1, {telemetry.LIMIT_NAME: rule.name})
                     for earlier in rules[:index]:
                         self.edit(earlier, partial(Tally.set_aside, permit=ids[0], now=self.desks.store.now()))
-                    return Refusal(rule, reply.signal)
+                    return NoPermit(rule, reply.signal)
                 ids = reply.permits
             permits = [Permit(self, id, rules) for id in ids]
             self.held.update(permits)

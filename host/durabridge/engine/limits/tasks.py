@@ -10,12 +10,12 @@ from durabridge.contract import InvalidInput, Unavailable
 from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.limits.limit import Limit, Rule, task_rules
 from durabridge.engine.limits.line import rule_awaited
-from durabridge.engine.limits.permits import Permit, Refusal
+from durabridge.engine.limits.permits import NoPermit, Permit
 from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure
 from durabridge.engine.runs.run import Run
 from durabridge.engine.task.commands import Block, Park
 from durabridge.engine.task.lifecycle import LeaseLost
-from durabridge.engine.task.records import Call, own_name
+from durabridge.engine.task.records import CallRecord, own_name
 
 BEGUN: Final = own_name("limit", "")
 LOOK_SECONDS: Final = 0.5
@@ -43,7 +43,7 @@ class TaskLimits:
         taken.start()
         if not self._has_begun:
             self._has_begun = True
-            run.recorder.note(BEGUN, Call(kind="limit"), is_urgent=False)
+            run.recorder.note(BEGUN, CallRecord(kind="limit"), is_urgent=False)
         watching = asyncio.create_task(self._make_way(taken.rules))
         try:
             yield None
@@ -65,12 +65,12 @@ class TaskLimits:
         if not rules:
             return None
         taken = await self._unless_shut_down(asyncio.create_task(run.permits.take(rules, 1)))
-        if not isinstance(taken, Refusal):
+        if not isinstance(taken, NoPermit):
             return taken[0]
         questions = without_relayed(header, header.task.status.questions)
         return Outcome(Park(header.mail, None, questions, (taken.signal,), header.has_cleanup))
 
-    async def _unless_shut_down(self, taking: asyncio.Task[list[Permit] | Refusal]) -> list[Permit] | Refusal:
+    async def _unless_shut_down(self, taking: asyncio.Task[list[Permit] | NoPermit]) -> list[Permit] | NoPermit:
         try:
             while not (await asyncio.wait([taking], timeout=LOOK_SECONDS))[0]:
                 if time.monotonic() > self._run.ledger.give_up_at:

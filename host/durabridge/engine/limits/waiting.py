@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Final, TypeAlias
 
 from durabridge.engine.limits.limit import Limit, Rule, step_rules
-from durabridge.engine.limits.permits import Permit, Refusal
+from durabridge.engine.limits.permits import NoPermit, Permit
 from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
@@ -90,7 +90,7 @@ class Party:
 
     def __init__(self, parties: Parties, key: tuple[object, ...], rules: tuple[Rule, ...], kind: Kind) -> None:
         self.takers: dict[Taker, None] = {}
-        self.refusal: Refusal | None = None
+        self.refusal: NoPermit | None = None
         self._parties = parties
         self._run = parties.run
         self._function = parties.run.function
@@ -127,7 +127,7 @@ class Party:
     async def _ask(self) -> None:
         while self.takers and not self.refusal:
             taken = await self._take()
-            if isinstance(taken, Refusal):
+            if isinstance(taken, NoPermit):
                 self.refusal = taken
                 self._withdraw_where_unneeded()
                 continue
@@ -136,7 +136,7 @@ class Party:
             for other in (it for rule in self._rules for it in self._parties.in_line_of(rule)):
                 other._ask_soon()  # this party may have taken what was set aside for that one
 
-    async def _take(self) -> list[Permit] | Refusal:
+    async def _take(self) -> list[Permit] | NoPermit:
         taking = self._run.permits.take(self._rules, min(len(self.takers), MOST_ASKED))
         if self._kind is not Kind.INNER:
             return await taking

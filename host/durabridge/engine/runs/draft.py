@@ -8,7 +8,7 @@ from typing import Final
 
 from durabridge.contract import Chunk, Content, EventBody, Message, Question, Status, TextPart, join
 from durabridge.engine.budgets.model import Spending
-from durabridge.engine.runs.ledger import Entry, Ledger
+from durabridge.engine.runs.ledger import Ledger, StagedCall
 from durabridge.engine.runs.reply import ReplyText
 from durabridge.engine.task.commands import Checkpoint, Ending
 from durabridge.engine.task.records import PROBLEM
@@ -33,7 +33,7 @@ class Draft:
         self._ledger = ledger
         self._poke = poke
         self._checkpoint = _BLANK
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, StagedCall] = {}
         self._records: dict[tuple[Section, str], bytes] = {}
         self._emitted: list[Message | Chunk] = []
         self._waiting: list[asyncio.Future[None]] = []
@@ -47,11 +47,11 @@ class Draft:
             raise ValueError(f"The artifact {name!r} is attached twice. In a loop, add the index to its name.")
         self.artifacts.add(name)
 
-    def stage(self, entry: Entry, seconds: float = BATCH_SECONDS) -> None:
+    def stage(self, entry: StagedCall, seconds: float = BATCH_SECONDS) -> None:
         self._entries[entry.name] = entry
         self.commit_soon(seconds)
 
-    async def record(self, entry: Entry) -> None:
+    async def record(self, entry: StagedCall) -> None:
         self.stage(entry)
         await self.flush()
 

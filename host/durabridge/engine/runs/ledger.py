@@ -31,7 +31,7 @@ from durabridge.engine.task.following import Followers
 from durabridge.engine.task.header import Header, emptied, new_lease, owner_of, read_header, to_commit, to_next_commit
 from durabridge.engine.task.lifecycle import LeaseLost
 from durabridge.engine.task.mail import arrival_name, arrivals_in
-from durabridge.engine.task.records import INPUT, Call, Input, read_all_calls
+from durabridge.engine.task.records import INPUT, CallRecord, Input, read_all_calls
 from durabridge.engine.task.revising import revised
 from durabridge.engine.task.snapshots import commit_with_snapshot, is_snapshot_due, read_content
 from durabridge.stores import Commit, Damaged, Records, Store
@@ -41,7 +41,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass(slots=True)
-class Entry:
+class StagedCall:
     """A call's record, with what must be committed along with it.
 
     It is dropped if `unless` holds for the task as the commit finds it, which settles a race with a client.
@@ -49,14 +49,14 @@ class Entry:
     """
 
     name: str
-    call: Call
+    call: CallRecord
     output: tuple[EventBody, ...] = ()
     unless: Callable[[], bool] = bool
     on_commit: Callable[[bool], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Newborn:
+class Preclaimed:
     """A task that is claimed in the commit that creates it."""
 
     header: Header
@@ -70,8 +70,8 @@ class Ledger:
     ) -> None:
         self.header = header
         self.lease = lease or new_lease()
-        self.calls: dict[str, Call] = {}  # of earlier runs, until the function comes to them
-        self.actions: dict[str, Call] = {}
+        self.calls: dict[str, CallRecord] = {}  # of earlier runs, until the function comes to them
+        self.actions: dict[str, CallRecord] = {}
         self.spares = NO_SPARES
         self.mail: dict[str, bytes] = {}
         self.arrivals: dict[str, float] = {}  # when each piece of mail was stored
@@ -113,11 +113,11 @@ class Ledger:
             self.header = change.header
         return claimed
 
-    async def adopt(self, newborn: Newborn) -> bool:
+    async def adopt(self, preclaimed: Preclaimed) -> bool:
         """In place of `claim`."""
-        self._input = newborn.input
+        self._input = preclaimed.input
         try:
-            return await newborn.creating == self.key
+            return await preclaimed.creating == self.key
         except Unavailable:  # it may have been stored all the same
             pass
         except Exception:  # refused, as whoever admits it is told
@@ -176,7 +176,7 @@ class Ledger:
         await self.load_mail(header.mail)
         self.header, self._last_commit = header, None
 
-    async def commit(self, checkpoint: Checkpoint, entries: list[Entry]) -> None:
+    async def commit(self, checkpoint: Checkpoint, entries: list[StagedCall]) -> None:
         done, saved = self.header.checkpoints + 1, entries
         while self.header.checkpoints < done:
             saved = [entry for entry in saved if not entry.unless()]
@@ -201,7 +201,7 @@ class Ledger:
             if entry.on_commit:
                 entry.on_commit(entry.name in names)
 
-    def _completed(self, checkpoint: Checkpoint, entries: list[Entry]) -> Checkpoint:
+    def _completed(self, checkpoint: Checkpoint, entries: list[StagedCall]) -> Checkpoint:
         records, advanced, concludes = dict(checkpoint.records), False, False
         output: list[EventBody] = []
         for entry in entries:

@@ -7,9 +7,9 @@ from typing import Final
 from durabridge.contract import EventBody
 from durabridge.engine.errors import OverLimit
 from durabridge.engine.runs.draft import BATCH_SECONDS, Draft
-from durabridge.engine.runs.ledger import Entry, Ledger
+from durabridge.engine.runs.ledger import Ledger, StagedCall
 from durabridge.engine.runs.replay import Replay
-from durabridge.engine.task.records import Call
+from durabridge.engine.task.records import CallRecord
 from durabridge.settings import Settings
 from durabridge.stores import Clock
 
@@ -46,14 +46,14 @@ class Recorder:
             raise OverLimit(self._settings.over("max_steps", "The number of steps"))
         self.names.add(name)
 
-    def recall(self, name: str) -> Call | None:
+    def recall(self, name: str) -> CallRecord | None:
         """A name is used once, so the ledger need not keep the record, whose value may be large."""
         record = self._ledger.calls.pop(name, None)
         if record:
             self.replay.reach(name)
         return record
 
-    def recall_own(self, name: str) -> Call | None:
+    def recall_own(self, name: str) -> CallRecord | None:
         record = self.recall(name)
         self.timers += bool(record and record.turn)
         return record
@@ -61,25 +61,25 @@ class Recorder:
     def count_timer(self) -> None:
         self.timers += 1
 
-    def expect(self, name: str, record: Call, give: Callable[[], None]) -> None:
+    def expect(self, name: str, record: CallRecord, give: Callable[[], None]) -> None:
         self.replay.expect(name, record.turn, give)
         self._poke()
 
-    def note(self, name: str, record: Call, *, is_urgent: bool = True) -> None:
+    def note(self, name: str, record: CallRecord, *, is_urgent: bool = True) -> None:
         """Stage a record that takes no turn."""
-        self._draft.stage(Entry(name, self.marked(record)), BATCH_SECONDS if is_urgent else math.inf)
+        self._draft.stage(StagedCall(name, self.marked(record)), BATCH_SECONDS if is_urgent else math.inf)
 
     def conclude(
         self,
         name: str,
-        record: Call,
-        give: Callable[[Call | None], None],
+        record: CallRecord,
+        give: Callable[[CallRecord | None], None],
         output: tuple[EventBody, ...] = (),
         unless: Callable[[], bool] = bool,
-    ) -> Call:
+    ) -> CallRecord:
         """Stage an outcome. `give` is called with it at its turn, or with None if `unless` had it dropped."""
 
-        saved: Call | None = None
+        saved: CallRecord | None = None
 
         def on_commit(is_saved: bool) -> None:
             nonlocal saved
@@ -88,9 +88,9 @@ class Recorder:
 
         turn = self.replay.add(name, lambda: give(saved))
         concluded = record.model_copy(update={"turn": turn.number, "is_added": not self.replay.is_over})
-        self._draft.stage(Entry(name, concluded, output, unless, on_commit), seconds=0)
+        self._draft.stage(StagedCall(name, concluded, output, unless, on_commit), seconds=0)
         return concluded
 
-    def marked(self, record: Call) -> Call:
+    def marked(self, record: CallRecord) -> CallRecord:
         is_added = not self.replay.is_over
         return record if record.is_added == is_added else record.model_copy(update={"is_added": is_added})

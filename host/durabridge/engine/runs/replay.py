@@ -30,7 +30,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
-from durabridge.engine.task.records import Call, role_of
+from durabridge.engine.task.records import CallRecord, role_of
 
 INSERT_STEP: Final = 1 / 1024
 """How much of the gap before the next recorded turn an added one takes. It leaves room for many thousands more."""
@@ -60,7 +60,7 @@ class Turn:
 class Replay:
     """`on_end` is called when the last recorded turn has been given."""
 
-    def __init__(self, calls: Mapping[str, Call], on_end: Callable[[], None]) -> None:
+    def __init__(self, calls: Mapping[str, CallRecord], on_end: Callable[[], None]) -> None:
         self.position = 0.0  # the latest turn that the function has been given
         self.unreached = {name for name, call in calls.items() if _is_required(name, call)}
         self._branches = {name: calls[name].branch for name in self.unreached if calls[name].branch}
@@ -175,7 +175,7 @@ class Replay:
         return self._last_inserted
 
 
-def _is_required(name: str, call: Call) -> bool:
+def _is_required(name: str, call: CallRecord) -> bool:
     """Whether a replay that does not come to this record has gone astray."""
     if call.kind == "timeout":
         return not call.is_added
@@ -188,5 +188,5 @@ def _is_required(name: str, call: Call) -> bool:
     return not call.is_added and bool(call.turn or call.branch)
 
 
-def _is_answer(name: str, call: Call) -> bool:
+def _is_answer(name: str, call: CallRecord) -> bool:
     return call.kind == "ask" or role_of(name) == "approval"

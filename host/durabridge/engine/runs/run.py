@@ -32,7 +32,7 @@ from durabridge.engine.runs.resources import Resources
 from durabridge.engine.runs.resting import Rest
 from durabridge.engine.runs.waits import Kind, Waits
 from durabridge.engine.task.commands import Block, Finish, HandBack, Park
-from durabridge.engine.task.records import Call, Input, own_name, role_of, shown_name
+from durabridge.engine.task.records import CallRecord, Input, own_name, role_of, shown_name
 from durabridge.logs import logger
 
 RECANCEL_SECONDS: Final = 5
@@ -308,7 +308,7 @@ class Run:
     def _note_restarts(self, count: int) -> None:
         if count != self._restarts:
             self._restarts = count
-            self.recorder.note(RESTARTS, Call(kind="restarts", attempts=count))
+            self.recorder.note(RESTARTS, CallRecord(kind="restarts", attempts=count))
 
     def _give_early(self) -> None:
         replay = self.recorder.replay
@@ -327,7 +327,7 @@ class Run:
         assert imposed is not None
         assert isinstance(imposed.ending, Finish)
         self.draft.close_with(imposed.ending.status)
-        self.recorder.conclude(STOP, Call(kind="stop"), lambda _: self.function.stop())
+        self.recorder.conclude(STOP, CallRecord(kind="stop"), lambda _: self.function.stop())
 
     def _park(self) -> Park:
         self.has_new_work = False

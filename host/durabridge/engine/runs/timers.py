@@ -17,7 +17,7 @@ from durabridge.engine.runs.recorder import Recorder
 from durabridge.engine.runs.resting import Rest, rest_of
 from durabridge.engine.runs.sites import Site
 from durabridge.engine.runs.waits import Kind, Wait, Waits
-from durabridge.engine.task.records import Call, own_name
+from durabridge.engine.task.records import CallRecord, own_name
 
 SHORT_SLEEP: Final = 1
 LONG_SLEEP: Final = 60
@@ -141,10 +141,10 @@ class Timer:
             is_brief = self.sleeper is not None and self.seconds < SHORT_SLEEP  # not worth a commit of its own
             self._timers.recorder.note(self._name, self._record(self._wait.until), is_urgent=not is_brief)
 
-    def _record(self, until: float | None) -> Call:
+    def _record(self, until: float | None) -> CallRecord:
         """A replay must set a "timeout" again. It may do without any other timer."""
         is_timeout = self.is_around_ctx and self.site.is_users
-        return Call(kind="timeout" if is_timeout else "timer", until=until)
+        return CallRecord(kind="timeout" if is_timeout else "timer", until=until)
 
     def release(self) -> None:
         """The run is over. Code that outlives it, such as a shared client's, gets an ordinary timer."""
@@ -222,7 +222,7 @@ class ThreadCall:
 
     def _conclude(self) -> None:
         self._recorder.count_timer()
-        self._recorder.conclude(self._name, Call(kind="thread"), lambda _: self._give())
+        self._recorder.conclude(self._name, CallRecord(kind="thread"), lambda _: self._give())
 
     def _give(self) -> None:
         self._timers.threads.pop(self.future, None)

@@ -62,7 +62,7 @@ class Input(Record, frozen=True):
     trace: str = ""
 
 
-class Call(Record, frozen=True):
+class CallRecord(Record, frozen=True):
     """What a named `ctx` call, or one of the function's timers or threads, has come to so far.
 
     A step has a `value` and the `text` that it wrote, or a `failure`, with `until` if it will be retried.
@@ -151,12 +151,12 @@ async def in_slices(parse: Callable[[bytes], T], stored: Iterable[bytes]) -> lis
     return parsed
 
 
-async def read_calls(store: Store, key: TaskKey, section: Section) -> dict[str, Call]:
+async def read_calls(store: Store, key: TaskKey, section: Section) -> dict[str, CallRecord]:
     stored = await store.records(key, section)
-    return dict(zip(stored, await in_slices(Call.model_validate_json, stored.values()), strict=True))
+    return dict(zip(stored, await in_slices(CallRecord.model_validate_json, stored.values()), strict=True))
 
 
-async def read_all_calls(store: Store, key: TaskKey) -> dict[str, Call]:
+async def read_all_calls(store: Store, key: TaskKey) -> dict[str, CallRecord]:
     calls = await read_calls(store, key, "calls") | await read_calls(store, key, "actions")
     old = {name: call for name, call in calls.items() if not (call.branch or role_of(name))}
     for name, call in old.items():
@@ -169,7 +169,7 @@ async def read_all_calls(store: Store, key: TaskKey) -> dict[str, Call]:
     return calls
 
 
-def _nest_as_now(name: str, calls: dict[str, Call], old: Mapping[str, Call]) -> None:
+def _nest_as_now(name: str, calls: dict[str, CallRecord], old: Mapping[str, CallRecord]) -> None:
     """In format 1 only an A2A executor's turns held steps, and the records did not say so."""
     match = re.match(r"(turn-\d+)(/| began$)", name)
     if match and f"{match[1]} began" in old and not old[name].within:
@@ -177,7 +177,7 @@ def _nest_as_now(name: str, calls: dict[str, Call], old: Mapping[str, Call]) -> 
         calls[name if match[2] == "/" else f"{match[1]}/the turn began"] = call
 
 
-def _was_ours_in_format_1(name: str, calls: Mapping[str, Call]) -> bool:
+def _was_ours_in_format_1(name: str, calls: Mapping[str, CallRecord]) -> bool:
     """Format 1 did not set the engine's names apart. Its records name no branch."""
     role, _, action = name.partition(":")
     if role == "approval":

@@ -14,7 +14,7 @@ from durabridge.engine.errors import OverLimit
 from durabridge.engine.runs.ledger import Ledger
 from durabridge.engine.task.conversations import ENDED, PAGE, Earlier, Position, earlier_turns, list_tasks, named_turns
 from durabridge.engine.task.header import owner_of
-from durabridge.engine.task.records import Call, Input
+from durabridge.engine.task.records import CallRecord, Input
 from durabridge.engine.turns.records import BEGINNING, Beginning
 from durabridge.settings import Settings
 
@@ -82,7 +82,7 @@ class Memory:
         if not (turn.has_ended and turn.name == self._task.manifest.name):
             return None
         records = await self._ledger.patiently(partial(self._store.records, turn.key, "calls", name))
-        return Call.model_validate_json(records[name]).value if records else None
+        return CallRecord.model_validate_json(records[name]).value if records else None
 
     async def _list_beyond(self, count: int) -> int:
         """List more than this many turns, if there are so many. Gives the number that is listed."""

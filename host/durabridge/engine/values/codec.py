@@ -29,7 +29,7 @@ from durabridge.engine.values.annotations import boxed_adapter, is_plain
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.conversion import instances_in, is_validated_again
 from durabridge.engine.values.forms import EXACT, FINAL, Form, compact, form_in, imprint, is_marked
-from durabridge.engine.values.guard import Guard
+from durabridge.engine.values.input_check import InputCheck
 from durabridge.engine.values.problems import TOO_DEEP, CannotKeep, NoLongerFits, abridged, explain, invalid
 from durabridge.engine.values.reader import Reader
 from durabridge.engine.values.sameness import same
@@ -48,7 +48,7 @@ class Codec:
         self._is_plain = is_plain(annotation)
         self._shape = shape_of(annotation)
         self._classes = Classes(annotation)
-        self._guard = Guard(self._boxed, is_plain=self._is_plain)
+        self._input_check = InputCheck(self._boxed, is_plain=self._is_plain)
         self._schemas: dict[bool, Schema] = {}
 
     def record(self, value: Any) -> str:
@@ -86,7 +86,7 @@ class Codec:
     def accept(self, data: Any) -> Any:
         """A client's JSON, as the annotation's type. Raises ValidationError."""
         text = to_text([data])
-        self._guard.check([data], text)
+        self._input_check.check([data], text)
         try:
             return self._boxed.validate_json(text, by_name=True)[0]
         except ValidationError as error:
@@ -94,7 +94,7 @@ class Codec:
 
     def is_quick(self, data: Any) -> bool:
         """Whether `accept` may be called for it on the event loop."""
-        return self._guard.is_quick([data])
+        return self._input_check.is_quick([data])
 
     def accept_signal(self, text: str) -> Any:
         """What `record_signal` wrote, as the annotation's type. Raises ValidationError."""
@@ -198,7 +198,7 @@ class Codec:
             return self.accept(revealed(form))
         is_one_instance = next(instances_in(value), None) is value
         if not (is_one_instance and self._shape.fits(value)):
-            self._guard.check([revealed(form)], text)
+            self._input_check.check([revealed(form)], text)
         return self._shape.fit(value)
 
 

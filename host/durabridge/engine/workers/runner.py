@@ -13,7 +13,7 @@ from durabridge.engine.budgets.books import Books
 from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.limits.desk import Desks
 from durabridge.engine.runs.attempts import Wrapper
-from durabridge.engine.runs.ledger import Ledger, Newborn
+from durabridge.engine.runs.ledger import Ledger, Preclaimed
 from durabridge.engine.runs.loop import watch_running_loop
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.runs.resources import Rehearsal, Resources
@@ -76,7 +76,7 @@ class Runner:
         )
 
     def start(
-        self, key: TaskKey, owner: Owner = NOBODY, *, suspect: bool = True, newborn: Newborn | None = None
+        self, key: TaskKey, owner: Owner = NOBODY, *, suspect: bool = True, preclaimed: Preclaimed | None = None
     ) -> asyncio.Task[Header | None]:
         """The task's run in this process, which gives its last header, or None if there was nothing to claim.
 
@@ -86,7 +86,7 @@ class Runner:
         if key not in self.started:
             self.slots.hold(key, owner)
             # Fresh context variables: a first run must see nothing of the request that a replay would not.
-            self.started[key] = asyncio.create_task(self._run(key, suspect, newborn), context=Variables())
+            self.started[key] = asyncio.create_task(self._run(key, suspect, preclaimed), context=Variables())
         return self.started[key]
 
     async def close(self) -> None:
@@ -107,11 +107,11 @@ class Runner:
         self._resources.threads.spare.shutdown()
         self._resources.shutdown.close()
 
-    async def _run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
+    async def _run(self, key: TaskKey, suspect: bool, preclaimed: Preclaimed | None) -> Header | None:
         current_task_id.set(key)
         current_secrets.set(set())
         try:
-            return await self._claim_and_run(key, suspect, newborn)
+            return await self._claim_and_run(key, suspect, preclaimed)
         except LeaseLost:
             logger.warning("This worker no longer holds task %s, and has stopped its run.", key)
         except Unavailable as error:
@@ -125,13 +125,15 @@ class Runner:
             self.runs.pop(key, None)
         return None
 
-    async def _claim_and_run(self, key: TaskKey, suspect: bool, newborn: Newborn | None) -> Header | None:
-        header = newborn.header if newborn else await self.warm.after_head_start(await read_header(self._store, key))
+    async def _claim_and_run(self, key: TaskKey, suspect: bool, preclaimed: Preclaimed | None) -> Header | None:
+        header = (
+            preclaimed.header if preclaimed else await self.warm.after_head_start(await read_header(self._store, key))
+        )
         if header is None:
             self.warm.drop(key)
             return None
         self.slots.hold(key, owner_of(header.task.owner), header.task.weight)
-        execution = self._execution_of(header, is_newborn=bool(newborn))
+        execution = self._execution_of(header, is_preclaimed=bool(preclaimed))
         if execution is None:
             return None
         run, ledger = execution.run, execution.run.ledger
@@ -142,9 +144,9 @@ class Runner:
         is_in_order = False
         try:
             with self._store.hints.watch(key, run.hint):
-                is_ours = await (ledger.adopt(newborn) if newborn else self._claim(execution, suspect))
+                is_ours = await (ledger.adopt(preclaimed) if preclaimed else self._claim(execution, suspect))
                 if is_ours:
-                    await execution.carry_on(is_takeover=not newborn and header.lease is not None)
+                    await execution.carry_on(is_takeover=not preclaimed and header.lease is not None)
             is_in_order = is_ours or not run.has_new_work  # or it would be offered again at once, to no end
             return ledger.header if is_ours else None
         finally:
@@ -163,7 +165,7 @@ class Runner:
         finally:
             self.slots.hold(task.key, owner_of(task.owner), task.weight)
 
-    def _execution_of(self, header: Header, *, is_newborn: bool) -> Execution | None:
+    def _execution_of(self, header: Header, *, is_preclaimed: bool) -> Execution | None:
         """The one in memory, unless another worker has had the task since, or it has ended."""
         key, manifest = header.task.key, header.task.manifest
         if self.warm.fence_of(key) == header.fence and not header.task.status.state.is_terminal:
@@ -175,7 +177,7 @@ class Runner:
         definition = self._registry.find(manifest.name, manifest.version)
         if definition is None:
             return None
-        ledger = Ledger(self._store, header, self.outages, self.followers, header.lease if is_newborn else None)
+        ledger = Ledger(self._store, header, self.outages, self.followers, header.lease if is_preclaimed else None)
         return Execution(Run(ledger, self._resources), definition)
 
     async def _claim(self, execution: Execution, suspect: bool) -> bool:

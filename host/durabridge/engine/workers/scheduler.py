@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Final
 
 from durabridge.contract import Task, TaskKey
-from durabridge.engine.runs.ledger import Newborn
+from durabridge.engine.runs.ledger import Preclaimed
 from durabridge.engine.task.header import Header, owner_of
 from durabridge.engine.task.queues import TaskQueue
 from durabridge.engine.workers.backlog import Backlog
@@ -43,8 +43,8 @@ class Scheduler:
         """For one that is about to be stored, and could be claimed in the same commit."""
         return self._settings.runs(task.manifest.name) and self._slots.may_go_ahead(owner_of(task.owner))
 
-    def adopt(self, newborn: Newborn) -> None:
-        self._start(newborn.header.task.key, owner_of(newborn.header.task.owner), newborn=newborn)
+    def adopt(self, preclaimed: Preclaimed) -> None:
+        self._start(preclaimed.header.task.key, owner_of(preclaimed.header.task.owner), preclaimed=preclaimed)
 
     def offer(self, key: TaskKey) -> bool:
         """False if another worker should have it too."""
@@ -91,16 +91,18 @@ class Scheduler:
                 self._suspects.add(key, queue.crashes)
                 self._start(key, owner, is_suspect=True)
 
-    def _start(self, key: TaskKey, owner: Owner, *, is_suspect: bool = False, newborn: Newborn | None = None) -> None:
+    def _start(
+        self, key: TaskKey, owner: Owner, *, is_suspect: bool = False, preclaimed: Preclaimed | None = None
+    ) -> None:
         def done(run: asyncio.Task[Header | None]) -> None:
             was_suspect, last = self._suspects.remove(key), _last_header(run)
-            if last is None and owner != NOBODY and not newborn:
+            if last is None and owner != NOBODY and not preclaimed:
                 self._missed[key] = None
                 self._backlog.doubt(owner)
             if self._slots.has_line or was_suspect or (last and last.due_at is not None):
                 self._nudge()
 
-        self._runner.start(key, owner, suspect=is_suspect, newborn=newborn).add_done_callback(done)
+        self._runner.start(key, owner, suspect=is_suspect, preclaimed=preclaimed).add_done_callback(done)
 
 
 def _last_header(run: asyncio.Task[Header | None]) -> Header | None:

@@ -12,7 +12,7 @@ from durabridge.engine.operating.inspection.report import (
     read_waits,
 )
 from durabridge.engine.operating.inspection.timeline import Moment, moment_of, read_events
-from durabridge.engine.operating.inspection.waiting import Waiting
+from durabridge.engine.operating.inspection.waiting import ReportedWait
 from durabridge.engine.operating.inspection.webhooks import WebhookReport
 
 __all__ = [
@@ -20,8 +20,8 @@ __all__ = [
     "CallReport",
     "Moment",
     "Report",
+    "ReportedWait",
     "Summary",
-    "Waiting",
     "WebhookReport",
     "inspect_task",
     "moment_of",

@@ -13,7 +13,7 @@ from durabridge.engine.family.records import ending_of, result_of
 from durabridge.engine.operating.inspection.redaction import masking_of_answer
 from durabridge.engine.task.header import Header
 from durabridge.engine.task.mail import answer_name, verdict_name
-from durabridge.engine.task.records import Call, Verdict, own_name, read_all_calls, role_of, shown_name
+from durabridge.engine.task.records import CallRecord, Verdict, own_name, read_all_calls, role_of, shown_name
 from durabridge.engine.values import as_json
 from durabridge.stores import Store
 
@@ -56,14 +56,14 @@ async def read_reports(store: Store, header: Header, *, values: bool) -> list[Ca
     return [_report(header, name, _as_it_stands(calls[name], calls), mail, values) for name in names]
 
 
-def _as_it_stands(call: Call, calls: Mapping[str, Call]) -> Call:
+def _as_it_stands(call: CallRecord, calls: Mapping[str, CallRecord]) -> CallRecord:
     """Nothing but an action is taken up again once a step around it is over."""
     around = [calls[name] for name in call.within if name in calls]
     is_left = not call.order and any(step.turn or step.is_cancelled for step in around)
     return call.model_copy(update={"is_cancelled": True}) if is_left else call
 
 
-def _is_of_interest(name: str, call: Call, now: float) -> bool:
+def _is_of_interest(name: str, call: CallRecord, now: float) -> bool:
     """Of the function's own timers and threads, only a deadline that is still to come."""
     if call.kind == "wait":  # the call that started the child shows how it ended
         return False
@@ -74,7 +74,7 @@ def _is_of_interest(name: str, call: Call, now: float) -> bool:
     return True
 
 
-def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], values: bool) -> CallReport:
+def _report(header: Header, name: str, call: CallRecord, mail: Mapping[str, bytes], values: bool) -> CallReport:
     kind = "approval" if role_of(name) == "approval" else call.kind
     outcome, by, value = _outcome(header, call), None, call.value and as_json(call.value)
     if kind in ("ask", "approval") and (
@@ -119,7 +119,7 @@ def _report(header: Header, name: str, call: Call, mail: Mapping[str, bytes], va
     )
 
 
-def _outcome(header: Header, call: Call) -> Outcome:
+def _outcome(header: Header, call: CallRecord) -> Outcome:
     if call.expired:
         return "timed out"
     if call.is_settled or call.turn or call.kind == "attach":

@@ -13,7 +13,7 @@ from durabridge.engine.catalogue.secret_arguments import SECRETS, Secrets
 from durabridge.engine.family.records import RESULT, ending_name
 from durabridge.engine.task.header import Header, read_header
 from durabridge.engine.task.mail import answer_name
-from durabridge.engine.task.records import Call, in_slices
+from durabridge.engine.task.records import CallRecord, in_slices
 from durabridge.engine.values.secrets import Masking, form_with_secrets, scrubber, secrets_in, texts_of
 from durabridge.logs import MASK
 from durabridge.stores import Store
@@ -100,16 +100,16 @@ async def secrets_of(store: Store, key: TaskKey) -> set[str]:
     mail = await store.records(key, "mail")
     for name, letter in mail.items():
         is_ending = name.startswith(ending_name(""))
-        texts.update(Call.model_validate_json(letter).secrets if is_ending else _recorded_texts(letter.decode()))
+        texts.update(CallRecord.model_validate_json(letter).secrets if is_ending else _recorded_texts(letter.decode()))
     for section in ("calls", "actions"):
         stored = {name: data for name, data in (await store.records(key, section)).items() if b"secret" in data}
-        for name, call in zip(stored, await in_slices(Call.model_validate_json, stored.values()), strict=True):
+        for name, call in zip(stored, await in_slices(CallRecord.model_validate_json, stored.values()), strict=True):
             texts |= _recorded_texts(call.value)
             texts.update(_answered_texts(call, mail.get(answer_name(name))))
     return texts
 
 
-def masking_of_answer(call: Call) -> Masking | None:
+def masking_of_answer(call: CallRecord) -> Masking | None:
     """None if the question took no secret. An answer that was refused, or not yet read, is masked whole."""
     form = form_with_secrets(call.value)
     return Masking(form) if form or call.is_secret else None
@@ -119,7 +119,7 @@ def _recorded_texts(recorded: str | None) -> set[str]:
     return texts_of(list(secrets_in(form_with_secrets(recorded))))
 
 
-def _answered_texts(call: Call, letter: bytes | None) -> Iterator[str]:
+def _answered_texts(call: CallRecord, letter: bytes | None) -> Iterator[str]:
     masking = masking_of_answer(call)
     if masking and letter:
         masking.mask(Answer(**json.loads(letter)).value)

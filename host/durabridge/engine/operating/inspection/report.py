@@ -11,7 +11,7 @@ from durabridge.engine.operating.inspection.calls import CallReport, read_report
 from durabridge.engine.operating.inspection.children import waits_for_children
 from durabridge.engine.operating.inspection.redaction import read_redaction
 from durabridge.engine.operating.inspection.timeline import Moment, read_timeline
-from durabridge.engine.operating.inspection.waiting import Waiting, waits_of
+from durabridge.engine.operating.inspection.waiting import ReportedWait, waits_of
 from durabridge.engine.operating.inspection.webhooks import WebhookReport, read_webhook
 from durabridge.engine.operating.interventions import Intervention
 from durabridge.engine.task.header import Header, require_header
@@ -90,7 +90,7 @@ class Report:
 
     now: float
     task: Summary
-    waits: list[Waiting]
+    waits: list[ReportedWait]
     problem: str | None
     failure: str | None
     arguments: str | None
@@ -150,9 +150,9 @@ async def read_trouble(store: Store, header: Header) -> tuple[str | None, str | 
     return problem, await read_problem(store, key, FAILURE if header.closing else PROBLEM)
 
 
-async def read_waits(store: Store, header: Header) -> list[Waiting]:
+async def read_waits(store: Store, header: Header) -> list[ReportedWait]:
     return await _waits(store, header, await read_reports(store, header, values=False))
 
 
-async def _waits(store: Store, header: Header, calls: list[CallReport]) -> list[Waiting]:
+async def _waits(store: Store, header: Header, calls: list[CallReport]) -> list[ReportedWait]:
     return [*waits_of(header, calls, store.now()), *await waits_for_children(store, calls)]

@@ -37,7 +37,7 @@ _TIMERS: Final[dict[str, Kind]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Waiting:
+class ReportedWait:
     """`name` is the call's. `at` is when the wait ends by itself or, for a worker or a takeover, when it began.
 
     `run` is a worker that holds the lease, and `takeover` one that has stopped renewing it. `who` can answer.
@@ -51,37 +51,37 @@ class Waiting:
     child: TaskKey | None = None
 
 
-def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterator[Waiting]:
+def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterator[ReportedWait]:
     task, due_at = header.task, header.due_at
     if task.status.state.is_terminal:
         return
     is_due = due_at is not None and due_at <= now
     if header.lease:
-        yield Waiting("takeover" if is_due else "run", at=due_at)
+        yield ReportedWait("takeover" if is_due else "run", at=due_at)
     elif is_due:
-        yield Waiting("worker", at=due_at)
+        yield ReportedWait("worker", at=due_at)
     if task.status.state == State.BLOCKED:
-        yield from [Waiting("operator", name) for name in to_resolve(calls)] or [Waiting("operator")]
+        yield from [ReportedWait("operator", name) for name in to_resolve(calls)] or [ReportedWait("operator")]
         return
     for question in task.status.questions:
         kind: Kind = "approval" if question.approval else "sign-in" if question.auth else "question"
-        yield Waiting(
+        yield ReportedWait(
             kind, question.id, question.expires_at, question.approvers or (task.owner.actor_id,), question.prompt
         )
     if is_due or (header.cancel_requested and not header.closing):  # the next run will see what is still to wait for
         return
     if header.spending and header.spending.waiting_since is not None:
-        yield Waiting("budget", at=header.spending.waiting_since)
+        yield ReportedWait("budget", at=header.spending.waiting_since)
     timeouts = {call.name: call.until for call in calls if call.kind == "receive"}
     if header.awaits_turn and header.awaited_signals:
-        yield Waiting("turn", text=task.status.text)
+        yield ReportedWait("turn", text=task.status.text)
         return
     for name in header.awaited_signals:
         rule = rule_awaited(name)
-        yield Waiting("limit", rule.name) if rule else Waiting("signal", name, timeouts.get(name))
+        yield ReportedWait("limit", rule.name) if rule else ReportedWait("signal", name, timeouts.get(name))
     timers = [call for call in calls if call.kind in _TIMERS and call.until is not None and call.until > now]
     for call in sorted(timers, key=lambda call: call.until or 0):
-        yield Waiting(_TIMERS[call.kind], call.name, call.until, text=call.error)
+        yield ReportedWait(_TIMERS[call.kind], call.name, call.until, text=call.error)
 
 
 def to_resolve(calls: Sequence[CallReport]) -> list[str]:

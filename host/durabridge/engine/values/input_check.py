@@ -32,7 +32,7 @@ _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBO
 _STEPS_FOR_EACH_VALUE: Final = 8
 
 
-class Guard:
+class InputCheck:
     """An annotation that `is_plain` has no patterns, aliases or recursion, so short JSON for it is never costly."""
 
     def __init__(self, adapter: TypeAdapter[Any], *, is_plain: bool) -> None:
