@@ -35,3 +35,8 @@ def test_the_package_still_acts_as_if_it_had_imported_everything():
         "from durabridge import *\n"
         "assert App is durabridge.app.App and step is durabridge.step"
     )
+
+
+def test_a_server_that_calls_nobody_loads_no_client():
+    loaded = modules_after("from durabridge_a2a import A2ABridge\nfrom durabridge_mcp import MCPBridge")
+    assert not loaded & {"durabridge_a2a.client", "durabridge_mcp.client", "durabridge.drivers"}

@@ -12,6 +12,7 @@ from durabridge_a2a import extensions
 from tests import tools
 from tests.call.peers import Wire, stock_agent
 from tests.processes import ROOT
+from tests.remote.toolbox import Network
 from tests.support import served
 
 
@@ -157,6 +158,16 @@ async def test_an_mcp_server_that_asks_in_the_middle_of_a_call(stack, call):
     left = await call(url, "reserve")
     assert (left.code, len(ran)) == (4, 4)
     assert "nothing to attach to" in left.err
+
+
+async def test_a_task_of_2025_is_followed_and_a_query_is_sent_but_not_shown(site, stack, call):
+    network = Network(site.app.asgi(), is_old=True)
+    url = await stack.enter_async_context(served(network, lifespan="off")) + "/mcp?key=hush"
+    done = await call(url, "interview", "--token", "ann-token", typed="Ann\n30\n")
+    assert (done.code, done.out) == (0, "Ann is 30")
+    assert (network.count("tools/call"), network.count("tasks/result")) == (1, 1)
+    refused = await call(url, "interview", "-H", "X-Empty:")
+    assert (refused.code, "HTTP 401" in refused.err, "hush" in refused.err) == (2, True, False)
 
 
 @pytest.mark.install
