@@ -113,8 +113,8 @@ async def test_large_data_is_converted_off_the_loop(site, way, monkeypatch):
         return count
 
     for kind, name in (
-        (json_format._Parser, "_ConvertValueMessage"),  # protobuf has no public seam
-        (json_format._Printer, "_ValueMessageToJsonObject"),
+        (json_format._Parser, "_ConvertValueMessage"),  # noqa: SLF001  # protobuf has no public seam  # protobuf has no public seam
+        (json_format._Printer, "_ValueMessageToJsonObject"),  # noqa: SLF001
     ):
         monkeypatch.setattr(kind, name, counted(getattr(kind, name)))
 

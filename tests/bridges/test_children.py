@@ -5,9 +5,10 @@ from a2a import types as a2a
 from google.protobuf.json_format import MessageToDict
 from mcp import MCPError
 
-from durabridge import Approval, StaticTokens
+from durabridge import StaticTokens
 from durabridge.contract import Query
 from durabridge_mcp.client import Tasks
+from tests.bridges.family import add_family, next_question
 from tests.clients import (
     TaskState,
     a2a_client,
@@ -23,27 +24,9 @@ from tests.clients import (
 from tests.support import TOKENS
 
 
-def add_family(app):
-    @app.task
-    async def decorate(ctx) -> str:
-        return await ctx.run(paint, room="hall")
-
-    @app.task(hidden=True)
-    async def paint(ctx, room: str) -> str:
-        colour = await ctx.ask("colour", "Which colour?")
-        return await ctx.action("paint", str.format, "The {} is {}.", room, colour, approval=Approval("Paint it?"))
-
-    return app
-
-
 async def child_of(site):
     [child] = [task for task in (await site.supervisor.list(site.identity, Query())).items if task.lineage]
     return child.key
-
-
-async def next_question(site, key, prompt):
-    view = await site.until(key, lambda status: [it.prompt for it in status.questions] == [prompt])
-    return view.status.questions[0].id
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from durabridge import State, spend
-from tests.bridges.test_children import add_family, next_question
+from tests.bridges.family import add_family, next_question
 from tests.console.browsing import button, card, link, panel, shows
 from tests.support import eventually
 

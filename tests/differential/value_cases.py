@@ -163,7 +163,7 @@ class Generator:
             if isinstance(model, Open):
                 model.other = (1, "two")
             if isinstance(model, Private):
-                model._note = {3: "set later"}  # a private attribute is the case
+                model._note = {3: "set later"}  # noqa: SLF001  # a private attribute is the case  # a private attribute is the case
             return model
 
         return Kind(cls, draw)

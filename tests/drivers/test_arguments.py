@@ -10,7 +10,7 @@ from durabridge.contract import DataPart, Message
 from durabridge.drivers import as_json
 from durabridge.engine.catalogue.definition import Definition
 from durabridge.engine.task.records import Input
-from durabridge_a2a.client.agent import _part
+from durabridge_a2a.client.agent import to_part
 
 SCHEMA = {
     "type": "object",
@@ -31,7 +31,7 @@ def test_secrets_go_out_as_their_values():
     login = Login(Key="k", on=date(2027, 1, 2))
     value = {"login": login, "more": (SecretBytes(b"b"), Secret[int](3)), "stars": "**********"}
     sent = {"login": {"Key": "k", "on": "2027-01-02"}, "more": ["b", 3], "stars": "**********"}
-    assert as_json(value) == as_json(as_json(value, keep_secrets=True)) == _part(value).data == sent
+    assert as_json(value) == as_json(as_json(value, keep_secrets=True)) == to_part(value).data == sent
 
 
 async def test_a_schemas_secrets_are_masked_whoever_starts_the_task():

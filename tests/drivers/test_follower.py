@@ -19,15 +19,14 @@ def serve(stack):
         app.add(engine, name="job", **options)
         harness = await stack.enter_async_context(Harness(app))
         task = await harness.start("job", **(arguments or {}))
-        task.harness, task.advance = harness, harness.advance
+        task.app, task.harness, task.advance = app, harness, harness.advance
         return task
 
     return serve
 
 
 async def events_of(task):
-    running = task.harness._running
-    return [it.body for it in await running.supervisor.events(task.key, after=0)]
+    return [it.body for it in await task.app.supervisor.events(task.key, after=0)]
 
 
 async def test_text_streams_once_and_the_result_ends_it(serve):
@@ -50,7 +49,7 @@ async def test_a_long_wait_and_an_outage_make_no_event_and_no_record(serve, asks
     engine.shows(*asks, status="Busy")
     task = await serve(engine)
     await task.advance(10)
-    store = task.harness._running.store
+    store = task.app.supervisor.store
     before = await events_of(task), set(await store.records(task.key, "calls")), engine.looks
     engine.faults["observe"] = [OSError(), Unreachable("Down."), Refusal("No.")]
     await task.advance(60)
@@ -223,7 +222,7 @@ async def test_schemas_are_served_as_they_are_and_checked(serve):
     options = {"input": schema, "output": {"type": "array"}, "description": "Counts.", "hints": Hints(read_only=True)}
     task = await serve(engine := Engine(), {"ctx": "4", "x-y": None}, **options)
     assert engine.orders[0].arguments == {"ctx": 4, "x-y": None}
-    [spec] = task.harness._running.gateway.catalogue()
+    [spec] = task.app.site.gateway.catalogue()
     assert (spec.input_schema, spec.output_schema, spec.description, spec.hints) == tuple(options.values())
     with pytest.raises(InvalidInput, match="ctx"):
         await task.harness.start("job")

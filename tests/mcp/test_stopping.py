@@ -203,7 +203,7 @@ async def test_on_one_connection_a_notification_stops_and_its_end_does_not(app, 
     """As on stdio."""
     site = await launch(add_tasks(app, gate))
     site.identity = LOCAL
-    server = MCPServer("own", extensions=[DurableTasks(app)])._lowlevel_server  # the SDK's only way
+    server = MCPServer("own", extensions=[DurableTasks(app)])._lowlevel_server  # noqa: SLF001  # the SDK's only way  # the SDK's only way
 
     async def tasks():
         return (await site.gateway.list(LOCAL, Query())).items

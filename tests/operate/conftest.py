@@ -18,7 +18,7 @@ _command_of = cache(typer.main.get_command)
 @pytest.fixture(autouse=True)
 def one_command_tree(monkeypatch):
     """The runner would build it anew for each command, which takes longer than the command."""
-    monkeypatch.setattr(testing, "_get_command", _command_of)
+    monkeypatch.setattr("typer.testing._get_command", _command_of)
 
 
 class Operator:

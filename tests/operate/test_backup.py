@@ -16,7 +16,6 @@ from durabridge import App, State
 from durabridge.contract import Answer, Query
 from durabridge.engine.operating.survey import Filter, newest
 from durabridge.stores import observe_store
-from durabridge.stores.sqlite import backup
 from tests import redises as redis_tools
 from tests.apps.crashing import five_steps
 from tests.operate.conftest import Operator, on_sqlite
@@ -94,7 +93,7 @@ async def test_nothing_is_overwritten_unasked_or_left_half_written(operator, key
     if not has_links:
         monkeypatch.setattr(os, "link", fail)
     (folder := tmp_path / "backups").mkdir()
-    file, finish = folder / "a.db", backup._finish
+    file = folder / "a.db"
     assert (await operator.json("backup", file))["tasks"] == len(keys)
     file.write_text("precious")
     (folder / "b.db-wal").touch()
@@ -108,7 +107,7 @@ async def test_nothing_is_overwritten_unasked_or_left_half_written(operator, key
         assert cause in await operator("backup", target, "--force", code=1)
     assert "pass --force" in await operator("backup", file, code=1)
     with monkeypatch.context() as patch:
-        patch.setattr(backup, "_finish", lambda copy: ((folder / "c.db").write_text("theirs"), finish(copy))[1])
+        patch.setattr(os, "fsync", lambda _: (folder / "c.db").write_text("theirs"))  # as the copy is finished
         assert "File exists" in await operator("backup", folder / "c.db", code=1)
         patch.setattr(os, "fsync", fail)
         assert "Input/output error" in await operator("backup", file, "--force", code=1)

@@ -119,7 +119,7 @@ async def test_the_file_its_disk_and_the_extras_are_checked(operator, store_url,
     path = tmp_path / "tasks.db"
     async with open_store(store_url) as store:
         await create(store, state="completed", records={("files", "f"): bytes(100_000)})
-    monkeypatch.setattr(bridges, "_missing_extra", lambda entry: entry.name == "mcp" and "It needs [mcp].")
+    monkeypatch.setattr(bridges, "why_unusable", lambda _, extra, dist: extra == "mcp" and "It needs [mcp].")
     assert "warning extras: It needs [mcp]." in await found(operator, code=0)
 
     load(App("needy", bridges=["mcp"]))

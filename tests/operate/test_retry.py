@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-from collections import Counter
 from contextlib import suppress
 from itertools import count
 
@@ -32,30 +31,10 @@ from durabridge.engine.operating.survey import Filter, newest
 from durabridge.engine.upkeep.retention import prune
 from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite
+from tests.operate.mending import World, mended
 from tests.stored import app as stored
 from tests.stored.make import HERE, load_sqlite
 from tests.support import ANN, Outage, all_keys, said
-
-
-class World:
-    def __init__(self):
-        self.is_broken, self.did, self.keys, self._numbers = True, Counter(), [], count(1)
-
-    async def do(self, what: str) -> str:
-        self.did[what] += 1
-        return what
-
-    async def fragile(self, what: str = "fragile") -> str:
-        if self.is_broken:
-            raise KeyError(what)
-        return await self.do(what)
-
-    async def reserve(self) -> int:
-        self.keys.append(idempotency_key())
-        return next(self._numbers)
-
-    async def release(self, number):
-        self.did[f"release {number}"] += 1
 
 
 @pytest.fixture
@@ -66,12 +45,6 @@ def world():
 @pytest.fixture
 def desk():
     return App("desk")
-
-
-async def mended(harness, world, task, state="failed", **options):
-    assert task.state == state, task
-    world.is_broken = False
-    return await harness.retry(task, **options)
 
 
 async def test_a_retry_keeps_all_that_the_task_had_and_changes_nothing_of_it(make_app, launch, world, clock, operator):
@@ -333,7 +306,6 @@ async def test_a_child_whose_failure_was_caught_can_stay_and_one_that_is_gone_re
         tasks = [await harness.start(root, catches=it) for it in (True, False)]
         for task in tasks:
             await desk.erase(task=task.children[0].key)
-        harness._tasks.clear()
         assert (await mended(harness, world, tasks[0], keep_failures=True)).result == "fragile"
         with pytest.raises(WrongState, match="was removed"):
             await harness.retry(tasks[1])

@@ -9,7 +9,7 @@ import pytest
 from durabridge import App, State, TaskError, WrongState
 from durabridge.testing import Harness
 from tests.operate.conftest import on_sqlite
-from tests.operate.test_retry import World, mended
+from tests.operate.mending import World, mended
 
 KEEP_FAILURES = {"keep_failures": True}
 

@@ -154,7 +154,7 @@ async def test_the_test_kit_fires_schedules_only_if_asked():
     app = declared("0 9 * * mon-fri", zone="Europe/Lisbon", arguments={"topic": "tea"})
     async with Harness(app) as harness:
         await harness.advance(timedelta(days=365))
-        assert not await all_keys(harness._running.store)
+        assert not await all_keys(app.supervisor.store)
     async with Harness(app, schedules=True, now=datetime(2027, 3, 26, tzinfo=UTC)) as harness:
         await harness.advance(timedelta(days=4))
     assert [it.result for it in harness.scheduled] == ["tea Fri 09:00 WET ann", "tea Mon 09:00 WEST ann"]

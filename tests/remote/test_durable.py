@@ -30,6 +30,7 @@ def call(stack):
 
         harness = await stack.enter_async_context(Harness(app))
         task = await harness.start(delegate)
+        task.app = app
 
         async def until(*wanted):
             async def is_there():
@@ -50,7 +51,7 @@ async def test_the_wait_is_parked_and_stores_no_credentials(call, stock):
     task = await call(RemoteAgent(stock.url, token="MARKER-token\n"), "work hard", progress=True)
     await stock.gate.reached.wait()
     await task.harness.advance(60)
-    store = task.harness._running.store
+    store = task.app.supervisor.store
     assert (task.state, task.status, (await store.get(task.key)).lease) == ("sleeping", "Busy", None)
     stock.gate.open()
     assert (await task.until("completed")).result == "did work hard"

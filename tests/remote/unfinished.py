@@ -4,11 +4,14 @@ import asyncio
 import gzip
 import sqlite3
 import tempfile
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from durabridge import Admission, App, Context, Settings
 from durabridge_a2a import RemoteAgent
 from durabridge_a2a.client.connection import Endpoint
+from durabridge_a2a.client.link import Link
 from tests.remote.stock import Scripted
 from tests.support import ANN, Caller, FakeClock, eventually, served
 
@@ -31,8 +34,8 @@ class Agents:
         app, agents = App("calls", store=store, clock=clock, settings=Settings(poll_seconds=0.005)), {}
         for number, (case, scripted) in enumerate(self.scripted.items()):
             scripted.url, scripted.stamps = f"{url}/{number}", False
-            agents[case] = RemoteAgent(f"http://agent.test/{number}")
-            agents[case]._link._endpoint = Endpoint(scripted.url)
+            with patch("durabridge_a2a.client.agent.Link", partial(link_to, scripted.url)):
+                agents[case] = RemoteAgent(f"http://agent.test/{number}")
         agents["served"].register(app, "served")
 
         @app.task
@@ -41,6 +44,12 @@ class Agents:
             return await ctx.step("use", read, result) + (await ctx.ask("more", "More?") if case == "over" else "")
 
         return app
+
+
+def link_to(real_url, endpoint, send_seconds):
+    link = Link(Endpoint(real_url), send_seconds)
+    link.url = endpoint.url  # which is what a task records
+    return link
 
 
 def read(result) -> str:

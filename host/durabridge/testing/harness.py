@@ -4,7 +4,7 @@ import asyncio
 import mimetypes
 import time
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -16,7 +16,7 @@ from uuid import uuid4
 from pydantic_core import to_jsonable_python
 
 from durabridge.app import App
-from durabridge.contract import Admission, FilePart, Identity, Message, TaskKey, TextPart
+from durabridge.contract import Admission, FilePart, Identity, Message, NotFound, TaskKey, TextPart
 from durabridge.engine.catalogue.definition import Definition, TaskFunction
 from durabridge.engine.limits.desk import TALLIES
 from durabridge.engine.limits.line import rule_awaited
@@ -122,7 +122,8 @@ class Harness:
         """Run all that is due. Needed only after the test has reached a task by other means, such as `app.send`."""
         await self._do_all_due()
         for task in self._tasks.values():
-            await task.refresh(self._tasks)
+            with suppress(NotFound):  # one that the test has erased stays as it was last seen
+                await task.refresh(self._tasks)
 
     async def _do_all_due(self) -> None:
         while (due := await self._next_due()) and due[1] <= self.now:

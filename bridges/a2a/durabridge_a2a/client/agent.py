@@ -131,10 +131,10 @@ def _parts(message: Saying | None) -> tuple[Part, ...]:
     pieces = message if isinstance(message, list | tuple) else [message]
     if not pieces:
         raise ValueError("A message needs at least one part.")
-    return tuple(map(_part, pieces))
+    return tuple(map(to_part, pieces))
 
 
-def _part(piece: object) -> Part:
+def to_part(piece: object) -> Part:
     match piece:
         case str():
             return TextPart(piece)
