@@ -22,7 +22,7 @@ def pay_back(order: str, cents: int) -> str:
 def make_shop(folder):
     app = App("shop", store=f"sqlite:///{folder}/shop.db", auth=StaticTokens(TOKENS), bridges=["control"])
 
-    @app.task
+    @app.task(title="Refund of order {order}")
     async def refund(ctx: Context, order: str) -> None:
         await ctx.progress(f"Checking order {order}")
         await ctx.step("check", asyncio.sleep, 1)

@@ -84,7 +84,6 @@ async def test_no_page_has_a_serious_finding(shop, visit):
     await check("Task not found", "tasks/unknown")
 
     await page.goto(f"{site.url}/console#/inbox")
-    await button(card(page, "Rush?"), "Edit as JSON").click()
     await button(card(page, "What parcel?"), "Send").click()
     await button(card(page, "Pay 5?"), "Approve").click()
     await check("Approved")

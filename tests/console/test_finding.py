@@ -123,6 +123,8 @@ async def test_a_page_says_its_whole_name_and_what_comes_next(shop, visit, gate)
 
     @site.app.task(name=name)
     async def report(ctx):
+        await ctx.progress("Adding up")
+        await ctx.sleep("pause", 0.01)
         await ctx.attach("totals", {"cents": 2**70 + 1})
         await ctx.sleep("nap", 7500)
 
@@ -130,12 +132,14 @@ async def test_a_page_says_its_whole_name_and_what_comes_next(shop, visit, gate)
     async def charge(ctx):
         await ctx.action("charge", gate)
 
-    await site.reaches(key := await site.start(name), State.SLEEPING)
+    await site.start(name)
     page = await visit(f"{site.url}/console", viewport=PHONE)
     await expect(page.locator(".tasks .status")).to_have_text("Wakes in 2 hours")
     assert await page.get_by_text(name).evaluate(IS_WHOLE)
     await page.get_by_text(name).click()
-    await expect(page.locator(".note:visible")).to_contain_text("Wakes in 2 hours, at ")
+    await expect(page.locator(".status-text")).to_contain_text("Adding upWakes in 2 hours, at ")
+    await expect(panel(page, "Timeline").get_by_text("Sleeping")).to_have_count(2)
+    await expect(panel(page, "Timeline").get_by_text("Adding up")).to_have_count(1)
     assert await page.get_by_role("heading", name=name).evaluate(IS_WHOLE)
     async with page.expect_download() as caught:
         await button(page, "Download totals.json").click()
@@ -146,7 +150,7 @@ async def test_a_page_says_its_whole_name_and_what_comes_next(shop, visit, gate)
 
     await site.reaches(key := await site.start("fail", how="inside"), State.FAILED)
     await page.goto(f"{site.url}/console#/tasks/{key}")
-    await expect(page.locator(".note:visible")).to_have_text(f"If you ask for help, pass on this task's id: {key}")
+    await expect(page.get_by_text(f"If you ask for help, pass on this task's id: {key}")).to_be_visible()
 
     await page.goto(f"{site.url}/console#/tasks/{await site.start('charge')}")
     await gate.reached.wait()

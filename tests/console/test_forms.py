@@ -1,6 +1,7 @@
 """Refusals, lists, numbers, JSON and drafts in the forms that are made from schemas."""
 
 import json
+import re
 from datetime import date, time
 from decimal import Decimal
 from typing import Literal
@@ -97,6 +98,8 @@ async def test_every_refusal_shows_at_its_field_with_all_values_kept(shop, visit
     await is_refused(field(form, "Leaving"), "Leaving must be a complete date that exists.")
     await button(form, "Edit as JSON").click()  # where it would have been left out
     await is_refused(field(form, "Leaving"), "Leaving must be a complete date that exists.")
+    await page.reload()
+    await expect(field(form, "Leaving")).to_have_accessible_description(re.compile("could not be kept"))
     await field(form, "Leaving").fill("2027-02-28")
     await expect(field(form, "Leaving")).not_to_have_attribute("aria-invalid", "true")
 
@@ -219,7 +222,7 @@ async def test_a_draft_is_kept_for_its_user_alone_and_without_secrets(shop, visi
         await expect(field(form, "Tries")).to_have_value("1x")
         await expect(field(form, "Password")).to_be_empty()
 
-    await link(form, "Open task").click()
+    await link(form, "book").click()
     await expect(page).to_have_url(f"{site.url}/console#/tasks/{key}")
     await has_the_draft()
     await page.reload()

@@ -106,6 +106,7 @@ async def test_single_values_json_declining_and_expiry(shop, visit):
     await site.asked(key := await site.start("survey"), "Sure?", "Any?", "Map?", "Text?", "Soon?")
     page = await visit(f"{site.url}/console#/tasks/{key}")
     await card(page, "Sure?").get_by_label("Yes").check()
+    await expect(button(card(page, "Sure?"), "Edit as JSON")).to_have_count(0)
     await card(page, "Map?").get_by_label("Answer").fill(f'{{"n": {2**64 + 1}}}')
     await card(page, "Text?").get_by_label("Answer").fill("draft")
     await button(card(page, "Text?"), "Edit as JSON").click()

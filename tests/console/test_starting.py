@@ -2,9 +2,11 @@
 
 import re
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
 from playwright.async_api import expect
+from pydantic import Field
 
 from durabridge import Context, File, Hints, Message, StaticTokens
 from tests.console.browsing import button, card, link, panel
@@ -36,7 +38,7 @@ async def test_a_form_starts_one_task_despite_a_refusal_a_lost_reply_and_a_doubl
     site = await shop()
 
     @site.app.task(hints=Hints(title="File a claim"))
-    async def claim(amount: Decimal, receipts: list[File], copies: int = 1) -> str:
+    async def claim(amount: Decimal, receipts: Annotated[list[File], Field(min_length=1)], copies: int = 1) -> str:
         return f"{amount} {copies} {[(it.name, await it.read()) for it in receipts]}"
 
     page = await visit(f"{site.url}/console#/start")
@@ -44,6 +46,9 @@ async def test_a_form_starts_one_task_despite_a_refusal_a_lost_reply_and_a_doubl
     await button(page, "Start").click()
     await expect(page.get_by_label("Amount")).to_have_accessible_description(re.compile("Amount is required"))
     await page.get_by_label("Amount").fill("0.12345678901234567891")
+    await button(page, "Remove Receipts 1").click()  # a list that needs an item starts with a row
+    await button(page, "Start").click()
+    await expect(page.get_by_text("Receipts should have at least 1 item, not 0.")).to_be_visible()
     await page.get_by_role("button", name="Add").click()
     await page.locator("input[type=file]").set_input_files(NOTE)
     await expect(page.get_by_text("The id of an upload")).to_have_count(0)
@@ -71,7 +76,8 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
         if message.text == "hang":
             await ctx.progress("Thinking")
             await ctx.write("Let me see")
-            await ctx.step("hold", gate)
+            await ctx.action("hold", gate)
+        assert message.text != "break"
         if message.text == "ask":
             await ctx.write("One thing first.")
             return f"Hello, {await ctx.ask('name', 'Your name?')}"
@@ -79,7 +85,7 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
         said = f"{len(await ctx.earlier('said'))} before {await ctx.step('said', lambda: message.text)} {files}"
         return said.upper() if loud else said
 
-    page = await visit(f"{site.url}/console#/chat/talk", viewport={"width": 390, "height": 640})
+    page = await visit(f"{site.url}/console#/start/talk", viewport={"width": 390, "height": 640})
     turns, box = page.get_by_role("article"), page.get_by_role("textbox", name="Message")
     await expect(box).to_be_focused()
     await page.locator("input[type=file]").set_input_files([NOTE, NOTE | {"name": "wrong.txt"}])
@@ -99,7 +105,9 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
     await say(page, "ask")
     await expect(page.get_by_text("the last turn had not ended")).to_be_visible()
     await button(page, "Stop").click()
-    await expect(turns.last).to_contain_text("Canceled")
+    await expect(turns.last.locator(".badge")).to_have_text("Canceling")
+    gate.open()
+    await expect(turns.last.locator(".badge")).to_have_text("Canceled")
     await box.press("Enter")
     await card(page, "Your name?").wait_for()
     await page.reload()
@@ -129,3 +137,6 @@ async def test_a_chat_has_files_questions_a_stop_and_its_earlier_turns(shop, vis
     await expect(turns).to_have_count(0)
     await say(page, "three")
     await expect(turns).to_contain_text(["0 before three"])
+    await expect(button(page, "Stop")).to_be_hidden()
+    await say(page, "break")
+    await expect(turns.nth(1).get_by_text("pass on this task's id")).to_be_visible()

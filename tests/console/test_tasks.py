@@ -162,7 +162,7 @@ async def test_text_stays_text_and_files_are_only_saved(shop, visit):
     page = await visit(f"{site.url}/console#/tasks/{await site.start('hostile')}")
     await expect(card(page, MARKUP).locator(".details")).to_have_text(f"{MARKUP}{2**70 + 1}")
     await button(page, "Approve").click()
-    await expect(page.locator(".status-text[data-state=failed]")).to_have_text(MARKUP)
+    await expect(page.locator(".status-text[data-state=failed] > :visible")).to_have_text(MARKUP)
     assert await panel(page, "Output").locator(".text").text_content() == f"{MARKUP}\n\nid: 99\u2028data: {{}}\\u202e"
     await expect(panel(page, "Artifacts").locator("pre")).to_contain_text(f"[ {2**70 + 1}, 1.0 ]")
     await expect(page).to_have_title(MARKUP)

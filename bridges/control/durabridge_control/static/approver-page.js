@@ -5,6 +5,8 @@ import { Board } from "./board.js";
 import { el, emptyState } from "./dom.js";
 import { poll } from "./pace.js";
 
+export const cannotShow = (error) => emptyState("This task cannot be shown", error.message);
+
 export function approvalsOnly(taskId, signal, inbox) {
   const board = new Board({ onAnswered: () => inbox.refresh() });
   const missing = emptyState("Task not found", "It does not exist, or it is not yours and has no question for you.");
@@ -16,6 +18,6 @@ export function approvalsOnly(taskId, signal, inbox) {
     missing.hidden = !board.isEmpty;
   }
 
-  poll(signal, refresh, (error) => element.replaceChildren(emptyState("This task cannot be shown", error.message)));
+  poll(signal, refresh, (error) => element.replaceChildren(cannotShow(error)));
   return element;
 }

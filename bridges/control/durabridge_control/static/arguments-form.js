@@ -2,7 +2,7 @@
 
 import { ApiError, uploadFile } from "./api.js";
 import { Starter } from "./catalogue.js";
-import { el, problem, setText } from "./dom.js";
+import { el, problem, scriptedForm, setText } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { isObject, parse } from "./json.js";
 
@@ -33,14 +33,8 @@ export function argumentsForm(schema, { draftKey, action, layout, request, onSta
   const submit = el("button", { class: "primary" }, action);
   const refusal = problem();
   const starter = new Starter();
-  const form = el("form", { novalidate: true, onsubmit, onkeydown }, ...layout(fields.element, submit, refusal));
 
-  function onkeydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-  }
-
-  async function onsubmit(event) {
-    event.preventDefault();
+  async function onsubmit() {
     if (submit.ariaDisabled) return;
     setText(refusal, "");
     const values = fields.read();
@@ -60,5 +54,5 @@ export function argumentsForm(schema, { draftKey, action, layout, request, onSta
     }
   }
 
-  return form;
+  return scriptedForm({ onsubmit }, ...layout(fields.element, submit, refusal));
 }

@@ -5,7 +5,7 @@
 
 import { answer, ApiError } from "./api.js";
 import { user } from "./credentials.js";
-import { button, el, newId, problem, setText } from "./dom.js";
+import { button, el, newId, problem, scriptedForm, setText } from "./dom.js";
 import { draftAt } from "./drafts.js";
 import { schemaForm } from "./form.js";
 import { asText } from "./json.js";
@@ -50,9 +50,8 @@ export class Card {
     this.#ids.add(question.id);
     this.#onSent = onSent;
     this.#onShift = onShift;
-    this.element = el(
-      "form",
-      { class: "card question", "aria-labelledby": title.id, novalidate: true, onsubmit: (it) => it.preventDefault() },
+    this.element = scriptedForm(
+      { class: "card question", "aria-labelledby": title.id },
       el("header", {}, kind, tool, this.#when, aside?.(question)),
       title,
       isAnothers && el("p", { class: "requester" }, "Asked by ", el("b", {}, requester)),
@@ -139,15 +138,12 @@ export class Card {
   #answer() {
     const form = schemaForm(this.question.schema, { draftKey: cardKey(this.question) });
     this.#form = form;
-    form.showProblems(this.question.refused?.problems ?? [], { isQuiet: true });
+    if (this.question.refused) form.showProblems(this.question.refused.problems, { isQuiet: true });
     this.element.addEventListener("submit", () => {
       if (!this.isOpen) return;
       const value = form.read();
       if (value === undefined) this.#onShift();
       else this.#send({ value });
-    });
-    this.element.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.element.requestSubmit();
     });
     const decline = button("Decline", () => this.#send({ declined: true }));
     return [form.element, el("button", { class: "primary" }, "Send"), decline];

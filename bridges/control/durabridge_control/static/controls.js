@@ -3,13 +3,15 @@
 // - `input`, its element, and perhaps a `hint`;
 // - `read()`, which gives its value, or undefined if it is blank. What cannot be read throws a SyntaxError, whose
 //   message follows the field's label;
-// - `typed()`, the text that it holds, if that may be kept in a draft.
+// - `typed()`, the text that it holds, if that may be kept in a draft;
+// - `loss`, if its draft could not keep what was typed. This too follows the label.
 
 import { el, newId } from "./dom.js";
 import { asText, isObject, own, parse, pretty } from "./json.js";
 import { jsonNumber } from "./numbers.js";
 
 const MAX_RADIOS = 4;
+const HALF_A_DATE = "\0half"; // stands in a draft for text that the browser does not give
 const INPUT_MODES = { email: "email", uri: "url" };
 const FORMAT_HINTS = {
   "date-time": "A date and time, such as 2030-01-31 14:30, or with an offset: 2030-01-31 14:30+02:00.",
@@ -63,7 +65,8 @@ function entry(text, { isSecret }, { toValue, hint, rows, ...attributes }) {
   const tag = rows && !isSecret ? "textarea" : "input";
   const masked = isSecret && { type: "password", autocomplete: "new-password" };
   const input = el(tag, { rows, autocomplete: "off", ...attributes, ...masked });
-  input.value = text;
+  const loss = text === HALF_A_DATE && "was not a complete date, and could not be kept. Enter it again.";
+  input.value = loss ? "" : text;
 
   function read() {
     // The browser gives no text for a date that is impossible or half typed.
@@ -71,7 +74,7 @@ function entry(text, { isSecret }, { toValue, hint, rows, ...attributes }) {
     return input.value.trim() ? toValue(input.value) : undefined;
   }
 
-  return { input, hint, read, typed: () => input.value };
+  return { input, hint, read, loss, typed: () => (input.validity.badInput ? HALF_A_DATE : input.value) };
 }
 
 function scalarText(initial) {

@@ -16,6 +16,16 @@ export function el(tag, attributes = {}, ...children) {
 
 export const button = (label, onclick, kind) => el("button", { type: "button", class: kind, onclick }, label);
 
+// The browser neither checks nor sends it. Ctrl+Enter submits it, also from a box of several lines.
+export function scriptedForm(attributes, ...children) {
+  const form = el("form", { novalidate: true, ...attributes }, ...children);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
+    if (key === "Enter" && (ctrlKey || metaKey)) form.requestSubmit();
+  });
+  return form;
+}
+
 // The heading takes the focus when its page opens.
 export const heading = (text) => el("h1", { tabindex: -1 }, text);
 

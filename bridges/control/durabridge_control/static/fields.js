@@ -86,11 +86,12 @@ function notesFor(target, help) {
   return { hint, fault, refuse };
 }
 
-function leaf({ input, hint: form, read, typed, isJson }, about) {
+function leaf({ input, hint: form, read, typed, loss, isJson }, about) {
   const { hint, fault, refuse } = notesFor(input, [about.description, form].filter(Boolean).join(" "));
   input.id ||= newId();
   const label = el("label", { id: newId(), for: input.id }, ...caption(about));
   input.setAttribute("aria-labelledby", label.id);
+  if (loss) refuse(`${about.label} ${loss}`);
   const field = {
     element: el("div", { class: "field" }, label, input, fault, hint),
     label: about.label,
@@ -158,7 +159,7 @@ function tuple({ prefixItems }, about, initial, inner) {
   return group(about, initial, () => prefixItems.map(field), (entries) => entries.map(([, value]) => value));
 }
 
-function list({ items }, about, initial, inner) {
+function list({ items, minItems }, about, initial, inner) {
   const body = el("div", { class: "fields" });
   const adder = button("Add", add, "add");
   adder.ariaLabel = `Add to ${about.label}`;
@@ -198,6 +199,7 @@ function list({ items }, about, initial, inner) {
   }
 
   if (Array.isArray(initial)) for (const item of initial) append(item);
+  else if (minItems > 0 && !about.isOptional) append();
   return {
     ...frame(about, caption(about), body, adder),
     child: (step) => rows[step]?.field,

@@ -1,7 +1,7 @@
 // A form made from a JSON Schema, for an answer or for a task's arguments.
 //
 //   const form = schemaForm(schema, { draftKey: ["start", name], label: "Arguments", fileControl });
-//   page.append(form.element);    // inside a <form novalidate> of the caller's, which has the buttons
+//   page.append(form.element);    // inside a `scriptedForm` of the caller's, which has the buttons
 //   const value = form.read();    // undefined if a field is wrong, which the form has then shown and focused
 //   form.showProblems(problems);  // the `problems` of a 400, each a { path, message }, at their fields
 //   form.clearDraft();            // once the value has been taken
@@ -19,7 +19,7 @@ import { button, el, setText } from "./dom.js";
 import { draftAt } from "./drafts.js";
 import { fieldFor, jsonField } from "./fields.js";
 import { firstLoss, pretty } from "./json.js";
-import { holds, isFile, isSecret } from "./schema.js";
+import { holds, isFile, isSecret, simplify } from "./schema.js";
 
 export function schemaForm(schema, { draftKey, label = "Answer", fileControl } = {}) {
   const draft = draftAt(draftKey);
@@ -33,8 +33,11 @@ export function schemaForm(schema, { draftKey, label = "Answer", fileControl } =
   const shape = el("details", {}, el("summary", {}, "Schema"), el("pre", { tabindex: 0 }, pretty(schema)));
   // As JSON a secret would be in plain sight, and a file could not be written at all.
   const hasNoJson = holds(schema, schema, (it) => isSecret(it) || (fileControl && isFile(it)));
-  const canToggle = isJson || !(hasNoJson || shown.isJson || shown.isEmpty);
-  const element = el("div", { class: "answer", oninput: edited }, shown.element, shape, canToggle && toggle);
+  const { type, choices } = simplify(schema, schema);
+  const isOneChoice = type === "boolean" || Boolean(choices);
+  const canToggle = isJson || !(hasNoJson || isOneChoice || shown.isJson || shown.isEmpty);
+  const onkeyup = ({ target }) => target.type === "date" && edited(); // a half-typed date sends no `input`
+  const element = el("div", { class: "answer", oninput: edited, onkeyup }, shown.element, shape, canToggle && toggle);
 
   function edited() {
     draft.write({ isJson, typed: shown.gather((leaf) => leaf.typed()) });
@@ -116,6 +119,6 @@ function placed({ path, message }, field) {
   if (inner) return placed({ path: path.slice(1), message }, inner);
   const subject = path.length ? `${field.label} at ${path.join(".")}` : field.label;
   const predicate = message === "Field required" ? "is required" : message.match(/^\w+(?: input)? (should .*)/s)?.[1];
-  if (predicate) return [field, `${subject} ${predicate}.`];
+  if (predicate) return [field, `${subject} ${predicate.replace(" after validation", "")}.`];
   return [field, field.isWhole && !path.length ? message : `${subject}: ${message}`];
 }

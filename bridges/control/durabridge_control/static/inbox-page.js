@@ -1,5 +1,6 @@
 // Every question and approval that waits for the user.
 
+import { getAbout } from "./api.js";
 import { Board } from "./board.js";
 import { user } from "./credentials.js";
 import { button, el, emptyState, heading, problem, setText } from "./dom.js";
@@ -10,7 +11,7 @@ import { currentPlace, taskLink } from "./links.js";
 const MOST_KEPT = 200;
 
 export function inboxPage(place, signal, inbox) {
-  const board = new Board({ onAnswered: () => inbox.refresh(), onChange: showState, aside: linkTo });
+  const board = new Board({ onAnswered: () => inbox.refresh(), onChange: showState, aside: (it) => linkTo(it, signal) });
   const empty = emptyState("Nothing waits for you", "Questions and approvals appear here as tasks ask them.");
   const more = button("Show more", () => inbox.showMore());
   const clear = button("Clear closed", clearClosed, "quiet");
@@ -51,7 +52,11 @@ export function inboxPage(place, signal, inbox) {
   return el("div", { class: "narrow" }, head, board.element, empty, el("div", { class: "pages" }, more), refusal);
 }
 
-// Every card has one, so that the same keys lead through each.
-function linkTo({ taskId, requester }) {
-  return el("a", { href: taskLink(taskId) }, requester === user().actorId ? "Open task" : "View");
+// Every card has one, so that the same keys lead through each. Two tasks may ask the same, so it names the task to its
+// owner. Where that cannot be read, the plain word stays.
+function linkTo({ taskId, requester }, signal) {
+  const link = el("a", { href: taskLink(taskId), dir: "auto" }, "Details");
+  const showName = ({ title, messageStart, name }) => setText(link, title || messageStart || name);
+  if (requester === user().actorId) getAbout(taskId, signal).then(showName, () => {});
+  return link;
 }

@@ -1,7 +1,7 @@
 // Shows the parts of a message or an artifact: text and data as text, and a file as a download or a link.
 
 import { ApiError, getFile } from "./api.js";
-import { button, el, legible, problem } from "./dom.js";
+import { el, legible, problem } from "./dom.js";
 import { pretty } from "./json.js";
 
 const REVOKE_MS = 60_000;
@@ -23,10 +23,11 @@ function data(value, source) {
   const shown = el("pre", { tabindex: 0 }, text);
   if (!source) return shown;
   const name = source.artifact.replace(/(\.json)?$/i, ".json");
-  const download = button("Download", () => save(`${text}\n`, name), "link");
-  download.ariaLabel = `Download ${name}`;
-  return el("div", { class: "data" }, shown, download);
+  return el("div", { class: "data" }, shown, downloadButton(name, () => save(`${text}\n`, name)));
 }
+
+const downloadButton = (name, onclick) =>
+  el("button", { type: "button", class: "link", "aria-label": `Download ${name}`, onclick }, "Download");
 
 function file({ filename, mediaType, size, url, external }, source) {
   // Only the id is taken from the URL, so credentials go to the API alone.
@@ -46,8 +47,7 @@ function file({ filename, mediaType, size, url, external }, source) {
 
   const facts = [mediaType, url && !fileId ? url : sizeOf(size)].filter(Boolean).join(" · ");
   const about = el("div", {}, el("b", {}, name), el("p", { class: "muted" }, facts), refusal);
-  const action = fileId ? button("Download", download) : external && linkTo(url, name);
-  if (fileId) action.ariaLabel = `Download ${name}`;
+  const action = fileId ? downloadButton(name, download) : external && linkTo(url, name);
   return el("div", { class: "file" }, about, action);
 }
 

@@ -10,7 +10,7 @@ export class Rows {
   #rows = new Map();
 
   constructor(label) {
-    this.element = el("ul", { class: "tasks", "aria-label": label, hidden: true });
+    this.element = el("ul", { class: "rows tasks", "aria-label": label, hidden: true });
   }
 
   get tasks() {

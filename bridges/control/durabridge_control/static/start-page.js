@@ -12,7 +12,7 @@ export function cataloguePage(place, signal) {
   function show(offers) {
     if (!offers.length) refuse("No task is open to you.");
     else if (offers.length === 1) location.replace(linkTo(offers[0]));
-    else page.append(el("ul", { class: "card offers", "aria-label": "What you can start" }, ...offers.map(row)));
+    else page.append(el("ul", { class: "card rows offers", "aria-label": "What you can start" }, ...offers.map(row)));
   }
 
   withCatalogue(signal, show, (error) => refuse(error.message));
@@ -30,6 +30,7 @@ export function startPage({ name }, signal) {
   const title = heading(name);
 
   function make(offer) {
+    if (offer.messageParameter) location.replace(linkTo(offer)); // only the chat can write a message
     setText(title, titleOf(offer));
     const form = argumentsForm(offer.inputSchema, {
       draftKey: ["start", name],

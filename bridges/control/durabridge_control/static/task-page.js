@@ -1,31 +1,29 @@
 // One task, live. Someone who is only its approver gets only their questions.
 
 import { ApiError, getAbout } from "./api.js";
-import { approvalsOnly } from "./approver-page.js";
+import { approvalsOnly, cannotShow } from "./approver-page.js";
 import { Board } from "./board.js";
 import { cancelControl } from "./cancel.js";
 import { chatButton } from "./chat-page.js";
 import { Content } from "./content.js";
-import { el, emptyState, heading, panel, setText } from "./dom.js";
+import { el, heading, panel, setText } from "./dom.js";
 import { Children, usagePanel } from "./family.js";
 import { follow } from "./follow.js";
 import { listLink, taskLink } from "./links.js";
 import { decisionsPanel } from "./outcomes.js";
 import { pause, poll } from "./pace.js";
 import { badge, hasEnded, showState } from "./states.js";
-import { moment, waking } from "./time.js";
+import { StatusNote } from "./status-note.js";
+import { moment } from "./time.js";
 import { Timeline } from "./timeline.js";
 
-const INTERNAL_ERROR = "Internal error";
 const SLOW_MS = 500;
 
 export function taskPage({ taskId }, signal, inbox) {
   const title = heading("Task");
   const state = badge();
   const cancel = cancelControl(taskId, () => showCancel(true));
-  const status = el("p", { class: "card status-text", hidden: true });
-  const help = el("p", { class: "card note", hidden: true });
-  const wake = el("p", { class: "card note", "data-state": "sleeping", hidden: true });
+  const status = new StatusNote(taskId, "card status-text");
   const idle = el("p", { class: "card idle" });
   const facts = el("dl", { class: "facts" });
   const board = new Board({ onAnswered: () => inbox.refresh() });
@@ -38,7 +36,7 @@ export function taskPage({ taskId }, signal, inbox) {
   const body = el(
     "div",
     { class: "columns", hidden: true },
-    el("div", { class: "stack" }, board.element, status, help, wake, ...content.elements, children.element, idle),
+    el("div", { class: "stack" }, board.element, status.element, ...content.elements, children.element, idle),
     el("div", { class: "stack" }, panel("Details", facts), decisions.element, usage.element, timeline.element),
   );
   const page = el("div", {}, el("div", { class: "task-head" }, title, el("div", {}, state, cancel.element)), body);
@@ -47,7 +45,6 @@ export function taskPage({ taskId }, signal, inbox) {
   let cancelRequested = false;
   state.role = "status";
   cancel.setOffered(false);
-  help.append("If you ask for help, pass on this task's id: ", el("code", {}, taskId));
 
   // A cancel is never taken back, so a reply that was already on its way cannot undo it.
   function showCancel(isRequested) {
@@ -56,20 +53,11 @@ export function taskPage({ taskId }, signal, inbox) {
     cancel.setOffered(!(cancelRequested || hasEnded(latest.state)));
   }
 
-  function showWaking(at) {
-    wake.hidden = !at || latest.state !== "sleeping";
-    if (at && wake.firstChild?.dateTime !== at) wake.replaceChildren(waking(at), ", at ", moment(at), ".");
-  }
-
   function showStatus(now) {
     latest = now;
     showCancel(now.cancelRequested);
-    showWaking(now.wakesAt);
-    help.hidden = !(now.statusText === INTERNAL_ERROR || now.state === "blocked");
-    setText(status, now.statusText);
+    status.show(now);
     setText(idle, hasEnded(now.state) ? "This task has no output." : "No output yet.");
-    status.hidden = !now.statusText;
-    status.dataset.state = now.state;
     board.show(now.questions);
     decisions.update(now.questions);
   }
@@ -92,7 +80,7 @@ export function taskPage({ taskId }, signal, inbox) {
     const before = latest;
     const about = await getAbout(taskId, signal);
     showCancel(about.cancelRequested);
-    if (latest === before) showWaking(about.wakesAt);
+    if (latest === before) status.show({ ...latest, wakesAt: about.wakesAt });
     await Promise.all([children.refresh(), usage.refresh()]);
     const tookMs = performance.now() - began;
     if (hasEnded(about.state)) over.abort();
@@ -129,5 +117,3 @@ function factsOf({ taskId, name, parentId, conversationId, createdAt }) {
   };
   return Object.entries(facts).flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]);
 }
-
-const cannotShow = (error) => emptyState("This task cannot be shown", error.message);

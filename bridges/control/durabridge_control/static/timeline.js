@@ -33,9 +33,10 @@ export class Timeline {
     const last = this.#last;
     this.#last = { state, statusText };
     questions.forEach((it) => this.#asked.add(it.id));
+    const news = statusText !== last.statusText && statusText;
     if (prompts.length) this.#append(state, STATES[state], moment(at), prompts);
-    else if (state !== last.state) this.#append(state, STATES[state], moment(at), [statusText]);
-    else if (statusText && statusText !== last.statusText) this.#append(null, "Progress", moment(at), [statusText]);
+    else if (state !== last.state) this.#append(state, STATES[state], moment(at), [news]);
+    else if (news) this.#append(null, "Progress", moment(at), [news]);
   }
 
   #addArtifact(name) {

@@ -9,6 +9,7 @@ import { taskLink } from "./links.js";
 import { outcomeText } from "./outcomes.js";
 import { appendParts } from "./parts.js";
 import { badge, hasEnded, showState } from "./states.js";
+import { StatusNote } from "./status-note.js";
 
 const holder = (kind = "") => el("div", { class: `parts ${kind}` });
 
@@ -26,7 +27,9 @@ export class Turn {
   #extras = holder();
   #artifacts = new Map();
   #state = badge();
-  #status = el("span", { class: "progress" });
+  #status;
+  #latest;
+  #cancelRequested = false;
   #stop = button("Stop", () => this.#cancel());
   #details;
   #refusal = problem();
@@ -35,8 +38,9 @@ export class Turn {
     this.createdAt = new Date(view.createdAt);
     this.#taskId = view.taskId;
     this.#board = new Board({ onAnswered: () => inbox.refresh() });
+    this.#status = new StatusNote(view.taskId, "progress");
     this.#details = el("a", { href: taskLink(view.taskId) }, "Details");
-    const footer = el("footer", {}, this.#state, this.#status, this.#stop, this.#details);
+    const footer = el("footer", {}, this.#state, this.#status.element, this.#stop, this.#details);
     const talk = [...Object.values(this.#above), this.#board.element, ...Object.values(this.#below)];
     this.element = el("article", { class: "turn" }, ...talk, this.#extras, footer, this.#refusal);
     this.#reset(view);
@@ -98,16 +102,19 @@ export class Turn {
     appendParts(holders[0], parts, { taskId: this.#taskId, artifact: name });
   }
 
-  #showStatus({ state, statusText, questions, cancelRequested }) {
-    if (cancelRequested) this.#showStopping();
+  #showStatus(now) {
+    const { state, statusText, questions } = now;
+    this.#latest = now;
+    this.#cancelRequested ||= now.cancelRequested;
     this.hasEnded = hasEnded(state);
     this.isAsking = questions.length > 0;
     this.element.dataset.turn = state;
     this.element.ariaBusy = state === "running" ? "true" : null; // or a screen reader would read out every chunk
-    showState(this.#state, state);
-    setText(this.#status, this.isAsking ? "" : statusText); // which would be the prompt again
-    if (this.hasEnded && document.activeElement === this.#stop) this.#details.focus({ preventScroll: true });
-    this.#stop.hidden = this.hasEnded;
+    showState(this.#state, state, this.#cancelRequested);
+    this.#status.show({ ...now, statusText: this.isAsking ? "" : statusText }); // which would be the prompt again
+    const canStop = !(this.hasEnded || this.#cancelRequested);
+    if (!canStop && document.activeElement === this.#stop) this.#details.focus({ preventScroll: true });
+    this.#stop.hidden = !canStop;
     for (const question of questions) this.#asked.add(messageIdOf(question));
     for (const id of this.#asked) this.#messages.get(id)?.toggleAttribute("hidden", true);
     this.#board.show(questions);
@@ -117,15 +124,10 @@ export class Turn {
     setText(this.#refusal, "");
     try {
       await cancel(this.#taskId);
-      this.#showStopping();
+      this.#showStatus({ ...this.#latest, cancelRequested: true });
     } catch (error) {
       if (error.status !== 409) this.#refused(error); // it ended first
     }
-  }
-
-  // The cancel is only stored. The turn's state says when the work has stopped.
-  #showStopping() {
-    setText(this.#stop, "Stopping…");
   }
 
   #refused(error) {
