@@ -100,6 +100,7 @@ async def test_another_tasks_header_is_an_error_and_holds_up_nothing(caller, sql
     sql("UPDATE rows SET due_at = 0 WHERE key = ?", damaged)  # on the command's own clock too
     assert f"header of {damaged}" in await operator("doctor", code=1)
     assert f"header of {damaged}" in caplog.text
+    assert f"header of {damaged}" in await operator("tasks", "approvals", code=1)  # an export leaves nothing out
     assert "The store is failing" not in caplog.text
     sql("UPDATE rows SET header = ? WHERE key = ?", saved, damaged)
     clock.advance(QUARANTINE_SECONDS)

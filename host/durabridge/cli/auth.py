@@ -47,5 +47,5 @@ def from_jwt(**options: Any) -> list[Authenticator]:
     if not any(given.values()):
         return []
     if not all(given.get(name) for name in ("jwks_url", "issuer", "audience")):
-        raise SetupError("JWTs need all of --jwks-url, --jwt-issuer and --jwt-audience.")
+        raise SetupError("JWTs need --jwks-url, --jwt-issuer, and --jwt-audience or --operator-jwt-audience.")
     return [JWTAuth(**given)]
