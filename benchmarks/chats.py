@@ -29,8 +29,10 @@ class Chat(Connection):
     async def run(self):
         self.tokens = self.late = self.worst_seconds = 0
         self._began, self._tail = time.monotonic(), b""
+        self._has_completed = False
         await self.a2a("SendStreamingMessage", message=message("chat", tokens=TOKENS, rate=RATE, began=self._began))
-        assert (self.tokens, b"TASK_STATE_COMPLETED" in self.received) == (TOKENS, True)
+        assert self.tokens == TOKENS, (self.tokens, self.received)
+        assert self._has_completed, self.received
 
     def on_body(self, chunk):
         seconds, text = time.monotonic() - self._began, self._tail + chunk
@@ -42,6 +44,7 @@ class Chat(Connection):
             self.worst_seconds = max(self.worst_seconds, seconds - self.tokens / RATE)
         self.late += max(0, min(self.tokens + count, overdue) - self.tokens)
         self.tokens += count
+        self._has_completed |= b"TASK_STATE_COMPLETED" in self.received[-20:] + chunk
         self.received, self._tail = chunk, text[1 - len(TOKEN) :]
 
 
