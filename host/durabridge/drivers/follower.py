@@ -87,13 +87,15 @@ class Follower:
         if timeout is None:
             return retry
         starts = itertools.accumulate(map(retry.pause, range(1, retry.attempts)))
-        return replace(retry, attempts=1 + sum(1 for _ in itertools.takewhile(lambda at: at <= timeout, starts)))
+        in_time = list(itertools.takewhile(lambda at: at <= timeout, starts))
+        return replace(retry, attempts=1 + len(in_time))
 
     async def _agree(self) -> Terms:
         idempotent = await self._driver.is_idempotent()
         now = self._ctx.now()
         deadline = None if self._timeout is None else now + self._timeout
-        limit = min((it - now + GRACE_SECONDS for it in (deadline, self._ctx.deadline) if it is not None), default=None)
+        deadlines = [it for it in (deadline, self._ctx.deadline) if it is not None]
+        limit = min(deadlines) - now + GRACE_SECONDS if deadlines else None
         return Terms(idempotent, deadline, limit)
 
     async def _send(self, name: str, request: Order | Reply) -> Report:

@@ -3,6 +3,7 @@
 from typing import Final
 
 import httpx
+from a2a.client.errors import A2AClientError
 from a2a.utils import errors
 from a2a.utils.signing import SignatureVerificationError
 
@@ -32,8 +33,10 @@ def explain(error: Exception, endpoint: Endpoint) -> Refusal | Unreachable | InD
     response = cause.response if isinstance(cause, httpx.HTTPStatusError) else None
     retry_after = response.headers.get("retry-after") if response else None
     said = str(error) or type(error).__name__
+    if response and not _is_agents_own(error):
+        said = f"HTTP {response.status_code} {response.reason_phrase}"
     if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout):
-        return Unreachable(f"{endpoint.url} cannot be reached: {said}")
+        return Unreachable(f"No connection to {endpoint.url}: {str(cause) or type(cause).__name__}")
     if http_status(cause) == 429:
         return Unreachable(f"{endpoint.url} is busy: {said}", retry_after)
     no_reply = f"{endpoint.url} gave no usable reply: {said}"
@@ -51,6 +54,10 @@ def explain(error: Exception, endpoint: Endpoint) -> Refusal | Unreachable | InD
     if isinstance(advice, dict) and advice.get("retryable"):
         return Away(no_reply, advice.get("retryAfterSeconds"))
     return InDoubt(no_reply)
+
+
+def _is_agents_own(error: Exception) -> bool:
+    return isinstance(error, errors.A2AError) and not isinstance(error, A2AClientError)
 
 
 def _refusal(response: httpx.Response, endpoint: Endpoint) -> Refusal:

@@ -23,7 +23,7 @@ async def connect(url: str, headers: Mapping[str, str]) -> Server:
     given = httpx2.URL(url)
     path = given.path.rstrip("/")
     candidates = [given] if path.endswith("/mcp") else [given, given.copy_with(path=f"{path}/mcp")]
-    errors: list[BaseException] = []
+    errors: list[Exception] = []
     for candidate in candidates:
         endpoint = Endpoint(str(candidate), headers)
         try:
@@ -31,9 +31,9 @@ async def connect(url: str, headers: Mapping[str, str]) -> Server:
                 return _Server(endpoint, connection, await connection.list_tools())
         except (Unreachable, Refusal, InDoubt) as error:
             # A task would wait for a tool server to appear here. A person wants to know what is here instead.
-            found = error.__cause__ if isinstance(error.__cause__, Refusal | InDoubt) else error
+            found = error.__cause__ if isinstance(error.__cause__, Unreachable | Refusal | InDoubt) else error
             if isinstance(found, Unreachable | Away):
-                raise
+                raise found from None
             errors.append(found)
     unauthorized = [it for it in errors if isinstance(it, Refusal) and it.wants_credentials]
     raise (unauthorized or errors)[-1]

@@ -214,7 +214,7 @@ class RemoteTool(Driver):
                 yield connection
         except Refusal as refusal:
             if finds_task and code_of(refusal) == types.INVALID_PARAMS:
-                raise Lost(f"{self.address} no longer has the task {last.task_id}.") from refusal
+                raise Lost(f"{self._endpoint.address} no longer has the task {last.task_id}.") from refusal
             raise
 
     def _flight_of(self, last: ToolReport) -> Flight | None:

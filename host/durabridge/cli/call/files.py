@@ -1,6 +1,5 @@
 """Saves the files that a server sent, under names that it cannot do harm with."""
 
-import itertools
 import mimetypes
 import re
 from pathlib import Path
@@ -23,14 +22,15 @@ def describe(file: FilePart) -> str:
 def save(folder: Path, file: FilePart, data: bytes) -> Path:
     """A name that is taken, even by a link, gets a number."""
     name = Path(_safe_name(file))
-    paths = (folder / (f"{name.stem}-{number}{name.suffix}" if number > 1 else name) for number in itertools.count(1))
+    path, number = folder / name, 1
     while True:
         try:
-            with (path := next(paths)).open("xb") as saved:
+            with path.open("xb") as saved:
                 saved.write(data)
             return path
         except FileExistsError:
-            continue
+            number += 1
+            path = folder / f"{name.stem}-{number}{name.suffix}"
 
 
 def _safe_name(file: FilePart) -> str:

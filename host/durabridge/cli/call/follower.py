@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Final, TypeVar
 
+from durabridge import drivers
 from durabridge.cli.call import files, schemas
 from durabridge.cli.call.errors import OUTAGES, CallError, Unfinished, text_of, wants_credentials
 from durabridge.cli.call.outages import Outages
@@ -20,7 +21,6 @@ from durabridge.cli.call.reply import Reply
 from durabridge.cli.call.terminal import Terminal
 from durabridge.contract import Chunk, FilePart, Identity, Question, TaskSpec
 from durabridge.drivers import Answer, InDoubt, Order, Refusal, Report, Unreachable
-from durabridge.drivers import Reply as Answers
 from durabridge.drivers.terminal import Caveat, News, Opened, Progress, Request, Server
 
 T = TypeVar("T")
@@ -103,7 +103,7 @@ class Follower:
             # A page to visit has no schema, and stays listed until the user is done there.
             self._lingers_until[question.id] = time.monotonic() + LINGER_SECONDS if question.schema else math.inf
         try:
-            if await self._send(Answers(str(uuid.uuid4()), asked, answers)):
+            if await self._send(drivers.Reply(str(uuid.uuid4()), asked, answers)):
                 return
         except (Refusal, InDoubt) as error:
             if wants_credentials(error):
@@ -132,7 +132,7 @@ class Follower:
             raise Unfinished("The input ended before the question was answered.")
         return tuple(answers)
 
-    async def _send(self, request: Order | Answers) -> bool:
+    async def _send(self, request: Order | drivers.Reply) -> bool:
         """Whether it is known to have arrived. It goes again only if that cannot have the work done twice."""
         driver = self._driver
         while True:

@@ -64,17 +64,23 @@ async def save_files(terminal: Terminal, server: Server, reply: Reply, folder: P
 
 
 def as_json(follower: Follower, reply: Reply, saved: dict[int, Path]) -> dict[str, Any]:
+    attachments = [
+        {
+            "name": file.filename,
+            "mediaType": file.media_type,
+            "size": file.size,
+            "url": file.url or None,
+            "path": str(saved[index]) if index in saved else None,
+        }
+        for index, file in enumerate(reply.attachments())
+    ]
     return {
         "taskId": follower.task_id or None,
         "conversationId": follower.conversation_id or None,
         "state": _state(follower),
         "text": _status_text(follower) or None,
         "reply": reply.value,
-        "files": [
-            {"name": it.filename, "mediaType": it.media_type, "size": it.size, "url": it.url or None}
-            | {"path": str(saved[index]) if index in saved else None}
-            for index, it in enumerate(reply.attachments())
-        ],
+        "files": attachments,
         "questions": [{"id": it.id, "prompt": it.prompt, "schema": it.schema} for it in follower.questions],
     }
 
