@@ -56,20 +56,11 @@ def _named(name: str) -> list[type]:
 
 
 def _moved(name: str) -> list[type]:
-    """A script's classes are in `__main__` when it is run, and in its own module when a server imports it.
-
-    Our own classes may have been in another module in the release that made the record.
-    """
+    """A script's classes are in `__main__` when it is run, and in its own module when a server imports it."""
     qualname = name.partition(":")[2]
     found = [cls for cls in descendants(BaseException) if cls.__qualname__ == qualname and _MARK not in vars(cls)]
-    if _is_ours(name):
-        return [cls for cls in found if _is_ours(cls.__module__)]
     was_main = name.startswith("__main__:")
     return [cls for cls in found if was_main or cls.__module__ == "__main__"]
-
-
-def _is_ours(name: str) -> bool:
-    return name.startswith(("durabridge.", "durabridge_"))
 
 
 def _is_safe(cls: type, snapshot: StoredError) -> bool:
