@@ -63,7 +63,7 @@ async def test_a_refresh_wipes_nothing_and_moves_no_button(shop, visit):
     await site.asked(key := await site.start("pay"), "small", "large")
     page = await visit(f"{site.url}/console#/inbox", viewport={"width": 390, "height": 900})
     small, large = card(page, "Pay 5?"), card(page, "Pay 500?")
-    await expect(link(large, "pay")).to_be_visible()
+    await expect(link(large, "Task: pay")).to_be_visible()
     await expect(page.get_by_text("Signed in as")).to_be_hidden()
     await large.get_by_label("Reason").fill("Too mu")
     places = [await button(it, "Approve").bounding_box() for it in (small, large)]

@@ -222,7 +222,7 @@ async def test_a_draft_is_kept_for_its_user_alone_and_without_secrets(shop, visi
         await expect(field(form, "Tries")).to_have_value("1x")
         await expect(field(form, "Password")).to_be_empty()
 
-    await link(form, "book").click()
+    await link(form, "Task: book").click()
     await expect(page).to_have_url(f"{site.url}/console#/tasks/{key}")
     await has_the_draft()
     await page.reload()

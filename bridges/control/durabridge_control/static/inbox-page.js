@@ -55,8 +55,8 @@ export function inboxPage(place, signal, inbox) {
 // Every card has one, so that the same keys lead through each. Two tasks may ask the same, so it names the task to its
 // owner. Where that cannot be read, the plain word stays.
 function linkTo({ taskId, requester }, signal) {
-  const link = el("a", { href: taskLink(taskId), dir: "auto" }, "Details");
-  const showName = ({ title, messageStart, name }) => setText(link, title || messageStart || name);
+  const link = el("a", { href: taskLink(taskId) }, "Details");
+  const showName = ({ title, messageStart, name }) => setText(link, `Task: ${title || messageStart || name}`);
   if (requester === user().actorId) getAbout(taskId, signal).then(showName, () => {});
   return link;
 }
