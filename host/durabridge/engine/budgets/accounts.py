@@ -88,12 +88,13 @@ class Account:
     def reserve(
         self, task: TaskKey, caps: Iterable[Cap], wanted: Amounts, own: Amounts, born_at: float
     ) -> Objection | None:
-        """For one step of a task that has just posted. If there is no objection, the amounts are the task's.
+        """Reserve amounts for one step of a task that has just posted, or return the gravest objection.
 
         `own` is reserved already, and this step may draw on it.
         """
         entry = self.entries[task]
-        objections = [it for cap in caps if (it := self._objection(task, cap, wanted, own, born_at))]
+        answers = [self._objection(task, cap, wanted, own, born_at) for cap in caps]
+        objections = [it for it in answers if it]
         if not objections:
             entry.reserved = plus(entry.reserved, beyond(wanted, own))
             return None

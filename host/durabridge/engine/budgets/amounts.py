@@ -36,7 +36,7 @@ def plus(*several: Amounts) -> Amounts:
 
 
 def beyond(amounts: Amounts, base: Amounts) -> Amounts:
-    """By how much they exceed the base, in the units where they do."""
+    """Return how far the amounts exceed `base`, in the units where they do."""
     differences = {unit: _EXACT.subtract(amount, base.get(unit, ZERO)) for unit, amount in amounts.items()}
     return {unit: difference for unit, difference in differences.items() if difference > 0}
 

@@ -158,7 +158,7 @@ class Books:
         return {} if await self._store.get(task) else None
 
     async def _check_old_entries(self, address: Address, account: Account, now: float) -> None:
-        """So that nobody waits for a dead run that no worker takes over, or for a task that was erased."""
+        """Check up on quiet tasks, so that nobody waits for a dead run or for a task that was erased."""
         old = [key for key, entry in account.entries.items() if abs(now - entry.checked_at) > self.lease_seconds]
         await asyncio.gather(*(self._check(address, account, key, now) for key in old[:CHECKS_AT_ONCE]))
 

@@ -90,7 +90,7 @@ def reservation(call: partial[Any], options: Mapping[str, Any]) -> Amounts | Non
 
 
 def checked(budgets: TenantBudgets) -> TenantBudgets:
-    """For an app, as it is made. What a function returns is checked at each admission."""
+    """Validate an app's tenant budgets as it is made. A function's result is checked at each admission."""
     try:
         if not callable(budgets):
             tenant_caps(budgets, "")

@@ -52,7 +52,7 @@ class BudgetGate:
         return True
 
     def enter_at_once(self) -> None:
-        """For a sync call on the event loop, which can neither wait nor reserve."""
+        """Admit or refuse a sync call on the event loop, which can neither wait nor reserve."""
         objection = self._meter.known_shortage(self.wanted)
         if objection:
             raise self._refusal(objection)
@@ -67,7 +67,7 @@ class BudgetGate:
             self.outer.count(beyond(used, covered))
 
     def held(self, wait: Wait) -> Wait:
-        """In place of the wait for a try to begin, if the last one was not let in."""
+        """Return the wait before the next try, which is longer if the last try was not let in."""
         meter, objection = self._meter, self.objection
         self._is_on_its_way = True
         if objection is None:
@@ -105,7 +105,7 @@ class BudgetGate:
         self._leave_line()
 
     def step_aside(self) -> None:
-        """Its step will come again under a new gate, so a request for more stays open."""
+        """Leave the line, but keep any request for more open: the step will return under a new gate."""
         if self._meter.asker is self:
             self._meter.asker = None
         self._leave_line()

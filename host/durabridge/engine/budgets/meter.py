@@ -57,7 +57,7 @@ class Meter:
             telemetry.usage.add(float(amount), {telemetry.TASK_NAME: name, "durabridge.usage.unit": unit})
 
     async def reserve(self, wanted: Amounts, own: Amounts) -> Objection | None:
-        """In all of the task's accounts, or in none. Only what is wanted beyond its `own` is reserved anew."""
+        """Reserve in all of the task's accounts or in none. Only what is wanted beyond `own` is reserved anew."""
         self._update()
         async with self._lock:
             is_reserved = False
@@ -75,7 +75,7 @@ class Meter:
                     self._draft.commit_soon(0)  # after which what it took is given back
 
     def known_shortage(self, wanted: Amounts) -> Objection | None:
-        """With no I/O: by the accounts as this run last saw them, and all that it has used since."""
+        """Look for a shortage with no I/O, from the accounts as this run last saw them and its usage since."""
         for address, (tallies, counted) in self._seen.items():
             for cap in self._caps_at(address):
                 seen = tallies[cap.per or ""]
@@ -145,7 +145,7 @@ class Meter:
             self._draft.after_commit = self._after_commit
 
     def _update(self, **changes: Any) -> None:
-        """For the next commit."""
+        """Stage the task's spending for the next commit."""
         self._take_part()
         spending = replace(self.spending, posted_in=self._ledger.header.fence, **changes)
         if spending != self.spending:
@@ -225,7 +225,7 @@ class Meter:
 
 
 def named(cap: Cap) -> str:
-    """For clients, who need not learn how much their tenant may spend."""
+    """Describe a cap to clients, without revealing how much their tenant may spend."""
     return f"The tenant's budget for the {cap.per}" if cap.per else f"The task's budget of {in_words(cap.most)}"
 
 

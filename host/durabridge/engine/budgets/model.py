@@ -50,7 +50,7 @@ class Spending:
 
 
 def label_of(per: Period | None, now: float) -> str:
-    """Of the period that this time is in. Later periods sort later. A task's budget has one period, with no label."""
+    """Label the period that `now` is in. Later labels sort later. A task's budget has one, unlabelled period."""
     return datetime.fromtimestamp(now, UTC).strftime(_LABELS[per]) if per else ""
 
 
@@ -60,5 +60,5 @@ def settling(key: TaskKey) -> Effect:
 
 
 def needs_settling(spending: Spending | None, run: int, *, has_died: bool) -> bool:
-    """As this run comes to its end. A dead one may have reserved without a commit of the task to show for it."""
+    """Whether accounts need settling as this run ends. A dead run may have reserved and never committed."""
     return spending is not None and (spending.posted_in == run or (has_died and bool(spending.caps)))

@@ -52,7 +52,7 @@ async def usage_with_children(store: Store, header: Header) -> Amounts:
 
 
 async def tenant_usage(store: Store, tenant: str, *, with_past: bool = False) -> list[PeriodUsage]:
-    """In the current day, week and month. `with_past` adds the earlier ones in which it used anything, newest first."""
+    """Report the current day, week and month. `with_past` adds earlier periods with any usage, newest first."""
     address = Address(Owner(tenant, ""))
     account, ended = await _account(store, address)
     if with_past:
@@ -76,7 +76,7 @@ async def read_usage(store: Store, header: Header) -> UsageReport:
 
 
 async def _account(store: Store, address: Address) -> tuple[Account, list[Tally]]:
-    """As it is now, and the periods that have ended since its last commit."""
+    """Read an account as it is now, with the periods that have ended since its last commit."""
     row = await store.get(address.key)
     account = ACCOUNT.load(row.header) if row else Account()
     return account, account.turn_to(store.now(), is_tenants=not address.holder)

@@ -8,7 +8,7 @@ from durabridge.engine.task.header import Change, Header
 
 
 def with_caps(admitted: Change, own: Cap | None, inherited: tuple[Cap, ...]) -> Change:
-    """For a new task. It inherits its tenant's, or all of its parent's."""
+    """Give a new task its own cap, and those that it inherits from its tenant or its parent."""
     header = admitted.header
     caps = inherited if own is None else (replace(own, holder=header.task.key), *inherited)
     return replace(admitted, header=replace(header, spending=Spending(caps))) if caps else admitted

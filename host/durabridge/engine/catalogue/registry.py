@@ -28,7 +28,7 @@ class Registry:
         self.latest[name] = versions[max(versions, key=_natural_order)]
 
     def named(self, task: object) -> Definition:
-        """By its name, for the latest version, or by its function."""
+        """Find a definition by its function, or by its name, which gives the latest version."""
         if isinstance(task, str) and task in self.latest:
             return self.latest[task]
         for definition in chain(self.latest.values(), *(it.values() for it in self._versions.values())):

@@ -1,7 +1,15 @@
-"""`ctx.action`: an effect that is dispatched at most once, and what puts it right when a task is stopped.
+"""`ctx.action`: a side effect, such as a payment, that is dispatched at most once.
 
-The intent is on disk before the function is called. An intent with no outcome is never taken for a failure:
-it is settled by `reconcile`, by a second dispatch if the action is idempotent, or by an operator.
+After a crash a step simply runs again, which an action must not. So before its function is called, the action commits
+an *intent*: a record that has an `order` and no outcome yet. If the function returns, its value is the outcome. If it
+raises `ActionFailed` or a `TaskError`, which say that nothing happened, that failure is the outcome.
+
+Any other error, or a crash, leaves the action *in doubt*, and the engine never takes that for a failure. It settles the
+doubt by dispatching again if the action is idempotent, or by calling `reconcile`. Otherwise it blocks the task until an
+operator gives a verdict. `Action._proceed` makes that choice.
+
+In a retry of a failed task, a *spare* is an action that the earlier task has done, and whose result is reused.
+Approvals are in `approvals.py`, and undoing is in `undos.py`.
 """
 
 import hashlib
@@ -58,7 +66,7 @@ class Safeguards:
 
 
 class Action(Step):
-    """A step whose first try follows its intent, and whose later tries find out what became of that one."""
+    """A step whose first try follows its intent, and whose later tries find out what became of the first."""
 
     kind = "action"
     waits_as = Kind.ACTION
@@ -105,13 +113,13 @@ class Action(Step):
         return await self.deliver(await self.outcome())
 
     async def settle(self) -> None:
-        """For a task that is ending: find out what became of it, or block the task."""
+        """Find out what became of the action before its task ends, or else block the task."""
         self.takes_turn, self.nest, self._is_ending = False, None, True
         self.record = self.run.ledger.actions[self.name]
         await self.outcome()
 
     def give_up(self) -> None:
-        """A try in flight goes on. What it leaves in doubt is settled before the task ends."""
+        """Let a try in flight continue. Any doubt that it leaves is settled before the task ends."""
         if self.job:
             self.stop_waiting()
         else:
@@ -128,7 +136,7 @@ class Action(Step):
             self.record = self.record.model_copy(update={"origin": origin, "instead_of": instead_of})
 
     async def _take_over(self, done: CallRecord) -> None:
-        """In place of a dispatch. With other arguments, the old result would be wrong and a new one a repeat."""
+        """Reuse a spare's result in place of a dispatch. If the arguments differ, leave the action in doubt."""
         intent = self.record.model_copy(update={"order": self.run.recorder.replay.next_number()})
         if done.digest == intent.digest:
             place = self.write_again(done.text)
@@ -238,13 +246,13 @@ class Action(Step):
         return {"doubt": doubt, "until": self._time_of_retry(error) if can_find_out else None}
 
     def _proves_no_effect(self, error: BaseException) -> bool:
-        """A later dispatch that fails says nothing of the first, nor does a limit that was passed on the way."""
+        """Whether the error shows that nothing happened. A repeated dispatch's error, or `OverLimit`, does not."""
         if self._is_reconciling:
             return isinstance(error, ActionFailed)
         return self._is_first_try and isinstance(error, ActionFailed | TaskError) and not isinstance(error, OverLimit)
 
     def _after_unfit_value(self, error: Exception) -> Update:
-        """It may have taken effect, so this must not pass for a failure."""
+        """Leave the action in doubt if its result cannot be recorded, because it may have taken effect."""
         return {"doubt": f"It ran, and its outcome cannot be recorded: {error}"}
 
     def _may_run_again(self, error: BaseException) -> bool:

@@ -104,7 +104,7 @@ async def _saved(run: Run, is_new: bool) -> None:
 
 
 def _was_attached_whole(run: Run, name: str) -> bool:
-    """By an earlier run. Format 1 did that with a file of any size."""
+    """Whether an earlier run attached this file in one piece, as format 1 did at any size."""
     recorded = run.ledger.calls.get(name)
     return recorded is not None and recorded.kind == "attach"
 

@@ -45,7 +45,7 @@ def _unshared(variables: dict[str, Any], shared: Shared) -> dict[str, Any]:
 
 
 def contents(value: Any, shared: Shared) -> Any:
-    """For the digest of a decorated call: what there is to an object that is not plain data, or None for a client."""
+    """Return the state of an object that is not plain data, for a decorated call's digest. A client has none."""
     if inspect.isroutine(value):
         return None
     is_library = shared.is_librarys(value)
@@ -117,7 +117,7 @@ class _Walk:
             self._is_in_library = False
 
     def _reduced(self, value: Any) -> Any:
-        """By the protocol that `copy` uses, which gives the whole state of arrays and objects with slots too."""
+        """Get an object's state as `copy` does, which also covers arrays and objects with slots."""
         if hasattr(type(value), "SerializeToString"):  # protobuf, whose maps otherwise come in any order
             return value.SerializePartialToString(deterministic=True)
         if isinstance(value, memoryview):
@@ -142,7 +142,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    """It is compared by value, or has no methods to act through."""
+    """Whether the value is compared by value, or has no methods through which it could act."""
     cls = type(value)
     has_methods = any(callable(getattr(cls, name, None)) for name in dir(cls) if not name.startswith("_"))
     return any("__eq__" in vars(it) for it in cls.__mro__[:-1]) or not (has_methods or callable(value))

@@ -58,7 +58,7 @@ class Calls:
 
 
 class DurableCall:
-    """One that `takes_turn` is the function's. The others are the engine's own, or are made in a `nest`."""
+    """A call that `takes_turn` is the function's own. The others are the engine's, or are inside a nested step."""
 
     record: CallRecord
     may_be_cleanup: ClassVar[bool] = True
@@ -79,11 +79,11 @@ class DurableCall:
         return bool(self.record.turn)
 
     def carry_on(self) -> None:
-        """Take the next step toward an outcome."""
+        """Do whatever comes next on the way to an outcome."""
         raise NotImplementedError
 
     async def recall(self, blank: CallRecord) -> CallRecord | None:
-        """Take the name, and the record if an earlier run made one."""
+        """Reserve the call's name, and return an earlier run's record of it. Block the task if that differs."""
         run, name = self.run, shown_name(self.name)
         if self.nest:
             blank = self.nest.take_in(self, blank)
@@ -103,14 +103,15 @@ class DurableCall:
         return recorded
 
     async def outcome(self) -> CallRecord:
-        """Wait for it."""
+        """Wait until the call has an outcome and its turn has come, and return the record."""
         run, function = self.run, self.run.function
         if self.has_outcome and not self.takes_turn:
             if self.nest:
                 self.write_again(self.record.text)
             return self.record
         future = self._future = run.loop.create_future()
-        self.is_awaited, self.is_cleanup = True, self.may_be_cleanup and function.is_cleaning_up()
+        self.is_awaited = True
+        self.is_cleanup = self.may_be_cleanup and function.is_cleaning_up()
         if self.nest:
             return await self.nest.outcome_of(self, future)
         function.open_calls[future] = self._as_open_call()
@@ -130,7 +131,7 @@ class DurableCall:
         return self.record
 
     def give_up(self) -> None:
-        """The caller no longer waits, and there is no outcome."""
+        """Handle a caller that has stopped waiting before there is an outcome."""
         self.stop_waiting()
         if self.record.is_cancelled:
             self.run.recorder.replay.reach(self.name)
@@ -157,7 +158,7 @@ class DurableCall:
             run.draft.stage(StagedCall(self.name, self.record, output, unless, self._after_commit), seconds=0)
 
     def write_again(self, text: str) -> Place:
-        """What an earlier try or task wrote, in this call's name."""
+        """Add to the reply the text that this call wrote in an earlier try or an earlier task."""
         reply, replay = self.run.draft.reply, self.run.recorder.replay
         passage = Passage(closed=True, outer=self.nest.passage if self.nest else None)
         if not passage.outermost.pieces:

@@ -80,7 +80,7 @@ async def start_child(calls: Calls, task: object, arguments: Mapping[str, Any]) 
 
 
 async def wait_for_the_rest(calls: Calls) -> None:
-    """For a function that has returned. The work that it started is not thrown away."""
+    """Wait for the children that a function left running when it returned, so their work is not lost."""
     for child in calls.children:
         if not child.is_settled:
             await child.wait()
@@ -135,8 +135,9 @@ class _Starting(WaitingCall):
         return call
 
     async def unless_refused(self) -> None:
-        if failure := (await self.outcome()).failure:
-            raise rebuild(self.name, failure)
+        record = await self.outcome()
+        if record.failure:
+            raise rebuild(self.name, record.failure)
 
     def carry_on(self) -> None:
         if self.record.child:

@@ -161,7 +161,8 @@ class Context:
         """
         await admit(self._run, "poll")
         check_options("poll", options, PollOptions)
-        if not min(delay := options.get("delay", 1), options.get("max_delay", 1)) > 0:
+        delay = options.get("delay", 1)
+        if not min(delay, options.get("max_delay", 1)) > 0:
             raise ValueError("A poll's delay and max_delay must be more than 0.")
         pace = Retry(
             1, delay, options.get("backoff", 1.5), options.get("max_delay", max(delay, 60)), options.get("tolerate", ())

@@ -14,7 +14,7 @@ IN_NESTED_STEPS: Final = ("step", "map", "action", "approve", "ask")
 
 
 async def enter(run: Run) -> Attempt | None:
-    """The start of a call that works anywhere. Returns the attempt that it is made in, if any."""
+    """Begin a call that works both inside and outside steps. Return the attempt that it is made in, if any."""
     attempt = current_attempt.get()
     if attempt is None or attempt.task.key != run.ledger.key:
         await run.function.enter()
@@ -28,7 +28,7 @@ async def enter(run: Run) -> Attempt | None:
 
 
 async def admit(run: Run, method: str) -> None:
-    """The start of a call that makes a record."""
+    """Begin a call that makes a record, or raise if it is not allowed here."""
     attempt, function = current_attempt.get(), run.function
     if attempt and attempt.task.key == run.ledger.key:
         _check_inside(run, attempt, method)
@@ -59,7 +59,7 @@ async def read(run: Run, reading: Coroutine[Any, Any, T]) -> T:
 
 
 def from_any_thread(run: Run, call: Coroutine[Any, Any, None]) -> Awaitable[None]:
-    """On the event loop it must be awaited. In a thread it is done at once."""
+    """Return the call for awaiting if this is the run's event loop. From a thread, run it now and wait."""
     if asyncio._get_running_loop() is run.loop:
         return call
     asyncio.run_coroutine_threadsafe(call, run.loop).result()

@@ -4,14 +4,13 @@ A gate comes before the step's timeout starts, and before an action's intent. A 
 does between two tries, so its task can park.
 """
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from durabridge.engine.runs.waits import Wait
 
 
 class Gate(Protocol):
-    """One step's, for all of its tries in a run."""
+    """Belongs to one step, and serves all of its tries in a run."""
 
     async def enter(self) -> bool:
         """False if the step must wait. A `TaskError` refuses it, and becomes its outcome.
@@ -27,10 +26,3 @@ class Gate(Protocol):
 
     def give_up(self) -> None:
         """The function no longer waits for the step."""
-
-
-async def enter_all(gates: Sequence[Gate]) -> bool:
-    for gate in gates:
-        if not await gate.enter():
-            return False
-    return True

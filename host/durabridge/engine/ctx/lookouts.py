@@ -27,7 +27,7 @@ ACTION_PATIENCE: Final = 60
 
 
 class Lookout:
-    """Of an outermost step, for all of its tries in a run."""
+    """Watches one outermost nested step, through all of its tries in a run."""
 
     def __init__(self, step: "NestedStep") -> None:
         self.is_parked = False
@@ -45,7 +45,7 @@ class Lookout:
             self._alarm = self._run.loop.call_later(LOOK_SECONDS, self._look, context=Variables())
 
     def keeps(self, call: DurableCall) -> bool:
-        """Then its caller has given up only for the while."""
+        """Whether the call is only parked, so that its wait must stay although its caller has gone."""
         return call in self._parked
 
     def give_up(self) -> None:
@@ -74,7 +74,7 @@ class Lookout:
             self._decide(nests, waits, max(now[0] - self._quiet_since[0], now[1] - self._quiet_since[1]))
 
     def _waits_of(self, nests: "list[Nest]") -> dict[DurableCall, Wait] | None:
-        """None unless all of their calls only wait. One that stands in line for a permit keeps its place."""
+        """Return each call's wait, or None if any call is still at work."""
         waits, held = {}, {action for nest in nests for action in nest.held_back}
         outer = {nest.step for nest in nests if nest.open_calls}
         for call in (call for nest in nests for call in nest.made.values()):
@@ -133,7 +133,7 @@ class Lookout:
             self._step.carry_on()
 
     def take_back_text(self) -> None:
-        """As the next try begins, which will write the same again."""
+        """Retract the parked try's text as the next try begins, which will write it again."""
         if self._text_shown:
             self._run.draft.reply.retract(self._text_shown.passage, is_coming_back=True)
             self._text_shown = None
@@ -148,7 +148,7 @@ class Lookout:
 
 
 def _below(nest: "Nest") -> "Iterator[Nest]":
-    """With itself first."""
+    """Yield this nest, and then the open ones inside it."""
     yield nest
     for call in nest.open_calls:
         inner = getattr(call, "current", None)

@@ -25,7 +25,7 @@ def scope(name: str) -> Iterator[None]:
 
 
 def put_under(step: str) -> None:
-    """For the rest of a nested step's try."""
+    """Prefix the names of calls with this step's, for the rest of its try."""
     _prefix.set(f"{step}/")
 
 

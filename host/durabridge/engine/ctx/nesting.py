@@ -1,11 +1,14 @@
-"""A step with `nested=True`, whose function may make calls of its own.
+"""A step with `nested=True`, whose function may make `ctx` calls of its own.
 
-That function is ordinary code, and is not replayed as the task's is. So its calls take no turns, and are known only by
-their names, which begin with the step's. When it runs again, those with a record give their outcomes at once, and
-records that it does not come to are ignored. Actions are the exception: each try must come to all that are on record
-before it may dispatch a new one, and before it may end.
+A nested step's function is ordinary code that may do I/O, so it cannot be replayed turn by turn as the task's function
+is. Its inner calls take no turns, and are found by name alone, with the step's name as a prefix. When the step runs
+again, a call that has a record returns its outcome at once, and records that the step no longer reaches are ignored.
 
-Each try is a `Nest`, which ends only once all of its calls have. `lookouts.py` parks a step that only waits.
+Actions are the exception, since a step that took another path might repeat one under a new name. Each try must reach
+all of the recorded actions before it may dispatch a new one, and before it may end. Until then they are *missing*, and
+new actions are *held back*.
+
+Each try is a `Nest`, which ends only once all of its calls have. `lookouts.py` parks a step whose calls only wait.
 """
 
 import asyncio
@@ -63,7 +66,7 @@ class NestedStep(Step):
         super().give_up()
 
     def missing_actions(self) -> dict[str, str]:
-        """Those on record, by the name of the call of this step's own that leads to each."""
+        """Find the recorded actions below this step, each keyed by the step's direct call that leads to it."""
         actions = self.run.ledger.actions
         names = sorted(name for name in self.calls.below.get(self.name, ()) if name in actions)
         return {(*actions[name].within, name)[len(self.path)]: name for name in names}
@@ -91,7 +94,7 @@ class NestedStep(Step):
 
     def _record(self, attempt: Attempt, began: float, update: Update | None) -> None:
         assert isinstance(attempt, Nest)
-        if attempt.is_abandoned:  # whatever it made of that is no outcome
+        if attempt.is_abandoned:  # what an abandoned try returns or raises is not an outcome
             update = None
         if update is None and attempt.is_parked:
             attempt.passage.closed = self.nest is not None
@@ -108,7 +111,7 @@ class NestedStep(Step):
         super()._record(attempt, began, update)
 
     def _renew_failed_steps(self) -> None:
-        """For a retry. A failure that an action followed must stay, or the retry might not come to that action."""
+        """Clear inner failures before a retry. Keep those that an action followed, or the retry might miss it."""
         records = self.run.ledger.calls
         below = {name: records[name] for name in self.calls.below.get(self.name, ()) if name in records}
         last_action = max((call.order for call in below.values()), default=0)
@@ -117,7 +120,7 @@ class NestedStep(Step):
                 _renew(self.calls, name)
 
     def _forget_calls(self) -> None:
-        """It will not run again. An earlier try may have left a question open."""
+        """Drop the inner records of a step that will not run again, and withdraw questions left open."""
         ledger = self.run.ledger
         below = self.calls.below.pop(self.name, None)
         if below:
@@ -175,7 +178,7 @@ class Nest(Attempt):
         self._names.add(name)
 
     def take_in(self, call: DurableCall, blank: CallRecord) -> CallRecord:
-        """Before a call looks for its record. A step with other arguments than were recorded is a new one."""
+        """Register an inner call before it looks up its record. A step with changed arguments counts as new."""
         self._admit(blank)
         calls = self.step.calls
         held = [rule for nest in self.chain for rule in nest.step.rules if rule.at_once]
@@ -199,7 +202,7 @@ class Nest(Attempt):
         return blank
 
     async def outcome_of(self, call: DurableCall, future: asyncio.Future[None]) -> CallRecord:
-        """The time that people take to answer does not count towards a timeout of the steps around the question."""
+        """Wait for an inner call. Time spent waiting for an answer does not count toward outer steps' timeouts."""
         call.is_cleanup = self.chain[-1].step.is_cleanup
         self.open_calls[call] = future
         self.lookout.note_activity()
@@ -219,7 +222,7 @@ class Nest(Attempt):
         return call.record
 
     def prepare(self, attempt: Attempt) -> None:
-        """A try at one of its calls. If a thread may be waiting for it, it must not wait for that thread's pool."""
+        """Set up a try at an inner call. If an outer thread may be waiting for it, it gets the spare thread pool."""
         attempt.passage.outer = self.passage
         if any(not thread.done() for nest in self.chain for thread in nest.threads):
             attempt.pool = self.step.run.resources.threads.spare
@@ -247,7 +250,7 @@ class Nest(Attempt):
         return rest_of(self._tasks, set(self.open_calls.values())) is not Rest.ON_CTX
 
     def timeouts(self) -> Iterable[float]:
-        """When each of those that its code has running was set."""
+        """Return the time at which each running timeout in the step's code was set."""
         self._timeouts = {it: at for it, at in self._timeouts.items() if not it.cancelled()}
         return self._timeouts.values()
 
@@ -259,7 +262,8 @@ class Nest(Attempt):
 
     def timer_is_set(self, seconds: float, callback: Callback) -> asyncio.TimerHandle | None:
         owner = getattr(callback.fn, "__self__", None)
-        if getattr(callback.fn, "__name__", "") not in _TIMEOUTS or owner is self.timer is not None:
+        is_steps_own_timeout = self.timer is not None and owner is self.timer
+        if is_steps_own_timeout or getattr(callback.fn, "__name__", "") not in _TIMEOUTS:
             return None
         if len(self._timeouts) % 64 == 63:
             self.timeouts()  # which drops those that are over
@@ -291,7 +295,7 @@ class Nest(Attempt):
             future.cancel()
 
     async def close(self) -> None:
-        """Cancel its steps and wait for them and for its actions. Their records are left for the next try."""
+        """Cancel the inner steps, and wait for them and for the actions. Leave their records for the next try."""
         self.is_closed = True
         if not self.made:
             return
@@ -316,7 +320,7 @@ class Nest(Attempt):
                 run.ledger.calls[name] = call.record
 
     def _admit(self, record: CallRecord) -> None:
-        """A step that is being cancelled may still clean up with steps, unless it is only being parked."""
+        """Refuse a call once the try is over. A step that is being cancelled may still clean up with steps."""
         self.is_abandoned |= self.is_parked or self.step.run.function.is_gone
         is_over = self.is_abandoned or self.is_closed or self.is_cut_off
         if is_over or (record.kind != "step" and self.is_stopping):
@@ -324,7 +328,7 @@ class Nest(Attempt):
 
 
 def _renew(calls: Calls, name: str) -> None:
-    """Have this record's step run afresh, in this run or another."""
+    """Clear a step's record, so that it runs afresh in this run or a later one."""
     run = calls.run
     call = run.ledger.calls.get(name)
     if call and call.kind == "step":

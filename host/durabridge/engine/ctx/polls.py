@@ -37,7 +37,7 @@ class Poll(Step):
         return update
 
     def _pause_asked_by(self, error: BaseException) -> float:
-        """In a poll, `RetryAfter` says only that this one thing is not ready."""
+        """Pause nobody else for `RetryAfter`, which in a poll says only that this one thing is not ready."""
         return 0 if isinstance(error, RetryAfter) else super()._pause_asked_by(error)
 
     def _usual_pause(self) -> float:

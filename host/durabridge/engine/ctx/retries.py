@@ -50,7 +50,7 @@ class Retry:
         return isinstance(error, Exception) and bool(self.on(error))
 
     def pause_after(self, attempts: int, error: BaseException, now: float) -> float | None:
-        """None if there is to be no more try."""
+        """Return the seconds until the next try, or None if there will be no more."""
         if attempts >= self.attempts or isinstance(error, TaskError):
             return None
         if isinstance(error, RetryAfter):

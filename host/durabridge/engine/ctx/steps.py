@@ -1,6 +1,11 @@
-"""`ctx.step`: try a function, again if its policy says so, and record how it came out.
+"""`ctx.step`: call a function, retry it if its policy says so, and record the outcome.
 
-Polls and actions are steps too. They differ in when they try, and in what they make of a value or an error.
+A step first looks up its record. If an earlier run stored an outcome, the caller gets that at its turn. Otherwise the
+step waits until the run lets it start, passes its limits and budgets (`gates.py`), and makes one try in an asyncio task
+of its own (`runs/jobs.py`). A value or a final error becomes the outcome. An error that will be retried is stored with
+the time of the next try, so the task can park until then. A try that is cut off stores no outcome, and runs again.
+
+Polls and actions are subclasses of `Step`. They override when to try, and what a value or an error means.
 """
 
 import asyncio
@@ -14,7 +19,7 @@ from durabridge.engine.budgets.amounts import Amounts, plus
 from durabridge.engine.budgets.gate import BudgetGate, current_gate
 from durabridge.engine.budgets.slips import check_units
 from durabridge.engine.ctx.calls import Calls, DurableCall
-from durabridge.engine.ctx.gates import Gate, enter_all
+from durabridge.engine.ctx.gates import Gate
 from durabridge.engine.ctx.mixups import hidden_in
 from durabridge.engine.ctx.retries import Retry, RetryAfter
 from durabridge.engine.errors import Expired, OverLimit, TaskError
@@ -104,7 +109,7 @@ class Step(DurableCall):
         return recorded
 
     async def deliver(self, record: CallRecord) -> Any:
-        """The value or the error is always made from the record, so a first run gets just what a replay will."""
+        """Return the value or raise the error, always rebuilt from the record, so a first run matches a replay."""
         if record.expired:
             raise Expired("The task timed out while it waited.")
         if record.value is None:
@@ -132,7 +137,7 @@ class Step(DurableCall):
         else:
             self._release_gates()
 
-    # What polls and actions do otherwise.
+    # What polls and actions override.
 
     def _compared(self) -> tuple[Any, ...]:
         return self.work.fn.args, self.work.fn.keywords
@@ -147,7 +152,7 @@ class Step(DurableCall):
         return {"failure": failure_of(error), "until": self._time_of_retry(error)}
 
     def _after_unfit_value(self, error: Exception) -> Update:
-        """The work is done, and doing it again would not make its result fit."""
+        """Fail without a retry if the result cannot be recorded, since another try would not change that."""
         return {"failure": failure_of(error)}
 
     def _may_run_again(self, error: BaseException) -> bool:
@@ -157,13 +162,13 @@ class Step(DurableCall):
         return not self.record.is_cancelled
 
     def _pause_asked_by(self, error: BaseException) -> float:
-        """Of everyone who shares its limits."""
+        """Return how long this error asks everyone who shares the step's limits to pause."""
         return asked_pause(error, self.run.resources.now())
 
     # One try.
 
     def _after_wait(self) -> None:
-        self.wait = None  # it leads back to the step
+        self.wait = None  # break the reference cycle
         self._proceed()
         if not self.job:
             self._release_gates()
@@ -175,13 +180,16 @@ class Step(DurableCall):
         return BudgetGate(self.run, reserve, self.nest.budget_gate if self.nest else None)
 
     def _is_exempt(self) -> bool:
-        """No budget holds cleanup back."""
+        """Whether this step is cleanup, which no budget holds back."""
         function = self.run.function
         return function.is_cleaning_up() or function.is_in_finally() or bool(self.nest and self.nest.step.is_exempt)
 
     async def _is_let_in(self) -> bool:
         try:
-            return await enter_all(self._gates) and self._is_wanted()
+            for gate in self._gates:
+                if not await gate.enter():
+                    return False
+            return self._is_wanted()
         except TaskError as refusal:
             if self._is_wanted():
                 update = {"failure": failure_of(refusal.with_traceback(None)), "until": None}
@@ -192,7 +200,8 @@ class Step(DurableCall):
         return self.is_awaited and not self.run.function.is_gone
 
     async def _try_if_let_in(self) -> None:
-        if await self._is_let_in() if self._gates else self._is_wanted():
+        may_start = await self._is_let_in() if self._gates else self._is_wanted()
+        if may_start:
             await self._try(self.work.fn)
 
     def _release_gates(self) -> None:
@@ -248,7 +257,8 @@ class Step(DurableCall):
         current_gate.set(None if self.waits_as is Kind.ACTION else self.budget_gate)  # no action is stopped halfway
         attempt.on_start = permit.start if permit else None
         signals = resources.shutdown.signals
-        value, error, began = None, None, resources.now()
+        began = resources.now()
+        value, error = None, None
         try:
             value = await self._perform(attempt)
         except BaseException as raised:

@@ -29,7 +29,7 @@ def is_owed(ledger: Ledger, name: str, ending: Status) -> bool:
 
 
 async def wind_down(calls: Calls, ending: Status) -> None:
-    """Newest first."""
+    """Settle each action, newest first, and undo it if the task's ending calls for that."""
     ledger = calls.run.ledger
     dispatched = {action.name: action for action in calls.actions if action.name in ledger.actions}
     for name, call in ledger.actions.items():

@@ -23,7 +23,7 @@ from durabridge.gateway.secrecy import asks_for_secret
 
 
 class WaitingCall(DurableCall):
-    """Ends when its `mail` is there, or else at its time. The store decides a close race."""
+    """A call that ends when its `mail` arrives, or else at its deadline. The order of commits decides a close race."""
 
     mail: str | None = None
 
@@ -89,7 +89,7 @@ class TypedCall(WaitingCall):
         raise NotImplementedError
 
     def _accept(self) -> Any:
-        """The mail's value, as the type. Raises ValidationError."""
+        """Convert the mail's value to the call's type, or raise ValidationError."""
         raise NotImplementedError
 
     @property
@@ -144,7 +144,7 @@ class Asking(TypedCall):
         self._patience = patience
 
     async def answer(self) -> Answer | None:
-        """None if its time runs out."""
+        """Wait for the answer, or return None if the time runs out."""
         record = await self.outcome()
         return None if record.expired else Answer(**json.loads(self._letter))
 
@@ -184,7 +184,7 @@ async def receive(run: Run, name: str, codec: Codec, timeout: float | None) -> A
 
 
 async def ask(run: Run, question: Question, codec: Codec, timeout: float | None) -> Any:
-    """The gateway checks an answer against the schema. What only a validator can refuse is asked again."""
+    """Ask until an answer is valid. The gateway has checked the schema, but a validator may still refuse."""
     name, prompt = question.id, question.prompt
     number = 1
     while True:

@@ -69,7 +69,7 @@ class StandIn:
         self._type = type
 
     def json(self) -> Any:
-        """As a response has it."""
+        """Parse the text, as an HTTP response's `json` does."""
         return json.loads(self.text)
 
     def __getattr__(self, name: str) -> Any:
@@ -108,7 +108,7 @@ def _as_step_failed(step: str, snapshot: StoredError) -> StepFailed:
 
 
 def _as_original(snapshot: StoredError) -> BaseException:
-    """Of the original's own class if that gives a faithful copy, and otherwise of a subclass."""
+    """Rebuild an error in its original class if that gives a faithful copy, and otherwise in a subclass."""
     members = [_as_original(member) for member in snapshot.members]
     error = _exact_copy(snapshot, members)
     if error is None:
@@ -193,7 +193,7 @@ def _value(kept: Kept, owner: type = object) -> Any:
 
 
 def _value_or_stand_in(kept: Kept) -> Any:
-    """For a place that cannot be left empty."""
+    """Restore a value, or return a placeholder if it no longer fits."""
     try:
         return _value(kept)
     except NoLongerFits:

@@ -82,10 +82,10 @@ class Family:
         return Attended(row.header)
 
     async def _start(self, key: TaskKey, child: TaskKey, guard: Guard) -> None:
-        """Or cancel it, if it is no longer wanted.
+        """Create the child if it does not exist, and cancel it if it is no longer wanted.
 
-        A worker may freeze between looking and creating, while the child is started elsewhere, ends and is removed.
-        The `guard` is the errand's row. It has then changed, since retention keeps a child until its errands are done.
+        A worker may freeze between looking and creating, while the child is started elsewhere, ends and is removed. The
+        `guard` is the errand's row. It has then changed, since retention keeps a child until its errands are done.
         """
         if await self._record(key, "mail", ending_name(child)):
             return

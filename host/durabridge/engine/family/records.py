@@ -78,7 +78,7 @@ REPORT: Final = TellParent(to="report")
 
 
 def effect(of: TaskKey, errand: Errand) -> Effect:
-    """The same errand always has the same row.
+    """Make the row for an errand. The same errand always has the same row.
 
     Its queue is named after the owner's partition, so that one owner's thousands of children hold up few others.
     """
@@ -87,12 +87,12 @@ def effect(of: TaskKey, errand: Errand) -> Effect:
 
 
 def child_key(parent: TaskKey, call: str) -> TaskKey:
-    """It begins as its parent's does, since they have one owner."""
+    """Derive a child's key. It has its parent's partition prefix, since they have the same owner."""
     return parent[:2] + hashlib.sha256(json.dumps(["child", parent, call]).encode()).hexdigest()[:32]
 
 
 def ending_name(child: TaskKey) -> str:
-    """Of the parent's mail that says how the child ended, as a `CallRecord`."""
+    """Name the parent's mail that says how the child ended. Its content is a `CallRecord`."""
     return f"child {child}"
 
 
@@ -105,11 +105,13 @@ def ending_of(call: CallRecord, mail: Mapping[str, bytes]) -> CallRecord | None:
 def result_of(call: CallRecord, mail: Mapping[str, bytes]) -> str | None:
     """The recorded value of any call, also of one that has started a child."""
     ending = ending_of(call, mail)
-    return call.value if ending is None else None if ending.failure else ending.value or "null"
+    if ending is None:
+        return call.value
+    return None if ending.failure else ending.value or "null"
 
 
 def unwanted_name(child: TaskKey) -> str:
-    """Of the record that asks for the child to be cancelled. A `ChildOrder` is beside it, under the child's key."""
+    """Name the parent's record that asks for this child to be cancelled."""
     return _UNWANTED + child
 
 
@@ -118,6 +120,6 @@ def ordered_in(records: Records) -> list[TaskKey]:
 
 
 def starts_for(records: Records) -> list[Start]:
-    """A child that is ordered or unwanted needs looking at."""
+    """Make an errand for each child that these records order or cancel."""
     children = {name.removeprefix(_UNWANTED) for section, name in records if section == "children"}
     return [Start(to="start", child=child) for child in sorted(children)]

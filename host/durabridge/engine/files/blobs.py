@@ -24,10 +24,10 @@ from durabridge.engine.task.queues import BLOBS_IN_DOUBT
 from durabridge.stores import Commit, Origin, Owner, Records, Row, Store
 
 PIECE_BYTES: Final = 512 * 1024
-"""Of every piece but the last. It is part of the stored format, since a reader finds an offset by it."""
+"""The size of every piece but the last. It is part of the stored format, since a reader finds an offset by it."""
 
 WRITERS: Final = 4
-"""Of pieces, at once in a process. Every other commit may have to wait for that many."""
+"""How many pieces a process writes at once. Any other commit may have to wait for that many."""
 
 DOUBT_SECONDS: Final = 600
 SWEEP_BATCH: Final = 32
@@ -43,7 +43,7 @@ _gates: Final[WeakValueDictionary[tuple[int, str], asyncio.Semaphore]] = WeakVal
 
 
 def link(id: str, size: int) -> Records:
-    """What a holder stores. `Blobs.expect` must have been told first."""
+    """Make the record by which a holder links to a blob. Call `Blobs.expect` before storing it."""
     return {("about", _LINK + id): b"%d" % size}
 
 
@@ -71,7 +71,7 @@ class Blobs:
         return id, size
 
     async def pieces(self, holder: str, id: str, offset: int = 0) -> AsyncGenerator[bytes]:
-        """Of one of this holder's files. Raises `NotFound`, also midway if the file is removed."""
+        """Yield the pieces of one of this holder's files. Raises `NotFound`, even midway if the file is removed."""
         size = await self._record(holder, "about", _LINK + id)
         if size is None:  # a small file, or one that came inside a message, is kept whole with its task
             yield (await self._file_record(holder, id))[offset:]
@@ -100,7 +100,7 @@ class Blobs:
         return await self._amend(id, _expecting(holder, self._store.now() + DOUBT_SECONDS))
 
     async def lend(self, holder: str, id: str, borrower: str) -> Records:
-        """What a task that is about to be stored needs, to have one of this holder's files too."""
+        """Return the records that give one of this holder's files to a task that is about to be stored."""
         size = await self._record(holder, "about", _LINK + id)
         if size is not None and await self.expect(id, borrower):
             return link(id, int(size))
@@ -111,7 +111,7 @@ class Blobs:
         return [name.removeprefix(_LINK) for name in about if name.startswith(_LINK)]
 
     async def holders(self, id: str) -> dict[str, float]:
-        """Those that may hold the blob, and until when each is expected if it is not stored yet."""
+        """Return who may hold the blob, each with the time until which it is expected if not yet stored."""
         return {holder: float(until) for holder, until in (await self._store.records(id, "about")).items()}
 
     async def release(self, holder: str) -> list[str]:
@@ -133,13 +133,13 @@ class Blobs:
         return True
 
     async def discard(self, id: str) -> None:
-        """For a blob that was never linked to. In an outage it is left to `sweep`."""
+        """Remove a blob that was never linked to. During an outage, leave it to `sweep`."""
         with suppress(Unavailable):
             while row := await self._store.get(id):
                 await self._remove(id, row.version)
 
     async def copy(self, row: Row, target: Store) -> None:
-        """To another store, a piece at a time. The copy's version tells how far an earlier try came."""
+        """Copy a blob to another store a piece at a time. The copy's version tells how far an earlier try got."""
         holders = await self._store.records(row.key, "about")
         first = Commit(row.key, 1, row.header, target.now(), queue=BLOBS_IN_DOUBT.name, due_at=row.due_at)
         about: Records = {("about", holder): until for holder, until in holders.items()}
@@ -185,7 +185,7 @@ class Blobs:
             return await self._amend(id, {("files", str(index)): piece})
 
     async def _amend(self, id: str, records: Records) -> bool:
-        """The new version also makes a removal fail that was decided without these records."""
+        """Add records to a blob. The new version makes any removal fail that was decided without them."""
         async with self._gate(id, 1):  # or many tasks that start with one upload would keep conflicting
             while row := await self._store.get(id):
                 if await self._store.commit(self._next(row, records)):
@@ -213,7 +213,7 @@ class Blobs:
         return Commit(row.key, row.version + 1, row.header, now, queue=queue, due_at=due_at, records=records)
 
     def _gate(self, name: str, width: int) -> asyncio.Semaphore:
-        """Shared by all users of the store in this process, for as long as any is at it."""
+        """Return a semaphore that all users of this store in the process share, for as long as any holds it."""
         return _gates.setdefault((id(self._store), name), asyncio.Semaphore(width))
 
 
@@ -222,11 +222,12 @@ def _expecting(holder: str, until: float) -> Records:
 
 
 async def _evenly(source: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
-    """The same bytes in full pieces, however they were cut up."""
+    """Regroup the source's bytes into pieces of PIECE_BYTES."""
     piece = bytearray()
     async for chunk in source:
         rest = memoryview(chunk).cast("B")
-        while len(rest) >= (room := PIECE_BYTES - len(piece)):
+        while len(piece) + len(rest) >= PIECE_BYTES:
+            room = PIECE_BYTES - len(piece)
             piece += rest[:room]
             rest = rest[room:]
             full, piece = bytes(piece), bytearray()

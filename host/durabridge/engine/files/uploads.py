@@ -12,7 +12,7 @@ from typing import Final
 
 from pydantic import TypeAdapter
 
-from durabridge.contract import UPLOADS_URL, FilePart, InvalidInput, Message, Part, TaskKey, Unavailable
+from durabridge.contract import UPLOADS_URL, FilePart, InvalidInput, Message, TaskKey, Unavailable
 from durabridge.engine.files.blobs import Blobs, link
 from durabridge.engine.task.header import owner_text, partition_of
 from durabridge.engine.task.queues import UPLOADS
@@ -45,14 +45,15 @@ async def save_upload(store: Store, owner: Owner, filename: str, media_type: str
 async def take_files(
     store: Store, owner: Owner, task: TaskKey, message: Message | None, ids: Iterable[str]
 ) -> tuple[Message | None, dict[str, FilePart], Records]:
-    """For a task that is about to be stored: its message with each upload in place of its URL, its files, and records.
+    """Gather a new task's files. Return its message with uploads in place of their URLs, its files and records.
 
     `ids` are those of its `File` arguments, each of which is in the message or else an upload.
     """
     parts = message.parts if message else ()
     files = {part.id: part for part in parts if isinstance(part, FilePart) and not part.url}
     records: dict[tuple[Section, str], bytes] = {}
-    uploads = {place: id for place, part in enumerate(parts) if (id := _upload_in(part)) is not None}
+    urls = {place: part.url for place, part in enumerate(parts) if isinstance(part, FilePart)}
+    uploads = {place: url.removeprefix(UPLOADS_URL) for place, url in urls.items() if url.startswith(UPLOADS_URL)}
     for id in (*ids, *uploads.values()):
         if id not in files:
             files[id], links = await take_upload(store, owner, id, task)
@@ -61,11 +62,6 @@ async def take_files(
         in_place = (files[uploads[place]] if place in uploads else part for place, part in enumerate(parts))
         message = replace(message, parts=tuple(in_place))
     return message, files, records
-
-
-def _upload_in(part: Part) -> str | None:
-    url = part.url if isinstance(part, FilePart) else ""
-    return url.removeprefix(UPLOADS_URL) if url.startswith(UPLOADS_URL) else None
 
 
 async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tuple[FilePart, Records]:
@@ -83,7 +79,7 @@ async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tup
 
 
 async def _create_or_renew(store: Store, owner: Owner, id: str, records: Records) -> None:
-    """The retention period of an upload that is already there starts again."""
+    """Store the upload, or restart its retention period if it is already there."""
     # Not version 1, or a removal that was meant for an earlier upload of this file would take this one.
     commit = Commit(id, 1 + secrets.randbelow(2**40), b"", store.now(), queue=UPLOADS.name, due_at=store.now())
     row = await store.get(id)

@@ -55,7 +55,7 @@ class Cut:
         return next((shown_name(name) for name in gone if role_of(name) in (None, "approval")), None)
 
     def goes(self, call: CallRecord) -> bool:
-        """For one that has an outcome."""
+        """Whether the retry drops this call, which must have an outcome."""
         if not call.within:
             return call.turn >= self.at
         step = self._calls.get(call.within[0])
@@ -134,7 +134,7 @@ class Cut:
                 yield name
 
     def _last_setbacks(self, turns: Mapping[str, CallRecord]) -> Iterator[str]:
-        """For an ending that names no call: those that no record shows the function to have gone on from."""
+        """Yield the setbacks that no record shows the function got past, for an ending that names no call."""
         later_branches: set[str] = set()
         for name, call in reversed(list(turns.items())):
             went_on = call.branch in later_branches if call.branch else bool(later_branches)

@@ -90,7 +90,7 @@ def _has_effect(name: str, call: CallRecord, children: Mapping[str, SpareChild],
 
 
 async def _has_acted(store: Store, key: TaskKey) -> bool:
-    """One that was removed may have."""
+    """Whether this task or any below it may have had an effect. A task that was removed counts as having had one."""
     calls = await read_all_calls(store, key)
     mail, orders = [await store.records(key, section) for section in ("mail", "children")]
     earlier = Spares.model_validate_json((await store.records(key, "about", SPARES)).get(SPARES, b"{}"))
@@ -105,7 +105,7 @@ async def _has_acted(store: Store, key: TaskKey) -> bool:
 
 
 def _spare_actions(earlier: Spares, calls: Mapping[str, CallRecord], cut: Cut, key: TaskKey) -> dict[str, SpareAction]:
-    """Also those of earlier tasks that this one never came to."""
+    """Collect the done actions that a retry can reuse, including earlier tasks' that this one never reached."""
     done = {name: call for name, call in calls.items() if call.order and call.value is not None}
     spares = {name: spare for name, spare in earlier.actions.items() if name not in done}
     for name, call in sorted(done.items(), key=lambda it: it[1].order):
@@ -115,7 +115,7 @@ def _spare_actions(earlier: Spares, calls: Mapping[str, CallRecord], cut: Cut, k
 
 
 def _ordered(orders: Mapping[str, bytes]) -> dict[str, TaskKey]:
-    """By the name of the call."""
+    """Map each call's name to the key of the child that it ordered."""
     keys = ordered_in({("children", name): b"" for name in orders})
     return {ChildOrder.model_validate_json(orders[key]).call: key for key in keys}
 

@@ -101,17 +101,17 @@ class Estate(Record, frozen=True):
     approvals: tuple[PastApproval, ...] = ()  # those that what it keeps rests on
 
     def under(self, choice: ChangedChildren) -> "Estate":
-        """With that rule for itself and for all below it."""
+        """Return a copy in which this choice applies to the estate and to all below it."""
         spares = self.spares.model_copy(update={"changed_children": choice})
         children = {key: it.under(choice) for key, it in self.children.items()}
         return self.model_copy(update={"spares": spares, "children": children})
 
 
 def stem(name: str) -> str:
-    """Of an automatic name: the part that does not depend on the arguments."""
+    """Return the part of an automatic name that does not depend on the arguments."""
     return _AUTOMATIC.sub("", name)
 
 
 def retry_key(key: TaskKey) -> TaskKey:
-    """It follows from the task's own, so that a task can be retried only once."""
+    """Derive a retry's key from the task's own, so that a task can be retried only once."""
     return key[:2] + hashlib.sha256(f"retry {key}".encode()).hexdigest()[:32]

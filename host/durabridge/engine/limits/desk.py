@@ -61,7 +61,7 @@ class Desks:
         self.open: dict[str, Desk] = {}
 
     def at(self, row: str) -> "Desk":
-        """It closes when it has nothing left to do, so do not keep it."""
+        """Get or open a row's desk. Do not keep it, since it closes when it has nothing left to do."""
         if row not in self.open:
             self.open[row] = Desk(self, row)
         return self.open[row]
@@ -110,7 +110,7 @@ class Desk:
         self._edits.append(edit)
 
     def withdraw(self, task: TaskKey) -> None:
-        """From the line, and from what was set aside for it."""
+        """Take a task out of the line, and free what was set aside for it."""
         self._leaving.append(task)
 
     def next_pass(self) -> asyncio.Future[None]:

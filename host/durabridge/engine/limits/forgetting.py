@@ -16,7 +16,8 @@ async def forget_erased(store: Store, whole_tenant: str | None) -> None:
     """The starts in a shared limit stay counted, or it would let too many through. They name nobody."""
     for key in await _keys(store, Selection(WAITERS.kind)):
         with suppress(Damaged):
-            if await _is_gone(store, task_of(key)) and (row := await store.get(key)):
+            row = await store.get(key) if await _is_gone(store, task_of(key)) else None
+            if row:
                 await store.remove(key, row.version)
     for key in await _keys(store, Selection(TALLIES.kind)):
         with suppress(Damaged):

@@ -93,10 +93,12 @@ class Declared:
 
 
 def limits_in(*options: Any) -> tuple[Limit, ...]:
-    """Of one or more `limit=` options."""
+    """Flatten one or more `limit=` options."""
     limits: list[Limit] = []
     for option in options:
-        listed = () if option is None else option if isinstance(option, list | tuple) else (option,)
+        if option is None:
+            continue
+        listed = option if isinstance(option, list | tuple) else (option,)
         if not all(isinstance(it, Limit) for it in listed):
             raise TypeError(f"limit takes a Limit or a list of them, such as Limit('api', at_once=5), not {option!r}.")
         limits += listed
@@ -106,7 +108,7 @@ def limits_in(*options: Any) -> tuple[Limit, ...]:
 def step_rules(
     limits: Iterable[Limit], owner: Identity, fn: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Rule, ...]:
-    """Those with a key come first, so that a call which waits for its own key holds nothing of everyone's."""
+    """Make a step's rules. Keyed ones come first, so a call that waits for its key holds no shared permit."""
     rules = set()
     for limit in limits:
         if callable(limit.key):
@@ -133,7 +135,7 @@ def task_rules(
 
 
 def holder_of(rule: Rule, owner: Identity) -> Owner:
-    """Of the rule's row, which is erased with that one."""
+    """Return the owner of a rule's row, which is erased when that owner is."""
     return Owner(owner.tenant_id, owner.actor_id if rule.per == "owner" else "") if rule.per else NOBODY
 
 

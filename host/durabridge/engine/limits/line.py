@@ -29,7 +29,7 @@ class Waiter(NamedTuple):
 
 
 def new_version() -> int:
-    """For a row whose key is used again. A writer that read the old row must not take the new one for it."""
+    """Pick a random first version, so a writer that read an earlier row under this key cannot match it."""
     return 1 + secrets.randbelow(2**30)
 
 

@@ -43,7 +43,7 @@ class Permit:
                 telemetry.limit_pauses.add(1, {telemetry.LIMIT_NAME: rule.name})
 
     def give_back(self) -> None:
-        """One that was never used does not count against the rate."""
+        """Release the permit. If it was never used, it does not count against the rate."""
         if self._arrival:
             self._arrival.cancel()
         if self.is_held:
@@ -67,7 +67,7 @@ current_permit: Final[ContextVar[Permit | None]] = ContextVar("permit", default=
 
 
 class NoPermit(NamedTuple):
-    """The task stands in the line of this rule, and is to ask again at the signal."""
+    """Says that the task stands in this rule's line, and should ask again at the signal."""
 
     rule: Rule
     signal: str
@@ -113,7 +113,7 @@ class Permits:
         self.desks.at(rule.row).withdraw(self._ledger.key)
 
     async def give_all_back(self) -> None:
-        """At the end of a run, when none of its code is at work."""
+        """Release every permit at the end of a run, once none of its code is running."""
         for permit in list(self.held):
             permit.give_back()
         rows, self._rows = self._rows, set()

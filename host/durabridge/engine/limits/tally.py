@@ -72,7 +72,7 @@ class Tally(BaseModel):
         return max(0, room - len(self.aside))
 
     def take(self, permits: Sequence[str], task: TaskKey, lease: str, now: float, *, is_behind: bool) -> list[str]:
-        """As many of these as there is room for. One that `is_behind` others gets only what was set aside for it."""
+        """Take as many permits as fit. A task that `is_behind` others gets only what was set aside for it."""
         taken = [it for it in permits if it in self.held]  # by a commit whose reply was lost
         if not taken:
             is_called = self.aside.pop(task, None) is not None

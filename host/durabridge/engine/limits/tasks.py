@@ -80,7 +80,7 @@ class TaskLimits:
             taking.cancel()
 
     async def _make_way(self, rules: Sequence[Rule]) -> None:
-        """For a task that waits for other tasks and cannot park, as behind a semaphore. They may need its permit."""
+        """Hand back a task that waits for other tasks and cannot park, if they may need its permit."""
         desks = self._run.permits.desks
         lines = [desks.line(rule.row) for rule in rules if rule.at_once]
         while lines:

@@ -77,7 +77,7 @@ class Seeker:
             self._leave = partial(self._parties.join(self.rules, kind, take).leave, take)
 
     def release(self) -> None:
-        """Of its place among those who wait, or of its permit."""
+        """Give up the step's place in the line, or its permit."""
         if self._leave:
             self._leave()
         if self.permit:
@@ -167,7 +167,7 @@ class Party:
                 self._run.permits.withdraw(rule)
 
     def _needs(self, rule: Rule) -> bool:
-        """Not while it waits for an earlier one."""
+        """Whether it needs this rule's permit now, which it does not while it waits for an earlier rule."""
         return rule in self._rules and (self.refusal is None or self.refusal.rule >= rule)
 
     def _ask_soon(self) -> None:

@@ -44,7 +44,7 @@ class Attempt(Watcher):
     threads: list[Thread] = field(default_factory=list)
     calls: int = 0
     timer: asyncio.Timeout | None = None
-    is_cut_off: bool = False  # and its thread goes on
+    is_cut_off: bool = False  # it was cancelled, but its thread is still running
     nest: Any = None  # itself, if it is a `ctx.nesting.Nest` and so may make calls of its own
     pool: Executor | None = None  # for all of its threads, in place of the shared pools
     _awaited: set[asyncio.Future[Any]] = field(default_factory=set)
@@ -53,11 +53,11 @@ class Attempt(Watcher):
 
     @property
     def is_cancelled(self) -> bool:
-        """By the engine, or by its timeout."""
+        """Whether the engine or the attempt's timeout has cancelled it."""
         return self.job.is_cancelled or (self.timer is not None and self.timer.expired())
 
     def begin(self) -> None:
-        """Its function is being called, after any wait for a thread."""
+        """Start the timeout, just as the user's function is called. A wait for a free thread does not count."""
         if self.on_start:
             self.on_start()
         if self.timer and self.timeout is not None and not self.timer.expired():
@@ -65,7 +65,7 @@ class Attempt(Watcher):
 
     @contextmanager
     def waiting_for(self, future: asyncio.Future[Any]) -> Iterator[None]:
-        """For a permit. Cutting the attempt off cancels the future."""
+        """Mark a wait for a permit or an answer, which pauses the timeout. `cut_off` cancels the future."""
         self._awaited.add(future)
         self._stop_or_start_timer()
         try:
@@ -75,7 +75,7 @@ class Attempt(Watcher):
             self._stop_or_start_timer()
 
     def count_permits(self, change: int) -> None:
-        """That the steps inside it are using."""
+        """Adjust the count of permits that the steps inside this one are using."""
         self._permits += change
         self._stop_or_start_timer()
 
@@ -86,7 +86,7 @@ class Attempt(Watcher):
         self.on_outwait()
 
     def _stop_or_start_timer(self) -> None:
-        """It stands still while the attempt waits for a permit, unless a call that hangs may be what it waits for."""
+        """Pause the timeout during such a wait, unless an inner step holds a permit: that step may be hanging."""
         if self.timer is None or self.timer.expired():
             return
         ends_at, now = self.timer.when(), asyncio.get_running_loop().time()
@@ -104,13 +104,13 @@ class Attempt(Watcher):
 
 
 Wrapper: TypeAlias = Callable[[Attempt, Callable[[], Awaitable[Any]]], Awaitable[Any]]
-"""Is given the attempt and what carries it on, and returns its value."""
+"""A wrapper takes the attempt and a function that proceeds with it, and returns the attempt's value."""
 
 current_attempt: Final[ContextVar[Attempt | None]] = ContextVar("attempt", default=None)
 
 
 def perform(attempt: Attempt, wrappers: Sequence[Wrapper], threads: StepThreads) -> Awaitable[Any]:
-    """In the task of the attempt's job. It is over only once the user's function has returned, even if cancelled."""
+    """Run an attempt through its wrappers. Even if cancelled, it ends only once the user's function has returned."""
     current_attempt.set(attempt)
     current_watcher.set(attempt)
     proceed: Callable[[], Awaitable[Any]] = partial(_invoke, attempt, threads)
@@ -164,7 +164,7 @@ async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
     except BaseException:
         if not attempt.is_cancelled:
             raise
-    if attempt.is_cancelled:  # whatever it made of being cancelled is not its result
+    if attempt.is_cancelled:  # what a cancelled function returns or raises is not its result
         for thread in attempt.threads:
             await _outwait(attempt, thread)
         raise Unwinding
@@ -172,7 +172,7 @@ async def _invoke(attempt: Attempt, threads: StepThreads) -> Any:
 
 
 async def _in_thread(attempt: Attempt, threads: StepThreads) -> Any:
-    """The time that it waits for a free thread is not its own."""
+    """Call a sync function in a thread, once its owner's share of the pool has one free."""
     loop = asyncio.get_running_loop()
 
     def run() -> Any:
@@ -190,7 +190,7 @@ async def _in_thread(attempt: Attempt, threads: StepThreads) -> Any:
 
 
 async def _outwait(attempt: Attempt, thread: Thread) -> None:
-    """A thread that has started cannot be stopped, so the attempt is not over until it returns."""
+    """Wait for a thread to return, even after a cancel, because a thread that has started cannot be stopped."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
     thread.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set))
     while not done.is_set():

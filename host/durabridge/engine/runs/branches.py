@@ -18,14 +18,14 @@ from durabridge.engine.values.digests import digest
 
 @dataclass(eq=False, slots=True)
 class Branch:
-    """Its `id` follows from its parent's, and from how many such branches the parent had started."""
+    """One asyncio task. Its `id` is a hash of its parent's, and of how many like it the parent had started."""
 
     id: str
     task: asyncio.Task[Any] | None = None
     depth: int = 0
     born_at: float = 0  # the last turn before it was started
     is_cleanup: bool = False  # it was started by cleanup code
-    timers: list[Timer] = field(default_factory=list)  # those around it that no ctx call has yet been made in
+    timers: list[Timer] = field(default_factory=list)  # enclosing timeouts with no ctx call inside them yet
     has_used_ctx: bool = False
     refusals: int = 0
     is_in_handler: bool = False
@@ -33,7 +33,7 @@ class Branch:
     _counts: Counter[str] = field(default_factory=Counter)
 
     def name_next(self, what: str) -> str:
-        """Counted for each kind of thing, so that what a library starts in one run only does not shift the rest."""
+        """Make an id. Each `what` has its own count, so something that only one run starts shifts no other id."""
         self._counts[what] += 1
         return hashlib.sha256(f"{self.id} {what} {self._counts[what]}".encode()).hexdigest()[:12]
 
@@ -96,7 +96,7 @@ class Branches:
         return [task for task in self.by_task if not task.done()]
 
     def own(self) -> list[asyncio.Task[Any]]:
-        """Those that make `ctx` calls, or have the means to. The others may be a shared client's, and go on."""
+        """List the branches that use `ctx`, or could. The others may be a shared client's, and are left running."""
         return [task for task in self.living() if self.by_task[task].has_used_ctx or self.calls_ahead(task)]
 
     def calls_ahead(self, task: asyncio.Task[Any]) -> set[str]:
@@ -104,7 +104,7 @@ class Branches:
 
 
 def _place_among(given: Any, coro: Any) -> str:
-    """`as_completed` starts its coroutines in the order of their addresses. This is the same in every run."""
+    """Give a coroutine a sort key that is the same in every run. `as_completed` orders them by memory address."""
     if isinstance(given, list | tuple):
         return f"{given.index(coro):09}"
     frame = getattr(coro, "cr_frame", None)

@@ -16,13 +16,13 @@ from durabridge.engine.task.revising import revised
 from durabridge.stores import Records, Section
 
 BATCH_SECONDS: Final = 0.025
-"""How long text and progress wait for company before they get a commit of their own."""
+"""How long staged work may wait to share a commit before it gets one of its own."""
 
 _BLANK: Final = Checkpoint(lease="")
 
 
 class Draft:
-    """`poke` tells the run that `commit_by` has come nearer."""
+    """`poke` wakes the run when `commit_by`, the time of the next commit, moves earlier."""
 
     def __init__(self, ledger: Ledger, poke: Callable[[], None]) -> None:
         self.reply = ReplyText("")
@@ -57,7 +57,8 @@ class Draft:
 
     async def flush(self) -> None:
         """Wait until all that is staged is on disk."""
-        self._waiting.append(committed := asyncio.get_running_loop().create_future())
+        committed = asyncio.get_running_loop().create_future()
+        self._waiting.append(committed)
         self.commit_soon(0)
         await committed
 
@@ -66,7 +67,7 @@ class Draft:
         self.commit_soon()
 
     def emit(self, body: Message | Chunk) -> None:
-        """Chunks of one artifact that follow each other go out as one."""
+        """Stage a message or a chunk. Consecutive chunks of one artifact are joined."""
         match self._emitted[-1:], body:
             case [Chunk() as earlier], Chunk(artifact, append=True, last=last) if (
                 earlier.artifact.name == artifact.name
@@ -88,7 +89,7 @@ class Draft:
         self.commit_soon()
 
     def keep(self, records: Records) -> None:
-        """Records that are no call's, for the next commit."""
+        """Add records that belong to no call to the next commit."""
         self._records |= records
 
     def note_spending(self, spending: Spending) -> None:
@@ -98,17 +99,18 @@ class Draft:
         self._checkpoint = revised(self._checkpoint, closing=status)
 
     def commit_soon(self, seconds: float = BATCH_SECONDS) -> None:
-        if (commit_by := time.monotonic() + seconds) < self.commit_by:
+        commit_by = time.monotonic() + seconds
+        if commit_by < self.commit_by:
             self.commit_by = commit_by
             self._poke()
 
     @property
     def is_awaited(self) -> bool:
-        """Whether something goes on only after the next commit."""
+        """Whether a call is waiting for the next commit."""
         return bool(self._entries) and any(entry.on_commit for entry in self._entries.values())
 
     def release_waiters(self) -> None:
-        """The run is over. What they staged still goes with its last commit."""
+        """Cancel the callers of `flush`, as the run is over. What they staged still goes in its last commit."""
         for committed in self._waiting:
             committed.cancel()
 

@@ -24,7 +24,7 @@ def is_in_finally() -> bool:
 
 
 def is_in_sync_finally() -> bool:
-    """The same for plain functions and `with`, as in a sync step."""
+    """Like `is_in_finally`, but for plain functions and `with`, as in a sync step."""
     frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
     if asyncio._get_running_loop():  # what is below the asyncio task only runs the loop
         while frames and not frames[-1].f_code.co_flags & inspect.CO_COROUTINE:
@@ -45,8 +45,11 @@ def _has_finally(frames: Iterable[FrameType], exit_method: str) -> bool:
 
 @lru_cache(4096)
 def _final_blocks(filename: str, code: CodeType) -> tuple[range, ...]:
-    """The lines of each. Only this function is read, and not with `ast`: a framework's module takes long to parse, and
-    in Python 3.11.7 a parse fails if a garbage collection during it formats a traceback."""
+    """Find the line ranges of a function's `finally` blocks.
+
+    This tokenizes only the function, and does not use `ast`. A framework's module takes long to parse, and in Python
+    3.11.7 a parse fails if a garbage collection during it formats a traceback.
+    """
     last = max((line or 0 for _, _, line in code.co_lines()), default=0)
     lines = linecache.getlines(filename)[code.co_firstlineno - 1 : last]
     if not any("finally" in line for line in lines):
@@ -62,7 +65,7 @@ def _final_blocks(filename: str, code: CodeType) -> tuple[range, ...]:
 
 
 def _first_tokens(lines: list[str]) -> Iterator[tokenize.TokenInfo]:
-    """Of each statement."""
+    """Yield the first token of each statement."""
     is_first = True
     with suppress(tokenize.TokenError, SyntaxError):  # the last statement may lack its closing bracket
         for token in tokenize.generate_tokens(iter(lines).__next__):

@@ -1,6 +1,11 @@
-"""A task's function while it runs. It is told what that code schedules, and tells the run what it is doing.
+"""Runs a task's function, and keeps track of what it is doing.
 
-Once the function is stopped or has ended, it is *winding up*. From then on the only `ctx` calls that begin are
+The function is ordinary asyncio code. `loop.py` reports each callback, asyncio task, timer and thread that it starts,
+and `Function` passes them on: callbacks to the pump (`pump.py`), asyncio tasks to `branches.py`, and timers and threads
+to `timers.py`. From these the run learns whether the function is *still*, with nothing ready to run, and whether it
+waits only for the engine, so that the task may park.
+
+Once the function has ended or been told to stop, it is *winding up*. The only `ctx` calls that may then begin are
 cleanup: those made while an exception is being handled, as in `finally:` or the exit of an `async with`.
 """
 
@@ -41,7 +46,7 @@ _PAUSE: Final = Site("sleep", "pause", is_users=False, is_connecting=False)
 
 
 class _Ours:
-    """The futures that only the engine resolves. A sleep counts if it is of `seconds` or more."""
+    """The set of futures that only the engine can resolve. It includes sleeps of `seconds` or more."""
 
     def __init__(self, function: "Function", seconds: float, *, or_recorded: bool = False) -> None:
         self._function = function
@@ -59,7 +64,7 @@ class _Ours:
 
 
 class Function(Watcher):
-    """`call` calls `fn`, the user's function. `poke` tells the run that the function has become still."""
+    """`call` calls `fn`, the user's function. `poke` wakes the run when the function becomes still."""
 
     def __init__(
         self,
@@ -110,10 +115,10 @@ class Function(Watcher):
         task = self.branches.start(coro, options, usual, turn=self._replay.position, is_cleanup=self.is_cleaning_up())
         # `exception()` would silence asyncio's warning about an error that nobody retrieves.
         task.add_done_callback(lambda it: self._note_error(getattr(it, "_exception", None)), context=self._engine)
-        if self.branches.by_task[task].task is task:
-            self.branches.by_task[task].is_in_handler = self.is_in_handler()
-        if self.has_budget and self.branches.by_task[task].task is task:
-            self.branches.by_task[task].is_in_finally = self.is_in_finally()
+        branch = self.branches.by_task[task]
+        if branch.task is task:  # a new branch, and not the helper task of a `wait_for`
+            branch.is_in_handler = self.is_in_handler()
+            branch.is_in_finally = self.has_budget and self.is_in_finally()
         return task
 
     def timer_is_set(self, seconds: float, callback: Callback) -> Timer | None:
@@ -150,7 +155,7 @@ class Function(Watcher):
         return self.branch().is_in_finally or is_in_finally()
 
     async def enter(self) -> Branch:
-        """The start of every call outside a step."""
+        """Begin a `ctx` call that is made outside any step, and return the branch that makes it."""
         self.call_count += 1
         if self.is_gone or self.call_count % 256 == 0:  # a loop of writes never waits, so let other tasks run
             await asyncio.sleep(0)
@@ -163,7 +168,7 @@ class Function(Watcher):
         return branch
 
     async def admit(self) -> None:
-        """The start of every call that makes a record."""
+        """Begin a `ctx` call that makes a record. While the function winds up, refuse it unless it is cleanup."""
         branch = await self.enter()
         if self.is_winding_up and not self.is_cleaning_up():
             # A coroutine that was resumed by an exception cannot see what its callers are handling until it next waits.
@@ -177,7 +182,7 @@ class Function(Watcher):
         branch.timers = []
 
     def must_be_awaited(self, call: Coroutine[Any, Any, T], name: str) -> Coroutine[Any, Any, T]:
-        """A sync function that is a step looks like a plain call, and its coroutine would pass for a true result."""
+        """Wrap a call so that forgetting to await it fails the task. A sync `@step` looks like a plain call."""
 
         async def awaited() -> T:
             self._unawaited.pop(key, None)
@@ -196,7 +201,7 @@ class Function(Watcher):
         return coro
 
     async def read(self, reading: Coroutine[Any, Any, T]) -> T:
-        """For what is the same in every run. No turn is given meanwhile, so how long it takes changes nothing."""
+        """Await a read that gives the same in every run. No turn is given meanwhile, so its speed changes nothing."""
         task = asyncio.create_task(reading, context=self._engine.copy())
         task.add_done_callback(lambda _: self._poke(), context=self._engine)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -211,7 +216,7 @@ class Function(Watcher):
 
     @property
     def moves(self) -> int:
-        """Changes whenever any of its code runs."""
+        """A count that grows whenever any of the function's code runs."""
         return self._pump.callbacks_run
 
     @property
@@ -220,7 +225,7 @@ class Function(Watcher):
 
     @property
     def outcome(self) -> Outcome | None:
-        """How it ended. The uncaught error of an action that it left running counts as its own."""
+        """How the function ended. An uncaught error of an action that it left running counts as its own."""
         for name, task in self._left_running.items():
             error = task.exception() if task.done() and not task.cancelled() else None
             if isinstance(error, StepFailed) and error.step == name:
@@ -228,13 +233,13 @@ class Function(Watcher):
         return self._outcome
 
     def cause(self) -> Cause:
-        """Of its failure, or as far as it had come when it was stopped."""
+        """Say where the function failed, or how far it had come when it was stopped. A retry starts from this."""
         outcome = self.outcome
         last_turn = self._ended_at if outcome else self._replay.position
         return cause_of(outcome.error if outcome else None, self._errors, last_turn)
 
     def advance(self) -> None:
-        """Do what is owed to the function before its next turn."""
+        """Before the next turn, deliver finished reads. If the function is winding up, cancel its leftover branches."""
         if not self._pump.is_still:
             return
         if self._reads:
@@ -255,7 +260,7 @@ class Function(Watcher):
         return rest_of(self.branches.living(), _Ours(self, LONG_SLEEP, or_recorded=True))
 
     def may_park(self) -> bool:
-        """A branch that the function does not await may wait on a queue for ever, but must not be at work."""
+        """Whether the function waits only for the engine. Branches that it does not await may wait on a queue."""
         if any(timer.seconds < SHORT_SLEEP for timer in self.timers.sleeps.values()):
             return False
         awaited = self.branches.own() if self.main.done() else [self.main]
@@ -270,7 +275,7 @@ class Function(Watcher):
         return self._any_holds_a_lock(self.branches.living())
 
     def abandon(self) -> list[asyncio.Task[Any]]:
-        """The run is over. From here every `ctx` call raises. Returns the tasks that must be cancelled."""
+        """Make every further `ctx` call raise, as the run is over. Return the asyncio tasks to cancel."""
         self.is_gone = True
         self.timers.release()
         for future in (*self.open_calls, *(future for _, future in self._reads)):
@@ -302,12 +307,15 @@ class Function(Watcher):
             return False
         unfinished = calls_to_finish(calls, self._ended_at)
         self._left_running |= {it.name: it.task for it in unfinished if it.task and it.kind == "action"}
-        for call in (it for it in calls if it.kind == "step" and not (unfinished or it.is_cleanup)):
-            logger.warning("A task returned without awaiting its step %r, which is cancelled.", call.name)
-        return bool(unfinished)
+        if unfinished:
+            return True
+        for call in calls:
+            if call.kind == "step" and not call.is_cleanup:
+                logger.warning("A task returned without awaiting its step %r, which is cancelled.", call.name)
+        return False
 
     def _pause(self, resume: Callable[[], None]) -> None:
-        """As a short sleep of the whole function, so that the turns which come meanwhile keep their place."""
+        """Pause a function that is never still. The pause is a recorded timer, so a replay pauses at the same turn."""
         if self.is_gone:
             resume()
             return

@@ -12,7 +12,7 @@ MAX_GUARDED: Final = 256
 
 
 class Job:
-    """A step's function runs in its `task`, and may cancel that or swallow a cancel. So the engine notes its own."""
+    """The asyncio task of one attempt. User code may cancel it or swallow a cancel, so `is_cancelled` tracks ours."""
 
     __slots__ = ("is_cancellable", "is_cancelled", "task", "then")
 
@@ -28,7 +28,7 @@ class Job:
 
 
 class Jobs:
-    """`poke` tells the run that one has ended."""
+    """`poke` wakes the run when a job ends."""
 
     def __init__(self, poke: Callable[[], None]) -> None:
         self.tasks: dict[asyncio.Task[None], Job] = {}
@@ -41,7 +41,7 @@ class Jobs:
     def start(
         self, work: Coroutine[Any, Any, None], variables: Variables, *, cancellable: bool, then: Callable[[], None]
     ) -> Job:
-        """It gets a copy of its caller's context variables, but does not count as the function's code."""
+        """Start a job with a copy of its caller's context variables. It does not count as the function's own code."""
         variables = variables.copy()
         variables.run(current_watcher.set, None)
         task = self._loop.create_task(work, context=variables)
@@ -79,7 +79,7 @@ class Jobs:
             arguments.have_changed()
 
     def release(self, arguments: Arguments) -> str | None:
-        """What the step that has just returned did wrong with its arguments, if anything."""
+        """Stop guarding the arguments of a step that has returned. Return a complaint if they were changed."""
         if arguments in self._guarded:
             has_changed = self._guarded.pop(arguments) or arguments.have_changed()
             return "changed its arguments, and a replay would not" if has_changed else None

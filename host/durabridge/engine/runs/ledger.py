@@ -1,6 +1,11 @@
-"""A run's one line to the store: its lease, its copy of the records, and its commits.
+"""The ledger is a run's access to its task in the store: it claims the task, loads its records and commits changes.
 
-Store errors stop here. They are retried until the store is back, so the task's function never sees one.
+Every commit is a compare-and-set on the task's header, under the run's lease. If someone else wrote first, such as a
+client with an answer, the ledger reads the header again and retries. If the lease now belongs to another worker, it
+raises `LeaseLost`. The header counts the run's commits, so one whose reply was lost is never applied twice.
+
+The task's function never sees a store error. `patiently` retries an operation until the store is back. It gives up only
+when the worker is shutting down, or when a stored value is damaged, in which case it blocks the task.
 """
 
 import asyncio
@@ -17,21 +22,22 @@ from durabridge.contract import (
     EventBody,
     FilePart,
     Message,
+    NotFound,
     Question,
     TaskKey,
     Unavailable,
 )
 from durabridge.engine.files.blobs import Blobs, link
 from durabridge.engine.inheritance.records import NO_SPARES, SPARES, Spares
-from durabridge.engine.runs.damage import block
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.task import lifecycle
-from durabridge.engine.task.commands import Checkpoint, Claim
+from durabridge.engine.task.applying import apply
+from durabridge.engine.task.commands import Block, Checkpoint, Claim
 from durabridge.engine.task.following import Followers
 from durabridge.engine.task.header import Header, emptied, new_lease, owner_of, read_header, to_commit, to_next_commit
 from durabridge.engine.task.lifecycle import LeaseLost
 from durabridge.engine.task.mail import arrival_name, arrivals_in
-from durabridge.engine.task.records import INPUT, CallRecord, Input, read_all_calls
+from durabridge.engine.task.records import INPUT, PROBLEM, CallRecord, Input, read_all_calls
 from durabridge.engine.task.revising import revised
 from durabridge.engine.task.snapshots import commit_with_snapshot, is_snapshot_due, read_content
 from durabridge.stores import Commit, Damaged, Records, Store
@@ -57,7 +63,7 @@ class StagedCall:
 
 @dataclass(frozen=True, slots=True)
 class Preclaimed:
-    """A task that is claimed in the commit that creates it."""
+    """A new task that this worker claims in the very commit that creates it. `creating` is that commit, in flight."""
 
     header: Header
     input: Input
@@ -70,7 +76,7 @@ class Ledger:
     ) -> None:
         self.header = header
         self.lease = lease or new_lease()
-        self.calls: dict[str, CallRecord] = {}  # of earlier runs, until the function comes to them
+        self.calls: dict[str, CallRecord] = {}  # earlier runs' records that the function has yet to reach
         self.actions: dict[str, CallRecord] = {}
         self.spares = NO_SPARES
         self.mail: dict[str, bytes] = {}
@@ -79,7 +85,7 @@ class Ledger:
         self.store = store
         self._followers = followers
         self._outages = outages
-        self._last_commit: Commit | None = None  # that wrote the header, unless someone else may have since
+        self._last_commit: Commit | None = None  # our last write of the header, if that is still the stored one
         self._blobs = Blobs(store, self.patiently)
         self._links: dict[str, Records] = {}  # to the blobs that this run wrote
         self._input: Input | None = None
@@ -91,7 +97,7 @@ class Ledger:
         return self.header.task.key
 
     def question(self, id: str) -> Question | None:
-        """The one that clients see now."""
+        """Return the open question with this id, as clients see it now."""
         questions = self.header.task.status.questions
         if self._questions[0] is not questions:
             self._questions = (questions, {it.id: it for it in questions})
@@ -114,17 +120,17 @@ class Ledger:
         return claimed
 
     async def adopt(self, preclaimed: Preclaimed) -> bool:
-        """In place of `claim`."""
+        """Wait for a preclaimed task to be stored, in place of `claim`. Return whether this run holds its lease."""
         self._input = preclaimed.input
         try:
             return await preclaimed.creating == self.key
         except Unavailable:  # it may have been stored all the same
             pass
-        except Exception:  # refused, as whoever admits it is told
+        except Exception:  # the admission was refused, and its caller gets the error
             return False
         try:
             header = await self.patiently(read_header, self.store, self.key)
-        except LeaseLost:  # at a shutdown, and there is probably no task to warn of
+        except LeaseLost:  # the worker is shutting down, and the task was probably never stored
             return False
         self.header = header or self.header
         return header is not None and header.lease == self.lease
@@ -143,11 +149,12 @@ class Ledger:
         return self._input
 
     async def load_mail(self, count: int) -> None:
-        """Up to the header's count. A run that is kept in memory reads only what is new."""
+        """Read the mail up to the header's `count`. A run that is kept in memory reads only what is new."""
         if count == self._mail_count:
             return
         numbers = range(self._mail_count + 1, count + 1)
-        news = await self._read_each(map(arrival_name, numbers)) if len(numbers) <= max(1, count // 8) else {}
+        is_little_new = len(numbers) <= max(1, count // 8)
+        news = await self._read_each(map(arrival_name, numbers)) if is_little_new else {}
         if len(news) == len(numbers):
             news |= await self._read_each(arrivals_in(news))
         else:  # there is much that is new, or format 1 stored it without arrivals
@@ -163,7 +170,7 @@ class Ledger:
         return await self._blobs.read(key, id, offset)
 
     async def keep_file(self, file: FilePart, source: AsyncIterable[bytes]) -> FilePart:
-        """Store its bytes ahead. They become the task's with the commit that has the returned part in its output."""
+        """Store a file's bytes now. They become the task's when a commit has the returned part in its output."""
         id, size = await self._blobs.write(owner_of(self.header.task.owner), source, holder=self.key)
         self._links[id] = link(id, size)
         return replace(file, id=id, size=size, data=None)
@@ -243,8 +250,18 @@ class Ledger:
                 return await operation(*arguments)
             except Unavailable as error:
                 self._outages.note(error)
-                has_blocked = isinstance(error, Damaged) and await block(self.store, self.key, self.lease, error)
+                has_blocked = isinstance(error, Damaged) and await self._block_for(error)
                 if has_blocked or time.monotonic() > self.give_up_at:
                     raise LeaseLost from error
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1)
+
+    async def _block_for(self, damage: Damaged) -> bool:
+        """Block the task, which would otherwise hold its slot for good. False if even that cannot be stored."""
+        problem = f"{damage} Restore it from a backup, then resume the task."
+        checkpoint = Checkpoint(self.lease, records={("about", PROBLEM): problem.encode()}, ending=Block())
+        try:
+            await apply(self.store, self.key, checkpoint)
+        except (Unavailable, NotFound):
+            return False
+        return True

@@ -44,7 +44,7 @@ def lost_action(calls: Collection[OpenCall], branches: Branches, returned_at: fl
 
 
 def next_to_cancel(calls: Collection[OpenCall], branches: Branches) -> list[asyncio.Task[Any]]:
-    """From the top down, since a parent that cancelled its children a second time would cut their cleanup short."""
+    """Choose the branches to cancel now. Parents go first, or their second cancel would cut a child's cleanup short."""
     cleaning = {branches.by_task.get(call.task) for call in calls if call.task and call.is_cleanup}
     own = [branches.by_task[task] for task in branches.own() if not task.cancelling()]
     untouched = {it for it in own if it.task and not (it.task.cancelling() or it.is_cleanup or it in cleaning)}

@@ -25,7 +25,7 @@ class Callback:
 
 
 class Watcher:
-    """Is told what some code schedules. Where a method returns None, the loop schedules it as usual."""
+    """Observes what some code schedules. If a method returns None, the event loop schedules the work as usual."""
 
     pool: concurrent.futures.Executor | None = None  # in place of the loop's default executor
 
@@ -55,7 +55,7 @@ def watch_running_loop() -> None:
 
 
 def without_exiting(fn: Callable[..., object], *args: Any) -> None:
-    """asyncio stops the loop when a task raises one of these. Whoever awaits that task still gets the error."""
+    """Call `fn` without letting an exit stop the event loop. Whoever awaits the asyncio task still gets the error."""
     try:
         fn(*args)
     except (SystemExit, KeyboardInterrupt):

@@ -21,7 +21,7 @@ def package_of(fn: Any) -> str:
 
 
 def variables_of(function: Any) -> dict[str, Any]:
-    """Those that it has captured, and its defaults, which is how a lambda in a loop captures one."""
+    """Return a function's captured variables and its defaults, which is how a lambda in a loop captures a value."""
     if not inspect.isfunction(function):
         return {}
     if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):
@@ -35,7 +35,7 @@ def variables_of(function: Any) -> dict[str, Any]:
 
 
 def namespace_of(value: Any) -> dict[str, Any]:
-    """With no code of the object's own run, since it may be a proxy that connects when it is touched."""
+    """Return an object's attributes without running its code, since it may be a proxy that connects when touched."""
     try:
         return dict(object.__getattribute__(value, "__dict__"))
     except AttributeError:

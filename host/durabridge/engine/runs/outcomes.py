@@ -48,7 +48,7 @@ def failure(error: BaseException) -> Outcome:
 
 
 def imposed_on(header: Header, settings: Settings, now: Clock) -> Outcome | None:
-    """What ends the task whatever its function does."""
+    """Return the ending that overrides the function's own, if any: a cancel, the deadline or too many crashes."""
     if header.closing:
         return Outcome(Finish(header.closing))
     if header.cancel_requested:

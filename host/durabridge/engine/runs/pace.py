@@ -27,7 +27,7 @@ class Pace:
         self._line: OrderedDict[Callable[[float], None], float] = OrderedDict()  # with when each joined
 
     def join(self, commit_soon: Callable[[float], None]) -> None:
-        """A stream that is in the line keeps its place."""
+        """Queue a stream for a commit. One that is already in the line keeps its place."""
         if commit_soon not in self._line:
             if not self._line:
                 self._move_in(BATCH_SECONDS)

@@ -126,7 +126,7 @@ def _while_still(now: Situation) -> Move:
 
 
 def _off_the_record(now: Situation) -> Move:
-    """The function has not asked for the next recorded turn. It may be on its way there, or on another path."""
+    """Choose a move when the function has not asked for the next recorded turn. It may be slow, or have diverged."""
     if now.next_turn == "coming" and not now.is_stop_asked:
         return "idle"
     if now.rest is not Rest.ON_CTX or now.next_turn == "coming":

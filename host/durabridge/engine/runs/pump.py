@@ -1,7 +1,11 @@
 """Runs the ready callbacks of a task's function, in the order in which the event loop would.
 
-With the function's callbacks in a queue of their own, the run knows exactly when the function is still: the queue
-is empty. It can also let other tasks in at any point without changing the order of anything within the function.
+The run may give the function its next turn only when it is *still*, with nothing ready to run. The event loop cannot
+tell that, because it mixes the callbacks of all tasks. So each function's callbacks go into a queue of their own, and
+the function is still exactly when that queue is empty.
+
+The pump works through the queue in rounds, as the event loop does. After each round, and every 10 ms within one, it
+lets other tasks run. That never changes the order of the function's own callbacks.
 """
 
 import asyncio
@@ -43,7 +47,7 @@ class Pump:
         return handle
 
     def order_latest_by(self, key: str) -> None:
-        """For callbacks that were made ready in no stable order. They are sorted when their maker is done."""
+        """Hold back the newest callback until the running one returns, and then queue those held in order of `key`."""
         if self._ready:
             self._unordered.setdefault(key, []).append(self._ready.pop())
 

@@ -1,4 +1,4 @@
-"""Where the function's calls meet their records: looks one up by name, or stages a new one with its turn."""
+"""Connects calls with their records: finds an earlier run's by name, or stages a new one with its turn."""
 
 import math
 from collections.abc import Callable
@@ -47,7 +47,7 @@ class Recorder:
         self.names.add(name)
 
     def recall(self, name: str) -> CallRecord | None:
-        """A name is used once, so the ledger need not keep the record, whose value may be large."""
+        """Take an earlier run's record out of the ledger. A name is used only once, and the value may be large."""
         record = self._ledger.calls.pop(name, None)
         if record:
             self.replay.reach(name)

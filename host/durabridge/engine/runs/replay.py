@@ -58,7 +58,7 @@ class Turn:
 
 
 class Replay:
-    """`on_end` is called when the last recorded turn has been given."""
+    """The queue of turns, recorded and new. `on_end` is called when no recorded turn is left to give."""
 
     def __init__(self, calls: Mapping[str, CallRecord], on_end: Callable[[], None]) -> None:
         self.position = 0.0  # the latest turn that the function has been given
@@ -96,7 +96,7 @@ class Replay:
         return "ready" if turn.is_saved else "unsaved"
 
     def next_number(self) -> int:
-        """Greater than any recorded before, in this run or another."""
+        """Return a turn number that is greater than any recorded so far, in this run or an earlier one."""
         return next(self._numbers)
 
     def reach(self, name: str) -> None:
@@ -106,11 +106,11 @@ class Replay:
         self.progress += 1
 
     def has_more_of(self, branch: str) -> bool:
-        """Then a step that this branch makes, and that has no outcome, was added to the code and not cut off."""
+        """Whether the branch has records still to reach. If so, an unrecorded step in it is new in the code."""
         return bool(self.unreached) and self._unreached_in[branch] > 0
 
     def expect(self, name: str, number: float, give: Callable[[], None]) -> None:
-        """The function is waiting for a recorded turn."""
+        """Note that the function is waiting for a recorded turn, which `give` will deliver."""
         if name in self._recorded:
             self._recorded[name].give = give
         else:  # it was passed over, and is wanted after all
@@ -121,7 +121,7 @@ class Replay:
             self._recorded[name].is_coming = True
 
     def add(self, name: str, give: Callable[[], None]) -> Turn:
-        """A new turn. Whoever records it must set `is_saved` once it is on disk."""
+        """Queue a new turn. The caller must set its `is_saved` once it is on disk."""
         turn = Turn(self.next_number() if self.is_over else self._number_in_between(), name, give, is_saved=False)
         heapq.heappush(self._queue, turn)
         return turn
@@ -151,7 +151,7 @@ class Replay:
         return in_order[0].name if in_order else min(self.unreached or [self._queue[0].name])
 
     def close(self) -> None:
-        """The function is gone. The reply stays as it was if it was not rebuilt."""
+        """Drop all turns at the end of the run. `on_end` is not called, so a half-rebuilt reply is never published."""
         self._queue.clear()
         self._recorded.clear()
         self.unreached.clear()
@@ -176,7 +176,7 @@ class Replay:
 
 
 def _is_required(name: str, call: CallRecord) -> bool:
-    """Whether a replay that does not come to this record has gone astray."""
+    """Whether a replay must reach this record. One that does not has diverged."""
     if call.kind == "timeout":
         return not call.is_added
     if role_of(name) not in (None, "approval") or call.kind == "attach" or call.within:

@@ -34,13 +34,15 @@ def rest_of(tasks: Iterable[asyncio.Future[Any]], ours: Container[asyncio.Future
         if getattr(future, "_fut_waiter", None) in ours:  # the usual case, and a function may have thousands
             continue
         seen.add(future)
-        if not isinstance(future, asyncio.Task):
-            awaited = getattr(future, "_children", ())  # gather
-        elif (frame := _innermost_frame(future)) and frame.f_globals.get("__name__") in _PRIMITIVES:
-            rest = Rest.ON_LOCKS
-            continue
+        if isinstance(future, asyncio.Task):
+            frames = frames_of(future)
+            innermost = frames[-1] if frames else None
+            if innermost and innermost.f_globals.get("__name__") in _PRIMITIVES:
+                rest = Rest.ON_LOCKS
+                continue
+            awaited = _awaited_by(future, innermost)
         else:
-            awaited = _awaited_by(future, frame)
+            awaited = getattr(future, "_children", ())  # gather
         if not awaited:
             return Rest.AT_WORK
         pending += awaited
@@ -48,7 +50,7 @@ def rest_of(tasks: Iterable[asyncio.Future[Any]], ours: Container[asyncio.Future
 
 
 class AnyOf:
-    """Asks a `question` about the frames of tasks, and asks again only about those that have moved since."""
+    """Tells whether a `question` holds for any asyncio task. It asks again only about tasks that have run since."""
 
     def __init__(self, question: Callable[[asyncio.Task[Any]], bool]) -> None:
         self._question = question
@@ -77,7 +79,7 @@ def has_cleanup(task: asyncio.Task[Any]) -> bool:
 
 
 def holds_a_lock(task: asyncio.Task[Any]) -> bool:
-    """Whether it is inside the `async with` of a lock or a semaphore, whose exit is then on a frame's stack."""
+    """Whether the task is inside the `async with` of a lock or semaphore, whose exit is then on a frame's stack."""
     held = [it for awaitable in _chain(task) for it in gc.get_referents(awaitable)]
     for exit, following in itertools.pairwise([*held, None]):
         # From Python 3.14 on, the stack has the function and then its object, in place of a bound method.
@@ -101,11 +103,6 @@ def _chain(task: asyncio.Task[Any]) -> Iterator[Any]:
     while awaitable is not None:
         yield awaitable
         awaitable = getattr(awaitable, "cr_await", None)
-
-
-def _innermost_frame(task: asyncio.Task[Any]) -> FrameType | None:
-    frames = frames_of(task)
-    return frames[-1] if frames else None
 
 
 def _awaited_by(task: asyncio.Task[Any], frame: FrameType | None) -> Iterable[asyncio.Future[Any]]:

@@ -1,8 +1,12 @@
-"""One run of a task: from a claim until it parks, is handed back or ends.
+"""A run is one worker's stretch of work on one task. It lasts from a claim until the task parks, is handed back or
+ends.
 
-The function and its steps only stage what they want written, and say what they wait for. `Run.perform` is the one
-loop that acts on it: it looks at the situation, asks `phases.decide` for a move, and makes it. So it is also the
-only writer. `workers/execution.py` commits the ending.
+The task's function and its steps never write to the store. They stage what they want written (`draft.py`) and register
+what they are waiting for (`waits.py`). `Run.perform` is the one loop that acts on that: it gathers the facts into a
+`Situation`, asks `phases.decide` for the next move, and makes it. With nothing to do, it sleeps until something *pokes*
+it or a deadline comes.
+
+`perform` returns an `Outcome`, which `workers/execution.py` commits. Read `replay.py` first, which explains turns.
 """
 
 import asyncio
@@ -113,7 +117,7 @@ class Run:
             self.recorder.expect(STOP, stop, self.function.stop)
 
     async def perform(self) -> Outcome:
-        """Carry the function on until it ends, only waits, is blocked or must be handed back."""
+        """Drive the function until it ends, can only wait, is blocked or must be handed back."""
         self._progress_at = time.monotonic()
         while True:
             if self._newest_version > self.ledger.header.version:
@@ -136,7 +140,7 @@ class Run:
                 return outcome
 
     async def unwind(self) -> None:
-        """Cancel the function and its steps, with nothing more recorded of it, and wait for all of it to return."""
+        """Cancel the function and its steps, and wait for them to return. Nothing more of them is recorded."""
         if not hasattr(self, "function") or self.function.is_gone:
             return
         tasks = self.function.abandon()
@@ -174,7 +178,7 @@ class Run:
         raise Unwinding
 
     async def diverge(self, reason: str) -> NoReturn:
-        """The records do not fit the function."""
+        """Block the task because its records do not match what the function does now."""
         await self.halt(f"{reason} {RESTORE}", has_diverged=True)
 
     def note_new_outcome(self) -> None:
@@ -195,7 +199,7 @@ class Run:
     def _situation(self) -> Situation:
         now = time.monotonic()
         situation = Situation("running", self.recorder.replay.next, self.function.is_still, now >= self._leave_by)
-        if situation.is_still and situation.next_turn != "ready":  # or else all phases are alike
+        if situation.is_still and situation.next_turn != "ready":  # otherwise the phase makes no difference
             self._look_at_work(situation, now)
         situation.commit_is_due = now >= self.draft.commit_by  # last, since keeping a timer may change it
         return situation
@@ -218,7 +222,7 @@ class Run:
             self._look_at_function(situation, now)
 
     def _look_at_function(self, situation: Situation, now: float) -> None:
-        """For a run that replays, stops or has nothing in hand: what its function is waiting for, and since when."""
+        """Fill in what the function waits for, and since when. A run that is busy running skips this."""
         function, phase = self.function, situation.phase
         is_replaying = phase == "replaying"
         situation.stuck_seconds = self._stuck_seconds(phase, now)
@@ -282,7 +286,7 @@ class Run:
 
     async def _idle(self, situation: Situation) -> None:
         seconds = min(self.draft.commit_by, self._leave_by) - time.monotonic()
-        if situation.is_still:  # or else the function pokes the run as soon as it is
+        if situation.is_still:  # otherwise the function pokes the run when it becomes still
             seconds = min(seconds, self._seconds_to_look_again(situation))
         self._idling = self.loop.create_future()
         alarm = None if seconds == math.inf else self.loop.call_later(max(seconds, TICK_SECONDS), self.poke)
@@ -297,7 +301,7 @@ class Run:
 
     def _seconds_to_look_again(self, situation: Situation) -> float:
         is_patient = situation.phase in ("replaying", "cleaning up") or self.function.parkable
-        seconds = LINGER_SECONDS if is_patient else math.inf  # patience runs out with no other sign
+        seconds = LINGER_SECONDS if is_patient else math.inf  # nothing pokes the run when its patience ends
         deadline = self.ledger.header.deadline if self._can_be_stopped and not situation.is_stop_asked else None
         for at in (self.waits.soonest, deadline):
             if at is not None:
@@ -322,7 +326,7 @@ class Run:
         logger.warning("Task %s no longer comes to %r, and goes on without it.", self.ledger.key, shown_name(name))
 
     def _stop_function(self) -> None:
-        """From here the ending is fixed, however many runs it takes to get there."""
+        """Record the task's ending and then cancel the function. No later run can change that ending."""
         imposed = self.imposed()
         assert imposed is not None
         assert isinstance(imposed.ending, Finish)
@@ -351,13 +355,14 @@ class Run:
     def _divergence(self) -> Outcome:
         replay, ended = self.recorder.replay, self.function.outcome
         name = min(replay.unreached & self.recorder.names, default=None) or replay.first_unreached()
-        missed = (
-            "cancel {!r}, as an earlier run did" if name in self.recorder.names else "reach {!r}, which is recorded"
-        )
         if role_of(name) == "timer":
             missed = "set a timeout that an earlier run set"
+        elif name in self.recorder.names:
+            missed = f"cancel {shown_name(name)!r}, as an earlier run did"
+        else:
+            missed = f"reach {shown_name(name)!r}, which is recorded"
         problem = (
-            f"The replay did not {missed.format(shown_name(name))}. Either the code has changed, or its path or a "
+            f"The replay did not {missed}. Either the code has changed, or its path or a "
             f"call's arguments depend on the time, on chance or on I/O outside a step. {RESTORE}"
         )
         if ended and ended.problem:
@@ -367,7 +372,8 @@ class Run:
     def _finish(self, situation: Situation) -> Outcome:
         if self.function.will_not_stop or (situation.phase == "cleaning up" and not situation.is_over):
             logger.warning("Task %s did not stop when it was cancelled, so its cleanup is cut short.", self.ledger.key)
-        imposed, own = self.imposed() if self._can_be_stopped else None, self.function.outcome
+        imposed = self.imposed() if self._can_be_stopped else None
+        own = self.function.outcome
         if imposed and own and self.function.has_failed_in_cleanup:
             return replace(imposed, problem=f"Its cleanup failed: {own.problem or 'it raised a TaskError.'}")
         outcome = imposed or own

@@ -20,7 +20,7 @@ OWNERS_PART: Final = 1 / 4
 
 
 class Shares:
-    """It counts who holds what, and keeps the line of owners who wait. What they wait with is the caller's."""
+    """Counts who holds slots, and keeps the line of waiting owners. The caller keeps the work that they wait with."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -37,7 +37,7 @@ class Shares:
         return bool(self._line)
 
     def hold(self, holder: Hashable, owner: Owner, weight: float = 1) -> None:
-        """Again for the same holder, it corrects what was said before."""
+        """Count a slot as this holder's. A second call for the same holder replaces the first."""
         self.release(holder)
         self._slots[holder] = (owner, 1 / weight)
         self._count(owner, 1, 1 / weight)
@@ -57,14 +57,14 @@ class Shares:
             self._line.pop(owner.tenant, None)
 
     def may_go_ahead(self, owner: Owner | None) -> bool:
-        """Whether this owner, or with None whoever it may be, can have a slot without joining the line."""
+        """Whether this owner can have a slot without joining the line. With None, whether any owner could."""
         if owner is None:
             return not self._line and self._allows(self._load(None) * (1 + OWNERS_PART))
         is_waiting = owner in self._line.get(owner.tenant, ())
         return not is_waiting and self._allows(self.pressure(owner)) and self._first() is None
 
     def call_next(self) -> Owner | None:
-        """The one in the line who gets a slot now, if any. It stays in the line, at the back."""
+        """Return the waiting owner who gets a slot now, if any, and move it to the back of the line."""
         owner = self._first()
         if owner:
             self._line.move_to_end(owner.tenant)
@@ -72,7 +72,7 @@ class Shares:
         return owner
 
     def _first(self) -> Owner | None:
-        """It stops at the first who holds nothing, so it looks at no more owners than there are slots."""
+        """Find the waiting owner who holds least. Stopping at one who holds nothing bounds the search by the slots."""
         first, least = None, math.inf
         for owners in self._line.values() if self.free > 0 else ():
             for owner in owners:

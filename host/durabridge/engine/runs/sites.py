@@ -28,7 +28,7 @@ class Site(NamedTuple):
 
 
 def call_site(task_code: CodeType | None, own_package: str) -> Site:
-    """A place has no line number, which every edit would shift. It counts the calls of the same name above it."""
+    """Identify the code that is setting a timer, by counting like calls above it. Line numbers shift with any edit."""
     frames = _callers()
     plumbing: list[str] = []
     frame = next(frames, None)
@@ -37,12 +37,14 @@ def call_site(task_code: CodeType | None, own_package: str) -> Site:
         frame = next(frames, None)
     called = plumbing[-1] if plumbing else ""
     is_users = frame is None or not is_library(_module(frame), own_package)
-    places, names = [called], _TIMEOUTS if called.endswith("enter__") else frozenset({called})
+    places = [called]
+    names = _TIMEOUTS if called.endswith("enter__") else frozenset({called})
     while frame and len(places) <= 3:
         code = frame.f_code
         # A task's function is renamed when a new version takes its place.
         places.append(f"{'' if code is task_code else code.co_name}#{_ordinal(code, frame.f_lineno, names)}")
-        frame, names = None if code is task_code else next(frames, None), frozenset({code.co_name})
+        frame = None if code is task_code else next(frames, None)
+        names = frozenset({code.co_name})
     return Site(called, " ".join(places), is_users, not _CONNECTING.isdisjoint(plumbing))
 
 
@@ -72,14 +74,14 @@ def _calls_in(code: CodeType, variables: Any, globals: dict[str, Any], own_packa
         if DURABLE in held:
             found.add(held[DURABLE])
         elif any(DURABLE in vars(type(it)) for it in (value, *held.values())):
-            found |= {"step", *({"action"} & {*code.co_names})}
+            found |= {"step", "action"} if "action" in code.co_names else {"step"}
         elif depth and inspect.isfunction(value) and not is_library(value.__module__, own_package):
             found |= _calls_in(value.__code__, variables_of(value), value.__globals__, own_package, depth - 1)
     return found
 
 
 def _callers() -> Iterator[FrameType]:
-    """From the first outside this package, up to the engine's own call of the code."""
+    """Yield the frames from the first one outside this package up to the engine's own call of that code."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back

@@ -1,8 +1,15 @@
-"""The timers and threads of a task's function, outside its steps. Each takes a turn when it fires or ends.
+"""Makes the timers and threads of a task's function replay in their original order. This does not apply inside steps.
 
-A timer has no name of its own, so it is known by its branch, by its place in the code, and by how many that branch
-had set there before. Its deadline is recorded if it is a sleep, or if what it limits is the engine's to end. A timeout
-around I/O is not: that I/O starts again in a replay, and needs all of its time again.
+`asyncio.sleep`, `asyncio.timeout` and `asyncio.to_thread` can decide a race, just as a step can. So a timer that fires
+and a thread that ends each take a turn (`replay.py`). In a replay, a timer that has fired does so again at its turn,
+without waiting. A thread runs again, and its result is held back until its turn.
+
+A timer has no name, so its record is identified by its branch, its place in the code (`sites.py`), and the number of
+timers that the branch had set there before.
+
+To *keep* a timer is to record its deadline, so that it holds across parking and restarts. Sleeps are kept, and so are
+timeouts around what only the engine can end, such as a `ctx` call. A timeout around I/O is not kept, because that I/O
+starts again in a replay and needs all of its time again.
 """
 
 import asyncio
@@ -21,11 +28,11 @@ from durabridge.engine.task.records import CallRecord, own_name
 
 SHORT_SLEEP: Final = 1
 LONG_SLEEP: Final = 60
-"""An `asyncio.sleep` under the first keeps a task from parking, and one under the second if the function awaits it."""
+"""A task does not park during a sleep shorter than SHORT_SLEEP, or while it awaits one shorter than LONG_SLEEP."""
 
 
 class Timers:
-    """All of one function's. `ours` holds the futures that only the engine resolves, and `run` runs a callback."""
+    """One function's timers and threads. `ours` holds the futures that only the engine resolves."""
 
     def __init__(
         self,
@@ -83,7 +90,7 @@ class Timers:
             thread.release()
 
     def _limits_no_io(self, timer: "Timer") -> bool:
-        """A wait for a lock or a queue may be one for a connection. `as_completed` has a queue of its own."""
+        """Whether the timer is around no I/O. A lock or queue may hide a connection pool, except in `as_completed`."""
         needed = Rest.ON_LOCKS if timer.site.called == "as_completed" else Rest.ON_CTX
         return timer.task is not None and rest_of([timer.task], self._ours) >= needed
 
@@ -142,12 +149,12 @@ class Timer:
             self._timers.recorder.note(self._name, self._record(self._wait.until), is_urgent=not is_brief)
 
     def _record(self, until: float | None) -> CallRecord:
-        """A replay must set a "timeout" again. It may do without any other timer."""
+        """Make the timer's record. A replay must set a "timeout" again, but may skip a plain "timer"."""
         is_timeout = self.is_around_ctx and self.site.is_users
         return CallRecord(kind="timeout" if is_timeout else "timer", until=until)
 
     def release(self) -> None:
-        """The run is over. Code that outlives it, such as a shared client's, gets an ordinary timer."""
+        """Become an ordinary timer as the run ends, for code that outlives it, such as a shared client's."""
         self._end()
         self.is_pending = True
         self._set_alarm(self._when - self._loop.time(), self._fire)
@@ -171,7 +178,7 @@ class Timer:
         self._end()
         callback = self._callback
         scope = getattr(callback.fn, "__self__", None)
-        if isinstance(scope, anyio.CancelScope):  # it looks at the loop's clock, by which a replay is early
+        if isinstance(scope, anyio.CancelScope):  # it checks the loop's clock, and a replay fires early
             callback = Callback(_expire, (scope,), callback.variables)
         self._queued = self._timers.run(callback)
 
@@ -206,7 +213,7 @@ class ThreadCall:
         self.future.add_done_callback(lambda _: self._inner.cancel(), context=variables)
 
     def release(self) -> None:
-        """The run is over, so the result no longer waits for a turn."""
+        """Deliver the result without waiting for a turn, as the run is over."""
         self._is_released = True
         if not self.is_running:
             self._give()

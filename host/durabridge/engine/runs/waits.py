@@ -1,4 +1,8 @@
-"""All that a run is waiting for: the clock, mail from outside, or only its own leave to begin."""
+"""Everything that a run is waiting for: a time, mail from outside, or the run's permission to start a step.
+
+A wait that could end is *due*, but it ends only when the run calls `Waits.end` for its kind. That is how the run's
+phase (`phases.py`) holds new work back during a replay or after a cancel.
+"""
 
 import heapq
 import itertools
@@ -38,11 +42,11 @@ class Wait:
     is_shown: bool = False
     has_rung: bool = False  # its timer on the event loop has fired, whatever the store's clock says
     outlives_run: bool = True  # a parked task is woken for it
-    is_look: bool = False  # what follows may well find that nothing has changed
+    is_look: bool = False  # it leads to a poll's next try, which may find nothing new
 
 
 class Waits:
-    """`poke` tells the run that there is a new one. A run may have thousands, so none is looked at until it is due."""
+    """`poke` wakes the run when a wait is added. There may be thousands, so none is examined until it is due."""
 
     def __init__(self, ledger: Ledger, draft: Draft, now: Clock, poke: Callable[[], None]) -> None:
         self._ledger = ledger
@@ -50,7 +54,7 @@ class Waits:
         self._now = now
         self._poke = poke
         self._waits: dict[Wait, None] = {}
-        self._due: dict[Kind, dict[Wait, None]] = {}  # or to be shown; only the kinds that have any
+        self._due: dict[Kind, dict[Wait, None]] = {}  # includes questions to show; no group is empty
         self._timed: list[tuple[float, int, Wait]] = []
         self._numbers = itertools.count()
         self._by_mail: dict[str, dict[Wait, None]] = {}
@@ -85,7 +89,7 @@ class Waits:
         return frozenset(self._due)
 
     def end(self, kinds: Collection[Kind]) -> None:
-        """In the order in which they came, which a late worker must respect: an answer either beat a timeout or not."""
+        """End the due waits of these kinds, earliest first, so a late worker sees if an answer beat a timeout."""
         now = self._now()
         over: dict[Wait, float] = {}
         for kind in sorted(kinds):
@@ -103,11 +107,11 @@ class Waits:
 
     @property
     def soonest(self) -> float | None:
-        """When to look again."""
+        """The earliest time at which a wait may become due."""
         return self._timed[0][0] if self._timed else None
 
     def time_to_wake(self, kinds: Collection[Kind] = tuple(Kind)) -> float | None:
-        """For a task that parks."""
+        """Return when the task must be woken if it parks now."""
         times = (it.until for it in self._waits if it.kind in kinds and it.outlives_run)
         return min((at for at in times if at is not None and at < math.inf), default=None)
 

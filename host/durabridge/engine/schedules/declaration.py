@@ -132,7 +132,7 @@ def _zone(name: str) -> tzinfo:
 
 
 def _parse(cron: str) -> tuple[str, list[int]]:
-    """Its last five fields, and the seconds within each of their minutes."""
+    """Split a cron expression into its last five fields, and the seconds within each of their minutes."""
     try:
         seconds = CronSim(str(cron), datetime.now(UTC)).seconds
     except CronSimError as error:

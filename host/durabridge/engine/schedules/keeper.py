@@ -88,7 +88,7 @@ class Keeper:
         return newer is not None and await self._claim(schedule, newer)
 
     async def _is_unattended(self, row: Row, seconds: float) -> bool:
-        """By what this worker has seen itself, so that an outage of all workers is not taken for it."""
+        """Whether this worker has seen the row go unattended. Time when all workers were down does not count."""
         now = self._store.now()
         if row.due_at is not None and row.due_at <= now:
             if self._unattended.get(row.key, (0, 0))[0] != row.version:

@@ -61,7 +61,7 @@ class Standing(Record, frozen=True):
 
 
 def schedule_key(owner: Owner, name: str) -> str:
-    """Also the name of its queue, so that a worker can pass over the schedules that it lacks."""
+    """Make a schedule's key. It also names its queue, so a worker can skip the schedules that it lacks."""
     return partition_of(owner) + hashlib.sha256(json.dumps([KIND, owner, name]).encode()).hexdigest()[:32]
 
 

@@ -34,7 +34,7 @@ class Timetable:
     async def ticking(
         self, store: Store, errands: Errands, host: DurableProtocolHost, settings: Settings
     ) -> AsyncIterator[None]:
-        """For a worker, even one with no schedules: it removes the rows of those that have left the code."""
+        """Run the schedules in a worker. Even with none, this removes the rows of those that have left the code."""
         errands.attendants[KIND] = ticker = Ticker(store, self.schedules, host, settings)
         self.keeper = Keeper(store, ticker)
         if self.schedules:

@@ -63,7 +63,7 @@ def abridge(event: Event, previous: Questions) -> bytes | None:
 
 
 def to_abridged(data: bytes) -> Abridged | None:
-    """None for an event that is stored as it is."""
+    """Parse an abridged event. Return None for an event that is stored whole."""
     return _JSON.validate_json(data) if data.startswith(_START) else None
 
 

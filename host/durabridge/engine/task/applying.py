@@ -19,10 +19,11 @@ class Applied(NamedTuple):
 
 
 async def apply(store: Store, key: TaskKey, command: Command | Choose) -> Applied:
-    """A conflict starts it over, so what a function checks before it chooses the command still holds at the commit."""
+    """Commit a command, or the one that a function chooses from the header. After a conflict it chooses again."""
     while header := await read_header(store, key):
         chosen = await command(header) if callable(command) else command
-        if not (chosen and (change := decide(header, chosen, store.now()))):
+        change = decide(header, chosen, store.now()) if chosen else None
+        if change is None:
             return Applied(header, False)
         if await store.commit(to_commit(change, header)):
             if not header.task.status.state.is_terminal:

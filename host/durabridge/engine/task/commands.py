@@ -37,7 +37,7 @@ class Park:
 
     @property
     def is_for_permit(self) -> bool:
-        """Then the task has yet to try what may have killed its last worker."""
+        """Whether it parks only to wait in a line. Such a park does not reset the count of crashes."""
         return any(signal.startswith(OWN) for signal in self.signals)
 
 
@@ -92,9 +92,9 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class Answers:
-    """One that a parent took for its child `is_in_time`, however long it took to pass on.
+    """An answer that a parent accepted for its child `is_in_time`, however long it then took to pass on.
 
-    For an approval, `given_at` is then when the parent took it.
+    For such an answer to an approval, `given_at` is when the parent accepted it.
     """
 
     by_question: Mapping[str, bytes]
@@ -105,6 +105,8 @@ class Answers:
 
 @dataclass(frozen=True, slots=True)
 class Hear:
+    """Tell a parent the news of its children."""
+
     news: Mapping[TaskKey, News]
 
 

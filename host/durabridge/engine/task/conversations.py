@@ -89,7 +89,7 @@ async def note_past(store: Admitting, owner: Owner, conversation_id: str | None,
 
 
 async def note_arrival(store: Admitting, owner: Owner, conversation_id: str | None, most: int) -> Past:
-    """For a conversational task, which notes its past only when it begins. `most` turns may be unfinished."""
+    """Date a new conversational turn, and check whether `most` are unfinished. It notes its past when it begins."""
     if conversation_id is None:
         return Past()
     unfinished = await _list(store, owner, Query(UNFINISHED, conversation_id, limit=most))
@@ -99,7 +99,7 @@ async def note_arrival(store: Admitting, owner: Owner, conversation_id: str | No
 
 
 async def earlier_turns(store: Store, task: Task, input: Input, limit: int) -> list[Earlier]:
-    """As they stood at the task's admission, oldest first. Over `limit`, the latest ones."""
+    """List the latest `limit` turns before this task, oldest first, as they stood at its admission."""
     if input.ended_before is None:  # then all are named, and the limit was applied at admission
         return await named_turns(store, dict(input.earlier))
     named = dict(input.earlier[-limit:])
@@ -125,7 +125,7 @@ async def named_turns(store: Store, revisions: Mapping[TaskKey, int]) -> list[Ea
 
 
 async def list_tasks(store: Admitting, owner: Owner, query: Query) -> list[Header]:
-    """A long listing of ended turns is read in pages, with a turn for the event loop between them."""
+    """List an owner's tasks. Ended ones are read in pages, yielding to the event loop between them."""
     # An unfinished turn moves in the listing, and could slip between two pages.
     size = PAGE if query.states == ENDED else query.limit
     headers: list[Header] = []

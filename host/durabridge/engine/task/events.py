@@ -20,7 +20,7 @@ Stored: TypeAlias = Event | Abridged
 
 
 async def read_batch(store: Store, key: TaskKey, after: int, limit: int) -> list[Event]:
-    """Those of the `limit` events after `after` that are still kept."""
+    """Read up to `limit` events after the id `after`, leaving out any that are no longer kept."""
     batch = await _read_stored(store, key, after, limit)
     statuses = [it for it in batch if isinstance(it.body, Status)]
     questions: Questions | None = ()
@@ -41,14 +41,14 @@ async def read_batch(store: Store, key: TaskKey, after: int, limit: int) -> list
 
 
 def whole_events(stored: Sequence[StoredEvent]) -> list[Event] | None:
-    """Those of a commit that is at hand. None if they need `read_batch`, for their size or for their questions."""
+    """Parse a commit's events without a store read. Return None if they are too large, or are abridged."""
     if sum(len(it.data) for it in stored) > SLICE_BYTES or any(to_abridged(it.data) for it in stored):
         return None
     return [to_event(it.data) for it in stored]
 
 
 async def _questions_at(store: Store, key: TaskKey, id: int) -> Questions | None:
-    """Those open at this event, which are more than a few. None if the event has been dropped meanwhile."""
+    """Work out which questions were open at an abridged event. Return None if it has been dropped."""
     task = await read_task(store, key)
     if task is None:
         return None
@@ -68,7 +68,7 @@ async def _questions_at(store: Store, key: TaskKey, id: int) -> Questions | None
 
 
 def _work_back(questions: Questions, statuses: Sequence[Abridged]) -> Questions:
-    """From the questions of the last of these statuses, to those of the status before the first."""
+    """Given the questions of the last of these statuses, return those of the status before the first."""
     for status in reversed(statuses):
         questions = status.previous_questions(questions)
     return questions

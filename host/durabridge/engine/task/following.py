@@ -64,7 +64,7 @@ class StoreFollower:
                 self._wake()
 
     def take(self, committed: Committed | None) -> None:
-        """The expected commit, or None if it was not stored. A reader that is busy keeps none in memory."""
+        """Receive the expected commit, or None if it was not stored. A busy reader does not keep it in memory."""
         self.expected = 0
         if committed and committed.version >= self._version:
             self._version = committed.version
@@ -98,7 +98,7 @@ class StoreFollower:
 
 
 class Followers:
-    """Those of one process."""
+    """All the followers in one process."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -118,7 +118,7 @@ class Followers:
                 del self._by_task[key]
 
     async def commit(self, commit: Commit, revision: int) -> bool:
-        """`Store.commit`, for a run. `revision` is the task's once the commit has applied."""
+        """Store a run's commit, and hand it to the task's followers. `revision` is the task's after the commit."""
         if commit.only_adds_records:
             return await self._store.commit(commit)
         committed = None

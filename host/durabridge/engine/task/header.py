@@ -65,24 +65,24 @@ class Header:
     mail: int = 0  # answers and signals stored so far
     awaited_signals: tuple[str, ...] = ()
     cancel_requested: bool = False
-    has_acted: bool = False  # then only a run can end the task, since there may be something to undo
-    has_cleanup: bool = False  # the same, since it was left inside a `try` or a `with`
+    has_acted: bool = False  # if so, only a run can end the task, since there may be something to undo
+    has_cleanup: bool = False  # likewise, since the function was left inside a `try` or a `with`
     closing: Status | None = None  # how the task ends, once its actions are settled and undone
     max_events: int = 100_000
     snapshot_through: int = 0  # the revision that the snapshots of its content reach
     subscribed: tuple[Subscribed, ...] = ()
     warm_until: float | None = None  # the worker that parked it has its function in memory
-    children: int = 0  # that have been ordered, and whose end it has not heard of
+    children: int = 0  # how many it has ordered and not yet heard the end of
     awaits_children: bool = False  # its last run is over, and it ends as `closing` says once they have
     relayed: tuple[family.Relayed, ...] = ()
-    spending: Spending | None = None  # unless it has no budget and has used nothing
+    spending: Spending | None = None  # None if it has no budget and has used nothing
     time_limit: float | None = None  # from its admission to its deadline
     retry_of: TaskKey | None = None
     first_key: TaskKey | None = None  # of the task with which its chain of retries began
     retried_as: TaskKey | None = None
     awaits_turn: bool = False  # it is conversational, and has not begun
-    notes_approvals: bool = False  # since its admission, which a task in format 1 has not
-    is_polling: bool = False  # it stays `sleeping` through a look that finds nothing, which so makes no event
+    notes_approvals: bool = False  # it has recorded all of its approvals, unlike a task from format 1
+    is_polling: bool = False  # it stays `sleeping` through a poll that finds nothing, so that makes no event
 
 
 @dataclass(slots=True)
@@ -160,14 +160,14 @@ def to_commit(change: Change, before: Header | None) -> Commit:
 
 
 def to_next_commit(change: Change, before: Header, last: Commit | None) -> Commit:
-    """For a run. `last` is the commit that wrote the stored header, as `emptied` leaves it, if the run made that."""
+    """Make a run's next commit. If it only adds records, reuse `last`, the run's last write of the header."""
     if last and last.lease == before.lease and _only_adds_records(change, before):
         return revised(last, version=change.header.version, records=change.records)
     return to_commit(change, before)
 
 
 def emptied(commit: Commit) -> Commit:
-    """What every commit after it repeats, for as long as they only add records."""
+    """Strip a commit down to a template for later commits that only add records."""
     return revised(commit, expected_lease=commit.lease, events=(), records={}, effects=(), only_adds_records=True)
 
 
@@ -178,12 +178,12 @@ def _only_adds_records(change: Change, before: Header) -> bool:
 
 
 def _counted_on(header: Header, commits: int) -> Header:
-    """After so many commits that only add records."""
+    """Return the header as it is after this many commits that only add records."""
     return revised(header, version=header.version + commits, checkpoints=header.checkpoints + commits)
 
 
 def _inboxes(task: Task, before: Header | None) -> set[Owner] | None:
-    """A child's questions are in the inboxes as its parent's."""
+    """Return whose inboxes list the task, or None for no change. A child's questions appear as its parent's."""
     if task.status.questions and not task.lineage:
         asked = (actor for it in task.status.questions for actor in it.approvers or [task.owner.actor_id])
         return {Owner(task.owner.tenant_id, actor) for actor in asked}
@@ -238,7 +238,7 @@ def _to_stored(events: Iterable[Event], before: Header | None) -> Iterator[Store
 
 @lru_cache(8)
 def _load_large_header(data: bytes) -> Header:
-    """One answer reads the header several times, and with many questions open the parsing is most of its cost."""
+    """Cache the parse, because one answer reads the header several times and many questions make it slow."""
     return _HEADER.load(data)
 
 
@@ -251,12 +251,12 @@ def to_header(row: Row) -> Header:
 
 
 def to_event(data: bytes) -> Event:
-    """For messages and chunks. A status may be stored without its questions, so read those with `events.py`."""
+    """Parse a message or a chunk. Read statuses with `events.py`, since their questions may be left out."""
     return _EVENT.load(data)
 
 
 async def read_task_row(store: Store, key: TaskKey) -> Row | None:
-    """The key may be a client's, and so be that of another kind of row."""
+    """Get a row only if it is a task. The key may come from a client, and name another kind of row."""
     row = await store.get(key)
     return row if row and row.kind == "task" else None
 

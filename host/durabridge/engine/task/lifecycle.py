@@ -172,7 +172,7 @@ def _checkpoint(header: Header, checkpoint: Checkpoint, now: float) -> Change:
 
 
 def _reported(header: Header, checkpoint: Checkpoint) -> Status:
-    """With the run's questions and progress."""
+    """Return the task's status, updated with the checkpoint's questions and progress."""
     status = header.task.status
     if status.questions or checkpoint.opened_questions or status.state != State.RUNNING:
         is_stopping = header.closing or header.cancel_requested
@@ -313,7 +313,7 @@ def _prompt(header: Header, question: Question) -> Message:
 
 
 def _active(status: Status, questions: Iterable[Question] | None = None, otherwise: State = State.RUNNING) -> Status:
-    """With these questions open, or else those that are. One for approvers is no input that the owner could give."""
+    """Make an unfinished task's status. Only a question for the owner, not approvers, makes it `input_required`."""
     open = status.questions if questions is None else tuple(questions)
     state = State.INPUT_REQUIRED if any(not question.approvers for question in open) else otherwise
     return Status(state, "" if status.state == State.BLOCKED else status.text, open, status.internal, status.message)
@@ -338,7 +338,7 @@ def _change(
 
 
 def _journal(header: Header, bodies: Sequence[EventBody], now: float, records: Records) -> Change:
-    """A new status comes last among the `bodies`."""
+    """Append `bodies` to the task's journal as events. A new status must be the last of them."""
     task = header.task
     events: tuple[Event, ...] = ()
     if bodies:

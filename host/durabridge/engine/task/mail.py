@@ -12,7 +12,7 @@ def answer_name(question_id: str) -> str:
 
 
 def signal_name(name: str) -> str:
-    """Apart from answers, so that no client can deliver a signal."""
+    """Signals are named apart from answers, so that no client can deliver one."""
     return f"signal {name}"
 
 
@@ -21,7 +21,7 @@ def verdict_name(action: str) -> str:
 
 
 def arrival_name(count: int) -> str:
-    """Of the record that says what the task's mail was added to, and when, as the header came to this count."""
+    """Name the record that says which mail arrived, and when, as the header's count reached `count`."""
     return f"arrival {count}"
 
 

@@ -44,7 +44,7 @@ class DeliveryQueue(NamedTuple):
 
 
 def queues_of_work(earliest: Mapping[Queue, float]) -> Iterator[tuple[TaskQueue | Queue, float]]:
-    """Those of tasks and of errands among `Store.queues()`, with when each is due, earliest first."""
+    """Pick the queues of tasks and errands out of `Store.queues()`, with their due times, earliest first."""
     for queue, due_at in sorted(earliest.items(), key=lambda item: item[1]):
         if queue in (ENDED_TASKS, UPLOADS, BLOBS_IN_DOUBT, WAITERS):
             continue

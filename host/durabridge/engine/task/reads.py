@@ -29,7 +29,7 @@ def parse_task(header: bytes) -> Task:
 
 
 def to_task(row: Row) -> Task:
-    """Its `cancel_requested` and `wakes_at` follow from the rest of the row, and only a reader's copy has them."""
+    """Make a reader's copy of the task, adding `cancel_requested` and `wakes_at` from the rest of the row."""
     header = _HEADER.validate_json(row.header)
     wakes_at = row.due_at if _waits_only_for_the_clock(header) and row.due_at != header.deadline else None
     if wakes_at is None and not header.cancel_requested:
@@ -38,7 +38,7 @@ def to_task(row: Row) -> Task:
 
 
 def _waits_only_for_the_clock(header: Header) -> bool:
-    """Otherwise its due time is only that of a timeout, a lease, or a look that may find nothing."""
+    """Whether the task's due time is a real wake-up, and not that of a timeout, a lease or a poll."""
     status = header.task.status
     if status.state != State.SLEEPING or header.lease or header.is_polling:
         return False
@@ -52,7 +52,7 @@ async def read_task(store: Store, key: TaskKey) -> Task | None:
 
 
 async def parse_events(stored: Iterable[bytes]) -> AsyncIterator[Event | Abridged]:
-    """Lets the event loop run meanwhile, however many and however large they are."""
+    """Parse events without holding up the event loop, however many and however large they are."""
     cost = 0
     for data in stored:
         if abridged := to_abridged(data):
@@ -68,5 +68,5 @@ async def parse_events(stored: Iterable[bytes]) -> AsyncIterator[Event | Abridge
 
 
 def _parse_large(data: bytes) -> Event:
-    """A parser keeps the interpreter's lock to its end, unless it calls Python code, as it does with this hook."""
+    """Parse in a thread. The hook calls Python code, without which the parser would hold the GIL throughout."""
     return _EVENT.validate_python(json.loads(data, object_hook=lambda fields: fields))

@@ -29,7 +29,7 @@ Role: TypeAlias = Literal["approval", "notify", "undo", "timer", "thread", "stop
 
 class Record(BaseModel, frozen=True):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Every step calls this three times. Pydantic's own also looks for what no record has or needs."""
+        """Copy faster than pydantic does, by skipping features that no record uses. Each step needs three."""
         if deep or not update:
             return super().model_copy(update=update, deep=deep)
         twin = object.__new__(type(self))
@@ -63,7 +63,7 @@ class Input(Record, frozen=True):
 
 
 class CallRecord(Record, frozen=True):
-    """What a named `ctx` call, or one of the function's timers or threads, has come to so far.
+    """The stored state of a named `ctx` call, or of one of the function's timers or threads.
 
     A step has a `value` and the `text` that it wrote, or a `failure`, with `until` if it will be retried.
     A poll is a step that has `until` for as long as it has found nothing, and is `expired` once its `deadline` passes.
@@ -104,7 +104,7 @@ class CallRecord(Record, frozen=True):
     child: TaskKey = ""
     is_secret: bool = False
     secrets: tuple[str, ...] = ()  # in a child's ending: what to mask in it, also once the child is removed
-    cancelled_at: float = 0  # the last turn before it was
+    cancelled_at: float = 0  # the last turn before it was cancelled
     attached: tuple[str, ...] = ()  # the names of a step's artifacts
     origin: TaskKey = ""  # in a retry: the task that dispatched this action, or the first task of this child
     instead_of: str = ""  # in a retry: the done action that this one would have repeated with other arguments
@@ -131,7 +131,7 @@ def own_name(role: Role, of: str) -> str:
 
 
 def role_of(name: str) -> str | None:
-    """None for a name that the user chose."""
+    """Return the role in one of the engine's own names, or None for a name that the user chose."""
     return name[1:].partition(":")[0] if name.startswith(OWN) else None
 
 
@@ -140,7 +140,7 @@ def shown_name(name: str) -> str:
 
 
 async def in_slices(parse: Callable[[bytes], T], stored: Iterable[bytes]) -> list[T]:
-    """Lets the event loop run meanwhile, however much there is."""
+    """Parse many records, yielding to the event loop after about each megabyte."""
     parsed, cost = [], 0
     for data in stored:
         parsed.append(parse(data))
@@ -170,7 +170,7 @@ async def read_all_calls(store: Store, key: TaskKey) -> dict[str, CallRecord]:
 
 
 def _nest_as_now(name: str, calls: dict[str, CallRecord], old: Mapping[str, CallRecord]) -> None:
-    """In format 1 only an A2A executor's turns held steps, and the records did not say so."""
+    """Mark the steps inside an A2A executor's turn as nested, which format 1 did not record."""
     match = re.match(r"(turn-\d+)(/| began$)", name)
     if match and f"{match[1]} began" in old and not old[name].within:
         call = calls.pop(name).model_copy(update={"within": (match[1],)})
@@ -178,7 +178,7 @@ def _nest_as_now(name: str, calls: dict[str, CallRecord], old: Mapping[str, Call
 
 
 def _was_ours_in_format_1(name: str, calls: Mapping[str, CallRecord]) -> bool:
-    """Format 1 did not set the engine's names apart. Its records name no branch."""
+    """Whether the engine made this record, in format 1, whose own names had no special prefix."""
     role, _, action = name.partition(":")
     if role == "approval":
         return calls[name].kind == "action" and not calls[name].order

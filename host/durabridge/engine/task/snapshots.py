@@ -42,7 +42,8 @@ _JSON: Final = StoredJson(Snapshot)
 
 async def read_content(store: Store, key: TaskKey, revision: int) -> Content:
     folding, position = Folding(), 0
-    for snapshot in await _read_snapshots(store, key) if revision >= EVERY else ():
+    snapshots = await _read_snapshots(store, key) if revision >= EVERY else ()
+    for snapshot in snapshots:
         if position <= snapshot.after and snapshot.through <= revision:
             await _fold(folding, await _read_events(store, key, position, snapshot.after))
             folding.add(*snapshot.bodies)
@@ -56,7 +57,7 @@ def is_snapshot_due(header: Header) -> bool:
 
 
 async def commit_with_snapshot(store: Store, change: Change, before: Header) -> tuple[Commit, Header]:
-    """The change as a commit, and the header that it stores."""
+    """Make the change's commit with an updated snapshot in it. Also return the header that it stores."""
     key, after, through = before.task.key, before.snapshot_through, change.header.task.revision
     header = replace(change.header, snapshot_through=through)
     commit = to_commit(replace(change, header=header), before)

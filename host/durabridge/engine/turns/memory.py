@@ -23,7 +23,7 @@ READS_AT_ONCE: Final = 50
 
 
 def _place(turn: Earlier) -> Position:
-    """One that was unfinished has since moved in the listing."""
+    """Give a turn's sort key. A turn that was unfinished has since moved in the listing, so it goes by age."""
     return turn.position if turn.has_ended else turn.age
 
 
@@ -42,7 +42,7 @@ class Memory:
         self._lock = asyncio.Lock()
 
     async def results(self, name: str, start: int, count: int) -> list[str | None]:
-        """Of a step in up to `count` turns, from the one that is `start` turns back. Empty if there are no more."""
+        """Read a step's result in up to `count` turns, starting `start` turns back. Empty if there are no more."""
         turns = await self._stretch(start, min(count, READS_AT_ONCE))
         return await asyncio.gather(*(self._result(turn, name) for turn in turns))
 
@@ -56,24 +56,28 @@ class Memory:
         for turn in heapq.merge(in_order, others, key=lambda it: it.age):
             content = await self._ledger.content(turn.key, turn.revision)
             messages += content.messages
-            if parts := tuple(part for artifact in content.artifacts for part in artifact.parts):
+            parts = tuple(part for artifact in content.artifacts for part in artifact.parts)
+            if parts:
                 messages.append(Message(f"{turn.key}-{REPLY}", "agent", parts))
         return messages
 
     async def file(self, id: str, offset: int | None) -> bytes | None:
-        """The search begins where the last one ended, since a task reads its conversation's files in order."""
+        """Find a file in this turn or an earlier one, looking first near the last find: files are read in order."""
         data, searched = await self._ledger.file(self._task.key, id, offset), 0
         while data is None and searched < await self._list_beyond(searched):
-            places = range(searched, searched := len(self._turns))
+            places = range(searched, len(self._turns))
+            searched = places.stop
             for place in sorted(places, key=lambda it: abs(it - self._last_with_file)):
-                if (data := await self._ledger.file(self._turns[place].key, id, offset)) is not None:
+                data = await self._ledger.file(self._turns[place].key, id, offset)
+                if data is not None:
                     self._last_with_file = place
                     break
         return data
 
     async def _stretch(self, start: int, count: int) -> list[Earlier]:
         most = self._settings.max_history_turns
-        if await self._list_beyond(start + count - 1) > start >= most:
+        listed = await self._list_beyond(start + count - 1)
+        if most <= start < listed:
             problem = self._settings.over("max_history_turns", "The number of turns to remember")
             raise OverLimit(f"{problem} Begin a new conversation.")
         return self._turns[start : min(start + count, most)]
@@ -114,14 +118,14 @@ class Memory:
         self._add(filter(self._came_before, turns))
 
     def _came_before(self, turn: Earlier) -> bool:
-        """Turns that waited behind this one did not, even if they were canceled before it began."""
+        """Whether this turn came before ours. One that waited behind ours did not, even if it was canceled first."""
         assert self._beginning is not None
         if not turn.is_conversational:
             return True
         return turn.has_ended and (turn.has_run_in_turn or turn.age[0] < self._beginning.admitted_at)
 
     def _add(self, newest_first: Iterable[Earlier]) -> None:
-        """A retry has all that it kept of the task that it retried, and so takes that one's place."""
+        """Add turns to the list. A retry replaces the task that it retried, since it has all that was kept of it."""
         for turn in newest_first:
             if turn.key not in self._passed_over:
                 self._turns.append(turn)

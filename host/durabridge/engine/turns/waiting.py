@@ -17,9 +17,10 @@ WAITING_TEXT: Final = "Waiting for task {key}, an earlier turn of this conversat
 
 
 async def take_turn(run: Run) -> Outcome | None:
-    """How the run ends instead, if the turn may not begin."""
+    """Begin the turn and return None, or return how the run must end if the turn may not begin yet."""
     ledger = run.ledger
-    while (header := ledger.header).awaits_turn:
+    while ledger.header.awaits_turn:
+        header = ledger.header
         if imposed := run.imposed():
             return None if header.retry_of else imposed  # a retry may have inherited actions to undo
         ahead = await ledger.patiently(partial(_turn_ahead, ledger.store, header))
@@ -28,7 +29,7 @@ async def take_turn(run: Run) -> Outcome | None:
             return Outcome(Park(header.mail, signals=(LOOK_AGAIN,)))
         await ledger.patiently(partial(try_to_begin, ledger.store, header))
         await ledger.refresh()
-    if header.task.status.text:
+    if ledger.header.task.status.text:
         run.draft.report("")
     return None
 
@@ -46,7 +47,7 @@ async def _turn_ahead(store: Store, header: Header) -> Header | None:
 
 
 async def try_to_begin(store: Store, header: Header) -> None:
-    """It has no effect if the task has changed since `header` was read."""
+    """Mark the turn as begun, unless the task has changed since `header` was read."""
     task = header.task
     past = await note_past(store, owner_of(task.owner), task.conversation_id, ALL)
     records: Records = {}

@@ -52,9 +52,9 @@ class ClockWatch:
         return (time.monotonic() - self._disturbed_at) / SPREAD_SECONDS
 
     def has_run_out(self, lease_ends_at: float, length: float = 0) -> bool:
-        """One that a step or a pause may have cut short has not, until its holder has had the time to renew it.
+        """Whether a lease has expired. After a clock jump or a pause, its holder first gets time to renew it.
 
-        One that is never renewed gets its whole `length` again.
+        A lease that is never renewed gets its whole `length` again.
         """
         if lease_ends_at > self._now():
             return False

@@ -21,7 +21,7 @@ from durabridge.settings import Settings
 from durabridge.stores import Commit, Kind, Queue, Row, Store
 
 AT_ONCE: Final = 512
-"""Of one kind."""
+"""The most errands of one kind that run at once."""
 
 
 class Attended(NamedTuple):
@@ -62,20 +62,22 @@ class Errands:
         def has_room() -> bool:
             return self._busy[queue.kind] < AT_ONCE and self._busy[queue] < attendant.at_once_in_a_queue
 
-        for _, key, _ in await self._store.due(queue, attendant.at_once_in_a_queue) if has_room() else ():
+        if not has_room():
+            return
+        for _, key, _ in await self._store.due(queue, attendant.at_once_in_a_queue):
             if key not in self.running and has_room():
                 self._busy.update([queue, queue.kind])
                 self.running[key] = asyncio.create_task(self._run(key, queue, on_done), context=Variables())
 
     async def attend_to_due(self, queue: Queue) -> bool:
-        """For the test kit, which has no worker. False if there was nothing."""
+        """Attend to the due rows and wait, for the test kit, which has no worker. False if there were none."""
         done: list[None] = []
         await self.start_due(queue, lambda: done.append(None))
         await asyncio.gather(*self.running.values())
         return bool(done)
 
     async def close(self) -> None:
-        """One that is cut off is done again when its lease ends."""
+        """Give running errands time to finish, then cancel them. They are done again when their leases end."""
         if running := list(self.running.values()):
             await asyncio.wait(running, timeout=self._settings.shutdown_seconds)
             for task in running:

@@ -37,7 +37,10 @@ async def prune(store: Store, seconds: float, batch: int = BATCH) -> Counter[Fat
 
 
 async def has_deliveries_left(store: Store, header: Header) -> bool:
-    """With webhooks, its parent, accounts or schedule. If not, then none comes before the task's version changes."""
+    """Whether the task still owes something to a webhook, its parent, its accounts or its schedule.
+
+    If not, it cannot come to owe anything before its version changes.
+    """
     if header.task.tick and await admitting(store, owner_of(header.task.owner), header.task.tick):
         return True
     keys = [delivery_key(header.task.key, it.subscription) for it in header.subscribed]
@@ -73,13 +76,13 @@ async def _last_change_of_conversation(store: Store, header: Header) -> float:
 
 
 async def _keep(store: Store, header: Header, since: float) -> Fate | None:
-    """For another period."""
+    """Keep a task for another retention period, counted from `since`."""
     commit = to_commit(Change(replace(header, version=header.version + 1)), before=header)
     return "kept" if await store.commit(replace(commit, due_at=since)) else None
 
 
 async def keep_sweeping(store: Store) -> None:
-    """This needs no retention period: what a crash left of a file is of no use to anyone."""
+    """Remove files that nothing holds, once a minute. This runs even when no retention period is set."""
     while True:
         try:
             await Blobs(store).sweep()

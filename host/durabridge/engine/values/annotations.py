@@ -16,7 +16,7 @@ _PLAIN: Final = (Any, None, NoneType, bool, int, float, str, list, dict)
 
 
 def boxed_adapter(annotation: Any) -> TypeAdapter[Any]:
-    """For a tuple of one such value, because pydantic takes no config for a model or a dataclass by itself."""
+    """Make an adapter for a 1-tuple of the type, since pydantic takes no config for a bare model or dataclass."""
     boxed: Any = GenericAlias(tuple, (annotation,))
     try:
         return TypeAdapter(boxed, config=_CONFIG)

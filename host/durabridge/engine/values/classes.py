@@ -119,7 +119,7 @@ def set_state(value: Any, state: dict[str, Any]) -> None:
 
 
 def field_names(cls: type) -> list[str] | None:
-    """Of a dataclass or an attrs class. None for any other."""
+    """Return the field names of a dataclass or an attrs class, or None for any other class."""
     if dataclasses.is_dataclass(cls):
         return [field.name for field in dataclasses.fields(cls)]
     if hasattr(cls, "__attrs_attrs__"):

@@ -228,7 +228,7 @@ def _data_in(text: str) -> Any:
 
 @lru_cache(maxsize=1024)
 def _cached_codec(annotation: Any, spelling: str) -> Codec:
-    """By its spelling too: `A | B` equals `B | A`, and pydantic prefers the first member that fits."""
+    """The spelling is part of the key: `A | B` equals `B | A`, but pydantic prefers the first that fits."""
     return Codec(annotation)
 
 

@@ -45,7 +45,7 @@ def digest(value: Any) -> str:
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    """Those that count, if it is a model or a dataclass."""
+    """Return the fields of a model or a dataclass that count in a digest, or None for any other value."""
     if isinstance(value, BaseModel):
         return {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -226,7 +226,7 @@ class Arguments:
         return len(self._copies.live) > 1 or bool(self._copies.parts)  # one is the dict of its keywords
 
     def have_changed(self) -> bool:
-        """Since this was last asked."""
+        """Whether the arguments have changed since this was last called."""
         if self._copies.still_hold():
             return False
         before, self._copies = self._latest, Copies()
@@ -234,7 +234,7 @@ class Arguments:
         return self._latest != before
 
     def are_as_digested(self) -> bool:
-        """As far as `have_changed` last saw."""
+        """Whether the arguments matched their first digest when `have_changed` last looked."""
         return self._latest == self.digest
 
     def as_they_were(self, value: Any) -> Any:

@@ -92,7 +92,7 @@ def _path_in(data: Any, problem: ErrorDetails, skip: int) -> Path:
 
 
 def abridged(error: ValidationError) -> ValidationError:
-    """Of a boxed value. An error of many problems would take long to print."""
+    """Shorten a boxed value's validation error if it has many problems, which would take long to print."""
     if error.error_count() <= _MAX_RAISED:
         return error
     return invalid([((0,), "value_error", explain(error, skip=1))])

@@ -64,7 +64,7 @@ class Masking:
 
 
 def texts_of(data: Any) -> set[str]:
-    """By which a secret that holds this data would be known in a message or an error."""
+    """Return the strings by which a secret with this data could be recognised in a message or an error."""
     texts = set()
     for scalar in _scalars(data):
         if isinstance(scalar, bytes):
@@ -89,7 +89,7 @@ def scrubber(texts: Collection[str]) -> Callable[[str], str]:
 
 
 def keep_out_of_logs(secret: Form) -> None:
-    """For the rest of the current task's run."""
+    """Mask this secret in logs for the rest of the current task's run."""
     known = current_secrets.get()
     if known is not None:
         known.update([spelling for text in texts_of(with_bytes(secret)) for spelling in _spellings(text)])

@@ -72,7 +72,7 @@ class _Union(Shape):
         return any(member.fits(value) for member in self.parts)
 
     def opens(self, value: Any) -> bool:
-        """Only if there is no choice to make, which is pydantic's to make."""
+        """Open a union only if just one member could apply. Any real choice is left to pydantic."""
         members = [member for member in self.parts if member.origin not in (NoneType, str, int, float, bool)]
         return len(members) == 1 and members[0].opens(value)
 

@@ -34,7 +34,7 @@ async def signal_text(value: Any, max_steps: int = MAX_STEPS) -> str:
 
 
 def _pay_for(value: Any, budget: Budget) -> None:
-    """It need not be JSON, and may even contain itself, which `record_signal` will refuse."""
+    """Charge the budget for walking a value, which need not be JSON and may even contain itself."""
     waiting, seen = [value], set()
     while waiting:
         part = waiting.pop()

@@ -121,7 +121,7 @@ def plain(
 
 
 def flat_scalar(form: Form) -> Any:
-    """As `flatten` gives it, except that bytes, which it refuses, stay bytes."""
+    """Flatten a scalar as `flatten` does, except that bytes stay bytes and are not refused."""
     scalar = scalars.BY_TAG[form[TAG]]
     if form[TAG] in ("datetime", "time"):  # the text has the offset, so the zone need not be known here
         return to_jsonable_python(scalar.base.fromisoformat(form["v"][0]))  # type: ignore[attr-defined]
