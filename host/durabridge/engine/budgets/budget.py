@@ -111,7 +111,9 @@ def task_cap(budget: Budget | None) -> Cap | None:
 
 def tenant_caps(budgets: TenantBudgets, tenant: str) -> tuple[Cap, ...]:
     budget = budgets(tenant) if callable(budgets) else budgets
-    several = budget if isinstance(budget, list | tuple) else [] if budget is None else [budget]
+    if budget is None:
+        return ()
+    several = budget if isinstance(budget, list | tuple) else [budget]
     caps = tuple(it.cap for it in several if isinstance(it, Budget) and it.cap.per)
     if len(caps) < len(several):
         raise ValueError(f"tenant_budget takes budgets with a period, as Budget(usd=50, per='day'), not {budget!r}.")

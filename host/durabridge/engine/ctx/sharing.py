@@ -44,9 +44,10 @@ class Shared:
     def _search(self) -> dict[int, Any]:
         state = self.state
         modules = [sys.modules.get(name) for name in _own_modules(self._package, len(sys.modules))]
+        members = state if isinstance(state, tuple | list) else ()
         level = [
             state,
-            *(state.values() if isinstance(state, dict) else state if isinstance(state, tuple | list) else ()),
+            *(state.values() if isinstance(state, dict) else members),
             *(value for module in modules for value in namespace_of(module).values()),
             *_held_by(self._task_function, DEPTH),
         ]

@@ -1,4 +1,12 @@
-"""Renews a process's leases from a thread, so that code which blocks the event loop keeps its task."""
+"""Keeps this process's leases alive.
+
+A lease is a worker's exclusive right to run a task, and it lasts `lease_seconds`. The store keeps its expiry as the
+task's due time. So if the worker dies, the task simply becomes due, and another worker takes it over.
+
+A live worker renews all of its leases together, four times in each lease period. It does that from a thread, so that
+user code which blocks the event loop does not lose its task. If the loop stays blocked for longer than `stall_seconds`,
+the thread stops renewing, and the tasks go to other workers.
+"""
 
 import asyncio
 import threading
@@ -44,7 +52,7 @@ class LeaseKeeper:
         interval = self._settings.lease_seconds / 4
         renew_at = time.monotonic() + interval
         while not self._closed.wait(min(LOOK_SECONDS, max(0, renew_at - time.monotonic()))):
-            # At once after a step of the clock, since a process that starts now cannot know that there was one.
+            # Renew at once after the clock jumps, since a process that starts now cannot know that it did.
             if self._clock.spreads_since_disturbance() < 1 or time.monotonic() >= renew_at:
                 self._renew()
                 renew_at = time.monotonic() + interval
@@ -64,7 +72,9 @@ class LeaseKeeper:
             logger.exception("The store failed to renew leases. It will be tried again.")
 
     def _stalled_for(self) -> float:
-        if (since := self._unanswered_since) is None:
+        """Return how long the event loop has left our ping unanswered. If none is outstanding, send one."""
+        since = self._unanswered_since
+        if since is None:
             since = self._unanswered_since = time.monotonic()
             self._loop.call_soon_threadsafe(setattr, self, "_unanswered_since", None)
         return time.monotonic() - since

@@ -158,7 +158,7 @@ class Runner:
 
     @contextmanager
     def _without_slot(self, task: Task) -> Iterator[None]:
-        """It comes back at once, even to a worker that is full."""
+        """Free the task's slot during this block. It gets the slot back at once, even if the worker is full."""
         self.slots.release(task.key)
         try:
             yield
@@ -166,7 +166,7 @@ class Runner:
             self.slots.hold(task.key, owner_of(task.owner), task.weight)
 
     def _execution_of(self, header: Header, *, is_preclaimed: bool) -> Execution | None:
-        """The one in memory, unless another worker has had the task since, or it has ended."""
+        """Reuse the execution in memory, unless the task has ended or run elsewhere since. Otherwise make one."""
         key, manifest = header.task.key, header.task.manifest
         if self.warm.fence_of(key) == header.fence and not header.task.status.state.is_terminal:
             execution = self.warm.take(key)

@@ -1,8 +1,12 @@
-"""Decides which task this worker starts next. Every start but `supervisor.run` comes through here.
+"""Decides which task this worker starts next. Every start except `supervisor.run` comes through here.
 
-While there is room for anyone, a task starts as soon as the worker hears of it. Otherwise its owner waits in the line
-for slots (`runs/shares.py`), with the tasks that `backlog.py` has found. Suspects take no part in that: they are few,
-and start under a rule of their own (`suspects.py`).
+A worker has a fixed number of slots. While there is room for any owner, a task starts as soon as the worker hears of
+it: through `adopt` if this process admitted it, or through `offer` if it was woken.
+
+Otherwise the task stays due in the store, where `start_due` finds it. `backlog.py` notes which owners have due tasks,
+and `runs/shares.py` says which of them gets the next slot, so that one owner's flood does not hold up the others.
+
+A *suspect* is a task that may be crashing its workers. Suspects start under a rule of their own (`suspects.py`).
 """
 
 import asyncio
@@ -35,19 +39,19 @@ class Scheduler:
         self._slots = runner.slots
         self._backlog = Backlog(store, runner.slots, settings.concurrency)
         self._suspects = Suspects(runner.runs, settings, store.now)
-        self._missed: dict[TaskKey, Any] = {}  # lately listed as due, and not to be claimed
+        self._missed: dict[TaskKey, Any] = {}  # recently listed as due, but could not be claimed
         self._in_hand = ChainMap[TaskKey, Any](runner.started, self._missed)
         self._look_at = -math.inf
 
     def has_room_for(self, task: Task) -> bool:
-        """For one that is about to be stored, and could be claimed in the same commit."""
+        """Whether a task that is about to be stored could start here at once, and so be claimed in that commit."""
         return self._settings.runs(task.manifest.name) and self._slots.may_go_ahead(owner_of(task.owner))
 
     def adopt(self, preclaimed: Preclaimed) -> None:
         self._start(preclaimed.header.task.key, owner_of(preclaimed.header.task.owner), preclaimed=preclaimed)
 
     def offer(self, key: TaskKey) -> bool:
-        """False if another worker should have it too."""
+        """Start a woken task if there is room. Return False if other workers should be told of it too."""
 
         def look_again(run: asyncio.Task[Header | None]) -> None:
             last = _last_header(run)
@@ -64,7 +68,7 @@ class Scheduler:
         return True
 
     async def start_due(self, queues: Collection[TaskQueue]) -> float:
-        """From these queues, which have something due. Returns how soon to call it again."""
+        """Start due tasks from these queues. Return the seconds until this should be called again."""
         now, has_more = asyncio.get_running_loop().time(), False
         is_time_to_look = now >= self._look_at
         if is_time_to_look:
@@ -80,13 +84,17 @@ class Scheduler:
             key = await self._backlog.take(owner, self._in_hand)
             if key and key not in self._in_hand and self._slots.free > 0:
                 self._start(key, owner)
-        return 0 if has_more else BUSY_SECONDS if self._slots.has_line or self._missed else math.inf
+        if has_more:
+            return 0
+        return BUSY_SECONDS if self._slots.has_line or self._missed else math.inf
 
     async def _start_suspects(self, queue: TaskQueue) -> None:
         def has_room() -> bool:
             return self._slots.free > 0 and self._suspects.have_room(queue.crashes)
 
-        for _, key, owner in await self._store.due(queue.stored, self._settings.concurrency) if has_room() else ():
+        if not has_room():
+            return
+        for _, key, owner in await self._store.due(queue.stored, self._settings.concurrency):
             if key not in self._in_hand and has_room():
                 self._suspects.add(key, queue.crashes)
                 self._start(key, owner, is_suspect=True)

@@ -18,7 +18,7 @@ PROBATION_SECONDS: Final = 5
 
 
 class Suspects:
-    """Those that this worker has started, among its `runs`."""
+    """The suspects that this worker has started, among its `runs`."""
 
     def __init__(self, runs: Mapping[TaskKey, Run], settings: Settings, now: Clock) -> None:
         self._runs = runs
@@ -31,11 +31,11 @@ class Suspects:
         self._started[key] = (crashes, self._now())
 
     def remove(self, key: TaskKey) -> bool:
-        """False if it was not one."""
+        """Forget a task, and return whether it was a suspect."""
         return self._started.pop(key, None) is not None
 
     def have_room(self, crashes: int) -> bool:
-        """For one more, with that many crashes."""
+        """Whether one more suspect with this many crashes may start."""
         company = [theirs for key, (theirs, _) in self._started.items() if self._is_still_suspect(key)]
         tries_left = self._settings.max_crashes - max([crashes, *company])
         if len(company) < 4 ** max(0, tries_left - 3):
@@ -46,7 +46,7 @@ class Suspects:
         return False
 
     def _is_still_suspect(self, key: TaskKey) -> bool:
-        """Finishing a step clears a suspect, and so does lasting: for four times as long after each crash."""
+        """A suspect is cleared by finishing a step, or by surviving its probation, which each crash quadruples."""
         crashes, began = self._started[key]
         if self._now() - began > PROBATION_SECONDS * 4 ** (crashes - SUSPECT_AFTER):
             return False
