@@ -64,4 +64,6 @@ def _read_card(card: a2a.AgentCard) -> Offer:
         own = schemas.get(skill.id, {})
         tasks.append(TaskSpec(skill.id, skill.description, own.get("input", {}), own.get("output", {})))
     repeatable = frozenset(it.name for it in tasks if extensions.is_idempotent(card))
-    return Offer(card.name, card.description, tuple(tasks), bool(schemas), repeatable, frozenset({"file", "conversation"}))
+    return Offer(
+        card.name, card.description, tuple(tasks), bool(schemas), repeatable, frozenset({"file", "conversation"})
+    )
