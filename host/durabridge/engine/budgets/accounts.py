@@ -11,7 +11,7 @@ from durabridge.engine.budgets.model import Cap, Period, Request, label_of
 
 @dataclass(slots=True)
 class Tally:
-    """Of one period. `extra` was approved, in that many `rounds`."""
+    """An account's usage in one period. `extra` is what approvers have added, over that many `rounds`."""
 
     label: str = ""
     used: Amounts = field(default_factory=dict)

@@ -26,11 +26,11 @@ TALLY: Final = StoredJson(Tally)
 _AMOUNTS: Final = StoredJson(Amounts)
 
 CHECKS_AT_ONCE: Final = 16
-"""Of old entries, in one commit."""
+"""The most old entries that one commit checks."""
 
 
 class Address(NamedTuple):
-    """Of an account. It is the `holder`'s, and is removed with that task, or else it is a tenant's."""
+    """Identifies an account: that of the task `holder`, which is removed with it, or else a tenant's."""
 
     owner: Owner
     holder: TaskKey = ""
@@ -68,7 +68,7 @@ class _Line:
 
 
 class Books:
-    """It is also the `Attendant` of settling."""
+    """Reads and writes accounts. It is also the `Attendant` that settles them."""
 
     at_once_in_a_queue = 128
 

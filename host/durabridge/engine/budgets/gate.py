@@ -144,4 +144,4 @@ class BudgetGate:
 
 
 current_gate: Final[ContextVar[BudgetGate | None]] = ContextVar("budget_gate", default=None)
-"""Of the innermost step that is under way. None if no budget holds that one back, nor then the steps inside it."""
+"""The gate of the innermost running step. None if no budget holds back that step, or any inside it."""

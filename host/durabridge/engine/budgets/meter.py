@@ -91,9 +91,9 @@ class Meter:
         self._draft.commit_soon()
 
     def call_next(self) -> None:
-        """One at a time, since each calls the next if it finds that it need wait no longer.
+        """Wake the first waiting step, which wakes the next if it finds that it need wait no longer.
 
-        Steps inside steps do not stand behind the others, which may be waiting for the outer step to end.
+        Inner steps have a line of their own, because the other steps may be waiting for the outer step to end.
         """
         for is_inner in (True, False):
             first = next((it for it in self.line if it is not self.asker and bool(it.outer) == is_inner), None)

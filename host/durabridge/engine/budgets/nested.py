@@ -17,7 +17,7 @@ from durabridge.engine.runs.finals import is_in_finally, is_in_sync_finally
 from durabridge.engine.runs.waits import Kind, Wait
 
 LONGEST_WAIT_WITH_PERMIT: Final = 60
-"""For other steps' reservations, since those steps may be waiting for this very permit, on any worker."""
+"""Seconds that a call with a permit waits for other steps' reservations. They may be waiting for that permit."""
 
 
 class Budgeted:

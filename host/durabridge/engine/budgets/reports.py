@@ -17,7 +17,7 @@ from durabridge.stores import Owner, Store
 
 @dataclass(frozen=True, slots=True)
 class BudgetReport:
-    """It is of the task `holder`, or else of the tenant in a `period`. `extra` was approved beyond `most`."""
+    """The budget of the task `holder`, or else of the tenant in a `period`. `extra` was approved beyond `most`."""
 
     holder: TaskKey | None
     period: str | None

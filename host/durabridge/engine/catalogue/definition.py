@@ -215,7 +215,7 @@ class Definition:
         return await by_size([input.arguments, input.pinned, contents_of(message)], masked)
 
     def input_from(self, arguments: Mapping[str, Any], files: Mapping[str, FilePart]) -> tuple[Input, Records]:
-        """For a child task, which gets the very values that its parent passed. `files` are the parent's."""
+        """Make a child's input, which has the very values that its parent passed. `files` are the parent's."""
         name, passed = self.spec.name, dict[str, FilePart]()
 
         def lend(value: Any) -> str | None:

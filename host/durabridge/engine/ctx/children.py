@@ -105,7 +105,7 @@ class _Cancelling(WaitingCall):
 
 
 class _Starting(WaitingCall):
-    """Its record names the child from the commit that orders it. As with an action, no replay under way does that."""
+    """A call that starts a child. As with an action, it never does so in the middle of a replay."""
 
     def __init__(self, calls: Calls, name: str, task: Startable, *, waits_for_end: bool) -> None:
         super().__init__(calls.run, name)

@@ -161,7 +161,7 @@ class _Durable:
         return Nested(ctx._calls.parties, attempt, self.name, limits, call)
 
     def budgeted(self, call: partial[Any]) -> Budgeted | None:
-        """And so do the budgets."""
+        """Put a call inside a step under that step's budgets. Return None if it needs no check of its own."""
         attempt, outer = current_attempt.get(), current_gate.get()
         if not (attempt and outer):
             return None

@@ -23,7 +23,7 @@ def ancestry(snapshot: StoredError) -> list[type]:
 
 
 def derive(ours: tuple[type, ...], ancestors: list[type], name: str) -> type:
-    """From `ours` and from each ancestor that allows it."""
+    """Make a class that derives from `ours`, and from each ancestor that allows it."""
     bases: list[type] = []
     for ancestor in ancestors:
         if not any(issubclass(base, ancestor) for base in (*ours, *bases)):

@@ -128,7 +128,7 @@ async def _children(
     mail: Mapping[str, bytes],
     cut: Cut,
 ) -> dict[str, SpareChild]:
-    """In the order in which the function went past them."""
+    """Collect the children that a retry can reuse, in the order in which the function went past them."""
     children, ordered = dict(earlier.children), _ordered(orders)
     starts = {name: calls.get(name, CallRecord(kind="start")) for name in ordered}
     for name, call in sorted(starts.items(), key=lambda it: it[1].turn or math.inf):

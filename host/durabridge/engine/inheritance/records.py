@@ -31,7 +31,7 @@ class Choices:
 
 
 class SpareAction(Record, frozen=True):
-    """One that is `on_the_way` was part of the task's work, and not of what followed its failure."""
+    """A done action that a retry can reuse. It is `on_the_way` unless it only followed the task's failure."""
 
     call: CallRecord
     on_the_way: bool
@@ -52,7 +52,7 @@ class SpareChild(Record, frozen=True):
 
 
 class Spares(Record, frozen=True):
-    """By the name of the call. `dispatched` names every action of the earlier tasks, whatever became of it."""
+    """What a retry can reuse, by call name. `dispatched` names all earlier actions, whatever became of them."""
 
     actions: dict[str, SpareAction] = Field(default_factory=dict)
     children: dict[str, SpareChild] = Field(default_factory=dict)

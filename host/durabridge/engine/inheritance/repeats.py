@@ -5,11 +5,11 @@ from durabridge.engine.inheritance.records import SpareChild, Spares, stem
 
 
 class WouldRepeat(Exception):
-    """Its text is the problem that the retry is blocked with, or in cleanup the call's error."""
+    """A retry would repeat a child's work. The text blocks the retry or, in cleanup, is the call's error."""
 
 
 def child_for(spares: Spares, name: str, branch: str, reached: set[str], root: TaskKey) -> SpareChild | None:
-    """For a call that no earlier task made: the old child that stands in for it, or None to start a new one."""
+    """Find an earlier child to stand in for a call that no earlier task made. None means to start a new one."""
     if spares.changed_children == "start":
         return None
     alike = [

@@ -45,7 +45,7 @@ class Request:
 
 
 class Desks:
-    """Also the `Attendant` of the rows. `wake` is told of each task that is called."""
+    """This process's desks, and the `Attendant` of their rows. `wake` is told of each task that is called."""
 
     at_once_in_a_queue = 128
 

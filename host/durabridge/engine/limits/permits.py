@@ -19,7 +19,7 @@ ARRIVAL_SECONDS: Final = 1
 
 
 class Permit:
-    """For one try, under each of its `rules`."""
+    """Permission for one try, under each of its `rules`."""
 
     def __init__(self, permits: "Permits", id: str, rules: Sequence[Rule]) -> None:
         self.rules = rules
@@ -81,7 +81,7 @@ class Permits:
         self._rows: set[str] = set()  # that this run has changed
 
     async def take(self, rules: Sequence[Rule], most: int) -> list[Permit] | NoPermit:
-        """At least one permit under all of the rules, or none. It waits out a failing store, and can be cancelled."""
+        """Take up to `most` permits that hold under all the rules. This waits out an outage, and can be cancelled."""
         prefix = secrets.token_hex(6)
         asked = [f"{prefix}{number:x}" for number in range(most)]
         ids: Sequence[str] = asked

@@ -86,7 +86,7 @@ class Seeker:
 
 
 class Party:
-    """It is either asking, in a job of the run's, or has a `Wait` to ask again. With only that, the task can park."""
+    """Calls that ask for permits together. Between two requests it has only a `Wait`, so the task can park."""
 
     def __init__(self, parties: Parties, key: tuple[object, ...], rules: tuple[Rule, ...], kind: Kind) -> None:
         self.takers: dict[Taker, None] = {}

@@ -16,7 +16,7 @@ from durabridge.stores.clock import SYNC_SECONDS, runs_by_itself
 
 SMALLEST_STEP_SECONDS: Final = 1
 SPREAD_SECONDS: Final = SYNC_SECONDS + 1
-"""By then every process has seen a step that one has seen."""
+"""Within this time, every process sees a clock jump that any one of them has seen."""
 
 
 class ClockWatch:

@@ -38,7 +38,7 @@ def secrets_in(form: Form) -> Iterator[Any]:
 
 
 class Masking:
-    """Of the JSON from which the value with this form was made. With no form, all of that JSON counts as secret.
+    """Masks the secrets in the JSON that a value was made from. With no `form`, all of that JSON counts as secret.
 
     `texts` grows by what is masked.
     """

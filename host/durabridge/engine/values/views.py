@@ -32,7 +32,7 @@ from durabridge.logs import MASK
 
 
 class _Unknown(CannotKeep):
-    """Of a type that only its model's serializer may know."""
+    """The value has a type that perhaps only its model's serializer knows."""
 
 
 def flatten(value: Any, path: Path = ()) -> Any:
