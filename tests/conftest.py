@@ -26,6 +26,7 @@ ON_REDIS_TOO = pytest.mark.parametrize("store_url", EVERY_STORE[:2], indirect=Tr
 SAME_ON_ANY_STORE = {
     *(f"tests/engine/test_{it}.py" for it in ("attempts", "bindings", "decorators", "definitions", "divergence")),
     *(f"tests/engine/test_{it}.py" for it in ("growth", "nesting", "replay_order", "steps", "timeouts")),
+    *(f"tests/engine/test_{it}.py" for it in ("cleanup", "nested_actions", "output")),
     "tests/test_inputs.py",
 }
 
