@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from starlette.responses import JSONResponse
 
 from durabridge_a2a import extensions
+from durabridge_mcp.client import terminal
 from tests import tools
 from tests.call.peers import Wire, stock_agent
 from tests.processes import ROOT
@@ -168,6 +169,13 @@ async def test_a_task_of_2025_is_followed_and_a_query_is_sent_but_not_shown(site
     assert (network.count("tools/call"), network.count("tasks/result")) == (1, 1)
     refused = await call(url, "interview", "-H", "X-Empty:")
     assert (refused.code, "HTTP 401" in refused.err, "hush" in refused.err) == (2, True, False)
+
+
+async def test_a_terminal_polls_at_the_pace_that_the_server_asks_for(site):
+    server = await terminal.connect(f"{site.url}/mcp", {"Authorization": "Bearer ann-token"})
+    driver = server.driver(None, lambda news: None)
+    await driver.observe(driver.report_type(await site.start("interview")))
+    assert driver.poll_seconds == 0.25
 
 
 @pytest.mark.install

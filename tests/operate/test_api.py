@@ -341,3 +341,10 @@ async def test_serve_turns_it_on(processes, tmp_path, http):
     issuer = ["--jwks-url", "http://127.0.0.1/never-fetched", "--jwt-issuer", "id", "--operator-jwt-audience", "staff"]
     server = await processes.serve("shop.py:app", "--bridge", "control", "--operator-tokens", "operators.toml", *issuer)
     assert (await http.get(f"{server.url}/operator/api/me", headers=OLGAS)).json() == {"name": "operators/olga"}
+
+
+@on_sqlite
+async def test_operators_without_the_control_bridge_are_told_so(make_app, serve, caplog):
+    for bridge in ("control", "a2a"):
+        await serve(add_tasks(make_app(auth=StaticTokens(TOKENS), operators=OPERATORS, bridges=[bridge]), None))
+        assert ("It needs the control bridge" in caplog.text) == (bridge == "a2a")

@@ -11,6 +11,7 @@ from starlette.datastructures import Headers
 from starlette.routing import Match, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from durabridge.logs import logger
 from durabridge.server import loopback, origins
 from durabridge.server.bridges import Bridge, Plugins, Site, installed, load
 from durabridge.server.doorkeeper import Doorkeeper
@@ -49,6 +50,9 @@ class Service:
         self._probe_targets = [_Target(route, route.app) for route in self.probes.routes]
         self._targets += self._probe_targets
         self._router = Router([it.route for it in self._targets])  # for `request.url_for`
+        if site.operators and not any(bridge.operator_routes for bridge in bridges.values()):
+            # Not an error, since another process of the same app may serve it.
+            logger.warning("The app has operators, but their view is not served here. It needs the control bridge.")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope.setdefault("router", self._router)

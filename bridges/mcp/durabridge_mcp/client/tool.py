@@ -186,6 +186,8 @@ class RemoteTool(Driver):
             return ToolReport(state="failed", problem=str((task.error or {}).get("message") or task.status_message))
         if task.status == "cancelled":
             return ToolReport(state="canceled", status=task.status_message or "")
+        if self._endpoint.listener and task.poll_interval_ms:  # a terminal has no setting for it, and follows one task
+            self.poll_seconds = task.poll_interval_ms / 1000
         return ToolReport(status=task.status_message or "", questions=read_requests(task.input_requests or {}))
 
     async def _get_2025(self, last: ToolReport) -> ToolReport:
