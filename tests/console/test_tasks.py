@@ -219,6 +219,8 @@ async def test_it_waits_out_a_busy_server_shows_a_refusal_and_reads_a_padded_rep
         return await route.fulfill(body=" \n " + await (await route.fetch()).text(), content_type="application/json")
 
     page = await visit(f"{site.url}/console")
+    # An address that changes while the console starts is opened twice, and the first visit would use up the 403.
+    await page.get_by_role("heading", name="Tasks").wait_for()
     await page.route("**/view", reluctantly)
     await page.goto(f"{site.url}/console#/tasks/{key}")
     await expect(page.get_by_text("Not now (403).")).to_be_visible()
