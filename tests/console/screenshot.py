@@ -46,7 +46,7 @@ def make_shop(folder):
 async def main():
     with tempfile.TemporaryDirectory() as folder:
         app = make_shop(folder)
-        looks = {"viewport": {"width": 1000, "height": 748}, "device_scale_factor": 1.5, "locale": "en-GB"}
+        looks = {"viewport": {"width": 1000, "height": 733}, "device_scale_factor": 1.5, "locale": "en-GB"}
         async with (
             app.running() as running,
             served(app.asgi(), lifespan="off") as url,
