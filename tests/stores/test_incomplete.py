@@ -179,6 +179,8 @@ async def test_a_store_with_the_first_releases_members_is_refused_at_the_start()
     names = """poll_seconds now create commit remove get records events lasting_events list queues due renew
                watch wake wakes count_blocked scan other_processes all_keys dump"""
     old = type("Dynamo", (), dict.fromkeys(names.split(), pytest.fail))()
-    with pytest.raises(SetupError, match=r"Dynamo lacks hints\.poll_seconds, hints\.watch, .* admin\.scrub.*hosts\.md"):
+    with pytest.raises(
+        SetupError, match=r"Dynamo lacks hints\.poll_seconds, hints\.watch, .* admin\.scrub.*contract\.md"
+    ):
         async with App("shop", store=lambda: nullcontext(old)).running(bridges=False):
             pass
