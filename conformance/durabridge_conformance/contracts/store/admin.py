@@ -80,6 +80,8 @@ class Admin:
         assert await all_keys(store, Selection("task", tenant=ANN.tenant)) == [KEY, "bb1"]
         assert await all_keys(store, Selection("task", ["failed"], ANN.tenant)) == ["bb1"]
         assert await all_keys(store, Selection(tenant=ANN.tenant, actor=ANN.actor)) == [KEY, HOOK, "aa-upload"]
+        for tenant, keys in ((None, [KEY, "bb1", "cc1"]), (ANN.tenant, [KEY, "bb1"]), ("nobody's", [])):
+            assert await all_keys(store, Selection("task", ["queued", "failed"], tenant, misses_none=True)) == keys
 
     async def test_a_scan_tells_an_owner_from_those_whose_ids_start_alike(self, store: Store) -> None:
         """Erasure removes whatever it gives."""

@@ -70,8 +70,8 @@ class Indexes:
 
     async def _scan_by_time(self, selection: Selection) -> AsyncIterator[list[Listed]]:
         """Through all the states side by side. A change can only move a row ahead of such a scan."""
-        starts = [f"{_scope_of(selection)}|{selection.kind}|{state}|" for state in selection.states or ()]
-        for partition in self._partitions:
+        async for partition, scope in self._scopes_in(_scope_of(selection)):
+            starts = [f"{scope}|{selection.kind}|{state}|" for state in selection.states or ()]
             after, is_more = "", True
             while is_more:
                 ends = [end for start in starts for end in (f"({start}{after}", past(start))]
@@ -81,6 +81,15 @@ class Indexes:
                     yield [Listed(unstamp(at), key.decode()) for at, key in oldest]
                     after = b"|".join(oldest[-1]).decode()
                 is_more = len(oldest) == SCAN_BATCH
+
+    async def _scopes_in(self, wanted: str) -> AsyncIterator[tuple[Partition, str]]:
+        """A tenant has no entries of its own, only those of its owners."""
+        for partition in self._partitions:
+            first = f"[{wanted}"
+            while entries := await self._range(partition, first, f"({wanted}}}", 1):
+                scope = entries[0].partition(b"|")[0].decode()
+                yield partition, scope
+                first = past(f"{scope}|")
 
     async def _scan_by_state(self, selection: Selection) -> AsyncIterator[list[Listed]]:
         scope = _scope_of(selection)
