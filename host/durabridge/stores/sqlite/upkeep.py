@@ -27,6 +27,8 @@ class Upkeep:
     def note(self, error: Exception) -> None:
         if isinstance(error, _NOT_THE_WRITES_FAULT):
             self.trouble = error
+        elif isinstance(error, FilesLost):
+            self.tend()  # at once, since whoever sees the refusal may kill this process
 
     def tend(self) -> None:
         """Whatever fails is tried again next time."""
