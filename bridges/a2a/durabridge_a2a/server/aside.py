@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable, Coroutine, Generator, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, Final, TypeVar
 from weakref import WeakValueDictionary
@@ -45,15 +45,16 @@ def step_back() -> Generator[object, None, None]:
 @types.coroutine
 def movable(coroutine: Coroutine[Any, Any, T], owner: Hashable) -> Generator[Any, Any, T]:
     """Await a coroutine that may step aside. An owner has one thread at a time, so none can take them all."""
+    context = copy_context()  # one for both threads, since a span must end in the context in which it began
     resume: Callable[[], Any] = partial(coroutine.send, None)
     while True:
         try:
-            awaited = resume()
+            awaited = context.run(resume)
         except StopIteration as end:
             result: T = end.value
             return result
         if awaited is _ASIDE:
-            awaited = yield from _in_thread(coroutine, owner).__await__()
+            awaited = yield from _in_thread(coroutine, context, owner).__await__()
             if isinstance(awaited, StopIteration):
                 result = awaited.value
                 return result
@@ -65,7 +66,7 @@ def movable(coroutine: Coroutine[Any, Any, T], owner: Hashable) -> Generator[Any
                 resume = partial(coroutine.throw, error)
 
 
-async def _in_thread(coroutine: Coroutine[Any, Any, Any], owner: Hashable) -> object:
+async def _in_thread(coroutine: Coroutine[Any, Any, Any], context: Context, owner: Hashable) -> object:
     """Returns `_BACK`, or the `StopIteration` that holds the coroutine's result."""
 
     def resume() -> object:
@@ -81,14 +82,14 @@ async def _in_thread(coroutine: Coroutine[Any, Any, Any], owner: Hashable) -> ob
     def cancel(_: object = None) -> None:
         """So that it lets go of what it holds. Its clean-up waits for nothing."""
         with suppress(asyncio.CancelledError, Exception):
-            coroutine.throw(asyncio.CancelledError())
+            context.run(coroutine.throw, asyncio.CancelledError())
 
     loop = asyncio.get_running_loop()
     turn = _turns.setdefault((loop, owner), asyncio.Lock())
     running = None
     try:
         await turn.acquire()
-        running = loop.run_in_executor(_threads, copy_context().run, resume)
+        running = loop.run_in_executor(_threads, context.run, resume)
         running.add_done_callback(end_turn)
         return await asyncio.shield(running)
     except asyncio.CancelledError:
