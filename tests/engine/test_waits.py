@@ -379,3 +379,19 @@ async def test_a_large_answer_that_a_validator_refuses_is_asked_for_again(app, l
     assert "sort them" in (await caller.asked(key, "numbers#2")).status.questions[0].prompt
     await caller.answer_later(key, "numbers#2", list(range(1000)))
     assert await caller.result(key) == 1000
+
+
+async def test_a_client_that_waits_sees_the_same_as_one_that_reads(app, launch, gate):
+    @app.task
+    async def work(ctx):
+        await ctx.step("hold", gate)
+        await ctx.sleep("nap", 60)
+
+    caller = await launch(app)
+    key = await caller.start()
+    await gate.reached.wait()
+    waiting = asyncio.create_task(caller.reaches(key, State.SLEEPING))
+    await caller.get(key)  # a turn for the client to begin its wait
+    gate.open()
+    assert (await waiting).wakes_at is not None
+    assert await waiting == await caller.get(key)

@@ -15,8 +15,8 @@ from typing import Final, NamedTuple
 
 from durabridge.contract import Event, Task, TaskKey
 from durabridge.engine.task.events import read_batch, whole_events
-from durabridge.engine.task.reads import parse_task, read_task
-from durabridge.stores import Commit, Store, StoredEvent
+from durabridge.engine.task.reads import read_task, to_task
+from durabridge.stores import Commit, Row, Store, StoredEvent
 
 EVENT_BATCH: Final = 256
 
@@ -24,9 +24,8 @@ EVENT_BATCH: Final = 256
 class Committed(NamedTuple):
     """What a follower needs of a commit. `revision` is the task's after it."""
 
-    version: int
+    row: Row
     revision: int
-    header: bytes
     events: Sequence[StoredEvent]
 
 
@@ -55,7 +54,7 @@ class StoreFollower:
                 return ()
 
     async def task(self) -> Task | None:
-        return parse_task(self._latest.header) if self._latest else await read_task(self._store, self._key)
+        return to_task(self._latest.row) if self._latest else await read_task(self._store, self._key)
 
     def hint(self, version: int) -> None:
         if version > self._version:
@@ -66,8 +65,8 @@ class StoreFollower:
     def take(self, committed: Committed | None) -> None:
         """Receive the expected commit, or None if it was not stored. A busy reader does not keep it in memory."""
         self.expected = 0
-        if committed and committed.version >= self._version:
-            self._version = committed.version
+        if committed and committed.row.version >= self._version:
+            self._version = committed.row.version
             self._latest = committed if self._waiting else None
         if self._version != self._read_at:
             self._wake()
@@ -126,7 +125,8 @@ class Followers:
             follower.expected = commit.version
         try:
             if await self._store.commit(commit):
-                committed = Committed(commit.version, revision, commit.header, commit.events)
+                row = Row(commit.key, "task", commit.version, commit.header, commit.due_at, commit.lease)
+                committed = Committed(row, revision, commit.events)
         finally:
             for follower in self._by_task.get(commit.key, ()):  # with any that came meanwhile
                 follower.take(committed)

@@ -24,10 +24,6 @@ _EVENT: Final = TypeAdapter(Event)
 _PARSER: Final = ThreadPoolExecutor(1, "durabridge-parser")  # each further thread would compete with the event loop
 
 
-def parse_task(header: bytes) -> Task:
-    return _HEADER.validate_json(header).task
-
-
 def to_task(row: Row) -> Task:
     """Make a reader's copy of the task, adding `cancel_requested` and `wakes_at` from the rest of the row."""
     header = _HEADER.validate_json(row.header)
