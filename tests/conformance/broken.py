@@ -106,7 +106,7 @@ def drops_cancels(d):
     isolation__like_unknown="unknown id",
 )
 def ignores_the_owner(d):
-    d.wrap(Gateway, "_find", lambda find, gateway, identity, *args, **options: find(gateway, ANN, *args, **options))
+    d.wrap(Gateway, "_permitted", lambda permit, gateway, _, *args, **options: permit(gateway, ANN, *args, **options))
 
 
 @caught_by(isolation__list="without", isolation__same_key="two tasks", isolation__conversation="refusal")
@@ -138,7 +138,7 @@ def lets_anyone_in(d):
 
 @caught_by(leaks__exception="private-error")
 def leaks_an_exception(d):
-    d.patch(views, "_project_status", lambda status: status)
+    d.patch(views, "project_status", lambda status: status)
 
 
 @caught_by(["jsonrpc", "rest", "extension", "http"], leaks__exception="private-error", leaks__steps="private-value")
