@@ -24,11 +24,12 @@ async def test_a_parked_task_holds_no_lease_no_coroutine_and_no_memory(app, laun
     await asyncio.sleep(0)
     before = asyncio.all_tasks()
     keys = [await caller.start() for _ in range(20)]
+    await asyncio.gather(*(caller.asked(key, "name") for key in keys))
     for key in keys:
-        await caller.asked(key, "name")
         header = await read_header(caller.store, key)
         assert (header.lease, header.due_at) == (None, None)
-    await eventually(lambda: asyncio.all_tasks() <= before)
+    # PostgreSQL's store starts a task for each of its few connections when that is first needed, and keeps it.
+    await eventually(lambda: all("Lanes." in it.get_coro().__qualname__ for it in asyncio.all_tasks() - before))
     gc.collect()
     assert not [it for it in gc.get_objects() if type(it) is Context and it.key in keys]
 

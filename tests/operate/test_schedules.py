@@ -389,7 +389,8 @@ async def test_three_workers_that_are_being_killed_lose_and_double_no_tick(proce
         await eventually(lambda before=before: len(noted("admitted")) > before)
         await asyncio.gather(*(it.signal(signal.SIGKILL) for it in workers[:count]))
         workers = [*workers[count:], *await start(count)]
-    ticks = set(range(min(noted("admitted"))[0], int(time.time())))
+    next_tick = int(time.time()) + 1  # the schedule reaches it only after dealing with the one that was cut off
+    ticks = set(range(min(noted("admitted"))[0], next_tick + 1))
     await eventually(lambda: ticks <= {tick for tick, _ in noted("ran")})
     tasks = set(noted("admitted") + noted("ran"))
     assert len(tasks) == len(dict(tasks))
