@@ -9,7 +9,7 @@ import pytest
 
 from durabridge import App
 from durabridge.contract import Query
-from durabridge.engine.budgets.books import ACCOUNT, Address
+from durabridge.engine.budgets.account_store import ACCOUNT, Address
 from durabridge.engine.budgets.model import QUEUE
 from durabridge.stores import Owner
 from tests.apps.spending import CALLS_ALLOWED, CENT, agent

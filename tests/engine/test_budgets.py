@@ -27,7 +27,7 @@ from durabridge import (
     step,
 )
 from durabridge.contract import Answer, Query
-from durabridge.engine.budgets.books import ACCOUNT, Address
+from durabridge.engine.budgets.account_store import ACCOUNT, Address
 from durabridge.engine.budgets.model import QUEUE
 from durabridge.engine.budgets.reports import tenant_usage
 from durabridge.engine.operating.inspection import inspect_task

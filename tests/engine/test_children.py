@@ -24,7 +24,7 @@ from durabridge import (
     TaskError,
 )
 from durabridge.contract import Answer, Query
-from durabridge.engine.family.attendant import Family
+from durabridge.engine.family.handler import FamilyHandler
 from durabridge.engine.files.blobs import PIECE_BYTES
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.task.header import read_header
@@ -466,11 +466,11 @@ async def test_an_answer_that_finds_the_child_blocked_reaches_it_later_and_is_no
     caller = await launch(app)
     question = await only_question(caller, key := await caller.start())
     [started] = await children_of(caller, key)
-    family = caller.supervisor.errands.attendants.pop("family")  # so that the parent has not heard of the block
+    family = caller.supervisor.errands.handlers.pop("family")  # so that the parent has not heard of the block
     await caller.supervisor.send(started.key, "go", None)
     await caller.reaches(started.key, State.BLOCKED)
     await caller.answer(key, question.id, "red")
-    caller.supervisor.errands.attendants["family"] = family
+    caller.supervisor.errands.handlers["family"] = family
 
     async def has_nothing_due():
         return all(queue.kind != "family" for queue in await caller.store.queues())
@@ -546,7 +546,7 @@ async def test_a_parent_stays_with_the_worker_that_has_it_in_memory(make_app, la
         app.task(parent)
         app.task(child)
     first, _ = [await launch(app) for app in apps]
-    first.supervisor.errands.attendants.pop("family")  # so that the other hears first of each child's end
+    first.supervisor.errands.handlers.pop("family")  # so that the other hears first of each child's end
     assert await first.run() == [0, 1, 2, 3]
     assert len(runs) == 1
 
@@ -566,8 +566,8 @@ async def test_reports_share_commits_also_when_more_wait_than_a_worker_attends_t
         async with room:
             await family.report(child)
 
-    family = Family(None, Settings(), None)
-    monkeypatch.setattr("durabridge.engine.family.attendant.require_header", header_of_a_child)
+    family = FamilyHandler(None, Settings(), None)
+    monkeypatch.setattr("durabridge.engine.family.handler.require_header", header_of_a_child)
     monkeypatch.setattr(family, "tell", tell)
     await asyncio.gather(*map(report, range(100)))
     assert sorted(child for batch in batches for child in batch) == [*range(100)]

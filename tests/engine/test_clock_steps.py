@@ -93,7 +93,7 @@ async def test_a_delivery_that_is_under_way_keeps_its_lease_after_a_step_forward
     await sending.reached.wait()
     clock.advance(HOUR)
     [queue] = [it for it in await other.store.queues() if it.kind == "delivery"]
-    assert not await other.supervisor.errands.attend_to_due(queue)
+    assert not await other.supervisor.errands.handle_due(queue)
     sending.open()
     gate.open()
 
@@ -118,7 +118,7 @@ async def test_a_holder_that_has_not_yet_seen_a_step_keeps_what_its_step_holds(m
     later = []
 
     async def has_settled():
-        return not caller.supervisor.runner.desks.open and all(
+        return not caller.supervisor.runner.limiters.open and all(
             [it in ran or await caller.is_parked(it) for it in later]
         )
 

@@ -10,7 +10,7 @@ import pytest
 
 from durabridge import Admission, Host, Identity, SetupError, State
 from durabridge.contract import TooMany
-from durabridge.engine.family.attendant import Family
+from durabridge.engine.family.handler import FamilyHandler
 from durabridge.engine.runs.shares import Shares
 from durabridge.engine.workers import backlog
 from durabridge.stores import Owner
@@ -165,7 +165,7 @@ async def test_a_child_starts_while_another_tenants_children_wait_to_be_created(
         task = json.loads(commit.header)["task"]
         return task.get("lineage") and task["owner"]["tenant_id"] == FLOOD.tenant
 
-    monkeypatch.setattr(Family, "at_once_in_a_queue", 2)
+    monkeypatch.setattr(FamilyHandler, "at_once_in_a_queue", 2)
 
     @app.task
     async def parent(ctx):

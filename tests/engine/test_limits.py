@@ -26,7 +26,7 @@ from durabridge import (
     telemetry,
 )
 from durabridge.cli.tasks.advice import advise
-from durabridge.engine.limits.limit import Rule, step_rules
+from durabridge.engine.limits.limit import LimitRule, step_rules
 from durabridge.engine.limits.tally import MINUTE, MOST_TENANTS, SLICES, Tally
 from durabridge.engine.operating.inspection import inspect_task
 from durabridge.engine.operating.migration import copy_all
@@ -141,7 +141,7 @@ async def test_the_rate_holds_in_every_minute_and_rows_go_when_unused(app, launc
 @pytest.mark.parametrize("seed", range(3))
 def test_no_window_has_more_starts_than_the_rate_and_the_tally_stays_small(seed):
     chance, now, arrivals, held = random.Random(seed), 0.0, [], []
-    tally = Tally(rule=Rule(0, "row", "api", per_minute=300, at_once=40))
+    tally = Tally(rule=LimitRule(0, "row", "api", per_minute=300, at_once=40))
     for number in range(4000):
         now += chance.expovariate(15)
         tally.forget_the_past(now)
@@ -777,10 +777,10 @@ async def test_a_call_that_is_refused_does_not_take_another_of_its_task_out_of_t
     caller = await launch(app)
     await holding(caller, api.gate, what="first")
     [rule] = step_rules([shared], ANN, api.call, (), {})
-    create, desks = caller.store.create, caller.supervisor.runner.desks
+    create, limiters = caller.store.create, caller.supervisor.runner.limiters
 
     async def other_is_refused():
-        return await rows(caller.store, "waiter") and list(desks.open) == [rule.row]
+        return await rows(caller.store, "waiter") and list(limiters.open) == [rule.row]
 
     async def join_shared_late(commit, *more):
         if commit.key.startswith(rule.row):

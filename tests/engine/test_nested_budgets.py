@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from durabridge import App, Budget, Limit, OverBudget, action, spend, step
-from durabridge.engine.budgets.slips import check_units
+from durabridge.engine.budgets.spelling import check_units
 from durabridge.testing import Harness
 from tests.support import PATIENCE, eventually
 

@@ -133,7 +133,7 @@ async def test_children_retries_and_ticks_have_titles_and_previews_of_their_own(
 
     async def has_ticked():
         clock.advance(60)
-        await app.timetable.keeper.look()
+        await app.timetable.reconciler.look()
         return (await listed(Caller(caller.running, BOB), "paint the shed")).items
 
     await eventually(has_ticked)

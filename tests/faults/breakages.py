@@ -82,7 +82,7 @@ def skipping_every_other(first_tick):
     return lambda schedule, since: first_tick(schedule, first_tick(schedule, since) + 1)
 
 
-FAMILY = "family.attendant.Family"
+FAMILY = "family.handler.FamilyHandler"
 TICKING = Plan([["sleep"]], ticks=True)
 BREAKAGES = {
     "loses a child": ("Nothing is stranded", parent_of("step"), f"{FAMILY}._start", doing_nothing),

@@ -6,7 +6,7 @@ import pytest
 
 from durabridge import Admission, Done, Retry, State, WrongState
 from durabridge.engine.operating import census, interventions
-from durabridge.engine.operating.census import Backlog
+from durabridge.engine.operating.census import DueWork
 from durabridge.stores import open_store
 from tests.operate.conftest import on_sqlite
 from tests.stored.app import make_app as stored_app
@@ -193,6 +193,6 @@ async def test_the_census_counts_what_is_due_by_name_and_what_is_blocked(app, ma
     await ann.start("job")
     clock.advance(60)
     await second.start("job"), await second.start("job")
-    assert (await census.take_census(ann.store)).backlogs == {"job": Backlog(3, pytest.approx(60, abs=0.1))}
+    assert (await census.take_census(ann.store)).backlogs == {"job": DueWork(3, pytest.approx(60, abs=0.1))}
     monkeypatch.setattr(census, "MOST_COUNTED", 2)
     assert (await census.take_census(ann.store)).backlogs["job"].due == 2

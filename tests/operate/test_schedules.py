@@ -13,7 +13,7 @@ from durabridge import App, Host, Identity, Refused, SetupError, State, Unavaila
 from durabridge.contract import Query
 from durabridge.engine.operating.schedules import read_schedules
 from durabridge.engine.schedules import declaration
-from durabridge.engine.schedules.keeper import HANDOVER_SECONDS
+from durabridge.engine.schedules.reconciler import HANDOVER_SECONDS
 from durabridge.engine.upkeep.retention import prune
 from durabridge.stores import Owner
 from durabridge.testing import Harness

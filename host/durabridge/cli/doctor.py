@@ -92,7 +92,7 @@ async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
     else:
         yield Finding("warning", "processes", "No server or worker has the store open.")
 
-    late: dict[str, census.Backlog] = {}
+    late: dict[str, census.DueWork] = {}
     for queue, backlog in (await census.backlogs(store)).items():
         if not isinstance(queue, TaskQueue) and queue.kind == "schedule":  # it may have left the code
             continue
@@ -103,7 +103,7 @@ async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
                 what = f"Webhooks of the {DeliveryQueue.of(queue).sink} bridge"
             else:
                 what = f"Errands of the kind {queue.kind!r}"
-            late[what] = late.get(what, census.Backlog()) + backlog
+            late[what] = late.get(what, census.DueWork()) + backlog
     cause = "No worker runs that has what they need, and room." if processes else "Start a worker."
     for what, backlog in sorted(late.items()):
         number = f"{backlog.due:,}{' or more' if backlog.due == census.MOST_COUNTED else ''}"

@@ -5,8 +5,6 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
-    Awaitable,
-    Callable,
     Iterable,
     Mapping,
     Sequence,
@@ -44,8 +42,8 @@ from durabridge.engine.budgets.reports import tenant_usage, usage_with_children
 from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
-from durabridge.engine.family.attendant import Family
-from durabridge.engine.family.records import ordered_in
+from durabridge.engine.family.handler import FamilyHandler
+from durabridge.engine.family.records import read_children
 from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.files.uploads import save_upload
 from durabridge.engine.inheritance.records import retry_key
@@ -63,8 +61,8 @@ from durabridge.engine.task.mail import signal_name
 from durabridge.engine.task.reads import read_task, to_task
 from durabridge.engine.task.records import read_all_calls, read_problem
 from durabridge.engine.task.snapshots import EVERY, read_content
-from durabridge.engine.turns.line import Usher
-from durabridge.engine.upkeep.errands import Errands
+from durabridge.engine.turns.line import TurnHandler
+from durabridge.engine.upkeep.errands import ErrandHandler, Errands, Wake
 from durabridge.engine.upkeep.outbox import Outbox
 from durabridge.engine.upkeep.retention import keep_sweeping
 from durabridge.engine.values import is_same_signal, signal_text
@@ -74,7 +72,7 @@ from durabridge.engine.workers.worker import Worker
 from durabridge.gateway.checking import by_size, to_text
 from durabridge.gateway.courier import Deliver
 from durabridge.settings import Settings
-from durabridge.stores import Store
+from durabridge.stores import Kind, Store
 
 
 class StoreSupervisor:
@@ -85,18 +83,17 @@ class StoreSupervisor:
         self._registry = registry
         self._settings = settings
         self.runner = Runner(store, registry, settings, state)
+        self.runner.limiters.wake = self.wake
         self.outbox = Outbox(store, settings)
-        self.errands = Errands(
-            store,
-            settings,
-            self.runner.clock,
-            {"delivery": self.outbox, "family": Family(store, settings, self.wake)},
-        )
-        self.errands.attendants["usage"] = self.runner.books
+        handlers: dict[Kind, ErrandHandler] = {
+            "delivery": self.outbox,
+            "family": FamilyHandler(store, settings, self.wake),
+            "usage": self.runner.accounts,
+            "limit": self.runner.limiters,
+            "turn": TurnHandler(store, settings, self.wake),
+        }
+        self.errands = Errands(store, settings, self.runner.clock, handlers)
         self.tenant_budget: TenantBudgets = None
-        self.errands.attendants["limit"] = self.runner.desks
-        self.errands.attendants["turn"] = Usher(store, settings, self.wake)
-        self.runner.desks.wake = self.wake
         self._blobs = Blobs(store)
         self._admitter = Admitter(store, registry, settings, self.runner)
 
@@ -106,7 +103,7 @@ class StoreSupervisor:
         *,
         worker: bool,
         sinks: Mapping[str, Deliver] | None = None,
-        wake: Callable[[TaskKey], Awaitable[object]] | None = None,
+        wake: Wake | None = None,
     ) -> AsyncIterator[None]:
         """On leaving, all that runs here is handed back.
 
@@ -204,8 +201,7 @@ class StoreSupervisor:
         await apply(self.store, key, commands.Subscribe(id, subscription, self._settings.max_subscriptions))
 
     async def children(self, key: TaskKey) -> Sequence[TaskKey]:
-        orders = await self.store.records(key, "children")
-        keys = set(ordered_in({("children", name): b"" for name in orders}))
+        keys = set(await read_children(self.store, key))
         if (await require_header(self.store, key)).retry_of:  # it has no order for a child that it has kept
             calls = await read_all_calls(self.store, key)
             keys.update(call.child for call in calls.values() if call.child)

@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 from durabridge.app import App
 from durabridge.contract import Admission, FilePart, Identity, Message, NotFound, TaskKey, TextPart
 from durabridge.engine.catalogue.definition import Definition, TaskFunction
-from durabridge.engine.limits.desk import TALLIES
+from durabridge.engine.limits.limiter import TALLIES
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind
@@ -177,7 +177,7 @@ class Harness:
 
     async def _do_first_of(self, queue: TaskQueue | Queue) -> bool:
         if not isinstance(queue, TaskQueue):
-            return await self._running.supervisor.errands.attend_to_due(queue)
+            return await self._running.supervisor.errands.handle_due(queue)
         [first] = await self._running.store.due(queue.stored, 1)
         await self._watch(first.key)
         running = self._runner.start(first.key)
@@ -188,7 +188,7 @@ class Harness:
 
     async def _help_on(self, run: Run) -> None:
         """A step inside a step waits where it is, so its run does not end and let the test move the clock."""
-        if any(gate.waits_in_place and gate.objection and gate.objection.is_at_cap for gate in run.meter.line):
+        if any(gate.waits_in_place and gate.shortage and gate.shortage.is_at_cap for gate in run.meter.line):
             run.block(CANNOT_ASK)
             raise RuntimeError(CANNOT_ASK)
         store = self._running.store
@@ -197,7 +197,7 @@ class Harness:
         kinds = (Kind.INNER, Kind.ACTION) if any(nest.open_calls for nest in self._stage.nests) else (Kind.INNER,)
         in_line = [it for it in run.waits if it.kind in kinds and rule_awaited(it.signal or "")]
         is_called = any(it.mail in run.ledger.mail for it in in_line)
-        is_at_work = run.permits.held or self._runner.desks.open
+        is_at_work = run.permits.held or self._runner.limiters.open
         if due_at is not None and in_line and is_up_to_date and not (is_called or is_at_work):
             self.now = max(self.now, due_at)
-            await self._running.supervisor.errands.attend_to_due(TALLIES)
+            await self._running.supervisor.errands.handle_due(TALLIES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from durabridge.cli.plain import brief, counted, when
-from durabridge.engine.operating.inspection import ReportedWait, Summary
+from durabridge.engine.operating.inspection import ReportedWait, TaskSummary
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +15,7 @@ class Advice:
     remedies: Sequence[str] = ()
 
 
-def advise(wait: ReportedWait, task: Summary, now: float, store_option: str) -> Advice:
+def advise(wait: ReportedWait, task: TaskSummary, now: float, store_option: str) -> Advice:
     """`store_option` is what a command needs at its end to reach the same store."""
     name, at = brief(repr(wait.name), 200), "" if wait.at is None else when(wait.at, now)
     limit = at and f" It times out at {at}."
@@ -65,7 +65,7 @@ def advise(wait: ReportedWait, task: Summary, now: float, store_option: str) -> 
             return Advice(f"A {worker}. It has been due since {at}.", find_worker)
 
 
-def _for_operator(action: str | None, task: Summary, store_option: str) -> Advice:
+def _for_operator(action: str | None, task: TaskSummary, store_option: str) -> Advice:
     def resolve(options: str, condition: str) -> str:
         named = "" if action is None else f" --action {shlex.quote(action)}"
         named = "" if options == "--resume" else named

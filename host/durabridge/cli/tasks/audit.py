@@ -7,7 +7,7 @@ import typer
 from durabridge.cli.operating import on_store
 from durabridge.cli.options import AsJson, StoreUrl
 from durabridge.cli.plain import brief, say, say_json, stamp, table
-from durabridge.engine.operating.audit import Entry, read
+from durabridge.engine.operating.audit import AuditEntry, read
 from durabridge.stores import DEFAULT_URL
 
 
@@ -29,6 +29,6 @@ def audit(
         typer.echo(f"These are the newest {limit:,}. Raise --limit for more.", err=True)
 
 
-def _row(it: Entry) -> list[str]:
+def _row(it: AuditEntry) -> list[str]:
     what = brief(f"{it.what} {it.detail}")
     return [stamp(it.at), brief(it.by), it.via, what, it.outcome, it.task or "", brief(it.reason, 300)]

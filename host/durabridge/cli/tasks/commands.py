@@ -31,7 +31,7 @@ from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import WAIT_SECONDS
 from durabridge.engine.operating.forecast import forecast
-from durabridge.engine.operating.inspection import Summary, inspect_task, read_summary
+from durabridge.engine.operating.inspection import TaskSummary, inspect_task, read_summary
 from durabridge.engine.operating.retry import RETRIABLE
 from durabridge.engine.task.header import require_header
 from durabridge.engine.upkeep import retention
@@ -71,7 +71,7 @@ def list_tasks(
     states = [*(state or ()), *(it for it in State if unfinished and not it.is_terminal)]
     wanted = survey.Filter.of(states, name, tenant, owner)
 
-    async def find(opened: Store) -> tuple[list[Summary], float]:
+    async def find(opened: Store) -> tuple[list[TaskSummary], float]:
         for reading in wanted.searching(search):
             if headers := await survey.newest(opened, reading, limit + 1):
                 break
@@ -172,7 +172,7 @@ def resolve(
     who = operator_name(by)
     id = whole_id(store, id)
 
-    async def settle(opened: Store) -> Summary:
+    async def settle(opened: Store) -> TaskSummary:
         nonlocal action
         operator = operator_on(opened, who)
         if resume:

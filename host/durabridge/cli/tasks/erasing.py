@@ -14,7 +14,7 @@ from durabridge.cli.progress import progress_bar
 from durabridge.cli.tasks.advice import Advice, advise
 from durabridge.contract import Identity
 from durabridge.engine.operating.erasure import Erasure, Left, Subject, erase, preview
-from durabridge.engine.operating.inspection import Summary, read_waits
+from durabridge.engine.operating.inspection import TaskSummary, read_waits
 from durabridge.engine.operating.operator import Operator
 from durabridge.stores import Store, describe_store
 
@@ -109,7 +109,7 @@ class Erasing:
     async def _advice(self, store: Store, left: Left) -> list[Advice]:
         if left.unfinished is None:
             return []
-        waits, task = await read_waits(store, left.unfinished), Summary.of(left.unfinished)
+        waits, task = await read_waits(store, left.unfinished), TaskSummary.of(left.unfinished)
         return [advise(it, task, store.now(), self.store_option) for it in waits[:MOST_SHOWN]]
 
     def _summary(self, erasure: Erasure, erases: str, cancels: str) -> str:

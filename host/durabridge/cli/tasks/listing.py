@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from durabridge.cli.plain import brief, counted, span, table
 from durabridge.contract import State
-from durabridge.engine.operating.inspection import Summary
+from durabridge.engine.operating.inspection import TaskSummary
 
 
-def listing(tasks: Iterable[Summary], now: float) -> Iterator[str]:
+def listing(tasks: Iterable[TaskSummary], now: float) -> Iterator[str]:
     return table([["ID", "STATE", "FOR", "NAME", "OWNER", ""], *(_row(it, now) for it in tasks)])
 
 
-def _row(task: Summary, now: float) -> list[str]:
+def _row(task: TaskSummary, now: float) -> list[str]:
     notes = [
         task.title and f'"{brief(task.title, 80)}"',
         task.due_at is not None and now - task.due_at >= 1 and f"due for {span(now - task.due_at)}",

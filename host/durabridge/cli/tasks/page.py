@@ -14,9 +14,9 @@ from durabridge.engine.operating.inspection import (
     ApprovalReport,
     CallReport,
     Moment,
-    Report,
     ReportedWait,
-    Summary,
+    TaskReport,
+    TaskSummary,
     WebhookReport,
 )
 from durabridge.engine.operating.interventions import Intervention
@@ -35,7 +35,7 @@ _ENGINE_FRAMES: Final = re.compile(
 )
 
 
-def page(report: Report, store_option: str, *, whole: bool) -> Iterator[str]:
+def page(report: TaskReport, store_option: str, *, whole: bool) -> Iterator[str]:
     task, now = report.task, report.now
     yield from _heading(report)
     sections = {
@@ -56,7 +56,7 @@ def page(report: Report, store_option: str, *, whole: bool) -> Iterator[str]:
 
 
 def waiting(
-    waits: Sequence[ReportedWait], task: Summary, now: float, store_option: str, *, whole: bool = False
+    waits: Sequence[ReportedWait], task: TaskSummary, now: float, store_option: str, *, whole: bool = False
 ) -> Iterator[str]:
     for wait in waits if whole else waits[:MOST_WAITS]:
         advice = advise(wait, task, now, store_option)
@@ -76,7 +76,7 @@ def traceback_lines(text: str | None, whole: bool = False) -> list[str]:
     return quoted(text if whole else _ENGINE_FRAMES.sub("  … in durabridge\n", text)) if text else []
 
 
-def _heading(report: Report) -> Iterator[str]:
+def _heading(report: TaskReport) -> Iterator[str]:
     task, now = report.task, report.now
     ending = (
         f", and will end {task.ending_as} once it has stopped and its actions are in order" if task.ending_as else ""
@@ -128,7 +128,7 @@ def _steps_title(steps: Sequence[CallReport]) -> str:
     return f"Steps ({', '.join(f'{number:,} {outcome}' for outcome, number in outcomes)})"
 
 
-def _steps(report: Report, whole: bool) -> Iterator[str]:
+def _steps(report: TaskReport, whole: bool) -> Iterator[str]:
     def row(it: CallReport) -> list[str]:
         notes = [
             it.child and f"child {it.child}",
@@ -149,7 +149,7 @@ def _steps(report: Report, whole: bool) -> Iterator[str]:
     return table([["NAME", "KIND", "OUTCOME", "TRIES", "TOOK", ""], *rows] if rows else [], "  ")
 
 
-def _tracebacks(report: Report, whole: bool) -> Iterator[str]:
+def _tracebacks(report: TaskReport, whole: bool) -> Iterator[str]:
     """Each text once, and none that the problem has already shown."""
     names: dict[str, list[str]] = {}
     for it in reversed(report.steps):

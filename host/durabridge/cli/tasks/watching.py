@@ -10,7 +10,7 @@ from durabridge.cli.plain import say, say_json, table
 from durabridge.cli.tasks.page import LAST, timeline_row, traceback_lines, waiting
 from durabridge.contract import State, Status, TaskKey, Unavailable
 from durabridge.engine.operating.inspection import (
-    Summary,
+    TaskSummary,
     moment_of,
     read_events,
     read_redaction,
@@ -83,5 +83,5 @@ class Watch:
         problem, failure = (text and redaction.scrub(text) for text in (problem, failure))
         if self._as_json:
             return say_json({"waits": waits, "problem": problem, "failure": failure}, indent=None)
-        lines = waiting(waits, Summary.of(header), self._store.now(), self._store_option)
+        lines = waiting(waits, TaskSummary.of(header), self._store.now(), self._store_option)
         return say([*(["Waits for", *lines] if waits else ()), *traceback_lines(problem or failure)])

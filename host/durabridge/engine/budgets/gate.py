@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Final
 
 from durabridge import telemetry
-from durabridge.engine.budgets.accounts import Objection
+from durabridge.engine.budgets.accounts import Shortage
 from durabridge.engine.budgets.amounts import Amounts, beyond, plus, within
 from durabridge.engine.budgets.meter import refusal_in_words
-from durabridge.engine.budgets.slips import check_units
+from durabridge.engine.budgets.spelling import check_units
 from durabridge.engine.errors import OverBudget
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Wait
@@ -27,7 +27,7 @@ class BudgetGate:
         self.run = run
         self.wanted = wanted
         self.outer = outer
-        self.objection: Objection | None = None
+        self.shortage: Shortage | None = None
         self.is_lent = False  # to the decorated function that `ctx.step` was given
         self.waits_in_place = False  # its call is only a part of the outer step, which cannot park for it
         self._meter = run.meter
@@ -40,22 +40,22 @@ class BudgetGate:
     async def enter(self) -> bool:
         """False if the step must wait. Raises `OverBudget`."""
         meter, own = self._meter, self._draw()
-        objection = self.objection = await meter.reserve(self.wanted, own)
-        if objection and objection.to != "refuse":
+        shortage = self.shortage = await meter.reserve(self.wanted, own)
+        if shortage and shortage.to != "refuse":
             self._let_go()
             meter.line[self] = None
             return False
         self._leave_line()
-        if objection:
-            raise self._refusal(objection)
+        if shortage:
+            raise self._refusal(shortage)
         self._held, self._is_in = self.wanted, True
         return True
 
     def enter_at_once(self) -> None:
         """Admit or refuse a sync call on the event loop, which can neither wait nor reserve."""
-        objection = self._meter.known_shortage(self.wanted)
-        if objection:
-            raise self._refusal(objection)
+        shortage = self._meter.known_shortage(self.wanted)
+        if shortage:
+            raise self._refusal(shortage)
 
     def count(self, used: Amounts) -> None:
         """Usage takes the place of the reservation."""
@@ -68,22 +68,22 @@ class BudgetGate:
 
     def held(self, wait: Wait) -> Wait:
         """Return the wait before the next try, which is longer if the last try was not let in."""
-        meter, objection = self._meter, self.objection
+        meter, shortage = self._meter, self.shortage
         self._is_on_its_way = True
-        if objection is None:
+        if shortage is None:
             return wait
-        if objection.to == "ask" and meter.asker in (None, self):
-            meter.asker, question = self, meter.ask(objection)
+        if shortage.to == "ask" and meter.asker in (None, self):
+            meter.asker, question = self, meter.ask(shortage)
             mail = answer_name(question.id)
             self._wait = replace(wait, until=question.expires_at, mail=mail, question=question, is_shown=True)
         else:
-            self._wait = replace(wait, until=math.inf if objection.to == "ask" else meter.time_to_look_again())
+            self._wait = replace(wait, until=math.inf if shortage.to == "ask" else meter.time_to_look_again())
         return self._wait
 
     def call(self) -> None:
         """There may be room now."""
         wait, waits = self._wait, self.run.waits
-        self.objection = None
+        self.shortage = None
         if wait and wait in waits:
             waits.discard(wait)
             wait.until, wait.question = 0, None
@@ -127,14 +127,14 @@ class BudgetGate:
         if self.outer:
             self.outer._let_go()
 
-    def _refusal(self, objection: Objection) -> OverBudget:
-        cap, name = objection.cap, self.run.ledger.header.task.manifest.name
+    def _refusal(self, shortage: Shortage) -> OverBudget:
+        cap, name = shortage.cap, self.run.ledger.header.task.manifest.name
         telemetry.refusals.add(1, {telemetry.TASK_NAME: name, "durabridge.budget": cap.per or "task"})
-        return OverBudget(refusal_in_words(objection, self.wanted), objection.short, cap.per)
+        return OverBudget(refusal_in_words(shortage, self.wanted), shortage.short, cap.per)
 
     def _leave_line(self) -> None:
         meter = self._meter
-        self.objection = None
+        self.shortage = None
         if self in meter.line:
             del meter.line[self]
             meter.call_next()

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Final
 
 from durabridge import telemetry
 from durabridge.contract import DECISION, Answer, ApprovalRequest, Question
-from durabridge.engine.budgets.accounts import Account, Objection, Posting, Tally, short_units
+from durabridge.engine.budgets.account_store import AccountStore, Address, addresses_of, asks_at
+from durabridge.engine.budgets.accounts import Account, PeriodTotal, Posting, Shortage, short_units
 from durabridge.engine.budgets.amounts import ZERO, Amounts, beyond, in_words, plus
-from durabridge.engine.budgets.books import Address, Books, addresses_of, asks_at
-from durabridge.engine.budgets.model import Cap, Request, Spending, label_of
+from durabridge.engine.budgets.model import Cap, IncreaseRequest, Spending, label_of
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.ledger import Ledger
 from durabridge.engine.task.mail import answer_name
@@ -32,17 +32,17 @@ _NOTHING: Final = Spending()
 class Meter:
     """`line` has the steps that wait for room, in order. One of them may be the `asker`, which shows the request."""
 
-    def __init__(self, ledger: Ledger, draft: Draft, books: Books, now: Clock) -> None:
+    def __init__(self, ledger: Ledger, draft: Draft, accounts: AccountStore, now: Clock) -> None:
         self.spending = ledger.header.spending or _NOTHING  # ahead of the header, until the next commit
         self.line: dict[BudgetGate, None] = {}
         self.asker: BudgetGate | None = None
         self._ledger = ledger
         self._draft = draft
-        self._books = books
+        self._accounts = accounts
         self._now = now
         self._reserved: Amounts = {}
         self._posted: dict[Address, Posting | None] = {}  # None if a commit may or may not have applied
-        self._seen: dict[Address, tuple[dict[str, Tally], Amounts]] = {}  # and the task's usage that they include
+        self._seen: dict[Address, tuple[dict[str, PeriodTotal], Amounts]] = {}  # and the task's usage that they include
         self._has_released = False
         self._committed = self.spending.used
         self._lock = asyncio.Lock()
@@ -56,7 +56,7 @@ class Meter:
         for unit, amount in amounts.items():
             telemetry.usage.add(float(amount), {telemetry.TASK_NAME: name, "durabridge.usage.unit": unit})
 
-    async def reserve(self, wanted: Amounts, own: Amounts) -> Objection | None:
+    async def reserve(self, wanted: Amounts, own: Amounts) -> Shortage | None:
         """Reserve in all of the task's accounts or in none. Only what is wanted beyond `own` is reserved anew."""
         self._update()
         async with self._lock:
@@ -64,9 +64,9 @@ class Meter:
             try:
                 await self._take_answer()
                 for address in filter(self._caps_at, addresses_of(self._ledger.header)):
-                    objection = await self._reserve_at(address, wanted, own)
-                    if objection:
-                        return self._as_it_stands(objection)
+                    shortage = await self._reserve_at(address, wanted, own)
+                    if shortage:
+                        return self._as_it_stands(shortage)
                 self._reserved, is_reserved = plus(self._reserved, beyond(wanted, own)), True
                 self._update(waiting_since=None)
                 return None
@@ -74,15 +74,15 @@ class Meter:
                 if not is_reserved and any(it != self._posting(address) for address, it in self._posted.items()):
                     self._draft.commit_soon(0)  # after which what it took is given back
 
-    def known_shortage(self, wanted: Amounts) -> Objection | None:
+    def known_shortage(self, wanted: Amounts) -> Shortage | None:
         """Look for a shortage with no I/O, from the accounts as this run last saw them and its usage since."""
         for address, (tallies, counted) in self._seen.items():
             for cap in self._caps_at(address):
                 seen = tallies[cap.per or ""]
-                tally = replace(seen, used=plus(seen.used, beyond(self.spending.used, counted)))
-                short = short_units(cap, tally, tally.used, wanted)
-                if short and tally.label >= label_of(cap.per, self._now()):
-                    return Objection("refuse", cap, tally, short)
+                total = replace(seen, used=plus(seen.used, beyond(self.spending.used, counted)))
+                short = short_units(cap, total, total.used, wanted)
+                if short and total.label >= label_of(cap.per, self._now()):
+                    return Shortage("refuse", cap, total, short)
         return None
 
     def release(self, reserved: Amounts) -> None:
@@ -108,13 +108,13 @@ class Meter:
         pause = min(max((now - (since or now)) / 4, SHORTEST_PAUSE), LONGEST_PAUSE)
         return now + pause * random.uniform(0.5, 1)
 
-    def ask(self, objection: Objection) -> Question:
+    def ask(self, shortage: Shortage) -> Question:
         """The request for more, which an earlier run may have opened."""
-        cap, tally, request = objection.cap, objection.tally, self.spending.request
+        cap, total, request = shortage.cap, shortage.total, self.spending.request
         if request is None:
             number = self.spending.requests + 1
             expires_at = cap.ask_timeout and self._now() + cap.ask_timeout
-            request = Request(f"budget#more-{number}", cap, tally.label, tally.rounds, expires_at)
+            request = IncreaseRequest(f"budget#more-{number}", cap, total.label, total.rounds, expires_at)
             self._update(requests=number, request=request)
         question = self._question(request)
         if self._ledger.question(request.id) is None:
@@ -169,28 +169,28 @@ class Meter:
             self._seen[address] = account.tallies, posting.used
             return then(account) if then else None
 
-        result = await self._ledger.patiently(partial(self._books.post, address, posting, visit))
+        result = await self._ledger.patiently(partial(self._accounts.post, address, posting, visit))
         self._posted[address] = posting
         return result
 
-    async def _reserve_at(self, address: Address, wanted: Amounts, own: Amounts) -> Objection | None:
+    async def _reserve_at(self, address: Address, wanted: Amounts, own: Amounts) -> Shortage | None:
         task, caps = self._ledger.header.task, self._caps_at(address)
         reserving = partial(Account.reserve, task=task.key, caps=caps, wanted=wanted, own=own, born_at=task.created_at)
-        objection: Objection | None = await self._post(address, reserving)
+        shortage: Shortage | None = await self._post(address, reserving)
         posted = self._posted[address]
         assert posted is not None
-        if objection is None:
+        if shortage is None:
             self._posted[address] = posted._replace(reserved=plus(posted.reserved or {}, beyond(wanted, own)))
-        elif objection.to == "ask":
+        elif shortage.to == "ask":
             self._posted[address] = posted._replace(asks=True)
-        return objection
+        return shortage
 
-    def _as_it_stands(self, objection: Objection) -> Objection:
+    def _as_it_stands(self, shortage: Shortage) -> Shortage:
         """Nobody can be asked by a task that is stopping, or whose owner is the only approver."""
         cannot_ask = self._ledger.header.cancel_requested or (
-            objection.cap.approvers and not self._approvers(objection.cap)
+            shortage.cap.approvers and not self._approvers(shortage.cap)
         )
-        return objection._replace(to="refuse") if objection.to == "ask" and cannot_ask else objection
+        return shortage._replace(to="refuse") if shortage.to == "ask" and cannot_ask else shortage
 
     async def _take_answer(self) -> None:
         request, now = self.spending.request, self._now()
@@ -205,7 +205,7 @@ class Meter:
         await self._post(address, partial(Account.decide, request=request, is_approved=is_approved, now=now))
         self._close(request)
 
-    def _close(self, request: Request) -> None:
+    def _close(self, request: IncreaseRequest) -> None:
         self._update(request=None)
         self._draft.withdraw(request.id)
         asker, self.asker = self.asker, None
@@ -216,7 +216,7 @@ class Meter:
     def _approvers(self, cap: Cap) -> tuple[str, ...]:
         return tuple(sorted(set(cap.approvers) - {self._ledger.header.task.owner.actor_id}))
 
-    def _question(self, request: Request) -> Question:
+    def _question(self, request: IncreaseRequest) -> Question:
         cap, task = request.cap, self._ledger.header.task
         prompt = f"{named(cap)} is spent. Allow {in_words(cap.ask_for)} more?"
         details = {"task": task.manifest.name, "owner": task.owner.actor_id, "more": usage_texts(cap.ask_for)}
@@ -229,10 +229,10 @@ def named(cap: Cap) -> str:
     return f"The tenant's budget for the {cap.per}" if cap.per else f"The task's budget of {in_words(cap.most)}"
 
 
-def refusal_in_words(objection: Objection, wanted: Amounts) -> str:
+def refusal_in_words(shortage: Shortage, wanted: Amounts) -> str:
     """What is left of a tenant's budget is less than the step needs, so it does not give the budget away."""
-    cap, tally = objection.cap, objection.tally
-    left = beyond(plus(cap.most, tally.extra), tally.used)
-    has = in_words({unit: left.get(unit, ZERO) for unit in objection.short})
-    needs = in_words({unit: wanted[unit] for unit in objection.short if unit in wanted})
+    cap, total = shortage.cap, shortage.total
+    left = beyond(plus(cap.most, total.extra), total.used)
+    has = in_words({unit: left.get(unit, ZERO) for unit in shortage.short})
+    needs = in_words({unit: wanted[unit] for unit in shortage.short if unit in wanted})
     return f"{named(cap)} has {has} left{f', and the step needs {needs}' if needs else ''}."

@@ -27,7 +27,7 @@ class Cap:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class IncreaseRequest:
     """An open request for more. It is for one `round` of one period, so that its approval cannot count twice."""
 
     id: str
@@ -44,7 +44,7 @@ class Spending:
     caps: tuple[Cap, ...] = ()
     used: Amounts = field(default_factory=dict)
     requests: int = 0  # so far
-    request: Request | None = None
+    request: IncreaseRequest | None = None
     waiting_since: float | None = None  # for other tasks to make room
     posted_in: int = 0  # the last run that had anything for the accounts
 

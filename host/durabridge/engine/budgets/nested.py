@@ -79,7 +79,7 @@ class Budgeted:
         now, give_up_at = self._run.resources.now, math.inf
         try:
             while not await gate.enter():
-                if gate.objection and gate.objection.is_at_cap:  # it waits for a person
+                if gate.shortage and gate.shortage.is_at_cap:  # it waits for a person
                     give_up_at = math.inf
                 elif current_permit.get():
                     give_up_at = min(give_up_at, now() + LONGEST_WAIT_WITH_PERMIT)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import get_args
 
 from durabridge.contract import PeriodUsage, TaskKey
-from durabridge.engine.budgets.accounts import Account, Tally
+from durabridge.engine.budgets.account_store import ACCOUNT, PERIOD_TOTAL, Address, addresses_of
+from durabridge.engine.budgets.accounts import Account, PeriodTotal
 from durabridge.engine.budgets.amounts import Amounts, plus
-from durabridge.engine.budgets.books import ACCOUNT, TALLY, Address, addresses_of
 from durabridge.engine.budgets.model import Period, label_of
 from durabridge.engine.budgets.totals import caps_of
-from durabridge.engine.family.records import ending_name, ordered_in
+from durabridge.engine.family.records import ending_name, read_children
 from durabridge.engine.task.header import Header, read_header
 from durabridge.engine.task.mail import arrival_name, arrivals_in
 from durabridge.stores import Owner, Store
@@ -41,11 +41,11 @@ async def usage_with_children(store: Store, header: Header) -> Amounts:
     key, total = header.task.key, header.task.usage
     if not header.children:
         return total
-    ordered = ordered_in({("children", name): b"" for name in await store.records(key, "children")})
+    children = await read_children(store, key)
     mail = await store.records(key, "mail")
     # A child that has ended since the header was read is not in its total.
     heard = arrivals_in({name: mail[name] for name in map(arrival_name, range(1, header.mail + 1)) if name in mail})
-    for child in ordered:
+    for child in children:
         running = None if ending_name(child) in heard else await read_header(store, child)
         total = plus(total, await usage_with_children(store, running)) if running else total
     return total
@@ -56,10 +56,10 @@ async def tenant_usage(store: Store, tenant: str, *, with_past: bool = False) ->
     address = Address(Owner(tenant, ""))
     account, ended = await _account(store, address)
     if with_past:
-        ended += map(TALLY.load, (await store.records(address.key, "about")).values())
+        ended += map(PERIOD_TOTAL.load, (await store.records(address.key, "about")).values())
     past = sorted({it.label: it for it in ended}.values(), key=lambda it: it.label, reverse=True) if with_past else []
     current = [account.tallies[per] for per in get_args(Period)]
-    return [PeriodUsage(_length_of(tally), tally.label, tally.used) for tally in (*current, *past)]
+    return [PeriodUsage(_length_of(total), total.label, total.used) for total in (*current, *past)]
 
 
 async def read_usage(store: Store, header: Header) -> UsageReport:
@@ -67,21 +67,21 @@ async def read_usage(store: Store, header: Header) -> UsageReport:
     for address in addresses_of(header):
         for cap in (it for it in caps_of(header) if it.holder == address.holder):
             account, _ = await _account(store, address)
-            tally = account.tallies[cap.per or ""]
+            total = account.tallies[cap.per or ""]
             reserved = plus(*(entry.reserved for entry in account.entries.values()))
-            holder, period = cap.holder or None, tally.label or None
-            budgets.append(BudgetReport(holder, period, cap.most, tally.extra, tally.used, reserved))
+            holder, period = cap.holder or None, total.label or None
+            budgets.append(BudgetReport(holder, period, cap.most, total.extra, total.used, reserved))
     own = header.spending.used if header.spending else {}
     return UsageReport(await usage_with_children(store, header), own, budgets)
 
 
-async def _account(store: Store, address: Address) -> tuple[Account, list[Tally]]:
+async def _account(store: Store, address: Address) -> tuple[Account, list[PeriodTotal]]:
     """Read an account as it is now, with the periods that have ended since its last commit."""
     row = await store.get(address.key)
     account = ACCOUNT.load(row.header) if row else Account()
     return account, account.turn_to(store.now(), is_tenants=not address.holder)
 
 
-def _length_of(tally: Tally) -> Period:
+def _length_of(total: PeriodTotal) -> Period:
     periods: tuple[Period, ...] = get_args(Period)
-    return next(per for per in periods if len(label_of(per, 0)) == len(tally.label))
+    return next(per for per in periods if len(label_of(per, 0)) == len(total.label))

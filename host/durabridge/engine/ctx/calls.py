@@ -15,7 +15,7 @@ from durabridge.contract import EventBody
 from durabridge.engine.ctx.bindings import contents
 from durabridge.engine.ctx.mixups import MixUps
 from durabridge.engine.ctx.sharing import Shared
-from durabridge.engine.limits.waiting import Parties
+from durabridge.engine.limits.waiting import PermitQueues
 from durabridge.engine.runs.attempts import current_attempt
 from durabridge.engine.runs.ledger import StagedCall
 from durabridge.engine.runs.leftovers import OpenCall
@@ -44,7 +44,7 @@ class Calls:
         self.actions_reached: set[str] = set()
         self.children_reached: set[str] = set()  # their calls' names, and their keys
         self.children: list[Child[Any]] = []  # from `ctx.start`
-        self.parties = Parties(run)
+        self.permit_queues = PermitQueues(run)
         self.automatic_names = Counter[str]()
 
     @cached_property

@@ -35,7 +35,7 @@ from durabridge.engine.ctx.retries import Retry
 from durabridge.engine.ctx.steps import Step
 from durabridge.engine.ctx.task_log import TaskLog
 from durabridge.engine.task.mail import answer_name
-from durabridge.engine.turns.memory import Memory
+from durabridge.engine.turns.memory import TurnMemory
 from durabridge.engine.values import codec_for
 
 T = TypeVar("T")
@@ -346,8 +346,8 @@ class Context:
         return data
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory(self._run.ledger, self._run.input, self._run.resources.settings)
+    def _memory(self) -> TurnMemory:
+        return TurnMemory(self._run.ledger, self._run.input, self._run.resources.settings)
 
     def _meet(self, name: str, fn: Callable[..., Any] | None) -> None:
         if fn and self._run.resources.rehearsal:

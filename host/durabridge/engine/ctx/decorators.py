@@ -25,7 +25,7 @@ from durabridge.engine.ctx.names import scoped
 from durabridge.engine.ctx.options import STEP_OPTIONS, StepOptions, TryOptions
 from durabridge.engine.ctx.steps import DecoratedCall
 from durabridge.engine.limits.limit import limits_in
-from durabridge.engine.limits.nested import Nested
+from durabridge.engine.limits.nested import Limited
 from durabridge.engine.runs.attempts import current_attempt
 from durabridge.engine.runs.sites import DURABLE
 from durabridge.engine.values import return_type
@@ -153,12 +153,12 @@ class _Durable:
             )
         return None
 
-    def nested(self, call: partial[Any]) -> Nested | None:
+    def nested(self, call: partial[Any]) -> Limited | None:
         """Inside a step, its limit still holds."""
         attempt, ctx, limits = current_attempt.get(), context_of_task.get(), limits_in(self._options.get("limit"))
         if not (attempt and ctx and limits):
             return None
-        return Nested(ctx._calls.parties, attempt, self.name, limits, call)
+        return Limited(ctx._calls.permit_queues, attempt, self.name, limits, call)
 
     def budgeted(self, call: partial[Any]) -> Budgeted | None:
         """Put a call inside a step under that step's budgets. Return None if it needs no check of its own."""

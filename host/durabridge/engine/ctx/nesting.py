@@ -183,7 +183,7 @@ class Nest(Attempt):
         calls = self.step.calls
         held = [rule for nest in self.chain for rule in nest.step.rules if rule.at_once]
         if held and isinstance(call, Step):
-            calls.run.resources.desks.declared.nest(held, call.rules, call.name)
+            calls.run.resources.limiters.declared.nest(held, call.rules, call.name)
         self.take_name(call.name)
         self.made[call.name] = call
         for outer in self.step.path:

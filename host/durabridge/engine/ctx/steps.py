@@ -17,16 +17,16 @@ from typing import Any, ClassVar, Final, TypeAlias
 
 from durabridge.engine.budgets.amounts import Amounts, plus
 from durabridge.engine.budgets.gate import BudgetGate, current_gate
-from durabridge.engine.budgets.slips import check_units
+from durabridge.engine.budgets.spelling import check_units
 from durabridge.engine.ctx.calls import Calls, DurableCall
 from durabridge.engine.ctx.gates import Gate
 from durabridge.engine.ctx.mixups import hidden_in
 from durabridge.engine.ctx.retries import Retry, RetryAfter
 from durabridge.engine.errors import Expired, OverLimit, TaskError
 from durabridge.engine.failures import failure_of, rebuild
-from durabridge.engine.limits.limit import Limit, Rule
+from durabridge.engine.limits.limit import Limit, LimitRule
 from durabridge.engine.limits.permits import current_permit
-from durabridge.engine.limits.waiting import Seeker
+from durabridge.engine.limits.waiting import LimitGate
 from durabridge.engine.runs import shutdown
 from durabridge.engine.runs.attempts import Attempt, perform
 from durabridge.engine.runs.jobs import Job
@@ -57,7 +57,7 @@ class Work:
     is_nested: bool = False
     reserve: Amounts | None = None  # None if no budget holds it back
     limits: tuple[Limit, ...] = ()
-    rules: tuple[Rule, ...] = ()  # in place of `limits`: what another call's came to
+    rules: tuple[LimitRule, ...] = ()  # in place of `limits`: what another call's came to
 
 
 class DecoratedCall(partial[Any]):
@@ -83,10 +83,10 @@ class Step(DurableCall):
         self._made_at = calls.run.function.moves
         self._variables = copy_context()
         self.job: Job | None = None
-        self.rules = calls.parties.rules_for(work.limits, fn) if work.limits else work.rules
-        self._seeker = Seeker(calls.parties, self.rules) if self.rules else None
+        self.rules = calls.permit_queues.rules_for(work.limits, fn) if work.limits else work.rules
+        self._limit_gate = LimitGate(calls.permit_queues, self.rules) if self.rules else None
         self.budget_gate = self._gate_of_budgets() if calls.run.function.has_budget else None
-        self._gates: list[Gate] = [it for it in (self._seeker, self.budget_gate) if it]
+        self._gates: list[Gate] = [it for it in (self._limit_gate, self.budget_gate) if it]
 
     async def result(self) -> Any:
         await self.look_up()
@@ -249,7 +249,7 @@ class Step(DurableCall):
             on_outwait=partial(run.jobs.do_not_wait_for, job),
             on_spend=self._spend,
         )
-        permit = self._seeker.permit if self._seeker else None
+        permit = self._limit_gate.permit if self._limit_gate else None
         if self.nest:
             self.nest.prepare(attempt)
         if permit or not self.nest:
@@ -336,7 +336,7 @@ class Chore(Step):
         fn: partial[Any],
         retry: Retry,
         timeout: float | None = None,
-        rules: tuple[Rule, ...] = (),
+        rules: tuple[LimitRule, ...] = (),
     ) -> None:
         super().__init__(calls, name, Work(fn, codec_for(None), retry, timeout, rules=rules), takes_turn=False)
 

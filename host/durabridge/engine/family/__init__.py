@@ -4,7 +4,7 @@ A commit of one task leaves an *effect* for the other: a row that a worker atten
 where to look. Whoever attends to it reads how things stand now and brings the other task into line, so effects may come
 twice, late or in any order.
 
-    parent -> child    `Start` it, or cancel it     `Forward` an answer     `Stop` them all
+    parent -> child    `StartChild` it, or cancel it     `Forward` an answer     `StopChildren` them all
     child -> parent    `TellParent` of its open questions, or of how it ended
 
 A child's key follows from its parent's and the name of the call, so it can be created only once. The parent counts the

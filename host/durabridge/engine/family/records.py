@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 from durabridge.contract import Manifest, Question, TaskKey
 from durabridge.engine.budgets.model import Cap
 from durabridge.engine.task.records import CallRecord, Input, Record
-from durabridge.stores import Effect, Records
+from durabridge.stores import Effect, Records, Store
 
 RESULT: Final = "result"
 ERROR: Final = "error"
@@ -51,7 +51,7 @@ class Relayed:
     is_cleanup: bool = False
 
 
-class Start(Record, frozen=True):
+class StartChild(Record, frozen=True):
     to: Literal["start"]
     child: TaskKey
 
@@ -63,7 +63,7 @@ class Forward(Record, frozen=True):
     id_in_parent: str
 
 
-class Stop(Record, frozen=True):
+class StopChildren(Record, frozen=True):
     to: Literal["stop"]
 
 
@@ -71,9 +71,9 @@ class TellParent(Record, frozen=True):
     to: Literal["report"]
 
 
-Errand: TypeAlias = Start | Forward | Stop | TellParent
+Errand: TypeAlias = StartChild | Forward | StopChildren | TellParent
 ERRAND: Final = TypeAdapter[Errand](Annotated[Errand, Field(discriminator="to")])
-STOP: Final = Stop(to="stop")
+STOP: Final = StopChildren(to="stop")
 REPORT: Final = TellParent(to="report")
 
 
@@ -119,7 +119,12 @@ def ordered_in(records: Records) -> list[TaskKey]:
     return [name for section, name in records if section == "children" and not name.startswith(_UNWANTED)]
 
 
-def starts_for(records: Records) -> list[Start]:
+async def read_children(store: Store, parent: TaskKey) -> list[TaskKey]:
+    """List the children that a task has ordered, whether or not they exist yet."""
+    return [name for name in await store.records(parent, "children") if not name.startswith(_UNWANTED)]
+
+
+def starts_for(records: Records) -> list[StartChild]:
     """Make an errand for each child that these records order or cancel."""
     children = {name.removeprefix(_UNWANTED) for section, name in records if section == "children"}
-    return [Start(to="start", child=child) for child in sorted(children)]
+    return [StartChild(to="start", child=child) for child in sorted(children)]

@@ -1,7 +1,7 @@
 """`Limit`: a rate and a number at once, shared by all workers.
 
 Each limit, or each key of one, has a row with its *tally*: who holds a permit, and when the last minute's tries began.
-It changes by compare-and-set, at the `desk` of any process. A permit is tied to its task's lease, so it needs no
+It changes by compare-and-set, at the `limiter` of any process. A permit is tied to its task's lease, so it needs no
 renewing, and is taken back once that lease is gone.
 
 A task that finds no room joins the limit's `line`, which is made of other rows, and waits for a signal as

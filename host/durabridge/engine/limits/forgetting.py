@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from durabridge.contract import TaskKey
-from durabridge.engine.limits.desk import TALLIES
 from durabridge.engine.limits.limit import name_in_line
+from durabridge.engine.limits.limiter import TALLIES
 from durabridge.engine.limits.line import task_of
 from durabridge.engine.limits.tally import Tally
 from durabridge.engine.task.queues import WAITERS

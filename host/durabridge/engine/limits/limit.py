@@ -48,7 +48,7 @@ class Limit:
 Limits: TypeAlias = Limit | Sequence[Limit] | None
 
 
-class Rule(NamedTuple):
+class LimitRule(NamedTuple):
     """A limit as it applies to one call. `row` is the key of its tally. Rules are taken in their sorted order."""
 
     rank: int
@@ -66,7 +66,7 @@ class Declared:
         self._by_name: dict[str, tuple[Limit, Use]] = {}
         self._inside: dict[str, set[str]] = {}  # the limits that have been waited for while each was held
 
-    def nest(self, held: Sequence[Rule], wanted: Sequence[Rule], call: str) -> None:
+    def nest(self, held: Sequence[LimitRule], wanted: Sequence[LimitRule], call: str) -> None:
         """Refuses a call inside a step that holds permits, if such steps could come to wait for each other."""
         for outer, inner in itertools.product(held, wanted):
             if inner.at_once and outer.name in self._below(inner.name):
@@ -107,34 +107,34 @@ def limits_in(*options: Any) -> tuple[Limit, ...]:
 
 def step_rules(
     limits: Iterable[Limit], owner: Identity, fn: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[Rule, ...]:
+) -> tuple[LimitRule, ...]:
     """Make a step's rules. Keyed ones come first, so a call that waits for its key holds no shared permit."""
     rules = set()
     for limit in limits:
         if callable(limit.key):
             args, keywords = _with_defaults(fn, args, keywords)
         row = _row("steps", limit.name, _key(limit, owner, args, keywords))
-        rules.add(Rule(0 if limit.key else 1, row, limit.name, limit.per_minute, limit.at_once, _per(limit)))
+        rules.add(LimitRule(0 if limit.key else 1, row, limit.name, limit.per_minute, limit.at_once, _per(limit)))
     return tuple(sorted(rules))
 
 
 def task_rules(
     limits: Iterable[Limit], owner: Identity, arguments: Mapping[str, Any], *, is_first_run: bool
-) -> tuple[Rule, ...]:
+) -> tuple[LimitRule, ...]:
     """The rate has a row of its own, so that a task which has begun never waits behind those that may not yet."""
     rules = set()
     for limit in limits:
         rank, key = 2 if limit.key else 4, _key(limit, owner, (), arguments)
         if limit.per_minute and is_first_run:
             row = _row("tasks begun", limit.name, key)
-            rules.add(Rule(rank, row, limit.name, per_minute=limit.per_minute, per=_per(limit)))
+            rules.add(LimitRule(rank, row, limit.name, per_minute=limit.per_minute, per=_per(limit)))
         if limit.at_once:
             row = _row("tasks running", limit.name, key)
-            rules.add(Rule(rank + 1, row, limit.name, at_once=limit.at_once, per=_per(limit)))
+            rules.add(LimitRule(rank + 1, row, limit.name, at_once=limit.at_once, per=_per(limit)))
     return tuple(sorted(rules))
 
 
-def holder_of(rule: Rule, owner: Identity) -> Owner:
+def holder_of(rule: LimitRule, owner: Identity) -> Owner:
     """Return the owner of a rule's row, which is erased when that owner is."""
     return Owner(owner.tenant_id, owner.actor_id if rule.per == "owner" else "") if rule.per else NOBODY
 

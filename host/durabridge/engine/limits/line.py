@@ -5,20 +5,19 @@ store finds one owner's rows at once. It holds nothing but the task's id, and go
 """
 
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, NamedTuple
 
 from durabridge.contract import NotFound, TaskKey, WrongState
-from durabridge.engine.limits.limit import Rule
+from durabridge.engine.limits.limit import LimitRule
 from durabridge.engine.task.applying import apply
 from durabridge.engine.task.commands import Signal
 from durabridge.engine.task.header import Header
 from durabridge.engine.task.queues import WAITERS
 from durabridge.engine.task.records import OWN
+from durabridge.engine.upkeep.errands import Wake
 from durabridge.stores import Commit, Origin, Owner, Store
-
-Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]
 
 _SIGNAL: Final = f"{OWN}limit "
 
@@ -33,23 +32,23 @@ def new_version() -> int:
     return 1 + secrets.randbelow(2**30)
 
 
-def signal_for(rule: Rule, ticket: int) -> str:
+def signal_for(rule: LimitRule, ticket: int) -> str:
     return f"{_SIGNAL}{rule.rank} {rule.row} {rule.name} {ticket}"
 
 
-def rule_awaited(signal: str) -> Rule | None:
+def rule_awaited(signal: str) -> LimitRule | None:
     """Without its numbers. None for a signal of the user's."""
     if not signal.startswith(_SIGNAL):
         return None
     rank, row, name, _ = signal.removeprefix(_SIGNAL).split(" ")
-    return Rule(int(rank), row, name)
+    return LimitRule(int(rank), row, name)
 
 
 def task_of(waiter_key: str) -> TaskKey:
     return waiter_key.rpartition("-")[2]
 
 
-def waits_for_later(header: Header, rule: Rule) -> bool:
+def waits_for_later(header: Header, rule: LimitRule) -> bool:
     """Whether the task is parked for a limit that is taken after this one. Only then may it keep this one."""
     awaited = filter(None, map(rule_awaited, header.awaited_signals))
     return any((it.rank, it.row) > (rule.rank, rule.row) for it in awaited)
@@ -82,7 +81,7 @@ class Line:
         if ticket:
             await self._store.remove(self._prefix + task, ticket)
 
-    async def call(self, task: TaskKey, ticket: int, rule: Rule) -> bool:
+    async def call(self, task: TaskKey, ticket: int, rule: LimitRule) -> bool:
         """False if the task will not come. Its row goes first, so that no row is left whose signal has been sent."""
         await self.leave(task, ticket)
         signal = signal_for(rule, ticket)

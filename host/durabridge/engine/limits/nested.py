@@ -9,21 +9,21 @@ from typing import Any
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.limits.limit import Limit
 from durabridge.engine.limits.permits import Permit, current_permit
-from durabridge.engine.limits.waiting import Parties
+from durabridge.engine.limits.waiting import PermitQueues
 from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.waits import Kind
 from durabridge.retry_after import asked_pause
 
 
-class Nested:
+class Limited:
     def __init__(
-        self, parties: Parties, attempt: Attempt, name: str, limits: Sequence[Limit], fn: partial[Any]
+        self, queues: PermitQueues, attempt: Attempt, name: str, limits: Sequence[Limit], fn: partial[Any]
     ) -> None:
-        self._parties = parties
-        self._run = parties.run
+        self._queues = queues
+        self._run = queues.run
         self._attempt = attempt
         self._name = name
-        self._rules = parties.rules_for(limits, fn)
+        self._rules = queues.rules_for(limits, fn)
 
     async def call(self, fn: partial[Any]) -> Any:
         if self._borrows():
@@ -68,12 +68,12 @@ class Nested:
             else:
                 given.set_result(permit)
 
-        party = self._parties.join(self._rules, Kind.INNER, take)
+        queue = self._queues.join(self._rules, Kind.INNER, take)
         try:
             with attempt.waiting_for(given):
                 return await given
         except asyncio.CancelledError:
-            party.leave(take)
+            queue.leave(take)
             if given.done() and not given.cancelled():
                 given.result().give_back()
             raise

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from durabridge import telemetry
-from durabridge.engine.limits.desk import Desks, Edit, Reply, Request
-from durabridge.engine.limits.limit import Rule
+from durabridge.engine.limits.limit import LimitRule
+from durabridge.engine.limits.limiter import Edit, Limiters, PermitReply, PermitRequest
 from durabridge.engine.limits.tally import Tally
 from durabridge.engine.runs.ledger import Ledger
 
@@ -21,7 +21,7 @@ ARRIVAL_SECONDS: Final = 1
 class Permit:
     """Permission for one try, under each of its `rules`."""
 
-    def __init__(self, permits: "Permits", id: str, rules: Sequence[Rule]) -> None:
+    def __init__(self, permits: "Permits", id: str, rules: Sequence[LimitRule]) -> None:
         self.rules = rules
         self.is_held = True
         self.is_lent = False  # to a step inside the step that has it
@@ -60,7 +60,7 @@ class Permit:
             self._permits.edit(rule, edit)
 
     def _now(self) -> float:
-        return self._permits.desks.store.now()
+        return self._permits.limiters.store.now()
 
 
 current_permit: Final[ContextVar[Permit | None]] = ContextVar("permit", default=None)
@@ -69,18 +69,18 @@ current_permit: Final[ContextVar[Permit | None]] = ContextVar("permit", default=
 class NoPermit(NamedTuple):
     """Says that the task stands in this rule's line, and should ask again at the signal."""
 
-    rule: Rule
+    rule: LimitRule
     signal: str
 
 
 class Permits:
-    def __init__(self, ledger: Ledger, desks: Desks) -> None:
-        self.desks = desks
+    def __init__(self, ledger: Ledger, limiters: Limiters) -> None:
+        self.limiters = limiters
         self.held: set[Permit] = set()
         self._ledger = ledger
         self._rows: set[str] = set()  # that this run has changed
 
-    async def take(self, rules: Sequence[Rule], most: int) -> list[Permit] | NoPermit:
+    async def take(self, rules: Sequence[LimitRule], most: int) -> list[Permit] | NoPermit:
         """Take up to `most` permits that hold under all the rules. This waits out an outage, and can be cancelled."""
         prefix = secrets.token_hex(6)
         asked = [f"{prefix}{number:x}" for number in range(most)]
@@ -92,7 +92,7 @@ class Permits:
                 if reply.signal:
                     telemetry.limit_waits.add(1, {telemetry.LIMIT_NAME: rule.name})
                     for earlier in rules[:index]:
-                        self.edit(earlier, partial(Tally.set_aside, permit=ids[0], now=self.desks.store.now()))
+                        self.edit(earlier, partial(Tally.set_aside, permit=ids[0], now=self.limiters.store.now()))
                     return NoPermit(rule, reply.signal)
                 ids = reply.permits
             permits = [Permit(self, id, rules) for id in ids]
@@ -104,13 +104,13 @@ class Permits:
             for rule in rules if spare else ():
                 self.edit(rule, partial(_give_back_unused, spare))
 
-    def edit(self, rule: Rule, edit: Edit) -> None:
+    def edit(self, rule: LimitRule, edit: Edit) -> None:
         self._rows.add(rule.row)
-        self.desks.at(rule.row).edit(edit)
+        self.limiters.at(rule.row).edit(edit)
 
-    def withdraw(self, rule: Rule) -> None:
+    def withdraw(self, rule: LimitRule) -> None:
         self._rows.add(rule.row)
-        self.desks.at(rule.row).withdraw(self._ledger.key)
+        self.limiters.at(rule.row).withdraw(self._ledger.key)
 
     async def give_all_back(self) -> None:
         """Release every permit at the end of a run, once none of its code is running."""
@@ -118,12 +118,12 @@ class Permits:
             permit.give_back()
         rows, self._rows = self._rows, set()
         if rows:
-            await self.desks.catch_up(list(rows))
+            await self.limiters.catch_up(list(rows))
 
-    async def _ask(self, rule: Rule, ids: Sequence[str]) -> Reply:
-        request = Request(rule, self._ledger.header.task, self._ledger.lease, ids)
+    async def _ask(self, rule: LimitRule, ids: Sequence[str]) -> PermitReply:
+        request = PermitRequest(rule, self._ledger.header.task, self._ledger.lease, ids)
         self._rows.add(rule.row)
-        self.desks.at(rule.row).ask(request)
+        self.limiters.at(rule.row).ask(request)
         return await request.reply
 
 

@@ -11,7 +11,7 @@ from typing import Final
 from pydantic import BaseModel
 
 from durabridge.contract import TaskKey
-from durabridge.engine.limits.limit import Rule
+from durabridge.engine.limits.limit import LimitRule
 
 MINUTE: Final = 60.0
 SLICES: Final = 240
@@ -42,7 +42,7 @@ class Aside(BaseModel):
 class Tally(BaseModel):
     """`front` is the place in the line that was last called, and `tails` the last place of each tenant behind it."""
 
-    rule: Rule
+    rule: LimitRule
     held: dict[str, Held] = {}
     aside: dict[TaskKey, Aside] = {}
     starts: list[tuple[float, int]] = []

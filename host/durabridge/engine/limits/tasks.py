@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from durabridge.contract import InvalidInput, Unavailable
 from durabridge.engine.family.relay import without_relayed
-from durabridge.engine.limits.limit import Limit, Rule, task_rules
+from durabridge.engine.limits.limit import Limit, LimitRule, task_rules
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.limits.permits import NoPermit, Permit
 from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure
@@ -79,10 +79,10 @@ class TaskLimits:
         finally:
             taking.cancel()
 
-    async def _make_way(self, rules: Sequence[Rule]) -> None:
+    async def _make_way(self, rules: Sequence[LimitRule]) -> None:
         """Hand back a task that waits for other tasks and cannot park, if they may need its permit."""
-        desks = self._run.permits.desks
-        lines = [desks.line(rule.row) for rule in rules if rule.at_once]
+        limiters = self._run.permits.limiters
+        lines = [limiters.line(rule.row) for rule in rules if rule.at_once]
         while lines:
             await asyncio.sleep(LOOK_SECONDS)
             with suppress(Unavailable):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Final, TypeAlias
 
-from durabridge.engine.limits.limit import Limit, Rule, step_rules
+from durabridge.engine.limits.limit import Limit, LimitRule, step_rules
 from durabridge.engine.limits.permits import NoPermit, Permit
 from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.run import Run
@@ -20,38 +20,38 @@ LOOK_SECONDS: Final = 0.5
 Taker: TypeAlias = Callable[[Permit], None]
 
 
-class Parties:
+class PermitQueues:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.all: dict[tuple[object, ...], Party] = {}
+        self.all: dict[tuple[object, ...], PermitQueue] = {}
 
-    def rules_for(self, limits: Sequence[Limit], call: partial[Any]) -> tuple[Rule, ...]:
+    def rules_for(self, limits: Sequence[Limit], call: partial[Any]) -> tuple[LimitRule, ...]:
         if not limits:
             return ()
-        self.run.resources.desks.declared.add(limits, "steps")
+        self.run.resources.limiters.declared.add(limits, "steps")
         return step_rules(limits, self.run.ledger.header.task.owner, call.func, call.args, call.keywords)
 
-    def join(self, rules: tuple[Rule, ...], kind: Kind, taker: Taker) -> "Party":
+    def join(self, rules: tuple[LimitRule, ...], kind: Kind, taker: Taker) -> "PermitQueue":
         """`taker` is called with its permit. Like the call's own waits, it is asked for only when `kind` may start."""
         key = (self.run.function, kind, rules)
         if key not in self.all:
-            self.all[key] = Party(self, key, rules, kind)
+            self.all[key] = PermitQueue(self, key, rules, kind)
         self.all[key].takers[taker] = None
         return self.all[key]
 
-    def in_line_of(self, rule: Rule) -> list["Party"]:
+    def in_line_of(self, rule: LimitRule) -> list["PermitQueue"]:
         return [it for it in self.all.values() if it.refusal and it.refusal.rule == rule]
 
 
-class Seeker:
+class LimitGate:
     """Gets one call its permits, a try at a time. It is a `Gate`."""
 
-    __slots__ = ("_leave", "_parties", "_wait", "permit", "rules")
+    __slots__ = ("_leave", "_queues", "_wait", "permit", "rules")
 
-    def __init__(self, parties: Parties, rules: tuple[Rule, ...]) -> None:
+    def __init__(self, queues: PermitQueues, rules: tuple[LimitRule, ...]) -> None:
         self.rules = rules
         self.permit: Permit | None = None
-        self._parties = parties
+        self._queues = queues
         self._leave: Callable[[], None] | None = None
         self._wait: Wait | None = None  # from when it has a permit until it may use it
 
@@ -64,17 +64,17 @@ class Seeker:
 
     def give_up(self) -> None:
         if self._wait:
-            self._parties.run.waits.discard(self._wait)
+            self._queues.run.waits.discard(self._wait)
 
     def _seek(self, kind: Kind, then: Callable[[], None]) -> None:
         def take(permit: Permit) -> None:
             self.permit, self._leave = permit, None
-            self._wait = self._parties.run.waits.add(Wait(kind, partial(self._seek, kind, then), until=0))
+            self._wait = self._queues.run.waits.add(Wait(kind, partial(self._seek, kind, then), until=0))
 
         if self.permit and self.permit.is_held:
             then()
         else:
-            self._leave = partial(self._parties.join(self.rules, kind, take).leave, take)
+            self._leave = partial(self._queues.join(self.rules, kind, take).leave, take)
 
     def release(self) -> None:
         """Give up the step's place in the line, or its permit."""
@@ -85,15 +85,15 @@ class Seeker:
         self.permit = self._leave = None
 
 
-class Party:
+class PermitQueue:
     """Calls that ask for permits together. Between two requests it has only a `Wait`, so the task can park."""
 
-    def __init__(self, parties: Parties, key: tuple[object, ...], rules: tuple[Rule, ...], kind: Kind) -> None:
+    def __init__(self, queues: PermitQueues, key: tuple[object, ...], rules: tuple[LimitRule, ...], kind: Kind) -> None:
         self.takers: dict[Taker, None] = {}
         self.refusal: NoPermit | None = None
-        self._parties = parties
-        self._run = parties.run
-        self._function = parties.run.function
+        self._queues = queues
+        self._run = queues.run
+        self._function = queues.run.function
         self._key = key
         self._rules = rules
         self._kind = kind
@@ -113,8 +113,8 @@ class Party:
 
     def _disband(self) -> None:
         self._run.waits.discard(self._wait)
-        if self._parties.all.get(self._key) is self:
-            del self._parties.all[self._key]
+        if self._queues.all.get(self._key) is self:
+            del self._queues.all[self._key]
 
     def _start_asking(self) -> None:
         if not self.takers:  # they left in the same round of waits
@@ -133,7 +133,7 @@ class Party:
                 continue
             for permit in taken:
                 self._hand_out(permit)
-            for other in (it for rule in self._rules for it in self._parties.in_line_of(rule)):
+            for other in (it for rule in self._rules for it in self._queues.in_line_of(rule)):
                 other._ask_soon()  # this party may have taken what was set aside for that one
 
     async def _take(self) -> list[Permit] | NoPermit:
@@ -163,10 +163,10 @@ class Party:
     def _withdraw_where_unneeded(self) -> None:
         """A task has one place and one permit set aside for all its parties, so the last to need them gives them up."""
         for rule in self._rules:
-            if not any(party._needs(rule) for party in self._parties.all.values()):
+            if not any(queue._needs(rule) for queue in self._queues.all.values()):
                 self._run.permits.withdraw(rule)
 
-    def _needs(self, rule: Rule) -> bool:
+    def _needs(self, rule: LimitRule) -> bool:
         """Whether it needs this rule's permit now, which it does not while it waits for an earlier rule."""
         return rule in self._rules and (self.refusal is None or self.refusal.rule >= rule)
 

@@ -20,17 +20,17 @@ from durabridge.stores import Commit, Kind, Origin, Owner, Selection, Store
 
 KIND: Final[Kind] = "audit"
 
-Deed: TypeAlias = Literal["values", "export", "cancel", "resume", "done", "failed", "retry", "prune", "erase"]
+AuditedAct: TypeAlias = Literal["values", "export", "cancel", "resume", "done", "failed", "retry", "prune", "erase"]
 Via: TypeAlias = Literal["api", "command"]
 
 
-class Entry(Record, frozen=True):
+class AuditEntry(Record, frozen=True):
     """`detail` is what the deed was given, such as an action's name. It never holds one of the task's values."""
 
     at: float
     by: str
     via: Via
-    what: Deed
+    what: AuditedAct
     task: TaskKey | None = None
     detail: str = ""
     reason: str = ""
@@ -38,7 +38,7 @@ class Entry(Record, frozen=True):
 
 
 @asynccontextmanager
-async def recording(store: Store, entry: Entry, owner: Owner) -> AsyncIterator[None]:
+async def recording(store: Store, entry: AuditEntry, owner: Owner) -> AsyncIterator[None]:
     """The block runs only once the entry is on disk."""
     key = f"{entry.task or ''}-{secrets.token_hex(8)}"
     await store.create(Commit(key, 1, entry.encode(), entry.at), Origin(KIND, owner))
@@ -56,12 +56,12 @@ async def recording(store: Store, entry: Entry, owner: Owner) -> AsyncIterator[N
     await conclude("done")
 
 
-async def read(store: Store, task: str, limit: int, before: Position | None) -> Page[Entry]:
+async def read(store: Store, task: str, limit: int, before: Position | None) -> Page[AuditEntry]:
     """Newest first. `task` is a whole id or a short one, also of a task that is gone. An empty one gives all."""
     end = task.strip().lower()
     listed = await newest_listed(store, Selection(KIND), limit + 1, before, lambda key: _task_of(key).endswith(end))
     rows = await asyncio.gather(*(unless_damaged(store, it.key) for it in listed[:limit]))
-    entries = [Entry.model_validate_json(row.header) for row in rows if row]
+    entries = [AuditEntry.model_validate_json(row.header) for row in rows if row]
     return Page(tuple(entries), listed[limit - 1] if len(listed) > limit else None)
 
 

@@ -7,7 +7,7 @@ from typing import Final
 from durabridge import telemetry
 from durabridge.contract import Unavailable
 from durabridge.engine.catalogue.registry import Registry
-from durabridge.engine.operating.census import Backlog, take_census
+from durabridge.engine.operating.census import DueWork, take_census
 from durabridge.settings import Settings
 from durabridge.stores import Store
 
@@ -23,7 +23,7 @@ async def keep_gauges(store: Store, registry: Registry, settings: Settings) -> N
                 census = await take_census(store)
                 names |= census.backlogs.keys()
                 for name in names:
-                    backlog = census.backlogs.get(name, Backlog())
+                    backlog = census.backlogs.get(name, DueWork())
                     telemetry.queue_depth.set(backlog.due, {telemetry.TASK_NAME: name})
                     telemetry.queue_age.set(backlog.oldest_seconds, {telemetry.TASK_NAME: name})
                 telemetry.blocked_tasks.set(census.blocked)

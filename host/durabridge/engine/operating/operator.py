@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from durabridge.contract import InvalidInput, NotFound, Page, PeriodUsage, State, TaskKey, Unavailable, WrongState
+from durabridge.contract import InvalidInput, NotFound, Page, PeriodUsage, State, TaskKey, WrongState
 from durabridge.engine.budgets.reports import tenant_usage
 from durabridge.engine.ctx.actions import Done
 from durabridge.engine.errors import ActionFailed
@@ -16,8 +16,8 @@ from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating import audit, interventions, spreadsheet, survey
 from durabridge.engine.operating.approvals import export_approvals
 from durabridge.engine.operating.inspection import (
-    Report,
-    Summary,
+    TaskReport,
+    TaskSummary,
     inspect_task,
     read_redaction,
     read_summary,
@@ -26,6 +26,7 @@ from durabridge.engine.operating.inspection import (
 from durabridge.engine.operating.overview import Overview, read_overview
 from durabridge.engine.operating.retry import Retried, retry
 from durabridge.engine.task.header import Header, owner_of, require_header
+from durabridge.engine.upkeep.errands import try_to_wake
 from durabridge.engine.values import printable
 from durabridge.logs import stamp
 from durabridge.stores import NOBODY, Damaged, Owner, Store
@@ -47,7 +48,7 @@ class Operator:
         before: survey.Position | None,
         search: str = "",
         **filters: str | None,
-    ) -> Page[Summary]:
+    ) -> Page[TaskSummary]:
         """`search` is an id, or else words of a title. A page may be short, or empty, and still have a `next`."""
         for wanted in survey.Filter.of(states, **filters).searching(search):
             found = await survey.page(self.store, wanted, limit, before, MOST_READ)
@@ -68,13 +69,13 @@ class Operator:
     async def usage(self, tenant: str) -> list[PeriodUsage]:
         return await tenant_usage(self.store, tenant)
 
-    async def audit_log(self, task: str, limit: int, before: survey.Position | None) -> Page[audit.Entry]:
+    async def audit_log(self, task: str, limit: int, before: survey.Position | None) -> Page[audit.AuditEntry]:
         return await audit.read(self.store, task, limit, before)
 
-    async def show(self, key: TaskKey) -> Report:
+    async def show(self, key: TaskKey) -> TaskReport:
         return await inspect_task(self.store, key)
 
-    async def show_values(self, key: TaskKey, reason: str) -> Report:
+    async def show_values(self, key: TaskKey, reason: str) -> TaskReport:
         await self.record_look(key, reason)
         return await inspect_task(self.store, key, values=True)
 
@@ -98,15 +99,15 @@ class Operator:
         async with audit.recording(self.store, entry, Owner(tenant or "", "")):
             pass
 
-    async def cancel(self, key: TaskKey, reason: str) -> Summary:
+    async def cancel(self, key: TaskKey, reason: str) -> TaskSummary:
         return await self._change(key, "cancel", reason, lambda: interventions.cancel(self.store, key, by=self.name))
 
-    async def resume(self, key: TaskKey, reason: str) -> Summary:
+    async def resume(self, key: TaskKey, reason: str) -> TaskSummary:
         return await self._change(key, "resume", reason, lambda: interventions.resume(self.store, key, by=self.name))
 
     async def resolve(
         self, key: TaskKey, reason: str, action: str, outcome: Literal["done", "failed"], given: Any
-    ) -> Summary:
+    ) -> TaskSummary:
         """`given` is the result of an action that is done, or the message of one that failed."""
         verdict = Done(given) if outcome == "done" else ActionFailed(given)
         return await self._change(
@@ -156,15 +157,15 @@ class Operator:
         }
         async with await self._recording_on(key, "retry", reason, " ".join(it for it in options if options[it])):
             retried = await run()
-        await self._wake(retried.retry)
+        await try_to_wake(self.store.hints.wake, retried.retry)
         return retried
 
-    def recording(self, what: audit.Deed, reason: str, detail: str) -> AbstractAsyncContextManager[None]:
+    def recording(self, what: audit.AuditedAct, reason: str, detail: str) -> AbstractAsyncContextManager[None]:
         """For a deed that is not about one task. No erasure removes its entry."""
         return audit.recording(self.store, self._entry(what, None, reason, detail), NOBODY)
 
     async def _recording_on(
-        self, key: TaskKey, what: audit.Deed, reason: str, detail: str = ""
+        self, key: TaskKey, what: audit.AuditedAct, reason: str, detail: str = ""
     ) -> AbstractAsyncContextManager[None]:
         header = await require_header(self.store, key)
         with suppress(Damaged):  # such a task can still be canceled
@@ -172,18 +173,21 @@ class Operator:
             reason, detail = scrub(reason), scrub(detail)
         return audit.recording(self.store, self._entry(what, key, reason, detail), owner_of(header.task.owner))
 
-    def _entry(self, what: audit.Deed, key: TaskKey | None, reason: str, detail: str) -> audit.Entry:
+    def _entry(self, what: audit.AuditedAct, key: TaskKey | None, reason: str, detail: str) -> audit.AuditEntry:
         by, reason, detail = map(printable, (self.name, reason, detail))
-        return audit.Entry(at=self.store.now(), by=by, via=self.via, what=what, task=key, detail=detail, reason=reason)
+        return audit.AuditEntry(
+            at=self.store.now(), by=by, via=self.via, what=what, task=key, detail=detail, reason=reason
+        )
 
     async def _change(
-        self, key: TaskKey, what: audit.Deed, reason: str, change: Callable[[], Awaitable[Header]], detail: str = ""
-    ) -> Summary:
+        self,
+        key: TaskKey,
+        what: audit.AuditedAct,
+        reason: str,
+        change: Callable[[], Awaitable[Header]],
+        detail: str = "",
+    ) -> TaskSummary:
         async with await self._recording_on(key, what, reason, detail):
             header = await change()
-        await self._wake(key)
+        await try_to_wake(self.store.hints.wake, key)
         return await read_summary(self.store, header)
-
-    async def _wake(self, key: TaskKey) -> None:
-        with suppress(Unavailable):  # the change is stored, and workers also read the due index
-            await self.store.hints.wake(key)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from durabridge.contract import AUTH_REQUIRED, State
-from durabridge.engine.limits.desk import TALLIES
+from durabridge.engine.limits.limiter import TALLIES
 from durabridge.engine.limits.line import Line
 from durabridge.engine.limits.tally import Tally
-from durabridge.engine.operating.census import MOST_COUNTED, Backlog, backlogs
+from durabridge.engine.operating.census import MOST_COUNTED, DueWork, backlogs
 from durabridge.engine.operating.schedules import ScheduleReport, read_schedules
 from durabridge.engine.operating.survey import newest_listed, unless_damaged
 from durabridge.engine.task.queues import TaskQueue
@@ -59,10 +59,10 @@ async def read_overview(store: Store) -> Overview:
 
 
 async def _queues(store: Store) -> list[QueueReport]:
-    merged: dict[tuple[str, str | None, str | None], Backlog] = {}
+    merged: dict[tuple[str, str | None, str | None], DueWork] = {}
     for queue, backlog in (await backlogs(store)).items():
         work = ("task", queue.name, queue.version) if isinstance(queue, TaskQueue) else (queue.kind, None, None)
-        merged[work] = merged.get(work, Backlog()) + backlog
+        merged[work] = merged.get(work, DueWork()) + backlog
     return [QueueReport(*work, it.due, it.oldest_seconds) for work, it in merged.items()]
 
 

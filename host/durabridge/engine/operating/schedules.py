@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from durabridge.engine.schedules.rows import KIND, Fate, Standing
+from durabridge.engine.schedules.rows import KIND, ScheduleState, TickResult
 from durabridge.stores import Finding, Selection, Store
 
 
@@ -19,9 +19,9 @@ class ScheduleReport:
     cron: str
     zone: str
     next_tick: float | None
-    last: Fate | None
-    last_started: Fate | None
-    last_skipped: Fate | None
+    last: TickResult | None
+    last_started: TickResult | None
+    last_skipped: TickResult | None
     error: str | None
     unattended_since: float | None
 
@@ -30,7 +30,7 @@ async def read_schedules(store: Store) -> list[ScheduleReport]:
     keys = {it.key async for batch in store.admin.scan(Selection(KIND)) for it in batch}
     reports = []
     for row in filter(None, [await store.get(key) for key in keys]):
-        it = Standing.of(row)
+        it = ScheduleState.of(row)
         is_due = row.due_at is not None and row.due_at <= store.now()
         reports.append(
             ScheduleReport(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from durabridge.contract import FilePart, Manifest, TaskKey
-from durabridge.engine.budgets.books import Books
+from durabridge.engine.budgets.account_store import AccountStore
 from durabridge.engine.budgets.model import Cap
 from durabridge.engine.catalogue.titles import Title
-from durabridge.engine.limits.desk import Desks
+from durabridge.engine.limits.limiter import Limiters
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.outcomes import Outcome
 from durabridge.engine.runs.pace import Pace
@@ -56,8 +56,8 @@ class Resources:
     shutdown: Shutdown
     wrappers: Sequence[Wrapper]
     find_task: Callable[[object], Startable]
-    books: Books
-    desks: Desks
+    accounts: AccountStore
+    limiters: Limiters
     is_crowded: Callable[[], bool]  # other tasks may be waiting for the worker's slots
     rehearsal: Rehearsal | None = None
     pace: Pace = field(default_factory=Pace)

@@ -63,10 +63,10 @@ class Run:
         self.without_slot: Callable[[], AbstractContextManager[object]] = nullcontext
         self.draft = Draft(ledger, self.poke)
         self.waits = Waits(ledger, self.draft, resources.now, self._has_work)
-        self.meter = Meter(ledger, self.draft, resources.books, resources.now)
+        self.meter = Meter(ledger, self.draft, resources.accounts, resources.now)
         self.jobs = Jobs(self.poke)
         self.wrappers = (traced, *resources.wrappers) if telemetry.is_collected() else resources.wrappers
-        self.permits = Permits(ledger, resources.desks)
+        self.permits = Permits(ledger, resources.limiters)
         self.got_further = False
         self._can_be_stopped = True
         self._blocked: Outcome | None = None

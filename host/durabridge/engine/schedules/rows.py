@@ -11,19 +11,19 @@ from durabridge.stores import Guard, Owner, Row, Store
 
 KIND: Final = "schedule"
 
-Outcome: TypeAlias = Literal["started", "refused", "overlapped", "missed"]
+TickOutcome: TypeAlias = Literal["started", "refused", "overlapped", "missed"]
 
 
-class Fate(Record, frozen=True):
+class TickResult(Record, frozen=True):
     """What became of a tick. It has a `task` if it was started, and otherwise a `reason`."""
 
     tick: float
-    outcome: Outcome
+    outcome: TickOutcome
     task: TaskKey | None = None
     reason: str | None = None
 
 
-class Standing(Record, frozen=True):
+class ScheduleState(Record, frozen=True):
     """The header of a schedule's row. `digest` is of the declaration in force, and `replaced` of those before it.
 
     Every tick before `since` is decided, and one that is `chosen` has yet to be admitted, perhaps for an `error`.
@@ -44,19 +44,19 @@ class Standing(Record, frozen=True):
     next_tick: float | None = None
     chosen: float | None = None
     error: str | None = None
-    last: Fate | None = None
-    last_started: Fate | None = None
-    last_skipped: Fate | None = None
+    last: TickResult | None = None
+    last_started: TickResult | None = None
+    last_skipped: TickResult | None = None
 
     @classmethod
-    def of(cls, row: Row) -> "Standing":
+    def of(cls, row: Row) -> "ScheduleState":
         return cls.model_validate_json(row.header)
 
     @property
     def due_at(self) -> float | None:
         return self.next_tick if self.chosen is None else self.chosen
 
-    def but(self, **fields: object) -> "Standing":
+    def but(self, **fields: object) -> "ScheduleState":
         return self.model_copy(update=fields)
 
 
@@ -68,4 +68,4 @@ def schedule_key(owner: Owner, name: str) -> str:
 async def admitting(store: Store, owner: Owner, tick: Tick) -> Guard | None:
     """The schedule's row, for as long as a worker may ask for this tick's task again."""
     row = await store.get(schedule_key(owner, tick.schedule))
-    return Guard(row.key, row.version) if row and Standing.of(row).chosen == tick.at else None
+    return Guard(row.key, row.version) if row and ScheduleState.of(row).chosen == tick.at else None

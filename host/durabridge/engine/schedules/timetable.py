@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from durabridge.contract import DurableProtocolHost, SetupError
 from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.schedules.declaration import Schedule
-from durabridge.engine.schedules.keeper import Keeper
+from durabridge.engine.schedules.reconciler import Reconciler
 from durabridge.engine.schedules.rows import KIND
 from durabridge.engine.schedules.ticker import Ticker
 from durabridge.engine.upkeep.errands import Errands
@@ -16,7 +16,7 @@ from durabridge.stores import Store
 
 
 class Timetable:
-    keeper: Keeper  # while it is `ticking`
+    reconciler: Reconciler  # while it is `ticking`
 
     def __init__(self) -> None:
         self.schedules: dict[str, Schedule] = {}
@@ -35,11 +35,11 @@ class Timetable:
         self, store: Store, errands: Errands, host: DurableProtocolHost, settings: Settings
     ) -> AsyncIterator[None]:
         """Run the schedules in a worker. Even with none, this removes the rows of those that have left the code."""
-        errands.attendants[KIND] = ticker = Ticker(store, self.schedules, host, settings)
-        self.keeper = Keeper(store, ticker)
+        errands.handlers[KIND] = ticker = Ticker(store, self.schedules, host, settings)
+        self.reconciler = Reconciler(store, ticker)
         if self.schedules:
-            await self.keeper.look()
-        looking = asyncio.create_task(self.keeper.keep_looking())
+            await self.reconciler.look()
+        looking = asyncio.create_task(self.reconciler.keep_looking())
         try:
             yield
         finally:

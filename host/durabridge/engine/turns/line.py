@@ -1,18 +1,17 @@
 """The unfinished turns of a conversation, in the order in which they run."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Final
 
-from durabridge.contract import NotFound, Query, Task, TaskKey, Unavailable, WrongState
+from durabridge.contract import NotFound, Query, Task, TaskKey, WrongState
 from durabridge.engine.task.applying import apply
 from durabridge.engine.task.commands import Signal
 from durabridge.engine.task.conversations import age_of, list_tasks
 from durabridge.engine.task.header import UNFINISHED, Header, owner_of, read_header
 from durabridge.engine.turns.records import LOOK_AGAIN
-from durabridge.engine.upkeep.errands import Attended
+from durabridge.engine.upkeep.errands import ErrandHandler, Handled, Wake, try_to_wake
 from durabridge.settings import Settings
-from durabridge.stores import Queue, Row, Store
+from durabridge.stores import Row, Store
 
 ALL: Final = 2**30
 
@@ -34,26 +33,19 @@ async def signal(store: Store, key: TaskKey) -> Header | None:
     return None
 
 
-class Usher:
-    """An `Attendant`. It passes a turn's news on to the turn that may now begin, and to those whose status names it."""
+class TurnHandler(ErrandHandler):
+    """Wakes the turn that may now begin, and the one whose status names the turn that changed."""
 
-    at_once_in_a_queue = 128
-
-    def __init__(self, store: Store, settings: Settings, wake: Callable[[TaskKey], Awaitable[object]]) -> None:
-        self.lease_seconds = settings.lease_seconds
-        self._store = store
+    def __init__(self, store: Store, settings: Settings, wake: Wake) -> None:
+        super().__init__(store, settings)
         self._wake = wake
 
-    def takes(self, queue: Queue) -> bool:
-        return True
-
-    async def attend(self, row: Row) -> Attended:
+    async def handle(self, row: Row) -> Handled:
         assert row.parent is not None
-        if header := await read_header(self._store, row.parent):
-            waiting = [it.task for it in await read_line(self._store, header.task) if it.awaits_turn]
+        if header := await read_header(self.store, row.parent):
+            waiting = [it.task for it in await read_line(self.store, header.task) if it.awaits_turn]
             younger = [it for it in waiting if age_of(it) > age_of(header.task)]
             for key in dict.fromkeys(it.key for it in (*waiting[:1], *younger[:1])):
-                if await signal(self._store, key):
-                    with suppress(Unavailable):
-                        await self._wake(key)
-        return Attended(row.header)
+                if await signal(self.store, key):
+                    await try_to_wake(self._wake, key)
+        return Handled(row.header)

@@ -27,7 +27,7 @@ def _place(turn: Earlier) -> Position:
     return turn.position if turn.has_ended else turn.age
 
 
-class Memory:
+class TurnMemory:
     def __init__(self, ledger: Ledger, input: Input, settings: Settings) -> None:
         self._ledger = ledger
         self._store = ledger.store

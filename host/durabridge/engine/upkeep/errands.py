@@ -6,14 +6,15 @@ meanwhile is not lost: the row is then attended to once more.
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context as Variables
 from dataclasses import replace
-from typing import Final, NamedTuple, Protocol
+from typing import Final, NamedTuple, TypeAlias
 
-from durabridge.contract import Unavailable
+from durabridge.contract import TaskKey, Unavailable
 from durabridge.engine.task.header import new_lease
 from durabridge.engine.upkeep.clock_watch import ClockWatch
 from durabridge.logs import logger
@@ -23,28 +24,46 @@ from durabridge.stores import Commit, Kind, Queue, Row, Store
 AT_ONCE: Final = 512
 """The most errands of one kind that run at once."""
 
+Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]
+"""Tells a worker that a task has become due."""
 
-class Attended(NamedTuple):
+
+async def try_to_wake(wake: Wake, key: TaskKey) -> None:
+    """A wake may fail harmlessly, because the change is stored and workers also read the due index."""
+    with suppress(Unavailable):
+        await wake(key)
+
+
+class Handled(NamedTuple):
     """The row's new header, and when to attend to it again, if at all."""
 
     header: bytes
     due_at: float | None = None
 
 
-class Attendant(Protocol):
-    """Attends to the rows of one kind."""
+class ErrandHandler(ABC):
+    """Handles the rows of one kind."""
 
-    lease_seconds: float
-    at_once_in_a_queue: int
+    at_once_in_a_queue = 128
 
-    def takes(self, queue: Queue) -> bool: ...
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store = store
+        self.settings = settings
+        self.lease_seconds = settings.lease_seconds
 
-    async def attend(self, row: Row) -> Attended: ...
+    def takes(self, queue: Queue) -> bool:
+        """Whether this process can handle the rows in this queue."""
+        return True
+
+    @abstractmethod
+    async def handle(self, row: Row) -> Handled: ...
 
 
 class Errands:
-    def __init__(self, store: Store, settings: Settings, clock: ClockWatch, attendants: dict[Kind, Attendant]) -> None:
-        self.attendants = attendants
+    def __init__(
+        self, store: Store, settings: Settings, clock: ClockWatch, handlers: dict[Kind, ErrandHandler]
+    ) -> None:
+        self.handlers = handlers
         self.running: dict[str, asyncio.Task[None]] = {}
         self._store = store
         self._settings = settings
@@ -52,24 +71,24 @@ class Errands:
         self._busy: Counter[Queue | Kind] = Counter()
 
     def takes(self, queue: Queue) -> bool:
-        return queue.kind in self.attendants and self.attendants[queue.kind].takes(queue)
+        return queue.kind in self.handlers and self.handlers[queue.kind].takes(queue)
 
     async def start_due(self, queue: Queue, on_done: Callable[[], None]) -> None:
         if not self.takes(queue):
             return
-        attendant = self.attendants[queue.kind]
+        handler = self.handlers[queue.kind]
 
         def has_room() -> bool:
-            return self._busy[queue.kind] < AT_ONCE and self._busy[queue] < attendant.at_once_in_a_queue
+            return self._busy[queue.kind] < AT_ONCE and self._busy[queue] < handler.at_once_in_a_queue
 
         if not has_room():
             return
-        for _, key, _ in await self._store.due(queue, attendant.at_once_in_a_queue):
+        for _, key, _ in await self._store.due(queue, handler.at_once_in_a_queue):
             if key not in self.running and has_room():
                 self._busy.update([queue, queue.kind])
                 self.running[key] = asyncio.create_task(self._run(key, queue, on_done), context=Variables())
 
-    async def attend_to_due(self, queue: Queue) -> bool:
+    async def handle_due(self, queue: Queue) -> bool:
         """Attend to the due rows and wait, for the test kit, which has no worker. False if there were none."""
         done: list[None] = []
         await self.start_due(queue, lambda: done.append(None))
@@ -87,7 +106,7 @@ class Errands:
     async def _run(self, key: str, queue: Queue, on_done: Callable[[], None]) -> None:
         try:
             with suppress(Unavailable):
-                if await self._claim_and_attend(key, queue):
+                if await self._claim_and_handle(key, queue):
                     on_done()
         except Exception:
             logger.exception("The engine failed while attending to the %s %s.", queue.kind, key)
@@ -95,24 +114,24 @@ class Errands:
             del self.running[key]
             self._busy -= Counter([queue, queue.kind])
 
-    async def _claim_and_attend(self, key: str, queue: Queue) -> bool:
-        store, attendant, lease = self._store, self.attendants[queue.kind], new_lease()
+    async def _claim_and_handle(self, key: str, queue: Queue) -> bool:
+        store, handler, lease = self._store, self.handlers[queue.kind], new_lease()
         row = await store.get(key)
         if row is None or row.due_at is None or row.due_at > store.now():
             return False
-        if row.lease and not self._clock.has_run_out(row.due_at, attendant.lease_seconds):
+        if row.lease and not self._clock.has_run_out(row.due_at, handler.lease_seconds):
             return False
-        if not await self._write(queue, row, Attended(row.header, store.now() + attendant.lease_seconds), lease):
+        if not await self._write(queue, row, Handled(row.header, store.now() + handler.lease_seconds), lease):
             return False
         row = row._replace(version=row.version + 1, lease=lease)
-        attended = await attendant.attend(row)
-        while not await self._write(queue, row, attended, None):
+        handled = await handler.handle(row)
+        while not await self._write(queue, row, handled, None):
             newer = await store.get(key)
             if newer is None or newer.lease != lease:
                 break
-            row, attended = newer, attended._replace(due_at=attended.due_at or store.now())  # it was made due again
+            row, handled = newer, handled._replace(due_at=handled.due_at or store.now())  # it was made due again
         return True
 
-    async def _write(self, queue: Queue, row: Row, attended: Attended, lease: str | None) -> bool:
-        commit = Commit(row.key, row.version + 1, attended.header, self._store.now(), queue=queue.name)
-        return await self._store.commit(replace(commit, due_at=attended.due_at, lease=lease, expected_lease=row.lease))
+    async def _write(self, queue: Queue, row: Row, handled: Handled, lease: str | None) -> bool:
+        commit = Commit(row.key, row.version + 1, handled.header, self._store.now(), queue=queue.name)
+        return await self._store.commit(replace(commit, due_at=handled.due_at, lease=lease, expected_lease=row.lease))

@@ -11,7 +11,7 @@ from durabridge.contract import Task
 from durabridge.engine.task.events import read_batch
 from durabridge.engine.task.header import Subscribed, delivery_key, read_header
 from durabridge.engine.task.queues import DeliveryQueue
-from durabridge.engine.upkeep.errands import Attended
+from durabridge.engine.upkeep.errands import ErrandHandler, Handled
 from durabridge.engine.values.digests import digest
 from durabridge.gateway.courier import AT_ONCE_TO_A_DESTINATION, Courier, Deliver, Progress, lease_seconds
 from durabridge.settings import Settings
@@ -23,28 +23,27 @@ def progress_of(row: Row | None, task: Task, subscribed: Subscribed) -> Progress
     return stored.caught_up(task, subscribed.since, digest(subscribed))
 
 
-class Outbox:
-    """The `Attendant` of deliveries. A queue is those to one destination."""
+class Outbox(ErrandHandler):
+    """The `ErrandHandler` of deliveries. A queue is those to one destination."""
 
     at_once_in_a_queue = AT_ONCE_TO_A_DESTINATION
 
     def __init__(self, store: Store, settings: Settings) -> None:
+        super().__init__(store, settings)
         self.sinks: Mapping[str, Deliver] = {}
         self.lease_seconds = lease_seconds(settings)
-        self._store = store
-        self._settings = settings
 
     def takes(self, queue: Queue) -> bool:
         return DeliveryQueue.of(queue).sink in self.sinks
 
-    async def attend(self, row: Row) -> Attended:
+    async def handle(self, row: Row) -> Handled:
         assert row.parent is not None
-        header = await read_header(self._store, row.parent)
+        header = await read_header(self.store, row.parent)
         subscribed = header.subscribed if header else ()
         found = next((it for it in subscribed if delivery_key(row.parent, it.subscription) == row.key), None)
         if header is None or found is None:
-            return Attended(row.header)
-        courier = Courier(self.sinks, partial(read_batch, self._store), self._settings, self._store.now)
+            return Handled(row.header)
+        courier = Courier(self.sinks, partial(read_batch, self.store), self.settings, self.store.now)
         progress = progress_of(row, header.task, found)
         progress, due_at = await courier.deliver_some(header.task, found.subscription, progress)
-        return Attended(progress.as_json().encode(), due_at)
+        return Handled(progress.as_json().encode(), due_at)

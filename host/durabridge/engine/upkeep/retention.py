@@ -11,7 +11,7 @@ from typing import Final, Literal, TypeAlias
 
 from durabridge.contract import Query, Unavailable
 from durabridge.engine.budgets.model import settling
-from durabridge.engine.family.records import REPORT, STOP, Start, effect
+from durabridge.engine.family.records import REPORT, STOP, StartChild, effect
 from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.schedules.rows import admitting
 from durabridge.engine.task.header import UNFINISHED, Change, Header, delivery_key, owner_of, to_commit, to_header
@@ -45,7 +45,7 @@ async def has_deliveries_left(store: Store, header: Header) -> bool:
         return True
     keys = [delivery_key(header.task.key, it.subscription) for it in header.subscribed]
     if header.task.lineage:
-        parent, start = header.task.lineage[-1], Start(to="start", child=header.task.key)
+        parent, start = header.task.lineage[-1], StartChild(to="start", child=header.task.key)
         keys += [effect(header.task.key, REPORT).key, effect(parent, start).key, effect(parent, STOP).key]
     if header.spending:
         keys.append(settling(header.task.key).key)

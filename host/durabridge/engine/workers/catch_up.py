@@ -76,10 +76,10 @@ class CatchUp:
                 await self._store.commit(to_commit(Change(woken), before=header))
 
     async def _free_errands(self, due_by: float) -> None:
-        for kind, attendant in self._errands.attendants.items():
+        for kind, handler in self._errands.handlers.items():
             async for row, due_at in self._not_yet_due(Selection(kind)):
                 if row.lease:
-                    await self._shorten(row.key, row.lease, due_at, attendant.lease_seconds)
+                    await self._shorten(row.key, row.lease, due_at, handler.lease_seconds)
                 elif due_at <= due_by + LONGEST_PAUSE:
                     stored, _ = await self._store.admin.dump(row.key)  # for the name of its queue
                     if stored.version == row.version:

@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from durabridge.contract import Task, TaskKey, Unavailable
-from durabridge.engine.budgets.books import Books
+from durabridge.engine.budgets.account_store import AccountStore
 from durabridge.engine.catalogue.registry import Registry
-from durabridge.engine.limits.desk import Desks
+from durabridge.engine.limits.limiter import Limiters
 from durabridge.engine.runs.attempts import Wrapper
 from durabridge.engine.runs.ledger import Ledger, Preclaimed
 from durabridge.engine.runs.loop import watch_running_loop
@@ -48,8 +48,8 @@ class Runner:
         self.followers = Followers(store)
         self.outages = Outages()
         self.clock = ClockWatch(store.now, settings.lease_seconds)
-        self.books = Books(store, settings, self.clock)
-        self.desks = Desks(store, settings, self.clock, self.outages, registry.limits)
+        self.accounts = AccountStore(store, settings, self.clock)
+        self.limiters = Limiters(store, settings, self.clock, self.outages, registry.limits)
         self.slots = Shares(settings.concurrency)
         self.started: dict[TaskKey, asyncio.Task[Header | None]] = {}
         self.runs: dict[TaskKey, Run] = {}
@@ -69,8 +69,8 @@ class Runner:
             Shutdown(),
             wrappers,
             registry.named,
-            self.books,
-            self.desks,
+            self.accounts,
+            self.limiters,
             lambda: self.slots.has_line or self.slots.free <= 0,
             rehearsal,
         )
@@ -98,7 +98,7 @@ class Runner:
         while self.started:
             await asyncio.wait(self.started.values())
         await self.warm.close()
-        await self.desks.close()
+        await self.limiters.close()
         if handed_back and not self.outages.within(self._settings.lease_seconds):
             with suppress(Unavailable):
                 await self._store.hints.wake(ANYTHING_DUE)

@@ -9,9 +9,10 @@ from typing import Final
 from durabridge.contract import WrongState
 from durabridge.engine.limits.forgetting import forget_erased
 from durabridge.engine.operating.erasure.outcome import Erasure
-from durabridge.engine.operating.erasure.rounds import Job, Report, Round, Wake, readable_header
+from durabridge.engine.operating.erasure.rounds import ErasureJob, OnProgress, Round, readable_header
 from durabridge.engine.operating.erasure.subject import Subject
 from durabridge.engine.task.header import owner_of, read_header
+from durabridge.engine.upkeep.errands import Wake
 from durabridge.logs import current_task_id
 from durabridge.stores import Owner, Store
 
@@ -22,7 +23,7 @@ PAUSE_SECONDS: Final = 0.25
 
 async def preview(store: Store, subject: Subject) -> Erasure:
     """What `erase` would remove, if each task that it cancels comes to an end. This only reads."""
-    job = Job(store, subject, await _owner_of_task(store, subject), is_dry=True)
+    job = ErasureJob(store, subject, await _owner_of_task(store, subject), is_dry=True)
     last = await Round.run(job)
     return _concluded(job.erasure, last, is_complete=not last.left_count)
 
@@ -34,7 +35,7 @@ async def erase(
     by: str,
     wait: float,
     wake: Wake,
-    report: Report = lambda done, total: None,
+    report: OnProgress = lambda done, total: None,
     on_wait: Callable[[int], None] = lambda tasks: None,
 ) -> Erasure:
     """It gives up on what is left once it has come no nearer to the end for `wait` seconds.
@@ -44,7 +45,7 @@ async def erase(
     if not 0 <= wait < math.inf:
         raise ValueError(f"wait is a number of seconds, not {wait!r}.")
     await _refuse_to_erase_the_caller(store, subject)
-    job = Job(store, subject, await _owner_of_task(store, subject), by=by, wake=wake, report=report)
+    job = ErasureJob(store, subject, await _owner_of_task(store, subject), by=by, wake=wake, report=report)
     least_work, give_up_at, empty_rounds = math.inf, math.inf, 0
     # Twice, since a scan can miss a task that changes just then.
     while empty_rounds < 2:

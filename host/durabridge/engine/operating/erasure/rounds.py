@@ -1,20 +1,21 @@
 """One pass over all that the subject has in the store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final, Self, TypeAlias
 
-from durabridge.contract import LISTED_STATES, NotFound, Query, State, TaskKey, Unavailable, WrongState
-from durabridge.engine.budgets.books import Address
-from durabridge.engine.family.records import REPORT, effect, ordered_in
+from durabridge.contract import LISTED_STATES, NotFound, Query, State, TaskKey, WrongState
+from durabridge.engine.budgets.account_store import Address
+from durabridge.engine.family.records import REPORT, effect, read_children
 from durabridge.engine.files.blobs import Blobs
 from durabridge.engine.operating import audit, interventions
 from durabridge.engine.operating.erasure.outcome import Erasure, Left
 from durabridge.engine.operating.erasure.spool import Spool
 from durabridge.engine.operating.erasure.subject import Subject
 from durabridge.engine.task.header import UNFINISHED, Header, owner_of, read_header, to_header
+from durabridge.engine.upkeep.errands import Wake, try_to_wake
 from durabridge.stores import Damaged, Kind, Owner, Row, Selection, Store
 
 AT_ONCE: Final = 512
@@ -22,13 +23,12 @@ MOST_NAMED: Final = 100
 
 _UNREADABLE: Final = (Damaged, ValueError)  # it cannot be decrypted, or is no header
 
-Wake: TypeAlias = Callable[[TaskKey], Awaitable[object]]
-Report: TypeAlias = Callable[[int, int], None]
+OnProgress: TypeAlias = Callable[[int, int], None]
 """Is told how many rows are removed, and how many that will be at the end."""
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class ErasureJob:
     """What the rounds share. `task_owner` is that of a subject that is a task, unless it was gone from the start."""
 
     store: Store
@@ -37,7 +37,7 @@ class Job:
     is_dry: bool = False
     by: str = ""
     wake: Wake | None = None
-    report: Report = lambda done, total: None
+    report: OnProgress = lambda done, total: None
     erasure: Erasure = field(default_factory=Erasure)
 
 
@@ -57,7 +57,7 @@ async def _version_of(store: Store, key: str) -> int | None:
 
 
 class Round:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ErasureJob) -> None:
         self.left: list[Left] = []
         self.left_count = 0
         self.is_waiting = False  # for tasks to end
@@ -82,7 +82,7 @@ class Round:
         return 0 < self.left_count == self.work and not self.is_waiting
 
     @classmethod
-    async def run(cls, job: Job) -> Self:
+    async def run(cls, job: ErasureJob) -> Self:
         self = cls(job)
         with Spool() as tasks, Spool() as uploads, Spool() as files:
             await self._find(tasks, uploads, files)
@@ -137,7 +137,7 @@ class Round:
         if await _version_of(self._store, key) is None:
             return False
         tasks.add([key])
-        for child in ordered_in({("children", name): b"" for name in await self._store.records(key, "children")}):
+        for child in await read_children(self._store, key):
             if await self._find_family(child, tasks):
                 self._parents.add(key)
         return True
@@ -179,8 +179,7 @@ class Round:
             header = await interventions.cancel(self._store, key, by=self._job.by)
             self._erasure.canceled += 1
             if self._job.wake and not header.task.status.state.is_terminal:
-                with suppress(Unavailable):  # it is stored, and workers also read the due index
-                    await self._job.wake(key)
+                await try_to_wake(self._job.wake, key)
 
     async def _remove_task(self, header: Header) -> None:
         key = header.task.key

@@ -4,8 +4,8 @@ from durabridge.engine.operating.inspection.approvals import ApprovalReport, rea
 from durabridge.engine.operating.inspection.calls import CallReport
 from durabridge.engine.operating.inspection.redaction import read_redaction
 from durabridge.engine.operating.inspection.report import (
-    Report,
-    Summary,
+    TaskReport,
+    TaskSummary,
     inspect_task,
     read_summary,
     read_trouble,
@@ -19,9 +19,9 @@ __all__ = [
     "ApprovalReport",
     "CallReport",
     "Moment",
-    "Report",
     "ReportedWait",
-    "Summary",
+    "TaskReport",
+    "TaskSummary",
     "WebhookReport",
     "inspect_task",
     "moment_of",

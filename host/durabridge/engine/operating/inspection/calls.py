@@ -17,7 +17,7 @@ from durabridge.engine.task.records import CallRecord, Verdict, own_name, read_a
 from durabridge.engine.values import as_json
 from durabridge.stores import Store
 
-Outcome: TypeAlias = Literal[
+CallOutcome: TypeAlias = Literal[
     "done", "failed", "retrying", "in doubt", "in flight", "waiting", "timed out", "approved", "denied", "abandoned"
 ]
 _APPROVAL: Final = own_name("approval", "")
@@ -32,7 +32,7 @@ class CallReport:
 
     name: str
     kind: str
-    outcome: Outcome
+    outcome: CallOutcome
     attempts: int
     until: float | None
     by: str | None
@@ -119,7 +119,7 @@ def _report(header: Header, name: str, call: CallRecord, mail: Mapping[str, byte
     )
 
 
-def _outcome(header: Header, call: CallRecord) -> Outcome:
+def _outcome(header: Header, call: CallRecord) -> CallOutcome:
     if call.expired:
         return "timed out"
     if call.is_settled or call.turn or call.kind == "attach":

@@ -20,7 +20,7 @@ from durabridge.stores import Damaged, Store
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class TaskSummary:
     """What the header alone says. `ending_as` is the state that it will have once its actions are in order."""
 
     id: TaskKey
@@ -50,7 +50,7 @@ class Summary:
     retried_as: TaskKey | None
 
     @classmethod
-    def of(cls, header: Header) -> "Summary":
+    def of(cls, header: Header) -> "TaskSummary":
         task = header.task
         ending = header.closing.state if header.closing else State.CANCELED if header.cancel_requested else None
         signals = () if task.status.state.is_terminal or header.awaits_turn else header.awaited_signals
@@ -85,11 +85,11 @@ class Summary:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class TaskReport:
     """`problem` is why it is blocked, and `failure` its internal error. `arguments` is JSON text."""
 
     now: float
-    task: Summary
+    task: TaskSummary
     waits: list[ReportedWait]
     problem: str | None
     failure: str | None
@@ -102,7 +102,7 @@ class Report:
     interventions: list[Intervention]
 
 
-async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> Report:
+async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> TaskReport:
     """Arguments, results and answers are left out unless `values` asks for them. Pydantic secrets always are."""
     header = await require_header(store, key)
     now = store.now()
@@ -113,9 +113,9 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
     problem, failure = await read_trouble(store, header)
     redaction = await read_redaction(store, key)
     arguments = redaction.arguments or Input.model_validate_json(about[INPUT]).arguments
-    report = Report(
+    report = TaskReport(
         now=now,
-        task=Summary.of(header),
+        task=TaskSummary.of(header),
         waits=await _waits(store, header, steps),
         problem=problem,
         failure=failure,
@@ -130,9 +130,9 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> R
     return redaction.of(report)
 
 
-async def read_summary(store: Store, header: Header) -> Summary:
+async def read_summary(store: Store, header: Header) -> TaskSummary:
     """With no secret in it. A task is still listed if its records, which say what is secret, are damaged."""
-    summary = Summary.of(header)
+    summary = TaskSummary.of(header)
     if not (summary.title or summary.text or summary.questions or summary.signals):
         return summary
     try:

@@ -9,7 +9,7 @@ from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating.inspection.calls import CallReport
 from durabridge.engine.task.header import Header
 
-Kind: TypeAlias = Literal[
+WaitKind: TypeAlias = Literal[
     "operator",
     "question",
     "sign-in",
@@ -26,7 +26,7 @@ Kind: TypeAlias = Literal[
     "budget",
     "worker",
 ]
-_TIMERS: Final[dict[str, Kind]] = {
+_TIMERS: Final[dict[str, WaitKind]] = {
     "sleep": "timer",
     "timer": "timer",
     "timeout": "timer",
@@ -43,7 +43,7 @@ class ReportedWait:
     `run` is a worker that holds the lease, and `takeover` one that has stopped renewing it. `who` can answer.
     """
 
-    kind: Kind
+    kind: WaitKind
     name: str | None = None
     at: float | None = None
     who: tuple[str, ...] = ()
@@ -64,7 +64,7 @@ def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterato
         yield from [ReportedWait("operator", name) for name in to_resolve(calls)] or [ReportedWait("operator")]
         return
     for question in task.status.questions:
-        kind: Kind = "approval" if question.approval else "sign-in" if question.auth else "question"
+        kind: WaitKind = "approval" if question.approval else "sign-in" if question.auth else "question"
         yield ReportedWait(
             kind, question.id, question.expires_at, question.approvers or (task.owner.actor_id,), question.prompt
         )

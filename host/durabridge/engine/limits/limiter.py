@@ -10,12 +10,12 @@ from typing import Final, NamedTuple, TypeAlias
 
 from durabridge.contract import Task, TaskKey, Unavailable
 from durabridge.engine.limits.audit import audit
-from durabridge.engine.limits.limit import Declared, Rule, holder_of, name_in_line
-from durabridge.engine.limits.line import Line, Waiter, Wake, new_version, signal_for
+from durabridge.engine.limits.limit import Declared, LimitRule, holder_of, name_in_line
+from durabridge.engine.limits.line import Line, Waiter, new_version, signal_for
 from durabridge.engine.limits.tally import Aside, Tally
 from durabridge.engine.runs.outages import Outages
 from durabridge.engine.upkeep.clock_watch import ClockWatch
-from durabridge.engine.upkeep.errands import Attended
+from durabridge.engine.upkeep.errands import ErrandHandler, Handled, Wake
 from durabridge.logs import logger
 from durabridge.settings import Settings
 from durabridge.stores import ANYTHING_DUE, Commit, Origin, Queue, Row, Store
@@ -28,7 +28,7 @@ Edit: TypeAlias = Callable[[Tally], object]
 """A change to a tally. It is made again after a conflict, and after a commit whose reply was lost."""
 
 
-class Reply(NamedTuple):
+class PermitReply(NamedTuple):
     """The permits that were taken or, if there are none, the signal that will tell the task to ask again."""
 
     permits: Sequence[str] = ()
@@ -36,34 +36,31 @@ class Reply(NamedTuple):
 
 
 @dataclass(eq=False)
-class Request:
-    rule: Rule
+class PermitRequest:
+    rule: LimitRule
     task: Task
     lease: str
     permits: Sequence[str]
-    reply: asyncio.Future[Reply] = field(default_factory=asyncio.Future)
+    reply: asyncio.Future[PermitReply] = field(default_factory=asyncio.Future)
 
 
-class Desks:
-    """This process's desks, and the `Attendant` of their rows. `wake` is told of each task that is called."""
-
-    at_once_in_a_queue = 128
+class Limiters(ErrandHandler):
+    """This process's desks, and the `ErrandHandler` of their rows. `wake` is told of each task that is called."""
 
     def __init__(
         self, store: Store, settings: Settings, clock: ClockWatch, outages: Outages, declared: Declared
     ) -> None:
-        self.store = store
+        super().__init__(store, settings)
         self.clock = clock
         self.outages = outages
         self.declared = declared
-        self.lease_seconds = settings.lease_seconds
         self.wake: Wake = store.hints.wake
-        self.open: dict[str, Desk] = {}
+        self.open: dict[str, Limiter] = {}
 
-    def at(self, row: str) -> "Desk":
+    def at(self, row: str) -> "Limiter":
         """Get or open a row's desk. Do not keep it, since it closes when it has nothing left to do."""
         if row not in self.open:
-            self.open[row] = Desk(self, row)
+            self.open[row] = Limiter(self, row)
         return self.open[row]
 
     def line(self, row: str) -> Line:
@@ -75,35 +72,32 @@ class Desks:
 
     async def close(self) -> None:
         await self.catch_up(list(self.open))
-        working = [desk.working for desk in self.open.values()]
+        working = [limiter.working for limiter in self.open.values()]
         for task in working:
             task.cancel()
         await asyncio.gather(*working, return_exceptions=True)
 
-    def takes(self, queue: Queue) -> bool:
-        return True
-
-    async def attend(self, row: Row) -> Attended:
+    async def handle(self, row: Row) -> Handled:
         """A desk's commit ends the errand's lease, so what this returns is written only if the desk has failed."""
         await self.at(row.key).next_pass()
-        return Attended(row.header, self.store.now() + self.lease_seconds)
+        return Handled(row.header, self.store.now() + self.lease_seconds)
 
 
-class Desk:
-    def __init__(self, desks: Desks, row: str) -> None:
-        self._desks = desks
-        self._store = desks.store
+class Limiter:
+    def __init__(self, limiters: Limiters, row: str) -> None:
+        self._limiters = limiters
+        self._store = limiters.store
         self._key = row
-        self._line = desks.line(row)
+        self._line = limiters.line(row)
         self._edits: list[Edit] = []
-        self._requests: list[Request] = []
+        self._requests: list[PermitRequest] = []
         self._leaving: list[TaskKey] = []
         self._watchers: list[asyncio.Future[None]] = []
         self._calling: dict[TaskKey, int] = {}  # by a pass that the store cut short, perhaps after its commit
         self._must_look_again = False
         self.working = asyncio.create_task(self._work(), context=Variables())
 
-    def ask(self, request: Request) -> None:
+    def ask(self, request: PermitRequest) -> None:
         self._requests.append(request)
 
     def edit(self, edit: Edit) -> None:
@@ -131,7 +125,7 @@ class Desk:
             if has_failed:
                 await asyncio.sleep(pause)
             pause = min(pause * 2, 1) if has_failed else 0.02
-        del self._desks.open[self._key]
+        del self._limiters.open[self._key]
 
     async def _try_pass(self) -> bool:
         try:
@@ -141,7 +135,7 @@ class Desk:
                 await asyncio.sleep(random.uniform(0, min(0.002 * conflicts, 0.05)))
             return True
         except Unavailable as error:
-            self._desks.outages.note(error)
+            self._limiters.outages.note(error)
         except Exception:
             logger.exception("The engine failed while counting for the limit %s.", self._key)
         self._must_look_again = True
@@ -165,14 +159,14 @@ class Desk:
         del self._edits[: len(edits)], self._requests[: len(requests)]
         return True
 
-    async def _create(self, request: Request) -> Row | None:
+    async def _create(self, request: PermitRequest) -> Row | None:
         rule, now = request.rule, self._store.now()
         tally = Tally(rule=rule, audit_at=self._next_audit())
         commit = Commit(self._key, new_version(), tally.encode(), now, queue=TALLIES.name, due_at=tally.audit_at)
         await self._store.create(commit, Origin(TALLIES.kind, holder_of(rule, request.task.owner)))
         return await self._store.get(self._key)
 
-    async def _update(self, row: Row, edits: Sequence[Edit], requests: Sequence[Request]) -> bool:
+    async def _update(self, row: Row, edits: Sequence[Edit], requests: Sequence[PermitRequest]) -> bool:
         tally = Tally.model_validate_json(row.header)
         if requests:  # the code that runs now has the say on the numbers
             tally.rule = requests[-1].rule
@@ -180,7 +174,7 @@ class Desk:
             edit(tally)
         is_audit_due = self._store.now() >= tally.audit_at
         if is_audit_due:
-            await audit(tally, self._store, self._line, self._desks.clock, self._desks.lease_seconds)
+            await audit(tally, self._store, self._line, self._limiters.clock, self._limiters.lease_seconds)
             tally.audit_at = self._next_audit()
         now = self._store.now()
         tally.forget_the_past(now)
@@ -203,7 +197,7 @@ class Desk:
         for request, permits in zip(requests, taken, strict=True):
             if not request.reply.done():
                 signal = "" if permits else signal_for(request.rule, tickets[request.task.key])
-                request.reply.set_result(Reply(permits, signal))
+                request.reply.set_result(PermitReply(permits, signal))
         await asyncio.gather(*(self._call(task, ticket, tally.rule) for task, ticket in called.items()))
         self._calling = {}
         return True
@@ -249,13 +243,13 @@ class Desk:
             await self._store.hints.wake(ANYTHING_DUE)
         return is_written
 
-    async def _call(self, task: TaskKey, ticket: int, rule: Rule) -> None:
+    async def _call(self, task: TaskKey, ticket: int, rule: LimitRule) -> None:
         if not await self._line.call(task, ticket, rule):
             self.edit(partial(_drop_aside, task, ticket=ticket))
             self._must_look_again = True
 
     def _next_audit(self) -> float:
-        return self._store.now() + self._desks.lease_seconds / AUDITS_PER_LEASE
+        return self._store.now() + self._limiters.lease_seconds / AUDITS_PER_LEASE
 
 
 def _drop_aside(task: TaskKey, tally: Tally, ticket: int | None = None) -> None:

@@ -1,13 +1,12 @@
 """Carries out the effects between parents and children. All of it is safe to repeat."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 from weakref import WeakValueDictionary
 
-from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey, Unavailable
+from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey
 from durabridge.engine.approvals.history import answered_at
 from durabridge.engine.budgets.totals import caps_of, with_caps
 from durabridge.engine.errors import Expired, TaskError
@@ -18,11 +17,11 @@ from durabridge.engine.family.records import (
     RESULT,
     ChildOrder,
     Forward,
-    Start,
-    Stop,
+    StartChild,
+    StopChildren,
     TellParent,
     ending_name,
-    ordered_in,
+    read_children,
     unwanted_name,
 )
 from durabridge.engine.family.relay import News
@@ -35,9 +34,9 @@ from durabridge.engine.task.applying import apply
 from durabridge.engine.task.header import Change, Header, owner_of, read_header, require_header, to_commit
 from durabridge.engine.task.mail import answer_name
 from durabridge.engine.task.records import INPUT, CallRecord
-from durabridge.engine.upkeep.errands import Attended
+from durabridge.engine.upkeep.errands import ErrandHandler, Handled, Wake, try_to_wake
 from durabridge.settings import Settings
-from durabridge.stores import Guard, Origin, Overtaken, Queue, Row, Section, Store
+from durabridge.stores import Guard, Origin, Overtaken, Row, Section, Store
 
 STOPS_AT_ONCE: Final = 32
 
@@ -50,36 +49,29 @@ class _Reports:
         self.waiting: set[TaskKey] = set()
 
 
-class Family:
-    """An `Attendant`. `wake` is told of each task that it has made due."""
+class FamilyHandler(ErrandHandler):
+    """An `ErrandHandler`. `wake` is told of each task that it has made due."""
 
-    at_once_in_a_queue = 128
-
-    def __init__(self, store: Store, settings: Settings, wake: Callable[[TaskKey], Awaitable[object]]) -> None:
-        self.lease_seconds = settings.lease_seconds
-        self._store = store
-        self._settings = settings
+    def __init__(self, store: Store, settings: Settings, wake: Wake) -> None:
+        super().__init__(store, settings)
         self._wake = wake
         self._reports = WeakValueDictionary[TaskKey, _Reports]()
 
-    def takes(self, queue: Queue) -> bool:
-        return True
-
-    async def attend(self, row: Row) -> Attended:
+    async def handle(self, row: Row) -> Handled:
         assert row.parent is not None
         guard = Guard(row.key, row.version)
         # The other task has ended and was removed, or else this errand is attended to again, here or elsewhere.
         with suppress(NotFound, Overtaken):
             match ERRAND.validate_json(row.header):
-                case Start(child=child):
+                case StartChild(child=child):
                     await self._start(row.parent, child, guard)
                 case Forward() as forward:
                     await self._forward(row.parent, forward)
-                case Stop():
+                case StopChildren():
                     await self._stop(row.parent, guard)
                 case TellParent():
                     await self.report(row.parent)
-        return Attended(row.header)
+        return Handled(row.header)
 
     async def _start(self, key: TaskKey, child: TaskKey, guard: Guard) -> None:
         """Create the child if it does not exist, and cancel it if it is no longer wanted.
@@ -89,21 +81,21 @@ class Family:
         """
         if await self._record(key, "mail", ending_name(child)):
             return
-        parent, order = await require_header(self._store, key), await self._order(key, child)
+        parent, order = await require_header(self.store, key), await self._order(key, child)
         is_stopping = parent.cancel_requested or parent.closing is not None
         is_unwanted = (
             parent.awaits_children
             or (is_stopping and not order.is_cleanup)
             or await self._record(key, "children", unwanted_name(child)) is not None
         )
-        if await self._store.get(child) is None:
+        if await self.store.get(child) is None:
             await self._create(parent, child, order, is_unwanted, guard)
         if is_unwanted:
-            await apply(self._store, child, commands.Cancel())
-        await self._try_to_wake(child)
+            await apply(self.store, child, commands.Cancel())
+        await try_to_wake(self._wake, child)
 
     async def _create(self, parent: Header, key: TaskKey, order: ChildOrder, is_unwanted: bool, guard: Guard) -> None:
-        now, blobs = self._store.now(), Blobs(self._store)
+        now, blobs = self.store.now(), Blobs(self.store)
         left = await self._record(parent.task.key, "about", ESTATE + order.retry_of) if order.retry_of else None
         estate = Estate.model_validate_json(left) if left else None
         task = replace(
@@ -127,19 +119,19 @@ class Family:
             records |= await blobs.lend(parent.task.key, file.id, key)
         time_left = None if parent.deadline is None else max(0, parent.deadline - now)
         request = Admission(order.manifest.name, {}, timeout=time_left)
-        change = lifecycle.admit(task, request, order.timeout, records, self._settings.max_events)
+        change = lifecycle.admit(task, request, order.timeout, records, self.settings.max_events)
         change = with_caps(change, order.cap, caps_of(parent))
         if estate:
-            change = await inherit(self._store, change, estate)
+            change = await inherit(self.store, change, estate)
         if is_unwanted:  # in the same commit, so that no worker can begin it
             cancel = lifecycle.decide(change.header, commands.Cancel(), now)
             assert cancel is not None
             change = Change(cancel.header, change.events + cancel.events, change.records)
         origin = Origin("task", owner_of(task.owner), task.conversation_id)
-        await self._store.create(replace(to_commit(change, before=None), guard=guard), origin)
+        await self.store.create(replace(to_commit(change, before=None), guard=guard), origin)
 
     async def _stop(self, key: TaskKey, guard: Guard) -> None:
-        children = ordered_in({("children", name): b"" for name in await self._store.records(key, "children")})
+        children = await read_children(self.store, key)
 
         async def stop(child: TaskKey) -> None:
             with suppress(NotFound):  # one that was removed just now must not spare the others
@@ -152,14 +144,14 @@ class Family:
         """False if the parent has no answer."""
         answer = await self._record(key, "mail", answer_name(forward.id_in_parent))
         if answer is not None:
-            given_at = await answered_at(self._store, key, forward.id_in_parent)
+            given_at = await answered_at(self.store, key, forward.id_in_parent)
             answers = commands.Answers({forward.id_in_child: answer}, is_in_time=True, given_at=given_at)
-            await apply(self._store, forward.child, answers)
-            await self._try_to_wake(forward.child)
+            await apply(self.store, forward.child, answers)
+            await try_to_wake(self._wake, forward.child)
         return answer is not None
 
     async def report(self, child: TaskKey) -> None:
-        key = (await require_header(self._store, child)).task.lineage[-1]
+        key = (await require_header(self.store, child)).task.lineage[-1]
         reports = self._reports.setdefault(key, _Reports())
         reports.waiting.add(child)
         async with reports.lock:
@@ -181,18 +173,18 @@ class Family:
             news = await asyncio.gather(*(self._news(key, child, shown) for child in children))
             return commands.Hear({child: it for child, it in zip(children, news, strict=True) if it})
 
-        parent = (await apply(self._store, key, hear)).header
-        if parent.lease is None and parent.due_at is not None and parent.due_at <= self._store.now():
-            await self._try_to_wake(key)
+        parent = (await apply(self.store, key, hear)).header
+        if parent.lease is None and parent.due_at is not None and parent.due_at <= self.store.now():
+            await try_to_wake(self._wake, key)
 
     async def _news(self, key: TaskKey, child: TaskKey, shown: set[str]) -> News | None:
         """None if the parent knows of its end. `shown` has the ids of the questions that are open there."""
-        header = await read_header(self._store, child)
+        header = await read_header(self.store, child)
         if header is None or await self._record(key, "mail", ending_name(child)):
             return None
         if header.task.status.state.is_terminal:
             ending = await self._ending(header.task)
-            secrets = tuple(sorted(await secrets_of(self._store, child)))
+            secrets = tuple(sorted(await secrets_of(self.store, child)))
             return News("", (), ending.model_copy(update={"secrets": secrets}).encode(), header.task.usage)
         order, questions = await self._order(key, child), header.task.status.questions
         from_below = {it.question.id for it in header.relayed if it.is_cleanup}
@@ -227,8 +219,4 @@ class Family:
         return ChildOrder.model_validate_json(stored)
 
     async def _record(self, key: TaskKey, section: Section, name: str) -> bytes | None:
-        return (await self._store.records(key, section, name)).get(name)
-
-    async def _try_to_wake(self, key: TaskKey) -> None:
-        with suppress(Unavailable):
-            await self._wake(key)
+        return (await self.store.records(key, section, name)).get(name)

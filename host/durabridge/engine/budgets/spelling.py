@@ -8,7 +8,7 @@ from durabridge.engine.budgets.model import Cap
 def check_units(units: Iterable[str], caps: Iterable[Cap], what: str) -> None:
     known = {unit for cap in caps for unit in cap.most}
     for unit in sorted(set(units) - known):
-        meant = min((it for it in known if _is_slip(unit.lower(), it.lower())), default=None)
+        meant = min((it for it in known if _is_misspelling(unit.lower(), it.lower())), default=None)
         if meant:
             raise ValueError(
                 f"{what} was given {unit!r}, but the budget is in {meant!r}. "
@@ -16,7 +16,7 @@ def check_units(units: Iterable[str], caps: Iterable[Cap], what: str) -> None:
             )
 
 
-def _is_slip(one: str, other: str) -> bool:
+def _is_misspelling(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=len)
     if long in (short, f"{short}s", f"{short}es", f"{short.removesuffix('y')}ies"):
         return True

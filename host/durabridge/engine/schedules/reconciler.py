@@ -7,7 +7,7 @@ from typing import Final
 
 from durabridge.contract import Unavailable
 from durabridge.engine.schedules.declaration import Schedule
-from durabridge.engine.schedules.rows import KIND, Standing
+from durabridge.engine.schedules.rows import KIND, ScheduleState
 from durabridge.engine.schedules.ticker import Ticker
 from durabridge.engine.task.header import owner_of
 from durabridge.logs import logger
@@ -23,7 +23,7 @@ CORRECTION_SECONDS: Final = 3 * 3600
 MOST_REMEMBERED: Final = 32
 
 
-class Keeper:
+class Reconciler:
     def __init__(self, store: Store, ticker: Ticker) -> None:
         self._store = store
         self._ticker = ticker
@@ -52,19 +52,19 @@ class Keeper:
             self._ticker.in_force.add(key)
             return
         self._ticker.in_force.discard(key)
-        if row and not schedule and await self._is_unattended(row, Standing.of(row).catch_up):
-            logger.info("The schedule %r is no longer in any worker's code.", Standing.of(row).name)
+        if row and not schedule and await self._is_unattended(row, ScheduleState.of(row).catch_up):
+            logger.info("The schedule %r is no longer in any worker's code.", ScheduleState.of(row).name)
             await self._store.remove(key, row.version)
             del self._unattended[key]
 
     async def _create(self, schedule: Schedule) -> bool:
-        standing = self._standing(schedule, since=self._store.now())
-        await self._store.create(self._commit(schedule.key, 1, standing), Origin(KIND, owner_of(schedule.owner)))
+        state = self._new_state(schedule, since=self._store.now())
+        await self._store.create(self._commit(schedule.key, 1, state), Origin(KIND, owner_of(schedule.owner)))
         return True  # if another worker's came first, the ticker will notice
 
     async def _claim(self, schedule: Schedule, row: Row) -> bool:
         """Whether this declaration is in force, or can now be put there."""
-        old, now = Standing.of(row), self._store.now()
+        old, now = ScheduleState.of(row), self._store.now()
         was_ahead = old.as_of > now + CORRECTION_SECONDS
         if old.digest == schedule.digest and not was_ahead:
             return True
@@ -74,7 +74,7 @@ class Keeper:
         # The old one has answered for the time until it was next due, and the new one answers for the rest.
         handover = min(at for at in (now, old.next_tick, row.due_at) if at is not None)
         replaced = [it for it in (*old.replaced, old.digest) if it != schedule.digest]
-        new = self._standing(schedule, since=now if was_ahead else max(old.since, handover)).but(
+        new = self._new_state(schedule, since=now if was_ahead else max(old.since, handover)).but(
             replaced=tuple(replaced[-MOST_REMEMBERED:]),
             chosen=None if was_ahead else old.chosen,
             last=old.last,
@@ -99,8 +99,8 @@ class Keeper:
             self._unattended[row.key] = asking.version, now
         return False
 
-    def _standing(self, schedule: Schedule, since: float) -> Standing:
-        return Standing(
+    def _new_state(self, schedule: Schedule, since: float) -> ScheduleState:
+        return ScheduleState(
             tenant=schedule.owner.tenant_id,
             actor=schedule.owner.actor_id,
             name=schedule.name,
@@ -114,5 +114,5 @@ class Keeper:
             next_tick=schedule.first_tick(since),
         )
 
-    def _commit(self, key: str, version: int, standing: Standing) -> Commit:
-        return Commit(key, version, standing.encode(), self._store.now(), queue=key, due_at=standing.due_at)
+    def _commit(self, key: str, version: int, state: ScheduleState) -> Commit:
+        return Commit(key, version, state.encode(), self._store.now(), queue=key, due_at=state.due_at)

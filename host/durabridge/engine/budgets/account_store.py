@@ -8,21 +8,21 @@ from typing import Any, Final, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from durabridge.contract import NotFound, TaskKey
-from durabridge.engine.budgets.accounts import Account, Posting, Spender, Tally
+from durabridge.engine.budgets.accounts import Account, PeriodTotal, Posting, Spender
 from durabridge.engine.budgets.amounts import Amounts
 from durabridge.engine.budgets.model import Spending, settling
 from durabridge.engine.budgets.totals import caps_of
 from durabridge.engine.task.header import Header, owner_of, owner_text, read_header
 from durabridge.engine.task.stored_json import StoredJson
 from durabridge.engine.upkeep.clock_watch import ClockWatch
-from durabridge.engine.upkeep.errands import Attended
+from durabridge.engine.upkeep.errands import ErrandHandler, Handled
 from durabridge.settings import Settings
-from durabridge.stores import Commit, Damaged, Origin, Owner, Queue, Records, Row, Store
+from durabridge.stores import Commit, Damaged, Origin, Owner, Records, Row, Store
 
 T = TypeVar("T")
 
 ACCOUNT: Final = StoredJson(Account)
-TALLY: Final = StoredJson(Tally)
+PERIOD_TOTAL: Final = StoredJson(PeriodTotal)
 _AMOUNTS: Final = StoredJson(Amounts)
 
 CHECKS_AT_ONCE: Final = 16
@@ -67,14 +67,11 @@ class _Line:
         self.visits: dict[_Visit, None] = {}
 
 
-class Books:
-    """Reads and writes accounts. It is also the `Attendant` that settles them."""
-
-    at_once_in_a_queue = 128
+class AccountStore(ErrandHandler):
+    """Reads and writes accounts. It is also the `ErrandHandler` that settles them."""
 
     def __init__(self, store: Store, settings: Settings, clock: ClockWatch) -> None:
-        self.lease_seconds = settings.lease_seconds
-        self._store = store
+        super().__init__(store, settings)
         self._clock = clock
         self._lines = WeakValueDictionary[Address, _Line]()
 
@@ -97,27 +94,24 @@ class Books:
         result: T | None = visit.result
         return result
 
-    def takes(self, queue: Queue) -> bool:
-        return True
-
-    async def attend(self, row: Row) -> Attended:
+    async def handle(self, row: Row) -> Handled:
         """A total is on disk as settled before any entry is dropped for it, so a new total takes two rounds."""
         assert row.parent is not None
-        header, settled = await read_header(self._store, row.parent), _AMOUNTS.load(row.header)
+        header, settled = await read_header(self.store, row.parent), _AMOUNTS.load(row.header)
         if header is None or header.spending is None:
-            return Attended(row.header)
+            return Handled(row.header)
         for address in addresses_of(header):
             await self.post(address, self._standing(address, header)._replace(settled=settled))
         used = header.spending.used
-        return Attended(row.header) if used == settled else Attended(_AMOUNTS.dump(used), self._store.now())
+        return Handled(row.header) if used == settled else Handled(_AMOUNTS.dump(used), self.store.now())
 
     async def _commit(self, address: Address, visits: list[_Visit]) -> bool:
         """False after a conflict."""
         try:
-            row = await self._store.get(address.key) or await self._open(address)
+            row = await self.store.get(address.key) or await self._open(address)
         except NotFound:
             return True
-        account, now = ACCOUNT.load(row.header), self._store.now()
+        account, now = ACCOUNT.load(row.header), self.store.now()
         ended = account.turn_to(now, is_tenants=not address.holder)
         await self._check_old_entries(address, account, now)
         new = list({visit.posting.task for visit in visits} - account.entries.keys())
@@ -134,11 +128,11 @@ class Books:
         header = ACCOUNT.dump(account)
         if header == row.header:
             return True
-        past: Records = {("about", tally.label): TALLY.dump(tally) for tally in ended}
-        return await self._store.commit(Commit(row.key, row.version + 1, header, now, records=past))
+        past: Records = {("about", total.label): PERIOD_TOTAL.dump(total) for total in ended}
+        return await self.store.commit(Commit(row.key, row.version + 1, header, now, records=past))
 
     async def _open(self, address: Address) -> Row:
-        store, holder = self._store, address.holder or None
+        store, holder = self.store, address.holder or None
         if holder and await store.get(holder) is None:
             raise NotFound
         await store.create(Commit(address.key, 1, b"{}", store.now()), Origin("account", address.owner, parent=holder))
@@ -152,10 +146,10 @@ class Books:
 
     async def _settled(self, task: TaskKey) -> Amounts | None:
         """None if the task has been removed."""
-        row = await self._store.get(settling(task).key)
+        row = await self.store.get(settling(task).key)
         if row:
             return _AMOUNTS.load(row.header)
-        return {} if await self._store.get(task) else None
+        return {} if await self.store.get(task) else None
 
     async def _check_old_entries(self, address: Address, account: Account, now: float) -> None:
         """Check up on quiet tasks, so that nobody waits for a dead run or for a task that was erased."""
@@ -166,7 +160,7 @@ class Books:
         entry = account.entries[task]
         entry.checked_at = now
         try:
-            header = await read_header(self._store, task)
+            header = await read_header(self.store, task)
         except Damaged:  # it cannot run, and its trouble must not become that of whoever posts next
             entry.reserved, entry.asks = {}, False
             return
