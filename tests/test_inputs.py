@@ -23,7 +23,7 @@ from durabridge.engine.files.parameter import File
 from durabridge.engine.values import codec_for, signal_text
 from durabridge.gateway import checked_answer
 from durabridge.gateway.arguments import checked_arguments
-from durabridge.gateway.checking import Budget, Reading, Rules
+from durabridge.gateway.checking import InputBudget, Reading, Rules
 
 WORDS = r"^(\w+\s?)+$"
 NEAR_MISS = "a" * 60 + "!"  # an engine that backtracks would never finish
@@ -340,7 +340,7 @@ def schemas_around(inner):
 def test_what_fits_is_unchanged_and_what_is_taken_fits(schema, values):
     reference = Draft202012Validator(schema)
     for value in values:
-        reading = Reading(Rules(schema), Budget())
+        reading = Reading(Rules(schema), InputBudget())
         read = reading.strictly(value)
         if reference.is_valid(value):
             assert (reading.misfits, json.dumps(read)) == ([], json.dumps(value))

@@ -101,7 +101,7 @@ async def test_a_branch_that_it_does_not_await_wakes_it(app, launch):
 
 async def test_a_transcript_is_not_written_out_anew_for_every_step(app, launch, monkeypatch):
     written = []
-    monkeypatch.setattr(digests, "as_json", lambda it, write=digests.as_json: written.append(it) or write(it))
+    monkeypatch.setattr(digests, "to_json", lambda it, write=digests.to_json: written.append(it) or write(it))
 
     @app.task
     async def job(ctx):

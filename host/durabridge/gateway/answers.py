@@ -6,10 +6,10 @@ from typing import Any
 from durabridge.contract import InvalidInput, Question
 from durabridge.gateway.checking import (
     MAX_STEPS,
-    Budget,
+    InputBudget,
     Misfit,
-    OverBudget,
     Reading,
+    TooCostly,
     refusal,
     rules_for,
     within_budget,
@@ -20,19 +20,19 @@ async def checked_answer(question: Question, value: Any, max_steps: int = MAX_ST
     """The answer in the form that its schema asks for. Raises `InvalidInput`."""
     try:
         return await within_budget(partial(_read, question, value), max_steps)
-    except OverBudget as error:
+    except TooCostly as error:
         raise _refusal(question, [Misfit((), str(error))]) from None
 
 
 def fit(question: Question, value: Any) -> Any:
     """`checked_answer`, for code that is not on the event loop."""
     try:
-        return _read(question, value, Budget())
-    except OverBudget as error:
+        return _read(question, value, InputBudget())
+    except TooCostly as error:
         raise _refusal(question, [Misfit((), str(error))]) from None
 
 
-def _read(question: Question, value: Any, budget: Budget) -> Any:
+def _read(question: Question, value: Any, budget: InputBudget) -> Any:
     rules = rules_for(question.schema)
     reading = Reading(rules, budget)
     answer = reading.strictly(value)

@@ -10,10 +10,10 @@ from jsonschema.validators import Draft202012Validator, validator_for
 from durabridge.contract import InvalidInput, TaskSpec
 from durabridge.gateway.checking import (
     MAX_STEPS,
-    Budget,
+    InputBudget,
     Misfit,
-    OverBudget,
     Reading,
+    TooCostly,
     refusal,
     rules_for,
     within_budget,
@@ -28,7 +28,7 @@ async def checked_arguments(
     """The arguments in the form that the task asks for. Raises `InvalidInput`."""
     try:
         return await within_budget(partial(_read, spec, dict(arguments)), max_steps)
-    except OverBudget as error:
+    except TooCostly as error:
         raise _refusal(spec, [Misfit((), str(error))]) from None
 
 
@@ -42,12 +42,12 @@ def is_input_schema(schema: object) -> bool:
 def by_schema(spec: TaskSpec, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     """`checked_arguments`, for a task with no `check` that the app's own code starts."""
     try:
-        return _read(spec, dict(arguments), Budget())
-    except OverBudget as error:
+        return _read(spec, dict(arguments), InputBudget())
+    except TooCostly as error:
         raise _refusal(spec, [Misfit((), str(error))]) from None
 
 
-def _read(spec: TaskSpec, sent: dict[str, Any], budget: Budget) -> Mapping[str, Any]:
+def _read(spec: TaskSpec, sent: dict[str, Any], budget: InputBudget) -> Mapping[str, Any]:
     reading = Reading(rules_for(spec.input_schema), budget, has_check=bool(spec.check))
     meant: dict[str, Any] = reading.over(sent) if spec.check else reading.strictly(sent)
     # A check may take more than the schema says, so it is left to judge all that is not a guess.

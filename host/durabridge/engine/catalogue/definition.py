@@ -37,8 +37,8 @@ from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.digests import digest
 from durabridge.engine.values.forms import are_identical, form_in
 from durabridge.engine.values.input_check import InputCheck
+from durabridge.engine.values.plain_data import revealed
 from durabridge.engine.values.secrets import has_secrets, secrets_in
-from durabridge.engine.values.views import revealed
 from durabridge.gateway.arguments import by_schema, is_input_schema
 from durabridge.gateway.checking import (
     QUICK_CHARACTERS,

@@ -18,7 +18,7 @@ from durabridge.engine.task.records import Record
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.forms import Form, form_in
 from durabridge.engine.values.secrets import Masking, scrubber, secrets_in
-from durabridge.engine.values.writer import Writer
+from durabridge.engine.values.writer import FormWriter
 from durabridge.gateway.checking import to_text
 from durabridge.logs import MASK
 from durabridge.stores import Records
@@ -72,7 +72,7 @@ class SecretArguments:
         return replace(message, parts=scrubbed, extra=_scrub_data(message.extra, scrub))
 
     def _form_of(self, name: str) -> Form:
-        return Writer(Classes()).write(self._admitted.get(name))
+        return FormWriter(Classes()).write(self._admitted.get(name))
 
     def _mask(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         maskings = self._maskings

@@ -19,7 +19,7 @@ from durabridge.engine.task.records import Input
 from durabridge.engine.values.annotations import hints_of
 from durabridge.engine.values.classes import field_names
 from durabridge.engine.values.forms import form_in
-from durabridge.engine.values.views import json_data
+from durabridge.engine.values.plain_data import json_data
 from durabridge.gateway.checking import by_size
 from durabridge.gateway.secrecy import secret_properties
 from durabridge.stores import Records

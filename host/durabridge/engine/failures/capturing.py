@@ -14,12 +14,12 @@ from pydantic import ValidationError
 
 from durabridge.engine.errors import StepFailed, place_of
 from durabridge.engine.failures.rebuilding import Rebuilt, StandIn
-from durabridge.engine.failures.stored import Failure, Kept, Problem, StoredError, visibility_of
+from durabridge.engine.failures.stored import Failure, Kept, StoredError, StoredProblem, visibility_of
 from durabridge.engine.values import printable
 from durabridge.engine.values.classes import Classes, members_of, name_of, state_of
 from durabridge.engine.values.forms import compact
 from durabridge.engine.values.problems import CannotKeep
-from durabridge.engine.values.writer import Writer
+from durabridge.engine.values.writer import FormWriter
 
 MAX_TEXT: Final = 16_000
 MAX_TRACEBACK: Final = 32_000
@@ -90,7 +90,7 @@ class _Capture:
                     kept[index] = self.snapshot(group.exceptions[index], outer)
         return tuple(kept[index] for index in sorted(kept))
 
-    def _problems(self, error: ValidationError, outer: tuple[int, ...]) -> tuple[Problem, ...]:
+    def _problems(self, error: ValidationError, outer: tuple[int, ...]) -> tuple[StoredProblem, ...]:
         problems = []
         for entry in error.errors(include_url=False):
             if self._left <= 0:
@@ -100,7 +100,7 @@ class _Capture:
             self._left -= len(msg) + len(str(loc)) + _OVERHEAD
             context = {name: self._keep(item, outer) for name, item in entry.get("ctx", {}).items()}
             given = self._keep(entry["input"], outer)
-            problems.append(Problem(type=entry["type"], loc=loc, msg=msg, input=given, context=context or None))
+            problems.append(StoredProblem(type=entry["type"], loc=loc, msg=msg, input=given, context=context or None))
         return tuple(problems)
 
     def _keep(self, value: Any, outer: tuple[int, ...]) -> Kept:
@@ -121,7 +121,7 @@ class _Capture:
         room = max(_OVERHEAD, min(MAX_VALUE, self._left // 2))  # half, so that small values after it still fit
         if isinstance(value, str | bytes | list | tuple | dict | set) and len(value) > room:
             return None
-        text = compact(Writer(Classes(type(value))).write(value))
+        text = compact(FormWriter(Classes(type(value))).write(value))
         if len(text) > room:
             return None
         self._left -= len(text)

@@ -15,10 +15,10 @@ from pydantic_core import PydanticCustomError
 
 from durabridge.engine.errors import StepError, StepFailed, StepRejected
 from durabridge.engine.failures.lineage import ancestry, derive
-from durabridge.engine.failures.stored import Failure, Kept, Problem, StoredError
+from durabridge.engine.failures.stored import Failure, Kept, StoredError, StoredProblem
 from durabridge.engine.values import NoLongerFits
 from durabridge.engine.values.classes import Classes, name_of, set_state
-from durabridge.engine.values.reader import Reader
+from durabridge.engine.values.reader import FormReader
 
 _RAISED_AS: Final = {"private": StepFailed, "public": StepError, "rejection": StepRejected}
 
@@ -153,7 +153,7 @@ def _blank(cls: Any, snapshot: StoredError, members: list[Any]) -> Any:
     raise TypeError(f"{cls.__name__} cannot be made blank.")
 
 
-def _details(problem: Problem) -> Any:
+def _details(problem: StoredProblem) -> Any:
     """Pydantic writes the text of its own kinds of problem. One that it would word differently is made a custom one."""
     details: Any = {"type": problem.type, "loc": problem.loc, "input": _value_or_stand_in(problem.input)}
     context = problem.context and {name: _value_or_stand_in(kept) for name, kept in problem.context.items()}
@@ -178,7 +178,7 @@ def _fill(error: BaseException, snapshot: StoredError) -> dict[str, str]:
 
 
 def _value(kept: Kept, owner: type = object) -> Any:
-    reader = Reader(Classes(owner))
+    reader = FormReader(Classes(owner))
     if kept.exact is not None:
         return reader.read(json.loads(kept.exact))
     if kept.error is not None:

@@ -23,7 +23,7 @@ class Kept(BaseModel, frozen=True):
     why: str = ""
 
 
-class Problem(BaseModel, frozen=True):
+class StoredProblem(BaseModel, frozen=True):
     """One entry of a pydantic ValidationError."""
 
     type: str
@@ -45,7 +45,7 @@ class StoredError(BaseModel, frozen=True):
     cause: "StoredError | None" = None
     title: str = ""
     members: tuple["StoredError", ...] = ()
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[StoredProblem, ...] = ()
     hides_input: bool = False
 
 
@@ -67,4 +67,4 @@ def visibility_of(cls: type) -> Visibility:
 
 
 Kept.model_rebuild()
-Problem.model_rebuild()
+StoredProblem.model_rebuild()

@@ -2,9 +2,9 @@
 
 from durabridge.engine.values.annotations import return_type
 from durabridge.engine.values.codec import Codec, codec_for, is_same_signal, record_signal
+from durabridge.engine.values.plain_data import as_json
 from durabridge.engine.values.problems import NoLongerFits, explain, field_problems, printable
 from durabridge.engine.values.signals import signal_text
-from durabridge.engine.values.views import as_json
 
 __all__ = [
     "Codec",

@@ -7,7 +7,7 @@ so `record` picks the first of three ways that is certain to give it back, and f
 2. The exact form (see `forms`), after converting any part that does not fit the annotation (see `shapes`).
 3. Pydantic's JSON, for types that only pydantic knows, if reading it back gives the same value.
 
-A result with no annotation is first flattened to plain data (see `views`), so that it depends on no class.
+A result with no annotation is first flattened to plain data (see `plain_data`), so that it depends on no class.
 """
 
 import copy
@@ -30,12 +30,12 @@ from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.conversion import instances_in, is_validated_again
 from durabridge.engine.values.forms import EXACT, FINAL, Form, compact, form_in, imprint, is_marked
 from durabridge.engine.values.input_check import InputCheck
+from durabridge.engine.values.plain_data import flat_scalar, flatten, plain, revealed
 from durabridge.engine.values.problems import TOO_DEEP, CannotKeep, NoLongerFits, abridged, explain, invalid
-from durabridge.engine.values.reader import Reader
+from durabridge.engine.values.reader import FormReader
 from durabridge.engine.values.sameness import same
 from durabridge.engine.values.shapes import shape_of
-from durabridge.engine.values.views import flat_scalar, flatten, plain, revealed
-from durabridge.engine.values.writer import Writer
+from durabridge.engine.values.writer import FormWriter
 from durabridge.gateway.checking import MarkingDecimals, to_text
 from durabridge.gateway.secrecy import asks_for_secret
 from durabridge.settings import Settings
@@ -76,7 +76,7 @@ class Codec:
                 return self._from_json(text)
             if self._is_any:
                 return self._without_classes(form_in(text))
-            value = Reader(self._classes).read(form_in(text))
+            value = FormReader(self._classes).read(form_in(text))
             return value if text.startswith(FINAL) else self._shape.fit(value)
         except ValidationError as error:
             raise NoLongerFits(explain(error, skip=1)) from None
@@ -173,7 +173,7 @@ class Codec:
             return None
 
     def _as_exact(self, value: Any) -> str:
-        form = Writer(self._classes, secrets=True).write(value)
+        form = FormWriter(self._classes, secrets=True).write(value)
         return (EXACT if self._shape.fits(value) else FINAL) + compact(form)
 
     def _as_pydantic_json(self, value: Any) -> str | None:
@@ -188,12 +188,12 @@ class Codec:
         return self._boxed.validator.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
 
     def _without_classes(self, form: Form) -> Any:
-        read = Reader(self._classes).read
+        read = FormReader(self._classes).read
         return plain(form, read, flat_scalar, read)
 
     def _fit_signal(self, form: Form, text: str) -> Any:
         try:
-            value = Reader(self._classes).read(form)
+            value = FormReader(self._classes).read(form)
         except NoLongerFits:  # a class that only the sender has, so its data is all that counts
             return self.accept(revealed(form))
         is_one_instance = next(instances_in(value), None) is value
@@ -204,7 +204,7 @@ class Codec:
 
 def record_signal(value: Any) -> str:
     """Text for `accept_signal`. Equal values give equal text, so that a signal may be sent twice."""
-    writer = Writer(Classes(), secrets=True, canonical=True)
+    writer = FormWriter(Classes(), secrets=True, canonical=True)
     try:
         form = writer.write(value)
     except CannotKeep:

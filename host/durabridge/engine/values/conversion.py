@@ -11,9 +11,9 @@ from pydantic_core import to_json
 
 from durabridge.engine.values.classes import field_names, state_of
 from durabridge.engine.values.forms import imprint
+from durabridge.engine.values.plain_data import flatten
 from durabridge.engine.values.problems import CannotKeep, Path, invalid
 from durabridge.engine.values.sameness import same
-from durabridge.engine.values.views import flatten
 
 
 def convert(boxed: TypeAdapter[Any], value: Any, path: Path) -> Any:

@@ -36,7 +36,7 @@ ITEM_BYTES: Final = 400
 
 _CONTAINERS: Final = (tuple, dict, list)
 _NO_ITEMS: Final = '{"unordered": []}'
-as_json: Final = json.JSONEncoder().encode
+to_json: Final = json.JSONEncoder().encode
 
 
 def digest(value: Any) -> str:
@@ -134,7 +134,7 @@ class Digester:
     def _text(self, value: Any, copies: Copies, within: tuple[int, ...]) -> str:
         kind = type(value)
         if kind is str:  # the commonest by far
-            return as_json(value)
+            return to_json(value)
         if kind is int:
             return str(value)
         if kind in _CONTAINERS and id(value) not in within:
@@ -142,13 +142,13 @@ class Digester:
         if isinstance(value, Enum):
             value = value.value
         if value is None or isinstance(value, str | int | float):
-            return as_json(value)
+            return to_json(value)
         if isinstance(value, bytes | bytearray):
             if isinstance(value, bytearray):
                 copies.add(value, bytes(value))
-            return as_json({"bytes": hashlib.sha256(value).hexdigest()})
+            return to_json({"bytes": hashlib.sha256(value).hexdigest()})
         if isinstance(value, SCALARS):
-            return as_json({"scalar": str(value)})
+            return to_json({"scalar": str(value)})
         if id(value) in within:
             return "{}"
         within += (id(value),)

@@ -20,9 +20,9 @@ from durabridge.gateway.checking import (
     PYTHON_PATTERN,
     QUICK_CHARACTERS,
     QUICK_STEPS,
-    Budget,
-    OverBudget,
+    InputBudget,
     Rules,
+    TooCostly,
     Walk,
     is_hurried,
     is_quick,
@@ -44,10 +44,10 @@ class InputCheck:
         is_cheap = self._is_plain and len(text) <= QUICK_CHARACTERS
         if is_cheap and text.count("true") + text.count("false") <= expected:
             return
-        walk = Walk(self._rules, Budget(_allowance(data, text)))
+        walk = Walk(self._rules, InputBudget(_allowance(data, text)))
         try:
             walk.over(data)
-        except OverBudget as error:
+        except TooCostly as error:
             if is_hurried.get():
                 raise
             raise invalid([((), "too_long", str(error))]) from None

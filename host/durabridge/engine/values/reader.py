@@ -25,7 +25,7 @@ _REQUIRED: Final = "Field required"
 
 
 @dataclasses.dataclass
-class Reader:
+class FormReader:
     """For one value. `open_handle` is the counterpart of the writer's `handle_of`."""
 
     classes: Classes

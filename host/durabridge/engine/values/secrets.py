@@ -11,7 +11,7 @@ from typing import Any, Final
 from urllib.parse import quote, quote_plus
 
 from durabridge.engine.values.forms import TAG, Form, form_in, is_marked
-from durabridge.engine.values.views import json_data, with_bytes
+from durabridge.engine.values.plain_data import json_data, with_bytes
 from durabridge.logs import MASK, current_secrets
 
 SHORTEST_TEXT: Final = 4

@@ -10,8 +10,8 @@ from durabridge.engine.values.codec import record_signal
 from durabridge.gateway.checking import (
     CONTAINER_STEPS,
     MAX_STEPS,
-    Budget,
-    OverBudget,
+    InputBudget,
+    TooCostly,
     afford_to_parse,
     steps_to_write,
     within_budget,
@@ -21,19 +21,19 @@ from durabridge.gateway.checking import (
 async def signal_text(value: Any, max_steps: int = MAX_STEPS) -> str:
     """`record_signal`. Raises `InvalidInput` for a value that its task could not read back quickly."""
 
-    def record(budget: Budget) -> str:
+    def record(budget: InputBudget) -> str:
         _pay_for(value, budget)
         text = record_signal(value)
-        afford_to_parse(text, Budget(max_steps))  # the text of a model is more than its fields
+        afford_to_parse(text, InputBudget(max_steps))  # the text of a model is more than its fields
         return text
 
     try:
         return await within_budget(record, max_steps)
-    except OverBudget as error:
+    except TooCostly as error:
         raise InvalidInput(f"The signal is too large. {error}.") from None
 
 
-def _pay_for(value: Any, budget: Budget) -> None:
+def _pay_for(value: Any, budget: InputBudget) -> None:
     """Charge the budget for walking a value, which need not be JSON and may even contain itself."""
     waiting, seen = [value], set()
     while waiting:

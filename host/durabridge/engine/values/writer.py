@@ -23,7 +23,7 @@ _BASES: Final = {*scalars.BY_TYPE, *SEQUENCES.values(), *MAPPINGS.values()}
 
 
 @dataclass
-class Writer:
+class FormWriter:
     """For one value.
 
     With `canonical`, dicts that differ only in order have one form. `handle_of` gives the id of an object that the

@@ -1,11 +1,13 @@
-"""Checks a caller's JSON against a schema, in linear time and without holding the event loop.
+"""Checks a caller's JSON against a schema, in linear time and without blocking the event loop.
 
-Validators in Rust and C are quick for each value, but they keep the GIL, so no thread can hide a long call to one.
-And a short input can make such a call very long: through nested unions, a pattern that backtracks, or a flood of
-errors. So input is first walked in Python, beside its schema (`walk`). The walk pays from a `Budget` for each thing
-that a validator would do, and stops when the budget is spent. What it lets through is quick to validate.
+Validators in Rust and C are quick for each value, but they hold the GIL, so a long call to one stalls the process even
+from a thread. A short input can make such a call very long, through nested unions, a pattern that backtracks, or a
+flood of errors. So input is first walked in Python, side by side with its schema (`walk`). The walk charges an
+`InputBudget` for each thing that a validator would do, and stops when the budget is spent. Input that gets through is
+therefore quick to validate.
 
-The same walk finds what does not fit, and takes what was sent in a plainly meant other form (`reading`).
+The same walk finds the *misfits*, which are the values that do not match the schema. Its subclass in `reading` also
+converts values that were sent in another form but have an obvious meaning, such as "42" for a number.
 """
 
 from durabridge.gateway.checking.budget import (
@@ -13,8 +15,8 @@ from durabridge.gateway.checking.budget import (
     MAX_STEPS,
     QUICK_CHARACTERS,
     QUICK_STEPS,
-    Budget,
-    OverBudget,
+    InputBudget,
+    TooCostly,
     in_background,
     is_hurried,
     steps_to_write,
@@ -37,12 +39,12 @@ __all__ = [
     "PYTHON_PATTERN",
     "QUICK_CHARACTERS",
     "QUICK_STEPS",
-    "Budget",
+    "InputBudget",
     "MarkingDecimals",
     "Misfit",
-    "OverBudget",
     "Reading",
     "Rules",
+    "TooCostly",
     "Walk",
     "afford_to_parse",
     "by_size",

@@ -27,14 +27,14 @@ _THREAD_NAME: Final = "durabridge-input"
 _BACKGROUND: Final = ThreadPoolExecutor(1, _THREAD_NAME)
 
 is_hurried: Final = ContextVar("is_hurried", default=False)
-"""Set while `within_budget` tries its work on the event loop. To raise `OverBudget` then moves it to the background."""
+"""Set while `within_budget` tries its work on the event loop. To raise `TooCostly` then moves it to the background."""
 
 
-class OverBudget(Exception):
+class TooCostly(Exception):
     """The message says what to do about it."""
 
 
-class Budget:
+class InputBudget:
     def __init__(self, steps: float = MAX_STEPS) -> None:
         self._limit = steps
         self.left = steps
@@ -44,8 +44,8 @@ class Budget:
         if self.left < 0:
             raise self.exceeded()
 
-    def exceeded(self) -> OverBudget:
-        return OverBudget(
+    def exceeded(self) -> TooCostly:
+        return TooCostly(
             f"It takes more than {self._limit:,} steps to check (max_input_steps), at about one for each value. "
             "Send less or nest it less deeply, or send the data as a file"
         )
@@ -56,16 +56,16 @@ def steps_to_write(integer: int) -> int:
     return integer.bit_length() ** 2 // _SQUARED_BITS_IN_A_STEP
 
 
-async def within_budget(work: Callable[[Budget], T], steps: float = MAX_STEPS) -> T:
+async def within_budget(work: Callable[[InputBudget], T], steps: float = MAX_STEPS) -> T:
     """`work` may be started twice, so it must have no effects."""
     hurry = is_hurried.set(True)
     try:
-        return work(Budget(min(steps, QUICK_STEPS)))
-    except OverBudget:
+        return work(InputBudget(min(steps, QUICK_STEPS)))
+    except TooCostly:
         pass
     finally:
         is_hurried.reset(hurry)
-    return await in_background(lambda: work(Budget(steps)))
+    return await in_background(lambda: work(InputBudget(steps)))
 
 
 async def in_background(work: Callable[[], T]) -> T:

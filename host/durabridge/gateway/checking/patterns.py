@@ -21,7 +21,7 @@ from jsonschema_rs import (
     ValidationErrorKind,
 )
 
-from durabridge.gateway.checking.budget import Budget, OverBudget
+from durabridge.gateway.checking.budget import InputBudget, TooCostly
 from durabridge.gateway.checking.misfits import shortened
 
 PYTHON_PATTERN: Final = "x-python-pattern"
@@ -56,15 +56,15 @@ class Pattern:
                 return
         self._backtracking = _by_allowance(_ESCAPE_CLASS_OR_REPEAT.sub(_with_backtracking, spelled))
 
-    def matches(self, text: str, budget: Budget) -> bool:
+    def matches(self, text: str, budget: InputBudget) -> bool:
         if self._linear:
             return self._linear.is_valid(text)
         try:
             return self._backtrack(text, budget)
-        except OverBudget:
-            raise OverBudget(f"It takes too long to match against the pattern '{shortened(self.source)}'") from None
+        except TooCostly:
+            raise TooCostly(f"It takes too long to match against the pattern '{shortened(self.source)}'") from None
 
-    def _backtrack(self, text: str, budget: Budget) -> bool:
+    def _backtrack(self, text: str, budget: InputBudget) -> bool:
         budget.spend(len(text) // _CHARACTERS_IN_A_STEP)
         if self._may_rescan:  # at each character it may read all the rest, which does not count as backtracking
             budget.spend(len(text) ** 2 // _SQUARED_CHARACTERS_IN_A_STEP)

@@ -14,11 +14,11 @@ from typing import Any, Final
 from jsonschema_rs import ReferencingError, ValidationError
 from pydantic import TypeAdapter
 
-from durabridge.gateway.checking.budget import QUICK_STEPS, Budget
+from durabridge.gateway.checking.budget import QUICK_STEPS, InputBudget
 from durabridge.gateway.checking.decimals import SpelledFloat
 from durabridge.gateway.checking.formats import wanted_instead
 from durabridge.gateway.checking.misfits import Misfit, Path, shortened
-from durabridge.gateway.checking.rules import KINDS, Place, Rule, Rules
+from durabridge.gateway.checking.rules import KINDS, Place, Rules, SchemaRule
 from durabridge.gateway.checking.texts import values_in
 from durabridge.gateway.checking.walk import Walk
 
@@ -34,7 +34,7 @@ class Reading(Walk):
     max_depth = 100
     max_misfits = 5_000
 
-    def __init__(self, rules: Rules, budget: Budget, *, has_check: bool = False) -> None:
+    def __init__(self, rules: Rules, budget: InputBudget, *, has_check: bool = False) -> None:
         super().__init__(rules, budget)
         self.has_kept_digits = False
         self._has_check = has_check
@@ -72,7 +72,7 @@ class Reading(Walk):
     def rank(self, misfits: list[Misfit], changes: int, fields_given: int) -> tuple[int, ...]:
         return len(misfits), changes, -fields_given
 
-    def fields_of(self, value: dict[str, Any], rule: Rule) -> dict[str, Any]:
+    def fields_of(self, value: dict[str, Any], rule: SchemaRule) -> dict[str, Any]:
         """Without the nulls that stand for a default."""
         if None not in value.values():
             return value
@@ -87,7 +87,7 @@ class Reading(Walk):
         self.has_kept_digits |= place.takes_decimal
         return number.text if place.takes_decimal else value
 
-    def _string(self, text: str, rule: Rule, path: Path) -> None:
+    def _string(self, text: str, rule: SchemaRule, path: Path) -> None:
         super()._string(text, rule, path)
         wanted = isinstance(rule.format, str) and not self._has_check and wanted_instead(text, rule.format)
         if wanted:

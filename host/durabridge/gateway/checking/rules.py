@@ -1,7 +1,10 @@
-"""A JSON Schema, made ready for the walk.
+"""A JSON Schema, compiled into objects that the walk can follow quickly.
 
-A `Place` is where a value stands, such as a field or a list's item. It has a `Rule` for each member of its union, with
-references opened up. Both are built on first use, so a schema may be recursive.
+A `Place` is where a value stands, such as a field or a list's item. It has one `SchemaRule` for each member of its
+union, with references resolved. Both are built on first use, so a schema may be recursive.
+
+The walk itself checks the keywords in `_DIRECT`. For those in `_LOGIC`, such as `not` and `if`, it only charges the
+budget and sets `needs_verdict`. The jsonschema-rs library then gives the verdict, in `Rules.misfits_in`.
 """
 
 import json
@@ -17,7 +20,7 @@ from jsonschema_rs import Draft202012Validator, ValidationError
 from durabridge.contract import Schema
 from durabridge.contract.schemas import referenced
 from durabridge.gateway.checking.bounds import BOUNDS
-from durabridge.gateway.checking.budget import Budget
+from durabridge.gateway.checking.budget import InputBudget
 from durabridge.gateway.checking.decimals import DECIMAL_KEYWORD
 from durabridge.gateway.checking.misfits import DATE_FORMS, MAX_AS_DATA, Misfit, Path, one_of
 from durabridge.gateway.checking.patterns import ALLOWANCES, PYTHON_PATTERN, Pattern, backtracking, pattern_for
@@ -79,14 +82,14 @@ class Place:
         self._rules = rules
 
     @cached_property
-    def options(self) -> list["Rule"]:
+    def options(self) -> list["SchemaRule"]:
         try:
             return list(self._open(self._schema, None, ()))
         except (ValueError, TypeError, AttributeError):  # it is malformed, and the library's verdict will say how
-            return [Rule({"allOf": []}, self._rules, None)]
+            return [SchemaRule({"allOf": []}, self._rules, None)]
 
     @cached_property
-    def by_kind(self) -> dict[str, list["Rule"]]:
+    def by_kind(self) -> dict[str, list["SchemaRule"]]:
         return {kind: [it for it in self.options if kind in it.kinds] for kind in KINDS.values()}
 
     @cached_property
@@ -102,10 +105,10 @@ class Place:
         kinds = dict.fromkeys(rule.wanted for rule in self.options if rule.format != "decimal")
         return "Input should be " + " or ".join(kinds) if kinds else "Extra inputs are not permitted"
 
-    def _open(self, schema: Any, tag: str | None, passed: tuple[str, ...]) -> Iterator["Rule"]:
+    def _open(self, schema: Any, tag: str | None, passed: tuple[str, ...]) -> Iterator["SchemaRule"]:
         if not isinstance(schema, dict):
             if schema is not False:
-                yield Rule({}, self._rules, None)
+                yield SchemaRule({}, self._rules, None)
             return
         keywords = schema.keys() & (_LOGIC | _DIRECT)
         target = referenced(schema["$ref"], self._rules.schema) if "$ref" in schema else None
@@ -122,10 +125,10 @@ class Place:
                     rule.needs_verdict |= union == "oneOf" and not rule.tags
                     yield rule
         else:
-            yield Rule(schema, self._rules, tag)
+            yield SchemaRule(schema, self._rules, tag)
 
 
-class Rule:
+class SchemaRule:
     """A schema that is neither a union nor a reference. `tag` is the field by which its union tells members apart."""
 
     def __init__(self, schema: Schema, rules: Rules, tag: str | None) -> None:
@@ -259,5 +262,5 @@ class _Matching:
         self._pattern = pattern_for(source)
 
     def validate(self, value: Any) -> None:
-        if isinstance(value, str) and not self._pattern.matches(value, Budget()):
+        if isinstance(value, str) and not self._pattern.matches(value, InputBudget()):
             raise ValueError("It does not match")

@@ -5,12 +5,12 @@ from typing import Any, Final
 
 from pydantic_core import from_json
 
-from durabridge.gateway.checking.budget import CHARACTERS_IN_A_STEP, CONTAINER_STEPS, Budget
+from durabridge.gateway.checking.budget import CHARACTERS_IN_A_STEP, CONTAINER_STEPS, InputBudget
 
 _STRING: Final = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
-def values_in(text: str, budget: Budget) -> list[Any]:
+def values_in(text: str, budget: InputBudget) -> list[Any]:
     """The value that the text spells, or none."""
     afford_to_parse(text, budget)
     try:
@@ -19,7 +19,7 @@ def values_in(text: str, budget: Budget) -> list[Any]:
         return []
 
 
-def afford_to_parse(text: str, budget: Budget) -> None:
+def afford_to_parse(text: str, budget: InputBudget) -> None:
     """A parser cannot be stopped, so its values are counted first. They are paid for when they are walked."""
     budget.spend(len(text) // CHARACTERS_IN_A_STEP)
     if _steps_in(text) > budget.left:

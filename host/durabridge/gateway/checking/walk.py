@@ -15,13 +15,13 @@ from durabridge.gateway.checking.budget import (
     CHARACTERS_IN_A_STEP,
     CONTAINER_STEPS,
     QUICK_STEPS,
-    Budget,
-    OverBudget,
+    InputBudget,
+    TooCostly,
     in_background,
     steps_to_write,
 )
 from durabridge.gateway.checking.misfits import Misfit, Path, one_of, shortened
-from durabridge.gateway.checking.rules import KINDS, Place, Rule, Rules
+from durabridge.gateway.checking.rules import KINDS, Place, Rules, SchemaRule
 from durabridge.gateway.checking.sets import collision_steps, identity
 from durabridge.gateway.checking.texts import values_in
 
@@ -42,7 +42,7 @@ class _Hopeless(Exception):
 
 
 class Walk:
-    """For one value. Afterwards `misfits` holds what is wrong. Raises `OverBudget`.
+    """For one value. Afterwards `misfits` holds what is wrong. Raises `TooCostly`.
 
     A value that `is_hopeless` was not walked to its end, and must be refused without asking a validator.
     """
@@ -50,7 +50,7 @@ class Walk:
     max_depth = 200
     max_misfits = math.inf
 
-    def __init__(self, rules: Rules, budget: Budget) -> None:
+    def __init__(self, rules: Rules, budget: InputBudget) -> None:
         self.misfits: list[Misfit] = []
         self.changes = 0
         self.is_hopeless = False
@@ -111,7 +111,7 @@ class Walk:
         """Lowest for the member of a union that pydantic would take. It does not mind a guess."""
         return sum(not it.is_guess for it in misfits), -fields_given, len(misfits)
 
-    def fields_of(self, value: dict[str, Any], rule: Rule) -> dict[str, Any]:
+    def fields_of(self, value: dict[str, Any], rule: SchemaRule) -> dict[str, Any]:
         return value
 
     def _mistyped(self, value: Any, kind: str, place: Place, path: Path) -> Any:
@@ -123,7 +123,7 @@ class Walk:
             self.attempt(self.visit, value, ANYTHING.root, path)  # a validator still has to parse it
         return value
 
-    def _choose(self, value: Any, kind: str, options: list[Rule], path: Path) -> Any:
+    def _choose(self, value: Any, kind: str, options: list[SchemaRule], path: Path) -> Any:
         tag = options[0].tag if self.follows_tags else None
         if tag and kind == "object" and all(rule.tags and rule.tag == tag for rule in options) and tag in value:
             self.has_followed_tags = True
@@ -139,7 +139,7 @@ class Walk:
             ranked.append((self.rank(misfits, changes, given), outcome))
         return self.keep(*min(ranked, key=lambda it: it[0])[1])
 
-    def _apply(self, value: Any, kind: str, rule: Rule, path: Path) -> Any:
+    def _apply(self, value: Any, kind: str, rule: SchemaRule, path: Path) -> Any:
         if kind == "object":
             value = self._object(value, rule, path)
         elif kind == "array":
@@ -168,7 +168,7 @@ class Walk:
                 self._give_up(path, "Input should have fewer than 4,300 digits")
             self.budget.spend(steps_to_write(value))
 
-    def _string(self, text: str, rule: Rule, path: Path) -> None:
+    def _string(self, text: str, rule: SchemaRule, path: Path) -> None:
         self.budget.spend((2 if rule.format else 1) + len(text) // CHARACTERS_IN_A_STEP)
         if not _is_unicode(text):
             self.note(path, "Input should be valid Unicode")
@@ -181,7 +181,7 @@ class Walk:
         for inner in values_in(text, self.budget) if rule.content else ():  # and parses this
             self.attempt(self.visit, inner, rule.content, path)
 
-    def _array(self, items: list[Any], rule: Rule, path: Path) -> list[Any]:
+    def _array(self, items: list[Any], rule: SchemaRule, path: Path) -> list[Any]:
         self._enter(items, path)
         first, rest = rule.first_items, rule.items
         read = [self.visit(it, first[n] if n < len(first) else rest, (*path, n)) for n, it in enumerate(items)]
@@ -194,7 +194,7 @@ class Walk:
                 self.budget.spend(collision_steps(distinct.values()))
         return read
 
-    def _object(self, value: dict[str, Any], rule: Rule, path: Path) -> dict[str, Any]:
+    def _object(self, value: dict[str, Any], rule: SchemaRule, path: Path) -> dict[str, Any]:
         self._enter(value, path)
         value = self.fields_of(value, rule)
         read = {}
@@ -213,7 +213,7 @@ class Walk:
             self.budget.spend(collision_steps(value))
         return read
 
-    def _entry(self, name: str, item: Any, rule: Rule, path: Path) -> Any:
+    def _entry(self, name: str, item: Any, rule: SchemaRule, path: Path) -> Any:
         """A field whose name the caller chose."""
         if rule.names:
             self.keep(None, *self.attempt(self.visit_as_sent, name, rule.names, path)[1:])
@@ -245,8 +245,8 @@ def is_quick(value: Any, rules: Rules = ANYTHING) -> bool:
         if rules is ANYTHING and len(marshal.dumps(value, 2)) <= _QUICK_BYTES:
             return True
     try:
-        Walk(rules, Budget(QUICK_STEPS)).over(value)
-    except OverBudget:
+        Walk(rules, InputBudget(QUICK_STEPS)).over(value)
+    except TooCostly:
         return False
     return True
 
