@@ -14,7 +14,7 @@ from durabridge.contract import Page, State
 from durabridge.gateway import decode_cursor, encode_cursor
 from durabridge.server import Operator, Operators
 from durabridge_control import replies
-from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model
+from durabridge_control.api.endpoint import ApiCall, Endpoint, ListQuery, Model
 
 PATH: Final = "/operator"
 PREFIX: Final = f"{PATH}/api"
@@ -89,41 +89,41 @@ class Export(Deed):
     until: Moment | None = None
 
 
-async def who(operator: Operator, call: Call, asked: Asked) -> object:
+async def who(operator: Operator, call: ApiCall, asked: Asked) -> object:
     return {"name": operator.name}
 
 
-async def overview(operator: Operator, call: Call, asked: Asked) -> object:
+async def overview(operator: Operator, call: ApiCall, asked: Asked) -> object:
     return await operator.overview()
 
 
-async def usage(operator: Operator, call: Call, asked: UsageQuery) -> object:
+async def usage(operator: Operator, call: ApiCall, asked: UsageQuery) -> object:
     return await operator.usage(asked.tenant)
 
 
-async def audit_log(operator: Operator, call: Call, asked: AuditQuery) -> object:
+async def audit_log(operator: Operator, call: ApiCall, asked: AuditQuery) -> object:
     return _paged("entries", await operator.audit_log(asked.task, asked.limit, decode_cursor(asked.cursor)))
 
 
-async def list_tasks(operator: Operator, call: Call, asked: TaskQuery) -> object:
+async def list_tasks(operator: Operator, call: ApiCall, asked: TaskQuery) -> object:
     states = [it for it in State if it == asked.state or (asked.state == "unfinished" and not it.is_terminal)]
     filters = asked.model_dump(include={"name", "tenant", "owner", "search"})
     return _paged("tasks", await operator.tasks(states, asked.limit, decode_cursor(asked.cursor), **filters))
 
 
-async def show(operator: Operator, call: Call, asked: Asked) -> object:
+async def show(operator: Operator, call: ApiCall, asked: Asked) -> object:
     return await operator.show(await operator.find(call.key))
 
 
-async def show_values(operator: Operator, call: Call, asked: Deed) -> object:
+async def show_values(operator: Operator, call: ApiCall, asked: Deed) -> object:
     return await operator.show_values(await operator.find(call.key), asked.reason)
 
 
-async def cancel(operator: Operator, call: Call, asked: Deed) -> object:
+async def cancel(operator: Operator, call: ApiCall, asked: Deed) -> object:
     return await operator.cancel(await operator.find(call.key), asked.reason)
 
 
-async def resolve(operator: Operator, call: Call, asked: Resolution) -> object:
+async def resolve(operator: Operator, call: ApiCall, asked: Resolution) -> object:
     key = await operator.find(call.key)
     if asked.outcome == "resume":
         return await operator.resume(key, asked.reason)
@@ -131,21 +131,21 @@ async def resolve(operator: Operator, call: Call, asked: Resolution) -> object:
     return await operator.resolve(key, asked.reason, asked.action or "", asked.outcome, given)
 
 
-async def forecast_retry(operator: Operator, call: Call, asked: RetryChoices) -> object:
+async def forecast_retry(operator: Operator, call: ApiCall, asked: RetryChoices) -> object:
     return await operator.retry(await operator.find(call.key), "", is_dry=True, **asked.model_dump())
 
 
-async def retry(operator: Operator, call: Call, asked: Retry) -> object:
+async def retry(operator: Operator, call: ApiCall, asked: Retry) -> object:
     return await operator.retry(await operator.find(call.key), is_dry=False, **asked.model_dump())
 
 
-async def export_approvals(operator: Operator, call: Call, asked: Export) -> ASGIApp:
+async def export_approvals(operator: Operator, call: ApiCall, asked: Export) -> ASGIApp:
     since, until = _seconds(asked.since), _seconds(asked.until)
     return await replies.streamed("approvals.csv", 0, operator.approvals_csv(asked.reason, asked.tenant, since, until))
 
 
 # Whatever is recorded is a POST, so that no link or prefetch can do it.
-_TABLE: Final[tuple[tuple[str, str, Callable[[Operator, Call, Any], Awaitable[Any]], type[Model]], ...]] = (
+_TABLE: Final[tuple[tuple[str, str, Callable[[Operator, ApiCall, Any], Awaitable[Any]], type[Model]], ...]] = (
     ("GET", "/me", who, Asked),
     ("GET", "/overview", overview, Asked),
     ("GET", "/usage", usage, UsageQuery),
@@ -163,7 +163,7 @@ _TABLE: Final[tuple[tuple[str, str, Callable[[Operator, Call, Any], Awaitable[An
 
 def endpoints(operators: Operators) -> list[Endpoint]:
     def endpoint(method: str, path: str, serve: Callable[..., Awaitable[Any]], model: type[Model]) -> Endpoint:
-        async def handle(call: Call) -> ASGIApp:
+        async def handle(call: ApiCall) -> ASGIApp:
             asked = call.query(model) if method == "GET" else model.model_validate_json(await call.request.body())
             operator = operators.named(f"{call.identity.tenant_id}/{call.identity.actor_id}")
             result = await serve(operator, call, asked)

@@ -22,7 +22,7 @@ from durabridge.logs import logger
 from durabridge.server import Bridge, Refusal, Site
 from durabridge_control import console, openapi, operators
 from durabridge_control.api import ENDPOINTS
-from durabridge_control.api.endpoint import Call, Endpoint, Model, Problem
+from durabridge_control.api.endpoint import ApiCall, Endpoint, Model, Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ class _Handler:
     async def _respond(self, request: Request) -> ASGIApp:
         try:
             result: Model | ASGIApp = await self.endpoint.handle(
-                Call(self.site.gateway, request, self.site.base_path(request.scope) + self.prefix, self.may_start)
+                ApiCall(self.site.gateway, request, self.site.base_path(request.scope) + self.prefix, self.may_start)
             )
         except ValidationError as error:
             if error.title not in [getattr(it, "__name__", "") for it in (self.endpoint.query, self.endpoint.takes)]:

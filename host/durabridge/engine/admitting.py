@@ -40,7 +40,7 @@ from durabridge.engine.transactions import store_for_new_task
 from durabridge.engine.workers.runner import Runner
 from durabridge.engine.workers.scheduler import Scheduler
 from durabridge.settings import Settings
-from durabridge.stores import ConversationTaken, Guard, Origin, OverQuota, Overtaken, Owner, Quota, Records, Store
+from durabridge.stores import ConversationTaken, GuardRow, Origin, OverQuota, Overtaken, Owner, Quota, Records, Store
 from durabridge.stores.transactions import Admitting
 
 
@@ -174,7 +174,7 @@ class Admitter:
             raise InvalidInput("This conversation id cannot be used. Leave it out to begin a new one.") from None
 
     async def _commit(
-        self, store: Admitting, change: Change, input: Input, origin: Origin, quota: Quota, guard: Guard | None
+        self, store: Admitting, change: Change, input: Input, origin: Origin, quota: Quota, guard: GuardRow | None
     ) -> TaskKey:
         """If this process's worker has room, the task is its own from the first commit."""
         if store is not self._store:  # it is in the user's transaction, and must not run before that commits

@@ -5,19 +5,19 @@ from contextlib import AbstractAsyncContextManager
 from typing import Final
 
 from durabridge.contract import SetupError
-from durabridge.stores.damage import Damaged
 from durabridge.stores.drivers import locate_store
 from durabridge.stores.encryption import Key, protected
-from durabridge.stores.findings import Finding
 from durabridge.stores.format_1 import NotUpgraded
 from durabridge.stores.interface import ANYTHING_DUE, Access, Admin, Clock, Hints, Location, Store
 from durabridge.stores.model import (
     NOBODY,
     Commit,
     ConversationTaken,
+    Damaged,
     Due,
     Effect,
-    Guard,
+    Finding,
+    GuardRow,
     Kind,
     Listed,
     Listing,
@@ -47,7 +47,7 @@ __all__ = [
     "Due",
     "Effect",
     "Finding",
-    "Guard",
+    "GuardRow",
     "Hints",
     "Kind",
     "Listed",

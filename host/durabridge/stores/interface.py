@@ -7,13 +7,26 @@ to any key, kind, state or queue name.
 `Store` is the core, on which every promise rests. `Hints` only make things happen sooner, and `Admin` is for operators.
 """
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from inspect import get_annotations
 from typing import Final, Literal, Protocol, TypeAlias
 
-from durabridge.contract import Query
-from durabridge.stores.findings import Finding
-from durabridge.stores.model import Commit, Due, Listed, Listing, Origin, Owner, Queue, Quota, Row, Section, Selection
+from durabridge.contract import Query, SetupError
+from durabridge.stores.model import (
+    Commit,
+    Due,
+    Finding,
+    Listed,
+    Listing,
+    Origin,
+    Owner,
+    Queue,
+    Quota,
+    Row,
+    Section,
+    Selection,
+)
 
 ANYTHING_DUE: Final = ""
 """A wake that names no task: the worker that gets it reads the due index."""
@@ -150,3 +163,20 @@ class Location(Protocol):
 
     def open(self, clock: Clock | None, access: Access) -> AbstractAsyncContextManager[Store]:
         """`clock` stands in for the store's own, in tests. Raises `SetupError`."""
+
+
+def require_members(store: object) -> None:
+    """Refuses an incomplete store at start-up, so that it does not fail later, when a task first needs a member."""
+    lacking = [name for name in _members(Store) if not hasattr(store, name) and name not in ("hints", "admin")]
+    for part, protocol in (("hints", Hints), ("admin", Admin)):
+        found = getattr(store, part, None)
+        lacking += [f"{part}.{name}" for name in _members(protocol) if not hasattr(found, name)]
+    if lacking:
+        raise SetupError(
+            f"The store {type(store).__name__} lacks {', '.join(lacking)}. "
+            'See "Stores" in docs/reference/contract.md, and CHANGELOG.md if it is from an earlier release.'
+        )
+
+
+def _members(protocol: type) -> Iterator[str]:
+    return (name for name in (*get_annotations(protocol), *vars(protocol)) if not name.startswith("_"))

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple, TypeAlias
 
+from durabridge.contract import Unavailable
+
 Kind: TypeAlias = Literal[
     "task",
     "upload",
@@ -69,7 +71,7 @@ class Effect(NamedTuple):
     due_at: float = 0
 
 
-class Guard(NamedTuple):
+class GuardRow(NamedTuple):
     """Another row, which must still be at this version. Its key has the same first two characters as the new row's."""
 
     key: str
@@ -104,7 +106,7 @@ class Commit:
     first_event: int = 1
     inboxes: Collection[Owner] | None = None
     effects: Sequence[Effect] = ()
-    guard: Guard | None = None
+    guard: GuardRow | None = None
     only_adds_records: bool = False
 
 
@@ -167,6 +169,15 @@ class Listed(NamedTuple):
     key: str
 
 
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """With a `fault`, tasks are stuck or could be lost. A `warning` may well be intended."""
+
+    level: Literal["ok", "warning", "fault"]
+    check: str
+    text: str
+
+
 class ConversationTaken(Exception):
     """The conversation began with another owner."""
 
@@ -177,3 +188,17 @@ class OverQuota(Exception):
 
 class Overtaken(Exception):
     """The row that guards a new one has changed, or is gone."""
+
+
+class Damaged(Unavailable):
+    """What was read is not what was written. The other rows are fine, and this one will be once it is restored.
+
+    `version` is the row's, if its header was being read. With that it can still be removed.
+    """
+
+    retry_seconds = 30
+    version: int | None = None
+
+    def __init__(self, key: str, what: str) -> None:
+        super().__init__(f"The stored {what} of {key} has been altered or damaged, and cannot be decrypted.")
+        self.key = key

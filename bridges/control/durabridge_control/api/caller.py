@@ -1,6 +1,6 @@
 """Who the server takes the caller to be."""
 
-from durabridge_control.api.endpoint import Call, Endpoint, Model
+from durabridge_control.api.endpoint import ApiCall, Endpoint, Model
 
 
 class Caller(Model):
@@ -9,7 +9,7 @@ class Caller(Model):
     scopes: list[str]
 
 
-async def get_caller(call: Call) -> Caller:
+async def get_caller(call: ApiCall) -> Caller:
     """Read who your credentials say you are."""
     identity = call.identity
     return Caller(tenant_id=identity.tenant_id, actor_id=identity.actor_id, scopes=list(identity.scopes))

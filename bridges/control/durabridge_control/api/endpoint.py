@@ -36,7 +36,7 @@ class ListQuery(Model, extra="forbid"):
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ApiCall:
     gateway: Gateway
     request: Request
     prefix: str  # as clients see it
@@ -66,7 +66,7 @@ class Call:
 class Endpoint:
     method: str
     path: str
-    handle: Callable[[Call], Any]
+    handle: Callable[[ApiCall], Any]
     status: int = 200
     query: type[Model] | None = None
     takes: type[Model] | str | None = None  # a model, or a media type

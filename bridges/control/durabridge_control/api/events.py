@@ -20,7 +20,7 @@ from durabridge.contract import (
 )
 from durabridge_control import replies
 from durabridge_control.api.content import Artifact, Link, Message
-from durabridge_control.api.endpoint import Call, Endpoint, Model, moment
+from durabridge_control.api.endpoint import ApiCall, Endpoint, Model, moment
 from durabridge_control.api.questions import Question
 
 
@@ -40,7 +40,7 @@ class ArtifactEvent(Artifact):
     last: bool
 
 
-async def events(call: Call) -> ASGIApp:
+async def events(call: ApiCall) -> ASGIApp:
     """Read a batch of the task's events as SSE: `status`, `message` and `artifact`. Resume with Last-Event-ID."""
     gateway, identity, key = call.gateway, call.identity, call.key
     follow, after = call.query(EventsQuery).follow, last_event_id(call.request)

@@ -6,7 +6,7 @@ from starlette.types import ASGIApp
 
 from durabridge.contract import DataPart, FilePart, InvalidInput, NotFound, TextPart
 from durabridge_control import replies
-from durabridge_control.api.endpoint import Call, Endpoint, Model
+from durabridge_control.api.endpoint import ApiCall, Endpoint, Model
 
 
 class UploadQuery(Model):
@@ -22,7 +22,7 @@ class DownloadQuery(Model):
     file: str | None = Field(default=None, description="Which file, if the artifact has several parts.")
 
 
-async def upload_file(call: Call) -> Uploaded:
+async def upload_file(call: ApiCall) -> Uploaded:
     """Upload a file for a task to take. The body is the file itself, and Content-Type its media type."""
     media_type = call.request.headers.get("content-type", "application/octet-stream")
     if media_type.lower().startswith("multipart/form-data"):
@@ -32,7 +32,7 @@ async def upload_file(call: Call) -> Uploaded:
     return Uploaded(id=uploaded.id, size=uploaded.size)
 
 
-async def download(call: Call) -> ASGIApp:
+async def download(call: ApiCall) -> ASGIApp:
     """Download an artifact."""
     name = call.request.path_params["name"]
     artifacts = (await call.gateway.get(call.identity, call.key)).content.artifacts

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from durabridge import contract
 from durabridge.contract import Query, WrongState
 from durabridge.gateway import Waiting, decode_cursor, encode_cursor
-from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model, moment
+from durabridge_control.api.endpoint import ApiCall, Endpoint, ListQuery, Model, moment
 
 
 class Approval(Model):
@@ -104,7 +104,7 @@ class Reply(Model, extra="forbid"):
         return contract.Answer(self.value, declined=bool(self.declined))
 
 
-async def list_questions(call: Call) -> QuestionPage:
+async def list_questions(call: ApiCall) -> QuestionPage:
     """List the questions and approvals that wait for you. `limit` counts tasks."""
     asked = call.query(ListQuery)
     page = await call.gateway.inbox(call.identity, Query(before=decode_cursor(asked.cursor), limit=asked.limit))
@@ -112,13 +112,13 @@ async def list_questions(call: Call) -> QuestionPage:
     return QuestionPage(questions=questions, next_cursor=encode_cursor(page.next))
 
 
-async def list_questions_of_task(call: Call) -> Questions:
+async def list_questions_of_task(call: ApiCall) -> Questions:
     """List one task's questions that wait for you, and your approvals in it that are over, with their outcomes."""
     asked = await call.gateway.questions(call.identity, call.key)
     return Questions(questions=[AskedQuestion.of_waiting(it) for it in asked])
 
 
-async def answer(call: Call) -> Response:
+async def answer(call: ApiCall) -> Response:
     """Answer a question, or decide an approval."""
     reply = await call.body(Reply)
     if not await call.gateway.answer(call.identity, call.key, {call.request.path_params["id"]: reply.as_answer()}):

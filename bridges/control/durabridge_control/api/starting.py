@@ -6,7 +6,7 @@ from pydantic import Field
 
 from durabridge.contract import UPLOADS_URL, Admission, FilePart, InvalidInput, Refused, TaskSpec, message_parameter
 from durabridge.gateway.messages import first_message
-from durabridge_control.api.endpoint import Call, Endpoint, Model
+from durabridge_control.api.endpoint import ApiCall, Endpoint, Model
 from durabridge_control.api.tasks import Listed
 
 MOST_FILES: Final = 100
@@ -50,13 +50,13 @@ class Start(Model, extra="forbid"):
     idempotency_key: str | None = Field(default=None, description="A repeat with this key gives the first task.")
 
 
-async def get_catalogue(call: Call) -> Catalogue:
+async def get_catalogue(call: ApiCall) -> Catalogue:
     """List the tasks that you may start."""
     _require_switched_on(call)
     return Catalogue(offers=[Offer.of(spec) for spec in call.gateway.catalogue(call.identity)])
 
 
-async def start_task(call: Call) -> Listed:
+async def start_task(call: ApiCall) -> Listed:
     """Start a task. The reply comes as soon as it is stored."""
     _require_switched_on(call)
     # Any page can make a browser send another type. For this one the browser asks first, and other origins are refused.
@@ -80,7 +80,7 @@ def _admission(spec: TaskSpec, asked: Start) -> Admission:
     return Admission(spec.name, arguments, message, asked.conversation_id or None, asked.idempotency_key or None)
 
 
-def _require_switched_on(call: Call) -> None:
+def _require_switched_on(call: ApiCall) -> None:
     if not call.may_start:
         raise Refused(SWITCHED_OFF)
 

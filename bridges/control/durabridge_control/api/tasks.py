@@ -13,7 +13,7 @@ from durabridge.contract import AUTH_REQUIRED, LISTED_STATES, DataPart, NotFound
 from durabridge.gateway import TaskView, decode_cursor, encode_cursor
 from durabridge_control import replies
 from durabridge_control.api.content import Artifact, Link, Message
-from durabridge_control.api.endpoint import Call, Endpoint, ListQuery, Model, moment
+from durabridge_control.api.endpoint import ApiCall, Endpoint, ListQuery, Model, moment
 from durabridge_control.api.questions import Question
 
 _LAST_TIME: Final = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -99,7 +99,7 @@ class CancelReceipt(Model):
     delivery_pending: bool = Field(description="The cancel is stored, and no worker could be told of it yet.")
 
 
-async def list_tasks(call: Call) -> TaskPage:
+async def list_tasks(call: ApiCall) -> TaskPage:
     """List your tasks, newest status first."""
     asked = call.query(TaskQuery)
     states = frozenset([asked.state]) if asked.state else LISTED_STATES
@@ -110,17 +110,17 @@ async def list_tasks(call: Call) -> TaskPage:
     return TaskPage(tasks=[Listed.of(view) for view in page.items], next_cursor=encode_cursor(page.next))
 
 
-async def get_summary(call: Call) -> Summary:
+async def get_summary(call: ApiCall) -> Summary:
     """Read a task's state, and nothing of its content."""
     return Summary.of(await call.gateway.get(call.identity, call.key, content=False))
 
 
-async def get_about(call: Call) -> Listed:
+async def get_about(call: ApiCall) -> Listed:
     """Read a task as a list shows it."""
     return Listed.of(await call.gateway.get(call.identity, call.key, content=False))
 
 
-async def list_children(call: Call) -> ChildPage:
+async def list_children(call: ApiCall) -> ChildPage:
     """List the tasks that this one has started. A page lacks those that are not stored yet, or no longer."""
     asked, gateway = call.query(ChildQuery), call.gateway
     keys = await gateway.children.keys_of(await gateway.get(call.identity, call.key, content=False))
@@ -131,13 +131,13 @@ async def list_children(call: Call) -> ChildPage:
     return ChildPage(tasks=sorted(children, key=lambda it: it.created_at), total=len(keys))
 
 
-async def get_view(call: Call) -> Response:
+async def get_view(call: ApiCall) -> Response:
     """Read a task in full: its questions, messages, artifacts and result."""
     view = await call.gateway.get(call.identity, call.key)
     return await replies.gathered(full_json(view, call.link), "application/json")
 
 
-async def cancel(call: Call) -> CancelReceipt:
+async def cancel(call: ApiCall) -> CancelReceipt:
     """Store a cancel. The work has stopped only once the state is `canceled`."""
     try:
         delivered = await call.gateway.cancel(call.identity, call.key)

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from durabridge.gateway import usage_texts
-from durabridge_control.api.endpoint import Call, Endpoint, Model
+from durabridge_control.api.endpoint import ApiCall, Endpoint, Model
 
 
 class Usage(Model):
@@ -21,13 +21,13 @@ class TenantUsage(Model):
     periods: list[PeriodUsage]
 
 
-async def get_usage(call: Call) -> Usage:
+async def get_usage(call: ApiCall) -> Usage:
     """Read what a task and its children have used so far."""
     view = await call.gateway.get(call.identity, call.key, content=False)
     return Usage(used=usage_texts(await call.gateway.usage.of_task(view)))
 
 
-async def get_tenant_usage(call: Call) -> TenantUsage:
+async def get_tenant_usage(call: ApiCall) -> TenantUsage:
     """Read what your tenant has used in this day, week and month. It takes the scope `usage`."""
     found = await call.gateway.usage.of_tenant(call.identity)
     periods = [PeriodUsage(per=it.per, label=it.label, used=usage_texts(it.used)) for it in found]

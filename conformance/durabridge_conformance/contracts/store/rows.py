@@ -10,7 +10,7 @@ from durabridge.stores import (
     NOBODY,
     Commit,
     ConversationTaken,
-    Guard,
+    GuardRow,
     Origin,
     Overtaken,
     Owner,
@@ -21,7 +21,7 @@ from durabridge.stores import (
     Store,
     StoredEvent,
 )
-from durabridge.stores.members import require_members
+from durabridge.stores.interface import require_members
 from durabridge_conformance.contracts.store.support import (
     ANN,
     BOB,
@@ -155,10 +155,10 @@ class Rows:
 
     async def test_a_row_is_created_only_while_its_guard_is_unchanged(self, store: Store) -> None:
         await create(store)
-        assert await create(store, "aa1", guard=Guard(KEY, 1)) == "aa1"
+        assert await create(store, "aa1", guard=GuardRow(KEY, 1)) == "aa1"
         await store.commit(commit(2))
-        assert await create(store, "aa1", guard=Guard(KEY, 1)) == "aa1"
-        for guard in (Guard(KEY, 1), Guard("aa-missing", 1)):
+        assert await create(store, "aa1", guard=GuardRow(KEY, 1)) == "aa1"
+        for guard in (GuardRow(KEY, 1), GuardRow("aa-missing", 1)):
             with pytest.raises(Overtaken):
                 await create(store, "aa2", guard=guard)
         assert await store.get("aa2") is None

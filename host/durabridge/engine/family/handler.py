@@ -36,7 +36,7 @@ from durabridge.engine.task.mail import answer_name
 from durabridge.engine.task.records import INPUT, CallRecord
 from durabridge.engine.upkeep.errands import ErrandHandler, Handled, Wake, try_to_wake
 from durabridge.settings import Settings
-from durabridge.stores import Guard, Origin, Overtaken, Row, Section, Store
+from durabridge.stores import GuardRow, Origin, Overtaken, Row, Section, Store
 
 STOPS_AT_ONCE: Final = 32
 
@@ -59,7 +59,7 @@ class FamilyHandler(ErrandHandler):
 
     async def handle(self, row: Row) -> Handled:
         assert row.parent is not None
-        guard = Guard(row.key, row.version)
+        guard = GuardRow(row.key, row.version)
         # The other task has ended and was removed, or else this errand is attended to again, here or elsewhere.
         with suppress(NotFound, Overtaken):
             match ERRAND.validate_json(row.header):
@@ -73,7 +73,7 @@ class FamilyHandler(ErrandHandler):
                     await self.report(row.parent)
         return Handled(row.header)
 
-    async def _start(self, key: TaskKey, child: TaskKey, guard: Guard) -> None:
+    async def _start(self, key: TaskKey, child: TaskKey, guard: GuardRow) -> None:
         """Create the child if it does not exist, and cancel it if it is no longer wanted.
 
         A worker may freeze between looking and creating, while the child is started elsewhere, ends and is removed. The
@@ -94,7 +94,9 @@ class FamilyHandler(ErrandHandler):
             await apply(self.store, child, commands.Cancel())
         await try_to_wake(self._wake, child)
 
-    async def _create(self, parent: Header, key: TaskKey, order: ChildOrder, is_unwanted: bool, guard: Guard) -> None:
+    async def _create(
+        self, parent: Header, key: TaskKey, order: ChildOrder, is_unwanted: bool, guard: GuardRow
+    ) -> None:
         now, blobs = self.store.now(), Blobs(self.store)
         left = await self._record(parent.task.key, "about", ESTATE + order.retry_of) if order.retry_of else None
         estate = Estate.model_validate_json(left) if left else None
@@ -130,7 +132,7 @@ class FamilyHandler(ErrandHandler):
         origin = Origin("task", owner_of(task.owner), task.conversation_id)
         await self.store.create(replace(to_commit(change, before=None), guard=guard), origin)
 
-    async def _stop(self, key: TaskKey, guard: Guard) -> None:
+    async def _stop(self, key: TaskKey, guard: GuardRow) -> None:
         children = await read_children(self.store, key)
 
         async def stop(child: TaskKey) -> None:

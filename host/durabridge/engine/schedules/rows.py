@@ -7,7 +7,7 @@ from typing import Final, Literal, TypeAlias
 from durabridge.contract import TaskKey, Tick
 from durabridge.engine.task.header import partition_of
 from durabridge.engine.task.records import Record
-from durabridge.stores import Guard, Owner, Row, Store
+from durabridge.stores import GuardRow, Owner, Row, Store
 
 KIND: Final = "schedule"
 
@@ -65,7 +65,7 @@ def schedule_key(owner: Owner, name: str) -> str:
     return partition_of(owner) + hashlib.sha256(json.dumps([KIND, owner, name]).encode()).hexdigest()[:32]
 
 
-async def admitting(store: Store, owner: Owner, tick: Tick) -> Guard | None:
+async def admitting(store: Store, owner: Owner, tick: Tick) -> GuardRow | None:
     """The schedule's row, for as long as a worker may ask for this tick's task again."""
     row = await store.get(schedule_key(owner, tick.schedule))
-    return Guard(row.key, row.version) if row and ScheduleState.of(row).chosen == tick.at else None
+    return GuardRow(row.key, row.version) if row and ScheduleState.of(row).chosen == tick.at else None

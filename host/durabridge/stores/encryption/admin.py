@@ -6,14 +6,12 @@ from dataclasses import replace
 from typing import Final
 
 from durabridge.contract import SetupError, Unavailable
-from durabridge.stores.damage import Damaged
 from durabridge.stores.encryption import keyring
 from durabridge.stores.encryption.keyring import KEYRING, Keyring
 from durabridge.stores.encryption.keys import Key
 from durabridge.stores.encryption.rows import Rows
-from durabridge.stores.findings import Finding
 from durabridge.stores.interface import Store
-from durabridge.stores.model import Commit, Listed, Origin, Owner, Selection
+from durabridge.stores.model import Commit, Damaged, Finding, Listed, Origin, Owner, Selection
 
 CONFIRM_SECONDS: Final = 1
 MOST_EXAMINED: Final = 100

@@ -10,8 +10,7 @@ from durabridge.stores.encryption.cipher import MARK
 from durabridge.stores.encryption.keyring import KEYRING, RESTORE, UNENCRYPTED, Keyring, propose, read_keyring
 from durabridge.stores.encryption.keys import VARIABLE, Key, keys_from
 from durabridge.stores.encryption.store import encrypted
-from durabridge.stores.interface import Store
-from durabridge.stores.members import require_members
+from durabridge.stores.interface import Store, require_members
 from durabridge.stores.model import Selection
 
 Purpose: TypeAlias = Literal["serve", "write", "read", "copy"]

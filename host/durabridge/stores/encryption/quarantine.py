@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Final
 
 from durabridge.logs import logger
-from durabridge.stores.damage import Damaged
 from durabridge.stores.interface import Clock
+from durabridge.stores.model import Damaged
 
 QUARANTINE_SECONDS: Final = 30
 

@@ -14,10 +14,9 @@ from typing import Final, TypeVar
 
 from cryptography.exceptions import InvalidTag
 
-from durabridge.stores.damage import Damaged
 from durabridge.stores.encryption.cipher import Cipher, Place
 from durabridge.stores.encryption.keyring import KEYRING
-from durabridge.stores.model import NOBODY, Commit, Effect, Origin, Owner, Row, Section, StoredEvent
+from durabridge.stores.model import NOBODY, Commit, Damaged, Effect, Origin, Owner, Row, Section, StoredEvent
 
 T = TypeVar("T")
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from durabridge.contract import Query
 from durabridge.stores.borrowed import Execute
-from durabridge.stores.damage import Damaged
 from durabridge.stores.encryption.admin import EncryptedAdmin
 from durabridge.stores.encryption.cipher import Cipher
 from durabridge.stores.encryption.keyring import Keyring
@@ -16,7 +15,7 @@ from durabridge.stores.encryption.keys import Key
 from durabridge.stores.encryption.quarantine import Quarantine
 from durabridge.stores.encryption.rows import Rows
 from durabridge.stores.interface import Hints, Store
-from durabridge.stores.model import Commit, Due, Listing, Origin, Owner, Queue, Quota, Row, Section
+from durabridge.stores.model import Commit, Damaged, Due, Listing, Origin, Owner, Queue, Quota, Row, Section
 from durabridge.stores.transactions import Admitting, JoinsTransactions
 
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import AsyncIterator, Sequence
 from typing import Final, get_args
 
-from durabridge.stores.findings import Finding
-from durabridge.stores.model import Commit, Listed, Origin, Owner, Section, Selection, StoredEvent
+from durabridge.stores.model import Commit, Finding, Listed, Origin, Owner, Section, Selection, StoredEvent
 from durabridge.stores.postgres import health
 from durabridge.stores.postgres.changes import LAST_DIGEST, digest, optional_text, owner_digest, to_bytes, to_text
 from durabridge.stores.postgres.reader import LAST_ID, Reader

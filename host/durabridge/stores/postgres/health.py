@@ -6,7 +6,7 @@ from typing import Final
 
 import psycopg
 
-from durabridge.stores.findings import Finding
+from durabridge.stores.model import Finding
 from durabridge.stores.postgres.server import Server
 from durabridge.stores.postgres.session import Session
 from durabridge.stores.postgres.writer import WAITING_FOR_STANDBY

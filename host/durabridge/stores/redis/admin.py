@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from durabridge.stores.findings import Finding
-from durabridge.stores.model import Commit, Listed, Origin, Selection
+from durabridge.stores.model import Commit, Finding, Listed, Origin, Selection
 from durabridge.stores.redis import health, scripts
 from durabridge.stores.redis.indexes import Indexes
 from durabridge.stores.redis.layout import Layout, Partition

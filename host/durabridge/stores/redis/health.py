@@ -6,7 +6,7 @@ from typing import Final
 
 from redis.asyncio.connection import Connection
 
-from durabridge.stores.findings import Finding
+from durabridge.stores.model import Finding
 from durabridge.stores.redis.connection import FAILURES, ask, connected, read_info, why_unsafe
 from durabridge.stores.redis.discovery import Shard
 from durabridge.stores.redis.replicas import replicas_in

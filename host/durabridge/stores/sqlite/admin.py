@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from durabridge.contract import Unavailable
-from durabridge.stores.findings import Finding
-from durabridge.stores.model import Commit, Listed, Origin, Owner, Selection, StoredEvent
+from durabridge.stores.model import Commit, Finding, Listed, Origin, Owner, Selection, StoredEvent
 from durabridge.stores.sqlite import health, listing
 from durabridge.stores.sqlite.connections import connect
 from durabridge.stores.sqlite.database import Database, unavailable_on_failure

@@ -10,7 +10,7 @@ from typing import Final
 
 import apsw
 
-from durabridge.stores.findings import Finding
+from durabridge.stores.model import Finding
 from durabridge.stores.sqlite import connections
 from durabridge.stores.sqlite.files import size_of
 
