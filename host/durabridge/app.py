@@ -29,8 +29,8 @@ from durabridge.engine.errors import ActionFailed
 from durabridge.engine.host import Host
 from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating.belonging import claim
+from durabridge.engine.operating.census import keep_gauges
 from durabridge.engine.operating.erasure import WAIT_SECONDS, Erasure, Subject, erase
-from durabridge.engine.operating.gauges import keep_gauges
 from durabridge.engine.operating.migration import require_whole
 from durabridge.engine.operating.operator import Operator
 from durabridge.engine.operating.retry import retry

@@ -551,7 +551,7 @@ async def test_a_parent_stays_with_the_worker_that_has_it_in_memory(make_app, la
     assert len(runs) == 1
 
 
-async def test_reports_share_commits_also_when_more_wait_than_a_worker_attends_to(monkeypatch):
+async def test_reports_share_commits_also_when_more_wait_than_a_worker_handles(monkeypatch):
     batches, room = [], asyncio.Semaphore(10)
 
     async def header_of_a_child(store, key):
@@ -561,6 +561,7 @@ async def test_reports_share_commits_also_when_more_wait_than_a_worker_attends_t
         batches.append(children)
         for _ in range(20):  # as long as a commit takes beside a read
             await asyncio.sleep(0)
+        return True
 
     async def report(child):
         async with room:

@@ -272,7 +272,8 @@ async def test_retention_counts_from_a_conversations_last_turn(app, launch, cloc
     for text in "abc":
         await caller.result(await say(caller, text))
         clock.advance(60)
-        await prune(caller.store, 100)
+        foreseen = await prune(caller.store, 100, is_dry=True)
+        assert await prune(caller.store, 100) == foreseen
     assert await caller.result(await say(caller, "d")) == ["a", "b", "c"]
     clock.advance(101)
     assert await prune(caller.store, 100) == {"tasks": 4}

@@ -48,7 +48,7 @@ class Deployment:
             app.schedule(report, cron, owner=ANN, arguments={"topic": topic}, **options)
         self.last = caller = await self._launch(app, worker)
         self.store, caller.app = caller.store, app
-        caller.look = lambda: app.timetable.keeper.look()
+        caller.look = lambda: app.timetable.reconciler.look()
         return caller
 
     async def at(self, hours):

@@ -30,7 +30,6 @@ from durabridge.contract import NotFound, State
 from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating import survey
 from durabridge.engine.operating.erasure import WAIT_SECONDS
-from durabridge.engine.operating.forecast import forecast
 from durabridge.engine.operating.inspection import TaskSummary, inspect_task, read_summary
 from durabridge.engine.operating.retry import RETRIABLE
 from durabridge.engine.task.header import require_header
@@ -260,7 +259,7 @@ def prune(
             return await retention.prune(opened, older_than, batch=256)
 
     if dry_run:
-        fates = on_store(store, lambda opened: forecast(opened, older_than))
+        fates = on_store(store, lambda opened: retention.prune(opened, older_than, batch=256, is_dry=True))
     else:
         fates = on_store(store, remove, writes=True)
     if as_json:

@@ -1,11 +1,11 @@
-"""Reads and commits accounts, and attends to the errand that settles a task."""
+"""Reads and commits accounts, and handles the errand that settles a task's usage."""
 
 import asyncio
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 from durabridge.contract import NotFound, TaskKey
 from durabridge.engine.budgets.accounts import Account, PeriodTotal, Posting, Spender
@@ -14,6 +14,7 @@ from durabridge.engine.budgets.model import Spending, settling
 from durabridge.engine.budgets.totals import caps_of
 from durabridge.engine.task.header import Header, owner_of, owner_text, read_header
 from durabridge.engine.task.stored_json import StoredJson
+from durabridge.engine.upkeep.batches import Batches
 from durabridge.engine.upkeep.clock_watch import ClockWatch
 from durabridge.engine.upkeep.errands import ErrandHandler, Handled
 from durabridge.settings import Settings
@@ -30,100 +31,89 @@ CHECKS_AT_ONCE: Final = 16
 
 
 class Address(NamedTuple):
-    """Identifies an account: that of the task `holder`, which is removed with it, or else a tenant's."""
+    """Identifies an account: the task `holder`'s, which is removed with that task, or else a tenant's."""
 
     owner: Owner
     holder: TaskKey = ""
 
+    @classmethod
+    def of_tenant(cls, tenant: str) -> "Address":
+        return cls(Owner(tenant, ""))
+
     @property
     def key(self) -> str:
-        return f"{self.holder or hashlib.sha256(owner_text(self.owner).encode()).hexdigest()[:34]}.account"
+        prefix = self.holder or hashlib.sha256(owner_text(self.owner).encode()).hexdigest()[:34]
+        return f"{prefix}.account"
 
 
 def addresses_of(header: Header) -> list[Address]:
-    """All that a task posts to, in the order of its caps."""
-    owner, caps = owner_of(header.task.owner), caps_of(header)
-    return [*(Address(owner, cap.holder) for cap in caps if cap.holder), Address(Owner(owner.tenant, ""))]
+    """List the accounts that a task posts to, in the order of its caps."""
+    owner = owner_of(header.task.owner)
+    of_tasks = [Address(owner, cap.holder) for cap in caps_of(header) if cap.holder]
+    return [*of_tasks, Address.of_tenant(owner.tenant)]
 
 
 def asks_at(address: Address, header: Header, spending: Spending) -> bool:
+    """Whether the task is waiting for an increase of this account's budget."""
     is_ending = header.task.status.state.is_terminal or header.cancel_requested or header.closing is not None
     return spending.request is not None and spending.request.cap.holder == address.holder and not is_ending
 
 
-@dataclass(eq=False, slots=True)
-class _Visit:
+@dataclass(slots=True)
+class _Update:
     posting: Posting
-    then: Callable[[Account], Any]
+    then: Callable[[Account], Any] | None
     result: Any = None
-    is_done: bool = False
-
-
-class _Line:
-    """The visits that wait for one account. They share a commit, or they would keep conflicting."""
-
-    def __init__(self) -> None:
-        self.lock = asyncio.Lock()
-        self.visits: dict[_Visit, None] = {}
 
 
 class AccountStore(ErrandHandler):
-    """Reads and writes accounts. It is also the `ErrandHandler` that settles them."""
-
     def __init__(self, store: Store, settings: Settings, clock: ClockWatch) -> None:
         super().__init__(store, settings)
         self._clock = clock
-        self._lines = WeakValueDictionary[Address, _Line]()
+        self._batches = Batches[_Update]()
 
     async def post(self, address: Address, posting: Posting, then: Callable[[Account], T] | None = None) -> T | None:
-        """`then` works on the account in the same commit, and may be called again after a conflict.
+        """Post to an account, and return the result of `then`. This does nothing if the task or the holder is gone.
 
-        Nothing is done if the task or the account's holder has been removed.
+        `then` changes the account in the same commit, and is called again after a conflict.
         """
-        line, visit = self._lines.setdefault(address, _Line()), _Visit(posting, then or (lambda _: None))
-        line.visits[visit] = None
-        try:
-            async with line.lock:
-                while not visit.is_done:
-                    visits = [it for it in line.visits if not it.is_done]
-                    is_done = await self._commit(address, visits)
-                    for it in visits:
-                        it.is_done = is_done
-        finally:
-            del line.visits[visit]
-        result: T | None = visit.result
+        update = _Update(posting, then)
+        await self._batches.submit(address, update, partial(self._commit, address))
+        result: T | None = update.result
         return result
 
     async def handle(self, row: Row) -> Handled:
-        """A total is on disk as settled before any entry is dropped for it, so a new total takes two rounds."""
+        """Settle a task. A new total takes two rounds, since it must be stored before any entry is dropped for it."""
         assert row.parent is not None
-        header, settled = await read_header(self.store, row.parent), _AMOUNTS.load(row.header)
+        header = await read_header(self.store, row.parent)
+        settled = _AMOUNTS.load(row.header)
         if header is None or header.spending is None:
             return Handled(row.header)
         for address in addresses_of(header):
-            await self.post(address, self._standing(address, header)._replace(settled=settled))
+            await self.post(address, self._posting_from(address, header)._replace(settled=settled))
         used = header.spending.used
         return Handled(row.header) if used == settled else Handled(_AMOUNTS.dump(used), self.store.now())
 
-    async def _commit(self, address: Address, visits: list[_Visit]) -> bool:
-        """False after a conflict."""
+    async def _commit(self, address: Address, updates: list[_Update]) -> bool:
+        """Apply the updates in one commit. Return False after a conflict."""
         try:
             row = await self.store.get(address.key) or await self._open(address)
         except NotFound:
             return True
-        account, now = ACCOUNT.load(row.header), self.store.now()
-        ended = account.turn_to(now, is_tenants=not address.holder)
+        account = ACCOUNT.load(row.header)
+        now = self.store.now()
+        ended = account.roll_over(now, is_for_tenant=not address.holder)
         await self._check_old_entries(address, account, now)
-        new = list({visit.posting.task for visit in visits} - account.entries.keys())
+        new = list({update.posting.task for update in updates} - account.entries.keys())
         # Read after the account. If a task is settled in between, its entry has changed, and the commit conflicts.
         for task, settled in zip(new, await asyncio.gather(*map(self._settled, new)), strict=True):
             if settled is not None:
                 account.entries[task] = Spender(settled, settled, now)
-        known = [visit for visit in visits if visit.posting.task in account.entries]
-        for visit in known:
-            account.post(visit.posting)
-        for visit in known:
-            visit.result = visit.then(account)
+        known = [update for update in updates if update.posting.task in account.entries]
+        for update in known:
+            account.post(update.posting)
+        for update in known:
+            update.result = update.then(account) if update.then else None
         account.drop_idle_entries()
         header = ACCOUNT.dump(account)
         if header == row.header:
@@ -137,7 +127,7 @@ class AccountStore(ErrandHandler):
             raise NotFound
         await store.create(Commit(address.key, 1, b"{}", store.now()), Origin("account", address.owner, parent=holder))
         row = await store.get(address.key)
-        if row and holder and await store.get(holder) is None:  # it was removed just now, and did not take this along
+        if row and holder and await store.get(holder) is None:  # it was removed just before the account existed
             await store.remove(row.key, row.version)
             raise NotFound
         if row is None:
@@ -145,14 +135,14 @@ class AccountStore(ErrandHandler):
         return row
 
     async def _settled(self, task: TaskKey) -> Amounts | None:
-        """None if the task has been removed."""
+        """Read a task's settled total. Return None if the task has been removed."""
         row = await self.store.get(settling(task).key)
         if row:
             return _AMOUNTS.load(row.header)
         return {} if await self.store.get(task) else None
 
     async def _check_old_entries(self, address: Address, account: Account, now: float) -> None:
-        """Check up on quiet tasks, so that nobody waits for a dead run or for a task that was erased."""
+        """Refresh entries that have not been checked lately, to free what dead runs and erased tasks reserved."""
         old = [key for key, entry in account.entries.items() if abs(now - entry.checked_at) > self.lease_seconds]
         await asyncio.gather(*(self._check(address, account, key, now) for key in old[:CHECKS_AT_ONCE]))
 
@@ -161,15 +151,15 @@ class AccountStore(ErrandHandler):
         entry.checked_at = now
         try:
             header = await read_header(self.store, task)
-        except Damaged:  # it cannot run, and its trouble must not become that of whoever posts next
+        except Damaged:  # the task cannot run, and must not make other tasks' postings fail
             entry.reserved, entry.asks = {}, False
             return
         if header is None:
             del account.entries[task]
         else:
-            account.post(self._standing(address, header))
+            account.post(self._posting_from(address, header))
 
-    def _standing(self, address: Address, header: Header) -> Posting:
+    def _posting_from(self, address: Address, header: Header) -> Posting:
         spending = header.spending or Spending()
         is_alive = header.lease is not None and header.due_at is not None and not self._clock.has_run_out(header.due_at)
         asks = asks_at(address, header, spending)

@@ -22,7 +22,10 @@ class PeriodTotal:
 
 @dataclass(slots=True)
 class Spender:
-    """A task that is at work. What it has `reserved` is for its `run` alone. It `asks` if it has a request open."""
+    """An account's entry for a running task.
+
+    `reserved` lasts only as long as the run numbered `run`. `asks` says that the task has asked for an increase.
+    """
 
     counted: Amounts
     settled: Amounts
@@ -33,7 +36,7 @@ class Spender:
 
 
 class Posting(NamedTuple):
-    """How a task stands. `reserved` is None from anyone but the run itself, while that is alive."""
+    """A task's current usage. `reserved` is None if the run is alive and someone else is posting for it."""
 
     task: TaskKey
     run: int
@@ -44,7 +47,10 @@ class Posting(NamedTuple):
 
 
 class Shortage(NamedTuple):
-    """Why a step cannot begin. The cap is `short` in these units, and `is_at_cap` unless reservations make it so."""
+    """Why a step cannot begin, and what it has `to` do about that.
+
+    `short` names the units that are lacking. `is_at_cap` is false if they are only reserved, and may yet be freed.
+    """
 
     to: Literal["wait", "ask", "refuse"]
     cap: Cap
@@ -58,23 +64,25 @@ class Account:
     tallies: dict[str, PeriodTotal] = field(default_factory=dict)  # by the length of their period
     entries: dict[TaskKey, Spender] = field(default_factory=dict)
 
-    def turn_to(self, now: float, *, is_tenants: bool) -> list[PeriodTotal]:
-        """Begin the periods that have come, and return those that they end. None is reopened if the clock goes back."""
+    def roll_over(self, now: float, *, is_for_tenant: bool) -> list[PeriodTotal]:
+        """Start any new periods, and return the totals of those that ended. None reopens if the clock goes back."""
         ended = []
-        for per in get_args(Period) if is_tenants else (None,):
-            label, total = label_of(per, now), self.tallies.get(per or "")
+        for per in get_args(Period) if is_for_tenant else (None,):
+            label = label_of(per, now)
+            total = self.tallies.get(per or "")
             if total is None or total.label < label:
                 self.tallies[per or ""] = PeriodTotal(label)
-                ended += [total] if total and total.used else []
+                if total and total.used:
+                    ended.append(total)
         return ended
 
     def post(self, posting: Posting) -> None:
-        """The task must have an entry. Totals only grow, so an old posting adds nothing."""
+        """Count a posting, for a task that has an entry. Totals only grow, so an old posting adds nothing."""
         entry = self.entries[posting.task]
-        news = beyond(posting.used, entry.counted)
-        entry.counted = plus(entry.counted, news)
+        added = beyond(posting.used, entry.counted)
+        entry.counted = plus(entry.counted, added)
         for total in self.tallies.values():
-            total.used = plus(total.used, news)
+            total.used = plus(total.used, added)
         if posting.settled:
             entry.settled = plus(entry.settled, beyond(posting.settled, entry.settled))
         if posting.run > entry.run or (posting.run == entry.run and posting.reserved is not None):
@@ -86,30 +94,32 @@ class Account:
         }
 
     def reserve(
-        self, task: TaskKey, caps: Iterable[Cap], wanted: Amounts, own: Amounts, born_at: float
+        self, task: TaskKey, caps: Iterable[Cap], wanted: Amounts, own: Amounts, created_at: float
     ) -> Shortage | None:
-        """Reserve amounts for one step of a task that has just posted, or return the gravest objection.
+        """Reserve amounts for one step of a task that has just posted, or return the worst shortage.
 
-        `own` is reserved already, and this step may draw on it.
+        `own` is what an outer step has reserved already, which this step may use.
         """
         entry = self.entries[task]
-        answers = [self._shortage(task, cap, wanted, own, born_at) for cap in caps]
+        answers = [self._shortage(task, cap, wanted, own, created_at) for cap in caps]
         shortages = [it for it in answers if it]
         if not shortages:
             entry.reserved = plus(entry.reserved, beyond(wanted, own))
             return None
-        gravest = max(shortages, key=lambda it: ("wait", "ask", "refuse").index(it.to))
-        entry.asks |= gravest.to == "ask"
-        return gravest
+        worst = max(shortages, key=lambda it: ("wait", "ask", "refuse").index(it.to))
+        entry.asks |= worst.to == "ask"
+        return worst
 
     def decide(self, request: IncreaseRequest, *, is_approved: bool, now: float) -> None:
+        """Apply an approver's answer, unless that round has been decided or its period has ended."""
         total = self.tallies[request.cap.per or ""]
         if (total.label, total.rounds) == (request.label, request.round):
             total.rounds += 1
-            total.extra = plus(total.extra, request.cap.ask_for) if is_approved else total.extra
+            if is_approved:
+                total.extra = plus(total.extra, request.cap.ask_for)
             total.denied_at = None if is_approved else now
 
-    def _shortage(self, task: TaskKey, cap: Cap, wanted: Amounts, own: Amounts, born_at: float) -> Shortage | None:
+    def _shortage(self, task: TaskKey, cap: Cap, wanted: Amounts, own: Amounts, created_at: float) -> Shortage | None:
         total = self.tallies[cap.per or ""]
         short = short_units(cap, total, total.used, wanted)
         if not short:
@@ -117,7 +127,7 @@ class Account:
             short = short_units(cap, total, beyond(promised, own), wanted)
             return Shortage("wait", cap, total, short, is_at_cap=False) if short else None
         # A denial is final for a task and its descendants. A tenant's later tasks may ask again.
-        is_denied = total.denied_at is not None and (cap.per is None or born_at <= total.denied_at)
+        is_denied = total.denied_at is not None and (cap.per is None or created_at <= total.denied_at)
         if is_denied or not cap.ask_for.keys() >= set(short):
             return Shortage("refuse", cap, total, short)
         another_asks = any(entry.asks for key, entry in self.entries.items() if key != task)
@@ -125,6 +135,6 @@ class Account:
 
 
 def short_units(cap: Cap, total: PeriodTotal, taken: Amounts, wanted: Amounts) -> tuple[str, ...]:
-    """The units of which nothing is left, or less than is wanted."""
+    """Return the units of which nothing is left, or less than is wanted."""
     left = beyond(plus(cap.most, total.extra), taken)
     return tuple(unit for unit in cap.most if unit not in left or left[unit] < wanted.get(unit, ZERO))

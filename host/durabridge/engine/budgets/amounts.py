@@ -7,18 +7,18 @@ from typing import Final, TypeAlias
 
 Number: TypeAlias = int | float | str | Decimal
 Amounts: TypeAlias = dict[str, Decimal]
-"""Never changed in place."""
+"""These are shared freely, so they must never be changed in place."""
 
 ZERO: Final = Decimal(0)
 DIGITS: Final = 30
-"""On each side of the point."""
+"""The most digits on each side of the decimal point."""
 
 _EXACT: Final = Context(prec=100)  # not the thread's own, which a program may have set to round
 _UNIT: Final = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 
 
 def amounts_of(given: Mapping[str, Number], what: str) -> Amounts:
-    """A float counts as the decimal that it prints as."""
+    """Validate a user's amounts. A float counts as the decimal that it prints as."""
     if not isinstance(given, Mapping):
         raise TypeError(f"{what} takes amounts by unit, such as {{'tokens': 1000}}, not {given!r}.")
     for unit in given:
@@ -42,7 +42,7 @@ def beyond(amounts: Amounts, base: Amounts) -> Amounts:
 
 
 def within(amounts: Amounts, most: Amounts) -> Amounts:
-    """The smaller of the two, in each unit."""
+    """Return the smaller of the two amounts, in each unit."""
     return beyond(amounts, beyond(amounts, most))
 
 

@@ -1,6 +1,5 @@
-"""`Budget` and `spend`: all that an app writes."""
+"""`Budget` and `spend`, which are the public API of budgets, and the checks of their options."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, TypeAlias, get_args
 from durabridge.contract import SetupError
 from durabridge.engine.budgets.amounts import Amounts, Number, amounts_of, in_words
 from durabridge.engine.budgets.model import Cap, Period
+from durabridge.engine.limits.limit import with_defaults
 from durabridge.engine.runs.attempts import current_attempt
 from durabridge.engine.runs.function import Function
 from durabridge.engine.runs.loop import current_watcher
@@ -31,25 +31,28 @@ class Budget:
         ask_timeout: float | None = None,
         **amounts: Number,
     ) -> None:
-        most, more = amounts_of(amounts, "Budget"), amounts_of({} if ask_for is None else ask_for, "ask_for")
-        named = () if approvers is None or isinstance(approvers, str) else tuple(approvers)
+        most = amounts_of(amounts, "Budget")
+        more = amounts_of({} if ask_for is None else ask_for, "ask_for")
+        _describe_cap = () if approvers is None or isinstance(approvers, str) else tuple(approvers)
         if not most:
             raise ValueError("A Budget needs an amount, as in Budget(tokens=200_000).")
         if per not in (None, *get_args(Period)):
             raise ValueError(f"per is 'day', 'week' or 'month', not {per!r}.")
         if not (more.keys() <= most.keys() and all(more.values())):
             raise ValueError(f"ask_for takes amounts above 0 in the budget's own units, not {ask_for!r}.")
-        if approvers is not None and not (named and all(isinstance(actor, str) and actor for actor in named)):
+        if approvers is not None and not (
+            _describe_cap and all(isinstance(actor, str) and actor for actor in _describe_cap)
+        ):
             raise ValueError(f"approvers must be a list of one or more actor ids, not {approvers!r}.")
         if ask_timeout is not None and not (isinstance(ask_timeout, int | float) and 0 < ask_timeout < math.inf):
             raise ValueError(f"ask_timeout is a positive number of seconds, not {ask_timeout!r}.")
-        if not more and (named or owner_may_approve or ask_timeout):
+        if not more and (_describe_cap or owner_may_approve or ask_timeout):
             raise ValueError("Say how much more a task may ask for, as in ask_for={'tokens': 50_000}.")
-        if named and owner_may_approve:
+        if _describe_cap and owner_may_approve:
             raise ValueError("Give approvers or owner_may_approve, and not both.")
-        if per and more and not (named or owner_may_approve):
+        if per and more and not (_describe_cap or owner_may_approve):
             raise ValueError("Name the approvers of a tenant's budget, or let any owner decide with owner_may_approve.")
-        self.cap = Cap(most, "", per, more, named, ask_timeout)
+        self.cap = Cap(most, "", per, more, _describe_cap, ask_timeout)
 
     def __repr__(self) -> str:
         return f"<Budget of {in_words(self.cap.most)}{f' a {self.cap.per}' if self.cap.per else ''}>"
@@ -74,7 +77,7 @@ def spend(**amounts: Number) -> None:
 
 
 def reservation(call: partial[Any], options: Mapping[str, Any]) -> Amounts | None:
-    """What a step's options ask to reserve. None for one that is `free`, which no budget holds back."""
+    """Return what a step's options ask to reserve, or None if it is `free` and so exempt from budgets."""
     reserve = options.get("reserve")
     if options.get("free"):
         if reserve is not None:
@@ -83,9 +86,8 @@ def reservation(call: partial[Any], options: Mapping[str, Any]) -> Amounts | Non
     if reserve is None:
         return {}
     if callable(reserve):
-        bound = inspect.signature(call.func).bind(*call.args, **call.keywords)
-        bound.apply_defaults()
-        reserve = reserve(*bound.args, **bound.kwargs)
+        args, keywords = with_defaults(call.func, call.args, call.keywords)
+        reserve = reserve(*args, **keywords)
     return {unit: amount for unit, amount in amounts_of(reserve, "reserve").items() if amount}
 
 

@@ -1,4 +1,4 @@
-"""A step's side of budgets: before each try it gets room, waits for some, asks for more or is refused."""
+"""A step's side of budgets. Before each try, the step is let in, waits, asks for an increase or is refused."""
 
 import math
 from contextvars import ContextVar
@@ -17,9 +17,10 @@ from durabridge.engine.task.mail import answer_name
 
 
 class BudgetGate:
-    """Nothing of a wait is in the step's record. A replay comes to the gate again, and finds how things stand then.
+    """The `Gate` that holds one step to its task's budgets.
 
-    A step inside a step draws on what the `outer` one has reserved, and gives back what it does not use.
+    Waiting here is not recorded. A replay comes to the gate again, and checks the accounts as they are by then. A
+    step inside a step uses what the `outer` one has reserved, and gives back what is left over.
     """
 
     def __init__(self, run: Run, wanted: Amounts, outer: "BudgetGate | None" = None) -> None:
@@ -28,27 +29,27 @@ class BudgetGate:
         self.wanted = wanted
         self.outer = outer
         self.shortage: Shortage | None = None
-        self.is_lent = False  # to the decorated function that `ctx.step` was given
-        self.waits_in_place = False  # its call is only a part of the outer step, which cannot park for it
+        self.is_lent = False  # whether the decorated function that `ctx.step` was given has used this entry
+        self.waits_in_place = False  # true for a plain call inside a step, for which the task cannot park
         self._meter = run.meter
-        self._is_in = False
-        self._held: Amounts = {}  # reserved, and neither used nor drawn on
-        self._drawn: Amounts = {}
-        self._is_on_its_way = False  # unlike a step whose record says that it was given up before
+        self._has_entered = False
+        self._held: Amounts = {}  # reserved, and not yet used or passed to an inner step
+        self._drawn: Amounts = {}  # taken from the outer step's reservation
+        self._has_waited = False  # false for a step that an earlier run gave up
         self._wait: Wait | None = None
 
     async def enter(self) -> bool:
-        """False if the step must wait. Raises `OverBudget`."""
-        meter, own = self._meter, self._draw()
-        shortage = self.shortage = await meter.reserve(self.wanted, own)
+        """Reserve what the step wants. Return False if it must wait, or raise `OverBudget`."""
+        own = self._draw()
+        shortage = self.shortage = await self._meter.reserve(self.wanted, own)
         if shortage and shortage.to != "refuse":
-            self._let_go()
-            meter.line[self] = None
+            self._release_held()
+            self._meter.line[self] = None
             return False
         self._leave_line()
         if shortage:
             raise self._refusal(shortage)
-        self._held, self._is_in = self.wanted, True
+        self._held, self._has_entered = self.wanted, True
         return True
 
     def enter_at_once(self) -> None:
@@ -58,7 +59,7 @@ class BudgetGate:
             raise self._refusal(shortage)
 
     def count(self, used: Amounts) -> None:
-        """Usage takes the place of the reservation."""
+        """Release as much of the reservation as the step has now used."""
         covered = within(used, self._held)
         if covered:
             self._held = beyond(self._held, covered)
@@ -69,19 +70,20 @@ class BudgetGate:
     def held(self, wait: Wait) -> Wait:
         """Return the wait before the next try, which is longer if the last try was not let in."""
         meter, shortage = self._meter, self.shortage
-        self._is_on_its_way = True
+        self._has_waited = True
         if shortage is None:
             return wait
         if shortage.to == "ask" and meter.asker in (None, self):
-            meter.asker, question = self, meter.ask(shortage)
+            question = meter.ask(shortage)
+            meter.asker = self
             mail = answer_name(question.id)
             self._wait = replace(wait, until=question.expires_at, mail=mail, question=question, is_shown=True)
         else:
             self._wait = replace(wait, until=math.inf if shortage.to == "ask" else meter.time_to_look_again())
         return self._wait
 
-    def call(self) -> None:
-        """There may be room now."""
+    def wake(self) -> None:
+        """End the step's wait, since there may be room now."""
         wait, waits = self._wait, self.run.waits
         self.shortage = None
         if wait and wait in waits:
@@ -90,17 +92,19 @@ class BudgetGate:
             waits.add(wait)
 
     def release(self) -> None:
-        """The try is over."""
+        """Return the unused reservation after a try, to the outer step first."""
         outer, unused = self.outer, self._held
-        if outer and outer._is_in:
+        if outer and outer._has_entered:
             returned = within(self._drawn, unused)
-            outer._held, unused = plus(outer._held, returned), beyond(unused, returned)
+            outer._held = plus(outer._held, returned)
+            unused = beyond(unused, returned)
         if self._held:
             self._meter.release(unused)
-        self._held, self._drawn, self._is_in, self.is_lent = {}, {}, False, False
+        self._held = self._drawn = {}
+        self._has_entered = self.is_lent = False
 
     def give_up(self) -> None:
-        if self._is_on_its_way and self._meter.asker is None:  # a replay may not have come as far as asking again
+        if self._has_waited and self._meter.asker is None:  # a replay may not have asked again yet
             self._meter.withdraw()
         self._leave_line()
 
@@ -111,7 +115,7 @@ class BudgetGate:
         self._leave_line()
 
     def _draw(self) -> Amounts:
-        """Returns all that the outer step holds, none of which is in this one's way."""
+        """Take what is wanted from the outer step's reservation, and return all that it held before."""
         if self.outer is None:
             return {}
         own = self.outer._held
@@ -119,13 +123,13 @@ class BudgetGate:
         self.outer._held = beyond(own, self._drawn)
         return own
 
-    def _let_go(self) -> None:
-        """Steps that wait hold nothing, or two of them could wait for each other."""
+    def _release_held(self) -> None:
+        """Release this step's and its outer steps' reservations. Waiting steps that kept them could deadlock."""
         if self._held:
             self._meter.release(self._held)
         self._held = self._drawn = {}
         if self.outer:
-            self.outer._let_go()
+            self.outer._release_held()
 
     def _refusal(self, shortage: Shortage) -> OverBudget:
         cap, name = shortage.cap, self.run.ledger.header.task.manifest.name
@@ -137,7 +141,7 @@ class BudgetGate:
         self.shortage = None
         if self in meter.line:
             del meter.line[self]
-            meter.call_next()
+            meter.wake_next()
         if meter.asker is self:
             meter.asker = None
             meter.withdraw()

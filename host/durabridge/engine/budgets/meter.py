@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
@@ -24,13 +25,17 @@ if TYPE_CHECKING:
 
 SHORTEST_PAUSE: Final = 0.1
 LONGEST_PAUSE: Final = 30
-"""Between two looks at an account whose room other tasks have reserved, or are asking for."""
+"""The seconds between checks of an account whose remainder other tasks have reserved, or are asking to increase."""
 
 _NOTHING: Final = Spending()
 
 
 class Meter:
-    """`line` has the steps that wait for room, in order. One of them may be the `asker`, which shows the request."""
+    """Tracks one run's usage and reservations.
+
+    `line` has the steps that wait for room, in order. One of them may be the `asker`, which shows the request for an
+    increase as its question.
+    """
 
     def __init__(self, ledger: Ledger, draft: Draft, accounts: AccountStore, now: Clock) -> None:
         self.spending = ledger.header.spending or _NOTHING  # ahead of the header, until the next commit
@@ -42,12 +47,12 @@ class Meter:
         self._now = now
         self._reserved: Amounts = {}
         self._posted: dict[Address, Posting | None] = {}  # None if a commit may or may not have applied
-        self._seen: dict[Address, tuple[dict[str, PeriodTotal], Amounts]] = {}  # and the task's usage that they include
+        self._seen: dict[Address, tuple[dict[str, PeriodTotal], Amounts]] = {}  # with the task's usage by then
         self._has_released = False
         self._committed = self.spending.used
         self._lock = asyncio.Lock()
-        if self.spending.request:  # others may be waiting for its answer
-            self._take_part()
+        if self.spending.request:  # other tasks may be waiting for its answer
+            self._start_posting()
 
     def count(self, amounts: Amounts) -> None:
         self._update(used=plus(self.spending.used, amounts))
@@ -66,13 +71,14 @@ class Meter:
                 for address in filter(self._caps_at, addresses_of(self._ledger.header)):
                     shortage = await self._reserve_at(address, wanted, own)
                     if shortage:
-                        return self._as_it_stands(shortage)
-                self._reserved, is_reserved = plus(self._reserved, beyond(wanted, own)), True
+                        return self._refuse_if_cannot_ask(shortage)
+                self._reserved = plus(self._reserved, beyond(wanted, own))
+                is_reserved = True
                 self._update(waiting_since=None)
                 return None
             finally:
-                if not is_reserved and any(it != self._posting(address) for address, it in self._posted.items()):
-                    self._draft.commit_soon(0)  # after which what it took is given back
+                if not is_reserved and self._out_of_date():
+                    self._draft.commit_soon(0)  # the posting after that commit releases the partial reservation
 
     def known_shortage(self, wanted: Amounts) -> Shortage | None:
         """Look for a shortage with no I/O, from the accounts as this run last saw them and its usage since."""
@@ -90,7 +96,7 @@ class Meter:
         self._has_released = True
         self._draft.commit_soon()
 
-    def call_next(self) -> None:
+    def wake_next(self) -> None:
         """Wake the first waiting step, which wakes the next if it finds that it need wait no longer.
 
         Inner steps have a line of their own, because the other steps may be waiting for the outer step to end.
@@ -98,10 +104,10 @@ class Meter:
         for is_inner in (True, False):
             first = next((it for it in self.line if it is not self.asker and bool(it.outer) == is_inner), None)
             if first:
-                first.call()
+                first.wake()
 
     def time_to_look_again(self) -> float:
-        """Later and later, so that many tasks can wait at little cost."""
+        """Choose when to check the accounts again. The pause grows, so that many tasks can wait cheaply."""
         now, since = self._now(), self.spending.waiting_since
         if since is None:
             self._update(waiting_since=now)
@@ -109,7 +115,7 @@ class Meter:
         return now + pause * random.uniform(0.5, 1)
 
     def ask(self, shortage: Shortage) -> Question:
-        """The request for more, which an earlier run may have opened."""
+        """Return the question that asks for an increase, and open it unless an earlier run has."""
         cap, total, request = shortage.cap, shortage.total, self.spending.request
         if request is None:
             number = self.spending.requests + 1
@@ -127,55 +133,61 @@ class Meter:
             self._close(request)
 
     async def _after_commit(self) -> None:
-        """The run waits for this. So a step's usage is in the accounts before the function goes on from that step."""
+        """Post what has changed. The run waits for this, so a step's usage is counted before the next step begins."""
         async with self._lock:
             await self._take_answer()
-            changed = [address for address, posted in self._posted.items() if posted != self._posting(address)]
+            changed = self._out_of_date()
             used = (self._ledger.header.spending or _NOTHING).used
             has_news = self._has_released or used != self._committed
             self._has_released, self._committed = False, used
             await asyncio.gather(*map(self._post, changed))
         if has_news:
-            self.call_next()
+            self.wake_next()
 
-    def _take_part(self) -> None:
-        """Until this is first called, the meter costs the run's commits nothing."""
+    def _start_posting(self) -> None:
+        """Hook into the run's commits. This is put off until needed, so that other tasks pay nothing for it."""
         if not self._posted:
             self._posted = {address: self._posting(address) for address in addresses_of(self._ledger.header)}
             self._draft.after_commit = self._after_commit
 
     def _update(self, **changes: Any) -> None:
         """Stage the task's spending for the next commit."""
-        self._take_part()
+        self._start_posting()
         spending = replace(self.spending, posted_in=self._ledger.header.fence, **changes)
         if spending != self.spending:
             self.spending = spending
             self._draft.note_spending(spending)
 
     def _posting(self, address: Address) -> Posting:
-        """Only committed usage is posted as used. The rest counts as reserved until it is."""
+        """Make the posting for an account. Usage that is not committed yet counts as reserved."""
         header = self._ledger.header
         used = (header.spending or _NOTHING).used
         reserved = plus(self._reserved, beyond(self.spending.used, used)) if self._caps_at(address) else {}
         return Posting(header.task.key, header.fence, used, reserved, asks_at(address, header, self.spending))
 
+    def _out_of_date(self) -> list[Address]:
+        return [address for address, posted in self._posted.items() if posted != self._posting(address)]
+
     def _caps_at(self, address: Address) -> list[Cap]:
         return [cap for cap in self.spending.caps if cap.holder == address.holder]
 
-    async def _post(self, address: Address, then: Any = None) -> Any:
-        posting, self._posted[address] = self._posting(address), None
+    async def _post(self, address: Address, then: Callable[[Account], Any] | None = None) -> Any:
+        posting = self._posting(address)
+        self._posted[address] = None
 
-        def visit(account: Account) -> Any:
+        def apply(account: Account) -> Any:
             self._seen[address] = account.tallies, posting.used
             return then(account) if then else None
 
-        result = await self._ledger.patiently(partial(self._accounts.post, address, posting, visit))
+        result = await self._ledger.patiently(partial(self._accounts.post, address, posting, apply))
         self._posted[address] = posting
         return result
 
     async def _reserve_at(self, address: Address, wanted: Amounts, own: Amounts) -> Shortage | None:
         task, caps = self._ledger.header.task, self._caps_at(address)
-        reserving = partial(Account.reserve, task=task.key, caps=caps, wanted=wanted, own=own, born_at=task.created_at)
+        reserving = partial(
+            Account.reserve, task=task.key, caps=caps, wanted=wanted, own=own, created_at=task.created_at
+        )
         shortage: Shortage | None = await self._post(address, reserving)
         posted = self._posted[address]
         assert posted is not None
@@ -185,11 +197,10 @@ class Meter:
             self._posted[address] = posted._replace(asks=True)
         return shortage
 
-    def _as_it_stands(self, shortage: Shortage) -> Shortage:
-        """Nobody can be asked by a task that is stopping, or whose owner is the only approver."""
-        cannot_ask = self._ledger.header.cancel_requested or (
-            shortage.cap.approvers and not self._approvers(shortage.cap)
-        )
+    def _refuse_if_cannot_ask(self, shortage: Shortage) -> Shortage:
+        """A task cannot ask for an increase if it is stopping, or if its owner is the only approver."""
+        lacks_approver = shortage.cap.approvers and not self._approvers(shortage.cap)
+        cannot_ask = self._ledger.header.cancel_requested or lacks_approver
         return shortage._replace(to="refuse") if shortage.to == "ask" and cannot_ask else shortage
 
     async def _take_answer(self) -> None:
@@ -210,29 +221,30 @@ class Meter:
         self._draft.withdraw(request.id)
         asker, self.asker = self.asker, None
         if asker:
-            asker.call()
-        self.call_next()
+            asker.wake()
+        self.wake_next()
 
     def _approvers(self, cap: Cap) -> tuple[str, ...]:
         return tuple(sorted(set(cap.approvers) - {self._ledger.header.task.owner.actor_id}))
 
     def _question(self, request: IncreaseRequest) -> Question:
         cap, task = request.cap, self._ledger.header.task
-        prompt = f"{named(cap)} is spent. Allow {in_words(cap.ask_for)} more?"
+        prompt = f"{_describe_cap(cap)} is spent. Allow {in_words(cap.ask_for)} more?"
         details = {"task": task.manifest.name, "owner": task.owner.actor_id, "more": usage_texts(cap.ask_for)}
         approval = ApprovalRequest("budget", details)
         return Question(request.id, prompt, DECISION, request.expires_at, approval, self._approvers(cap))
 
 
-def named(cap: Cap) -> str:
+def _describe_cap(cap: Cap) -> str:
     """Describe a cap to clients, without revealing how much their tenant may spend."""
     return f"The tenant's budget for the {cap.per}" if cap.per else f"The task's budget of {in_words(cap.most)}"
 
 
 def refusal_in_words(shortage: Shortage, wanted: Amounts) -> str:
-    """What is left of a tenant's budget is less than the step needs, so it does not give the budget away."""
+    """Explain a refusal. It names only a remainder too small for the step, which reveals no tenant's budget."""
     cap, total = shortage.cap, shortage.total
     left = beyond(plus(cap.most, total.extra), total.used)
     has = in_words({unit: left.get(unit, ZERO) for unit in shortage.short})
     needs = in_words({unit: wanted[unit] for unit in shortage.short if unit in wanted})
-    return f"{named(cap)} has {has} left{f', and the step needs {needs}' if needs else ''}."
+    tail = f", and the step needs {needs}" if needs else ""
+    return f"{_describe_cap(cap)} has {has} left{tail}."

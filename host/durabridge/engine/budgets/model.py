@@ -16,7 +16,7 @@ _LABELS: Final[dict[Period, str]] = {"day": "%Y-%m-%d", "week": "%G-W%V", "month
 
 @dataclass(frozen=True, slots=True)
 class Cap:
-    """A budget as it is stored. It is the `holder`'s, who is this task or an ancestor, or else the tenant's."""
+    """A budget as it is stored. Its `holder` is this task or an ancestor, or is empty for a tenant's budget."""
 
     most: Amounts
     holder: TaskKey = ""
@@ -28,7 +28,7 @@ class Cap:
 
 @dataclass(frozen=True, slots=True)
 class IncreaseRequest:
-    """An open request for more. It is for one `round` of one period, so that its approval cannot count twice."""
+    """An open request for more. It names one `round` of one period, so that its approval cannot count twice."""
 
     id: str
     cap: Cap
@@ -39,14 +39,14 @@ class IncreaseRequest:
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """`used` is by the task's own steps. `caps` has the nearest budget first, and the tenant's last."""
+    """`used` counts only the task's own steps. `caps` has the nearest budget first, and the tenant's last."""
 
     caps: tuple[Cap, ...] = ()
     used: Amounts = field(default_factory=dict)
-    requests: int = 0  # so far
+    requests: int = 0  # the number of increases asked for so far
     request: IncreaseRequest | None = None
-    waiting_since: float | None = None  # for other tasks to make room
-    posted_in: int = 0  # the last run that had anything for the accounts
+    waiting_since: float | None = None  # since when it has waited for other tasks to free their reservations
+    posted_in: int = 0  # the number of the last run that posted
 
 
 def label_of(per: Period | None, now: float) -> str:
@@ -55,7 +55,7 @@ def label_of(per: Period | None, now: float) -> str:
 
 
 def settling(key: TaskKey) -> Effect:
-    """The errand that settles a task. Its header is the total that it has settled."""
+    """Make the errand that settles a task. Its row's header is the total that has been settled."""
     return Effect(f"{key}.usage", *QUEUE, header=b"{}")
 
 

@@ -1,7 +1,8 @@
-"""A `@step` that is called inside another step is held to the budgets too. It cannot park, so it waits where it is."""
+"""Budgets for a `@step` that is called inside another step. Its task cannot park, so the call waits in place."""
 
 import asyncio
 import math
+import operator
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,9 +22,9 @@ LONGEST_WAIT_WITH_PERMIT: Final = 60
 
 
 class Budgeted:
-    """One such call. `limited` runs a function under the step's limits.
+    """Runs one such call. The `limited` argument of its methods runs a function under the step's limits.
 
-    The budgets come first, so that a call does not keep a permit from the steps whose reservations it waits for.
+    Budgets are checked before limits, so that a call does not hold a permit that the steps it waits for may need.
     """
 
     def __init__(self, outer: BudgetGate, attempt: Attempt, fn: partial[Any], options: Mapping[str, Any]) -> None:
@@ -36,27 +37,22 @@ class Budgeted:
 
     async def call(self, limited: Callable[[partial[Any]], Awaitable[Any]]) -> Any:
         async def checked_again() -> Any:
-            if self._is_spent_meanwhile():
-                await self._enter()
-            with self._under_way(_at_once):
+            await self._enter_again()
+            with self._under_way(operator.call):
                 return await self._fn()
 
-        with self._as_current(_at_once):
+        with self._as_current(operator.call):
             await self._enter()
             return await limited(partial(checked_again))
 
     def call_in_thread(self, limited: Callable[[partial[Any]], Any]) -> Any:
         loop = self._run.loop
         is_on_loop = asyncio._get_running_loop() is loop
-        on_loop = _at_once if is_on_loop else loop.call_soon_threadsafe
-
-        async def enter_again() -> None:
-            if self._is_spent_meanwhile():
-                await self._enter()
+        on_loop = operator.call if is_on_loop else loop.call_soon_threadsafe
 
         def checked_again() -> Any:
             if not is_on_loop:
-                asyncio.run_coroutine_threadsafe(enter_again(), loop).result()
+                asyncio.run_coroutine_threadsafe(self._enter_again(), loop).result()
             with self._under_way(on_loop):
                 return self._fn()
 
@@ -67,9 +63,10 @@ class Budgeted:
                 self._gate.enter_at_once()
             return limited(partial(checked_again))
 
-    def _is_spent_meanwhile(self) -> bool:
-        """While it waited for a permit, with nothing reserved."""
-        return self._gate is not None and not self._gate.wanted and self._run.meter.known_shortage({}) is not None
+    async def _enter_again(self) -> None:
+        """A call that reserves nothing must be checked again, since the budget may run out while it awaits a permit."""
+        if self._gate and not self._gate.wanted and self._run.meter.known_shortage({}):
+            await self._enter()
 
     async def _enter(self) -> None:
         gate = self._gate
@@ -96,13 +93,14 @@ class Budgeted:
     async def _wait_at(self, gate: BudgetGate) -> None:
         self._stop_if_over()
         gate.waits_in_place = True
-        called, waits = asyncio.Future[None](), self._run.waits
-        wait = waits.add(gate.held(Wait(Kind.INNER, lambda: None if called.done() else called.set_result(None), 0)))
+        woken = asyncio.Future[None]()
+        wait = gate.held(Wait(Kind.INNER, lambda: None if woken.done() else woken.set_result(None), until=0))
+        self._run.waits.add(wait)
         try:
-            with self._attempt.waiting_for(called):
-                await called
+            with self._attempt.waiting_for(woken):
+                await woken
         finally:
-            waits.discard(wait)
+            self._run.waits.discard(wait)
 
     def _stop_if_over(self) -> None:
         if self._attempt.is_cut_off or self._attempt.passage.closed:
@@ -120,13 +118,9 @@ class Budgeted:
 
     @contextmanager
     def _under_way(self, on_loop: Callable[..., object]) -> Iterator[None]:
-        """The outer step's timeout runs, even if its other calls wait for what this one has reserved."""
+        """Keep the outer step's timeout running, even if its other calls wait for what this one has reserved."""
         on_loop(self._attempt.count_permits, 1)
         try:
             yield
         finally:
             on_loop(self._attempt.count_permits, -1)
-
-
-def _at_once(then: Callable[..., object], *args: object) -> None:
-    then(*args)

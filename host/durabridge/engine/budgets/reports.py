@@ -12,7 +12,7 @@ from durabridge.engine.budgets.totals import caps_of
 from durabridge.engine.family.records import ending_name, read_children
 from durabridge.engine.task.header import Header, read_header
 from durabridge.engine.task.mail import arrival_name, arrivals_in
-from durabridge.stores import Owner, Store
+from durabridge.stores import Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class BudgetReport:
 
 @dataclass(frozen=True, slots=True)
 class UsageReport:
-    """`total` is with the task's children."""
+    """`total` includes the task's children, and `own` does not."""
 
     total: Amounts
     own: Amounts
@@ -37,7 +37,7 @@ class UsageReport:
 
 
 async def usage_with_children(store: Store, header: Header) -> Amounts:
-    """The header has that of the children which have ended. The others are read."""
+    """Add the usage of running descendants to the header's total, which includes those that have ended."""
     key, total = header.task.key, header.task.usage
     if not header.children:
         return total
@@ -47,30 +47,34 @@ async def usage_with_children(store: Store, header: Header) -> Amounts:
     heard = arrivals_in({name: mail[name] for name in map(arrival_name, range(1, header.mail + 1)) if name in mail})
     for child in children:
         running = None if ending_name(child) in heard else await read_header(store, child)
-        total = plus(total, await usage_with_children(store, running)) if running else total
+        if running:
+            total = plus(total, await usage_with_children(store, running))
     return total
 
 
 async def tenant_usage(store: Store, tenant: str, *, with_past: bool = False) -> list[PeriodUsage]:
     """Report the current day, week and month. `with_past` adds earlier periods with any usage, newest first."""
-    address = Address(Owner(tenant, ""))
+    address = Address.of_tenant(tenant)
     account, ended = await _account(store, address)
+    past = []
     if with_past:
-        ended += map(PERIOD_TOTAL.load, (await store.records(address.key, "about")).values())
-    past = sorted({it.label: it for it in ended}.values(), key=lambda it: it.label, reverse=True) if with_past else []
+        stored = await store.records(address.key, "about")
+        by_label = {it.label: it for it in (*ended, *map(PERIOD_TOTAL.load, stored.values()))}
+        past = sorted(by_label.values(), key=lambda it: it.label, reverse=True)
     current = [account.tallies[per] for per in get_args(Period)]
     return [PeriodUsage(_length_of(total), total.label, total.used) for total in (*current, *past)]
 
 
 async def read_usage(store: Store, header: Header) -> UsageReport:
     budgets = []
-    for address in addresses_of(header):
-        for cap in (it for it in caps_of(header) if it.holder == address.holder):
-            account, _ = await _account(store, address)
-            total = account.tallies[cap.per or ""]
-            reserved = plus(*(entry.reserved for entry in account.entries.values()))
-            holder, period = cap.holder or None, total.label or None
-            budgets.append(BudgetReport(holder, period, cap.most, total.extra, total.used, reserved))
+    addresses = {it.holder: it for it in addresses_of(header)}
+    for cap in caps_of(header):
+        account, _ = await _account(store, addresses[cap.holder])
+        total = account.tallies[cap.per or ""]
+        reserved = plus(*(entry.reserved for entry in account.entries.values()))
+        budgets.append(
+            BudgetReport(cap.holder or None, total.label or None, cap.most, total.extra, total.used, reserved)
+        )
     own = header.spending.used if header.spending else {}
     return UsageReport(await usage_with_children(store, header), own, budgets)
 
@@ -79,7 +83,7 @@ async def _account(store: Store, address: Address) -> tuple[Account, list[Period
     """Read an account as it is now, with the periods that have ended since its last commit."""
     row = await store.get(address.key)
     account = ACCOUNT.load(row.header) if row else Account()
-    return account, account.turn_to(store.now(), is_tenants=not address.holder)
+    return account, account.roll_over(store.now(), is_for_tenant=not address.holder)
 
 
 def _length_of(total: PeriodTotal) -> Period:

@@ -1,4 +1,4 @@
-"""Units are free-form, so a misspelled one would turn a budget off without a sign. This finds the plain slips."""
+"""Catches likely misspellings of units. Units are free-form, so a typo would silently turn a budget off."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,7 @@ def check_units(units: Iterable[str], caps: Iterable[Cap], what: str) -> None:
 
 
 def _is_misspelling(one: str, other: str) -> bool:
+    """Whether two words differ only by a plural, by one letter, or by two swapped letters."""
     short, long = sorted((one, other), key=len)
     if long in (short, f"{short}s", f"{short}es", f"{short.removesuffix('y')}ies"):
         return True

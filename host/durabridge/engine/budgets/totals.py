@@ -21,8 +21,8 @@ def caps_of(header: Header) -> tuple[Cap, ...]:
 def with_spending(header: Header, spending: Spending | None) -> Header:
     if spending is None:
         return header
-    news = beyond(spending.used, header.spending.used if header.spending else {})
-    return with_usage(replace(header, spending=spending), news)
+    added = beyond(spending.used, header.spending.used if header.spending else {})
+    return with_usage(replace(header, spending=spending), added)
 
 
 def with_usage(header: Header, *more: Amounts) -> Header:

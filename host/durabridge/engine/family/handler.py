@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Final
-from weakref import WeakValueDictionary
 
 from durabridge.contract import Admission, NotFound, State, Status, Task, TaskKey
 from durabridge.engine.approvals.history import answered_at
@@ -34,6 +34,7 @@ from durabridge.engine.task.applying import apply
 from durabridge.engine.task.header import Change, Header, owner_of, read_header, require_header, to_commit
 from durabridge.engine.task.mail import answer_name
 from durabridge.engine.task.records import INPUT, CallRecord
+from durabridge.engine.upkeep.batches import Batches
 from durabridge.engine.upkeep.errands import ErrandHandler, Handled, Wake, try_to_wake
 from durabridge.settings import Settings
 from durabridge.stores import GuardRow, Origin, Overtaken, Row, Section, Store
@@ -41,26 +42,18 @@ from durabridge.stores import GuardRow, Origin, Overtaken, Row, Section, Store
 STOPS_AT_ONCE: Final = 32
 
 
-class _Reports:
-    """Children whose reports wait for one parent. They share a commit, or they would keep conflicting."""
-
-    def __init__(self) -> None:
-        self.lock = asyncio.Lock()
-        self.waiting: set[TaskKey] = set()
-
-
 class FamilyHandler(ErrandHandler):
-    """An `ErrandHandler`. `wake` is told of each task that it has made due."""
+    """`wake` is called for each task that an errand has made due."""
 
     def __init__(self, store: Store, settings: Settings, wake: Wake) -> None:
         super().__init__(store, settings)
         self._wake = wake
-        self._reports = WeakValueDictionary[TaskKey, _Reports]()
+        self._reports = Batches[TaskKey]()
 
     async def handle(self, row: Row) -> Handled:
         assert row.parent is not None
         guard = GuardRow(row.key, row.version)
-        # The other task has ended and was removed, or else this errand is attended to again, here or elsewhere.
+        # NotFound means that the other task has been removed. Overtaken means that this errand will be handled again.
         with suppress(NotFound, Overtaken):
             match ERRAND.validate_json(row.header):
                 case StartChild(child=child):
@@ -76,12 +69,14 @@ class FamilyHandler(ErrandHandler):
     async def _start(self, key: TaskKey, child: TaskKey, guard: GuardRow) -> None:
         """Create the child if it does not exist, and cancel it if it is no longer wanted.
 
-        A worker may freeze between looking and creating, while the child is started elsewhere, ends and is removed. The
-        `guard` is the errand's row. It has then changed, since retention keeps a child until its errands are done.
+        A worker may freeze between looking and creating, while another starts the child, which then ends and is
+        removed. To keep it from being created twice, creation is guarded by the errand's own row. That row must have
+        changed by then, since retention keeps a child until its errands are done.
         """
         if await self._record(key, "mail", ending_name(child)):
             return
-        parent, order = await require_header(self.store, key), await self._order(key, child)
+        parent = await require_header(self.store, key)
+        order = await self._order(key, child)
         is_stopping = parent.cancel_requested or parent.closing is not None
         is_unwanted = (
             parent.awaits_children
@@ -136,51 +131,44 @@ class FamilyHandler(ErrandHandler):
         children = await read_children(self.store, key)
 
         async def stop(child: TaskKey) -> None:
-            with suppress(NotFound):  # one that was removed just now must not spare the others
+            with suppress(NotFound):  # a child that was just removed must not keep the others from stopping
                 await self._start(key, child, guard)
 
         for first in range(0, len(children), STOPS_AT_ONCE):
             await asyncio.gather(*map(stop, children[first : first + STOPS_AT_ONCE]))
 
     async def _forward(self, key: TaskKey, forward: Forward) -> bool:
-        """False if the parent has no answer."""
+        """Pass the parent's answer on to the child. Return False if the parent has none."""
         answer = await self._record(key, "mail", answer_name(forward.id_in_parent))
-        if answer is not None:
-            given_at = await answered_at(self.store, key, forward.id_in_parent)
-            answers = commands.Answers({forward.id_in_child: answer}, is_in_time=True, given_at=given_at)
-            await apply(self.store, forward.child, answers)
-            await try_to_wake(self._wake, forward.child)
-        return answer is not None
+        if answer is None:
+            return False
+        given_at = await answered_at(self.store, key, forward.id_in_parent)
+        answers = commands.Answers({forward.id_in_child: answer}, is_in_time=True, given_at=given_at)
+        await apply(self.store, forward.child, answers)
+        await try_to_wake(self._wake, forward.child)
+        return True
 
     async def report(self, child: TaskKey) -> None:
-        key = (await require_header(self.store, child)).task.lineage[-1]
-        reports = self._reports.setdefault(key, _Reports())
-        reports.waiting.add(child)
-        async with reports.lock:
-            # One that went with an earlier commit must leave at once. Otherwise each would tell of the one that
-            # took the place of the last, and a full line would never share a commit again.
-            if child not in reports.waiting:
-                return
-            children, reports.waiting = reports.waiting, set()
-            try:
-                await self.tell(key, children)
-            except BaseException:
-                reports.waiting |= children  # so that the others do not take theirs for done
-                raise
+        parent = (await require_header(self.store, child)).task.lineage[-1]
+        await self._reports.submit(parent, child, partial(self.tell, parent))
 
-    async def tell(self, key: TaskKey, children: set[TaskKey]) -> None:
-        # Read after the parent's header, so that of two workers the one with older news has a conflict.
+    async def tell(self, key: TaskKey, children: list[TaskKey]) -> bool:
+        """Give a parent the latest news of these children. This is never False, since `apply` retries a conflict."""
+
+        # The children are read after the parent, so a worker with older news than another's gets a conflict.
         async def hear(parent: Header) -> commands.Hear:
             shown = {it.question.id for it in parent.relayed if it.is_open}
-            news = await asyncio.gather(*(self._news(key, child, shown) for child in children))
-            return commands.Hear({child: it for child, it in zip(children, news, strict=True) if it})
+            distinct = set(children)
+            news = await asyncio.gather(*(self._news(key, child, shown) for child in distinct))
+            return commands.Hear({child: it for child, it in zip(distinct, news, strict=True) if it})
 
         parent = (await apply(self.store, key, hear)).header
         if parent.lease is None and parent.due_at is not None and parent.due_at <= self.store.now():
             await try_to_wake(self._wake, key)
+        return True
 
     async def _news(self, key: TaskKey, child: TaskKey, shown: set[str]) -> News | None:
-        """None if the parent knows of its end. `shown` has the ids of the questions that are open there."""
+        """Read a child's state, or None if the parent knows that it ended. `shown` has the parent's open questions."""
         header = await read_header(self.store, child)
         if header is None or await self._record(key, "mail", ending_name(child)):
             return None
@@ -188,12 +176,13 @@ class FamilyHandler(ErrandHandler):
             ending = await self._ending(header.task)
             secrets = tuple(sorted(await secrets_of(self.store, child)))
             return News("", (), ending.model_copy(update={"secrets": secrets}).encode(), header.task.usage)
-        order, questions = await self._order(key, child), header.task.status.questions
+        order = await self._order(key, child)
+        questions = header.task.status.questions
         from_below = {it.question.id for it in header.relayed if it.is_cleanup}
         news = News(order.call, (), of_cleanup={it.id for it in questions} if order.is_cleanup else from_below)
         unanswered = []
         for question in questions:
-            # A blocked child shows no questions and takes no answers. When it asks again, it gets what it missed.
+            # A child takes no answers while it is blocked, so forward any that it has missed.
             id = news.id_in_parent(question.id)
             forward = Forward(to="forward", child=child, id_in_child=question.id, id_in_parent=id)
             if id in shown or not await self._forward(key, forward):

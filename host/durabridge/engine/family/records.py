@@ -21,9 +21,10 @@ _UNWANTED: Final = "unwanted "
 
 
 class ChildOrder(Record, frozen=True):
-    """All that it takes to start a child, so that any worker can. `call` is its name in the parent.
+    """Everything that a worker needs to start a child. `call` is its name in the parent.
 
-    One that `is_cleanup` was started by a parent that was already stopping, and is not stopped with the others.
+    `is_cleanup` says that the parent was already stopping when it started this child, which is therefore not stopped
+    with the others.
     """
 
     call: str
@@ -39,9 +40,9 @@ class ChildOrder(Record, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Relayed:
-    """A child's question, as the parent shows it. It is kept after it closes, until the child has let it go too.
+    """A child's question, as the parent shows it. It is kept after it closes, until the child has closed it too.
 
-    One that `is_cleanup` comes from a child that a cancel does not stop, or from below such a child.
+    `is_cleanup` says that it comes from a child that a cancel does not stop, or from a descendant of one.
     """
 
     question: Question
@@ -97,13 +98,13 @@ def ending_name(child: TaskKey) -> str:
 
 
 def ending_of(call: CallRecord, mail: Mapping[str, bytes]) -> CallRecord | None:
-    """How the child that this call names has ended, if the parent has heard."""
+    """Return how the child that this call started has ended, if the parent has heard."""
     letter = mail.get(ending_name(call.child)) if call.child else None
     return CallRecord.model_validate_json(letter) if letter else None
 
 
 def result_of(call: CallRecord, mail: Mapping[str, bytes]) -> str | None:
-    """The recorded value of any call, also of one that has started a child."""
+    """Return a call's recorded value, which for a call that started a child is the child's result."""
     ending = ending_of(call, mail)
     if ending is None:
         return call.value

@@ -1,4 +1,4 @@
-"""A parent shows its children's questions as its own. These are the parts of the lifecycle that see to it."""
+"""The parts of the lifecycle that let a parent show its children's questions as its own."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,13 +11,13 @@ from durabridge.engine.task.header import Header
 
 @dataclass(frozen=True, slots=True)
 class News:
-    """How a child stands. Once it has ended, `ending` is the mail that says how, and it has `usage`."""
+    """A child's current state. Once it has ended, `ending` is the mail that says how, and `usage` is final."""
 
     call: str
     questions: tuple[Question, ...]
     ending: bytes | None = None
     usage: Amounts = field(default_factory=dict)
-    of_cleanup: Collection[str] = ()  # the ids of some questions
+    of_cleanup: Collection[str] = ()  # the ids of the questions that stay open after a cancel
 
     def id_in_parent(self, id: str) -> str:
         return f"{self.call}/{id}"
@@ -49,7 +49,7 @@ def without_relayed(header: Header, questions: Iterable[Question]) -> tuple[Ques
 
 
 def with_relayed(header: Header, status: Status, now: float) -> Status:
-    """The status with the children's open questions after the task's own, and the state that follows from that."""
+    """Add the children's open questions to a status, after the task's own, and set the state to match."""
     if status.state not in (State.RUNNING, State.SLEEPING, State.INPUT_REQUIRED):
         return status
     questions = (*without_relayed(header, status.questions), *(it.question for it in header.relayed if it.is_open))

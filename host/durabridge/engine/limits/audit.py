@@ -12,10 +12,11 @@ from durabridge.stores import Damaged, Store
 
 async def audit(tally: Tally, store: Store, line: Line, clock: ClockWatch, lease_seconds: float) -> None:
     late = {task: it for task, it in tally.aside.items() if clock.has_run_out(it.since + lease_seconds)}
-    # Whoever set one aside may have died before it told the task, which is no longer in the line.
+    # The worker that set a permit aside may have died before it signalled the task, so signal it again.
     await asyncio.gather(*(line.call(task, it.ticket, tally.rule) for task, it in late.items() if it.ticket))
     tasks = list({*tally.aside, *(it.task for it in tally.held.values())})
-    headers = dict(zip(tasks, await asyncio.gather(*(_read(store, task) for task in tasks)), strict=True))
+    read = await asyncio.gather(*(_read(store, task) for task in tasks))
+    headers = dict(zip(tasks, read, strict=True))
     now = store.now()
     for permit, held in list(tally.held.items()):
         if _is_dead(held, headers[held.task], clock, now, lease_seconds):
@@ -33,12 +34,12 @@ async def audit(tally: Tally, store: Store, line: Line, clock: ClockWatch, lease
 async def _read(store: Store, task: TaskKey) -> Header | None:
     try:
         return await read_header(store, task)
-    except Damaged:  # one task's trouble must not stop the limit
+    except Damaged:  # one damaged task must not stop the limit
         return None
 
 
 def _is_dead(held: Held, header: Header | None, clock: ClockWatch, now: float, lease_seconds: float) -> bool:
-    """A lease that has only run out gets as long again to be renewed, since after an outage they all have."""
+    """Whether a permit's run is gone. An expired lease gets time to be renewed, since an outage expires all."""
     if header is None or header.lease != held.lease:
         return True
     if header.due_at is None or not clock.has_run_out(header.due_at):
@@ -49,5 +50,6 @@ def _is_dead(held: Held, header: Header | None, clock: ClockWatch, now: float, l
 
 
 def _is_kept(aside: Aside, header: Header, tally: Tally, long_ago: float) -> bool:
+    """Whether to go on holding a permit for a task that is late: it must be running, or await a later limit."""
     has_no_worker = header.due_at is not None and header.due_at <= long_ago
     return not has_no_worker and (header.lease == aside.lease or waits_for_later(header, tally.rule))

@@ -67,7 +67,7 @@ class Declared:
         self._inside: dict[str, set[str]] = {}  # the limits that have been waited for while each was held
 
     def nest(self, held: Sequence[LimitRule], wanted: Sequence[LimitRule], call: str) -> None:
-        """Refuses a call inside a step that holds permits, if such steps could come to wait for each other."""
+        """Refuse a call inside a step that holds permits, if such steps could deadlock."""
         for outer, inner in itertools.product(held, wanted):
             if inner.at_once and outer.name in self._below(inner.name):
                 raise RuntimeError(
@@ -112,7 +112,7 @@ def step_rules(
     rules = set()
     for limit in limits:
         if callable(limit.key):
-            args, keywords = _with_defaults(fn, args, keywords)
+            args, keywords = with_defaults(fn, args, keywords)
         row = _row("steps", limit.name, _key(limit, owner, args, keywords))
         rules.add(LimitRule(0 if limit.key else 1, row, limit.name, limit.per_minute, limit.at_once, _per(limit)))
     return tuple(sorted(rules))
@@ -121,10 +121,11 @@ def step_rules(
 def task_rules(
     limits: Iterable[Limit], owner: Identity, arguments: Mapping[str, Any], *, is_first_run: bool
 ) -> tuple[LimitRule, ...]:
-    """The rate has a row of its own, so that a task which has begun never waits behind those that may not yet."""
+    """Make a task's rules. The rate has its own row, so that a task that has begun never waits behind new ones."""
     rules = set()
     for limit in limits:
-        rank, key = 2 if limit.key else 4, _key(limit, owner, (), arguments)
+        rank = 2 if limit.key else 4  # after the ranks of steps, which are 0 and 1
+        key = _key(limit, owner, (), arguments)
         if limit.per_minute and is_first_run:
             row = _row("tasks begun", limit.name, key)
             rules.add(LimitRule(rank, row, limit.name, per_minute=limit.per_minute, per=_per(limit)))
@@ -140,6 +141,7 @@ def holder_of(rule: LimitRule, owner: Identity) -> Owner:
 
 
 def name_in_line(tenant: str) -> str:
+    """Name a tenant in a tally, without revealing its id."""
     return hashed(tenant)[:12]
 
 
@@ -156,13 +158,14 @@ def _per(limit: Limit) -> Literal["", "tenant", "owner"]:
 
 
 def _terms(limit: Limit) -> tuple[object, ...]:
-    """A lambda is a new object each time its line runs."""
+    """Return what two limits of one name must share. A key is compared by its code, as a lambda is made anew."""
     return limit.per_minute, limit.at_once, getattr(limit.key, "__code__", limit.key)
 
 
-def _with_defaults(
+def with_defaults(
     fn: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Add a function's default values to a call's arguments."""
     try:
         bound = inspect.signature(fn).bind(*args, **keywords)
     except ValueError:  # a built-in with no signature

@@ -1,4 +1,9 @@
-"""Where a process reads and writes the rows of limits. All that is asked of one row meanwhile shares one commit."""
+"""Reads and writes the rows of limits, for one process.
+
+A row's `Limiter` collects requests for permits and other changes, and applies all that have arrived in one *pass*,
+with one commit. A pass also sets permits aside for the next tasks in line, and signals them. Passes repeat, through
+conflicts and outages, until nothing is left to do, and then the limiter closes.
+"""
 
 import asyncio
 import random
@@ -25,14 +30,14 @@ CALLS_AT_ONCE: Final = 64
 AUDITS_PER_LEASE: Final = 4
 
 Edit: TypeAlias = Callable[[Tally], object]
-"""A change to a tally. It is made again after a conflict, and after a commit whose reply was lost."""
+"""A change to a tally. It must be safe to repeat, after a conflict or a commit whose reply was lost."""
 
 
-class PermitReply(NamedTuple):
-    """The permits that were taken or, if there are none, the signal that will tell the task to ask again."""
+class NoPermit(NamedTuple):
+    """Says that the task is in this rule's line, and should ask again when it gets the signal."""
 
-    permits: Sequence[str] = ()
-    signal: str = ""
+    rule: LimitRule
+    signal: str
 
 
 @dataclass(eq=False)
@@ -41,11 +46,11 @@ class PermitRequest:
     task: Task
     lease: str
     permits: Sequence[str]
-    reply: asyncio.Future[PermitReply] = field(default_factory=asyncio.Future)
+    reply: asyncio.Future[Sequence[str] | NoPermit] = field(default_factory=asyncio.Future)
 
 
 class Limiters(ErrandHandler):
-    """This process's desks, and the `ErrandHandler` of their rows. `wake` is told of each task that is called."""
+    """This process's open limiters, and the handler of their rows. `wake` is told of each task that is called."""
 
     def __init__(
         self, store: Store, settings: Settings, clock: ClockWatch, outages: Outages, declared: Declared
@@ -58,7 +63,7 @@ class Limiters(ErrandHandler):
         self.open: dict[str, Limiter] = {}
 
     def at(self, row: str) -> "Limiter":
-        """Get or open a row's desk. Do not keep it, since it closes when it has nothing left to do."""
+        """Get or open a row's limiter. Do not keep it, since it closes when it has nothing left to do."""
         if row not in self.open:
             self.open[row] = Limiter(self, row)
         return self.open[row]
@@ -78,7 +83,7 @@ class Limiters(ErrandHandler):
         await asyncio.gather(*working, return_exceptions=True)
 
     async def handle(self, row: Row) -> Handled:
-        """A desk's commit ends the errand's lease, so what this returns is written only if the desk has failed."""
+        """Make a pass. Its commit ends the errand's lease, so the result here is written only if the pass failed."""
         await self.at(row.key).next_pass()
         return Handled(row.header, self.store.now() + self.lease_seconds)
 
@@ -93,7 +98,7 @@ class Limiter:
         self._requests: list[PermitRequest] = []
         self._leaving: list[TaskKey] = []
         self._watchers: list[asyncio.Future[None]] = []
-        self._calling: dict[TaskKey, int] = {}  # by a pass that the store cut short, perhaps after its commit
+        self._calling: dict[TaskKey, int] = {}  # tickets not yet signalled, kept in case the store fails mid-pass
         self._must_look_again = False
         self.working = asyncio.create_task(self._work(), context=Variables())
 
@@ -129,7 +134,8 @@ class Limiter:
 
     async def _try_pass(self) -> bool:
         try:
-            self._must_look_again, conflicts = False, 0
+            self._must_look_again = False
+            conflicts = 0
             while not await self._pass():
                 conflicts += 1
                 await asyncio.sleep(random.uniform(0, min(0.002 * conflicts, 0.05)))
@@ -142,10 +148,10 @@ class Limiter:
         return False
 
     async def _pass(self) -> bool:
-        """False after a conflict. What was asked stays on the desk until it is done."""
+        """Return False after a conflict. Requests and edits stay queued until they are committed."""
         leaving = list(self._leaving)
         await asyncio.gather(*map(self._line.leave, leaving))
-        del self._leaving[: len(leaving)]  # now, since the task may have joined again before a pass is repeated
+        del self._leaving[: len(leaving)]  # not later: the task may rejoin before a pass is repeated
         self._edits += [partial(_drop_aside, it) for it in leaving]
         row = await self._store.get(self._key)
         self._requests = [it for it in self._requests if not it.reply.done()]
@@ -168,7 +174,7 @@ class Limiter:
 
     async def _update(self, row: Row, edits: Sequence[Edit], requests: Sequence[PermitRequest]) -> bool:
         tally = Tally.model_validate_json(row.header)
-        if requests:  # the code that runs now has the say on the numbers
+        if requests:  # the limit's numbers may have changed in the code
             tally.rule = requests[-1].rule
         for edit in edits:
             edit(tally)
@@ -191,21 +197,21 @@ class Limiter:
         self._calling = called
         if not await self._write(row, tally, tally.due_at(now, has_line=has_line), has_line):
             return False
-        # Once they stand in the line, look again: room that was made just now went to nobody.
+        # Room that is freed before these tasks have joined the line goes to nobody, so make another pass.
         self._must_look_again = bool(joining) or (has_line and tally.room(now) > 0)
         await asyncio.gather(*(self._line.join(it, tickets[it.task]) for it in joining))
         for request, permits in zip(requests, taken, strict=True):
             if not request.reply.done():
-                signal = "" if permits else signal_for(request.rule, tickets[request.task.key])
-                request.reply.set_result(PermitReply(permits, signal))
+                rule, task = request.rule, request.task.key
+                request.reply.set_result(permits or NoPermit(rule, signal_for(rule, tickets[task])))
         await asyncio.gather(*(self._call(task, ticket, tally.rule) for task, ticket in called.items()))
         self._calling = {}
         return True
 
     async def _set_aside_for_next(self, tally: Tally, now: float) -> tuple[dict[TaskKey, int], bool]:
-        """Returns the tickets of those to call, and whether others still wait."""
+        """Set permits aside for the first tasks in line. Return their tickets, and whether others still wait."""
         room = min(tally.room(now), CALLS_AT_ONCE)
-        # One that has been called stands in the line for a moment longer.
+        # A task that has just been called may still be in the line, so read enough to skip those.
         waiters = await self._line.first(room + 1 + len(tally.aside))
         waiters = [it for it in waiters if it.task not in tally.aside]
         tickets = await asyncio.gather(*(self._line.ticket_of(it.task) for it in waiters[:room]))
@@ -220,7 +226,10 @@ class Limiter:
     async def _find_places(
         self, tally: Tally, refused: dict[TaskKey, Task], were_called: set[TaskKey]
     ) -> tuple[dict[TaskKey, int], list[Waiter]]:
-        """Returns the ticket of each, and those that are new to the line. One that was called in vain is first."""
+        """Return each refused task's ticket, and the places of those that are not in the line yet.
+
+        A task that was called and still got no permit goes back to the front.
+        """
         tickets, joining = {}, []
         known = await asyncio.gather(*map(self._line.ticket_of, refused))
         for task, ticket in zip(refused.values(), known, strict=True):

@@ -1,7 +1,8 @@
 """The tasks that wait for one limit. Each has one small row, however many of its steps wait.
 
-All lines share one queue of the due index, in which a row's due time is its place. Its owner is the limit, since a
-store finds one owner's rows at once. It holds nothing but the task's id, and goes when its turn comes.
+All lines share one queue of the due index, where a row's due time serves as its place in line. The row's owner is the
+limit, because a store can find one owner's due rows quickly. The row holds only the task's id, and is removed when
+the task is called.
 """
 
 import secrets
@@ -37,7 +38,7 @@ def signal_for(rule: LimitRule, ticket: int) -> str:
 
 
 def rule_awaited(signal: str) -> LimitRule | None:
-    """Without its numbers. None for a signal of the user's."""
+    """Parse the rule, without its numbers, from a limit's signal. Return None for any other signal."""
     if not signal.startswith(_SIGNAL):
         return None
     rank, row, name, _ = signal.removeprefix(_SIGNAL).split(" ")
@@ -55,7 +56,7 @@ def waits_for_later(header: Header, rule: LimitRule) -> bool:
 
 
 class Line:
-    """A waiter's *ticket* is the version of its row, and makes its signal one that the task has never had."""
+    """A waiter's *ticket* is the version of its row. It is part of the signal's name, which makes that unique."""
 
     def __init__(self, store: Store, row: str, wake: Wake) -> None:
         self._store = store
@@ -82,7 +83,10 @@ class Line:
             await self._store.remove(self._prefix + task, ticket)
 
     async def call(self, task: TaskKey, ticket: int, rule: LimitRule) -> bool:
-        """False if the task will not come. Its row goes first, so that no row is left whose signal has been sent."""
+        """Signal a task to ask again. Return False if it will not come.
+
+        Its row is removed first, so that a crash cannot leave a row whose signal has already been sent.
+        """
         await self.leave(task, ticket)
         signal = signal_for(rule, ticket)
         with suppress(NotFound, WrongState):  # it has ended

@@ -1,6 +1,7 @@
-"""A `@step` with a limit that is called inside another step. It is only a part of that one, and waits where it is."""
+"""Limits for a `@step` that is called inside another step. Its task cannot park, so the call waits in place."""
 
 import asyncio
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -28,7 +29,7 @@ class Limited:
     async def call(self, fn: partial[Any]) -> Any:
         if self._borrows():
             return await fn()
-        with self._using(await self._permit(), lambda then, *args: then(*args)):
+        with self._using(await self._permit(), operator.call):
             return await fn()
 
     def call_in_thread(self, fn: partial[Any]) -> Any:
@@ -45,7 +46,7 @@ class Limited:
             return fn()
 
     def _borrows(self) -> bool:
-        """A step that holds a permit never waits for another, or two of them could wait for each other."""
+        """Use the outer step's permit, if it has one. Waiting for a second permit while holding one could deadlock."""
         outer = current_permit.get()
         if outer is None:
             return False

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from contextvars import Context as Variables
 from contextvars import ContextVar
 from functools import partial
-from typing import Final, NamedTuple
+from typing import Final
 
 from durabridge import telemetry
 from durabridge.engine.limits.limit import LimitRule
-from durabridge.engine.limits.limiter import Edit, Limiters, PermitReply, PermitRequest
+from durabridge.engine.limits.limiter import Edit, Limiter, Limiters, NoPermit, PermitRequest
 from durabridge.engine.limits.tally import Tally
 from durabridge.engine.runs.ledger import Ledger
 
 ARRIVAL_SECONDS: Final = 1
-"""A provider counts a request when it arrives. So a start counts from this much later, or from its return if sooner."""
+"""A provider counts a request when it arrives, so a try counts as starting this much later, or when it ends."""
 
 
 class Permit:
@@ -24,7 +24,7 @@ class Permit:
     def __init__(self, permits: "Permits", id: str, rules: Sequence[LimitRule]) -> None:
         self.rules = rules
         self.is_held = True
-        self.is_lent = False  # to a step inside the step that has it
+        self.is_lent = False  # whether a call inside the step has borrowed it
         self._permits = permits
         self._id = id
         self._has_started = False
@@ -57,7 +57,7 @@ class Permit:
 
     def _edit(self, edit: Edit) -> None:
         for rule in self.rules:
-            self._permits.edit(rule, edit)
+            self._permits.limiter(rule).edit(edit)
 
     def _now(self) -> float:
         return self._permits.limiters.store.now()
@@ -66,19 +66,12 @@ class Permit:
 current_permit: Final[ContextVar[Permit | None]] = ContextVar("permit", default=None)
 
 
-class NoPermit(NamedTuple):
-    """Says that the task stands in this rule's line, and should ask again at the signal."""
-
-    rule: LimitRule
-    signal: str
-
-
 class Permits:
     def __init__(self, ledger: Ledger, limiters: Limiters) -> None:
         self.limiters = limiters
         self.held: set[Permit] = set()
         self._ledger = ledger
-        self._rows: set[str] = set()  # that this run has changed
+        self._rows: set[str] = set()  # the rows that this run has changed
 
     async def take(self, rules: Sequence[LimitRule], most: int) -> list[Permit] | NoPermit:
         """Take up to `most` permits that hold under all the rules. This waits out an outage, and can be cancelled."""
@@ -89,12 +82,14 @@ class Permits:
         try:
             for index, rule in enumerate(rules):
                 reply = await self._ask(rule, ids)
-                if reply.signal:
+                if isinstance(reply, NoPermit):
                     telemetry.limit_waits.add(1, {telemetry.LIMIT_NAME: rule.name})
                     for earlier in rules[:index]:
-                        self.edit(earlier, partial(Tally.set_aside, permit=ids[0], now=self.limiters.store.now()))
-                    return NoPermit(rule, reply.signal)
-                ids = reply.permits
+                        self.limiter(earlier).edit(
+                            partial(Tally.set_aside, permit=ids[0], now=self.limiters.store.now())
+                        )
+                    return reply
+                ids = reply
             permits = [Permit(self, id, rules) for id in ids]
             self.held.update(permits)
             granted.update(ids)
@@ -102,15 +97,12 @@ class Permits:
         finally:
             spare = [id for id in asked if id not in granted]
             for rule in rules if spare else ():
-                self.edit(rule, partial(_give_back_unused, spare))
+                self.limiter(rule).edit(partial(_give_back_unused, spare))
 
-    def edit(self, rule: LimitRule, edit: Edit) -> None:
+    def limiter(self, rule: LimitRule) -> Limiter:
+        """Get a rule's limiter to make a change, and remember to wait for that change when the run ends."""
         self._rows.add(rule.row)
-        self.limiters.at(rule.row).edit(edit)
-
-    def withdraw(self, rule: LimitRule) -> None:
-        self._rows.add(rule.row)
-        self.limiters.at(rule.row).withdraw(self._ledger.key)
+        return self.limiters.at(rule.row)
 
     async def give_all_back(self) -> None:
         """Release every permit at the end of a run, once none of its code is running."""
@@ -120,10 +112,9 @@ class Permits:
         if rows:
             await self.limiters.catch_up(list(rows))
 
-    async def _ask(self, rule: LimitRule, ids: Sequence[str]) -> PermitReply:
+    async def _ask(self, rule: LimitRule, ids: Sequence[str]) -> Sequence[str] | NoPermit:
         request = PermitRequest(rule, self._ledger.header.task, self._ledger.lease, ids)
-        self._rows.add(rule.row)
-        self.limiters.at(rule.row).ask(request)
+        self.limiter(rule).ask(request)
         return await request.reply
 
 

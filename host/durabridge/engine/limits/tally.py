@@ -15,15 +15,15 @@ from durabridge.engine.limits.limit import LimitRule
 
 MINUTE: Final = 60.0
 SLICES: Final = 240
-"""Starts within one such part of a minute are kept as one entry, with the time of the latest."""
+"""A minute has this many slices. The starts in one slice are stored as one entry, with the time of the latest."""
 
-TURN: Final = 1e-3
-"""How far apart in the line one tenant's tasks stand. A place is stored as a due time, so it must stay in the past."""
+SPACING: Final = 1e-3
+"""The gap between one tenant's places in the line. It is small, since places are due times that must be in the past."""
 MOST_TENANTS: Final = 100
 
 
 class Held(BaseModel):
-    """`overdue` is when its lease had run out, if the last audit found that it had."""
+    """A permit in use. `overdue` is when an audit first found its lease expired."""
 
     task: TaskKey
     lease: str
@@ -32,7 +32,11 @@ class Held(BaseModel):
 
 
 class Aside(BaseModel):
-    """A permit that waits for its task, which was called by `ticket`, or else left it here under `lease`."""
+    """A permit that is kept for one task.
+
+    Either the task was called from the line with `ticket`, or its run under `lease` left the permit here to wait for
+    a later limit.
+    """
 
     since: float
     ticket: int = 0
@@ -40,7 +44,7 @@ class Aside(BaseModel):
 
 
 class Tally(BaseModel):
-    """`front` is the place in the line that was last called, and `tails` the last place of each tenant behind it."""
+    """`front` is the place in line that was called last, and `tails` has each waiting tenant's last place."""
 
     rule: LimitRule
     held: dict[str, Held] = {}
@@ -60,7 +64,7 @@ class Tally(BaseModel):
         self.tails = {tenant: tail for tenant, tail in self.tails.items() if tail > self.front}
 
     def room(self, now: float) -> int:
-        """How many more permits can be given. One whose try has yet to begin counts against the rate already."""
+        """Count the permits that can still be given. One whose try has not begun counts against the rate already."""
         if now < self.paused_until:
             return 0
         room = sys.maxsize
@@ -73,10 +77,11 @@ class Tally(BaseModel):
 
     def take(self, permits: Sequence[str], task: TaskKey, lease: str, now: float, *, is_behind: bool) -> list[str]:
         """Take as many permits as fit. A task that `is_behind` others gets only what was set aside for it."""
-        taken = [it for it in permits if it in self.held]  # by a commit whose reply was lost
+        taken = [it for it in permits if it in self.held]  # already taken, if a commit's reply was lost
         if not taken:
             is_called = self.aside.pop(task, None) is not None
-            taken = list(permits[: min(self.room(now), int(is_called) if is_behind else sys.maxsize)])
+            allowed = int(is_called) if is_behind else len(permits)
+            taken = list(permits[: min(self.room(now), allowed)])
             self.held |= {it: Held(task=task, lease=lease) for it in taken}
         return taken
 
@@ -84,7 +89,8 @@ class Tally(BaseModel):
         held = self.held.get(permit)
         if held is None or held.is_in_starts or not self.rule.per_minute:
             return
-        held.is_in_starts, count = True, 1
+        held.is_in_starts = True
+        count = 1
         while self.starts and _slice_of(self.starts[-1][0]) >= _slice_of(at):
             latest, more = self.starts.pop()
             at, count = max(at, latest), count + more
@@ -106,10 +112,10 @@ class Tally(BaseModel):
         self.paused_until = max(self.paused_until, until)
 
     def next_place(self, tenant: str, weight: float) -> float:
-        """Fair queuing: behind the tenant's own tasks, and so near the front for a tenant that has none there."""
+        """Give a place by fair queuing: behind the tenant's own tasks, or near the front if it has none waiting."""
         tail = max(self.front, self.tails.get(tenant, self.forgotten_tail))
         order_of_arrival = len(self.tails) / MOST_TENANTS / 10 if tenant not in self.tails else 0
-        place = self.tails[tenant] = tail + TURN * (1 / weight + order_of_arrival)
+        place = self.tails[tenant] = tail + SPACING * (1 / weight + order_of_arrival)
         if len(self.tails) > MOST_TENANTS:
             shortest = min(self.tails, key=self.tails.__getitem__)
             self.forgotten_tail = max(self.forgotten_tail, self.tails.pop(shortest))
@@ -119,7 +125,7 @@ class Tally(BaseModel):
         return not (self.held or self.aside or self.starts or now < self.paused_until)
 
     def due_at(self, now: float, *, has_line: bool) -> float:
-        """When the row needs a look even if nobody asks or gives back: to call the next, to audit, or to remove it."""
+        """Return when the row next needs a pass of its own: to call the next task, to audit, or to be removed."""
         times = [self.audit_at] if self.held or self.aside else []
         if has_line and now < self.paused_until:
             times.append(self.paused_until)

@@ -9,8 +9,9 @@ from typing import Any, Final
 from durabridge.contract import InvalidInput, Unavailable
 from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.limits.limit import Limit, LimitRule, task_rules
+from durabridge.engine.limits.limiter import NoPermit
 from durabridge.engine.limits.line import rule_awaited
-from durabridge.engine.limits.permits import NoPermit, Permit
+from durabridge.engine.limits.permits import Permit
 from durabridge.engine.runs.outcomes import RESTORE, Outcome, failure
 from durabridge.engine.runs.run import Run
 from durabridge.engine.task.commands import Block, Park
@@ -22,7 +23,7 @@ LOOK_SECONDS: Final = 0.5
 
 
 class TaskLimits:
-    """`arguments` reads the task's."""
+    """`arguments` reads the task's arguments, which only a key function needs."""
 
     def __init__(
         self, run: Run, limits: Sequence[Limit], arguments: Callable[[], Awaitable[Mapping[str, Any]]]
@@ -34,7 +35,7 @@ class TaskLimits:
 
     @asynccontextmanager
     async def entered(self) -> AsyncIterator[Outcome | None]:
-        """Gives how the run ends instead, if it may not go ahead. A task that is being stopped always may."""
+        """Yield None if the run may go ahead, and otherwise how it ends. A task that is being stopped always may."""
         run = self._run
         taken = await self._take() if self._limits and not run.imposed() else None
         if not isinstance(taken, Permit):
@@ -59,7 +60,7 @@ class TaskLimits:
         except InvalidInput:  # the run blocks the task, and says why
             return None
         except Exception as error:
-            if header.has_acted:  # so it may not fail without a run, which would undo its actions
+            if header.has_acted:  # failing here would skip the undos of its actions
                 return Outcome(Block(), f"The key of the task's limit no longer works. {RESTORE}\n{error}")
             return failure(error)
         if not rules:

@@ -1,4 +1,8 @@
-"""The calls of one run that wait for permits. Those under the same rules wait as one party, in order."""
+"""The calls of one run that wait for permits.
+
+Calls under the same rules wait in one `PermitQueue`, in order, and it asks for all of their permits in one request.
+The task has a single place in each limit's line, which its queues share.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,7 +12,8 @@ from functools import partial
 from typing import Any, Final, TypeAlias
 
 from durabridge.engine.limits.limit import Limit, LimitRule, step_rules
-from durabridge.engine.limits.permits import NoPermit, Permit
+from durabridge.engine.limits.limiter import NoPermit
+from durabridge.engine.limits.permits import Permit
 from durabridge.engine.runs.jobs import Job
 from durabridge.engine.runs.run import Run
 from durabridge.engine.runs.waits import Kind, Wait
@@ -32,7 +37,7 @@ class PermitQueues:
         return step_rules(limits, self.run.ledger.header.task.owner, call.func, call.args, call.keywords)
 
     def join(self, rules: tuple[LimitRule, ...], kind: Kind, taker: Taker) -> "PermitQueue":
-        """`taker` is called with its permit. Like the call's own waits, it is asked for only when `kind` may start."""
+        """Queue `taker` to be called with a permit. The permit is asked for only when waits of this `kind` may end."""
         key = (self.run.function, kind, rules)
         if key not in self.all:
             self.all[key] = PermitQueue(self, key, rules, kind)
@@ -44,7 +49,7 @@ class PermitQueues:
 
 
 class LimitGate:
-    """Gets one call its permits, a try at a time. It is a `Gate`."""
+    """The `Gate` that gets a permit for each try of one step or action."""
 
     __slots__ = ("_leave", "_queues", "_wait", "permit", "rules")
 
@@ -53,10 +58,10 @@ class LimitGate:
         self.permit: Permit | None = None
         self._queues = queues
         self._leave: Callable[[], None] | None = None
-        self._wait: Wait | None = None  # from when it has a permit until it may use it
+        self._wait: Wait | None = None  # set from when it gets a permit until it may use it
 
     def held(self, wait: Wait) -> Wait:
-        """Here and not in `enter`, since reconciling an action needs a permit too."""
+        """Get the permit as part of the wait. `enter` would not do, as reconciling an action skips it."""
         return replace(wait, then=partial(self._seek, wait.kind, wait.then))
 
     async def enter(self) -> bool:
@@ -86,7 +91,7 @@ class LimitGate:
 
 
 class PermitQueue:
-    """Calls that ask for permits together. Between two requests it has only a `Wait`, so the task can park."""
+    """Calls that ask for permits together. Between requests it has only a `Wait`, so the task can park."""
 
     def __init__(self, queues: PermitQueues, key: tuple[object, ...], rules: tuple[LimitRule, ...], kind: Kind) -> None:
         self.takers: dict[Taker, None] = {}
@@ -106,21 +111,21 @@ class PermitQueue:
         del self.takers[taker]
         if self.takers:
             return
-        self._disband()
+        self._close()
         if self._job:
             self._job.cancel()
         self._withdraw_where_unneeded()
 
-    def _disband(self) -> None:
+    def _close(self) -> None:
         self._run.waits.discard(self._wait)
         if self._queues.all.get(self._key) is self:
             del self._queues.all[self._key]
 
     def _start_asking(self) -> None:
-        if not self.takers:  # they left in the same round of waits
+        if not self.takers:  # they all left just before this wait fired
             return
         self.refusal = None
-        # What a step in flight needs is not cut off with the steps.
+        # A step in flight may still finish after the others are cut off, so its request must go on.
         cancellable = self._kind is not Kind.INNER
         self._job = self._run.jobs.start(self._ask(), Variables(), cancellable=cancellable, then=self._wait_again)
 
@@ -134,7 +139,7 @@ class PermitQueue:
             for permit in taken:
                 self._hand_out(permit)
             for other in (it for rule in self._rules for it in self._queues.in_line_of(rule)):
-                other._ask_soon()  # this party may have taken what was set aside for that one
+                other._ask_soon()  # this queue may have taken the permit that was set aside for the other
 
     async def _take(self) -> list[Permit] | NoPermit:
         taking = self._run.permits.take(self._rules, min(len(self.takers), MOST_ASKED))
@@ -145,7 +150,7 @@ class PermitQueue:
             while not (task.done() or self._function.is_gone):  # nothing else would end this wait in an outage
                 await asyncio.wait([task], timeout=LOOK_SECONDS)
         except asyncio.CancelledError:
-            if task.cancel():  # otherwise it has just taken them, and they must be handed out or back
+            if task.cancel():  # otherwise it has just taken permits, which must be handed out or returned
                 raise
         task.cancel()
         return await task
@@ -157,14 +162,14 @@ class PermitQueue:
             return
         del self.takers[taker]
         if not self.takers:
-            self._disband()
+            self._close()
         taker(permit)
 
     def _withdraw_where_unneeded(self) -> None:
-        """A task has one place and one permit set aside for all its parties, so the last to need them gives them up."""
+        """Give up the task's place in line, and its permit set aside, for each rule that no queue needs now."""
         for rule in self._rules:
             if not any(queue._needs(rule) for queue in self._queues.all.values()):
-                self._run.permits.withdraw(rule)
+                self._run.permits.limiter(rule).withdraw(self._run.ledger.key)
 
     def _needs(self, rule: LimitRule) -> bool:
         """Whether it needs this rule's permit now, which it does not while it waits for an earlier rule."""
@@ -179,7 +184,7 @@ class PermitQueue:
     def _wait_again(self) -> None:
         self._job = None
         if not self.takers or self._function.is_gone:
-            self._disband()
+            self._close()
         elif self.refusal:
             signal = self.refusal.signal
             wait = Wait(self._kind, self._start_asking, mail=signal_name(signal), signal=signal)

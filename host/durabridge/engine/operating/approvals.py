@@ -11,14 +11,14 @@ from durabridge.stores import Store
 async def export_approvals(
     store: Store, *, tenant: str | None = None, since: float | None = None, until: float | None = None
 ) -> AsyncIterator[ApprovalReport]:
-    """Those asked at or after `since` and before `until`, task by task in no order.
+    """Yield the approvals that were asked at or after `since` and before `until`, task by task in no order.
 
-    They come with their details and reasons. One whose time is not known counts as asked when its task was created.
+    They include their details and reasons. One whose time is unknown counts as asked when its task was created.
     """
     start = -math.inf if since is None else since
     end = math.inf if until is None else until
     async for header in survey.each_once(store, tenant, start):
         for approval in await read_approvals(store, header, values=True):
             asked_at = header.task.created_at if approval.asked_at is None else approval.asked_at
-            if start <= asked_at < end and not approval.child:  # the child has its turn
+            if start <= asked_at < end and not approval.child:  # a child's approval is exported with the child
                 yield approval

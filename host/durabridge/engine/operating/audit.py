@@ -1,8 +1,8 @@
-"""The audit log: each change that an operator makes, and each look at values.
+"""The audit log: each change that an operator makes, and each time that one looks at a task's values.
 
-An entry is a row of its own, so that a look changes nothing in a task, and retention does not take the entry along.
-It is stored before the deed, and its outcome is added afterwards. A crash in between leaves an entry with no outcome,
-and never a deed with no entry.
+An entry is a row of its own, so that looking changes nothing in a task, and the entry outlives the task's retention.
+It is stored before the act, and its outcome is added afterwards. A crash in between leaves an entry with no outcome,
+but never an act with no entry.
 
 The row has its task's owner, and a key that starts with the task's id. That is how erasure finds it.
 """
@@ -25,7 +25,7 @@ Via: TypeAlias = Literal["api", "command"]
 
 
 class AuditEntry(Record, frozen=True):
-    """`detail` is what the deed was given, such as an action's name. It never holds one of the task's values."""
+    """`detail` is what the act was given, such as an action's name. It never holds one of the task's values."""
 
     at: float
     by: str
@@ -39,7 +39,7 @@ class AuditEntry(Record, frozen=True):
 
 @asynccontextmanager
 async def recording(store: Store, entry: AuditEntry, owner: Owner) -> AsyncIterator[None]:
-    """The block runs only once the entry is on disk."""
+    """Store the entry, run the block, and then store its outcome."""
     key = f"{entry.task or ''}-{secrets.token_hex(8)}"
     await store.create(Commit(key, 1, entry.encode(), entry.at), Origin(KIND, owner))
 
@@ -50,14 +50,14 @@ async def recording(store: Store, entry: AuditEntry, owner: Owner) -> AsyncItera
     try:
         yield
     except RequestError as error:
-        if not isinstance(error, Unavailable):  # after which the change may or may not be stored
+        if not isinstance(error, Unavailable):  # then the change may or may not have been stored
             await conclude("refused")
         raise
     await conclude("done")
 
 
 async def read(store: Store, task: str, limit: int, before: Position | None) -> Page[AuditEntry]:
-    """Newest first. `task` is a whole id or a short one, also of a task that is gone. An empty one gives all."""
+    """List entries, newest first. `task` is a whole or short id, even of a removed task, or is empty for all."""
     end = task.strip().lower()
     listed = await newest_listed(store, Selection(KIND), limit + 1, before, lambda key: _task_of(key).endswith(end))
     rows = await asyncio.gather(*(unless_damaged(store, it.key) for it in listed[:limit]))

@@ -19,7 +19,7 @@ APP: Final = "app"
 
 
 async def app_of(store: Store) -> str | None:
-    """None until an app has opened it."""
+    """Return the name of the store's app, or None if no app has opened it."""
     row = await store.get(APP)
     return json.loads(row.header)["name"] if row else None
 
@@ -36,7 +36,7 @@ async def claim(store: Store, name: str, registry: Registry, shown: str) -> None
 
 
 async def require_app(store: Store, name: str, shown: str) -> None:
-    """It only reads."""
+    """Raise `SetupError` if the store belongs to another app. This writes nothing."""
     theirs = await app_of(store)
     if theirs not in (None, name):
         file = re.sub(r"[^\w-]+", "-", name)
@@ -48,7 +48,7 @@ async def require_app(store: Store, name: str, shown: str) -> None:
 
 
 async def _warn_of_strangers(store: Store, name: str, registry: Registry, shown: str) -> None:
-    """Several apps may have used a store from before stores knew their app."""
+    """Warn of tasks that this app lacks. In release 0.1.0, several apps could share a store unawares."""
     unknown = {it.task.manifest.name async for it in survey.unfinished(store)} - registry.latest.keys()
     if unknown:
         logger.warning(

@@ -3,20 +3,26 @@
 They come from the due index and the count of blocked tasks, so no task is read and finished ones cost nothing.
 """
 
+import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
 
-from durabridge.contract import State
+from durabridge import telemetry
+from durabridge.contract import State, Unavailable
+from durabridge.engine.catalogue.registry import Registry
 from durabridge.engine.task.queues import TaskQueue, queues_of_work
+from durabridge.settings import Settings
 from durabridge.stores import Queue, Store
 
 MOST_COUNTED: Final = 1000
+GAUGE_SECONDS: Final = 5
 
 
 @dataclass(frozen=True, slots=True)
 class DueWork:
-    """What is due and not taken. `due` stops at `MOST_COUNTED`; the oldest has been due for `oldest_seconds`."""
+    """Work that is due and that no worker has taken. The count stops at `MOST_COUNTED`."""
 
     due: int = 0
     oldest_seconds: float = 0
@@ -47,6 +53,23 @@ async def backlogs(store: Store) -> dict[TaskQueue | Queue, DueWork]:
     for queue, due_at in queues_of_work(await store.queues()):
         age = store.now() - due_at
         stored = queue.stored if isinstance(queue, TaskQueue) else queue
-        if age >= 0 and (due := await store.due(stored, MOST_COUNTED)):
+        due = await store.due(stored, MOST_COUNTED) if age >= 0 else ()
+        if due:
             found[queue] = DueWork(len(due), age)
     return found
+
+
+async def keep_gauges(store: Store, registry: Registry, settings: Settings) -> None:
+    """Update the gauges for ever. Servers do this too, since the backlog matters most when no worker is alive."""
+    names = set(registry.latest)
+    while True:
+        with suppress(Unavailable):
+            if telemetry.has_meter():
+                census = await take_census(store)
+                names |= census.backlogs.keys()
+                for name in names:
+                    backlog = census.backlogs.get(name, DueWork())
+                    telemetry.queue_depth.set(backlog.due, {telemetry.TASK_NAME: name})
+                    telemetry.queue_age.set(backlog.oldest_seconds, {telemetry.TASK_NAME: name})
+                telemetry.blocked_tasks.set(census.blocked)
+        await asyncio.sleep(settings.poll_seconds or GAUGE_SECONDS)

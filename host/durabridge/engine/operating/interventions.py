@@ -1,7 +1,7 @@
 """What an operator does to a task. None of it needs the task's code, and each leaves a record of its own."""
 
 from collections.abc import Mapping
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, TypeAlias
 
 from durabridge.contract import State, TaskKey, WrongState
 from durabridge.engine.ctx.actions import Done
@@ -14,13 +14,15 @@ from durabridge.engine.values import codec_for, printable
 from durabridge.stores import Records, Store
 
 PREFIX: Final = "intervention "
-"""Starts the names of these records. The header's version follows, so none replaces another."""
+"""A record's name is this and then the header's version, so that none replaces another."""
+
+InterventionKind: TypeAlias = Literal["cancel", "resume", "done", "failed", "retry"]
 
 
 class Intervention(Record, frozen=True):
     """`problem` is why the task was blocked then. `value` is the result that was given, as JSON."""
 
-    kind: Literal["cancel", "resume", "done", "failed", "retry"]
+    kind: InterventionKind
     by: str
     at: float
     action: str | None = None
@@ -30,20 +32,20 @@ class Intervention(Record, frozen=True):
 
 
 async def cancel(store: Store, key: TaskKey, *, by: str) -> Header:
-    """Asking again changes nothing, and records nothing."""
+    """Cancel a task. Asking again changes nothing, and records nothing."""
 
     async def command(header: Header) -> commands.Command:
         state = header.task.status.state
         if state.is_terminal and state != State.CANCELED:
             raise WrongState(f"The task is already {state}.")
-        return commands.Cancel(await _note(store, header, kind="cancel", by=printable(by), at=store.now()))
+        return commands.Cancel(await note(store, header, "cancel", by))
 
     return (await apply(store, key, command)).header
 
 
 async def resume(store: Store, key: TaskKey, *, by: str) -> Header:
     async def command(header: Header) -> commands.Command:
-        return commands.Resume(note=await _note(store, header, kind="resume", by=printable(by), at=store.now()))
+        return commands.Resume(note=await note(store, header, "resume", by))
 
     return (await apply(store, key, command)).header
 
@@ -59,26 +61,29 @@ async def resolve(store: Store, key: TaskKey, action: str, outcome: Done | Actio
         names = {shown_name(name): name for name in (*undos, *unknown)}
         if action not in names:
             raise WrongState(f"{action!r} is not an action in doubt. Those are: {', '.join(unknown) or 'none'}.")
-        said: dict[str, Any] = {"by": printable(by), "at": store.now()}
+        kind: InterventionKind
         if isinstance(outcome, Done):
-            kind, said["value"] = "done", codec_for(Any).record(outcome.result)
+            kind, value, reason = "done", codec_for(Any).record(outcome.result), None
         elif action in unknown:
-            kind, said["reason"] = "failed", printable(str(outcome))
+            kind, value, reason = "failed", None, printable(str(outcome))
         else:
             raise WrongState(f"{action!r} is an undo, which cannot be left failed. Resume to try it again.")
-        note = await _note(store, header, kind=kind, action=action, **said)
-        return commands.Resume({names[action]: Verdict(**said).encode()}, note)
+        verdict = Verdict(by=printable(by), at=store.now(), value=value, reason=reason or "")
+        noted = await note(store, header, kind, by, action=action, value=value, reason=reason)
+        return commands.Resume({names[action]: verdict.encode()}, noted)
 
     return (await apply(store, key, command)).header
 
 
 def history(about: Mapping[str, bytes]) -> list[Intervention]:
-    """Oldest first, from a task's section `about`."""
+    """List the interventions in a task's `about` section, oldest first."""
     names = sorted((name for name in about if name.startswith(PREFIX)), key=lambda it: int(it.removeprefix(PREFIX)))
     return [Intervention.model_validate_json(about[name]) for name in names]
 
 
-async def _note(store: Store, header: Header, **fields: Any) -> Records:
+async def note(store: Store, header: Header, kind: InterventionKind, by: str, **fields: Any) -> Records:
+    """Make the record of an intervention, to be committed with the change itself."""
     if header.task.status.state == State.BLOCKED:  # the next problem will replace this one
         fields["problem"] = await read_problem(store, header.task.key)
-    return {("about", f"{PREFIX}{header.version}"): Intervention(**fields).encode()}
+    intervention = Intervention(kind=kind, by=printable(by), at=store.now(), **fields)
+    return {("about", f"{PREFIX}{header.version}"): intervention.encode()}

@@ -13,6 +13,7 @@ from typing import Final, NamedTuple
 from durabridge.contract import SetupError
 from durabridge.engine.files.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating.belonging import APP, app_of
+from durabridge.engine.operating.survey import all_keys
 from durabridge.stores import NOBODY, Commit, ConversationTaken, Origin, Row, Selection, Store
 
 READS_AT_ONCE: Final = 16
@@ -20,13 +21,13 @@ BATCH_ROWS: Final = 512
 BATCH_BYTES: Final = 8 * 1024 * 1024
 
 PARTIAL: Final = "partial-copy"
-"""The key of the mark."""
+"""The key of the row that marks a partial copy."""
 
 _START_AFRESH: Final = "Migrate into an empty store."
 
 
 class _Read(NamedTuple):
-    """A file has no `dump`, since it is copied piece by piece. `size` is what its copying holds in memory."""
+    """A row to copy. A file has no `dump`, since it is copied in pieces. `size` is the memory that it needs."""
 
     row: Row
     dump: tuple[Commit, Origin] | None
@@ -39,7 +40,7 @@ async def require_whole(store: Store, shown: str) -> None:
 
 
 async def check_source(source: Store) -> int:
-    """Returns the number of rows to copy. It comes first, so that a mistake makes no target."""
+    """Check the source and count its rows. Call this before opening the target, so a mistake creates nothing."""
     await _require_stopped(source, "source")
     await require_whole(source, "The source")
     total = await _count(source)
@@ -49,7 +50,7 @@ async def check_source(source: Store) -> int:
 
 
 async def copy_all(source: Store, target: Store, report: Callable[[int], None]) -> None:
-    """The source is only read. `report` is told how many rows are done."""
+    """Copy every row, and only read the source. `report` is given the number of rows done so far."""
     await _require_stopped(target, "target")
     ours, theirs = await app_of(source), await app_of(target)
     if ours and theirs and ours != theirs:
@@ -67,7 +68,7 @@ async def copy_all(source: Store, target: Store, report: Callable[[int], None]) 
                     raise error
             done += len(batch)
             report(done)
-    await _require_stopped(source, "source")  # or the copy is of no one moment
+    await _require_stopped(source, "source")  # otherwise the copy may be inconsistent
     if await _count(source) != await _count(target):
         raise SetupError(f"The target holds tasks that the source does not. {_START_AFRESH}")
     if mark:
@@ -77,7 +78,7 @@ async def copy_all(source: Store, target: Store, report: Callable[[int], None]) 
 
 
 async def _batches(source: Store) -> AsyncGenerator[list[_Read]]:
-    """Large enough for the target to write many rows with one sync."""
+    """Read rows in batches that are large enough for the target to write many with one sync."""
     batch: list[_Read] = []
     async with aclosing(_keys(source)) as few_keys:
         async for keys in few_keys:
@@ -116,7 +117,7 @@ async def _copy(source: Store, target: Store, read: _Read, *, may_write: bool) -
 
 
 def _state_of(row: Row) -> tuple[object, ...]:
-    """A file's version only counts the commits that wrote it."""
+    """Return what must match in a copy. A file's version need not, as it only counts the commits that wrote it."""
     return row.header, row.lease, None if row.kind == "blob" else row.version
 
 
@@ -131,8 +132,8 @@ async def _count(store: Store) -> int:
 
 
 async def _keys(store: Store) -> AsyncGenerator[Sequence[str]]:
-    """Of all but the settings, which describe one store."""
-    settings = {it.key async for batch in store.admin.scan(Selection("setting")) for it in batch}
+    """Yield all keys, a few at a time, except those of settings, which belong to one store."""
+    settings = await all_keys(store, Selection("setting"))
     async for batch in store.admin.scan(Selection()):
         keys = [it.key for it in batch if it.key not in settings]
         for start in range(0, len(keys), READS_AT_ONCE):

@@ -1,10 +1,10 @@
 """One operator's use of a store. `durabridge tasks` and the operator API both go through this.
 
-Whatever changes a task or shows its values is in the audit log first.
+Anything that changes a task or shows its values is first written to the audit log.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
@@ -32,7 +32,7 @@ from durabridge.logs import stamp
 from durabridge.stores import NOBODY, Damaged, Owner, Store
 
 MOST_READ: Final = 2000
-"""Tasks that one page of a listing looks into, if the index alone cannot tell which ones match."""
+"""The most tasks that are read for one page of a listing, when the index alone cannot tell which match."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class Operator:
         return Page(tuple([await read_summary(self.store, it) for it in found.items]), found.next)
 
     async def find(self, id: str) -> TaskKey:
-        """By a whole id or a short one."""
+        """Find a task by its whole id or a short one."""
         key = await survey.whole_id(self.store, id)
         if key is None:
             raise NotFound
@@ -80,7 +80,7 @@ class Operator:
         return await inspect_task(self.store, key, values=True)
 
     async def record_look(self, key: TaskKey, reason: str) -> None:
-        async with await self._recording_on(key, "values", reason):
+        async with self._recording_on(key, "values", reason):
             pass
 
     async def approvals_csv(
@@ -91,7 +91,7 @@ class Operator:
             yield line
 
     async def record_export(self, reason: str, tenant: str | None, since: float | None, until: float | None) -> None:
-        """Approvals come with their details, which are values."""
+        """Log an export of approvals. It is audited because their details are values."""
         if since is not None and until is not None and since >= until:
             raise InvalidInput(f"The period is empty: since is {stamp(since)}, and until is {stamp(until)}.")
         bounds = [f"{word} {stamp(at)}" for word, at in (("since", since), ("until", until)) if at is not None]
@@ -115,7 +115,7 @@ class Operator:
         )
 
     async def action_in_doubt(self, key: TaskKey) -> str:
-        """Raises `WrongState` unless there is exactly one."""
+        """Name the task's action in doubt. Raises `WrongState` unless there is exactly one."""
         header = await require_header(self.store, key)
         state = header.task.status.state
         if state != State.BLOCKED:
@@ -155,23 +155,25 @@ class Operator:
             "--keep-failures": keep_failures,
             f"--changed-children {changed_children}": changed_children != "block",
         }
-        async with await self._recording_on(key, "retry", reason, " ".join(it for it in options if options[it])):
+        async with self._recording_on(key, "retry", reason, " ".join(it for it in options if options[it])):
             retried = await run()
         await try_to_wake(self.store.hints.wake, retried.retry)
         return retried
 
     def recording(self, what: audit.AuditedAct, reason: str, detail: str) -> AbstractAsyncContextManager[None]:
-        """For a deed that is not about one task. No erasure removes its entry."""
+        """Audit an act that is not about one task. No erasure removes its entry."""
         return audit.recording(self.store, self._entry(what, None, reason, detail), NOBODY)
 
+    @asynccontextmanager
     async def _recording_on(
         self, key: TaskKey, what: audit.AuditedAct, reason: str, detail: str = ""
-    ) -> AbstractAsyncContextManager[None]:
+    ) -> AsyncIterator[None]:
         header = await require_header(self.store, key)
         with suppress(Damaged):  # such a task can still be canceled
             scrub = (await read_redaction(self.store, key)).scrub
             reason, detail = scrub(reason), scrub(detail)
-        return audit.recording(self.store, self._entry(what, key, reason, detail), owner_of(header.task.owner))
+        async with audit.recording(self.store, self._entry(what, key, reason, detail), owner_of(header.task.owner)):
+            yield
 
     def _entry(self, what: audit.AuditedAct, key: TaskKey | None, reason: str, detail: str) -> audit.AuditEntry:
         by, reason, detail = map(printable, (self.name, reason, detail))
@@ -187,7 +189,7 @@ class Operator:
         change: Callable[[], Awaitable[Header]],
         detail: str = "",
     ) -> TaskSummary:
-        async with await self._recording_on(key, what, reason, detail):
+        async with self._recording_on(key, what, reason, detail):
             header = await change()
         await try_to_wake(self.store.hints.wake, key)
         return await read_summary(self.store, header)

@@ -42,7 +42,7 @@ class LimitReport:
 
 @dataclass(frozen=True, slots=True)
 class Overview:
-    """The counts of a queue and of a limit's line stop at `most_counted`, and so do the limits' keys in all."""
+    """Three counts stop at `most_counted`: a queue's length, a limit's line, and the keys of all limits together."""
 
     now: float
     states: dict[str, int]
@@ -67,7 +67,7 @@ async def _queues(store: Store) -> list[QueueReport]:
 
 
 async def _limits(store: Store) -> list[LimitReport]:
-    """A limit has rows only while it is in use."""
+    """Report the limits that are in use. The others have no rows."""
     listed = await newest_listed(store, Selection(TALLIES.kind), MOST_COUNTED)
     rows = await asyncio.gather(*(unless_damaged(store, it.key) for it in listed))
     tallies = sorted((Tally.model_validate_json(row.header) for row in rows if row), key=lambda it: it.rule.name)
@@ -75,7 +75,8 @@ async def _limits(store: Store) -> list[LimitReport]:
 
 
 async def _limit(store: Store, tallies: list[Tally]) -> LimitReport:
-    now, rule, waiting = store.now(), tallies[0].rule, 0
+    now, rule = store.now(), tallies[0].rule
+    waiting = 0
     for tally in tallies:
         tally.forget_the_past(now)
         if waiting < MOST_COUNTED:

@@ -10,15 +10,13 @@ from durabridge.engine.catalogue.secret_arguments import SECRETS
 from durabridge.engine.inheritance.estates import read_estate
 from durabridge.engine.inheritance.heirs import inherit, lent
 from durabridge.engine.inheritance.records import ChangedChildren, Choices, Estate, retry_key
-from durabridge.engine.operating import survey
-from durabridge.engine.operating.interventions import PREFIX, Intervention
+from durabridge.engine.operating import interventions, survey
 from durabridge.engine.task import lifecycle
 from durabridge.engine.task.conversations import note_past
 from durabridge.engine.task.header import Change, Header, owner_of, read_header, require_header, to_commit
 from durabridge.engine.task.records import INPUT, Input, role_of
 from durabridge.engine.task.snapshots import read_content
 from durabridge.engine.turns.records import BEGINNING
-from durabridge.engine.values import printable
 from durabridge.stores import Origin, Records, Store
 
 RETRIABLE: Final = (State.FAILED, State.REJECTED, State.CANCELED)
@@ -46,7 +44,7 @@ class Retried:
 async def retry(
     store: Store, key: TaskKey, *, by: str, version: str | None = None, choices: Choices = _USUAL, is_dry: bool = False
 ) -> Retried:
-    """Asking again gives the same task. That is on the old one's version, unless `version` names another."""
+    """Start the retry, on the old task's version unless `version` names another. Asking again gives the same task."""
     if version is not None and not re.fullmatch(r"[A-Za-z0-9_.+-]{1,64}", version):
         raise InvalidInput(f"A version looks like 2 or 2.1, not {version!r}.")
     if choices.changed_children not in get_args(ChangedChildren):
@@ -76,14 +74,21 @@ async def retry(
 async def find_to_retry(
     store: Store, wanted: survey.Filter, since: float | None, until: float
 ) -> tuple[list[TaskKey], int]:
-    """Oldest first, and the number of children that match though their roots do not. The times are ages."""
+    """Find the matching root tasks that have not been retried, oldest first. `since` and `until` are ages in seconds.
+
+    Also return the number of children that match although their roots do not.
+    """
     now = store.now()
-    found = {
-        it.task.key: (it.task.created_at, it.task.lineage[:1], it.retried_as)
-        async for it in survey.changed_between(store, wanted, 0 if since is None else now - since, now - until)
-    }
-    roots = sorted((at, key) for key, (at, root, retried_as) in found.items() if not (root or retried_as))
-    return [key for _, key in roots], sum(root[0] not in found for _, root, _ in found.values() if root)
+    matching = survey.changed_between(store, wanted, 0 if since is None else now - since, now - until)
+    roots: dict[TaskKey, float] = {}
+    root_of: dict[TaskKey, TaskKey] = {}
+    async for header in matching:
+        task = header.task
+        root_of[task.key] = task.lineage[0] if task.lineage else task.key
+        if not (task.lineage or header.retried_as):
+            roots[task.key] = task.created_at
+    oldest_first = sorted(roots, key=lambda key: (roots[key], key))
+    return oldest_first, sum(root not in root_of for root in root_of.values())
 
 
 def _require_retriable(header: Header) -> None:
@@ -135,7 +140,7 @@ async def _create(store: Store, old: Header, estate: Estate, version: str | None
     own_cap = next((cap for cap in caps_of(old) if cap.holder), None)
     change = with_caps(change, own_cap, tuple(cap for cap in caps_of(old) if not cap.holder))
     change = await inherit(store, change, estate)
-    await require_header(store, old.task.key)  # or some of what was read may have been missing
+    await require_header(store, old.task.key)  # if it was removed meanwhile, the reads above may be incomplete
     await store.create(to_commit(change, before=None), Origin("task", owner, task.conversation_id))
 
 
@@ -145,9 +150,8 @@ def _time_limit(old: Header) -> float | None:
 
 
 async def _link(store: Store, key: TaskKey, by: str) -> None:
-    """After the new task is stored, so that asking again completes a retry that a crash has cut off."""
+    """Point the old task to its retry. This comes last, so that asking again completes a retry after a crash."""
     while not (header := await require_header(store, key)).retried_as:
-        note = Intervention(kind="retry", by=printable(by), at=store.now())
         linked = replace(header, version=header.version + 1, retried_as=retry_key(key))
-        change = Change(linked, records={("about", f"{PREFIX}{header.version}"): note.encode()})
-        await store.commit(to_commit(change, header))
+        records = await interventions.note(store, header, "retry", by)
+        await store.commit(to_commit(Change(linked, records=records), header))

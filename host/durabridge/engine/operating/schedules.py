@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from durabridge.engine.operating.survey import all_keys
 from durabridge.engine.schedules.rows import KIND, ScheduleState, TickResult
 from durabridge.stores import Finding, Selection, Store
 
@@ -27,7 +28,7 @@ class ScheduleReport:
 
 
 async def read_schedules(store: Store) -> list[ScheduleReport]:
-    keys = {it.key async for batch in store.admin.scan(Selection(KIND)) for it in batch}
+    keys = await all_keys(store, Selection(KIND))
     reports = []
     for row in filter(None, [await store.get(key) for key in keys]):
         it = ScheduleState.of(row)

@@ -39,6 +39,6 @@ def _cell(name: str, value: Any) -> str:
 
 
 def _as_text(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running it as a formula, or reading it as a number or a date."""
+    """Add apostrophes where a spreadsheet would run the text as a formula, or read it as a number or a date."""
     text = _BEFORE_FORMULA.sub("'", "\n".join(map(inert, text.split("\n"))))
     return text if _PLAIN_START.match(text) and not _READ_AS_VALUE.match(text) else f"'{text}"

@@ -14,7 +14,7 @@ from durabridge.gateway.finding import folded
 from durabridge.stores import Damaged, Listed, Row, Selection, Store
 
 MOST_HELD: Final = 50_000
-"""Entries of the index. A search that needs more scans it again."""
+"""The most index entries that a search holds in memory. If it needs more, it scans the index again."""
 READS_AT_ONCE: Final = 500
 MOST_NAMED: Final = 10
 ID_DIGITS: Final = 34
@@ -24,28 +24,29 @@ Position: TypeAlias = tuple[float, str]
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    """What is left out matches every task."""
+    """Selects tasks. A field that is left out matches every task."""
 
     states: Collection[State] = ()
     name: str | None = None
     tenant: str | None = None
     actor: str | None = None
     id_end: str = ""
-    text: str = ""  # words of its title or name. Messages and results are values, which a search must not give away
+    text: str = ""  # matched against the title and name only, so that a search reveals no messages or results
 
     @classmethod
     def of(
         cls, states: Collection[State], name: str | None = None, tenant: str | None = None, owner: str | None = None
     ) -> Self:
-        """As an operator writes it: `owner` is `[TENANT/]ACTOR`, or with a `tenant` only the actor."""
+        """Parse an operator's options. `owner` is `[TENANT/]ACTOR`, or only the actor if there is a `tenant`."""
         if owner and not tenant:
-            tenant, _, owner = owner.rpartition("/")  # at the last, since a tenant is often an issuer's URL
+            tenant, _, owner = owner.rpartition("/")  # split at the last slash, since a tenant is often a URL
         return cls(states, name or None, tenant or None, owner or None)
 
     def searching(self, text: str) -> list[Self]:
-        """The ways to read a search, to try until one finds something: as an id if it may be one, and as words."""
+        """List the filters to try in turn for a search: by id if the text could be one, and then by words."""
         id = as_id(text)
-        return [*([replace(self, id_end=id)] if id else []), replace(self, text=text)]
+        as_words = replace(self, text=text)
+        return [replace(self, id_end=id), as_words] if id else [as_words]
 
     @property
     def listed_states(self) -> frozenset[str]:
@@ -54,7 +55,7 @@ class Filter:
 
     @property
     def words(self) -> list[bytes]:
-        """What a matching header must hold. Text that JSON may spell in another way is left out."""
+        """List bytes that a matching header must contain. Text that JSON may escape is left out."""
         texts = (self.name, self.actor)
         return [it.encode() for it in texts if it and it.isascii() and json.dumps(it) == f'"{it}"']
 
@@ -69,24 +70,25 @@ class Filter:
 
 
 async def newest(store: Store, wanted: Filter, limit: int) -> list[Header]:
-    """By the time of their status, however many have to be read."""
+    """List the matching tasks whose status is newest, however many have to be read."""
     found: list[Header] = []
     before = None
     while True:
         more = await page(store, wanted, limit - len(found), before, MOST_HELD)
-        found, before = [*found, *more.items], more.next
+        found += more.items
+        before = more.next
         if before is None or len(found) == limit:
             return found
 
 
 async def page(store: Store, wanted: Filter, limit: int, before: Position | None, most_read: int) -> Page[Header]:
-    """The newest that match. It is cut short once `most_read` tasks have been read, and `next` goes on from there."""
+    """List the newest matching tasks. After `most_read` tasks the page ends early, and `next` continues it."""
     selection = Selection("task", wanted.listed_states, wanted.tenant, wanted.actor)
     listed = await newest_listed(store, selection, most_read + 1, before, lambda key: key.endswith(wanted.id_end))
     found: list[Header] = []
     done, end = 0, min(len(listed), most_read)
     while done < end and len(found) < limit:
-        size = min(max(limit, done), READS_AT_ONCE, end - done)  # more at once, where few match
+        size = min(max(limit, done), READS_AT_ONCE, end - done)  # read more at once if few match
         batch = listed[done : done + size]
         headers = {it.task.key: it for it in await _read(store, (it.key for it in batch), wanted.words)}
         for _, key in batch:
@@ -107,7 +109,7 @@ async def newest_listed(
     before: Position | None = None,
     has_key: Callable[[str], bool] = bool,
 ) -> list[Listed]:
-    """From the index alone. A row that the scan gives twice is listed once."""
+    """List the newest index entries, without reading any row. One that the scan gives twice is listed once."""
     best: list[Listed] = []
     floor: Position = (-math.inf, "")
     ceiling = before or (math.inf, "")
@@ -116,19 +118,23 @@ async def newest_listed(
         if len(best) > 2 * count:
             best = sorted(best, reverse=True)[:count]
             floor = best[-1]
-        await asyncio.sleep(0)  # a store's read need not give the loop a turn
+        await asyncio.sleep(0)  # a store's read may not yield to the event loop
     latest = {it.key: it for it in sorted(best)}
     return sorted(latest.values(), reverse=True)[:count]
 
 
+async def all_keys(store: Store, selection: Selection) -> set[str]:
+    return {it.key async for batch in store.admin.scan(selection) for it in batch}
+
+
 def as_id(text: str) -> str | None:
-    """A whole id, or a short one: its last eight digits or more. All of an owner's ids begin alike."""
+    """Parse a whole id, or a short one of its last eight or more digits. An owner's ids all begin alike."""
     digits = text.strip().lower()
     return digits if re.fullmatch(f"[0-9a-f]{{8,{ID_DIGITS}}}", digits) else None
 
 
 async def whole_id(store: Store, given: str) -> TaskKey | None:
-    """Raises `InvalidInput` if a short id fits several tasks."""
+    """Expand a short id. Raises `InvalidInput` if it fits several tasks."""
     end = as_id(given)
     if end is None or len(end) == ID_DIGITS:
         return end
@@ -147,7 +153,7 @@ async def unfinished(store: Store) -> AsyncIterator[Header]:
 
 
 async def changed_between(store: Store, wanted: Filter, since: float, until: float) -> AsyncIterator[Header]:
-    """By the time of their status, in any order, and perhaps twice."""
+    """Yield the matching tasks whose status is from this period, in any order, and perhaps twice."""
     async for batch in store.admin.scan(Selection("task", wanted.listed_states, wanted.tenant, wanted.actor)):
         for header in await _read(store, (it.key for it in batch if since <= it.updated_at <= until), wanted.words):
             if wanted.matches(header.task):
@@ -176,13 +182,13 @@ async def each_once(store: Store, tenant: str | None, since: float) -> AsyncIter
 
 
 async def _read(store: Store, keys: Iterable[TaskKey], words: Collection[bytes] = ()) -> list[Header]:
-    """Parsing is most of the cost, so a header that lacks one of the `words` is passed over."""
+    """Read headers. Parsing is most of the cost, so one that lacks any of the `words` is skipped unparsed."""
     rows = await asyncio.gather(*(unless_damaged(store, key) for key in keys))
     return [to_header(row) for row in rows if row and all(word in row.header for word in words)]
 
 
 async def unless_damaged(store: Store, key: TaskKey) -> Row | None:
-    """The store logs such a row, which must not hide all the others."""
+    """Read a row, or None if it is damaged. The store logs that, and one such row must not hide the others."""
     try:
         return await store.get(key)
     except Damaged:

@@ -18,7 +18,7 @@ from durabridge.engine.schedules.rows import schedule_key
 from durabridge.engine.task.header import owner_of
 
 LEAST_CATCH_UP: Final = 60
-"""Every tick is a little late, and after a crash it is late by a lease."""
+"""`catch_up` cannot be less, since every tick is a little late, and after a crash it waits for a lease to expire."""
 
 
 class ScheduleOptions(TypedDict):
@@ -74,7 +74,7 @@ class Schedule:
         return dict(json.loads(self._arguments))
 
     def check_against(self, registry: Registry) -> None:
-        """Ticks go to the latest version of the task, which may be registered after its schedule."""
+        """Check the owner and arguments against the task's latest version, which may be registered later."""
         definition = registry.latest[self.task]
         lacking = sorted(set(definition.spec.scopes) - set(self.owner.scopes))
         if lacking:
@@ -85,7 +85,7 @@ class Schedule:
             raise self._fault(error) from None
 
     def ticks(self, since: float) -> Iterator[float]:
-        """From that time on, and including it.
+        """Yield the ticks at or after `since`.
 
         cronsim applies cron's rules for daylight saving only to five fields, so the seconds are added here.
         """

@@ -1,4 +1,4 @@
-"""Brings the schedules' rows into line with this worker's code, though other workers may have other code."""
+"""Makes the schedules' rows match this worker's code, though other workers may have other code."""
 
 import asyncio
 from contextlib import suppress
@@ -15,10 +15,10 @@ from durabridge.stores import Commit, Damaged, Origin, Row, Store
 
 LOOK_SECONDS: Final = 10
 HANDOVER_SECONDS: Final = 15
-"""A row that stays due for this long has no worker left that knows its declaration."""
+"""If a row stays due for this long, no worker is taken to have its declaration any more."""
 
 CORRECTION_SECONDS: Final = 3 * 3600
-"""A clock that goes back by more than this was wrong before, and is not waited for."""
+"""If the clock goes back by more than this, it was wrong before, and ticks resume from the new time."""
 
 MOST_REMEMBERED: Final = 32
 
@@ -38,16 +38,17 @@ class Reconciler:
                 logger.exception("The engine failed while looking at the schedules.")
 
     async def look(self) -> None:
-        """The worker reports an outage, and the next look makes up for it."""
+        """Check every schedule once. An outage is ignored: the worker reports it, and the next check catches up."""
         with suppress(Unavailable):
             stored = {queue.name for queue in await self._store.queues() if queue.kind == KIND}
             for key in stored | self._ticker.schedules.keys():
                 with suppress(Damaged):
                     await self._look_at(key)
-                await asyncio.sleep(0)  # a store's read need not give the loop a turn
+                await asyncio.sleep(0)  # a store's read may not yield to the event loop
 
     async def _look_at(self, key: str) -> None:
-        schedule, row = self._ticker.schedules.get(key), await self._store.get(key)
+        schedule = self._ticker.schedules.get(key)
+        row = await self._store.get(key)
         if schedule and (await self._create(schedule) if row is None else await self._claim(schedule, row)):
             self._ticker.in_force.add(key)
             return
@@ -63,15 +64,16 @@ class Reconciler:
         return True  # if another worker's came first, the ticker will notice
 
     async def _claim(self, schedule: Schedule, row: Row) -> bool:
-        """Whether this declaration is in force, or can now be put there."""
+        """Put this declaration in force if that is allowed, and return whether it is in force."""
         old, now = ScheduleState.of(row), self._store.now()
         was_ahead = old.as_of > now + CORRECTION_SECONDS
         if old.digest == schedule.digest and not was_ahead:
             return True
-        # Code that was replaced may be on its way out, or be back for good. Only the others' silence tells which.
+        # A replaced declaration is either on a worker that is about to stop, or has been rolled back to.
+        # It counts as a rollback only once no worker handles the newer one.
         if schedule.digest in old.replaced and not await self._is_unattended(row, HANDOVER_SECONDS):
             return False
-        # The old one has answered for the time until it was next due, and the new one answers for the rest.
+        # The old declaration covers the time until it was next due, and the new one covers the rest.
         handover = min(at for at in (now, old.next_tick, row.due_at) if at is not None)
         replaced = [it for it in (*old.replaced, old.digest) if it != schedule.digest]
         new = self._new_state(schedule, since=now if was_ahead else max(old.since, handover)).but(
@@ -88,7 +90,10 @@ class Reconciler:
         return newer is not None and await self._claim(schedule, newer)
 
     async def _is_unattended(self, row: Row, seconds: float) -> bool:
-        """Whether this worker has seen the row go unattended. Time when all workers were down does not count."""
+        """Whether this worker has seen the row stay due for this long. Time when all workers were down does not count.
+
+        A row that is not due is made due, to test whether any worker handles it.
+        """
         now = self._store.now()
         if row.due_at is not None and row.due_at <= now:
             if self._unattended.get(row.key, (0, 0))[0] != row.version:

@@ -1,4 +1,4 @@
-"""What is stored of a schedule. Its arguments are not: they are in the code of whoever attends to it."""
+"""What is stored of a schedule. Its arguments are not stored: they come from the worker's code."""
 
 import hashlib
 import json
@@ -24,10 +24,10 @@ class TickResult(Record, frozen=True):
 
 
 class ScheduleState(Record, frozen=True):
-    """The header of a schedule's row. `digest` is of the declaration in force, and `replaced` of those before it.
+    """The header of a schedule's row. `digest` identifies the declaration in force, and `replaced` earlier ones.
 
-    Every tick before `since` is decided, and one that is `chosen` has yet to be admitted, perhaps for an `error`.
-    `as_of` is when the next tick was worked out.
+    Every tick before `since` has been decided. A `chosen` tick has yet to be admitted, and `error` says why if a try
+    has failed. `as_of` is when `next_tick` was worked out.
     """
 
     tenant: str
@@ -66,6 +66,6 @@ def schedule_key(owner: Owner, name: str) -> str:
 
 
 async def admitting(store: Store, owner: Owner, tick: Tick) -> GuardRow | None:
-    """The schedule's row, for as long as a worker may ask for this tick's task again."""
+    """Return a guard on the schedule's row while this tick may be admitted again, and otherwise None."""
     row = await store.get(schedule_key(owner, tick.schedule))
     return GuardRow(row.key, row.version) if row and ScheduleState.of(row).chosen == tick.at else None

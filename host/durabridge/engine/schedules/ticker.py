@@ -1,7 +1,6 @@
-"""Attends to a schedule's row: chooses the tick to start, and then has the host admit it."""
+"""Handles a schedule's row: chooses the tick to start, and then has the host admit it."""
 
 import asyncio
-from collections import deque
 from collections.abc import Mapping
 from itertools import takewhile
 from typing import Final
@@ -24,7 +23,7 @@ LONGEST_PAUSE: Final = 60
 
 
 class Ticker(ErrandHandler):
-    """An `ErrandHandler`. It takes the rows that are `in_force`: those that name the very declaration that it has."""
+    """Takes only the rows that are `in_force`, which are those whose declaration is this worker's."""
 
     at_once_in_a_queue = 1
 
@@ -41,7 +40,7 @@ class Ticker(ErrandHandler):
 
     async def handle(self, row: Row) -> Handled:
         schedule, state = self.schedules[row.key], ScheduleState.of(row)
-        if state.digest != schedule.digest:  # another has taken over since this worker last looked
+        if state.digest != schedule.digest:  # another declaration has replaced ours
             self.in_force.discard(row.key)
             return Handled(row.header, self.store.now())
         if state.chosen is None:
@@ -51,15 +50,17 @@ class Ticker(ErrandHandler):
         if state.chosen is None or state.error is None:
             return Handled(state.encode(), state.due_at)
         now = self.store.now()
-        return Handled(state.encode(), now + min(max(1, (now - state.chosen) / 4), LONGEST_PAUSE))
+        pause = min(max(1, (now - state.chosen) / 4), LONGEST_PAUSE)
+        return Handled(state.encode(), now + pause)
 
     async def _choose(self, schedule: Schedule, state: ScheduleState) -> ScheduleState:
+        """Choose the oldest due tick if tasks may overlap, and otherwise the latest. Note any that are skipped."""
         now, first = self.store.now(), state.next_tick
         if first is None or first > now:
             return state
         oldest = max(first, now - schedule.catch_up)
         due = takewhile(lambda it: it <= now, schedule.ticks(oldest))
-        tick = next(due if schedule.overlap else iter(deque(due, maxlen=1)), None)
+        tick = next(due, None) if schedule.overlap else max(due, default=None)
         if tick != first:
             state = _noted(state, TickResult(tick=first, outcome="missed", reason="No worker came to it in time."))
         since = now if tick is None else tick + 1

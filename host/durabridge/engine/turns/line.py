@@ -22,7 +22,7 @@ async def read_line(store: Store, turn: Task) -> list[Header]:
 
 
 async def signal(store: Store, key: TaskKey) -> Header | None:
-    """Have a turn look at the line again, unless it has begun. Gives it as it is then, or None if it has ended."""
+    """Tell a turn that has not begun to check the line again. Return its header, or None if it has ended."""
 
     async def unless_begun(header: Header) -> Signal | None:
         return Signal(LOOK_AGAIN, b"null") if header.awaits_turn else None

@@ -36,19 +36,19 @@ class TurnMemory:
         self._settings = settings
         self._turns: list[Earlier] = []
         self._beginning: Beginning | None = None
-        self._rest: Position | None = None  # the turns that are not listed yet come after it
-        self._passed_over = {ledger.header.retry_of}
+        self._rest: Position | None = None  # where the listing continues, if there are more turns
+        self._skipped = {ledger.header.retry_of}
         self._last_with_file = 0
         self._lock = asyncio.Lock()
 
     async def results(self, name: str, start: int, count: int) -> list[str | None]:
         """Read a step's result in up to `count` turns, starting `start` turns back. Empty if there are no more."""
-        turns = await self._stretch(start, min(count, READS_AT_ONCE))
+        turns = await self._slice(start, min(count, READS_AT_ONCE))
         return await asyncio.gather(*(self._result(turn, name) for turn in turns))
 
     async def history(self) -> list[Message]:
         turns: list[Earlier] = []
-        while more := await self._stretch(len(turns), PAGE):
+        while more := await self._slice(len(turns), PAGE):
             turns += more
         in_order = [it for it in reversed(turns) if it.has_run_in_turn]
         others = sorted((it for it in turns if not it.has_run_in_turn), key=lambda it: it.age)
@@ -63,7 +63,8 @@ class TurnMemory:
 
     async def file(self, id: str, offset: int | None) -> bytes | None:
         """Find a file in this turn or an earlier one, looking first near the last find: files are read in order."""
-        data, searched = await self._ledger.file(self._task.key, id, offset), 0
+        data = await self._ledger.file(self._task.key, id, offset)
+        searched = 0
         while data is None and searched < await self._list_beyond(searched):
             places = range(searched, len(self._turns))
             searched = places.stop
@@ -74,7 +75,7 @@ class TurnMemory:
                     break
         return data
 
-    async def _stretch(self, start: int, count: int) -> list[Earlier]:
+    async def _slice(self, start: int, count: int) -> list[Earlier]:
         most = self._settings.max_history_turns
         listed = await self._list_beyond(start + count - 1)
         if most <= start < listed:
@@ -89,7 +90,7 @@ class TurnMemory:
         return CallRecord.model_validate_json(records[name]).value if records else None
 
     async def _list_beyond(self, count: int) -> int:
-        """List more than this many turns, if there are so many. Gives the number that is listed."""
+        """List more than `count` turns, if there are that many, and return the number listed."""
         async with self._lock:
             if self._beginning is None:
                 await self._ledger.patiently(self._list_newest)
@@ -108,7 +109,7 @@ class TurnMemory:
         turns = await named_turns(self._store, dict(beginning.earlier))
         self._beginning, self._rest = beginning, beginning.ended_before
         self._add(sorted(filter(self._came_before, turns), key=_place, reverse=True))
-        self._passed_over.update(it.key for it in turns)
+        self._skipped.update(it.key for it in turns)
 
     async def _list_more(self) -> None:
         size = min(max(SMALLEST_PAGE, len(self._turns)), PAGE)
@@ -127,7 +128,7 @@ class TurnMemory:
     def _add(self, newest_first: Iterable[Earlier]) -> None:
         """Add turns to the list. A retry replaces the task that it retried, since it has all that was kept of it."""
         for turn in newest_first:
-            if turn.key not in self._passed_over:
+            if turn.key not in self._skipped:
                 self._turns.append(turn)
             if turn.has_ended:
-                self._passed_over.add(turn.retry_of)
+                self._skipped.add(turn.retry_of)

@@ -28,7 +28,7 @@ def news_of(key: TaskKey) -> Effect:
 
 
 def standing(turn: Task) -> str:
-    """All that the turns behind this one need to know of it: that it has ended, or whom it waits for."""
+    """Describe a turn to those behind it: that it has ended, or what it waits for."""
     status = turn.status
     if status.state.is_terminal:
         return "has ended"

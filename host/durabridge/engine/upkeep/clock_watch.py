@@ -20,7 +20,7 @@ SPREAD_SECONDS: Final = SYNC_SECONDS + 1
 
 
 class ClockWatch:
-    """Something must call `look` several times a second. A clock that stands still is a test's, and never steps."""
+    """`look` must be called several times a second. A test's clock, which stands still, is not watched."""
 
     def __init__(self, now: Clock, lease_seconds: float) -> None:
         self.is_real = runs_by_itself(now)

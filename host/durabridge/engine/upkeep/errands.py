@@ -1,8 +1,8 @@
-"""Work that is a row of its own and no task, such as the effects of commits.
+"""Errands: background work that is stored as a row of its own, such as the effects of commits.
 
-Such a row is leased like a task, so one process attends to it at a time. What attending means is up to the row's kind.
-It must be safe to repeat, since a crash or a lease that runs out has it done again. A commit that makes the row due
-meanwhile is not lost: the row is then attended to once more.
+An errand is leased like a task, so one process handles it at a time. Each kind of row has an `ErrandHandler`.
+Handling must be safe to repeat, since it is done again after a crash or an expired lease. If a commit makes the row
+due while it is being handled, it is handled once more.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ async def try_to_wake(wake: Wake, key: TaskKey) -> None:
 
 
 class Handled(NamedTuple):
-    """The row's new header, and when to attend to it again, if at all."""
+    """The row's new header, and when to handle it again, if at all."""
 
     header: bytes
     due_at: float | None = None
@@ -89,7 +89,7 @@ class Errands:
                 self.running[key] = asyncio.create_task(self._run(key, queue, on_done), context=Variables())
 
     async def handle_due(self, queue: Queue) -> bool:
-        """Attend to the due rows and wait, for the test kit, which has no worker. False if there were none."""
+        """Handle the due rows and wait, for the test kit, which has no worker. Return False if there were none."""
         done: list[None] = []
         await self.start_due(queue, lambda: done.append(None))
         await asyncio.gather(*self.running.values())
@@ -109,19 +109,21 @@ class Errands:
                 if await self._claim_and_handle(key, queue):
                     on_done()
         except Exception:
-            logger.exception("The engine failed while attending to the %s %s.", queue.kind, key)
+            logger.exception("The engine failed while handling the %s %s.", queue.kind, key)
         finally:
             del self.running[key]
             self._busy -= Counter([queue, queue.kind])
 
     async def _claim_and_handle(self, key: str, queue: Queue) -> bool:
-        store, handler, lease = self._store, self.handlers[queue.kind], new_lease()
+        store, handler = self._store, self.handlers[queue.kind]
         row = await store.get(key)
         if row is None or row.due_at is None or row.due_at > store.now():
             return False
         if row.lease and not self._clock.has_run_out(row.due_at, handler.lease_seconds):
             return False
-        if not await self._write(queue, row, Handled(row.header, store.now() + handler.lease_seconds), lease):
+        lease = new_lease()
+        leased = Handled(row.header, store.now() + handler.lease_seconds)
+        if not await self._write(queue, row, leased, lease):
             return False
         row = row._replace(version=row.version + 1, lease=lease)
         handled = await handler.handle(row)
@@ -129,7 +131,8 @@ class Errands:
             newer = await store.get(key)
             if newer is None or newer.lease != lease:
                 break
-            row, handled = newer, handled._replace(due_at=handled.due_at or store.now())  # it was made due again
+            row = newer  # a commit has made it due again meanwhile
+            handled = handled._replace(due_at=handled.due_at or store.now())
         return True
 
     async def _write(self, queue: Queue, row: Row, handled: Handled, lease: str | None) -> bool:

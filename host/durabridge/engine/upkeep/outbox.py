@@ -24,7 +24,7 @@ def progress_of(row: Row | None, task: Task, subscribed: Subscribed) -> Progress
 
 
 class Outbox(ErrandHandler):
-    """The `ErrandHandler` of deliveries. A queue is those to one destination."""
+    """Delivers webhooks. Each destination has its own queue."""
 
     at_once_in_a_queue = AT_ONCE_TO_A_DESTINATION
 

@@ -1,7 +1,8 @@
 """Removes finished tasks and uploads once they are old enough, and the bytes of files that nothing holds.
 
-They always wait in the due index, from the time they ended, so a period that is set later applies to them too.
-The turns of a conversational task are as old as their conversation's last change, so that it keeps its beginning.
+Finished tasks and uploads are always in the due index, under the time when they ended, so a retention period that is
+set later applies to them too. A conversation's turns all count as being as old as its last change, so that a
+conversation in use does not lose its beginning.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Final, Literal, TypeAlias
 
-from durabridge.contract import Query, Unavailable
+from durabridge.contract import LISTED_STATES, Query, Unavailable
 from durabridge.engine.budgets.model import settling
 from durabridge.engine.family.records import REPORT, STOP, StartChild, effect
 from durabridge.engine.files.blobs import Blobs
@@ -23,29 +24,33 @@ BATCH: Final = 32
 SWEEP_SECONDS: Final = 60
 
 Fate: TypeAlias = Literal["tasks", "uploads", "kept"]
-"""Removed as a task or as an upload, or old enough and kept, since a webhook or a later turn still needs it."""
+"""What became of an old row: it was a task or an upload that was removed, or something still needs it."""
 
 
-async def prune(store: Store, seconds: float, batch: int = BATCH) -> Counter[Fate]:
-    cutoff, fates = store.now() - seconds, Counter[Fate | None]()
+async def prune(store: Store, seconds: float, batch: int = BATCH, *, is_dry: bool = False) -> Counter[Fate]:
+    """Remove what ended more than `seconds` ago, and count the outcomes. A dry run only counts."""
+    cutoff = store.now() - seconds
+    fates = Counter[Fate]()
     for queue in (ENDED_TASKS, UPLOADS):
         last = None
         while old := [it for it in await store.due(queue, batch, last) if it.due_at < cutoff]:
-            fates.update(await asyncio.gather(*(_remove_if_old(store, it.key, cutoff) for it in old)))
+            outcomes = await asyncio.gather(*(_remove_if_old(store, it.key, cutoff, is_dry) for it in old))
+            fates.update(filter(None, outcomes))
             last = old[-1]
-    return Counter({fate: count for fate, count in fates.items() if fate})
+    return fates
 
 
-async def has_deliveries_left(store: Store, header: Header) -> bool:
-    """Whether the task still owes something to a webhook, its parent, its accounts or its schedule.
+async def _has_errands_left(store: Store, header: Header) -> bool:
+    """Whether a webhook, the task's parent, its accounts or its schedule still needs the task.
 
-    If not, it cannot come to owe anything before its version changes.
+    If none does, that cannot change until the task's version does.
     """
     if header.task.tick and await admitting(store, owner_of(header.task.owner), header.task.tick):
         return True
     keys = [delivery_key(header.task.key, it.subscription) for it in header.subscribed]
     if header.task.lineage:
-        parent, start = header.task.lineage[-1], StartChild(to="start", child=header.task.key)
+        parent = header.task.lineage[-1]
+        start = StartChild(to="start", child=header.task.key)
         keys += [effect(header.task.key, REPORT).key, effect(parent, start).key, effect(parent, STOP).key]
     if header.spending:
         keys.append(settling(header.task.key).key)
@@ -53,26 +58,31 @@ async def has_deliveries_left(store: Store, header: Header) -> bool:
     return any(row and row.due_at is not None for row in rows)
 
 
-async def _remove_if_old(store: Store, key: str, cutoff: float) -> Fate | None:
+async def _remove_if_old(store: Store, key: str, cutoff: float, is_dry: bool) -> Fate | None:
     row = await store.get(key)
     if row is None or row.due_at is None or row.due_at >= cutoff:  # another process prunes too
         return None
     blobs = Blobs(store)
     if row.kind == "upload":
-        return "uploads" if await blobs.remove_holder(key, row.version) else None
+        return "uploads" if is_dry or await blobs.remove_holder(key, row.version) else None
     header = to_header(row)
-    last_used = await _last_change_of_conversation(store, header) if header.task.turn_id else row.due_at
-    if last_used >= cutoff:
-        return await _keep(store, header, since=last_used)
-    # An unfinished turn may read this one again in a replay.
-    if not await has_deliveries_left(store, header) and await blobs.remove_holder(key, row.version, UNFINISHED):
+    last_used = row.due_at
+    if header.task.turn_id:
+        latest = await _latest_in_conversation(store, header, LISTED_STATES) or header
+        last_used = latest.task.updated_at
+    is_recent = last_used >= cutoff
+    is_needed = is_recent or await _has_errands_left(store, header)
+    # A task also stays while its conversation has an unfinished task, whose replay may read it again.
+    if is_dry:
+        return "kept" if is_needed or await _latest_in_conversation(store, header, UNFINISHED) else "tasks"
+    if not is_needed and await blobs.remove_holder(key, row.version, UNFINISHED):
         return "tasks"
-    return await _keep(store, header, since=store.now())
+    return await _keep(store, header, since=last_used if is_recent else store.now())
 
 
-async def _last_change_of_conversation(store: Store, header: Header) -> float:
-    rows, _ = await store.list(owner_of(header.task.owner), Query(conversation_id=header.task.conversation_id, limit=1))
-    return (to_header(rows[0]) if rows else header).task.updated_at
+async def _latest_in_conversation(store: Store, header: Header, states: frozenset[str]) -> Header | None:
+    rows, _ = await store.list(owner_of(header.task.owner), Query(states, header.task.conversation_id, limit=1))
+    return to_header(rows[0]) if rows else None
 
 
 async def _keep(store: Store, header: Header, since: float) -> Fate | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Final
 
 from durabridge.contract import WrongState
-from durabridge.engine.limits.forgetting import forget_erased
+from durabridge.engine.operating.erasure.limits import forget_erased
 from durabridge.engine.operating.erasure.outcome import Erasure
 from durabridge.engine.operating.erasure.rounds import ErasureJob, OnProgress, Round, readable_header
 from durabridge.engine.operating.erasure.subject import Subject
@@ -18,11 +18,11 @@ from durabridge.stores import Owner, Store
 
 WAIT_SECONDS: Final = 60
 PAUSE_SECONDS: Final = 0.25
-"""After a cancel. It also lets a client that streams the task see it end, before it is gone."""
+"""The least pause after a cancel. It also lets a streaming client see the task end before it is removed."""
 
 
 async def preview(store: Store, subject: Subject) -> Erasure:
-    """What `erase` would remove, if each task that it cancels comes to an end. This only reads."""
+    """Report what `erase` would remove, if each task that it cancels comes to an end. This only reads."""
     job = ErasureJob(store, subject, await _owner_of_task(store, subject), is_dry=True)
     last = await Round.run(job)
     return _concluded(job.erasure, last, is_complete=not last.left_count)
@@ -38,16 +38,17 @@ async def erase(
     report: OnProgress = lambda done, total: None,
     on_wait: Callable[[int], None] = lambda tasks: None,
 ) -> Erasure:
-    """It gives up on what is left once it has come no nearer to the end for `wait` seconds.
+    """Run rounds until nothing is left, or until they have made no progress for `wait` seconds.
 
-    `on_wait` is told how many tasks it is about to wait for.
+    Before each pause, `on_wait` is given the number of tasks that it is waiting for.
     """
     if not 0 <= wait < math.inf:
         raise ValueError(f"wait is a number of seconds, not {wait!r}.")
     await _refuse_to_erase_the_caller(store, subject)
     job = ErasureJob(store, subject, await _owner_of_task(store, subject), by=by, wake=wake, report=report)
-    least_work, give_up_at, empty_rounds = math.inf, math.inf, 0
-    # Twice, since a scan can miss a task that changes just then.
+    least_work = give_up_at = math.inf
+    empty_rounds = 0
+    # One empty round is not enough, since a scan can miss a task that changes while it runs.
     while empty_rounds < 2:
         began = time.monotonic()
         last = await Round.run(job)
@@ -59,9 +60,10 @@ async def erase(
             break
         if last.is_stuck:
             break
-        if last.is_waiting:  # for as long as the round took, to leave the store to the workers half of the time
+        if last.is_waiting:
             if last.left_count:
                 on_wait(last.left_count)
+            # Pause for as long as the round took, so that the workers have the store for half of the time.
             await asyncio.sleep(max(PAUSE_SECONDS, min(now - began, give_up_at - now)))
     await forget_erased(store, whole_tenant=None if subject.actor else subject.tenant)
     job.erasure.scrubbed = await store.admin.scrub()

@@ -17,7 +17,7 @@ class Left:
 
     @property
     def may_clear_soon(self) -> bool:
-        """Without a person's doing."""
+        """Whether it may become erasable without a person's help."""
         if self.unfinished is None:
             return False
         if self.reason == "parent":
@@ -43,10 +43,11 @@ class Left:
 
 @dataclass(slots=True)
 class Erasure:
-    """The numbers removed. `canceled` counts the tasks that were unfinished, and `scrubbed` is the store's own word.
+    """The numbers of things removed. `canceled` counts the tasks that were unfinished.
 
-    The `damaged` tasks could not be read, so they were removed with no undos.
-    `left` has the first of the `left_count` that remain. If none do and it is not complete, new ones kept arriving.
+    The `damaged` tasks could not be read, so they were removed with no undos. `scrubbed` is the store's account of
+    any bytes that remain. `left` lists the first of the `left_count` things that remain. If there are none and the
+    erasure is not complete, new ones kept arriving.
     """
 
     tasks: int = 0
@@ -61,7 +62,7 @@ class Erasure:
 
     @property
     def shortfall(self) -> str:
-        """Of one that is not complete."""
+        """Say why an erasure is not complete."""
         if self.left_count:
             return f"{self.left_count:,} could not be erased yet."
         return "New tasks or files kept arriving. Take away the owner's access first."

@@ -24,12 +24,12 @@ MOST_NAMED: Final = 100
 _UNREADABLE: Final = (Damaged, ValueError)  # it cannot be decrypted, or is no header
 
 OnProgress: TypeAlias = Callable[[int, int], None]
-"""Is told how many rows are removed, and how many that will be at the end."""
+"""Is given the number of rows removed so far, and the expected total."""
 
 
 @dataclass(frozen=True, slots=True)
 class ErasureJob:
-    """What the rounds share. `task_owner` is that of a subject that is a task, unless it was gone from the start."""
+    """What the rounds share. `task_owner` is set if the subject is a task that existed when the erasure began."""
 
     store: Store
     subject: Subject
@@ -62,7 +62,7 @@ class Round:
         self.left_count = 0
         self.is_waiting = False  # for tasks to end
         self._found = 0
-        self._family: set[TaskKey] = set()  # a subject that is a task, and all that it ever started
+        self._family: set[TaskKey] = set()  # if the subject is a task, that task and its descendants
         self._parents: set[TaskKey] = set()  # those of them that still have a child in the store
         self._canceled = 0
         self._job = job
@@ -73,12 +73,12 @@ class Round:
 
     @property
     def work(self) -> int:
-        """What there was to do. A task that needed a cancel counts twice, so this falls as the erasure goes on."""
+        """Measure what there was to do. A task that needed a cancel counts twice, so that this falls each round."""
         return self._found + self._canceled
 
     @property
     def is_stuck(self) -> bool:
-        """Nothing was done, and nothing will change by itself."""
+        """Whether nothing was done, and nothing will change by itself."""
         return 0 < self.left_count == self.work and not self.is_waiting
 
     @classmethod
@@ -86,7 +86,7 @@ class Round:
         self = cls(job)
         with Spool() as tasks, Spool() as uploads, Spool() as files:
             await self._find(tasks, uploads, files)
-            await self._erase_audit_of_family()  # first, since only the tasks say who is in it
+            await self._erase_audit_of_family()  # first, since the family cannot be found once its tasks are gone
             unseen = tasks.count + uploads.count + files.count
             # Files go last, and one at a time, since each may be large.
             for spool, erase, at_once in (
@@ -101,7 +101,7 @@ class Round:
                     unseen -= len(keys)
                     job.report(self._removed, self._removed + unseen + self._canceled + self.left_count)
         await self._erase_usage()
-        await self._erase_own("schedule")  # one that is still in a worker's code is stored afresh
+        await self._erase_own("schedule")  # a worker that still declares one will store it again
         await self._erase_own(audit.KIND)
         if not self._found:
             await self._erase_own("limit")
@@ -115,8 +115,8 @@ class Round:
         scan, subject = self._store.admin.scan, self._subject
         if subject.task:
             await self._find_family(subject.task, tasks)
-            # A file knows its holders, and a task does not know the files that it never finished writing.
-            # The keys of one owner's rows start alike, which spares most reads if that owner is no longer known.
+            # Files are scanned, since a task has no record of those that it never finished writing.
+            # One owner's keys share a prefix, which rules out most files even if the owner is no longer known.
             async for batch in scan(Selection("blob", None, *self._job.task_owner or ())):
                 files.add([it.key for it in batch if it.key[:2] == subject.task[:2]])
             return
@@ -129,10 +129,10 @@ class Round:
         ):
             async for batch in scan(selection):
                 spool.add([it.key for it in batch])
-                await asyncio.sleep(0)  # a store's read need not give the loop a turn
+                await asyncio.sleep(0)  # a store's read may not yield to the event loop
 
     async def _find_family(self, key: TaskKey, tasks: Spool) -> bool:
-        """False if the task is gone."""
+        """Add a task and its descendants to `tasks`. Return False if the task is gone."""
         self._family.add(key)
         if await _version_of(self._store, key) is None:
             return False
@@ -163,7 +163,7 @@ class Round:
             self._leave(Left(key, "blocked" if header.task.status.state == State.BLOCKED else "unfinished", header))
 
     async def _erase_damaged(self, key: TaskKey) -> None:
-        """No worker can run it, so there are no undos to wait for. Its files find that they have lost their holder."""
+        """Remove an unreadable task. No worker can run it, so there are no undos to wait for."""
         version = await _version_of(self._store, key)
         if version is None:
             return
@@ -188,7 +188,7 @@ class Round:
         if parent := await self._waiting_parent(header):
             self._leave(Left(key, "parent", parent))
             return
-        with suppress(Damaged):  # the round comes to its files in any case
+        with suppress(Damaged):  # its files are erased later in the round anyway
             await self._blobs.release(key)
         # An unfinished turn may read this one again in a replay, and must find it as it was.
         if await self._store.remove(key, header.version, UNFINISHED):
@@ -197,7 +197,7 @@ class Round:
             self._leave(Left(key, "conversation", turn))
 
     async def _waiting_parent(self, child: Header) -> Header | None:
-        """One that would never learn of the child's end."""
+        """Return the child's parent, if removing the child now would keep it from learning how the child ended."""
         report = await self._store.get(effect(child.task.key, REPORT).key) if child.task.lineage else None
         if report is None or report.due_at is None:
             return None
@@ -233,10 +233,10 @@ class Round:
             self._erasure.uploads += 1
 
     async def _erase_usage(self) -> None:
-        """A whole tenant's, once its tasks are gone. What one owner or task has used stays in the tenant's totals."""
+        """Remove a whole tenant's account, once its tasks are gone. Erasing an owner or a task leaves the totals."""
         tenant = self._subject.tenant
         if tenant and not (self._subject.actor or self._job.is_dry or self._found):
-            row = await self._store.get(Address(Owner(tenant, "")).key)
+            row = await self._store.get(Address.of_tenant(tenant).key)
             if row and not await self._store.remove(row.key, row.version):
                 self._found += 1
 
@@ -258,7 +258,7 @@ class Round:
             await self._store.remove(key, version)
 
     async def _erase_file(self, id: str) -> None:
-        """One task's file goes with the upload that it came from, unless another task has it too."""
+        """Remove a file that no task needs. When one task is erased, the upload that its file came from goes too."""
         holders, task = await self._blobs.holders(id), self._subject.task
         if task and self._family.isdisjoint(holders):
             return
@@ -292,6 +292,7 @@ class Round:
             self._erasure.files += 1
 
     def _stays(self, task: Row) -> bool:
+        """Whether a task that holds a file will outlast this round."""
         is_the_subjects = not self._subject.task or task.key in self._family
         would_be_gone = self._job.is_dry and is_the_subjects and not self.left_count
         return not would_be_gone

@@ -1,4 +1,7 @@
-"""What an operator sees of one task: private things too, and with none of its code. Times are Unix seconds."""
+"""What an operator sees of one task, private parts included. It needs none of the task's code.
+
+Times are Unix seconds.
+"""
 
 from durabridge.engine.operating.inspection.approvals import ApprovalReport, read_approvals
 from durabridge.engine.operating.inspection.calls import CallReport

@@ -42,7 +42,7 @@ class ApprovalReport:
 
 
 async def read_approvals(store: Store, header: Header, *, values: bool) -> list[ApprovalReport]:
-    """Oldest first, with secrets masked. The details and a decider's reason need `values`."""
+    """List a task's approvals, oldest first, with secrets masked. Details and deciders' reasons need `values`."""
     history = await without_secrets(store, header.task.key, await read_history(store, header))
     reports = [_report(header, it) for it in history]
     if any(_is_canceled(it) for it in reports):

@@ -1,4 +1,4 @@
-"""What each of a task's `ctx` calls has come to."""
+"""The current outcome of each of a task's `ctx` calls."""
 
 import json
 import re
@@ -46,7 +46,7 @@ class CallReport:
 
 
 async def read_reports(store: Store, header: Header, *, values: bool) -> list[CallReport]:
-    """In the order in which they ended, and then those that have not."""
+    """List the calls in the order in which they ended, and then those that have not."""
     key = header.task.key
     calls = await read_all_calls(store, key)
     mail = await store.records(key, "mail")
@@ -57,14 +57,14 @@ async def read_reports(store: Store, header: Header, *, values: bool) -> list[Ca
 
 
 def _as_it_stands(call: CallRecord, calls: Mapping[str, CallRecord]) -> CallRecord:
-    """Nothing but an action is taken up again once a step around it is over."""
+    """Treat a call as cancelled once a step around it is over, since only an action is continued after that."""
     around = [calls[name] for name in call.within if name in calls]
     is_left = not call.order and any(step.turn or step.is_cancelled for step in around)
     return call.model_copy(update={"is_cancelled": True}) if is_left else call
 
 
 def _is_of_interest(name: str, call: CallRecord, now: float) -> bool:
-    """Of the function's own timers and threads, only a deadline that is still to come."""
+    """Whether to show a call. The engine's own records are shown only for a deadline that is still to come."""
     if call.kind == "wait":  # the call that started the child shows how it ended
         return False
     if call.within and call.kind == "step" and not (call.attempts or call.turn or call.until):  # it will run afresh
@@ -76,24 +76,30 @@ def _is_of_interest(name: str, call: CallRecord, now: float) -> bool:
 
 def _report(header: Header, name: str, call: CallRecord, mail: Mapping[str, bytes], values: bool) -> CallReport:
     kind = "approval" if role_of(name) == "approval" else call.kind
-    outcome, by, value = _outcome(header, call), None, call.value and as_json(call.value)
-    if kind in ("ask", "approval") and (
-        data := mail.get(answer_name(name.removeprefix(_APPROVAL) if kind == "approval" else name))
-    ):
-        answer = Answer(**json.loads(data))
+    outcome = _outcome(header, call)
+    value = call.value and as_json(call.value)
+    by = None
+    question = name.removeprefix(_APPROVAL) if kind == "approval" else name
+    letter = mail.get(answer_name(question)) if kind in ("ask", "approval") else None
+    verdict = mail.get(verdict_name(name)) or mail.get(verdict_name(shown_name(name)))
+    if letter:
+        answer = Answer(**json.loads(letter))
         masking = masking_of_answer(call)
-        by, value = answer.by, json.dumps(masking.mask(answer.value) if masking else answer.value)
+        by = answer.by
+        value = json.dumps(masking.mask(answer.value) if masking else answer.value)
         if answer.declined:
             outcome = "denied"
         elif kind == "approval":
             outcome = "approved" if answer.value["approved"] is True else "denied"
-    elif data := mail.get(verdict_name(name)) or mail.get(verdict_name(shown_name(name))):
-        by = Verdict.model_validate_json(data).by
+    elif verdict:
+        by = Verdict.model_validate_json(verdict).by
         outcome = outcome if call.order else "done"  # an undo that was done by hand keeps its last failure
     started = call.child if kind in ("run", "start") else ""
     if started:
         ending, result = ending_of(call, mail), result_of(call, mail)
-        outcome, value = "waiting" if ending is None else "done" if result else "failed", result and as_json(result)
+        ended_as: CallOutcome = "done" if result else "failed"
+        outcome = ended_as if ending else "waiting"
+        value = result and as_json(result)
         call = call.model_copy(update={"failure": ending and ending.failure})
     error = traceback = None
     if call.failure:
@@ -132,5 +138,5 @@ def _outcome(header: Header, call: CallRecord) -> CallOutcome:
 
 
 def _last_error(traceback: str) -> str:
-    """The line that follows the last frame."""
+    """Return the line that follows a traceback's last frame."""
     return re.split(r"(?m)(?:^ .*\n)+", traceback.strip())[-1].partition("\n")[0]

@@ -29,7 +29,7 @@ _FREE_TEXT: Final = {
 
 @dataclass(frozen=True, slots=True)
 class Redaction:
-    """`arguments` is the task's, masked, if it has secrets among them."""
+    """Masks secrets in reports. `arguments` has the task's masked arguments, if any of them is a secret."""
 
     scrub: Callable[[str], str]
     arguments: str | None = None
@@ -58,8 +58,9 @@ class Redaction:
 
 
 async def read_redaction(store: Store, key: TaskKey) -> Redaction:
-    """Read this after what it is for, so that it knows of every secret that can be in there."""
-    header, given = await read_header(store, key), await _given(store, key)
+    """Collect a task's secrets. Call this after reading the data to mask, so that no newer secret is missed."""
+    header = await read_header(store, key)
+    given = await _given(store, key)
     texts = await _with_askers(store, key, header)
     for ancestor in header.task.lineage if header else ():
         texts |= await secrets_of(store, ancestor)
@@ -67,7 +68,7 @@ async def read_redaction(store: Store, key: TaskKey) -> Redaction:
 
 
 async def without_secrets(store: Store, key: TaskKey, approvals: Sequence[PastApproval]) -> list[PastApproval]:
-    """Without the task's own, and without those of the child that asked."""
+    """Mask the task's own secrets in its approvals, and those of the child that asked each."""
     redactions: dict[TaskKey, Redaction] = {}
     masked = []
     for approval in approvals:
@@ -80,7 +81,7 @@ async def without_secrets(store: Store, key: TaskKey, approvals: Sequence[PastAp
 
 
 async def _with_askers(store: Store, key: TaskKey, header: Header | None) -> set[str]:
-    """And those of the children whose questions it shows."""
+    """Collect the secrets of a task, and of the children whose questions it shows."""
     texts = await secrets_of(store, key)
     for child in {it.child for it in header.relayed} if header else ():
         texts |= await _with_askers(store, child, await read_header(store, child))
@@ -93,7 +94,7 @@ async def _given(store: Store, key: TaskKey) -> Secrets | None:
 
 
 async def secrets_of(store: Store, key: TaskKey) -> set[str]:
-    """The texts of a task's own secrets, and of those of its children that have ended."""
+    """Collect the texts of a task's own secrets, and of those of its children that have ended."""
     given = await _given(store, key)
     texts = set(given.texts if given else ())
     texts |= _recorded_texts((await store.records(key, "about", RESULT)).get(RESULT, b"").decode())
@@ -110,7 +111,7 @@ async def secrets_of(store: Store, key: TaskKey) -> set[str]:
 
 
 def masking_of_answer(call: CallRecord) -> Masking | None:
-    """None if the question took no secret. An answer that was refused, or not yet read, is masked whole."""
+    """Return None if the question took no secret. An answer that is refused, or not yet read, is masked whole."""
     form = form_with_secrets(call.value)
     return Masking(form) if form or call.is_secret else None
 

@@ -8,10 +8,9 @@ from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating import interventions
 from durabridge.engine.operating.inspection.approvals import ApprovalReport, read_approvals
 from durabridge.engine.operating.inspection.calls import CallReport, read_reports
-from durabridge.engine.operating.inspection.children import waits_for_children
 from durabridge.engine.operating.inspection.redaction import read_redaction
 from durabridge.engine.operating.inspection.timeline import Moment, read_timeline
-from durabridge.engine.operating.inspection.waiting import ReportedWait, waits_of
+from durabridge.engine.operating.inspection.waiting import ReportedWait, waits_for_children, waits_of
 from durabridge.engine.operating.inspection.webhooks import WebhookReport, read_webhook
 from durabridge.engine.operating.interventions import Intervention
 from durabridge.engine.task.header import Header, require_header
@@ -52,7 +51,9 @@ class TaskSummary:
     @classmethod
     def of(cls, header: Header) -> "TaskSummary":
         task = header.task
-        ending = header.closing.state if header.closing else State.CANCELED if header.cancel_requested else None
+        ending = State.CANCELED if header.cancel_requested else None
+        if header.closing:
+            ending = header.closing.state
         signals = () if task.status.state.is_terminal or header.awaits_turn else header.awaited_signals
         awaited = {it: rule_awaited(it) for it in signals}
         return cls(
@@ -103,7 +104,7 @@ class TaskReport:
 
 
 async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> TaskReport:
-    """Arguments, results and answers are left out unless `values` asks for them. Pydantic secrets always are."""
+    """Report on a task. Arguments, results and answers need `values`, and Pydantic secrets are always masked."""
     header = await require_header(store, key)
     now = store.now()
     steps = await read_reports(store, header, values=values)
@@ -131,7 +132,7 @@ async def inspect_task(store: Store, key: TaskKey, *, values: bool = False) -> T
 
 
 async def read_summary(store: Store, header: Header) -> TaskSummary:
-    """With no secret in it. A task is still listed if its records, which say what is secret, are damaged."""
+    """Summarise a task with secrets masked. If its records are damaged, its free text is left out instead."""
     summary = TaskSummary.of(header)
     if not (summary.title or summary.text or summary.questions or summary.signals):
         return summary
@@ -142,7 +143,7 @@ async def read_summary(store: Store, header: Header) -> TaskSummary:
 
 
 async def read_trouble(store: Store, header: Header) -> tuple[str | None, str | None]:
-    """Its problem and its failure, as far as they hold now: the records outlive a block."""
+    """Return why a task is blocked, and its internal error. Records of an earlier block are ignored."""
     key, status = header.task.key, header.task.status
     problem = await read_problem(store, key) if status.state == State.BLOCKED else None
     if not (header.closing or status).internal:

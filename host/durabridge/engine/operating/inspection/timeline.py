@@ -15,7 +15,10 @@ LONGEST_TEXT: Final = 500
 
 @dataclass(frozen=True, slots=True)
 class Moment:
-    """`what` is a state, `message`, `progress` or `output`. It is the last of `events` in a row that said little."""
+    """One line of a timeline. `what` is a state, `message`, `progress` or `output`.
+
+    It may stand for several `events`, and then shows the last of them.
+    """
 
     event: int
     at: float
@@ -25,7 +28,7 @@ class Moment:
 
 
 async def read_timeline(store: Store, task: Task, redaction: Redaction, *, values: bool) -> list[Moment]:
-    """A stretch of progress and output is one moment, however long."""
+    """Read the journal as moments. Consecutive progress and output events are merged into one."""
     moments: list[Moment] = []
     status = None
     async for event in read_events(store, task, after=0):
@@ -38,22 +41,20 @@ async def read_timeline(store: Store, task: Task, redaction: Redaction, *, value
 
 
 async def read_events(store: Store, task: Task, after: int) -> AsyncIterator[Event]:
-    """Those that are still kept, up to the task's revision."""
+    """Yield the events that are still kept, up to the task's revision."""
     for start in range(max(after, task.first_event - 1), task.revision, BATCH):
         for event in await read_batch(store, task.key, start, min(BATCH, task.revision - start)):
             yield event
 
 
 def moment_of(event: Event, before: Status | None, redaction: Redaction, *, values: bool) -> Moment:
-    """Messages and output hold arguments, answers and results, so their text needs `values`."""
+    """Describe an event. The text of messages and output needs `values`, as it holds arguments and results."""
     match event.body:
         case Message(role=role, parts=parts):
             what, text = "message", f"{role}: {_describe(parts, values)}"
         case Chunk(artifact):
-            what, text = (
-                "output",
-                ("" if artifact.name == REPLY else f"{artifact.name}: ") + _describe(artifact.parts, values),
-            )
+            label = "" if artifact.name == REPLY else f"{artifact.name}: "
+            what, text = "output", label + _describe(artifact.parts, values)
         case Status(state, text, questions) if before and (before.state, before.questions) == (state, questions):
             what = "progress"
         case Status(state, text, questions, internal):
@@ -64,7 +65,7 @@ def moment_of(event: Event, before: Status | None, redaction: Redaction, *, valu
                 text = text or "Internal error"
             elif before and text == before.text and not state.is_terminal:  # old progress
                 text = ""
-    text = redaction.scrub(text)  # before it is cut, perhaps in the middle of a secret
+    text = redaction.scrub(text)  # before shortening, which could cut a secret in two
     return Moment(event.id, event.at, what, text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…")
 
 

@@ -7,7 +7,8 @@ from typing import Final, Literal, TypeAlias
 from durabridge.contract import State, TaskKey
 from durabridge.engine.limits.line import rule_awaited
 from durabridge.engine.operating.inspection.calls import CallReport
-from durabridge.engine.task.header import Header
+from durabridge.engine.task.header import Header, read_header
+from durabridge.stores import Store
 
 WaitKind: TypeAlias = Literal[
     "operator",
@@ -65,9 +66,8 @@ def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterato
         return
     for question in task.status.questions:
         kind: WaitKind = "approval" if question.approval else "sign-in" if question.auth else "question"
-        yield ReportedWait(
-            kind, question.id, question.expires_at, question.approvers or (task.owner.actor_id,), question.prompt
-        )
+        who = question.approvers or (task.owner.actor_id,)
+        yield ReportedWait(kind, question.id, question.expires_at, who, question.prompt)
     if is_due or (header.cancel_requested and not header.closing):  # the next run will see what is still to wait for
         return
     if header.spending and header.spending.waiting_since is not None:
@@ -84,7 +84,18 @@ def waits_of(header: Header, calls: Sequence[CallReport], now: float) -> Iterato
         yield ReportedWait(_TIMERS[call.kind], call.name, call.until, text=call.error)
 
 
+async def waits_for_children(store: Store, calls: Sequence[CallReport]) -> list[ReportedWait]:
+    """List the awaited children, blocked ones first. One with no state has yet to be created by a worker."""
+    waits = []
+    for call in calls:
+        if call.child and call.outcome == "waiting":
+            header = await read_header(store, call.child)
+            state = header.task.status.state if header else None
+            waits.append(ReportedWait("child", call.name, text=state, child=call.child))
+    return sorted(waits, key=lambda it: it.text != State.BLOCKED)
+
+
 def to_resolve(calls: Sequence[CallReport]) -> list[str]:
-    """The actions in doubt, and the undos that failed."""
+    """Name the actions in doubt, and the undos that failed."""
     undos = {f"undo:{call.name}" for call in calls if call.kind == "action"}
     return [it.name for it in calls if it.outcome == "in doubt" or (it.outcome == "failed" and it.name in undos)]

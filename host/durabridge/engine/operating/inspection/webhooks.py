@@ -1,4 +1,4 @@
-"""How far a task's webhooks have got. Of a subscription it takes only the id and the host, never the config."""
+"""How far a task's webhooks have got. A subscription's config is never shown, only its id and its host."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from durabridge.stores import Store
 
 @dataclass(frozen=True, slots=True)
 class WebhookReport:
-    """The counts are of events, but for `tries`, and `failures`, which are the tries that have failed in a row."""
+    """Most counts are of events. `tries` counts requests, and `failures` those that have failed in a row."""
 
     id: str
     sink: str

@@ -1,4 +1,4 @@
-"""Takes what is left of erased tasks out of the limits, without waiting for a worker to come across it."""
+"""Removes erased tasks from the rows of limits, without waiting for a worker to come across them."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,25 +8,26 @@ from durabridge.engine.limits.limit import name_in_line
 from durabridge.engine.limits.limiter import TALLIES
 from durabridge.engine.limits.line import task_of
 from durabridge.engine.limits.tally import Tally
+from durabridge.engine.operating.survey import all_keys
 from durabridge.engine.task.queues import WAITERS
 from durabridge.stores import Commit, Damaged, Selection, Store
 
 
 async def forget_erased(store: Store, whole_tenant: str | None) -> None:
-    """The starts in a shared limit stay counted, or it would let too many through. They name nobody."""
-    for key in await _keys(store, Selection(WAITERS.kind)):
+    """Drop erased tasks' places and permits. Their starts name nobody, and stay so that the rate still holds."""
+    for key in await all_keys(store, Selection(WAITERS.kind)):
         with suppress(Damaged):
             row = await store.get(key) if await _is_gone(store, task_of(key)) else None
             if row:
                 await store.remove(key, row.version)
-    for key in await _keys(store, Selection(TALLIES.kind)):
+    for key in await all_keys(store, Selection(TALLIES.kind)):
         with suppress(Damaged):
             while not await _forget_in(store, key, whole_tenant):
                 pass
 
 
 async def _forget_in(store: Store, key: str, whole_tenant: str | None) -> bool:
-    """False after a conflict."""
+    """Return False after a conflict."""
     row, now = await store.get(key), store.now()
     if row is None:
         return True
@@ -49,7 +50,3 @@ async def _is_gone(store: Store, task: TaskKey) -> bool:
         return await store.get(task) is None
     except Damaged:
         return False
-
-
-async def _keys(store: Store, selection: Selection) -> list[str]:
-    return [it.key async for batch in store.admin.scan(selection) for it in batch]
