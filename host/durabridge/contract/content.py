@@ -51,14 +51,14 @@ class FilePart:
 
     @classmethod
     def of(cls, filename: str, media_type: str, data: bytes, extra: Extra = None) -> "FilePart":
-        """The id follows from the content, so a file that is sent twice is the same file."""
+        """Make a part whose id is derived from its content, so that a file that is sent twice is the same file."""
         digest = cls.digest(filename, media_type)
         digest.update(data)
         return cls(filename, media_type, len(data), digest.hexdigest()[:32], extra=extra, data=data)
 
     @staticmethod
     def digest(filename: str, media_type: str) -> "hashlib._Hash":
-        """Once it has been given the bytes too, this tells one file from another."""
+        """Start the hash that identifies a file. The caller adds the file's bytes to it."""
         return hashlib.sha256(json.dumps([filename, media_type]).encode())
 
 

@@ -73,8 +73,8 @@ class Unavailable(RequestError):
 class EventRefused(Exception):
     """Raised by a sink: its receiver will never take this event, so the next one is sent.
 
-    With `shortened`, the receiver has taken a shorter form in its place. Otherwise a task's ending is tried
-    again all the same, since it holds nothing back.
+    With `shortened`, the receiver has taken a shorter form of it. Without that, a task's last event is still tried
+    again, since no later event is waiting behind it.
     """
 
     def __init__(self, reason: str, *, shortened: bool = False) -> None:

@@ -43,9 +43,10 @@ class Delivery:
 
 @dataclass(frozen=True, slots=True)
 class Bookmark:
-    """How far one subscription has got. `cursor` is the last event that it is past.
+    """How far one subscription has got. `cursor` is the id of the last event that has been dealt with.
 
-    Nothing is delivered before `due_at`, and with None nothing ever again. `note` is text of the server's own.
+    Nothing is delivered before `due_at`, and if that is None, nothing is delivered again. `note` is the server's own
+    text, which a supervisor only stores.
     """
 
     key: TaskKey
@@ -56,7 +57,7 @@ class Bookmark:
 
     @classmethod
     def joining(cls, task: Task, subscription: Subscription) -> "Bookmark":
-        """For a task that exists already. One at rest may have no more events, so its last goes out too."""
+        """Start a bookmark on an existing task. If the task has ended or needs input, its last event is sent too."""
         at_rest = task.status.state.is_terminal or task.status.state == State.INPUT_REQUIRED
         return cls(task.key, subscription, task.revision - 1 if at_rest else task.revision)
 
@@ -81,7 +82,7 @@ class Folding:
         return Content(tuple(self._messages), tuple(artifacts))
 
     def bodies(self) -> tuple[Message | Chunk, ...]:
-        """The fewest that have the same effect as those that were added, whatever came before them."""
+        """Return the fewest event bodies that have the same effect as those that were added."""
         content = self.content()
         return (*content.messages, *(Chunk(it, append=it.name not in self._began_here) for it in content.artifacts))
 
@@ -103,7 +104,7 @@ def fold(events: Iterable[Event]) -> Content:
 
 
 def join(chunks: Sequence[Artifact]) -> Artifact:
-    """An artifact and what was appended to it, as one. Plain text that follows plain text becomes one part."""
+    """Join an artifact and what was appended to it. Plain text that follows plain text becomes one part."""
     if len(chunks) == 1:
         return chunks[0]
     parts: list[Part] = []

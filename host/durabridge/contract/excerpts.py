@@ -9,19 +9,19 @@ from durabridge.contract.content import FilePart, Part, TextPart
 
 LONGEST: Final = 120
 
-# White space, control characters, lone surrogates, and the marks that turn the text after them round.
+# White space, control characters, lone surrogates, and the marks that change the direction of text.
 _BREAKS: Final = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]+")
 _LOOKED_AT: Final = 10 * LONGEST
 
 
 def one_line(text: str) -> str:
-    """Of at most `LONGEST` characters."""
+    """Shorten text to one line of at most `LONGEST` characters."""
     line = start_of(text).rstrip()
     return line if len(line) <= LONGEST else f"{line[: LONGEST - 1]}…"
 
 
 def start_of(text: str) -> str:
-    """All that `one_line` needs, also if more text is added to it later."""
+    """Keep only as much of the text as `one_line` needs, even if more is appended to it later."""
     return _BREAKS.sub(" ", text[:_LOOKED_AT]).lstrip()[: LONGEST + 2]
 
 

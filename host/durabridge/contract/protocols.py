@@ -58,11 +58,11 @@ class Supervisor(Protocol):
         """Store the answers whose questions are still open, with `message`. False if there were none."""
 
     async def cancel(self, key: TaskKey) -> None:
-        """Store the wish to stop. The task is `canceled` only once its work has stopped."""
+        """Record the request to stop. The task is `canceled` only once its work has stopped."""
 
 
 async def content_of(supervisor: Supervisor, task: Task) -> Content:
-    """Also of a supervisor that has the seven methods without inheriting the eighth."""
+    """Read a task's content, even from a supervisor that does not inherit `content` from `Supervisor`."""
     if hasattr(supervisor, "content"):
         return await supervisor.content(task)
     return await Supervisor.content(supervisor, task)
@@ -116,7 +116,10 @@ class KeepsBookmarks(KeepsSubscriptions, Protocol):
     """
 
     async def due_bookmarks(self, now: float, without: Collection[str], limit: int) -> Sequence[Bookmark]:
-        """Those with `due_at <= now` and `cursor < task.revision`, earliest first, but for these destinations."""
+        """List those with `due_at <= now` and `cursor < task.revision`, earliest first.
+
+        Leave out any whose subscription has a destination in `without`.
+        """
 
     async def move_bookmark(self, old: Bookmark, new: Bookmark) -> bool:
         """Store `new.cursor`, `due_at` and `note` if the stored note is still `old.note`, atomically. Say if it was."""
@@ -127,10 +130,10 @@ class KeepsUsage(Protocol):
     """A supervisor that adds up usage has these too. Without them, clients see only a task's own `usage`."""
 
     async def usage(self, key: TaskKey) -> dict[str, Decimal]:
-        """Of a task with all of its children, ended or not."""
+        """The usage of a task together with all of its children, ended or not."""
 
     async def tenant_usage(self, tenant: str) -> Sequence[PeriodUsage]:
-        """In the current day, week and month."""
+        """The tenant's usage in the current day, week and month."""
 
 
 @runtime_checkable
@@ -138,7 +141,7 @@ class KeepsApprovals(Protocol):
     """A supervisor may have this too. Without it, an approver is not told what became of an approval."""
 
     async def approvals(self, key: TaskKey) -> Sequence[AskedApproval]:
-        """All that the task has asked for, open or not, oldest first."""
+        """All the approvals that the task has asked for, open or not, oldest first."""
 
 
 @runtime_checkable
@@ -146,7 +149,7 @@ class KeepsChildren(Protocol):
     """A supervisor whose tasks start others may have this too. Without it, a task's page lists no children."""
 
     async def children(self, key: TaskKey) -> Sequence[TaskKey]:
-        """Those that the task itself has started, or has kept from before a retry, in the same order each time."""
+        """The children that the task has started, or has kept from before a retry, in the same order each time."""
 
 
 @runtime_checkable

@@ -27,7 +27,7 @@ class Ask:
 
 
 def message_parameter(schema: Schema) -> str | None:
-    """Of a task's input schema: the parameter that takes the client's whole message."""
+    """Find the parameter in a task's input schema that takes the client's whole message, if there is one."""
     parameters = schema.get("properties", {})
     return next((name for name, it in parameters.items() if it.get("format") == MESSAGE_FORMAT), None)
 
@@ -37,8 +37,9 @@ def alternatives(schema: Schema | bool, root: Schema) -> list[Schema]:
     if isinstance(schema, bool):
         return [{}] if schema else []
     if reference := schema.get("$ref"):
+        target = root.get("$defs", {}).get(reference.rpartition("/")[2], {})
         siblings = {keyword: value for keyword, value in schema.items() if keyword != "$ref"}
-        return alternatives(root.get("$defs", {}).get(reference.rpartition("/")[2], {}) | siblings, root)
+        return alternatives(target | siblings, root)
     if union := schema.get("anyOf") or schema.get("oneOf"):
         return [plain for member in union for plain in alternatives(member, root)]
     return [schema]

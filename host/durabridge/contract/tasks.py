@@ -38,7 +38,7 @@ class State(StrEnum):
 
 
 AUTH_REQUIRED: Final = "auth_required"
-"""In listings, a task that waits for its owner to sign in somewhere is apart from others that need input."""
+"""The state under which listings show a task that waits for its owner to sign in, in place of `input_required`."""
 
 LISTED_STATES: Final = frozenset({*State, AUTH_REQUIRED})
 
@@ -71,11 +71,11 @@ class RefusedAnswer:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """An id is never used twice in a task, so a late answer cannot reach another question.
+    """Something that a task asks. An id is never used twice in a task, so a late answer cannot reach another question.
 
-    It is for the task's owner, unless it names `approvers`: other actors of the owner's tenant. With a
-    `message`, which is already in the history, that is shown as it is, and any reply answers it.
-    `auth` asks the owner to sign in somewhere.
+    It is for the task's owner, unless it names `approvers`, who are other actors of the owner's tenant. If it has a
+    `message`, that message is already in the history and is shown as it is, and any reply answers the question. `auth`
+    asks the owner to sign in somewhere.
     """
 
     id: str
@@ -91,7 +91,7 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """The gateway sets `by` to the actor who answered."""
+    """The answer to one question. The gateway sets `by` to the actor who answered."""
 
     value: Any = None
     declined: bool = False
@@ -181,7 +181,7 @@ class Tick:
 
     @property
     def time(self) -> datetime:
-        """In the schedule's zone."""
+        """The tick's time in the schedule's zone."""
         return datetime.fromtimestamp(self.at, UTC if self.zone == "UTC" else ZoneInfo(self.zone))
 
 

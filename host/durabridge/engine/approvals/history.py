@@ -39,7 +39,7 @@ _PAST: Final = StoredJson(PastApproval)
 
 
 async def read_history(store: Store, header: Header) -> list[PastApproval]:
-    """Oldest first."""
+    """Read all of a task's approvals, including those that it inherited, oldest first."""
     key = header.task.key
     stored = await store.records(key, "approvals")
     asked, closed = ({}, {}) if header.notes_approvals else await _from_journal(store, header.task)
@@ -66,7 +66,7 @@ async def read_history(store: Store, header: Header) -> list[PastApproval]:
 
 
 async def read_asked(store: Store, key: TaskKey) -> list[AskedApproval]:
-    """Those that the task itself has shown."""
+    """Read the approvals that the task itself has shown, without those that it inherited."""
     header = await read_header(store, key)
     history = await read_history(store, header) if header else []
     own = (it for it in history if not it.is_inherited)
@@ -74,39 +74,41 @@ async def read_asked(store: Store, key: TaskKey) -> list[AskedApproval]:
 
 
 async def answered_at(store: Store, key: TaskKey, id: str) -> float | None:
-    """For a question that has an answer. None unless it is an approval."""
+    """Return when an answered question was closed, or None if it is not an approval."""
     return (await _read_closed(store, key, id)).at
 
 
 def inherited(approvals: Iterable[PastApproval]) -> Records:
-    """A retry has copies, since it may outlive the task that asked."""
+    """Copy approvals for a retry, which may outlive the task that asked for them."""
     copies = (replace(it, is_inherited=True) for it in approvals)
     return {("approvals", f"{INHERITED}{it.asker} {it.id}"): _PAST.dump(it) for it in copies}
 
 
 async def _settled(store: Store, key: TaskKey, asked: Asked, closed: Closed) -> PastApproval:
-    id, expires_at = asked.question.id, asked.question.expires_at
-    past = PastApproval(id, key, asked.question, asked.at, None)
+    """Work out an approval's outcome from its notes, following them down to the child that asked it."""
+    id, outcome = asked.question.id, None
     if closed.at is not None:
-        if decision := await _decision(store, key, id, closed.at):
-            past = replace(past, outcome=decision)
-        elif expires_at is not None and expires_at <= closed.at:
-            past = replace(past, outcome=ApprovalOutcome("expired", expires_at))
-        elif closed.why or not asked.child:
-            past = replace(past, outcome=ApprovalOutcome("withdrawn", closed.at, reason=closed.why))
-        else:  # only the child can say
-            past = replace(past, outcome=ApprovalOutcome("unknown", closed.at))
+        outcome = await _decision(store, key, id, closed.at) or _undecided(asked, closed.at, closed.why)
     below = asked.child and await _read(store, asked.child, "approvals", ASKED + asked.id_in_child)
     if not below:
-        return past
+        return PastApproval(id, key, asked.question, asked.at, outcome)
     closed_below = await _read_closed(store, asked.child, asked.id_in_child)
     inner = await _settled(store, asked.child, ASKED_JSON.load(below), closed_below)
-    on_its_way = past.outcome if past.outcome and past.outcome.state != "unknown" else None
+    on_its_way = outcome if outcome and outcome.state != "unknown" else None
     return replace(inner, id=id, question=asked.question, outcome=inner.outcome or on_its_way)
 
 
+def _undecided(asked: Asked, closed_at: float, why: str | None) -> ApprovalOutcome:
+    expires_at = asked.question.expires_at
+    if expires_at is not None and expires_at <= closed_at:
+        return ApprovalOutcome("expired", expires_at)
+    if why or not asked.child:
+        return ApprovalOutcome("withdrawn", closed_at, reason=why)
+    return ApprovalOutcome("unknown", closed_at)  # only the child can say
+
+
 def _as_of(past: PastApproval, now: float) -> PastApproval:
-    """No decision is taken after the time is up, whether or not a worker has noticed."""
+    """Show an approval as expired once its time is up, even if no worker has noticed yet."""
     expires_at = past.question.expires_at if past.question else None
     if past.outcome or expires_at is None or now < expires_at:
         return past
@@ -125,7 +127,7 @@ async def _decision(store: Store, key: TaskKey, id: str, at: float | None) -> Ap
 
 
 async def _from_journal(store: Store, task: Task) -> tuple[dict[str, Asked], dict[str, Closed]]:
-    """Format 1 has no notes, but its statuses say the same for as long as they are kept."""
+    """Rebuild the notes of a task in format 1, which stored none, from the statuses still in its journal."""
     asked: dict[str, Asked] = {}
     closed: dict[str, Closed] = {}
     before: dict[str, Question] = {}
@@ -145,7 +147,7 @@ async def _from_journal(store: Store, task: Task) -> tuple[dict[str, Asked], dic
 
 
 async def _from_calls(store: Store, key: TaskKey) -> AsyncIterator[PastApproval]:
-    """What is left of an approval in format 1 once those statuses are gone."""
+    """Yield what the calls of a task in format 1 still show of its approvals, once those statuses are gone."""
     for name, call in (await read_all_calls(store, key)).items():
         if role_of(name) == "approval":
             id = name.removeprefix(own_name("approval", ""))

@@ -11,10 +11,10 @@ from durabridge.stores import Records, Section
 
 ASKED: Final = "asked "
 CLOSED: Final = "closed "
-"""The question's id follows each."""
+"""Prefixes of record names, which end with the question's id."""
 
 SHOWN: Final = "shown "
-"""A time and the id follow. Asking anew replaces the other notes, and this one keeps the earlier time."""
+"""This prefix is followed by a time and the id. Asking again replaces the other two notes, but never this one."""
 
 CANCELED: Final = "The task was canceled."
 
@@ -29,7 +29,7 @@ class Asked:
 
 @dataclass(frozen=True, slots=True)
 class Closed:
-    """It has no time while the approval is open. `why` counts only if it was neither answered nor too late."""
+    """`at` is None while the approval is open. `why` is used only if it was withdrawn, and not answered or expired."""
 
     at: float | None = None
     why: str | None = None
@@ -40,7 +40,7 @@ CLOSED_JSON: Final = StoredJson(Closed)
 
 
 def noted(header: Header, status: Status, now: float) -> Records:
-    """For the change from the header's status to this one. One that a block has hidden is later asked anew."""
+    """Make the notes for a change of status. An approval that a block has hidden counts as asked again later."""
     before, after = approvals_in(header.task.status), approvals_in(status)
     relayed = {it.question.id: (it.child, it.id_in_child) for it in header.relayed}
     records: dict[tuple[Section, str], bytes] = {}
@@ -61,7 +61,7 @@ def approvals_in(status: Status) -> dict[str, Question]:
 
 
 def _why_withdrawn(header: Header, status: Status) -> str | None:
-    """None if the task goes on without it."""
+    """Say why approvals were withdrawn, or return None if the task simply goes on without them."""
     if header.cancel_requested:
         return CANCELED
     if status.state == State.BLOCKED:

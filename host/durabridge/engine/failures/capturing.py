@@ -1,7 +1,8 @@
-"""From an error to its `Failure`.
+"""Turns an error into a `Failure`.
 
-This runs while a step is already failing, on objects of any kind, so each read of the user's error is guarded, and
-all that is kept draws on one allowance. What does not fit is named, so that the rebuilt error can say why it is gone.
+This runs while a step is already failing, and the error may hold objects of any kind, so every read of it is guarded.
+Everything that is stored counts against one size limit. The name of an attribute that does not fit is still stored, so
+that the rebuilt error can say why it is missing.
 """
 
 import re
@@ -36,7 +37,7 @@ _CREDENTIAL: Final = re.compile("api_?key|secret|password|credential|authorizati
 
 
 def failure_of(error: BaseException) -> Failure:
-    """Never raises."""
+    """Capture an error. This never raises."""
     original = None
     with suppress(Exception):
         original = _Capture().snapshot(error, ())
@@ -81,7 +82,7 @@ class _Capture:
         return self._left > 0 and len(outer) < MAX_NESTING and id(error) not in outer
 
     def _members(self, group: BaseExceptionGroup[Any], outer: tuple[int, ...]) -> tuple[StoredError, ...]:
-        """The first of each class goes first, so that in a huge group every `except*` still finds one."""
+        """Capture a group's members, starting with one of each class so that every `except*` still finds a match."""
         firsts = {type(member): index for index, member in reversed(list(enumerate(group.exceptions)))}
         kept: dict[int, StoredError] = {}
         if len(outer) < MAX_NESTING:
@@ -117,7 +118,7 @@ class _Capture:
             return Kept(why=f"reading it raised {type(error).__name__}")
 
     def _exact(self, value: Any) -> str | None:
-        """None if there is no room for it."""
+        """Write the value's exact form, or return None if there is no room for it."""
         room = max(_OVERHEAD, min(MAX_VALUE, self._left // 2))  # half, so that small values after it still fit
         if isinstance(value, str | bytes | list | tuple | dict | set) and len(value) > room:
             return None
@@ -139,13 +140,12 @@ class _Capture:
                 if text is not None:
                     self._left -= len(name)
                     scalars[name] = text
-        return Kept(
-            type=value._type if isinstance(value, StandIn) else printable(type(value).__name__), scalars=scalars
-        )
+        type_name = value._type if isinstance(value, StandIn) else printable(type(value).__name__)
+        return Kept(type=type_name, scalars=scalars)
 
 
 def _is_recorded(cls: type) -> bool:
-    """An error that was itself rebuilt counts as its original."""
+    """Leave out the engine's own classes, so that a rebuilt error is recorded as its original was."""
     is_ours = issubclass(cls, Rebuilt) or (issubclass(cls, StepFailed) and cls.__module__ == StepFailed.__module__)
     return issubclass(cls, BaseException) and not is_ours
 
@@ -165,7 +165,7 @@ def _attributes(error: BaseException) -> dict[str, Any]:
 
 
 def _public_names(value: Any) -> list[str]:
-    """A response's body is read only if it is already in memory: otherwise reading it is I/O."""
+    """List the attributes that are safe to read. A response's body counts only if reading it needs no I/O."""
     state = state_of(value)
     has_body = isinstance(state.get("_content"), bytes)
     names = [name for name in dir(value) if not name.startswith("_") and not _CREDENTIAL.search(name)]
@@ -187,7 +187,7 @@ def _traceback(error: BaseException) -> str:
 
 
 def _clipped(text: str, limit: int) -> str:
-    """Both ends are kept, since a traceback says most at its end."""
+    """Shorten text by cutting out its middle, since a traceback says most at its end."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} [{len(text) - limit} characters left out] {text[-limit // 2 :]}"
     return printable(text)

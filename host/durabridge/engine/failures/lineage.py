@@ -15,7 +15,7 @@ _derived: Final[WeakValueDictionary[tuple[Any, ...], type]] = WeakValueDictionar
 
 
 def ancestry(snapshot: StoredError) -> list[type]:
-    """The recorded classes that this process has, nearest first, of those that are safe to raise in a task."""
+    """Return the recorded classes that exist in this process and are safe to raise in a task, nearest first."""
     found = []
     for name in snapshot.classes:
         found += _named(name) or _moved(name)
@@ -48,15 +48,16 @@ def _combined(ours: tuple[type, ...], bases: list[type], name: str) -> type:
 
 
 def _named(name: str) -> list[type]:
-    """A local class is made anew by each call, and botocore's by each client.
+    """Find all the classes with this name.
 
-    Nothing tells which of these namesakes the `except` clause will name, so the rebuilt error derives from them all.
+    There may be many: a local class is made anew by each call, and botocore's by each client. We cannot know which one
+    the `except` clause will name, so the rebuilt error derives from them all.
     """
     return imported(name) or [cls for cls in living(name, BaseException) if _MARK not in vars(cls)][:_MAX_NAMESAKES]
 
 
 def _moved(name: str) -> list[type]:
-    """A script's classes are in `__main__` when it is run, and in its own module when a server imports it."""
+    """Find a script's class, which is in `__main__` when the script is run and in a module when it is imported."""
     qualname = name.partition(":")[2]
     found = [cls for cls in descendants(BaseException) if cls.__qualname__ == qualname and _MARK not in vars(cls)]
     was_main = name.startswith("__main__:")
@@ -64,7 +65,7 @@ def _moved(name: str) -> list[type]:
 
 
 def _is_safe(cls: type, snapshot: StoredError) -> bool:
-    """An error must not pass for a cancellation, an exit or the end of an iteration, nor make private text public."""
+    """Refuse a class that would look like a cancel, an exit or the end of an iteration, or make private text public."""
     if not issubclass(cls, Exception) or issubclass(cls, StopIteration | StopAsyncIteration):
         return False
     signals = [base for base in cls.__mro__ if issubclass(base, BaseException) and not issubclass(base, Exception)]

@@ -1,4 +1,4 @@
-"""From a `Failure` to the error that the task sees.
+"""Turns a `Failure` into the error that the task sees.
 
 The error's class derives from `StepFailed` and from the original's class, so that an `except` for either matches.
 The instance is made blank and then given the recorded arguments and attributes. The original's constructor never
@@ -32,7 +32,7 @@ class _Facts:
 
 
 class Rebuilt:
-    """Comes first among a rebuilt error's bases, in place of the methods that need all of the original's state."""
+    """The first base of a rebuilt error. It overrides the methods that would need all of the original's state."""
 
     _rebuilt = _Facts()
 
@@ -49,7 +49,7 @@ class Rebuilt:
             return f"{type(self).__name__}({self._rebuilt.message!r})"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Even if the original is frozen: Python itself sets notes and tracebacks this way."""
+        """Allow this even if the original class is frozen, since Python sets notes and tracebacks this way."""
         object.__setattr__(self, name, value)
 
     def __getattr__(self, name: str) -> Any:
@@ -62,7 +62,7 @@ class Rebuilt:
 
 
 class StandIn:
-    """In place of an object that an error held and that is not data, such as an HTTP response."""
+    """Replaces an object that an error held and that cannot be stored, such as an HTTP response."""
 
     def __init__(self, type: str, scalars: dict[str, Any]) -> None:
         vars(self).update(scalars)
@@ -84,7 +84,7 @@ class StandIn:
 
 
 def rebuild(step_name: str, failure: Failure) -> StepFailed:
-    """Raise it as it is: `raise ... from` would replace its cause."""
+    """Rebuild the error. Raise it without `from`, which would replace its cause."""
     if failure.original is None:
         error = _RAISED_AS[failure.visibility](step_name, failure.error_type, failure.message)
         error.add_note(failure.traceback)
@@ -154,7 +154,7 @@ def _blank(cls: Any, snapshot: StoredError, members: list[Any]) -> Any:
 
 
 def _details(problem: StoredProblem) -> Any:
-    """Pydantic writes the text of its own kinds of problem. One that it would word differently is made a custom one."""
+    """Rebuild one problem as pydantic's own kind if that gives the same text, and otherwise as a custom one."""
     details: Any = {"type": problem.type, "loc": problem.loc, "input": _value_or_stand_in(problem.input)}
     context = problem.context and {name: _value_or_stand_in(kept) for name, kept in problem.context.items()}
     with suppress(KeyError, TypeError, ValueError):
@@ -165,7 +165,7 @@ def _details(problem: StoredProblem) -> Any:
 
 
 def _fill(error: BaseException, snapshot: StoredError) -> dict[str, str]:
-    """Gives why each attribute that could not be set is missing."""
+    """Set the error's arguments and attributes. Return the reason for each attribute that could not be set."""
     if not snapshot.members:
         BaseException.args.__set__(error, tuple(map(_value_or_stand_in, snapshot.args)))  # type: ignore[attr-defined]
     lost = {}

@@ -10,10 +10,10 @@ Visibility: TypeAlias = Literal["private", "public", "rejection"]
 
 
 class Kept(BaseModel, frozen=True):
-    """An argument or an attribute of an error.
+    """One argument or attribute of an error, stored in one of four ways.
 
-    Data is kept `exact`, and another error as an `error`. Of any other object there is the name of its `type`,
-    and its public `scalars` for a stand-in. If there are none of these, `why` says why it was left out.
+    Data is stored as its `exact` form, and another error as an `error`. For any other object, the name of its `type`
+    and its public `scalars` are stored, to make a stand-in from. If none of these is possible, `why` gives the reason.
     """
 
     exact: str | None = None

@@ -1,12 +1,13 @@
 """The bytes of files, kept in pieces and stored once however many tasks use them.
 
-A blob is a row of its own: its header names its owner, and its records are the pieces, each written by one commit.
-An upload or a task *holds* a blob by having a link to it among its own records, and nobody can read one without.
-The link is written after the last piece, so a file that was cut off is never usable.
+A blob is a row of its own. Its header names its owner, and its records are the pieces, each written by one commit. An
+upload or a task *holds* a blob by having a link to it among its own records, and a blob can be read only through a
+link. The link is written after the last piece, so a file that was cut off is never usable.
 
-A blob goes when nothing holds it. No commit spans two rows, so the blob lists those that may hold it, and it joins the
-queue `BLOBS_IN_DOUBT` before every change that a crash could leave half done: while it is written, before a link to it
-is made, and before a holder is removed. `sweep` settles those doubts once the change must be over.
+A blob is removed when nothing holds it. No commit spans two rows, so a reference count could not be kept exact. Instead
+the blob lists the rows that may hold it. It also joins the queue `BLOBS_IN_DOUBT` before every change that a crash
+could leave half done: while it is written, before a link to it is made, and before a holder is removed. Once the change
+must be over, `sweep` looks at the listed rows, and removes the blob if none has a link.
 """
 
 import asyncio
@@ -55,8 +56,8 @@ class Blobs:
     async def write(self, owner: Owner, source: AsyncIterable[bytes], holder: str | None = None) -> tuple[str, int]:
         """Store all that the source gives, and return the blob's id and size. If that fails, nothing stays."""
         id = new_key(owner)
-        nothing = Row(id, "blob", 0, owner_text(owner).encode())
-        first = self._next(nothing, _expecting(holder, 0) if holder else {})
+        unstored = Row(id, "blob", 0, owner_text(owner).encode())
+        first = self._next(unstored, _expecting(holder, 0) if holder else {})
         count = size = 0
         try:
             await self._attempt(lambda: self._store.create(first, Origin("blob", owner)))
@@ -83,7 +84,7 @@ class Blobs:
             await asyncio.sleep(0)  # a store's read need not give the loop a turn
 
     async def read(self, holder: str, id: str, offset: int | None = None) -> bytes | None:
-        """The whole file, or with an offset the one piece that starts there. None if the holder has no such file."""
+        """Read the whole file, or the one piece that starts at `offset`. None if the holder has no such file."""
         whole = BytesIO()
         try:
             async with aclosing(self.pieces(holder, id, offset or 0)) as pieces:
@@ -122,7 +123,7 @@ class Blobs:
         return ids
 
     async def remove_holder(self, holder: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
-        """`Store.remove`, and with it the blobs that nothing else holds."""
+        """Like `Store.remove`, but also remove the blobs that nothing else holds."""
         ids = await self.release(holder)
         if not await self._store.remove(holder, version, unless_conversation_has):
             return False
@@ -171,7 +172,7 @@ class Blobs:
     async def _need(self, id: str) -> Need:
         need: Need = "none"
         for holder, expected_until in (await self.holders(id)).items():
-            # The header first: a task that has ended makes no more links.
+            # Read the header before the link: if the task had ended by then, it can make no link afterwards.
             header = await read_header(self._store, holder)
             if await self._record(holder, "about", _LINK + id):
                 return "held"
@@ -185,15 +186,15 @@ class Blobs:
             return await self._amend(id, {("files", str(index)): piece})
 
     async def _amend(self, id: str, records: Records) -> bool:
-        """Add records to a blob. The new version makes any removal fail that was decided without them."""
-        async with self._gate(id, 1):  # or many tasks that start with one upload would keep conflicting
+        """Add records to a blob. This raises its version, so a removal that was decided before them fails."""
+        async with self._gate(id, 1):  # otherwise many tasks that start with one upload would keep conflicting
             while row := await self._store.get(id):
                 if await self._store.commit(self._next(row, records)):
                     return True
         return False
 
     async def _remove(self, id: str, version: int) -> None:
-        async with self._gate("removals", 1):  # or a store may group many large ones into one long commit
+        async with self._gate("removals", 1):  # otherwise a store may group many large ones into one long commit
             await self._store.remove(id, version)
 
     async def _record(self, key: str, section: Literal["about", "files"], name: str) -> bytes | None:

@@ -12,7 +12,7 @@ from durabridge.contract import FILE_FORMAT
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """`name` and `media_type` are whatever the client said: do not use them as a path, or trust them."""
+    """A file that a client sent. The client chose `name` and `media_type`: do not trust them or use them as a path."""
 
     id: str
     name: str = ""
@@ -24,7 +24,7 @@ class File:
         return await self._reader()()
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """The bytes a piece at a time, for a file that need not fit in memory."""
+        """Yield the bytes a piece at a time, so that the file need not fit in memory."""
         read, offset = self._reader(), 0
         while piece := await read(offset=offset):
             offset += len(piece)

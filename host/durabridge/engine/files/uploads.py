@@ -32,7 +32,8 @@ async def save_upload(store: Store, owner: Owner, filename: str, media_type: str
     blobs = Blobs(store)
     blob, size = await blobs.write(owner, hashed())
     name = owner_text(owner)
-    id = f"{partition_of(owner)}{hashlib.sha256((name + digest.hexdigest()[:32]).encode()).hexdigest()[:32]}.file"
+    owned_digest = hashlib.sha256((name + digest.hexdigest()[:32]).encode())
+    id = f"{partition_of(owner)}{owned_digest.hexdigest()[:32]}.file"
     if not await blobs.expect(blob, id):
         raise Unavailable
     about = _PART.dump_json(FilePart(filename, media_type, size, blob))
@@ -49,23 +50,29 @@ async def take_files(
 
     `ids` are those of its `File` arguments, each of which is in the message or else an upload.
     """
-    parts = message.parts if message else ()
-    files = {part.id: part for part in parts if isinstance(part, FilePart) and not part.url}
+    parts = list(message.parts) if message else []
+    files: dict[str, FilePart] = {}
+    uploads: dict[int, str] = {}  # ids, by the part's place in the message
+    for place, part in enumerate(parts):
+        if isinstance(part, FilePart):
+            if not part.url:
+                files[part.id] = part
+            elif part.url.startswith(UPLOADS_URL):
+                uploads[place] = part.url.removeprefix(UPLOADS_URL)
     records: dict[tuple[Section, str], bytes] = {}
-    urls = {place: part.url for place, part in enumerate(parts) if isinstance(part, FilePart)}
-    uploads = {place: url.removeprefix(UPLOADS_URL) for place, url in urls.items() if url.startswith(UPLOADS_URL)}
     for id in (*ids, *uploads.values()):
         if id not in files:
-            files[id], links = await take_upload(store, owner, id, task)
+            files[id], links = await _take_upload(store, owner, id, task)
             records |= links
     if message and uploads:
-        in_place = (files[uploads[place]] if place in uploads else part for place, part in enumerate(parts))
-        message = replace(message, parts=tuple(in_place))
+        for place, id in uploads.items():
+            parts[place] = files[id]
+        message = replace(message, parts=tuple(parts))
     return message, files, records
 
 
-async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tuple[FilePart, Records]:
-    """The file, and the records that give it to a task which is about to be stored."""
+async def _take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tuple[FilePart, Records]:
+    """Return the file, and the records that give it to a task which is about to be stored."""
     name = owner_text(owner)
     row = await store.get(id) if id.isascii() else None
     about = await store.records(id, "about", name) if row and row.kind == "upload" else {}
@@ -80,7 +87,7 @@ async def take_upload(store: Store, owner: Owner, id: str, task: TaskKey) -> tup
 
 async def _create_or_renew(store: Store, owner: Owner, id: str, records: Records) -> None:
     """Store the upload, or restart its retention period if it is already there."""
-    # Not version 1, or a removal that was meant for an earlier upload of this file would take this one.
+    # The first version is random, so that a late removal of an earlier upload of this file cannot match this one.
     commit = Commit(id, 1 + secrets.randbelow(2**40), b"", store.now(), queue=UPLOADS.name, due_at=store.now())
     row = await store.get(id)
     if not (row and await store.commit(replace(commit, version=row.version + 1))):

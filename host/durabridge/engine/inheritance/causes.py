@@ -17,14 +17,17 @@ class Cause(Record, frozen=True):
 
 
 def cause_of(error: BaseException | None, handled: Iterable[tuple[BaseException, float]], last_turn: float) -> Cause:
-    """`handled` has errors with the turn at which each first ended a branch, or was being handled at a call."""
+    """Work out what ended the task.
+
+    `handled` pairs each error with the turn at which it first ended a branch, or was being handled during a call.
+    """
     errors = {id(it): it for it in _behind(error, set())}
     calls = tuple(it.step for it in errors.values() if isinstance(it, StepFailed))
     return Cause(calls=calls, last_turn=min([last_turn, *(turn for it, turn in handled if id(it) in errors)]))
 
 
 def _behind(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    """An error, and those that it only passes on. One that merely came up in a handler says nothing of the first."""
+    """Yield an error and those that it wraps. An unrelated error that was raised in a handler wraps nothing."""
     if error is None or id(error) in seen:
         return
     seen.add(id(error))

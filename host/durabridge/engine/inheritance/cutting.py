@@ -16,12 +16,16 @@ _ITEM: Final = re.compile(r"\[\d+\]$")
 
 
 class Cut:
-    """`ending` is the first turn of the task's end, and `at` the first that goes, which is no later.
+    """Decides which of a task's calls its retry keeps.
 
-    What the function made of a failure that it caught may be a partial result, or the reason for its end. So unless
-    it is told to `keep_failures`, the cut is at the first of those.
+    `ending` is the turn at which the task began to fail or stop. `at` is the first turn that the retry drops, and is
+    never later than `ending`.
 
-    The calls inside a nested step take no turns. They stay with it, or else have a cut of their own.
+    A failure that the function caught may have led to a partial result, or to the task's end. So the cut is at the
+    first such failure, unless `keep_failures` is set.
+
+    The calls inside a nested step take no turns. They are kept if the step is, and otherwise have a cut of their own. A
+    *setback* is a call that failed, timed out or was refused.
     """
 
     def __init__(
@@ -37,7 +41,7 @@ class Cut:
         self.undone = [name for name, call in self._turns.items() if call.order and self._is_undone(name)]
         self.ending = self._ending(cause)
         self._failures = self._failed_calls()
-        self._trouble = min([self.ending, *(() if keep_failures else self._failures)])
+        self._trouble = self.ending if keep_failures else min([self.ending, *self._failures])
         self.at = min([self._trouble, *(calls[name].turn for name in self.undone)])
         inside: dict[str, dict[str, CallRecord]] = {}
         for name, call in calls.items():
@@ -64,7 +68,7 @@ class Cut:
         return call.turn >= min(self.at, self._inner_trouble[call.within[0]])
 
     def follows_failure(self, call: CallRecord) -> bool:
-        """Rather than being part of the task's work, as one is in a branch that knew nothing of the failure."""
+        """Whether the call was made because of the failure, and not by a branch that knew nothing of it."""
         return self._follows(call, self.ending)
 
     def is_reaction(self, call: CallRecord) -> bool:
@@ -81,7 +85,7 @@ class Cut:
                     kept[name] = call
             elif call.is_cancelled and not call.turn and call.cancelled_at < last_turn:
                 kept[name] = call
-            elif role_of(name) == "timer" and name not in kept:  # so that it starts afresh, but not during the replay
+            elif role_of(name) == "timer" and name not in kept:  # it restarts, but only after the replay
                 kept[name] = CallRecord(kind="timer")
         return kept
 
@@ -95,14 +99,14 @@ class Cut:
         return any(it.turn == turn and it.branch == call.branch for it in self._turns.values())
 
     def _trouble_among(self, inner: Mapping[str, CallRecord]) -> float:
-        """The first setback inside a step, or action in a handler, that no done action of its usual work followed."""
+        """Find the cut inside a nested step: the first setback or handler's action after its last normal action."""
         done = [call for call in inner.values() if call.order and call.value is not None]
         last_work = max((call.turn for call in done if not call.is_in_handler), default=0)
         setbacks = [call for name, call in inner.items() if self._is_setback(name, call)]
         return min((call.turn for call in (*setbacks, *done) if call.turn > last_work), default=math.inf)
 
     def _failed_calls(self) -> list[float]:
-        """The turn of each failure of a step, an action or a child. To cancel a child is not to have it fail."""
+        """Return the turn of each failure of a step, an action or a child. A cancelled child has not failed."""
         cancelled = {call.child for call in self._turns.values() if call.kind == "cancel"}
         turns: dict[str, float] = {}
         for name, call in self._turns.items():
@@ -111,7 +115,7 @@ class Cut:
                 turns.setdefault(call.child or name, call.turn)
         for name, call in self._calls.items():
             step = self._turns.get(call.within[0]) if call.within else None
-            if step and call.failure and call.turn and not role_of(name):  # it may have caught that
+            if step and call.failure and call.turn and not role_of(name):  # the step may have caught the failure
                 turns.setdefault(call.within[0], step.turn)
         return list(turns.values())
 
@@ -126,7 +130,7 @@ class Cut:
         return min([bound, *(turns[name].turn for name in failures or self._last_setbacks(turns))])
 
     def _failures_behind(self, raised: str, turns: Mapping[str, CallRecord]) -> Iterator[str]:
-        """The call itself, the waits for it if it is a child, and the other items of its `map`."""
+        """Yield the setbacks among the call that raised, the waits for it, and the other items of its `map`."""
         items = _ITEM.sub("[", raised) if _ITEM.search(raised) else None
         for name, call in turns.items():
             is_related = name.startswith(f"{raised}/wait-") or (items and name.startswith(items))
@@ -159,13 +163,16 @@ class Cut:
 
     def _is_undone(self, name: str) -> bool:
         undo = own_name("undo", name)
-        # Format 1 has an operator's word under the name that operators see, which an action may have too.
+        # Format 1 stores an operator's verdict under the name that operators see, which an action may have too.
         by_hand = [it for it in (undo, shown_name(undo)) if not (it in self._calls and self._calls[it].order)]
         is_undone = undo in self._calls and self._calls[undo].value is not None
         return is_undone or any(verdict_name(it) in self._mail for it in by_hand)
 
     def _approves_what_goes(self, name: str) -> bool:
-        """An approval is for one dispatch. The function is not told of it, so the other turns do without it."""
+        """Whether this is the approval of a dropped action, which must be asked for again.
+
+        The function never sees an approval's turn, so dropping it does not disturb the replay of the others.
+        """
         if role_of(name) != "approval" or self._is_setback(name, self._calls[name]):
             return False
         action = self._calls.get(name.removeprefix(_APPROVAL))
@@ -173,5 +180,5 @@ class Cut:
 
 
 def answer_for(name: str) -> str:
-    """The mail that answers this question or approval."""
+    """Return the name of the mail that answers this question or approval."""
     return answer_name(name.removeprefix(_APPROVAL))

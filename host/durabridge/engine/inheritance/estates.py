@@ -18,15 +18,16 @@ from durabridge.stores import Store
 
 
 async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -> Estate:
-    """Raises `WrongState` if a child that would run again is gone, since nothing says what it has done."""
+    """Read an estate. Raises `WrongState` if a child that would run again is gone, since its actions are unknown."""
     calls = await read_all_calls(store, key)
     mail, about, orders = [await store.records(key, section) for section in ("mail", "about", "children")]
-    header = await require_header(store, key)  # last, so that records which were removed do not pass for none
+    header = await require_header(store, key)  # last, so that a removed task is not taken for an empty one
     cause = Cause.model_validate_json(about[CAUSE]) if CAUSE in about else _guess(header.task.status, calls, about)
     cut = Cut(calls, mail, cause, keep_failures)
     kept = {name: _to_store(call, key) for name, call in cut.kept().items()}
-    earlier = Spares.model_validate_json(about.get(SPARES, b"{}"))
+    earlier = _spares_in(about)
 
+    # An unfinished child runs again, from its own estate, unless the kept calls have already seen it end.
     children = await _children(store, earlier, orders, calls, mail, cut)
     seen_to_end = {call.child for call in kept.values() if call.kind != "start"}
     estates, again = {}, {}
@@ -34,7 +35,7 @@ async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -
         if not child.has_completed:
             with suppress(NotFound, WrongState):
                 carried = about.get(ESTATE + child.key)
-                if carried:  # for a child that has been removed since
+                if carried:  # the fallback, in case the child has since been removed
                     estates[child.key] = Estate.model_validate_json(carried)
                 estates[child.key] = await read_estate(store, child.key, keep_failures)
         if not (child.has_completed or child.key in seen_to_end):
@@ -46,13 +47,16 @@ async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -
 
     letters = {answer_for(name) for name, call in kept.items() if call.turn}
     letters |= {ending_name(child.key) for child in children.values()}
-    gone = {name: call for name, call in calls.items() if name not in kept}
     spares = Spares(
         actions=_spare_actions(earlier, calls, cut, key),
         children=children,
         dispatched=earlier.dispatched | {name for name, call in calls.items() if call.order},
     )
     approvals = [it for it in await read_history(store, header) if _stands(it, letters, spares)]
+    void_artifacts: set[str] = set()
+    for name, call in calls.items():
+        if name not in kept:
+            void_artifacts.update([name] if call.kind == "attach" else call.attached)
     return Estate(
         of=key,
         first=header.first_key or key,
@@ -61,9 +65,7 @@ async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -
         mail={name: it.decode() for name, it in mail.items() if name in letters or name.startswith(signal_name(""))},
         spares=spares,
         children=estates,
-        void_artifacts=frozenset(
-            artifact for name, call in gone.items() for artifact in ([name] if call.kind == "attach" else call.attached)
-        ),
+        void_artifacts=frozenset(void_artifacts),
         undone=tuple(cut.undone),
         cut_at=cut.first_to_go,
         reactions=(
@@ -71,8 +73,12 @@ async def read_estate(store: Store, key: TaskKey, keep_failures: bool = False) -
             *(f"{name}/{inner}" for name, estate in again.items() for inner in estate.reactions),
         ),
         kept_failures=cut.kept_failures + sum(estate.kept_failures for estate in again.values()),
-        approvals=tuple(await without_secrets(store, key, approvals)),  # the retry may not know them all
+        approvals=tuple(await without_secrets(store, key, approvals)),  # the retry may not know every secret
     )
+
+
+def _spares_in(about: Mapping[str, bytes]) -> Spares:
+    return Spares.model_validate_json(about.get(SPARES, b"{}"))
 
 
 def _stands(approval: PastApproval, letters: Collection[str], spares: Spares) -> bool:
@@ -93,7 +99,7 @@ async def _has_acted(store: Store, key: TaskKey) -> bool:
     """Whether this task or any below it may have had an effect. A task that was removed counts as having had one."""
     calls = await read_all_calls(store, key)
     mail, orders = [await store.records(key, section) for section in ("mail", "children")]
-    earlier = Spares.model_validate_json((await store.records(key, "about", SPARES)).get(SPARES, b"{}"))
+    earlier = _spares_in(await store.records(key, "about", SPARES))
     if await store.get(key) is None:
         return True
     cut, ordered = Cut(calls, mail, Cause()), _ordered(orders)
@@ -153,7 +159,7 @@ def _to_store(call: CallRecord, key: TaskKey) -> CallRecord:
 
 
 def _guess(status: Status, calls: Mapping[str, CallRecord], about: Mapping[str, bytes]) -> Cause:
-    """Format 1 noted no cause, but a step's error that nothing caught is in the problem or the status."""
+    """Guess the cause for format 1, which stored none. An uncaught step error shows in the problem or the status."""
     problem = (about.get(FAILURE) or about.get(PROBLEM, b"")).decode() if status.internal else ""
     named = [
         name

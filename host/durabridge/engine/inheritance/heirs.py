@@ -14,7 +14,7 @@ from durabridge.stores import Records, Section, Store
 
 
 async def inherit(store: Store, admitted: Change, estate: Estate) -> Change:
-    """The reply is not copied, since a replay writes it again."""
+    """Add the estate to the new task's first commit. The reply is not copied, since a replay writes it again."""
     old, key = await read_header(store, estate.of), admitted.header.task.key
     artifacts = (await read_content(store, estate.of, old.task.revision)).artifacts if old else ()
     chunks = [Chunk(it) for it in artifacts if it.name != REPLY and it.name not in estate.void_artifacts]
@@ -32,7 +32,7 @@ async def inherit(store: Store, admitted: Change, estate: Estate) -> Change:
 
 
 async def lent(store: Store, holder: TaskKey, parts: Iterable[Part], borrower: TaskKey) -> Records:
-    """The files among these parts. One that is only a URL has no bytes."""
+    """Return the records that share the files among these parts with `borrower`. A URL needs none."""
     records: dict[tuple[Section, str], bytes] = {}
     for id in {part.id for part in parts if isinstance(part, FilePart) and not part.url}:
         records |= await Blobs(store).lend(holder, id, borrower)

@@ -14,7 +14,7 @@ from durabridge.engine.task.records import CallRecord, Record
 
 SPARES: Final = "spares"
 ESTATE: Final = "estate "
-"""The key of an earlier child follows. The record is read only if that child is started again."""
+"""The prefix of the record of an earlier child's estate, which is read only if that child is started again."""
 
 _AUTOMATIC: Final = re.compile(r"-[0-9a-f]{12}(-\d+)?$")
 
@@ -23,7 +23,7 @@ ChangedChildren: TypeAlias = Literal["block", "keep", "start"]
 
 @dataclass(frozen=True, slots=True)
 class Choices:
-    """What only the operator can know."""
+    """The operator's options for a retry."""
 
     keep_done: bool = False
     keep_failures: bool = False
@@ -38,7 +38,7 @@ class SpareAction(Record, frozen=True):
 
 
 class SpareChild(Record, frozen=True):
-    """`key` is its latest task, and `first` the one that the parent's function knows it by.
+    """A child that a retry can reuse. `key` is its latest task, and `first` the one that the parent's function knows.
 
     It `has_acted` if it, or a task below it, has an action that is done and not undone.
     """
@@ -60,9 +60,9 @@ class Spares(Record, frozen=True):
     changed_children: ChangedChildren = "block"
 
     def action_for(self, name: str, branch: str, reached: Collection[str]) -> str | None:
-        """The name of the done action that this call would repeat.
+        """Return the name of the done action that this call would repeat, if any.
 
-        An `@action` is named after its arguments. If those have changed, it is known by its function and its branch.
+        An `@action` is named after its arguments. If those have changed, it is matched by its function and its branch.
         """
         if name in self.actions:
             return name
@@ -80,10 +80,10 @@ NO_SPARES: Final = Spares()
 
 
 class Estate(Record, frozen=True):
-    """All that the task `of` leaves to its retry. `children` has the estates of those that did not complete.
+    """Everything that the task `of` leaves to its retry. `children` has the estates of those that did not complete.
 
-    `reactions` names the actions and children whose effects followed a failure that goes, and so may have taken back
-    something that stays. It and the number of `kept_failures` include those of the children that run again.
+    `reactions` names the actions and children that ran in response to a failure which the retry drops. They may have
+    reversed work that the retry keeps. Both it and `kept_failures` include those of the children that run again.
     """
 
     of: TaskKey
@@ -98,7 +98,7 @@ class Estate(Record, frozen=True):
     cut_at: str | None
     reactions: tuple[str, ...] = ()
     kept_failures: int = 0
-    approvals: tuple[PastApproval, ...] = ()  # those that what it keeps rests on
+    approvals: tuple[PastApproval, ...] = ()  # those behind the work that the retry keeps
 
     def under(self, choice: ChangedChildren) -> "Estate":
         """Return a copy in which this choice applies to the estate and to all below it."""
