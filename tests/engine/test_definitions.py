@@ -1,7 +1,6 @@
 """Registering tasks, and checking their arguments."""
 
 import datetime
-import json
 import os
 import random
 import subprocess
@@ -243,21 +242,21 @@ def test_a_flag_does_not_excuse_a_boolean_beside_it():
         Definition(job).bind({"amount": True, "urgent": True}, File)
 
 
-def admit(definition, **arguments):
-    checked = definition.check(arguments)
-    return Input(arguments=json.dumps(checked), fingerprint="", pinned=definition.pin(checked, File))
+async def admit(definition, **arguments):
+    text, pinned = await definition.admit(definition.check(arguments), File)
+    return Input(arguments=text, fingerprint="", pinned=pinned)
 
 
-def test_a_default_is_drawn_once_even_beside_a_secret_and_a_file():
+async def test_a_default_is_drawn_once_even_beside_a_secret_and_a_file():
     async def job(key: SecretStr, files: list[File], id: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)]): ...
 
     definition = Definition(job)
-    stored = admit(definition, key="hunter2", files=["f1"])
+    stored = await admit(definition, key="hunter2", files=["f1"])
     first, second = (definition.arguments_for(stored, definition.manifest, partial(File, name="a")) for _ in "12")
     assert first == second == {"key": SecretStr("hunter2"), "files": [File("f1", "a")], "id": first["id"]}
 
 
-def test_pinned_arguments_are_validated_again_only_if_the_parameters_changed():
+async def test_pinned_arguments_are_validated_again_only_if_the_parameters_changed():
     today = datetime.date(2026, 1, 1)
 
     def in_future(day):
@@ -267,7 +266,7 @@ def test_pinned_arguments_are_validated_again_only_if_the_parameters_changed():
     async def job(day: Annotated[datetime.date, AfterValidator(in_future)], rate: float, note: str): ...
 
     definition = Definition(job)
-    stored = admit(definition, day="2026-01-02", rate=1, note="a long text")
+    stored = await admit(definition, day="2026-01-02", rate=1, note="a long text")
     assert "a long text" not in stored.pinned
     today = datetime.date(2026, 1, 3)
     arguments = definition.arguments_for(stored, definition.manifest, File)
@@ -276,13 +275,30 @@ def test_pinned_arguments_are_validated_again_only_if_the_parameters_changed():
         definition.arguments_for(stored, replace(definition.manifest, schema_digest="other"), File)
 
 
-def test_an_argument_that_cannot_be_pinned_is_validated_on_each_run():
+async def test_an_argument_that_cannot_be_pinned_is_validated_on_each_run():
     async def job(guard: Annotated[str, AfterValidator(lambda name: threading.Thread(name=name))]): ...
 
     definition = Definition(job)
-    assert definition.pin({"guard": "a"}, File) is None
-    stored = Input(arguments='{"guard": "a"}', fingerprint="")
+    stored = await admit(definition, guard="a")
+    assert stored.pinned is None
     assert definition.arguments_for(stored, definition.manifest, File)["guard"].name == "a"
+
+
+@pytest.mark.parametrize("convert", [bytes.fromhex, lambda name: threading.Thread(name=name)])
+async def test_a_validator_may_give_a_value_that_has_no_json(app, launch, convert):
+    @app.task
+    async def job(value: Annotated[str, AfterValidator(convert)]):
+        return type(value).__name__
+
+    caller = await launch(app)
+    assert await caller.result(await caller.start(value="ff")) == type(convert("ff")).__name__
+
+
+def test_binary_data_for_a_child_is_refused_with_advice():
+    async def job(data: bytes): ...
+
+    with pytest.raises(TypeError, match="job is not UTF-8"):
+        Definition(job).input_from({"data": b"\xff"}, {})
 
 
 def test_a_digest_has_the_form_that_is_stored():

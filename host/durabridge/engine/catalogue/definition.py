@@ -1,14 +1,24 @@
-"""A registered function: its schemas, and the check of its arguments."""
+"""A registered function: its schemas, and the path of its arguments from a client to a run.
+
+The arguments pass through three methods:
+
+1. `check` is called by the gateway. It validates them, and returns them in a normal form for the host's policy to see.
+2. `admit` validates them again, since the host may have changed them. It returns their JSON, and *pins* the values
+   that validating produced: it stores the exact form of each one that differs from its JSON.
+3. `arguments_for` gives each run those pinned values, so validators and default factories do not run again on replay.
+
+A child task's arguments are Python values, and take `input_from` in place of the first two steps.
+A task with an `input_schema` of its own has no typed parameters, and is checked against that schema alone.
+"""
 
 import inspect
 import json
 import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import nullcontext, suppress
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
+from typing import Annotated, Any, Final, TypeAlias, TypedDict, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 
@@ -19,30 +29,35 @@ from durabridge.contract import (
     InvalidInput,
     Manifest,
     Message,
+    RequestError,
     Schema,
     SetupError,
     TaskSpec,
 )
 from durabridge.engine.budgets.budget import Budget, task_cap
-from durabridge.engine.catalogue.secret_arguments import SecretArguments, contents_of, errors_unquoted
+from durabridge.engine.catalogue.secret_arguments import SecretArguments, contents_of
 from durabridge.engine.catalogue.titles import Title
 from durabridge.engine.ctx.context import Context
+from durabridge.engine.errors import headline
 from durabridge.engine.files.parameter import File, OpenFile
 from durabridge.engine.limits.limit import Limits, limits_in
 from durabridge.engine.task.records import Input
 from durabridge.engine.values import NoLongerFits, codec_for, explain, field_problems
 from durabridge.engine.values.annotations import is_plain
-from durabridge.engine.values.arguments import AS_ADMITTED, pin_arguments, pinned_arguments
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.digests import digest
-from durabridge.engine.values.forms import are_identical, form_in
+from durabridge.engine.values.forms import FINAL, are_identical, compact, form_in
 from durabridge.engine.values.input_check import InputCheck
 from durabridge.engine.values.plain_data import revealed
+from durabridge.engine.values.problems import CannotKeep
+from durabridge.engine.values.reader import FormReader
 from durabridge.engine.values.secrets import has_secrets, secrets_in
+from durabridge.engine.values.writer import FormWriter
 from durabridge.gateway.arguments import by_schema, is_input_schema
 from durabridge.gateway.checking import (
     QUICK_CHARACTERS,
     MarkingDecimals,
+    TooCostly,
     by_size,
     in_background,
     is_quick,
@@ -54,6 +69,8 @@ from durabridge.gateway.secrecy import secret_properties
 from durabridge.stores import Records
 
 TaskFunction: TypeAlias = Callable[..., Awaitable[Any]]
+
+_NOTHING_PINNED: Final = FINAL + "{}"
 
 
 class TaskOptions(TypedDict, total=False):
@@ -128,19 +145,11 @@ class Definition:
             self.message_parameter = next((name for name in self._names if types.get(name) is Message), None)
             if self.message_parameter:
                 types[self.message_parameter] = Annotated[str, Field(json_schema_extra={"format": MESSAGE_FORMAT})]
-            # Numbered fields under aliases, so that a parameter may be called `schema` or `model_config`.
-            fields: dict[str, Any] = {
-                f"field{index}": (
-                    Annotated[types.get(parameter.name, Any), Field(alias=parameter.name)],
-                    ... if parameter.default is parameter.empty else parameter.default,
-                )
-                for index, parameter in enumerate(parameters)
-            }
-            config = ConfigDict(extra="forbid" if input_schema is None else "allow", allow_inf_nan=False)
-            self._arguments = create_model(name, __config__=config, **fields)
-            self.result = codec_for(types.get("return", Any))
-            # For a parent. As with a decorated step, a result keeps its type even without an annotation.
-            self.exact_result = self.result if types.get("return", Any) is not Any else codec_for(object)
+            self._arguments = _model_of(name, parameters, types, takes_more=input_schema is not None)
+            returns = types.get("return", Any)
+            self.result = codec_for(returns)
+            # A parent gets its child's result with the type kept, even if the child has no return annotation.
+            self.exact_result = codec_for(object) if returns is Any else self.result
             schemas = (
                 input_schema or self._arguments.model_json_schema(schema_generator=MarkingDecimals),
                 output_schema or self.result.schema(output=True),
@@ -150,10 +159,10 @@ class Definition:
         except (NameError, TypeError, PydanticUserError) as error:
             raise SetupError(f"Task {name!r} cannot be served: {str(error).splitlines()[0]}") from error
         self._is_plain = all(is_plain(types.get(name, Any)) for name in self._names)
-        self._flags = [name for name in self._names if types.get(name) in (bool, bool | None)]
+        flags = [name for name in self._names if types.get(name) in (bool, bool | None)]
         self._classes = Classes(*types.values())
         self._secret_properties = secret_properties(input_schema or {})
-        self._input_check = InputCheck(TypeAdapter(self._arguments), is_plain=self._is_plain)
+        self._input_check = InputCheck(TypeAdapter(self._arguments), is_plain=self._is_plain, flags=flags)
         check = self.check if input_schema is None else None  # without one, the gateway goes by the schema
         self.spec = TaskSpec(
             name, _description(layers), *schemas, check, hints or Hints(), background, needed, bool(conversational)
@@ -168,42 +177,37 @@ class Definition:
         return self.fn(**{self._context.name: ctx}, **arguments)
 
     def check(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The normal form has its types converted and its defaults drawn, once for all replays."""
+        """Validate the arguments, and return them with their types converted and their defaults filled in."""
+        data = dict(arguments)
+        text = to_text(data)
         if not self.spec.check:
-            return by_schema(self.spec, json.loads(to_text(dict(arguments))))
-        model = self._validate(arguments)
-        normal: dict[str, Any] = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
-        if normal == arguments:
-            return normal
-        # A secret, or a validator that changes its input, would read back as something else, or not at all.
-        with suppress(Exception):
-            if self._arguments.model_validate_json(to_text(normal)) == model:
-                return normal
-        return arguments
-
-    def bind(self, arguments: Mapping[str, Any], open_file: OpenFile) -> dict[str, Any]:
-        return self._values_of(self._validate(arguments, open_file))
-
-    def pin(self, arguments: Mapping[str, Any], open_file: OpenFile) -> str | None:
-        """Validate at admission, and give what that came to as text for `Input.pinned`. None if it cannot be kept."""
-        values = self.bind(arguments, open_file)
-        if self._is_plain and are_identical(values, arguments):
-            return AS_ADMITTED
-        return pin_arguments(values, json.loads(to_text(dict(arguments))), self._classes, _file_id)
+            return by_schema(self.spec, json.loads(text))
+        model = self._validate(data, text)
+        # A secret, or a value that a validator has changed, may come back from JSON as something else, or may have no
+        # JSON at all. The arguments then stay as they were sent.
+        try:
+            normal: dict[str, Any] = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+            reads_back = normal == data or self._arguments.model_validate_json(to_text(normal)) == model
+        except Exception:
+            return arguments
+        return normal if reads_back else arguments
 
     async def admit(self, arguments: Mapping[str, Any], open_file: OpenFile) -> tuple[str, str | None]:
-        """The arguments as text, and their `pin`. Large ones do not hold the event loop."""
+        """Validate the arguments, and return the texts for `Input.arguments` and `Input.pinned`."""
         data = dict(arguments)
 
-        def texts() -> tuple[str, str | None]:
-            pinned = self.pin(data, open_file)
-            return to_text(data), pinned
+        def texts(_: object = None) -> tuple[str, str | None]:
+            text = to_text(data)
+            values = self._values_of(self._validate(data, text, open_file))
+            if self._is_plain and are_identical(values, data):
+                return text, _NOTHING_PINNED
+            return text, self._pin(values, json.loads(text), _file_id)
 
-        # Small arguments may still be costly. The input check then objects before any validator has run.
-        return await (within_budget(lambda _: texts()) if is_quick(data) else in_background(texts))
+        # If small arguments prove costly, the input check moves them to the background before any validator runs.
+        return await (within_budget(texts) if is_quick(data) else in_background(texts))
 
     async def mask(self, input: Input, message: Message | None = None) -> tuple[Records, Message | None]:
-        """The record of the secrets among the arguments, and the message without them. Most tasks have none."""
+        """Return the record of the secrets among the arguments, if any, and the message with them masked."""
         if not (self._secret_names or self._secret_properties or has_secrets(input.pinned)):
             return {}, message
 
@@ -231,11 +235,14 @@ class Definition:
         except ValidationError as error:
             raise TypeError(f"Invalid arguments for {name}: {explain(error)}") from None
         values = self._values_of(model)
-        admitted = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False, fallback=repr)
-        pinned = pin_arguments(values, admitted, self._classes, lend)
+        try:
+            admitted = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False, fallback=repr)
+        except UnicodeError:
+            raise TypeError(f"An argument for {name} is not UTF-8. Encode binary data as text, such as hex.") from None
+        pinned = self._pin(values, admitted, lend)
         if pinned is None:
             raise TypeError(f"An argument for {name} cannot be stored. Pass data, and keep clients in ctx.state.")
-        # In place of pydantic's asterisks, which a child that validates its arguments again would take for the secret.
+        # Pydantic dumps a secret as asterisks, which a child that validates its arguments again would take for it.
         admitted |= {name: revealed(form) for name, form in form_in(pinned).items() if list(secrets_in(form))}
         if not self.spec.check:
             try:
@@ -246,7 +253,9 @@ class Definition:
                 converted = {name: arguments[name] if it == admitted.get(name) else it for name, it in meant.items()}
                 return self.input_from(converted, files)
         input = Input(arguments=to_text(admitted), fingerprint="", pinned=pinned, files=passed)
-        return input, self._secrets_of(input).records() if self._secret_properties or has_secrets(pinned) else {}
+        if self._secret_properties or has_secrets(pinned):
+            return input, self._secrets_of(input).records()
+        return input, {}
 
     def _secrets_of(self, input: Input) -> SecretArguments:
         return SecretArguments(input.arguments, input.pinned, self._secret_names, self._secret_properties)
@@ -258,30 +267,61 @@ class Definition:
         return input.pinned is not None or self._input_check.is_quick(json.loads(input.arguments))
 
     def arguments_for(self, input: Input, manifest: Manifest, open_file: OpenFile) -> dict[str, Any]:
-        """The arguments of a run. They are validated again only if they were not pinned for these parameters."""
+        """Return the arguments of a run. They are validated again only if they were not pinned for these parameters."""
         admitted = json.loads(input.arguments)
         if input.pinned is not None and manifest.schema_digest == self.manifest.schema_digest:
-            with suppress(NoLongerFits):
-                values = admitted | pinned_arguments(input.pinned, self._classes, open_file)
-                if values.keys() >= set(self._names):
-                    return {name: values[name] for name in self._names} if self.spec.check else values
+            try:
+                values: dict[str, Any] = admitted | FormReader(self._classes, open_file).read(form_in(input.pinned))
+                return {name: values[name] for name in self._names} if self.spec.check else values
+            except (NoLongerFits, KeyError):  # a class or a parameter has changed in a way that no schema shows
+                pass
         return self.bind(admitted, open_file)
+
+    def bind(self, data: dict[str, Any], open_file: OpenFile) -> dict[str, Any]:
+        """Validate the arguments, and return the values to call the function with."""
+        return self._values_of(self._validate(data, to_text(data), open_file))
+
+    def _pin(self, values: dict[str, Any], admitted: dict[str, Any], id_of: Callable[[Any], str | None]) -> str | None:
+        """Write the values that differ from the admitted JSON. Return None if one of them cannot be stored."""
+        changed = {
+            name: value
+            for name, value in values.items()
+            if name not in admitted or not are_identical(value, admitted[name])
+        }
+        try:
+            return FINAL + compact(FormWriter(self._classes, secrets=True, handle_of=id_of).write(changed))
+        except (CannotKeep, RecursionError):
+            return None
 
     def _values_of(self, model: Any) -> dict[str, Any]:
         values: dict[str, Any] = dict(zip(self._names, vars(model).values(), strict=True))
-        return values | dict(model.model_extra or {})
+        return values | (model.model_extra or {})
 
-    def _validate(self, arguments: Mapping[str, Any], open_file: OpenFile | None = None) -> Any:
-        # As JSON, so that a strict model takes a date as a string, which is all that a client can send.
-        data = dict(arguments)
-        text = to_text(data)
+    def _validate(self, data: dict[str, Any], text: str, open_file: OpenFile | None = None) -> Any:
+        """Validate `text`, which is `data` as JSON. Only in JSON mode does a strict model take a date as a string."""
         try:
-            self._input_check.check(data, text, expected=sum(type(data.get(name)) is bool for name in self._flags))
-            with errors_unquoted(self.spec.name) if self._secret_names else nullcontext():
-                return self._arguments.model_validate_json(text, context=open_file)
+            self._input_check.check(data, text)
+            return self._arguments.model_validate_json(text, context=open_file)
         except ValidationError as error:
             reason = f"Invalid arguments for {self.spec.name}: {explain(error)}"
             raise InvalidInput(reason, problems=field_problems(error, data)) from None
+        except (RequestError, TooCostly):
+            raise
+        except Exception as error:
+            if self._secret_names:  # a validator's own bug is logged, and its text may quote the secret
+                raise RuntimeError(f"A validator of {self.spec.name} raised {headline(error)}") from None
+            raise
+
+
+def _model_of(name: str, parameters: list[inspect.Parameter], types: Mapping[str, Any], *, takes_more: bool) -> Any:
+    """Make the arguments' model. Fields are numbered and aliased, so that a parameter may be called `schema`."""
+    fields: dict[str, Any] = {}
+    for index, parameter in enumerate(parameters):
+        annotation: Any = Annotated[types.get(parameter.name, Any), Field(alias=parameter.name)]
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[f"field{index}"] = annotation, default
+    config = ConfigDict(extra="allow" if takes_more else "forbid", allow_inf_nan=False)
+    return create_model(name, __config__=config, **fields)
 
 
 def _file_id(value: Any) -> str | None:
@@ -289,7 +329,7 @@ def _file_id(value: Any) -> str | None:
 
 
 def _layers(fn: Any) -> list[Any]:
-    """A callable, then what it calls, and so on down to a function."""
+    """List a callable, then what it wraps, and so on down to a plain function."""
     if isinstance(fn, partial):
         return [fn, *_layers(fn.func)]
     if hasattr(fn, "__wrapped__"):
@@ -305,14 +345,14 @@ def _name(layers: list[Any]) -> str:
 
 
 def _description(layers: list[Any]) -> str:
-    """A partial's docstring is that of `partial` itself, unless it was given one."""
+    """Return the first docstring among the layers, skipping the one that every `partial` has from its class."""
     documented = (it for it in layers if it.__doc__ != partial.__doc__)
     docstrings = (inspect.getdoc(it) for it in documented if it.__doc__ or inspect.ismethod(it))
     return next(filter(None, docstrings), "")
 
 
 def _signature(layers: list[Any]) -> tuple[list[inspect.Parameter], dict[str, Any]]:
-    """The open parameters, and their types. What a partial has bound by keyword is not for clients to replace."""
+    """Return the parameters and their types, without those that a partial has bound, which clients must not replace."""
     signature = inspect.signature(layers[0])
     bound = {name for layer in layers if isinstance(layer, partial) for name in layer.keywords}
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name not in bound]

@@ -11,7 +11,7 @@ from durabridge.engine.limits.limit import Declared
 
 
 class Registry:
-    """New work goes to the highest version of a name; old work stays on its own."""
+    """New tasks use the highest version of a name. Existing tasks stay on the version that they were admitted to."""
 
     def __init__(self) -> None:
         self._versions: dict[str, dict[str, Definition]] = {}

@@ -5,15 +5,12 @@ An operator's command has none of the app's types, so a record beside them says 
 """
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
 
-from pydantic import ValidationError
-
-from durabridge.contract import DataPart, Message, Part, RequestError, TextPart
-from durabridge.engine.errors import headline
+from durabridge.contract import DataPart, Message, Part, TextPart
 from durabridge.engine.task.records import Record
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.forms import Form, form_in
@@ -27,19 +24,20 @@ SECRETS: Final = "secrets"
 """The name of that record. Only a task with secrets has it."""
 
 MOST_SEARCHED: Final = 16
-"""Secrets that the rest of a message is searched for. Each costs a pass over it, and a client chooses how many."""
+"""How many secrets a message is searched for. Each costs a pass over it, and a client chooses how many there are."""
 
 
 class Secrets(Record, frozen=True):
-    """`arguments` is their JSON, masked. `texts` are masked wherever else they turn up."""
+    """`arguments` is the task's arguments as masked JSON. `texts` are masked wherever else they turn up."""
 
     arguments: str
     texts: tuple[str, ...] = ()
 
 
 class SecretArguments:
-    """`declared` names the parameters whose types may hold a secret. With no `pinned`, those are masked whole.
+    """One task's arguments, with a `Masking` for each that holds a secret.
 
+    `declared` names the parameters whose types may hold a secret. If nothing was `pinned`, those are masked completely.
     So are those in `whole`, which only a JSON Schema describes.
     """
 
@@ -49,7 +47,7 @@ class SecretArguments:
         self._admitted: dict[str, Any] = json.loads(arguments)
         forms = form_in(pinned) if pinned else {}
         names = {*declared, *whole, *(name for name, form in forms.items() if list(secrets_in(form)))}
-        # What has no form of its own is as it was admitted.
+        # An argument that was not pinned still has the value that it was admitted with.
         self._maskings = {name: Masking(forms.get(name) or (pinned and self._form_of(name))) for name in names}
         self._maskings |= {name: Masking(None) for name in whole}
         self._masked = self._mask(self._admitted)
@@ -61,10 +59,10 @@ class SecretArguments:
         return {("about", SECRETS): secrets.encode()}
 
     def mask_message(self, message: Message) -> Message:
-        """The arguments may be in its data, or be its text, or be in its text as JSON."""
+        """Mask the arguments wherever they may be: in a data part, as the whole text, or in the text as JSON."""
         as_json = self._masked_json(message.text)
         parts = [self._mask_part(part) for part in message.parts]
-        if as_json is not None:  # which may have been cut into several parts
+        if as_json is not None:  # the JSON may span several parts, and all of it goes into the first
             rest = iter([as_json])
             parts = [replace(it, text=next(rest, "")) if isinstance(it, TextPart) else it for it in parts]
         scrub = _scrubber_of_longest(self._texts())
@@ -90,11 +88,11 @@ class SecretArguments:
         return part
 
     def _is_piece_of_a_secret(self, text: str) -> bool:
-        """Text parts are joined by line breaks to make an argument."""
+        """Whether this part is some lines of a secret. An argument is made by joining text parts with line breaks."""
         return bool(text) and self._secret_lines.issuperset(text.split("\n"))
 
     def _masked_json(self, text: str) -> str | None:
-        """None unless the text is an object that has a secret argument."""
+        """Mask text that is a JSON object with a secret argument in it. Return None for any other text."""
         with suppress(ValueError, RecursionError):
             data = json.loads(text) if text.lstrip().startswith("{") else {}
             if data.keys() & self._maskings.keys():
@@ -103,7 +101,7 @@ class SecretArguments:
 
 
 def scrubber_for(records: Records) -> Callable[[str], str]:
-    """Masks the secrets that these records tell of."""
+    """Make a function that masks the secrets named in a task's records."""
     record = records.get(("about", SECRETS))
     return _scrubber_of_longest(Secrets.model_validate_json(record).texts if record else ())
 
@@ -113,22 +111,11 @@ def _scrubber_of_longest(texts: Collection[str]) -> Callable[[str], str]:
 
 
 def contents_of(message: Message | None) -> list[Any]:
-    """All that masking it would look at."""
+    """Return everything in the message that masking would look at, so that its size can be judged."""
     if message is None:
         return []
     data = [it.data for it in message.parts if isinstance(it, DataPart)]
     return [message.text, data, message.extra, [it.extra for it in message.parts]]
-
-
-@contextmanager
-def errors_unquoted(task: str) -> Iterator[None]:
-    """Round a task's validators. What one raises by mistake is logged, and may quote what it was given."""
-    try:
-        yield
-    except (ValidationError, RequestError):
-        raise
-    except Exception as error:
-        raise RuntimeError(f"A validator of {task} raised {headline(error)}") from None
 
 
 def _scrub_part(part: Part, scrub: Callable[[str], str]) -> Part:

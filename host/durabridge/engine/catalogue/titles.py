@@ -26,7 +26,7 @@ from durabridge.stores import Records
 
 
 class Title:
-    """`schema` is the task's input schema. A bad template raises `TypeError`, with the end of a sentence."""
+    """A parsed template. A bad one raises `TypeError`, whose text completes "Task ... cannot be served:"."""
 
     def __init__(self, template: str, schema: Schema, types: Mapping[str, Any], secret_names: Collection[str]) -> None:
         try:
@@ -46,13 +46,14 @@ class Title:
                 raise TypeError(f"its title is public, and cannot name {path[0]!r}, which holds a secret.")
 
     async def soon(self, input: Input, secrets: Records) -> str:
-        """`of`, without holding the event loop for large arguments."""
+        """Like `of`, but large arguments do not block the event loop."""
         return await by_size([input.arguments, input.pinned], lambda: self.of(input, secrets))
 
     def of(self, input: Input, secrets: Records) -> str:
-        """`secrets` is the task's record of them. A copy of one in another argument is masked, as in its message."""
-        # The pinned values have the defaults, and whatever a validator has made a secret of is masked among them.
-        arguments = json.loads(input.arguments) | (json_data(form_in(input.pinned)) if input.pinned else {})
+        """Fill in the template. A copy of one of the task's `secrets` in another argument is masked."""
+        arguments = json.loads(input.arguments)
+        if input.pinned:  # it adds the defaults, and masks any value that a validator has turned into a secret
+            arguments |= json_data(form_in(input.pinned))
         scrub = scrubber_for(secrets)
 
         def shown(path: list[str]) -> str:
@@ -78,7 +79,7 @@ def _check(path: list[str], parameters: Mapping[str, Any]) -> None:
 
 
 def _fields_of(annotation: Any) -> Mapping[str, Any] | None:
-    """None if only a value can tell, as with a dict or a union."""
+    """Return the types of its fields, or None if they depend on the value, as with a dict or a union."""
     if annotation is Any or not isinstance(annotation, type) or issubclass(annotation, dict):
         return None
     if issubclass(annotation, BaseModel):

@@ -36,7 +36,7 @@ def is_plain(annotation: Any) -> bool:
 
 
 def hints_of(cls: type) -> dict[str, Any]:
-    """A class's annotations. If they name something out of reach, such as a local class, strings stay strings."""
+    """Return a class's annotations, unresolved if they name something out of reach, such as a local class."""
     try:
         return get_type_hints(cls, include_extras=True)
     except (NameError, TypeError, AttributeError):
@@ -48,7 +48,7 @@ def hints_of(cls: type) -> dict[str, Any]:
 
 
 def return_type(fn: Callable[..., Any]) -> Any:
-    """Only the return annotation is evaluated, so parameters may use names imported for type checking."""
+    """Evaluate only the return annotation, so that parameters may use names imported for type checking."""
     while isinstance(fn, partial):
         fn = fn.func
     if isinstance(fn, type):

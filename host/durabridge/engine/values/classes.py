@@ -10,6 +10,7 @@ moved to another module, or was in `__main__` when it was recorded.
 import dataclasses
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import Enum
 from functools import cached_property
 from types import MemberDescriptorType
@@ -43,7 +44,7 @@ class Classes:
         return next((cls for cls in self._candidates(name, base) if issubclass(cls, base)), None)
 
     def _candidates(self, name: str, base: type) -> Iterator[type]:
-        """The likeliest first, which are also the cheapest to find."""
+        """Yield the classes that the name could mean. The likeliest come first, and are also the cheapest to find."""
         module, _, qualname = name.partition(":")
         yield from _called(name, self._named)
         if module != "__main__":  # which may be another program by now
@@ -70,7 +71,7 @@ def imported(name: str) -> list[type]:
 
 
 def living(name: str, base: type) -> list[type]:
-    """Every subclass with this name, newest first. A function makes its local classes anew on each call."""
+    """Return every subclass with this name, newest first. A function makes its local classes anew on each call."""
     return _called(name, descendants(base))
 
 
@@ -101,15 +102,13 @@ def members_of(value: Any, cls: type) -> dict[str, Any]:
     members = {}
     for name, member in vars(cls).items():
         if isinstance(member, MemberDescriptorType) and name not in ("__dict__", "__weakref__"):
-            try:
+            with suppress(AttributeError):
                 members[name] = member.__get__(value)
-            except AttributeError:
-                continue
     return members
 
 
 def set_state(value: Any, state: dict[str, Any]) -> None:
-    """Past `__setattr__` and property setters, so that frozen classes work and none of the class's code runs."""
+    """Set attributes without `__setattr__` or property setters, so that frozen classes work and no user code runs."""
     for name, item in state.items():
         member = getattr(type(value), name, None)
         if isinstance(member, MemberDescriptorType):

@@ -13,7 +13,6 @@ A result with no annotation is first flattened to plain data (see `plain_data`),
 import copy
 import json
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -28,7 +27,7 @@ from durabridge.engine.errors import OverLimit
 from durabridge.engine.values.annotations import boxed_adapter, is_plain
 from durabridge.engine.values.classes import Classes
 from durabridge.engine.values.conversion import instances_in, is_validated_again
-from durabridge.engine.values.forms import EXACT, FINAL, Form, compact, form_in, imprint, is_marked
+from durabridge.engine.values.forms import EXACT, FINAL, Form, compact, form_in, imprint, is_marked, leaves
 from durabridge.engine.values.input_check import InputCheck
 from durabridge.engine.values.plain_data import flat_scalar, flatten, plain, revealed
 from durabridge.engine.values.problems import TOO_DEEP, CannotKeep, NoLongerFits, abridged, explain, invalid
@@ -52,7 +51,7 @@ class Codec:
         self._schemas: dict[bool, Schema] = {}
 
     def record(self, value: Any) -> str:
-        """Text from which `restore` gives the same type and value. Raises TypeError, which names the field."""
+        """Return text from which `restore` gives the same type and value. Raises TypeError, which names the field."""
         try:
             return self._as_plain(value) or self._record(value)
         except ValidationError as error:
@@ -63,14 +62,14 @@ class Codec:
             raise TypeError(TOO_DEEP) from None
 
     def pin(self, value: Any) -> str | None:
-        """Text for `restore`, of a value that `accept` just gave. None if it cannot be kept."""
+        """Record a value that `accept` has just validated. Return None if it cannot be stored."""
         try:
             return self._as_plain(value) or self._as_exact(value)
         except (CannotKeep, RecursionError):
             return None
 
     def restore(self, text: str) -> Any:
-        """Raises `NoLongerFits`."""
+        """Read a recorded value back. Raises `NoLongerFits`."""
         try:
             if not is_marked(text):
                 return self._from_json(text)
@@ -84,7 +83,7 @@ class Codec:
             raise NoLongerFits(str(error)) from None
 
     def accept(self, data: Any) -> Any:
-        """A client's JSON, as the annotation's type. Raises ValidationError."""
+        """Convert a client's JSON to the annotation's type. Raises ValidationError."""
         text = to_text([data])
         self._input_check.check([data], text)
         try:
@@ -97,7 +96,7 @@ class Codec:
         return self._input_check.is_quick([data])
 
     def accept_signal(self, text: str) -> Any:
-        """What `record_signal` wrote, as the annotation's type. Raises ValidationError."""
+        """Convert what `record_signal` wrote to the annotation's type. Raises ValidationError."""
         if not is_marked(text):
             return self.accept(json.loads(text))
         form = form_in(text)
@@ -109,7 +108,7 @@ class Codec:
             raise invalid([((0,), "value_error", str(error))]) from None
 
     def publish(self, value: Any, settings: Settings) -> Any:
-        """A value that must fit the annotation, as JSON for clients. JSON has no NaN, so that is text."""
+        """Check a value against the annotation, and return it as JSON data for clients, with any NaN as text."""
         if not self._is_plain and any(map(is_validated_again, instances_in(value))):
             checked = (self._shape.fit(value),)
         else:
@@ -119,21 +118,19 @@ class Codec:
             raise OverLimit(settings.over("max_result_bytes", "The size of a result"))
         if settings.is_too_deep(text):
             raise OverLimit(settings.over("max_json_depth", "The depth of a result"))
-        spelled: list[str] = []
-
-        def spell(word: str) -> str:
-            spelled.append(word)
-            return word
-
-        data = json.loads(text, parse_constant=spell)
-        if b"null" in text or spelled:
-            lost = len(list(_not_finite(self._boxed.dump_python(checked)))) > len(spelled)
-            if lost or (spelled and not Draft202012Validator(self.schema(output=True)).is_valid(data)):
+        # Pydantic writes NaN and infinity as those words, or inside a model as null, which would lose them.
+        data, written = json.loads(text), 0
+        if b"NaN" in text or b"Infinity" in text:
+            written = _count_not_finite(data)
+            data = json.loads(text, parse_constant=str)
+        if written or b"null" in text:
+            is_lost = _count_not_finite(self._boxed.dump_python(checked)) > written
+            if is_lost or (written and not Draft202012Validator(self.schema(output=True)).is_valid(data)):
                 raise TypeError("JSON has no NaN or infinity, and the annotation has no room for them as text.")
         return data
 
     def schema(self, *, output: bool = False) -> Schema:
-        """A copy, since a loop asks for it at every question and pydantic is slow to make one."""
+        """Return a copy of the JSON Schema. It is made only once, since pydantic is slow to make one."""
         if output not in self._schemas:
             self._schemas[output] = self._make_schema(output)
         return copy.deepcopy(self._schemas[output])
@@ -203,7 +200,7 @@ class Codec:
 
 
 def record_signal(value: Any) -> str:
-    """Text for `accept_signal`. Equal values give equal text, so that a signal may be sent twice."""
+    """Return text for `accept_signal`. Equal values give equal text, so that a signal may be sent twice."""
     writer = FormWriter(Classes(), secrets=True, canonical=True)
     try:
         form = writer.write(value)
@@ -216,7 +213,7 @@ def record_signal(value: Any) -> str:
 
 
 def is_same_signal(first: str, second: str) -> bool:
-    """Plain JSON names no classes, so it is the same as any value with that data."""
+    """Compare two recorded signals. Plain JSON names no classes, so it equals any value with the same data."""
     if is_marked(first) == is_marked(second):
         return first == second
     return bool(_data_in(first) == _data_in(second))
@@ -240,11 +237,5 @@ def codec_for(annotation: Any) -> Codec:
     return _cached_codec(annotation, repr(annotation))
 
 
-def _not_finite(value: Any) -> Iterator[float]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple | set | frozenset):
-        for item in value:
-            yield from _not_finite(item)
-    elif isinstance(value, float) and not math.isfinite(value):
-        yield value
+def _count_not_finite(data: Any) -> int:
+    return sum(isinstance(it, float) and not math.isfinite(it) for it in leaves(data))

@@ -10,14 +10,14 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from durabridge.engine.values.classes import field_names, state_of
-from durabridge.engine.values.forms import imprint
+from durabridge.engine.values.forms import are_identical
 from durabridge.engine.values.plain_data import flatten
 from durabridge.engine.values.problems import CannotKeep, Path, invalid
 from durabridge.engine.values.sameness import same
 
 
 def convert(boxed: TypeAdapter[Any], value: Any, path: Path) -> Any:
-    """Raises ValidationError, whose locations start with the box's index as the adapter's own do."""
+    """Convert a value. Raises ValidationError, whose locations start with the box's index, as the adapter's own do."""
     try:
         return _convert(boxed, value, path)
     except ValidationError as error:
@@ -25,7 +25,7 @@ def convert(boxed: TypeAdapter[Any], value: Any, path: Path) -> Any:
 
 
 def is_validated_again(instance: Any) -> bool:
-    """Pydantic runs a model's own validators even on a finished instance, which may then change a second time."""
+    """Whether pydantic would run validators on this finished instance, and so might change it a second time."""
     decorators = getattr(instance, "__pydantic_decorators__", None)
     if decorators is None:
         return False
@@ -58,8 +58,7 @@ def _convert(boxed: TypeAdapter[Any], value: Any, path: Path) -> Any:
         return boxed.validate_json(json.dumps([value]), by_name=True)[0]
     if _is_instance(value):  # of another class, so only its fields can be of use
         value = _fields_of(value)
-    instances = list(instances_in(value))
-    if instances:
+    if list(instances_in(value)):
         return _around_instances(boxed, value, path)
     try:
         return boxed.validate_python((value,), by_name=True)[0]
@@ -79,7 +78,10 @@ def _fields_of(instance: Any) -> Any:
 
 
 def _around_instances(boxed: TypeAdapter[Any], value: Any, path: Path) -> Any:
-    """The instances must come through as they are. Pydantic cannot be told so, but it can be checked on a copy."""
+    """Convert a container of instances, and fail if that would change any of them.
+
+    Pydantic cannot be told to leave an instance alone, so a copy is converted and then compared with the original.
+    """
     if not any(map(is_validated_again, instances_in(value))):
         return boxed.validate_python((value,), by_name=True)[0]
     twins: dict[int, Any] = {}
@@ -95,8 +97,7 @@ def _around_instances(boxed: TypeAdapter[Any], value: Any, path: Path) -> Any:
 
 
 def _is_json(value: Any) -> bool:
-    original = imprint(value)
     try:
-        return original is not None and original == imprint(json.loads(json.dumps(value)))
+        return are_identical(value, json.loads(json.dumps(value)))
     except (TypeError, ValueError):
         return False

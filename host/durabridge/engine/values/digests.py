@@ -40,7 +40,7 @@ to_json: Final = json.JSONEncoder().encode
 
 
 def digest(value: Any) -> str:
-    """The same in every process for the same data."""
+    """Return a digest that is the same in every process for the same data."""
     return Digester().digest(value, Copies())
 
 
@@ -54,7 +54,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 
 class Copies:
-    """Containers, each beside a shallow copy of what it held. Those in a long list's stretches are `parts`."""
+    """Containers, each with a shallow copy of what it held. Each stretch of a long list has its own, in `parts`."""
 
     __slots__ = ("live", "parts", "saved")
 
@@ -81,15 +81,16 @@ class Copies:
 
 
 class _Stretch(NamedTuple):
-    items: Sequence[Any]  # which keeps their ids their own
+    items: Sequence[Any]  # kept alive, so that no other object can get one of their ids
     text: str
     copies: Copies
 
 
 class Digester:
-    """Remembers the text of long lists.
+    """Makes digests, and remembers the text of long lists from one to the next.
 
-    `leave_out` is an object that never counts as data. `open_up` may give the data in an object that is none.
+    `leave_out` is an object that never counts as data. `open_up` is called for each object of an unknown type, and may
+    return the data in it.
     """
 
     def __init__(self, leave_out: object = None, open_up: Callable[[Any], Any] = lambda value: None) -> None:
@@ -113,7 +114,7 @@ class Digester:
         return hash.hexdigest()[:32]
 
     def _hash_of(self, pieces: list[str]) -> "hashlib._Hash":
-        """A growing transcript begins as it did the last time, and that part need not be hashed again."""
+        """Hash these pieces, resuming the last call's hash if they begin the same way, as a growing transcript does."""
         hashed, hash = self._hashed
         if pieces[: len(hashed)] != hashed:
             hashed, hash = [], hashlib.sha256()
@@ -123,7 +124,10 @@ class Digester:
         return hash.copy()
 
     def _pieces(self, text: str) -> list[str]:
-        """A stretch stands in the text as its number between NULs, since copying it at every level would be slow."""
+        """Split the text and put its stretches back in.
+
+        Until then a stretch is only its number between NULs, since copying its text at every level would be slow.
+        """
         pieces = text.split("\0")
         pieces[1::2] = [self._set_aside[int(number)] for number in pieces[1::2]]
         return pieces
@@ -179,7 +183,7 @@ class Digester:
         data = self._open_up(value)
         if data is None:
             return "{}"
-        if isinstance(data, str):  # a digest, which only making it again can check
+        if isinstance(data, str):  # it is a digest, so it can only be checked by making it again
             copies.add(_Anew(partial(self._open_up, value)), data)
         else:
             copies.add(vars(value), vars(value).copy())
@@ -223,7 +227,7 @@ class Arguments:
 
     @property
     def can_change(self) -> bool:
-        return len(self._copies.live) > 1 or bool(self._copies.parts)  # one is the dict of its keywords
+        return len(self._copies.live) > 1 or bool(self._copies.parts)  # the keywords' dict is always there
 
     def have_changed(self) -> bool:
         """Whether the arguments have changed since this was last called."""
@@ -238,7 +242,7 @@ class Arguments:
         return self._latest == self.digest
 
     def as_they_were(self, value: Any) -> Any:
-        """A part of the arguments as it was at the call. Only what has changed, or holds such a thing, is copied."""
+        """Return a part of the arguments as it was at the call, copying only what has changed and its containers."""
         return _rolled_back(value, self._first_copies.by_id(), ())
 
 
@@ -268,7 +272,7 @@ def _rolled_back(value: Any, saved: dict[int, Any], within: tuple[int, ...]) -> 
 
 
 class _Anew:
-    """Compares equal to what a function gives now, for what is no container that could be copied."""
+    """Stands in `Copies` for something that cannot be copied. Comparing it calls a function for the current value."""
 
     def __init__(self, read: Callable[[], Any]) -> None:
         self._read = read

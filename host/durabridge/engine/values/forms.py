@@ -16,6 +16,7 @@ a record of version 0.1.0, or what an operator typed. Only the annotation says w
 import json
 import marshal
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
 from typing import Any, Final, TypeAlias
 
 from pydantic import Secret, SecretBytes, SecretStr
@@ -50,9 +51,10 @@ def form_in(text: str) -> Form:
 
 
 def imprint(value: Any) -> bytes | None:
-    """Equal only for built-in data of the same types, values and order: `==` takes 1 for 1.0 and for True.
+    """Return bytes that are equal only for built-in data with the same types, values and order.
 
-    None if the value holds an instance of any other class. It is made at the speed of C, and never stored or loaded.
+    `==` is not enough, since it takes 1 for 1.0 and for True. The result is None if the value holds an instance of any
+    other class. An imprint is quick to make, and is never stored or loaded.
     """
     try:
         return marshal.dumps(value, 2)  # later versions also tell shared objects from equal ones
@@ -64,3 +66,12 @@ def are_identical(left: Any, right: Any) -> bool:
     """Whether both are the same built-in data."""
     mark = imprint(left)
     return mark is not None and mark == imprint(right)
+
+
+def leaves(data: Any) -> Iterator[Any]:
+    """Yield the values inside any nesting of built-in containers, without the keys of dicts."""
+    if isinstance(data, dict | list | tuple | set | frozenset):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from leaves(item)
+    else:
+        yield data

@@ -1,11 +1,13 @@
-"""What a caller's JSON passes before pydantic sees it.
+"""Checks a caller's JSON before pydantic sees it, for two things that pydantic cannot be told to refuse.
 
-Pydantic takes `true` for 1 unless it is strict, and then it would refuse "5" too. It also cannot be stopped, however
-long an input keeps it. So the JSON is first walked beside a schema that says all that pydantic will do with it, which
-is more than the schema for clients says. Whatever else is wrong is left to pydantic.
+First, pydantic takes `true` for 1 unless it is strict, and then it would refuse "5" too. Second, it cannot be stopped,
+however long an input keeps it busy. So the JSON is first walked (see `gateway/checking`) with a schema that describes
+all that pydantic will do, including aliases and patterns that the schema for clients leaves out. Any other problem is
+left for pydantic to report.
 """
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Final
 
@@ -13,7 +15,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from durabridge.contract import Schema
-from durabridge.engine.values.problems import MAX_PROBLEMS, invalid
+from durabridge.engine.values.problems import invalid
 from durabridge.gateway.checking import (
     CONTAINER_STEPS,
     MAX_STEPS,
@@ -27,23 +29,30 @@ from durabridge.gateway.checking import (
     is_hurried,
     is_quick,
 )
+from durabridge.gateway.checking.misfits import MAX_IN_TEXT
 
 _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 _STEPS_FOR_EACH_VALUE: Final = 8
 
 
 class InputCheck:
-    """An annotation that `is_plain` has no patterns, aliases or recursion, so short JSON for it is never costly."""
+    """The check for one annotation. `flags` names the fields of a model that take a boolean."""
 
-    def __init__(self, adapter: TypeAdapter[Any], *, is_plain: bool) -> None:
+    def __init__(self, adapter: TypeAdapter[Any], *, is_plain: bool, flags: Sequence[str] = ()) -> None:
         self._adapter = adapter
         self._is_plain = is_plain
+        self._flags = flags
 
-    def check(self, data: Any, text: str, *, expected: int = 0) -> None:
-        """Raises ValidationError. `text` is `data` as JSON, with `expected` booleans that are known to be in place."""
-        is_cheap = self._is_plain and len(text) <= QUICK_CHARACTERS
-        if is_cheap and text.count("true") + text.count("false") <= expected:
-            return
+    def check(self, data: Any, text: str) -> None:
+        """Check `data`, which `text` holds as JSON. Raises ValidationError."""
+        # A plain annotation has no patterns, aliases or recursion, so short JSON for it is never costly.
+        # It needs a walk only if it may have a boolean outside the flags.
+        if self._is_plain and len(text) <= QUICK_CHARACTERS:
+            booleans = text.count("true") + text.count("false")
+            for name in self._flags:
+                booleans -= type(data.get(name)) is bool
+            if not booleans:
+                return
         walk = Walk(self._rules, InputBudget(_allowance(data, text)))
         try:
             walk.over(data)
@@ -53,7 +62,7 @@ class InputCheck:
             raise invalid([((), "too_long", str(error))]) from None
         refused = [it for it in walk.misfits if it.is_guess or walk.is_hopeless]
         if refused:
-            raise invalid((it.path, "number_type", it.why) for it in refused[:MAX_PROBLEMS])
+            raise invalid((it.path, "number_type", it.why) for it in refused[:MAX_IN_TEXT])
 
     def is_quick(self, data: Any) -> bool:
         """Whether it may be validated on the event loop."""
@@ -69,7 +78,11 @@ class InputCheck:
 
 
 def _allowance(data: Any, text: str) -> float:
-    """Size is the gateway's to limit. What it has let in, or an earlier release has, is refused only for its cost."""
+    """Return the number of steps that the data may take, which grows with its size.
+
+    Limiting size is the gateway's job. Data that it or an earlier release has let in is refused only if it is costly
+    for its size.
+    """
     if is_hurried.get():
         return QUICK_STEPS
     weight = _weight(data) if len(text) * _STEPS_FOR_EACH_VALUE > MAX_STEPS else 0
@@ -118,7 +131,7 @@ class _EverySpelling(GenerateJsonSchema):
         }
 
     def chain_schema(self, schema: Any) -> Schema:
-        """A pattern that follows a validator is a later step, which pydantic leaves out."""
+        """Include the patterns that follow a validator. Pydantic describes only the first step of a chain."""
         first, *later = map(self.generate_inner, schema["steps"])
         patterns = [step[PYTHON_PATTERN] for step in later if PYTHON_PATTERN in step]
         return first | {"allOf": [{PYTHON_PATTERN: it} for it in patterns]} if patterns else first

@@ -24,10 +24,10 @@ from durabridge.engine.values.problems import (
     TOO_DEEP,
     CannotKeep,
     Path,
-    printable,
     step_to,
     unknown_type,
 )
+from durabridge.gateway.checking.misfits import printable
 from durabridge.logs import MASK
 
 
@@ -36,7 +36,7 @@ class _Unknown(CannotKeep):
 
 
 def flatten(value: Any, path: Path = ()) -> Any:
-    """Lists, dicts and JSON's scalars. Keys stay as they are, and a model keeps all of its fields."""
+    """Turn a value into lists, dicts and JSON's scalars. Keys stay as they are, and a model keeps all of its fields."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if len(path) > MAX_DEPTH:
@@ -57,7 +57,7 @@ def flatten(value: Any, path: Path = ()) -> Any:
     names = list(vars(value)) if type(value) is SimpleNamespace else field_names(type(value))
     if names is not None:
         return {name: flatten(getattr(value, name), (*path, name)) for name in names if hasattr(value, name)}
-    return _flat_scalar(value, path)
+    return _as_json_scalar(value, path)
 
 
 def _flat_fields(model: BaseModel, path: Path) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _flat_fields(model: BaseModel, path: Path) -> dict[str, Any]:
     return fields
 
 
-def _flat_scalar(value: Any, path: Path) -> Any:
+def _as_json_scalar(value: Any, path: Path) -> Any:
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, int):
@@ -96,7 +96,7 @@ def plain(
     read_scalar: Callable[[Form], Any],
     read_secret: Callable[[Form], Any] | None,
 ) -> Any:
-    """A form without its classes. With no `read_secret`, a secret is just what it holds."""
+    """Read a form without its classes. With no `read_secret`, a secret is replaced by what it holds."""
 
     def view(form: Form) -> Any:
         if isinstance(form, list):
@@ -135,22 +135,22 @@ def flat_scalar(form: Form) -> Any:
 
 
 def json_data(form: Form) -> Any:
-    """A form as what JSON can hold, with secrets masked."""
+    """Read a form as JSON data, with secrets masked."""
     return plain(form, _json_key, _json_scalar, lambda _: MASK)
 
 
 def revealed(form: Form) -> Any:
-    """`json_data`, with what its secrets hold."""
+    """Like `json_data`, but with each secret's content in place of the mask."""
     return plain(form, _json_key, _json_scalar, None)
 
 
 def with_bytes(form: Form) -> Any:
-    """`revealed`, except that bytes stay bytes."""
+    """Like `revealed`, except that bytes stay bytes."""
     return plain(form, _json_key, flat_scalar, None)
 
 
 def as_json(text: str) -> str:
-    """Any recorded text as plain JSON, with secrets masked. It is for reading: it may not restore to the same value."""
+    """Show recorded text as plain JSON, with secrets masked. The result may not restore to the same value."""
     return compact(json_data(form_in(text))) if is_marked(text) else text
 
 

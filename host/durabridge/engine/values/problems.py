@@ -1,4 +1,7 @@
-"""What can go wrong with a value, and how to say so without quoting it."""
+"""The errors about a value, and pydantic's errors reworded so that they never quote it.
+
+`gateway/checking/misfits.py` formats a problem's place and text. This module gets those from a `ValidationError`.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +13,8 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from pydantic_core.core_schema import ErrorType
 
 from durabridge.contract import FieldProblem
-from durabridge.gateway.checking import DATE_FORMS, MAX_AS_DATA, field_problem, located
+from durabridge.engine.values.forms import leaves
+from durabridge.gateway.checking.misfits import DATE_FORMS, MAX_AS_DATA, MAX_IN_TEXT, field_problem, located
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -21,12 +25,13 @@ TOO_DEEP: Final = f"It contains itself, or is nested more than {MAX_DEPTH} level
 BYTES: Final = "bytes would come back as text. Annotate the return type, or pass returns=."
 SECRET: Final = "A pydantic secret would come back as asterisks. Annotate the return type, or pass returns=."
 
-MAX_PROBLEMS: Final = 10
+SHORTEST_SECRET: Final = 4
+"""A shorter secret is masked only in its own place, since most texts would contain it by chance."""
+
 _MAX_LISTED: Final = 10_000
 _MAX_RAISED: Final = 1_000
 _MAX_MASKED: Final = 1_000
 _MAX_MESSAGE: Final = 800
-_SHORTEST_SECRET: Final = 4
 _LONG_WORD: Final = 8
 
 _FORMATS: Final = {
@@ -62,15 +67,15 @@ def step_to(key: Any) -> str | int:
 
 
 def explain(error: ValidationError, *, skip: int = 0) -> str:
-    """Where and what, without the offending value, which may be private."""
-    if error.error_count() > _MAX_LISTED:  # pydantic gives all or none
+    """Say where and what each problem is, without the value, which may be private. `skip` drops leading steps."""
+    if error.error_count() > _MAX_LISTED:  # pydantic can only list all of them, which would take long
         return f"It has {error.error_count():,} values that are not valid. Send a part of it to see why"
-    problems = error.errors(include_url=False)[:MAX_PROBLEMS]
+    problems = error.errors(include_url=False)[:MAX_IN_TEXT]
     return "; ".join(located(problem["loc"][skip:], _wanted(problem)) for problem in problems)
 
 
 def field_problems(error: ValidationError, data: Any, *, skip: int = 0) -> tuple[FieldProblem, ...]:
-    """`explain` as data, for an error that came of validating `data`."""
+    """Like `explain`, but as data. The error must come from validating `data`."""
     if error.error_count() > _MAX_LISTED:
         return (FieldProblem((), explain(error)),)
     problems = error.errors(include_url=False)[:MAX_AS_DATA]
@@ -79,7 +84,7 @@ def field_problems(error: ValidationError, data: Any, *, skip: int = 0) -> tuple
 
 
 def _path_in(data: Any, problem: ErrorDetails, skip: int) -> Path:
-    """Pydantic's location also names the members of unions, which are no part of the data."""
+    """Find a problem's path in the data. Pydantic's location also names members of unions, which are left out."""
     steps, path = problem["loc"][skip:], []
     for count, step in enumerate(steps, 1):
         is_item = isinstance(data, list) and isinstance(step, int) and step < len(data)
@@ -112,33 +117,29 @@ def _wanted(problem: ErrorDetails) -> str:
 
 
 def _masked(message: str, given: Any) -> str:
-    """A validator's own message, less what it quotes. Short words in an object are more often the message's own."""
+    """Mask the input wherever a validator's own message quotes it.
+
+    If the input is an object or a list, its short words are left alone, since they are more often the message's own.
+    """
     is_whole = not isinstance(given, dict | list)
     for text in sorted(islice(_texts_in(given), _MAX_MASKED), key=len, reverse=True):
         is_word = text.isalpha() and len(text) < _LONG_WORD
-        if len(text) >= _SHORTEST_SECRET and (is_whole or not is_word):
+        if len(text) >= SHORTEST_SECRET and (is_whole or not is_word):
             for spelling in (text, repr(text)[1:-1], text.strip() or text, text[: _MAX_MESSAGE // 4]):
                 message = message.replace(spelling, "***")
     return message[:_MAX_MESSAGE]
 
 
 def _texts_in(given: Any) -> Iterator[str]:
-    if isinstance(given, dict | list | tuple):
-        for item in given.values() if isinstance(given, dict) else given:
-            yield from _texts_in(item)
-    elif isinstance(given, str) or type(given) in (int, float):
-        with suppress(ValueError):  # too many digits to write, so no message has them
-            yield str(given)
+    for leaf in leaves(given):
+        if isinstance(leaf, str) or type(leaf) in (int, float):
+            with suppress(ValueError):  # an integer with too many digits to write cannot be in a message
+                yield str(leaf)
 
 
 def invalid(problems: Iterable[tuple[Path, str, Any]]) -> ValidationError:
-    """Pydantic's own error, from the place, the kind and the text of each problem."""
+    """Make a `ValidationError` from the path, the kind and the text of each problem."""
     details = [
         InitErrorDetails(type=PydanticCustomError(kind, text), loc=path, input=None) for path, kind, text in problems
     ]
     return ValidationError.from_exception_data("value", details, hide_input=True)
-
-
-def printable(text: str) -> str:
-    """Text that UTF-8 can carry. File names and the errors that quote them may hold lone surrogates."""
-    return text.encode(errors="backslashreplace").decode()

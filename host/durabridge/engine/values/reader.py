@@ -1,4 +1,4 @@
-"""From an exact form back to the value.
+"""Turns an exact form back into the value.
 
 Instances are made blank and then given their state, so no validator, `__init__` or `__post_init__` runs a second
 time. The class may have changed since the record was made: a field that it has gained takes its default, and one
@@ -26,7 +26,7 @@ _REQUIRED: Final = "Field required"
 
 @dataclasses.dataclass
 class FormReader:
-    """For one value. `open_handle` is the counterpart of the writer's `handle_of`."""
+    """Reads one value. `open_handle` is the counterpart of the writer's `handle_of`."""
 
     classes: Classes
     open_handle: Callable[[str], Any] = str
@@ -95,7 +95,8 @@ class FormReader:
         if base in (tuple, frozenset):
             return base.__new__(cls, items)
         value = base.__new__(cls)
-        base.__init__(value, items, *([form["maxlen"]] if base is deque else []))
+        options = [form["maxlen"]] if base is deque else []
+        base.__init__(value, items, *options)
         return value
 
     def _mapping(self, base: Any, form: Form, path: Path) -> Any:

@@ -33,7 +33,7 @@ class Scalar:
 
 
 def _new(base: Any, cls: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Without the subclass's own constructor, which may transform its input or take other arguments."""
+    """Make an instance without the subclass's constructor, which may change its input or take other arguments."""
     try:
         return base.__new__(cls, *arguments, **keywords)
     except TypeError:
@@ -43,12 +43,12 @@ def _new(base: Any, cls: Any, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _is_compiled(cls: type) -> bool:
-    """Such as numpy's float64, which Python lets only its own constructor make."""
+    """Whether the class is written in C, like numpy's float64. Only its own constructor can make an instance."""
     return isinstance(vars(cls).get("__new__"), type(len))
 
 
 def _write_str(text: str) -> list[str | int]:
-    """Surrogates go as numbers: UTF-8 has none, and JSON's escapes would join two into one character."""
+    """Write surrogates as numbers. UTF-8 cannot carry them, and JSON's escapes would join two into one character."""
     return [ord(piece) if index % 2 else piece for index, piece in enumerate(SURROGATE.split(str.__str__(text)))]
 
 
@@ -117,7 +117,7 @@ def _binary(base: type) -> Scalar:
 
 
 def _by_text(base: Any) -> Scalar:
-    """A subclass is not rebuilt, and the writer finds that out when it reads the value back."""
+    """Store a type as its `str`. A subclass cannot be rebuilt, which the writer notices when it reads it back."""
     return Scalar(base, lambda value: _write_str(str(value)), lambda _, pieces: base(_read_str(str, pieces)))
 
 

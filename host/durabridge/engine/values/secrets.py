@@ -10,12 +10,10 @@ from contextlib import suppress
 from typing import Any, Final
 from urllib.parse import quote, quote_plus
 
-from durabridge.engine.values.forms import TAG, Form, form_in, is_marked
+from durabridge.engine.values.forms import TAG, Form, form_in, is_marked, leaves
 from durabridge.engine.values.plain_data import json_data, with_bytes
+from durabridge.engine.values.problems import SHORTEST_SECRET
 from durabridge.logs import MASK, current_secrets
-
-SHORTEST_TEXT: Final = 4
-"""A shorter secret is masked only in its own place, since most texts would have it by chance."""
 
 _SECRET_TAG: Final = f'"{TAG}":"secret"'
 
@@ -29,7 +27,7 @@ def form_with_secrets(recorded: str | None) -> Form | None:
 
 
 def secrets_in(form: Form) -> Iterator[Any]:
-    """What each of them holds, as plain data."""
+    """Yield what each secret in the form holds, as plain data."""
     if isinstance(form, dict) and form.get(TAG) == "secret":
         yield with_bytes(form["v"])
     elif isinstance(form, dict | list):
@@ -40,13 +38,14 @@ def secrets_in(form: Form) -> Iterator[Any]:
 class Masking:
     """Masks the secrets in the JSON that a value was made from. With no `form`, all of that JSON counts as secret.
 
-    `texts` grows by what is masked.
+    `texts` collects the texts that have been masked, so that they can be masked elsewhere too.
     """
 
     def __init__(self, form: Form | None) -> None:
         secrets = list(secrets_in(form))
         self._hidden = {*_scalars(secrets), *_keys(secrets)}
-        self._public = set(_scalars(json_data(form))) - self._hidden if isinstance(form, dict | list) else set()
+        shown = leaves(json_data(form)) if isinstance(form, dict | list) else ()
+        self._public = set(shown) - self._hidden
         self._is_all_secret = form is None
         self.texts = texts_of(secrets)
 
@@ -71,13 +70,13 @@ def texts_of(data: Any) -> set[str]:
             texts.add(repr(scalar)[2:-1])
             texts.add(scalar.decode(errors="replace"))
         elif not isinstance(scalar, bool | None):
-            with suppress(ValueError):  # too many digits to write, so no text has them
+            with suppress(ValueError):  # an integer with too many digits to write cannot be in a text
                 texts.add(str(scalar).removesuffix(".0") if isinstance(scalar, float) else str(scalar))
-    return {text for text in texts if len(text) >= SHORTEST_TEXT}
+    return {text for text in texts if len(text) >= SHORTEST_SECRET}
 
 
 def scrubber(texts: Collection[str]) -> Callable[[str], str]:
-    """A function that masks these texts, also as Python, JSON and URLs spell them."""
+    """Make a function that masks these texts, including their escaped forms in Python, JSON and URLs."""
     spellings = sorted({spelling for text in texts for spelling in _spellings(text)}, key=len, reverse=True)
 
     def scrub(text: str) -> str:
@@ -101,11 +100,7 @@ def _spellings(text: str) -> Iterator[str]:
 
 
 def _scalars(data: Any) -> Iterator[Any]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _scalars(item)
-    else:
-        yield bytes(data) if isinstance(data, bytearray) else data
+    return (bytes(it) if isinstance(it, bytearray) else it for it in leaves(data))
 
 
 def _keys(data: Any) -> Iterator[str]:

@@ -24,7 +24,7 @@ _LIMITS: Final = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_leng
 
 
 class Shape:
-    """An annotation that is a class, or one that only pydantic understands."""
+    """The base of all shapes. It is used as it is for a plain class, or a type that only pydantic understands."""
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
@@ -43,7 +43,7 @@ class Shape:
         return False
 
     def fit(self, value: Any, path: Path = ()) -> Any:
-        """Raises ValidationError."""
+        """Return the value, with any part that does not fit converted. Raises ValidationError."""
         if self.fits(value):
             return value
         if self.opens(value):
@@ -155,8 +155,9 @@ class _Collection(Shape):
 
     def fit_parts(self, value: Any, path: Path) -> Any:
         items = [self.parts[0].fit(item, (*path, index)) for index, item in enumerate(value)]
-        options = (type(value), *_COLLECTIONS) if type(value) in _COLLECTIONS else _COLLECTIONS
-        return next((cls for cls in options if issubclass(cls, self.origin)), list)(items)
+        allowed = [cls for cls in _COLLECTIONS if issubclass(cls, self.origin)] or [list]
+        cls = type(value) if type(value) in allowed else allowed[0]
+        return cls(items)
 
 
 class _FixedTuple(Shape):
@@ -204,7 +205,7 @@ class _TypedDict(Shape):
 
     @cached_property
     def _required(self) -> set[str]:
-        """The class itself overlooks a `NotRequired` that is written as a string."""
+        """The required keys. `__required_keys__` overlooks a `NotRequired` that is written as a string."""
         optional = {name for name, hint in hints_of(self.origin).items() if "NotRequired[" in repr(hint)[:60]}
         return set(self.origin.__required_keys__) - optional
 

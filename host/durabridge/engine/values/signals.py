@@ -19,12 +19,12 @@ from durabridge.gateway.checking import (
 
 
 async def signal_text(value: Any, max_steps: int = MAX_STEPS) -> str:
-    """`record_signal`. Raises `InvalidInput` for a value that its task could not read back quickly."""
+    """Call `record_signal`. Raises `InvalidInput` for a value that its task could not read back quickly."""
 
     def record(budget: InputBudget) -> str:
         _pay_for(value, budget)
         text = record_signal(value)
-        afford_to_parse(text, InputBudget(max_steps))  # the text of a model is more than its fields
+        afford_to_parse(text, InputBudget(max_steps))  # a model's form holds more values than its fields
         return text
 
     try:

@@ -1,7 +1,7 @@
-"""From a value to its exact form.
+"""Turns a value into its exact form.
 
-The writer copies state as it finds it. It runs no validator and no serializer, so none can change or hide anything.
-What the reader could not rebuild is refused here, with its path, while the step that made it can still fail.
+The writer copies state as it finds it. It runs no validator and no serializer, so none can change or hide anything. A
+value that the reader could not rebuild is refused here, with its path, while the step that made it can still fail.
 """
 
 from collections import OrderedDict, defaultdict, deque
@@ -24,7 +24,7 @@ _BASES: Final = {*scalars.BY_TYPE, *SEQUENCES.values(), *MAPPINGS.values()}
 
 @dataclass
 class FormWriter:
-    """For one value.
+    """Writes one value. It refuses pydantic's secrets unless `secrets` is set.
 
     With `canonical`, dicts that differ only in order have one form. `handle_of` gives the id of an object that the
     reader will open again by that id, and None for any other.
@@ -68,7 +68,7 @@ class FormWriter:
         return {name: self.write(attributes[name], (*path, name)) for name in names}
 
     def _built_on(self, base: Any, value: Any, path: Path) -> Form:
-        """An instance of a type that has a tag, or of a subclass of one."""
+        """Write an instance of a type that has a tag, or of a subclass of one."""
         cls = type(value)
         form: dict[str, Any] = {TAG: base.__name__}
         if base in scalars.BY_TYPE:
@@ -150,7 +150,7 @@ class FormWriter:
         return {TAG: "object", "class": self._name(cls, object, path)} | self._fields(cls, names, state_of(value), path)
 
     def _fields(self, cls: type, names: list[str], state: dict[str, Any], path: Path) -> dict[str, Any]:
-        """A field that was never set is listed, so that the reader does not take it for a new one."""
+        """Write the fields, and list any that was never set so that the reader does not take it for a new one."""
         absent = [name for name in names if name not in state]
         fields = {name: self.write(state.pop(name), (*path, name)) for name in names if name in state}
         return {"v": fields} | ({"absent": absent} if absent else {}) | self._state(cls, state, path)
@@ -200,7 +200,7 @@ def _scalar(scalar: scalars.Scalar, value: Any, path: Path) -> Any:
 
 
 def _check_blank(base: Any, value: Any, path: Path) -> None:
-    """The reader starts from a blank instance, which a class with state in C does not allow."""
+    """Refuse a class that keeps state in C, since the reader could not start from a blank instance of it."""
     try:
         base.__new__(type(value))
     except TypeError:

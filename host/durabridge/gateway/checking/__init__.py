@@ -24,7 +24,7 @@ from durabridge.gateway.checking.budget import (
     within_budget,
 )
 from durabridge.gateway.checking.decimals import MarkingDecimals, exact_json, unmarked
-from durabridge.gateway.checking.misfits import DATE_FORMS, MAX_AS_DATA, Misfit, field_problem, located, refusal
+from durabridge.gateway.checking.misfits import Misfit, refusal
 from durabridge.gateway.checking.patterns import PYTHON_PATTERN
 from durabridge.gateway.checking.reading import Reading
 from durabridge.gateway.checking.rules import Rules, rules_for
@@ -33,8 +33,6 @@ from durabridge.gateway.checking.walk import Walk, by_size, is_quick
 
 __all__ = [
     "CONTAINER_STEPS",
-    "DATE_FORMS",
-    "MAX_AS_DATA",
     "MAX_STEPS",
     "PYTHON_PATTERN",
     "QUICK_CHARACTERS",
@@ -49,11 +47,9 @@ __all__ = [
     "afford_to_parse",
     "by_size",
     "exact_json",
-    "field_problem",
     "in_background",
     "is_hurried",
     "is_quick",
-    "located",
     "refusal",
     "rules_for",
     "steps_to_write",

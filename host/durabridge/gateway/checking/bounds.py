@@ -13,7 +13,7 @@ class Bound(NamedTuple):
 
 
 def _is_multiple(number: float, unit: float) -> bool:
-    """By their decimal digits, in which 0.07 is a multiple of 0.01."""
+    """Compare decimal digits and not binary ones, so that 0.07 is a multiple of 0.01."""
     return Fraction(str(number)) % Fraction(str(unit)) == 0
 
 

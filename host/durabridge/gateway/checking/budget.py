@@ -17,21 +17,23 @@ T = TypeVar("T")
 MAX_STEPS: Final = 250_000
 QUICK_STEPS: Final = 500
 QUICK_CHARACTERS: Final = 16_384
-"""What may be done on the event loop: so many steps, or the reading of stored JSON of this length."""
+"""The most that is done on the event loop: checking this many steps, or reading stored JSON of this length."""
 
 CONTAINER_STEPS: Final = 4
 CHARACTERS_IN_A_STEP: Final = 128
 _SQUARED_BITS_IN_A_STEP: Final = 200_000
 
-_THREAD_NAME: Final = "durabridge-input"
-_BACKGROUND: Final = ThreadPoolExecutor(1, _THREAD_NAME)
+_this_thread: Final = threading.local()
+_BACKGROUND: Final = ThreadPoolExecutor(
+    1, "durabridge-input", initializer=lambda: setattr(_this_thread, "is_background", True)
+)
 
 is_hurried: Final = ContextVar("is_hurried", default=False)
-"""Set while `within_budget` tries its work on the event loop. To raise `TooCostly` then moves it to the background."""
+"""True while `within_budget` tries its work on the event loop, where `TooCostly` moves the work to the background."""
 
 
 class TooCostly(Exception):
-    """The message says what to do about it."""
+    """An input has used up its budget. The message tells the caller what to do about it."""
 
 
 class InputBudget:
@@ -57,7 +59,10 @@ def steps_to_write(integer: int) -> int:
 
 
 async def within_budget(work: Callable[[InputBudget], T], steps: float = MAX_STEPS) -> T:
-    """`work` may be started twice, so it must have no effects."""
+    """Try `work` on the event loop with a small budget, and if that runs out, in the background with the full one.
+
+    The work may be started twice, so it must have no side effects.
+    """
     hurry = is_hurried.set(True)
     try:
         return work(InputBudget(min(steps, QUICK_STEPS)))
@@ -73,7 +78,7 @@ async def in_background(work: Callable[[], T]) -> T:
 
 
 def to_text(value: Any, **options: Any) -> str:
-    """`json.dumps`. The background thread uses the encoder that is written in Python, which shares the GIL."""
-    if threading.current_thread().name.startswith(_THREAD_NAME):
+    """Like `json.dumps`. In the background it uses the pure Python encoder, which lets other threads take the GIL."""
+    if hasattr(_this_thread, "is_background"):
         return "".join(json.JSONEncoder(**options).iterencode(value))
     return json.dumps(value, **options)

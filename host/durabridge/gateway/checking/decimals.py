@@ -31,14 +31,14 @@ class MarkingDecimals(GenerateJsonSchema):
 
 
 def unmarked(schema: Any) -> Any:
-    """As pydantic makes it. The mark changes nothing that a task accepts, and tasks were stored without it."""
+    """Remove our marks from a schema. They change nothing that a task accepts, so its digest must not include them."""
     if isinstance(schema, dict):
         return {key: unmarked(it) for key, it in schema.items() if key != DECIMAL_KEYWORD}
     return [unmarked(it) for it in schema] if isinstance(schema, list) else schema
 
 
 async def exact_json(body: bytes) -> Any:
-    """A request's body, which holds arguments or an answer. Raises `InvalidInput`."""
+    """Parse a request's body so that floats remember their spelling. Raises `InvalidInput`."""
     return _parse(body) if len(body) <= QUICK_CHARACTERS else await in_background(lambda: _parse(body))
 
 

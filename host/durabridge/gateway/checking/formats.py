@@ -27,12 +27,12 @@ _WANTED: Final = DATE_FORMS | {
     "decimal": "a valid number",
     "email": "a valid email address",
 }
-# Only the outline, since pydantic needs another package for the rest. It also takes `Name <address>`.
+# Only a rough check, since pydantic needs another package for a full one. It also accepts `Name <address>`.
 _EMAIL: Final = re.compile(r"[^@]++@[^@\s]++\s*+")
 
 
 def wanted_instead(text: str, format: str) -> str | None:
-    """What the text should be, if it does not have this format. A format that is not known here is only a note."""
+    """Say what the text should be, or return None if it has this format. An unknown format accepts any text."""
     if format == "email":
         return None if _EMAIL.fullmatch(text) else _WANTED[format]
     if format not in _TYPES:

@@ -24,7 +24,11 @@ _MAX_QUOTE: Final = 300
 
 
 class Misfit(NamedTuple):
-    """A task's own check may take more than its schema says. One that `is_guess` must be refused all the same."""
+    """One value that does not match its schema.
+
+    A task's own check may accept more than its schema says, so most misfits are left for it to judge. `is_guess` marks
+    those that pydantic would accept only by guessing, such as `true` for a number. They are always refused.
+    """
 
     path: Path
     why: str
@@ -36,13 +40,12 @@ class Misfit(NamedTuple):
 
 def located(path: Path, what: str) -> str:
     where = ".".join(str(step)[:_MAX_NAME] for step in path[:_MAX_STEPS])
-    text = f"{where}: {what}" if where else what
-    return _printable(text)
+    return printable(f"{where}: {what}" if where else what)
 
 
 def field_problem(path: Path, why: str) -> FieldProblem:
-    steps = [it if isinstance(it, int) else _printable(shortened(it)) for it in path[:_MAX_STEPS]]
-    return FieldProblem(tuple(steps), _printable(why))
+    steps = [it if isinstance(it, int) else printable(shortened(it)) for it in path[:_MAX_STEPS]]
+    return FieldProblem(tuple(steps), printable(why))
 
 
 def refusal(opening: str, misfits: Sequence[Misfit], ending: str = "") -> InvalidInput:
@@ -51,7 +54,8 @@ def refusal(opening: str, misfits: Sequence[Misfit], ending: str = "") -> Invali
     return InvalidInput(f"{opening}: {listed}{ending}", problems=problems)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """Escape lone surrogates, which UTF-8 cannot carry. File names and the errors that quote them may hold some."""
     return text.encode(errors="backslashreplace").decode()
 
 

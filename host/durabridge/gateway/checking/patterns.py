@@ -40,7 +40,7 @@ _LOOKS_AROUND: Final = re.compile(r"\(\?<?[=!]|\\[1-9k]|\(\?P=")
 
 
 class Pattern:
-    """Raises ValueError if no engine can read it."""
+    """A compiled pattern. Making one raises ValueError if no engine can read the source."""
 
     def __init__(self, source: str, *, as_python: bool = False) -> None:
         self.source = source
@@ -101,7 +101,7 @@ def _for_rust(source: str) -> str:
 
 
 def _with_backtracking(token: re.Match[str]) -> str:
-    """The engine hands a repetition to its linear part, unless a look-ahead follows. This one always holds."""
+    """Add a look-ahead that always matches after a repetition, or the engine would run it without backtracking."""
     return token[0] + r"(?![^\s\S])" if token[1] else token[0]
 
 

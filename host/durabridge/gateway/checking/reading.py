@@ -1,8 +1,8 @@
-"""Takes a value as what it plainly means, where it does not fit as it stands.
+"""Converts a value that does not fit its schema as it stands, if its meaning is obvious.
 
 Hosts and models send an object as JSON text, and `null` for what they mean to leave out. People type "Yes" or " 42",
-and forms have only simple fields. Text stays text wherever the schema has room for it. What could mean two things, such
-as a number for a date, is refused.
+and forms have only simple fields. Text stays text wherever the schema allows text. A value that could mean two things,
+such as a number for a date, is refused.
 """
 
 import math
@@ -29,7 +29,11 @@ _MAX_WORD: Final = 4_400
 
 
 class Reading(Walk):
-    """If the value `has_check`, "42" and the formats of text are left to that, which may have rules of its own."""
+    """A walk that converts values, and counts the conversions in `changes`.
+
+    With `has_check`, the task has a check of its own, which may have its own rules. Numbers sent as text, and the
+    formats of text, are then left to that check.
+    """
 
     max_depth = 100
     max_misfits = 5_000
@@ -41,7 +45,7 @@ class Reading(Walk):
         self._steps_at_start = budget.left
 
     def strictly(self, value: Any) -> Any:
-        """`over`, for a value that has no other judge than its schema. It fits if `misfits` is empty."""
+        """Like `over`, for a value that only its schema will judge. It fits if `misfits` is empty afterwards."""
         try:
             value = self.over(value)
             if self.needs_verdict and not self.misfits:
@@ -73,7 +77,7 @@ class Reading(Walk):
         return len(misfits), changes, -fields_given
 
     def fields_of(self, value: dict[str, Any], rule: SchemaRule) -> dict[str, Any]:
-        """Without the nulls that stand for a default."""
+        """Leave out each optional field that was sent as null but cannot be null, so that it takes its default."""
         if None not in value.values():
             return value
         unset = [name for name, place in rule.fields.items() if value.get(name, ...) is None and _is_never_null(place)]
@@ -82,7 +86,7 @@ class Reading(Walk):
         return {name: item for name, item in value.items() if name not in left_out} if left_out else value
 
     def _spelled(self, number: SpelledFloat, place: Place, path: Path) -> Any:
-        """It is held to its bounds as a float, and reaches a `Decimal` as text."""
+        """Check the number's bounds as a float, but pass it to a `Decimal` as text so that it keeps its digits."""
         value = self.visit(float(number), place, path)
         self.has_kept_digits |= place.takes_decimal
         return number.text if place.takes_decimal else value
@@ -94,18 +98,18 @@ class Reading(Walk):
             self.note(path, f"Input should be {wanted}")
 
     def _pay_for_the_verdict(self, value: Any) -> None:
-        """The library knows nothing of discriminators, and tries every member of a union."""
+        """Charge for every member of each union, since the library ignores discriminators and tries them all."""
         if self.has_followed_tags:
             walk = Walk(self.rules, self.budget)
             walk.follows_tags = False
             walk.over(value)
 
     def _text(self, text: str, place: Place, path: Path) -> Any:
-        """Where there is no room for free text."""
+        """Visit text in a place that does not take free text, trying each thing that it could mean."""
         if text != text.strip() and _takes_a_date(place):
             return self.keep(self._text(text.strip(), place, path), [], changes=1)
-        as_sent = self.attempt(self.visit_as_sent, text, place, path)
-        if not as_sent[1]:
+        as_sent = _, misfits, _ = self.attempt(self.visit_as_sent, text, place, path)
+        if not misfits:
             return text
         closest = as_sent
         for meaning in self._meanings(text.strip(), place):
@@ -115,7 +119,7 @@ class Reading(Walk):
             if not misfits:
                 return self.keep(value, misfits, changes + 1)
             kind = KINDS[type(meaning)]
-            if closest is as_sent and kind != "boolean" and place.by_kind[kind]:  # it says more about what is wrong
+            if closest is as_sent and kind != "boolean" and place.by_kind[kind]:  # its misfits are more helpful
                 closest = value, misfits, changes + 1
         return self.keep(*closest)
 
@@ -146,14 +150,14 @@ class Reading(Walk):
 
 
 def _spelled_alike(text: str, place: Place) -> list[str]:
-    """The one choice that differs from the text only in case."""
+    """Return the choice that differs from the text only in case, if there is exactly one."""
     choices = [it for rule in place.options for it in rule.choices or () if isinstance(it, str)]
     alike = [text] if text in choices else [it for it in choices if it.casefold() == text.casefold()]
     return alike if len(alike) == 1 else []
 
 
 def _takes_a_date(place: Place) -> bool:
-    """A number for a duration is its seconds. For a date it could be 20240131 as well as a Unix time."""
+    """Whether it takes a date or a time, for which a number is ambiguous. For a duration, a number is seconds."""
     return any(rule.date_form and rule.format != "duration" for rule in place.by_kind["string"])
 
 

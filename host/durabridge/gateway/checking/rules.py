@@ -49,7 +49,7 @@ _DIRECT: Final = {
 
 
 class Rules:
-    """Of a whole schema. A reference to another document is never fetched."""
+    """The compiled form of a whole schema. A reference to another document is never fetched."""
 
     def __init__(self, schema: Schema | bool) -> None:
         self.schema: Any = schema
@@ -62,7 +62,7 @@ class Rules:
         return self._places[id(schema)]
 
     def misfits_in(self, value: Any, *, explain: bool) -> list[Misfit]:
-        """The verdict on what the walk only pays for, such as `not` and `if`. To explain it may take long."""
+        """Ask the library for its verdict. Explaining a failure may take long, so do that only for a small value."""
         if self._whole.is_valid(value):
             return []
         errors = self._whole.iter_errors(value) if explain else ()
@@ -122,7 +122,8 @@ class Place:
             tag = schema.get("discriminator", {}).get("propertyName", tag)
             for member in schema[union]:
                 for rule in self._open(member, tag, passed):
-                    rule.needs_verdict |= union == "oneOf" and not rule.tags
+                    if union == "oneOf" and not rule.tags:  # only the library checks that just one member fits
+                        rule.needs_verdict = True
                     yield rule
         else:
             yield SchemaRule(schema, self._rules, tag)
@@ -169,7 +170,7 @@ class SchemaRule:
 
 
 def rules_for(schema: Schema) -> Rules:
-    """A question's schema is read from the store anew for each answer, so equal schemas share their rules."""
+    """Compile a schema. Equal schemas share their rules, since a question's is read anew for each answer."""
     try:
         return _rules_for_bytes(marshal.dumps(schema, 2))  # several times quicker than JSON
     except ValueError:  # it holds more than built-in data, such as a member of a StrEnum
@@ -182,7 +183,7 @@ def _rules_for_bytes(schema: bytes) -> Rules:
 
 
 def _as_text(names: Any) -> Any:
-    """A name is always text, so the schema of one that is a date does not say so."""
+    """Add the type to a `propertyNames` schema. Pydantic omits it for keys that are dates, since keys are text."""
     return {"type": "string"} | names if isinstance(names, dict) and "format" in names else names
 
 
@@ -200,13 +201,13 @@ def _number(limit: Any) -> float:
 
 
 def _python_pattern(schema: Schema) -> Pattern | None:
-    with suppress(KeyError, ValueError):  # a few of Python's spellings have no like in Rust
+    with suppress(KeyError, ValueError):  # a few of Python's constructs have no equivalent in Rust
         return pattern_for(schema[PYTHON_PATTERN], as_python=True)
     return None
 
 
 def _conditions(schema: Schema, root: Schema) -> Iterator[Any]:
-    """The other schemas that a validator may hold the same value against."""
+    """Yield the other schemas that a validator may check the same value against."""
     for keyword in schema.keys() & _LOGIC:
         inner = schema[keyword]
         if keyword in ("allOf", "anyOf", "oneOf"):
@@ -226,7 +227,7 @@ def _conditions(schema: Schema, root: Schema) -> Iterator[Any]:
 def _misfits(error: ValidationError) -> Iterator[Misfit]:
     path = tuple(error.instance_path)
     keyword = error.schema_path[-1] if error.schema_path else "false"
-    # Of a union, such as one with null, only the members of the value's own type say what is wrong with it.
+    # In a union, such as one with null, only the members of the value's own type can say what is wrong with it.
     members = getattr(error.kind, "context", ())
     meant = [it for it in members if not any(_is_other_type(inner, path) for inner in it)]
     if len(meant) == 1 and meant[0]:
@@ -245,7 +246,7 @@ def _is_other_type(error: ValidationError, path: Path) -> bool:
 
 
 class _UniqueItems:
-    """In place of the library's own, which takes quadratic time on large integers."""
+    """Replaces the library's `uniqueItems`, which takes quadratic time on large integers."""
 
     def __init__(self, _schema: Schema, is_wanted: bool, _path: object) -> None:
         self._is_wanted = is_wanted
@@ -256,7 +257,7 @@ class _UniqueItems:
 
 
 class _Matching:
-    """In place of the library's own, so that a pattern means the same here as in the walk."""
+    """Replaces the library's `pattern`, so that a pattern means the same here as in the walk."""
 
     def __init__(self, _schema: Schema, source: str, _path: object) -> None:
         self._pattern = pattern_for(source)

@@ -13,7 +13,10 @@ _COMPARISONS_IN_A_STEP: Final = 25
 
 
 def identity(value: Any) -> str:
-    """The same text for values that JSON Schema calls equal. Python salts the hash of text, but not of numbers."""
+    """Return text that is equal for values that JSON Schema calls equal.
+
+    A set of these texts is safe to build, because Python salts the hash of text. It does not salt that of numbers.
+    """
     if isinstance(value, dict):
         return "{" + ",".join(sorted([f"{name!r}:{identity(item)}" for name, item in value.items()])) + "}"
     if isinstance(value, list | tuple):
@@ -24,13 +27,13 @@ def identity(value: Any) -> str:
 
 
 def collision_steps(distinct: Iterable[Any]) -> int:
-    """Numbers can be chosen to share a hash, and a set of those takes quadratic time to build."""
+    """Return the cost of hash collisions. A caller can choose numbers that share a hash, which makes a set slow."""
     sharing = Counter(str(_hash(value)) for value in distinct)
     return sum([count * count for count in sharing.values() if count > 1]) // _COMPARISONS_IN_A_STEP
 
 
 def _hash(value: Any) -> int:
-    """Of what pydantic may make of it."""
+    """Hash the value that pydantic may convert this one to, such as a UUID or a Decimal."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple):

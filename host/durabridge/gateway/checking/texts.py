@@ -11,7 +11,7 @@ _STRING: Final = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 def values_in(text: str, budget: InputBudget) -> list[Any]:
-    """The value that the text spells, or none."""
+    """Return a list of the one value that the text spells, or an empty list if it is not JSON."""
     afford_to_parse(text, budget)
     try:
         return [from_json(text.encode(), allow_inf_nan=False)]
@@ -20,10 +20,13 @@ def values_in(text: str, budget: InputBudget) -> list[Any]:
 
 
 def afford_to_parse(text: str, budget: InputBudget) -> None:
-    """A parser cannot be stopped, so its values are counted first. They are paid for when they are walked."""
+    """Raise `TooCostly` if the text has more values than the budget has room for.
+
+    A parser cannot be stopped, so the values are counted first. They are charged for later, when they are walked.
+    """
     budget.spend(len(text) // CHARACTERS_IN_A_STEP)
     if _steps_in(text) > budget.left:
-        most_strings = 2 * int(budget.left) + 1  # a value and its name
+        most_strings = 2 * int(budget.left) + 1  # each value may have a name as well
         outside, strings = _STRING.subn("", text, count=most_strings)
         if strings == most_strings or _steps_in(outside) > budget.left:
             raise budget.exceeded()

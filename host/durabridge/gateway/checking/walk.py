@@ -1,14 +1,16 @@
-"""Walks a value beside its schema, notes what does not fit, and pays for what a validator will do with it.
+"""Walks a value side by side with its schema, notes what does not fit, and charges for what a validator will do.
 
 Like pydantic, it tries every member of a union that has no discriminator, and goes on after a misfit. So it runs out of
 budget on just those inputs that would keep pydantic busy for long.
+
+Each `visit` returns the value that it was given, so that the subclass `Reading` can return a converted one. A member of
+a union is tried with `attempt`, which sets its misfits aside, and the best attempt is then passed to `keep`.
 """
 
 import marshal
 import math
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Final, TypeVar
 
 from durabridge.gateway.checking.budget import (
@@ -38,13 +40,13 @@ _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 
 class _Hopeless(Exception):
-    pass
+    """Ends a walk early, when the value is certain to be refused."""
 
 
 class Walk:
-    """For one value. Afterwards `misfits` holds what is wrong. Raises `TooCostly`.
+    """One walk over one value. Afterwards `misfits` holds what is wrong. Raises `TooCostly`.
 
-    A value that `is_hopeless` was not walked to its end, and must be refused without asking a validator.
+    If `is_hopeless` is set, the value was not walked to its end, and must be refused without asking a validator.
     """
 
     max_depth = 200
@@ -83,17 +85,17 @@ class Walk:
         return self._choose(value, kind, options, path)
 
     def visit_as_sent(self, text: str, place: Place, path: Path) -> Any:
-        """For text that cannot be replaced by what it means, such as a field's name."""
+        """Visit text that must not be converted, such as a field's name."""
         return Walk.visit(self, text, place, path)
 
     def note(self, path: Path, why: str, *, is_guess: bool = False) -> None:
         self.misfits.append(Misfit(path, why, is_guess))
         if len(self._certain) > self.max_misfits:
             raise _Hopeless
-        self.budget.spend(1 + len(path))  # an error is given its place level by level
+        self.budget.spend(1 + len(path))  # a validator builds an error's location one level at a time
 
     def attempt(self, visit: Callable[..., Any], *args: Any) -> tuple[Any, list[Misfit], int]:
-        """The value, the misfits and the number of changes that come of a visit, none of which is kept."""
+        """Try a visit without keeping its findings. Return the value, the misfits and the number of changes."""
         before = self.misfits, self.changes
         self.misfits, self.changes = [], 0
         outcome = visit(*args), self.misfits, self.changes
@@ -108,7 +110,7 @@ class Walk:
         return value
 
     def rank(self, misfits: list[Misfit], changes: int, fields_given: int) -> tuple[int, ...]:
-        """Lowest for the member of a union that pydantic would take. It does not mind a guess."""
+        """Rank an attempt. The member of a union that pydantic would take ranks lowest, even if that is a guess."""
         return sum(not it.is_guess for it in misfits), -fields_given, len(misfits)
 
     def fields_of(self, value: dict[str, Any], rule: SchemaRule) -> dict[str, Any]:
@@ -124,8 +126,10 @@ class Walk:
         return value
 
     def _choose(self, value: Any, kind: str, options: list[SchemaRule], path: Path) -> Any:
-        tag = options[0].tag if self.follows_tags else None
-        if tag and kind == "object" and all(rule.tags and rule.tag == tag for rule in options) and tag in value:
+        """Visit a value that several members of a union could take."""
+        tag = options[0].tag
+        has_tag = self.follows_tags and kind == "object" and tag in value
+        if has_tag and tag and all(rule.tags and rule.tag == tag for rule in options):
             self.has_followed_tags = True
             tagged = [rule for rule in options if value[tag] in rule.tags]
             if not tagged:
@@ -137,7 +141,8 @@ class Walk:
             outcome = _, misfits, changes = self.attempt(self._apply, value, kind, rule, path)
             given = len(rule.fields.keys() & value.keys()) if kind == "object" else 0
             ranked.append((self.rank(misfits, changes, given), outcome))
-        return self.keep(*min(ranked, key=lambda it: it[0])[1])
+        _, best = min(ranked, key=lambda it: it[0])
+        return self.keep(*best)
 
     def _apply(self, value: Any, kind: str, rule: SchemaRule, path: Path) -> Any:
         if kind == "object":
@@ -178,8 +183,9 @@ class Walk:
             self.note(path, f"Input should match the pattern '{shortened(rule.pattern.source)}'")
         if rule.format == "regex":  # pydantic compiles it
             self.budget.spend(len(text) * _STEPS_TO_COMPILE_A_CHARACTER)
-        for inner in values_in(text, self.budget) if rule.content else ():  # and parses this
-            self.attempt(self.visit, inner, rule.content, path)
+        if rule.content:  # pydantic parses it as JSON
+            for inner in values_in(text, self.budget):
+                self.attempt(self.visit, inner, rule.content, path)
 
     def _array(self, items: list[Any], rule: SchemaRule, path: Path) -> list[Any]:
         self._enter(items, path)
@@ -207,16 +213,16 @@ class Walk:
         for name in rule.required:
             if name not in value:
                 self.note((*path, name), "Field required")
-        if len(rule.fields) > len(value):  # their defaults are filled in
+        if len(rule.fields) > len(value):  # a validator fills in a default for each missing field
             self.budget.spend(len(rule.fields) - len(value))
         if len(value) > _FEW:
             self.budget.spend(collision_steps(value))
         return read
 
     def _entry(self, name: str, item: Any, rule: SchemaRule, path: Path) -> Any:
-        """A field whose name the caller chose."""
+        """Visit a field whose name the caller chose, and check that name too."""
         if rule.names:
-            self.keep(None, *self.attempt(self.visit_as_sent, name, rule.names, path)[1:])
+            self.keep(*self.attempt(self.visit_as_sent, name, rule.names, path))
         self.budget.spend(len(name) // CHARACTERS_IN_A_STEP)
         places = [rule.fields[name]] if name in rule.fields else []
         if _is_unicode(name):
@@ -241,9 +247,11 @@ class Walk:
 
 def is_quick(value: Any, rules: Rules = ANYTHING) -> bool:
     """Whether the event loop may handle this value itself."""
-    with suppress(ValueError):  # a short cut for built-in data, at the speed of C
-        if rules is ANYTHING and len(marshal.dumps(value, 2)) <= _QUICK_BYTES:
+    try:
+        if rules is ANYTHING and len(marshal.dumps(value, 2)) <= _QUICK_BYTES:  # far quicker than a walk
             return True
+    except ValueError:  # it holds more than built-in data
+        pass
     try:
         Walk(rules, InputBudget(QUICK_STEPS)).over(value)
     except TooCostly:
@@ -251,13 +259,13 @@ def is_quick(value: Any, rules: Rules = ANYTHING) -> bool:
     return True
 
 
-async def by_size(value: Any, work: Callable[[], T], rules: Rules = ANYTHING) -> T:
-    """Do `work`, which goes through `value`: at once if that is small, and otherwise in the background."""
-    return work() if is_quick(value, rules) else await in_background(work)
+async def by_size(value: Any, work: Callable[[], T]) -> T:
+    """Do some work on a value: on the event loop if the value is small, and otherwise in the background."""
+    return work() if is_quick(value) else await in_background(work)
 
 
 def _kind_of(value: Any) -> str:
-    """Of an instance of a subclass. Empty if it is not JSON."""
+    """Return the JSON type for an instance of a subclass of a built-in type, or "" if it has none."""
     return next((kind for cls, kind in KINDS.items() if isinstance(value, cls)), "")
 
 
