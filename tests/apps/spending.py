@@ -12,7 +12,7 @@ CENT = "0.01"
 app = App("spending", tenant_budget=Budget(usd=CALLS_ALLOWED / 100, per="month"))
 
 if os.environ.get("BROKEN"):  # an engine that refuses nothing, and takes each total for a difference
-    accounts._short = lambda *_: ()
+    accounts.short_units = lambda *_: ()
     accounts.beyond = lambda amounts, base: amounts
 
 
