@@ -1,5 +1,7 @@
 """Against the SDKs' stock servers."""
 
+import asyncio
+
 import pytest
 from mcp import MCPError
 from mcp.server import MCPServer
@@ -8,13 +10,14 @@ from mcp_types import InputRequiredResult
 from pydantic import BaseModel
 from starlette.responses import JSONResponse
 
+from durabridge.drivers import Refusal
 from durabridge_a2a import extensions
 from durabridge_mcp.client import terminal
 from tests import tools
 from tests.call.peers import Wire, stock_agent
 from tests.processes import ROOT
 from tests.remote.toolbox import Network
-from tests.support import served
+from tests.support import eventually, served
 
 
 @pytest.mark.parametrize(("streaming", "version"), [(True, "1.0"), (False, "1.0"), (True, "0.3")])
@@ -176,6 +179,43 @@ async def test_a_terminal_polls_at_the_pace_that_the_server_asks_for(site):
     driver = server.driver(None, lambda news: None)
     await driver.observe(driver.report_type(await site.start("interview")))
     assert driver.poll_seconds == 0.25
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+async def test_a_terminal_polls_on_one_connection_until_that_fails(site, gate, stack, call, is_old):
+    network = Network(site.app.asgi(), is_old=is_old)
+    url = await stack.enter_async_context(served(network, lifespan="off")) + "/mcp"
+    handshake = "ping" if is_old else "server/discover"
+
+    async def handshakes_after(polls):
+        wanted = network.count("tasks/get") + polls
+        await eventually(lambda: network.count("tasks/get") >= wanted)
+        return network.count(handshake) + network.count("initialize")
+
+    calling = asyncio.create_task(call(url, "slow", "--token", "ann-token"))
+    try:
+        handshakes = await handshakes_after(1)
+        assert await handshakes_after(4) == handshakes
+        network.faults.append(503)
+        assert await handshakes_after(2) > handshakes
+    finally:
+        gate.open()
+        done = await calling
+    assert (done.code, done.out, done.err.count("Thinking")) == (0, "Hello, world", 1)
+
+
+async def test_a_terminal_does_not_wait_for_a_task_that_it_could_not_cancel(site, gate, stack):
+    network = Network(site.app.asgi())
+    url = await stack.enter_async_context(served(network, lifespan="off")) + "/mcp"
+    server = await terminal.connect(url, {"Authorization": "Bearer ann-token"})
+    driver = server.driver(None, lambda news: None)
+    started = driver.report_type(await site.start("slow"))
+    network.faults += [403] * 5
+    with pytest.raises(Refusal):
+        await driver.cancel(started)
+    network.faults.clear()
+    assert not (await driver.observe(started)).has_ended
+    gate.open()
 
 
 @pytest.mark.install

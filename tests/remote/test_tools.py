@@ -16,7 +16,7 @@ from durabridge.testing import Harness
 from durabridge_a2a import RemoteAgent
 from durabridge_a2a.client.connection import Endpoint
 from durabridge_a2a.client.driver import AgentDriver
-from durabridge_a2a.client.link import Link
+from durabridge_a2a.client.link import AgentLink
 from durabridge_mcp.client import Tasks
 from tests import tools
 from tests.clients import a2a_client, send
@@ -169,7 +169,7 @@ async def test_a_stock_0_3_server(processes, transport):
     canceled = Report(task_id=unwanted.steps["agent"]["task_id"])
     assert (await RemoteAgent(url).send(None, task_id=canceled.task_id)).state == "canceled"
 
-    driver = AgentDriver(Link(Endpoint(url), 60), Retry(), 1, None)
+    driver = AgentDriver(AgentLink(Endpoint(url), 60), Retry(), 1, None)
     assert not await driver.cancel(canceled)  # as after a crash
     assert not await driver.cancel(Report(task_id="unknown"))
     with pytest.raises(Lost):

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from durabridge import Admission, App, Context, Settings
 from durabridge_a2a import RemoteAgent
 from durabridge_a2a.client.connection import Endpoint
-from durabridge_a2a.client.link import Link
+from durabridge_a2a.client.link import AgentLink
 from tests.remote.stock import Scripted
 from tests.support import ANN, Caller, FakeClock, eventually, served
 
@@ -34,7 +34,7 @@ class Agents:
         app, agents = App("calls", store=store, clock=clock, settings=Settings(poll_seconds=0.005)), {}
         for number, (case, scripted) in enumerate(self.scripted.items()):
             scripted.url, scripted.stamps = f"{url}/{number}", False
-            with patch("durabridge_a2a.client.agent.Link", partial(link_to, scripted.url)):
+            with patch("durabridge_a2a.client.agent.AgentLink", partial(link_to, scripted.url)):
                 agents[case] = RemoteAgent(f"http://agent.test/{number}")
         agents["served"].register(app, "served")
 
@@ -47,7 +47,7 @@ class Agents:
 
 
 def link_to(real_url, endpoint, send_seconds):
-    link = Link(Endpoint(real_url), send_seconds)
+    link = AgentLink(Endpoint(real_url), send_seconds)
     link.url = endpoint.url  # which is what a task records
     return link
 

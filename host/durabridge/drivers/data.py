@@ -1,4 +1,4 @@
-"""Arguments as JSON data for the other side, which needs a secret itself where pydantic writes asterisks."""
+"""Converts arguments to JSON data for the other side, with the real values of secrets in place of asterisks."""
 
 from collections.abc import Callable
 from typing import Any, Final
@@ -11,13 +11,16 @@ _ANY: Final = TypeAdapter[Any](Any)
 
 
 def as_json(value: Any, *, keep_secrets: bool = False) -> Any:
-    """With `keep_secrets` they stay wrapped, so that a record of the data still knows what to mask."""
+    """With `keep_secrets`, secrets stay wrapped, so that they are still masked when the data is recorded."""
     put = (lambda secret: secret) if keep_secrets else (lambda secret: as_json(secret.get_secret_value()))
     return _with_secrets(to_jsonable_python(value, by_alias=True), _ANY.dump_python(value, by_alias=True), put)
 
 
 def _with_secrets(data: Any, objects: Any, put: Callable[[Any], Any]) -> Any:
-    """Both are dumps of one value, and only `objects` still has its secrets. What a serializer reshaped is kept."""
+    """Puts the secrets back into `data`. It and `objects` are dumps of one value, and only `objects` still has them.
+
+    Wherever a custom serializer has changed the value's shape, `data` is left as it is.
+    """
     if isinstance(objects, _SECRETS):
         return put(objects) if data == to_jsonable_python(objects) else data
     if isinstance(data, dict) and isinstance(objects, dict) and len(data) == len(objects):

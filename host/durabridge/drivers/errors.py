@@ -1,6 +1,10 @@
-"""What a driver raises, by what the failure proves, and what a call raises. Records hold these classes' names."""
+"""The errors of drivers and of calls. Records hold these classes' names, so they must not change.
 
-from typing import Any
+A driver chooses its error by what the failure proves: that the request did not arrive, that it was refused, or nothing
+at all.
+"""
+
+from typing import Any, Final
 
 from durabridge import ActionFailed
 
@@ -35,6 +39,10 @@ class Away(InDoubt):
     def __init__(self, message: str, retry_after: str | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+REQUEST_ERRORS: Final = (Unreachable, Refusal, InDoubt)
+"""The three ways in which one request can fail."""
 
 
 class Lost(LookupError):

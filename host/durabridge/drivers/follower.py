@@ -1,9 +1,14 @@
-"""Follows one piece of work that runs elsewhere, from inside a task.
+"""Follows one piece of work that runs on another system, from inside a task.
 
-The start and each reply are actions, so neither is repeated unless the driver says that it may be. Each wait is a
-poll. In between, the work's questions are asked as the task's own. The start's undo stops the work.
+The follower starts the work, polls it, asks its questions as the task's own, and sends the answers back. It uses only
+the public `ctx` calls, so it survives a crash as any task does.
 
-The names and the arguments of these calls are in the records of unfinished tasks, so they must not change.
+The start and each reply are actions, so neither is sent twice unless the driver says that is safe (`link.py`). Each
+wait is a poll (`watch.py`). `relay.py` keeps the task's open questions in step with the work's. The start's undo stops
+the work, which is how canceling the task cancels the work (`stopping.py`).
+
+The names of these calls, their functions and their arguments are in the records of unfinished tasks, so they must not
+change.
 """
 
 import asyncio
@@ -19,7 +24,7 @@ from durabridge.drivers.errors import Refusal, Refused, RemoteFailed, Unreachabl
 from durabridge.drivers.interface import Operations
 from durabridge.drivers.link import Link
 from durabridge.drivers.messages import Order, Reply, Report, stable_id
-from durabridge.drivers.questions import gists
+from durabridge.drivers.questions import gists, least
 from durabridge.drivers.relay import Relay, stop
 from durabridge.drivers.stopping import NotStopped, StillAtWork, patience, stop_work
 from durabridge.drivers.watch import Watch
@@ -27,12 +32,12 @@ from durabridge.drivers.watch import Watch
 STALE_SECONDS: Final = 60
 """How long work that reuses ids may still show a question after its answer, before that counts as asking again."""
 GRACE_SECONDS: Final = 5
-"""Added to the work's time limit, so that ours is the one that ends the call."""
+"""Added to the time limit that the other side is given, so that our own timeout comes first."""
 
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """Fixed once, so that a request which is sent again is the same request."""
+    """What is decided and recorded before the start, so that a request that is sent again is identical to the first."""
 
     idempotent: bool
     deadline: float | None
@@ -61,7 +66,7 @@ class Follower:
         self._is_over = False
 
     async def result(self, arguments: Mapping[str, Any]) -> Report:
-        """The completed work. Raises `RemoteFailed`, `Expired` or `Declined`."""
+        """Does the work, and returns its completed report. Raises `RemoteFailed`, `Expired` or `Declined`."""
         ctx, name = self._ctx, self._name
         try:
             self._terms = terms = await ctx.step(f"{name}/card", self._agree, retry=self._retry_in_time())
@@ -81,7 +86,7 @@ class Follower:
         return report
 
     def _retry_in_time(self) -> Retry:
-        """With no more tries than fit the call's timeout."""
+        """The driver's retry policy, cut down to the attempts that fit within the call's timeout."""
         retry = replace(self._driver.retry, on=Unreachable)
         timeout = self._timeout
         if timeout is None:
@@ -94,12 +99,12 @@ class Follower:
         idempotent = await self._driver.is_idempotent()
         now = self._ctx.now()
         deadline = None if self._timeout is None else now + self._timeout
-        deadlines = [it for it in (deadline, self._ctx.deadline) if it is not None]
-        limit = min(deadlines) - now + GRACE_SECONDS if deadlines else None
+        earliest = least(deadline, self._ctx.deadline)
+        limit = None if earliest is None else earliest - now + GRACE_SECONDS
         return Terms(idempotent, deadline, limit)
 
     async def _send(self, name: str, request: Order | Reply) -> Report:
-        """Again, as a new action, for as long as it is certain that the request did not arrive."""
+        """Sends the request as an action. If it certainly did not arrive, it is sent again as a new action."""
         ctx, driver, retry = self._ctx, self._driver, self._driver.retry
         compared = driver.compared(request)
         if ctx.retry_key and isinstance(request, Order):  # the old id would find the work that was stopped
@@ -113,7 +118,8 @@ class Follower:
                     compared,
                     idempotent=self._terms.idempotent,
                     reconcile=link.find if self._terms.idempotent or driver.can_find(request) else None,
-                    undo=None if self._watch.last.task_id else self._cancel,  # an answer too may be what starts it
+                    # With no task yet, even an answer may be what starts the work.
+                    undo=None if self._watch.last.task_id else self._cancel,
                     retry=patience(driver, NotStopped, retry),
                     returns=driver.report_type,
                 )
@@ -132,7 +138,7 @@ class Follower:
             report = await self._follow(started)
         except Exception:
             await self._relay.show()
-            # A timeout must bound an outage, so that is left to the undo, should our task fail.
+            # This does not wait out an outage, which could outlast the timeout. If the task fails, the undo does.
             with suppress(StepFailed):
                 retry = patience(self._driver, StillAtWork, Retry())
                 await self._ctx.step(f"{self._name}/cancel", self._cancel, started, retry=retry)
@@ -144,7 +150,10 @@ class Follower:
         return report
 
     async def _mark_over(self) -> None:
-        """An action, since a task that is being stopped replays only as far as its last one, and the undo must know."""
+        """Records that the undo has nothing left to stop.
+
+        This is an action and not a step, because a task that is being stopped replays only as far as its last action.
+        """
         self._is_over = True
         await self._ctx.action(f"{self._name}/over", _nothing, idempotent=True)
 
@@ -155,18 +164,20 @@ class Follower:
                 break
             name = f"{self._name}/{number}"
             await self._relay.show(report.questions, note)
+            note = ""
             if not report.questions:
-                report, note = await self._watch.until(f"{name}/wait", lambda it: bool(it.questions)), ""
+                report = await self._watch.until(f"{name}/wait", lambda it: bool(it.questions))
             elif moved := await self._moves_on_unanswered(name, report):
-                report, note = moved, ""
+                report = moved
             else:
                 report, note = await self._answer(name)
         return report
 
     async def _answer(self, name: str) -> tuple[Report, str]:
-        """Returns where the work then stands, and what to add if it still asks."""
+        """Sends the client's answers. Returns the next report, and a note to show if the work asks again."""
         watch = self._watch
-        # A fresh look, so that no consent goes to what has since changed. It also waits out an outage.
+        # Look again first, so that no approval goes to a question that has since changed. This also waits out an
+        # outage.
         asked = await watch.until(f"{name}/check", lambda _: True)
         answers = () if asked.has_ended else self._relay.answers(asked.questions)
         if not answers:
@@ -195,7 +206,10 @@ class Follower:
         return await watch.until(f"{name}/again", lambda _: True), note
 
     async def _moves_on_unanswered(self, name: str, asked: Report) -> Report | None:
-        """A question can expire there, and a sign-in be done elsewhere. None once our client has answered."""
+        """Waits for our client's answer, and returns None. Returns a report if the work's questions change first.
+
+        That happens when a question expires on the other side, or a sign-in is completed elsewhere.
+        """
 
         def asks_otherwise(report: Report) -> bool:
             return gists(report.questions) != gists(asked.questions)

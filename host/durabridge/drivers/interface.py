@@ -22,7 +22,10 @@ class Operations(ABC):
     answers_together: bool = False
     """Whether answers are held back until every open question has one."""
     takes_declines: bool = False
-    """Whether a declined or expired question goes down. If not, the work is canceled. A denial always goes down."""
+    """Whether the driver is told of a declined or expired question. If not, the work is canceled.
+
+    A denied approval is always passed on.
+    """
     reuses_question_ids: bool = False
     """Whether a question that is still shown a minute after its answer is asked again. If not, it never is."""
     records_cursor: bool = False
@@ -53,7 +56,7 @@ class Operations(ABC):
         return None
 
     def can_find(self, request: Order | Reply, /) -> bool:
-        """If not, a request in doubt that cannot be repeated blocks the task at once."""
+        """Whether `find` can help. If not, a request in doubt that cannot be repeated blocks the task at once."""
         return type(self).find is not Operations.find
 
     async def is_idempotent(self) -> bool:

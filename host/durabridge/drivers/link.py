@@ -9,7 +9,10 @@ from durabridge.drivers.messages import REFUSED, Order, Reply, Report
 
 
 class Link:
-    """Actions are recorded with the name `Link.send`, and with the argument that the driver wants `compared`."""
+    """Records hold the name `Link.send`, so it must not change.
+
+    The methods ignore `compared`. It is the action's argument only so that a replay can check that it is the same.
+    """
 
     def __init__(self, driver: Operations, request: Order | Reply, idempotent: bool) -> None:
         self._driver = driver
@@ -22,7 +25,8 @@ class Link:
             return await driver.start(request)
         try:
             return await driver.answer(request) or driver.report_type()
-        except Refusal as refusal:  # as a result, since the error of a second try would leave the first in doubt
+        # Returned and not raised: if this is a second try, an error would leave the first in doubt.
+        except Refusal as refusal:
             return driver.report_type(state=REFUSED, status=f"({refusal})")
 
     async def find(self, compared: Any) -> Done | None:
@@ -30,6 +34,6 @@ class Link:
             report = await self._driver.find(self._request)
             if report is None and self._idempotent:
                 report = await self.send(compared)
-        except Exception as error:  # the search failed, which says nothing of the request
+        except Exception as error:  # a failed search proves nothing about the request
             raise InDoubt(str(error)) from error
         return None if report is None else Done(report)

@@ -1,4 +1,4 @@
-"""What the follower and a driver say to each other. An `Order` and a `Reply` go down, and a `Report` comes up."""
+"""What the follower and a driver exchange. The driver is given an `Order` or a `Reply`, and returns a `Report`."""
 
 import json
 import uuid
@@ -65,11 +65,11 @@ class Report:
         return self.status if self.state == REFUSED else ""
 
     def text_after(self, cursor: Any) -> str:
-        """For a report that holds its new text already, in a field of its own."""
+        """The text written since `cursor`. A subclass that holds the whole text overrides this."""
         return self.new_text
 
     def is_stale_after(self, answered: "Report") -> bool:
-        """Whether it still shows the asking that was just answered."""
+        """Whether it still shows a question of `answered`, as opposed to asking anew."""
         return bool(gists(self.questions) & gists(answered.questions))
 
 
@@ -110,5 +110,5 @@ class Reply:
 
 
 def stable_id(*source: str) -> str:
-    """A UUID that follows from these texts."""
+    """A UUID that is always the same for the same texts."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, json.dumps(source)))

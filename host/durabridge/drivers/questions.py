@@ -57,16 +57,24 @@ def approval(
 
 
 def time_to_answer(question: Question, now: float) -> float | None:
-    limits = [question.timeout] if isinstance(question, TimedQuestion) else []
-    if question.expires_at is not None:
-        limits.append(max(0, question.expires_at - now))
+    timeout = question.timeout if isinstance(question, TimedQuestion) else None
+    until_expiry = None if question.expires_at is None else max(0, question.expires_at - now)
+    return least(timeout, until_expiry)
+
+
+def least(*limits: float | None) -> float | None:
+    """The tightest of these limits, where None means no limit."""
     return min((it for it in limits if it is not None), default=None)
 
 
 def gist(question: Question) -> str:
-    """The same for as long as an answer to it means the same."""
-    meaning = question.message.parts if question.message else replace(question, expires_at=None)
-    return hashlib.sha256(json.dumps(to_jsonable_python(meaning), sort_keys=True).encode()).hexdigest()[:16]
+    """A digest that identifies a question. It stays the same for as long as an answer to it would mean the same."""
+    return digest(question.message.parts if question.message else replace(question, expires_at=None))
+
+
+def digest(value: Any) -> str:
+    text = json.dumps(to_jsonable_python(value), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def gists(questions: Iterable[Question]) -> set[str]:
@@ -74,15 +82,20 @@ def gists(questions: Iterable[Question]) -> set[str]:
 
 
 def tame(root: Schema) -> Schema:
-    """What is safe to validate with: no URL to fetch, no regular expression, no loop. It never asks for more."""
+    """A copy of an untrusted schema that is safe to validate with: it has no URL, regular expression or cycle.
+
+    The copy may accept more than the original, but never less.
+    """
     budget = _SIZE
 
     def copy(schema: Any, depth: int) -> Schema:
         nonlocal budget
-        if not isinstance(schema, dict) or depth > _DEPTH or (budget := budget - 1) < 0:
+        if not isinstance(schema, dict) or depth > _DEPTH or not budget:
             return {}
+        budget -= 1
         kept = {word: schema[word] for word in _PLAIN if word in schema}
-        if (reference := str(schema.get("$ref"))).startswith("#/$defs/"):
+        reference = str(schema.get("$ref"))
+        if reference.startswith("#/$defs/"):
             return copy(root.get("$defs", {}).get(reference.removeprefix("#/$defs/")), depth + 1) | kept
         if union := schema.get("anyOf") or schema.get("oneOf"):
             kept["anyOf"] = [copy(it, depth + 1) for it in union]

@@ -1,4 +1,4 @@
-"""The work's questions, put to our own client."""
+"""Asks our own client the questions that the work is asking."""
 
 import asyncio
 import json
@@ -13,6 +13,8 @@ from durabridge.drivers.questions import gist, gists, tame, time_to_answer
 
 
 class _Outcome(NamedTuple):
+    """`lack` is the error to raise in place of the answer, for a driver that cannot pass on a decline or an expiry."""
+
     answer: Answer
     lack: Declined | Expired | None = None
 
@@ -29,7 +31,7 @@ class Relay:
         self._times: Counter[str] = Counter()
 
     async def show(self, questions: Sequence[Question] = (), note: str = "") -> None:
-        """Withdraw all but these, and ask those that are new."""
+        """Makes these the open questions: withdraws all others, and asks those that are new."""
         await self.forget(self._asks.keys() - gists(questions))
         for question in questions:
             if gist(question) not in self._asks:
@@ -46,7 +48,7 @@ class Relay:
         await asyncio.wait(self._asks.values(), return_when=enough)
 
     def answers(self, questions: Sequence[Question]) -> tuple[Answer, ...]:
-        """What can go down now, given that these questions are open. Raises `Declined` or `Expired`."""
+        """The answers that are ready to send, given that these questions are open. Raises `Declined` or `Expired`."""
         if self._together and gists(questions) != self._asks.keys():
             return ()
         asks = [self._asks[gist(it)] for it in questions if gist(it) in self._asks]
@@ -58,7 +60,8 @@ class Relay:
         return answers if self._together else answers[:1]
 
     async def _ask(self, name: str, question: Question, note: str) -> _Outcome:
-        ctx, id = self._ctx, stable_id(self._ctx.key, name)
+        ctx = self._ctx
+        id = stable_id(ctx.key, name)
         parts = question.message.parts if question.message else ()
         data = [json.dumps(it.data, ensure_ascii=False) for it in parts if isinstance(it, DataPart)]
         prompt = "\n".join(filter(None, [question.prompt, *data, note]))

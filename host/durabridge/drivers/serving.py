@@ -60,7 +60,7 @@ def _named_parameters(input: inspect.Signature | Callable[..., Any]) -> list[ins
 
 @contextmanager
 def failing_in_public(ctx: Context, unavailable: str) -> Iterator[None]:
-    """Turns `RemoteFailed` into an error that the task's client reads, as far as it is fit for that."""
+    """Turns `RemoteFailed` into an error for the task's client, leaving out any text that is private."""
     try:
         yield
     except Refused as refusal:
@@ -75,7 +75,7 @@ def failing_in_public(ctx: Context, unavailable: str) -> Iterator[None]:
 
 
 async def attach_files(ctx: Context, files: Sequence[RemoteFile]) -> None:
-    """As the task's artifacts, each under a name of its own."""
+    """Attaches the files to the task as artifacts. A name that is already taken gets a number."""
     if files:
         await ctx.step("files", _attach, ctx, files)
 

@@ -11,20 +11,23 @@ from durabridge.drivers.messages import Report
 from durabridge.drivers.watch import BACKOFF, FIRST_PAUSE, LOOK_SECONDS, has_moved
 
 STOP_SECONDS: Final = 86_400
-"""About how long that may take. The task is then blocked, so that an operator hears of it."""
+"""Roughly how long the work may take to stop. After that the task is blocked, so that an operator hears of it."""
 
 
 class NotStopped(Exception):
-    """The work could not be asked to stop, or not be seen."""
+    """The request to stop failed, or the work's state could not be read."""
 
 
 class StillAtWork(NotStopped):
-    """It has been asked, and has yet to stop."""
+    """The work has been asked to stop, and has not stopped yet."""
 
 
 @dataclass(frozen=True, slots=True)
-class Patience(Retry):
-    """Polls through the errors that it is `on`, and is `usual` for all others. An undo shares its action's `Retry`."""
+class _StopRetry(Retry):
+    """Keeps polling through the errors that it is `on`, and applies the `usual` policy to all others.
+
+    One policy has to do both, because an undo shares the `Retry` of its action.
+    """
 
     usual: Retry = field(default_factory=Retry)
 
@@ -34,7 +37,7 @@ class Patience(Retry):
 
 def patience(driver: Operations, on: type[NotStopped], usual: Retry) -> Retry:
     longest = driver.poll_seconds
-    return Patience(int(STOP_SECONDS / longest) + 1, min(FIRST_PAUSE, longest), BACKOFF, longest, on, usual)
+    return _StopRetry(int(STOP_SECONDS / longest) + 1, min(FIRST_PAUSE, longest), BACKOFF, longest, on, usual)
 
 
 async def stop_work(driver: Operations, last: Report) -> None:

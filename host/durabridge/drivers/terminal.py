@@ -5,7 +5,7 @@ these return. A person also wants to see what happens in between, so the command
 it the reply piece by piece. An entry point in the group `durabridge.clients` names a protocol's `Connect`.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -15,10 +15,10 @@ from durabridge.drivers.interface import Operations
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A task with no `input_schema` takes any text and data.
+    """What a server offers. A task with no `input_schema` takes any text and data.
 
-    A server that is not `addressable` picks the task by itself. The `repeatable` tasks are those for which it
-    promises to recognise a request's key. `features` are what only some protocols can carry.
+    A server that is not `addressable` picks the task by itself. The `repeatable` tasks are those for which it promises
+    to recognise a request's key. `features` are what only some protocols can carry.
     """
 
     name: str
@@ -30,7 +30,7 @@ class Offer:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class CallRequest:
     """`text` is for the parameter `text_parameter`, if the task has parameters. A retry has the same `key`."""
 
     key: str
@@ -68,18 +68,26 @@ News: TypeAlias = Opened | Progress | Chunk | Caveat
 Listener: TypeAlias = Callable[[News], None]
 
 
-class Server(Protocol):
+class RemoteServer(Protocol):
     offer: Offer
 
     def driver(self, task: TaskSpec | None, listener: Listener) -> Operations:
         """There is no `task` if the server picks it, or the work has been started."""
 
-    def arguments(self, request: Request) -> Mapping[str, Any]:
-        """Those of the driver's order."""
+    def arguments(self, request: CallRequest) -> Mapping[str, Any]:
+        """The arguments of the `Order` that starts this request."""
 
     async def download(self, file: FilePart) -> bytes:
-        """Of a file that came as a `url`."""
+        """Fetches a file that came as a `url`."""
 
 
-Connect: TypeAlias = Callable[[str, Mapping[str, str]], Awaitable[Server]]
+Connect: TypeAlias = Callable[[str, Mapping[str, str]], Awaitable[RemoteServer]]
 """Takes a URL, and headers that are for its origin alone. Raises as a driver does."""
+
+
+def poll_pauses(driver: Operations) -> Iterator[float]:
+    """The pauses between polls. They start short, since a person is waiting, and grow to the driver's longest."""
+    pause = 0.02
+    while True:
+        yield pause
+        pause = min(pause * 1.25, driver.poll_seconds)

@@ -12,23 +12,29 @@ from dataclasses import replace
 from typing import Final, TypeAlias
 
 from durabridge import Context
-from durabridge.drivers.errors import InDoubt, Lost, Refusal, Unreachable
+from durabridge.drivers.errors import REQUEST_ERRORS, InDoubt, Lost
 from durabridge.drivers.interface import Operations
 from durabridge.drivers.messages import Report
-from durabridge.drivers.questions import gist
+from durabridge.drivers.questions import gist, least
 from durabridge.logs import warn_seldom
 
 FIRST_PAUSE: Final = 0.05
 BACKOFF: Final = 1.4
 LOOK_SECONDS: Final = 60
 GATHER_SECONDS: Final = 0.001
-"""After each piece of text, the pause before the next look grows by this much, so a long stream makes few records."""
+"""Each piece of text lengthens the pause between looks by this much, so that a long stream makes few records."""
 
 Until: TypeAlias = Callable[[Report], bool]
 
 
 def has_moved(driver: Operations, last: Report, report: Report) -> bool:
     return driver.records_cursor and report.cursor not in (None, last.cursor)
+
+
+def carry_forward(last: Report, report: Report) -> Report:
+    """`report` as the `last` of the next `observe`: it keeps the first id and the latest cursor, and has no text."""
+    cursor = last.cursor if report.cursor is None else report.cursor
+    return replace(report, task_id=last.task_id or report.task_id, cursor=cursor, new_text="")
 
 
 class Watch:
@@ -50,16 +56,16 @@ class Watch:
         return self.deadline is not None and self._ctx.now() >= self.deadline
 
     async def take(self, report: Report) -> Report:
-        """Go on from a recorded report."""
-        if self._streams and (text := report.text_after(self.last.cursor)):
+        """Writes a recorded report's text to the reply, and makes the report the starting point of the next look."""
+        text = report.text_after(self.last.cursor)
+        if self._streams and text:
             await self._ctx.write(text)
             self._pieces += 1
-        cursor = self.last.cursor if report.cursor is None else report.cursor
-        self.last = replace(report, task_id=self.last.task_id or report.task_id, cursor=cursor, new_text="")
+        self.last = carry_forward(self.last, report)
         return self.last
 
     async def until(self, name: str, until: Until, delay: float = FIRST_PAUSE, most: float | None = None) -> Report:
-        """The work, once it has ended or `until` holds."""
+        """Polls until the work has ended or `until` holds, for at most `most` seconds, and returns the last report."""
         driver = self._driver
         for number in itertools.count(1):
             report = await self._ctx.poll(
@@ -71,7 +77,7 @@ class Watch:
                 delay=min(delay if number == 1 else FIRST_PAUSE, driver.poll_seconds),
                 backoff=BACKOFF,
                 max_delay=driver.poll_seconds,
-                timeout=min((it for it in (self.time_left(), most) if it is not None), default=None),
+                timeout=least(self.time_left(), most),
                 tolerate=InDoubt,
                 returns=driver.report_type | None,
             )
@@ -81,6 +87,7 @@ class Watch:
         return self.last
 
     async def _look(self, address: str, task_id: str, until: Until) -> Report | None:
+        """One check of the poll. `address` and `task_id` are passed only so that a replay notices if they change."""
         while True:
             await asyncio.sleep(max(0, self._next_look - time.monotonic()))
             report = await self._observe()
@@ -104,9 +111,9 @@ class Watch:
         except Lost:
             raise
         except Exception as error:
-            # Even a refusal, such as of a token that ran out: the work goes on there, and must not be given up.
-            # Only the text of our own errors is known to quote no payload.
-            why = error if isinstance(error, InDoubt | Refusal | Unreachable) else type(error).__name__
+            # Even a refusal, such as for an expired token, is waited out, because the work is still going on.
+            # Other errors are logged by type alone, since their text may quote a payload.
+            why = error if isinstance(error, REQUEST_ERRORS) else type(error).__name__
             warn_seldom(f"Task {self._ctx.key} goes on waiting for {self._driver.address}. {why}")
             raise InDoubt(str(error)) from error
         questions = tuple(it for it in report.questions if gist(it) not in self.answered)

@@ -9,6 +9,7 @@ from typing import Any, Final
 from durabridge import App, Context
 from durabridge.drivers import Answer, Driver, Order, Reply, Report
 from durabridge.drivers.messages import ENDED
+from durabridge.drivers.watch import carry_forward
 from durabridge.testing.harness import Harness
 
 LOOK_SECONDS: Final = 0.05
@@ -21,18 +22,19 @@ async def check_driver(
 
     Raises `AssertionError` for a broken promise. Returns the first one's last report, with all its text in `new_text`.
     """
-    app, outcomes = App("driver-check"), list[Report | Exception]()
+    app = App("driver-check")
+    outcomes: list[Report | Exception] = []
 
-    watched = _Watched(driver)
+    checked = _CheckedDriver(driver)
 
     async def both(ctx: Context) -> None:
         try:
             async with asyncio.timeout(seconds):
-                report = await _to_the_end(watched, Order(str(uuid.uuid4()), arguments, ctx.identity), answers or {})
-                await _cancel(watched, Order(str(uuid.uuid4()), arguments, ctx.identity))
+                report = await _to_the_end(checked, Order(str(uuid.uuid4()), arguments, ctx.identity), answers or {})
+                await _cancel(checked, Order(str(uuid.uuid4()), arguments, ctx.identity))
             outcomes.append(report)
         except TimeoutError as error:
-            outcomes.append(error if error.args else TimeoutError(watched.why_unfinished(seconds)))
+            outcomes.append(error if error.args else TimeoutError(checked.why_unfinished(seconds)))
         except Exception as error:
             outcomes.append(error)
 
@@ -47,7 +49,7 @@ async def check_driver(
     return outcomes[0]
 
 
-class _Watched:
+class _CheckedDriver:
     """Checks what each operation returns."""
 
     def __init__(self, driver: Driver) -> None:
@@ -76,53 +78,51 @@ class _Watched:
         return report
 
 
-async def _to_the_end(watched: _Watched, order: Order, answers: Mapping[str, Any]) -> Report:
-    driver = watched.driver
+async def _to_the_end(checked: _CheckedDriver, order: Order, answers: Mapping[str, Any]) -> Report:
+    driver = checked.driver
     is_idempotent = await driver.is_idempotent()
-    last = await watched.start(order)
-    text, answered = last.text_after(None), set[str]()
+    last = await checked.start(order)
+    text = last.text_after(None)
+    answered: set[str] = set()
     if is_idempotent:
-        again = await watched.start(order)
+        again = await checked.start(order)
         _require(again.task_id == last.task_id, "It is idempotent, but a repeated start gave another task_id.")
     while not last.has_ended:
         await asyncio.sleep(LOOK_SECONDS)
         before = replace(last, new_text="")
-        first, report = await watched.observe(before), await watched.observe(before)
+        first, report = await checked.observe(before), await checked.observe(before)
         news = report.text_after(before.cursor)
         _require(news.startswith(first.text_after(before.cursor)), "A second look from one cursor lost some text.")
         _require(not news or report.has_ended or report.cursor not in (None, before.cursor), "Text moved no cursor.")
-        text, last = text + news, _following(before, report)
+        text += news
+        last = carry_forward(before, report)
         open = [it for it in last.questions if it.id not in answered]
         for question in open:
             _require(question.id in answers, f"The work asks {question.id!r}, which is not among the answers.")
         if open and not last.has_ended:
             asked = open if driver.answers_together else open[:1]
             given = tuple(Answer(str(uuid.uuid4()), it, answers[it.id], order.owner.actor_id) for it in asked)
-            reply = Reply(str(uuid.uuid4()), replace(last, new_text=""), given)
+            reply = Reply(str(uuid.uuid4()), last, given)
             response = await driver.answer(reply)
             if is_idempotent:
                 await driver.answer(reply)
             answered |= {it.id for it in asked}
             if response:
-                text, last = text + response.text_after(last.cursor), _following(last, response)
+                text += response.text_after(last.cursor)
+                last = carry_forward(last, response)
     return replace(last, new_text=text)
 
 
-async def _cancel(watched: _Watched, order: Order) -> None:
-    last = await watched.start(order)
+async def _cancel(checked: _CheckedDriver, order: Order) -> None:
+    last = await checked.start(order)
     if last.has_ended or not last.task_id:
         return
-    while await watched.cancel(last):
-        last = _following(last, await watched.observe(replace(last, new_text="")))
+    while await checked.cancel(last):
+        last = carry_forward(last, await checked.observe(replace(last, new_text="")))
         if last.has_ended:
             break
         await asyncio.sleep(LOOK_SECONDS)
-    await watched.cancel(last)  # as after a crash
-
-
-def _following(last: Report, report: Report) -> Report:
-    cursor = last.cursor if report.cursor is None else report.cursor
-    return replace(report, task_id=last.task_id or report.task_id, cursor=cursor)
+    await checked.cancel(last)  # as after a crash
 
 
 def _require(holds: bool, problem: str) -> None:

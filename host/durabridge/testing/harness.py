@@ -1,4 +1,9 @@
-"""Runs an app on a store of its own and a clock that stands still. No worker runs: each call does the work."""
+"""Runs an app in a test, on a temporary store and a clock that moves only when the test moves it.
+
+This is the real engine, with no background worker. Each call on the harness or on a task runs everything that is due,
+one task at a time, and returns when nothing more can happen. `rehearsal.py` forces the replays, and `stubs.py` replaces
+the functions of steps.
+"""
 
 import asyncio
 import mimetypes
@@ -25,13 +30,14 @@ from durabridge.engine.runs.waits import Kind
 from durabridge.engine.task.queues import TaskQueue, queues_of_work
 from durabridge.engine.workers.runner import Runner
 from durabridge.stores import Queue, open_store
-from durabridge.testing.rehearsal import NotReplaySafe, Stage
+from durabridge.testing.rehearsal import Director, NotReplaySafe
 from durabridge.testing.stubs import StubKey, Stubs
 from durabridge.testing.task import TaskUnderTest
 
 TESTER: Final = Identity("test", "tester")
 TICK: Final = 1e-4
-"""Keeps admissions in order, and timers that add up to a move of the clock within it."""
+"""The clock moves this much for each new task, to keep tasks in order. It is also the allowance for rounding in timers.
+"""
 LOOK_SECONDS: Final = 0.02
 CANNOT_ASK: Final = (
     "A step inside a step waits for more budget to be approved, which a test cannot do while the outer step runs. "
@@ -60,7 +66,7 @@ class Harness:
         self._has_schedules = schedules
         self.identity = identity
         self._app = app
-        self._stage = Stage(Stubs(stubs or {}), replay)
+        self._director = Director(Stubs(stubs or {}), replay)
         self._tasks: dict[TaskKey, TaskUnderTest] = {}
 
     async def __aenter__(self) -> Self:
@@ -72,9 +78,9 @@ class Harness:
             # The app itself and not a copy, since the code under test may call `app.send`.
             opening = app.running(worker=False, bridges=False, store=partial(open_store, store, lambda: self.now))
             self._running = running = await stack.enter_async_context(opening)
-            stage = self._stage
-            wrappers = [stage.note_nest, stage.stubs.stand_in]
-            self._runner = Runner(running.store, app.registry, settings, running.state, wrappers, stage)
+            director = self._director
+            wrappers = [director.note_nest, director.stubs.stand_in]
+            self._runner = Runner(running.store, app.registry, settings, running.state, wrappers, director)
             stack.push_async_callback(self._runner.close)
             if self._has_schedules:
                 errands = running.supervisor.errands
@@ -84,7 +90,8 @@ class Harness:
 
     async def __aexit__(self, error_type: object, *_: object) -> None:
         await self._stack.aclose()
-        if error_type is None and (unused := self._stage.stubs.unused):
+        unused = self._director.stubs.unused
+        if error_type is None and unused:
             raise AssertionError(f"No step was met for the stub {next(iter(unused))!r}. Is it spelled right?")
 
     async def start(self, task: str | TaskFunction, /, **arguments: Any) -> TaskUnderTest:
@@ -112,7 +119,7 @@ class Harness:
         if not until >= self.now:
             raise ValueError(f"The clock moves forward only, not by {seconds!r}.")
         await self._do_all_due()
-        while (due := await self._next_due()) and due[1] <= until + TICK:
+        while due := await self._next_due(by=until + TICK):
             self.now = max(self.now, due[1])
             await self._do_all_due()
         self.now = max(self.now, until)
@@ -126,10 +133,11 @@ class Harness:
                 await task.refresh(self._tasks)
 
     async def _do_all_due(self) -> None:
-        while (due := await self._next_due()) and due[1] <= self.now:
-            if not await self._do_first_of(due[0]):
-                raise RuntimeError(f"The engine could not run what was due in {due[0]}. Its log says why.")
-            if faults := self._stage.faults:
+        while due := await self._next_due(by=self.now):
+            queue, _ = due
+            if not await self._do_first_of(queue):
+                raise RuntimeError(f"The engine could not run what was due in {queue}. Its log says why.")
+            if faults := self._director.faults:
                 raise NotReplaySafe(f"{faults.pop(0)} Put I/O, the time and randomness in steps.")
 
     async def _start(
@@ -170,10 +178,12 @@ class Harness:
                 return definition
         raise LookupError(f"{task!r} is not the latest version of a task of this app, which has: {', '.join(latest)}.")
 
-    async def _next_due(self) -> tuple[TaskQueue | Queue, float] | None:
-        work = queues_of_work(await self._running.store.queues())
-        errands = self._running.supervisor.errands
-        return next(((queue, at) for queue, at in work if isinstance(queue, TaskQueue) or errands.takes(queue)), None)
+    async def _next_due(self, by: float) -> tuple[TaskQueue | Queue, float] | None:
+        """The queue with the earliest work that can be done here, and that work's time. None if it is after `by`."""
+        for queue, at in queues_of_work(await self._running.store.queues()):
+            if isinstance(queue, TaskQueue) or self._running.supervisor.errands.takes(queue):
+                return (queue, at) if at <= by else None
+        return None
 
     async def _do_first_of(self, queue: TaskQueue | Queue) -> bool:
         if not isinstance(queue, TaskQueue):
@@ -187,14 +197,18 @@ class Harness:
         return running.result() is not None
 
     async def _help_on(self, run: Run) -> None:
-        """A step inside a step waits where it is, so its run does not end and let the test move the clock."""
+        """Frees a run that waits in place for a limit or a budget, as a step inside a step does.
+
+        Such a run does not park, so the test never gets the chance to move the clock or to approve more budget.
+        """
         if any(gate.waits_in_place and gate.shortage and gate.shortage.is_at_cap for gate in run.meter.line):
             run.block(CANNOT_ASK)
             raise RuntimeError(CANNOT_ASK)
         store = self._running.store
-        due_at, row = (await store.queues()).get(TALLIES), await store.get(run.ledger.key)
+        due_at = (await store.queues()).get(TALLIES)
+        row = await store.get(run.ledger.key)
         is_up_to_date = row is not None and row.version == run.ledger.header.version
-        kinds = (Kind.INNER, Kind.ACTION) if any(nest.open_calls for nest in self._stage.nests) else (Kind.INNER,)
+        kinds = (Kind.INNER, Kind.ACTION) if any(nest.open_calls for nest in self._director.nests) else (Kind.INNER,)
         in_line = [it for it in run.waits if it.kind in kinds and rule_awaited(it.signal or "")]
         is_called = any(it.mail in run.ledger.mail for it in in_line)
         is_at_work = run.permits.held or self._runner.limiters.open

@@ -15,30 +15,28 @@ class NotReplaySafe(AssertionError):
     """The function did something else when it ran again from the top, as it does after a crash or a wait."""
 
 
-class Stage:
-    """The test's part in the runs of its tasks."""
+class Director:
+    """The engine's `Rehearsal` in a test: it supplies the stubs, and checks that a replay ends as the run before it
+    did.
+    """
 
     def __init__(self, stubs: Stubs, forces_replay: bool) -> None:
         self.stubs = stubs
+        self.meet = stubs.meet
+        self.stub_for_child = stubs.for_task
         self.forces_replay = forces_replay
         self.faults: list[str] = []
         self.nests: set[Nest] = set()  # the tries at nested steps that are in flight
         self._endings: dict[TaskKey, Outcome] = {}  # of the run before the last replay
 
     async def note_nest(self, attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any:
-        """A wrapper around every attempt."""
+        """A wrapper around every attempt, which keeps `nests` up to date."""
         own = {attempt.nest} if attempt.nest else set()
         self.nests |= own
         try:
             return await proceed()
         finally:
             self.nests -= own
-
-    def meet(self, name: str, fn: Callable[..., Any]) -> None:
-        self.stubs.meet(name, fn)
-
-    def stub_for_child(self, name: str, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]] | None:
-        return self.stubs.for_task(name, fn)
 
     def review(self, key: TaskKey, outcome: Outcome, *, got_further: bool) -> Outcome:
         if outcome.has_diverged:  # and in a test the code has not changed

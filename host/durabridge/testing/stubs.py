@@ -28,7 +28,7 @@ class Stubs:
             self._stubbed.add(name)
 
     async def stand_in(self, attempt: Attempt, proceed: Callable[[], Awaitable[Any]]) -> Any:
-        """A wrapper around every attempt."""
+        """A wrapper around every attempt, which swaps in the stub if there is one."""
         key = self._key_for(attempt.name, attempt.fn)
         role, _, action = attempt.name.partition(":")
         if key is not None:
@@ -39,7 +39,7 @@ class Stubs:
         return await proceed()
 
     def for_task(self, name: str, fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]] | None:
-        """It runs as a step of the child, so that a replay does not call it again."""
+        """The stub for a child task, if any. It runs as a step of the child, so a replay does not call it again."""
         key = next((key for key in self._stubs if key in (name, fn)), None)
         if key is None:
             return None

@@ -96,16 +96,20 @@ class TaskUnderTest:
             [id] = named
         if id not in self.questions:
             raise AssertionError(f"The question {id!r} is not open: {self!r}")
-        if identity.actor_id not in (deciders := self.questions[id].approvers or (self._identity.actor_id,)):
+        deciders = self.questions[id].approvers or (self._identity.actor_id,)
+        if identity.actor_id not in deciders:
             raise AssertionError(f"{id!r} is for {', '.join(deciders)} to answer, and not {identity.actor_id}.")
         await self._running.gateway.answer(identity, self.key, {id: answer})
         await self._settle()
 
     async def refresh(self, tasks: Mapping[TaskKey, "TaskUnderTest"]) -> None:
         running = self._running
-        view, task = await running.gateway.get(self._identity, self.key), await running.supervisor.get(self.key)
+        view = await running.gateway.get(self._identity, self.key)
+        task = await running.supervisor.get(self.key)
         assert task is not None
-        self.state, self.status, self.conversation_id = view.status.state, view.status.text, view.conversation_id
+        self.state = view.status.state
+        self.status = view.status.text
+        self.conversation_id = view.conversation_id
         self.usage = await running.gateway.usage.of_task(view)
         self.questions = {question.id: question for question in task.status.questions}
         self.artifacts = {it.name: await self._value(it.parts[0]) for it in view.content.artifacts if it.parts}
@@ -116,10 +120,9 @@ class TaskUnderTest:
         calls = sorted((await read_all_calls(running.store, self.key)).items(), key=lambda it: it[1].turn)
         mail = await running.store.records(self.key, "mail")
         values = [(name, result_of(call, mail)) for name, call in calls if call.kind not in ("ask", "receive", "wait")]
-        done = [(name, value) for name, value in values if value]
         started = {call.child for _, call in calls if call.child}
         self.children = [task for key, task in tasks.items() if key in started] if started else []
-        self.steps = {shown_name(name): json.loads(as_json(value)) for name, value in done}
+        self.steps = {shown_name(name): json.loads(as_json(value)) for name, value in values if value}
 
     async def _value(self, part: Part) -> Any:
         if isinstance(part, FilePart):

@@ -1,4 +1,4 @@
-"""Reaching another agent with the SDK's client: its card, and credentials that stay with its origin."""
+"""Connects to another agent with the SDK's client: finds its card, and sends credentials only to its origin."""
 
 import ssl
 import uuid
@@ -75,11 +75,14 @@ class Endpoint:
                 request.headers["traceparent"] = parent
             try:
                 request.headers.update(_checked(await current(self.headers)))
-            except Exception as error:  # as an error that proves that nothing was sent
+            except Exception as error:  # a ConnectError tells the caller that nothing was sent
                 raise httpx.ConnectError(f"There are no credentials to send: {type(error).__name__}") from error
 
     async def _find_card(self, http: httpx.AsyncClient) -> a2a.AgentCard:
-        """Below the URL. Failing that at the site's root, if that card is of the agent at this URL."""
+        """Looks for the card below the URL, and then at the site's root.
+
+        A card at the root is taken only if it lists this URL, since it may describe another agent.
+        """
         url = httpx.URL(self.url)
         own = [self.url] if url.path.endswith(".json") else [self.url.rstrip("/") + it for it in CARD_PATHS]
         at_root = [str(url.join(it)) for it in CARD_PATHS]
@@ -130,7 +133,7 @@ class Endpoint:
                 request, context=briefly(), signature_verifier=self.verify
             )
         except Exception as error:
-            if is_passing(error.__cause__) or http_status(error.__cause__) == 401:
+            if _is_inconclusive(error):
                 raise
             return
         if extended.skills:
@@ -142,10 +145,11 @@ class Endpoint:
 def _client(card: a2a.AgentCard, http: httpx.AsyncClient, *, streaming: bool = False) -> Client:
     config = ClientConfig(streaming, True, http, supported_protocol_bindings=BINDINGS)
     if all(it.protocol_version == PROTOCOL_VERSION_0_3 for it in card.supported_interfaces):
-        # A 0.2 server refuses a send that lists none, and its card need not say that it is one.
+        # A 0.2 server refuses a message that lists no output modes, and its card may not reveal that it is 0.2.
         offered = [*card.default_output_modes, *(mode for skill in card.skills for mode in skill.output_modes)]
         config.accepted_output_modes = list(dict.fromkeys([*offered, "text/plain", "application/json"]))
-    factory, rest = ClientFactory(config), TransportProtocol.HTTP_JSON
+    factory = ClientFactory(config)
+    rest = TransportProtocol.HTTP_JSON
     rest_versions = {it.protocol_version for it in card.supported_interfaces if it.protocol_binding == rest}
     if rest_versions == {PROTOCOL_VERSION_0_3}:
         factory.register(rest, lambda card, url, _: OldRestTransport(http, card, url, is_shared_httpx=True))
@@ -157,10 +161,15 @@ async def _speaks_1_0(card: a2a.AgentCard, http: httpx.AsyncClient) -> bool:
     try:
         await _client(card, http).get_task(a2a.GetTaskRequest(id=str(uuid.uuid4())), context=briefly())
     except Exception as error:
-        if is_passing(error.__cause__) or http_status(error.__cause__) == 401:
+        if _is_inconclusive(error):
             raise
         return isinstance(error, TaskNotFoundError)
     return True
+
+
+def _is_inconclusive(error: Exception) -> bool:
+    """An outage or missing credentials tell us nothing about what the agent supports."""
+    return is_passing(error.__cause__) or http_status(error.__cause__) == 401
 
 
 def briefly() -> ClientCallContext:
@@ -173,12 +182,12 @@ def is_passing(error: BaseException | None) -> bool:
 
 
 def http_status(error: BaseException | None) -> int:
-    """Of the HTTP library's error, which is the cause of the SDK's. 0 if there is none."""
+    """The status in an httpx error, which is the cause of the SDK's error. 0 if there is none."""
     return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:
-    """Before the HTTP library, whose error would quote the value."""
+    """Checks the headers before httpx does, because its error would quote the value, which may be a secret."""
     for name, value in headers.items():
         if not (value.isascii() and value.strip().isprintable()):
             raise SetupError(f"The header {name} must be one line of ASCII.")
@@ -187,5 +196,5 @@ def _checked(headers: Mapping[str, str]) -> dict[str, str]:
 
 @cache
 def _tls() -> ssl.SSLContext:
-    """Loading the certificates takes longer than a request."""
+    """Cached, because loading the certificates takes longer than a request."""
     return httpx.create_ssl_context()

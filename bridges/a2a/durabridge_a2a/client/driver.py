@@ -5,7 +5,7 @@ from a2a.utils.errors import TaskNotFoundError
 from durabridge import ActionFailed, Retry
 from durabridge.drivers import Driver, Lost, Order, Reply, Report
 from durabridge_a2a import extensions
-from durabridge_a2a.client.link import Link, Outgoing
+from durabridge_a2a.client.link import AgentLink, Outgoing
 from durabridge_a2a.client.results import RemoteResult, mark
 from durabridge_a2a.questions import write_answers
 
@@ -15,7 +15,7 @@ class AgentDriver(Driver):
     reuses_question_ids = True
     report_type = RemoteResult
 
-    def __init__(self, link: Link, retry: Retry, poll_seconds: float, idempotent: bool | None) -> None:
+    def __init__(self, link: AgentLink, retry: Retry, poll_seconds: float, idempotent: bool | None) -> None:
         self.address = link.url
         self.retry = retry
         self.poll_seconds = poll_seconds
@@ -47,7 +47,7 @@ class AgentDriver(Driver):
         return await self._link.find(self.compared(request))
 
     def compared(self, request: Order | Reply) -> Outgoing:
-        """The whole message."""
+        """The whole outgoing message, which is both what a replay compares and what is sent."""
         if isinstance(request, Order):
             return Outgoing(self.address, request.id, timeout=request.timeout, **request.arguments)
         asked, answers = request.to, request.answers

@@ -20,10 +20,13 @@ from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, Tran
 from google.protobuf.json_format import ParseError
 
 MOST_PARTS_TRIED: Final = 2000
-"""Of a card that needs mending, since each is parsed on its own."""
+"""The most parts of an invalid card that are tried. Each one costs a parse."""
 
-_JSON_RPC: Final = ("", "jsonrpc", "jsonrpc2", "jsonrpc20", "jsonrpchttp")  # the default, when none is named
-_REST: Final = ("httpjson", "rest")
+_BINDINGS: Final = {
+    # A card that names no binding means JSON-RPC.
+    **dict.fromkeys(("", "jsonrpc", "jsonrpc2", "jsonrpc20", "jsonrpchttp"), TransportProtocol.JSONRPC),
+    **dict.fromkeys(("httpjson", "rest"), TransportProtocol.HTTP_JSON),
+}
 
 
 class UnusableCard(AgentCardResolutionError):
@@ -31,17 +34,15 @@ class UnusableCard(AgentCardResolutionError):
 
 
 def read_card(document: Any) -> a2a.AgentCard:
-    """As the SDK reads it, wherever it can, since a signature is checked against that."""
-    if not isinstance(document, dict):
-        raise UnusableCard("What it serves is not an agent card.")
-    fitting = _Sieve().keep(_respelled(document), lambda it: it)
+    """Parses a card. Whatever the SDK can read is left as the SDK reads it, since signatures are checked on that."""
+    fitting = _Sieve().keep(_respelled(document), lambda it: it) if isinstance(document, dict) else None
     if not fitting:
         raise UnusableCard("What it serves is not an agent card.")
     return parse_agent_card(deepcopy(fitting))
 
 
 def has_doubtful_version(document: dict[str, Any]) -> bool:
-    """Whether its shape is of one version, and what it says of another. Its author may have meant either."""
+    """Whether the card has the shape of one version and names another. Its author may have meant either."""
     major, minor = _version_in(str(document.get("protocolVersion")))
     interfaces = document.get("supportedInterfaces")
     if not (interfaces and isinstance(interfaces, list)):
@@ -51,7 +52,7 @@ def has_doubtful_version(document: dict[str, Any]) -> bool:
 
 
 def usable_interfaces(card: a2a.AgentCard, found_at: httpx.URL) -> list[a2a.AgentInterface]:
-    """In the words that the SDK's client knows. Raises, with what the card offers, if there is none."""
+    """The interfaces that we can call, spelled as the SDK's client expects. Raises `UnusableCard` if there are none."""
     usable, offered = [], []
     for interface in card.supported_interfaces:
         binding = _binding(interface.protocol_binding)
@@ -75,11 +76,12 @@ def usable_interfaces(card: a2a.AgentCard, found_at: httpx.URL) -> list[a2a.Agen
 
 
 def _respelled(document: dict[str, Any]) -> dict[str, Any]:
-    """With its version and its interfaces where the SDK looks for them. This changes no valid card's meaning."""
+    """Moves the version and the interfaces to where the SDK looks for them. A valid card keeps its meaning."""
     card = {name: value for name, value in document.items() if value not in (None, [])}
     if "protocolVersion" in card:
         card["protocolVersion"] = str(card["protocolVersion"])
-    if isinstance(interfaces := card.get("supportedInterfaces"), list):
+    interfaces = card.get("supportedInterfaces")
+    if isinstance(interfaces, list):
         card["supportedInterfaces"] = [_respelled_interface(it) for it in interfaces if isinstance(it, dict)]
     return card
 
@@ -93,11 +95,11 @@ def _respelled_interface(interface: dict[str, Any]) -> dict[str, Any]:
 
 def _binding(name: str) -> str | None:
     plain = re.sub(r"[\W_]", "", name.lower())
-    return TransportProtocol.JSONRPC if plain in _JSON_RPC else TransportProtocol.HTTP_JSON if plain in _REST else None
+    return _BINDINGS.get(plain)
 
 
 def _spoken_version(stated: str, binding: str | None) -> str | None:
-    """0.3 has the JSON-RPC methods of 0.2. Those of 0.1 are different."""
+    """The version to speak to an interface. 0.2 counts as 0.3, which has the same JSON-RPC methods. 0.1 does not."""
     match _version_in(stated) if stated else (1, 0):
         case (1, _):
             return PROTOCOL_VERSION_1_0
@@ -112,7 +114,7 @@ def _version_in(text: str) -> tuple[int, int]:
 
 
 def _address(stated: str, found_at: httpx.URL) -> str | None:
-    """A server behind a proxy or in a container often names itself as only it can see itself."""
+    """The URL to call. A server behind a proxy or in a container often states an address that only it can reach."""
     try:
         url = found_at.join(stated.strip())
     except (httpx.InvalidURL, ValueError):

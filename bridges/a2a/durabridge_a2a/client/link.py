@@ -30,7 +30,7 @@ class BadCard(ActionFailed):
 
 @dataclass(frozen=True, slots=True)
 class Outgoing:
-    """A message. It names its `url`, so that a replay notices if the agent is no longer the same."""
+    """A message to send. It includes the agent's `url`, so that a replay notices if the agent has changed."""
 
     url: str
     id: str
@@ -41,7 +41,7 @@ class Outgoing:
     timeout: float | None = None
 
 
-class Link:
+class AgentLink:
     def __init__(self, endpoint: Endpoint, send_seconds: float) -> None:
         self.url = endpoint.url
         self._endpoint = endpoint
@@ -56,7 +56,7 @@ class Link:
             async with self._endpoint.connect() as connection:
                 return self._keep(connection.card)
         except Exception as error:
-            # With no cause, or one in its content, the card was read and is no good.
+            # Unless an HTTP error caused this, the card was fetched and is unusable, so a retry will not help.
             was_read = not isinstance(error.__cause__, httpx.HTTPError)
             is_final = was_read or isinstance(explain(error, self._endpoint), Refusal)
             raise (BadCard if is_final else Unreachable)(f"No card from {self.url}: {error}") from error

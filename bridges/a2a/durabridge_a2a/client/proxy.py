@@ -22,10 +22,10 @@ def add_agent(app: App, url: str, name: str | None, token: str | None) -> None:
         if not name:
             raise SetupError(f"{inert(str(error))}\nTo start without the card, write --agent NAME=URL.") from None
         logger.warning("%s is served without its description. %s", name, error)
-        return agent.register(app, name)
-    return agent.register(
-        app, name or "_".join(re.findall("[a-z0-9]+", card.name.lower()))[:64] or "agent", _about(card)
-    )
+        agent.register(app, name)
+    else:
+        name_in_card = "_".join(re.findall("[a-z0-9]+", card.name.lower()))[:64]
+        agent.register(app, name or name_in_card or "agent", _about(card))
 
 
 def _about(card: a2a.AgentCard) -> str:

@@ -1,17 +1,16 @@
 """Where another agent's task stands, as plain data that a step can record."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, TypeAlias
 
 from a2a import types as a2a
-from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict  # the one that pydantic takes on Python 3.11
 
 from durabridge.contract import DataPart, FilePart, Part, TextPart
 from durabridge.drivers import RemoteFile, Report
+from durabridge.drivers.questions import digest
 from durabridge_a2a.client.thoughts import take_thoughts
 from durabridge_a2a.questions import read_questions
 from durabridge_a2a.records import read_closing_message, read_message, read_part
@@ -45,9 +44,13 @@ class RemoteResult(Report):
     thoughts: str = field(default="", compare=False)  # they do not tell two calls apart
 
     def is_stale_after(self, answered: Report) -> bool:
-        """Whether it still shows the asking that was just answered. Servers keep the message then, or the time."""
+        """Whether it still shows the question that was just answered.
+
+        Servers keep the same status message in that case. If there is no message, they keep the timestamp.
+        """
         assert isinstance(answered, RemoteResult)
-        return bool(self.questions) and (self.said == answered.said if self.said else self.said_at == answered.said_at)
+        is_same_status = self.said == answered.said if self.said else self.said_at == answered.said_at
+        return bool(self.questions) and is_same_status
 
     def text_after(self, cursor: Mark | None) -> str:
         return _after(cursor, self.text) if self.has_ended else self.new_text
@@ -94,7 +97,7 @@ def of_message(message: a2a.Message) -> RemoteResult:
 
 
 def of_task(task: a2a.Task, written: Mark | None = None) -> RemoteResult:
-    """While it works, it has the text after `written`, if that is given."""
+    """The task as a report. If `written` is given, the report of an unfinished task has the text after it."""
     if not task.id:
         raise ValueError("Its task has no id.")
     thoughts = take_thoughts(task)
@@ -110,28 +113,24 @@ def of_task(task: a2a.Task, written: Mark | None = None) -> RemoteResult:
         said.text if said else "",
         tuple(replace(it, auth=state == "auth-required") for it in questions),
         conversation_id=task.context_id or None,
-        said=_digest(said) if said else "",
+        said=digest(said) if said else "",
         said_at=task.status.timestamp.ToNanoseconds(),
     )
     content = _content(groups, thoughts)
-    if result.has_ended:  # only the end's content is worth a record
+    if result.has_ended:  # the whole content is recorded only once, at the end
         return replace(result, cursor=mark(content["text"]), **content)
     new_text = _after(written, content["text"]) if written else ""
     return replace(result, new_text=new_text, cursor=mark(content["text"])) if new_text else result
 
 
 def mark(text: str) -> Mark:
-    return [len(text), _digest(text)]
+    return [len(text), digest(text)]
 
 
 def _after(written: Mark | None, text: str) -> str:
-    """Nothing while the agent has taken text back. If it never writes the same again, its result says what holds."""
-    length, digest = written or mark("")
-    return text[length:] if _digest(text[:length]) == digest else ""
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(to_jsonable_python(value), sort_keys=True).encode()).hexdigest()[:16]
+    """The text after the mark. It is empty if the agent has changed the earlier text, which only its result shows."""
+    length, expected = written or mark("")
+    return text[length:] if digest(text[:length]) == expected else ""
 
 
 def _content(groups: Iterable[Sequence[Part]], thoughts: Sequence[str]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""A link for a person who is watching: it streams where the agent can, and passes on each piece as it comes.
+"""The link for `durabridge call`. It streams if the agent can, and passes each piece to the listener as it comes.
 
-A send reads its stream until the task ends or asks something. A look reads the task, and then subscribes to it while
-it works. That stream only bridges the time until the next look, because in 0.3 it need not start where a look left off.
+`send` reads its stream until the task ends or asks something. `get` reads the task, and then subscribes to it for as
+long as it is working. The result of a subscription is always confirmed by another `get`, because in 0.3 a subscription
+may miss the events just before it.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -19,7 +20,7 @@ from durabridge.drivers import Refusal
 from durabridge.drivers.terminal import Caveat, Listener, Opened, Progress
 from durabridge_a2a import extensions, records
 from durabridge_a2a.client.connection import REQUEST_SECONDS, Endpoint, briefly
-from durabridge_a2a.client.link import Link, Outgoing, write_request
+from durabridge_a2a.client.link import AgentLink, Outgoing, write_request
 from durabridge_a2a.client.results import Mark, RemoteResult, of_message, of_task
 from durabridge_a2a.client.thoughts import take_thoughts
 from durabridge_a2a.numbers import refuse_rounded
@@ -27,7 +28,7 @@ from durabridge_a2a.numbers import refuse_rounded
 _ROUNDED: Final = Caveat("The reply has a number of 2^53 or more. A2A's numbers are doubles, so it may be rounded.")
 
 
-class StreamingLink(Link):
+class StreamingLink(AgentLink):
     def __init__(self, endpoint: Endpoint, card: a2a.AgentCard, listener: Listener) -> None:
         super().__init__(endpoint, REQUEST_SECONDS)
         self._keep(card)
@@ -42,7 +43,7 @@ class StreamingLink(Link):
             request = await write_request(outgoing)
         except (ValueError, ParseError, InvalidInput) as error:
             raise Refusal(f"A message is not valid A2A: {error}") from error
-        # Giving up on a silent agent is of use only if the message may be sent again.
+        # Only time out on a silent agent if the message may safely be sent again.
         context = briefly() if self._is_idempotent else None
         asked = self._last
         async with (
@@ -57,9 +58,10 @@ class StreamingLink(Link):
                     continue
                 is_update = event.HasField("status_update")
                 if is_update and self._last.state == "completed" and not (self._has_reply or self._last.said):
-                    return RemoteResult()  # the reply may be in the history, which only a look shows
+                    return RemoteResult()  # the reply may be in the history, which only `get` reads
                 if is_update and self._last.questions:
-                    self._listener(Progress(""))  # it has been at work, so this is new even if it looks the same
+                    # The agent has worked since, so this is a new question even if it looks the same.
+                    self._listener(Progress(""))
                 if self._last.has_ended or (self._last.questions and (is_update or self._last != asked)):
                     return self._conclude(task)
         return self._last
@@ -104,7 +106,7 @@ class StreamingLink(Link):
         return None
 
     def _read_task(self, task: a2a.Task) -> a2a.Task:
-        """Passes on its artifacts, which it then no longer has, and its progress."""
+        """Passes the task's artifacts and progress to the listener, and removes the artifacts from the task."""
         self._listener(Opened(task.id, task.context_id))
         self._tell_thoughts(task)
         for artifact in task.artifacts:
@@ -140,7 +142,7 @@ class StreamingLink(Link):
         self._listener(Chunk(artifact, append))
 
     def _tell_thoughts(self, source: a2a.Task | a2a.Message | a2a.Artifact) -> None:
-        """Takes them out of `source`, so this comes before any other reading of it."""
+        """Removes the thoughts from `source`, so this must be called before anything else reads it."""
         for text in take_thoughts(source):
             self._listener(Caveat(f"Thought: {text}"))
 

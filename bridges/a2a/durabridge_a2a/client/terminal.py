@@ -8,7 +8,7 @@ from a2a import types as a2a
 
 from durabridge.contract import DataPart, FilePart, Part, TaskSpec, TextPart
 from durabridge.drivers import Driver, Refusal
-from durabridge.drivers.terminal import Listener, Offer, Request, Server
+from durabridge.drivers.terminal import CallRequest, Listener, Offer, RemoteServer
 from durabridge_a2a import extensions
 from durabridge_a2a.client.connection import Endpoint
 from durabridge_a2a.client.driver import AgentDriver
@@ -16,7 +16,7 @@ from durabridge_a2a.client.failures import explain
 from durabridge_a2a.client.streams import StreamingLink
 
 
-async def connect(url: str, headers: Mapping[str, str]) -> Server:
+async def connect(url: str, headers: Mapping[str, str]) -> RemoteServer:
     endpoint = Endpoint(url, headers)
     try:
         async with endpoint.connect() as connection:
@@ -35,8 +35,9 @@ class _Agent:
         link = StreamingLink(self._endpoint, self._card, listener)
         return AgentDriver(link, Driver.retry, poll_seconds=1, idempotent=None)
 
-    def arguments(self, request: Request) -> Mapping[str, Any]:
-        task, data, parameter = request.task, dict(request.arguments), request.text_parameter
+    def arguments(self, request: CallRequest) -> Mapping[str, Any]:
+        task, parameter = request.task, request.text_parameter
+        data = dict(request.arguments)
         if task and parameter and parameter not in task.input_schema.get("required", ()):
             data[parameter] = request.text  # the agent itself gives text only to what is required
         parts: list[Part] = [] if request.text is None else [TextPart(request.text)]
@@ -57,7 +58,7 @@ class _Agent:
 
 
 def _read_card(card: a2a.AgentCard) -> Offer:
-    """Only a server that has the schemas is known to route by skill."""
+    """A skill can be chosen only if the card has our schemas, since other servers may ignore the choice."""
     schemas = extensions.schemas_in(card)
     tasks = []
     for skill in card.skills:

@@ -1,4 +1,9 @@
-"""One `tools/call`, made as a task if the server has tasks of either kind, and what it comes to."""
+"""Makes one `tools/call`, and turns the response into a report.
+
+The call goes one of three ways. A server of 2025-11-25 that offers tasks is asked for one. A stdio server is waited for
+until the tool ends. Any other server gets a plain call, and may respond with a result, with a task of the Tasks
+extension, or with questions.
+"""
 
 import asyncio
 from dataclasses import replace
@@ -7,10 +12,11 @@ from typing import Any, Final
 import mcp
 import mcp_types as types
 
-from durabridge.drivers import InDoubt, Lost, Refusal, Unreachable, as_json
+from durabridge.drivers import Lost, Refusal, as_json
+from durabridge.drivers.errors import REQUEST_ERRORS
 from durabridge.drivers.terminal import Opened
 from durabridge_mcp import additions, wire
-from durabridge_mcp.client.connection import Connection, Objection
+from durabridge_mcp.client.connection import Connection, RpcError
 from durabridge_mcp.client.endpoint import TASK_2025, Endpoint, Session, code_of, unsent
 from durabridge_mcp.client.flights import Flight
 from durabridge_mcp.client.reading import conversation_in, is_durable
@@ -24,7 +30,7 @@ KEPT_MS: Final = 7 * 86_400 * 1000
 async def find_tool(connection: Connection, name: str) -> types.Tool:
     try:
         tools = await connection.list_tools()
-    except (Unreachable, Refusal, InDoubt) as error:
+    except REQUEST_ERRORS as error:
         raise unsent(error) from error
     for tool in tools:
         if tool.name == name:
@@ -42,14 +48,14 @@ async def call_tool(
                 if _has_tasks_of_2025(connection, tool):
                     flight.may_make_task = not endpoint.is_stdio
                     return await _as_task_of_2025(connection, name, handle, endpoint.is_stdio)
-                if endpoint.is_stdio:  # its tasks and its rounds end with its process, so they are seen through here
+                if endpoint.is_stdio:  # its tasks and rounds would end with its process, so wait for the result here
                     result = await connection.client.call_tool(
                         name, as_json(handle.arguments), progress_callback=flight.progress
                     )
                     return await read_result(connection, result)
                 flight.may_make_task = connection.has_extension
                 return await _call(connection, tool, handle, responses, flight)
-        except Objection as error:  # the server has answered, so nothing is in doubt
+        except RpcError as error:  # the server has answered, so nothing is in doubt
             if _is_refusal(error, flight, has_answers=bool(responses)):
                 raise Refusal(str(error)) from error
             return ToolReport(state="failed", problem=_with_advice(str(error)))
@@ -58,12 +64,12 @@ async def call_tool(
 
 
 async def result_of_2025(connection: Connection, task_id: str) -> ToolReport:
-    """The request waits for the task's end, and the task's questions come on it."""
+    """Waits for the result of a task of 2025-11-25. The task's questions arrive during this request."""
     try:
         with connection.call_errors():
             result = await connection.client.session.request(RESULT_2025, wire.TaskParams(task_id=task_id))
             return await read_result(connection, result)
-    except Objection as error:
+    except RpcError as error:
         return ToolReport(state="failed", problem=str(error))
 
 
@@ -90,7 +96,8 @@ async def _call(
         if not isinstance(result, types.InputRequiredResult):
             assert isinstance(result, types.CallToolResult)
             return await read_result(connection, result)
-        handle, responses = replace(handle, kind="rounds", request_state=result.request_state), None
+        handle = replace(handle, kind="rounds", request_state=result.request_state)
+        responses = None
         if result.input_requests:
             requests = {
                 key: it.model_dump(by_alias=True, exclude_none=True) for key, it in result.input_requests.items()
@@ -99,8 +106,11 @@ async def _call(
         await asyncio.sleep(0.25)  # it has only said to call again with this state
 
 
-def _is_refusal(error: Objection, flight: Flight, *, has_answers: bool) -> bool:
-    """Whether the request may be put right and made again. Only a person can judge that of a round with answers."""
+def _is_refusal(error: RpcError, flight: Flight, *, has_answers: bool) -> bool:
+    """Whether the error means that the tool did not run, so that the request may be corrected and made again.
+
+    For a request that carries answers, only a person at a terminal can judge that.
+    """
     if flight.has_asked:  # the tool has been at work, and would start afresh
         return False
     if flight.listener:
@@ -109,15 +119,20 @@ def _is_refusal(error: Objection, flight: Flight, *, has_answers: bool) -> bool:
 
 
 def _with_advice(problem: str) -> str:
-    """The SDK's server says this of `ctx.elicit` in the protocol of 2026."""
+    """Adds the remedy to the error that the SDK's server gives for `ctx.elicit` in the protocol of 2026."""
     if "no back-channel" not in problem:
         return problem
-    ways = "--tool-server-legacy, or ToolServer(url, legacy=True)"
-    return f"{problem} For a tool that asks on its open connection, use {ways}."
+    return (
+        f"{problem} For a tool that asks on its open connection, "
+        "use --tool-server-legacy, or ToolServer(url, legacy=True)."
+    )
 
 
 def _task_in(result: types.Result, is_ours: bool) -> str | None:
-    """A durabridge server has a task even behind a quick tool, which it names once that asks or turns out slow."""
+    """The id of the task behind a response, if any.
+
+    A durabridge server runs even a quick tool as a task, and names it once the tool asks something or turns out slow.
+    """
     match result:
         case wire.CreatedTask():
             return result.task_id

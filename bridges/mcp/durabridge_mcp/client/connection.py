@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import cache
 from importlib import metadata
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import httpx2
 import mcp
@@ -15,11 +15,13 @@ from mcp.client.streamable_http import streamable_http_client
 
 from durabridge.contract import DataPart, FilePart, Part, TextPart
 from durabridge.drivers import InDoubt, Refusal, Unreachable
-from durabridge.drivers.errors import Away
+from durabridge.drivers.errors import REQUEST_ERRORS, Away
 from durabridge.drivers.terminal import Listener
 from durabridge_mcp import additions
 from durabridge_mcp.client import reading
-from durabridge_mcp.client.tasks import TaskClient, Tasks
+from durabridge_mcp.client.tasks import Tasks
+
+R = TypeVar("R", bound=types.Result)
 
 REQUEST_SECONDS: Final = 60
 SESSION_HEADER: Final = "mcp-session-id"
@@ -29,12 +31,12 @@ NO_CREDENTIALS: Final = "The tool server refused the credentials that it was giv
 _tls: Final = cache(httpx2.create_ssl_context)  # loading the certificates takes longer than a request
 
 
-class Objection(InDoubt):
+class RpcError(InDoubt):
     """The server answered with a JSON-RPC error. Only its code can tell whether the server acted first."""
 
 
 class Connection:
-    """With `keeps_session` set as it closes, an older server's session stays open for a later connection."""
+    """If `keeps_session` is set when this closes, an older server's session stays open for a later connection."""
 
     def __init__(self, server: str | mcp.StdioServerParameters, listener: Listener | None) -> None:
         self.listener = listener
@@ -55,17 +57,20 @@ class Connection:
         )
         async with self.in_time():
             self.client = await stack.enter_async_context(client)
-        self.tasks = TaskClient(client.session, patience=0)
 
     @property
     def has_extension(self) -> bool:
         return Tasks.identifier in (self.client.server_capabilities.extensions or ())
 
     async def has_lost_session(self) -> bool:
-        with suppress(Unreachable, Refusal, InDoubt):
+        with suppress(*REQUEST_ERRORS):
             async with self.in_time():
                 await self.client.session.send_ping()
         return self._http_status in (400, 404)
+
+    async def request(self, method: mcp.Method[Any, R], params: types.RequestParams) -> R:
+        async with self.in_time():
+            return await self.client.session.request(method, params)
 
     async def list_tools(self) -> list[types.Tool]:
         if self.client.server_capabilities.tools is None:
@@ -82,7 +87,7 @@ class Connection:
         try:
             with self.call_errors():
                 return b"".join(map(reading.bytes_of, (await self.client.read_resource(file.url)).contents))
-        except Objection:
+        except RpcError:
             if file.url.startswith(("http://", "https://")):
                 raise Refusal("It is on another server, so it is not fetched.") from None
             raise
@@ -91,13 +96,14 @@ class Connection:
         parts: list[Part] = []
         for block in result.content:
             if isinstance(block, types.ResourceLink) and additions.is_link(block.uri) and block.size is None:
-                # Too large to be sent whole. It takes the place of its preview.
+                # The result was too large to send whole. Fetch it, and use it in place of its preview.
                 parts = [it for it in parts if not (isinstance(it, TextPart) and block.uri in it.text)]
                 text = (await self.download(FilePart("", "", url=block.uri))).decode()
                 parts.append(DataPart(json.loads(text)) if block.mime_type == "application/json" else TextPart(text))
             else:
                 parts.append(reading.read_block(block))
-        if (data := result.structured_content) is not None:
+        data = result.structured_content
+        if data is not None:
             texts = [it for it in parts if isinstance(it, TextPart)]
             if same := [it for it in texts if reading.is_json_of(it.text, data)]:
                 parts[parts.index(same[0])] = DataPart(data)
@@ -122,7 +128,7 @@ class Connection:
                 await http.delete(url, headers={SESSION_HEADER: self.session_id}, timeout=5)
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's errors do not tell one HTTP status from another."""
+        """Remembers the HTTP status of each request, which the SDK's errors leave out."""
         if response.request.method == "POST":
             self._http_status = response.status_code
             self._retry_after = response.headers.get("retry-after")
@@ -164,5 +170,5 @@ class Connection:
         if code in (429, 502, 503, 504):
             return (Unreachable if code == 429 else Away)(said, self._retry_after)
         if code <= 400:
-            return Objection(error.message)
+            return RpcError(error.message)
         return Refusal(error.message, f"{said}.") if error.code in REFUSED else InDoubt(f"{said}.")

@@ -13,8 +13,9 @@ from mcp.client import ClientRequestContext
 from durabridge import SetupError
 from durabridge.drivers import InDoubt, Refusal, Unreachable
 from durabridge.drivers.credentials import Headers, current
+from durabridge.drivers.errors import REQUEST_ERRORS
 from durabridge.drivers.terminal import Listener
-from durabridge_mcp.client.connection import NO_CREDENTIALS, REFUSED, SESSION_HEADER, Connection, Objection
+from durabridge_mcp.client.connection import NO_CREDENTIALS, REFUSED, SESSION_HEADER, Connection, RpcError
 
 Elicit: TypeAlias = Callable[[ClientRequestContext, types.ElicitRequestParams], Awaitable[Any]]
 
@@ -24,7 +25,7 @@ TASK_2025: Final = "durabridge/task"
 
 @dataclass(frozen=True, slots=True)
 class Session:
-    """Of a task of 2025-11-25, which a server may keep with the session that made it."""
+    """The session that made a task of 2025-11-25. A server may show the task only to that session."""
 
     id: str | None
     version: str
@@ -54,14 +55,15 @@ class Endpoint:
     @asynccontextmanager
     async def connect(self, elicit: Elicit | None = None, session: Session | None = None) -> AsyncIterator[Connection]:
         """Raises `Unreachable` or `Refusal` if it cannot connect."""
-        connection, stack = Connection(self.server, self.listener), AsyncExitStack()
+        connection = Connection(self.server, self.listener)
+        stack = AsyncExitStack()
         try:
             try:
                 await self._open(connection, stack, elicit or _cannot_ask, session)
             except Exception as error:
                 raise unsent(error) from error
             yield connection
-        except Objection as error:
+        except RpcError as error:
             raise (Refusal if code_of(error) in REFUSED else InDoubt)(str(error)) from error
         finally:  # not `async with`: the SDK's task groups would wrap the caller's exceptions
             await stack.aclose()
@@ -86,22 +88,24 @@ class Endpoint:
 
 
 def unsent(error: Exception) -> Exception:
-    """For a failure before the request that matters was made."""
+    """Converts a failure that came before the real request, and so proves that the request was not sent."""
     if isinstance(error, Refusal) and error.wants_credentials:
         return Refusal(str(error), error.detail, wants_credentials=True)
-    why = str(error) if isinstance(error, Unreachable | Refusal | InDoubt) else type(error).__name__
+    why = str(error) if isinstance(error, REQUEST_ERRORS) else type(error).__name__
     return Unreachable(f"The tool server cannot be used: {why}", getattr(error, "retry_after", None))
 
 
 def code_of(error: BaseException | None) -> int | None:
-    """Of the JSON-RPC error that it came from."""
+    """The code of the JSON-RPC error that caused this one, if any."""
     while error and not isinstance(error, mcp.MCPError):
         error = error.__cause__
     return error.code if isinstance(error, mcp.MCPError) else None
 
 
 async def _cannot_ask(context: ClientRequestContext, params: types.ElicitRequestParams) -> types.ErrorData:
-    """With a callback the client declares that it takes questions, which a task then lists."""
+    """The default callback. Without one, the client would not declare that it takes questions, and tasks would hide
+    them.
+    """
     return types.ErrorData(code=types.INVALID_REQUEST, message="No question can be put in this request.")
 
 
@@ -112,7 +116,7 @@ async def _pass_tasks_of_2025(message: Any, send: Callable[[Any], Awaitable[dict
 
 
 def _resuming(session: Session) -> Callable[..., Awaitable[dict[str, Any]]]:
-    """The handshake was made by an earlier connection."""
+    """Middleware that answers the handshake locally, because an earlier connection has already made it."""
 
     async def middleware(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         if message.method == "initialize":

@@ -1,8 +1,13 @@
-"""Requests that stay open: a tool at work, or one that asks its questions on the connection and waits there."""
+"""Requests that stay open: a tool that is still working, or one that asks its questions on the connection.
+
+Such a request is called a flight, and has landed once it has a response. It runs in its own asyncio task, because it
+may outlive the step that began it: the step returns the tool's question, and a later one brings the answer. Later steps
+find the flight by its key, which works only in the same process.
+"""
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, Final
 
 import mcp_types as types
@@ -19,9 +24,11 @@ _flights: Final[dict[str, "Flight"]] = {}
 
 
 class Flight:
-    """It runs apart from the step that began it, since it may outlive that step. `key` finds it in this process."""
+    """One open request. `forms` has the questions that the tool is waiting on, each with a future for its answer."""
 
-    def __init__(self, key: str, fly: Callable[["Flight"], Awaitable[ToolReport]], listener: Listener | None) -> None:
+    def __init__(
+        self, key: str, fly: Callable[["Flight"], Coroutine[Any, Any, ToolReport]], listener: Listener | None
+    ) -> None:
         self.listener = listener
         self.has_asked = False
         self.status = ""
@@ -30,7 +37,7 @@ class Flight:
         self._key = key
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
-        self._task = asyncio.create_task(self._fly(fly), context=contextvars.Context())
+        self._task = asyncio.create_task(fly(self), context=contextvars.Context())
         _flights[key] = self
 
     @staticmethod
@@ -45,7 +52,7 @@ class Flight:
         return self._task.result()
 
     async def wait(self, seconds: float) -> None:
-        """Until it lands or has a question, at most."""
+        """Waits until it lands or has a question, for at most `seconds`."""
         if self._alarm:
             self._alarm.cancel()
         if not self.listener:  # a person may think for any time, and the command's end closes the flight
@@ -60,7 +67,7 @@ class Flight:
                 news.cancel()
 
     async def close(self) -> None:
-        """The SDK tells the server that a request in flight is cancelled."""
+        """Cancels the request if it is still open, which the SDK tells the server."""
         self._forget()
         await asyncio.gather(self._task, return_exceptions=True)
 
@@ -80,9 +87,6 @@ class Flight:
         self.status = progress_text(progress, total, message)
         if self.listener:
             self.listener(Progress(self.status))
-
-    async def _fly(self, fly: Callable[["Flight"], Awaitable[ToolReport]]) -> ToolReport:
-        return await fly(self)
 
     def _forget(self) -> None:
         if _flights.get(self._key) is self:

@@ -17,7 +17,7 @@ from durabridge_mcp.client.endpoint import Endpoint
 
 
 def describe(endpoint: Endpoint, names: Sequence[str] | None) -> dict[str, Description]:
-    """Those tools, or else all, by their own names. It blocks, whether or not an event loop is running."""
+    """Describes the named tools, or else all of them. It blocks, whether or not an event loop is running."""
     try:
         with ThreadPoolExecutor(1) as thread:
             found = thread.submit(asyncio.run, _describe(endpoint)).result()
@@ -49,7 +49,7 @@ def _description(spec: TaskSpec, tool: types.Tool) -> Description:
 
 
 def _own(schema: Schema) -> Schema:
-    """Without the stand-in that a durabridge server adds to an output schema."""
+    """The tool's own output schema, without the stand-in that a durabridge server adds to it."""
     match schema.get("anyOf"):
         case [dict(own), additions.STAND_IN]:
             return own | {word: schema[word] for word in schema.keys() & {"$defs"}}

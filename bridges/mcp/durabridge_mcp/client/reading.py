@@ -1,8 +1,8 @@
-"""What any MCP server sends, as the contract has it."""
+"""Converts between MCP's types and those of the host's contract."""
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import quote
@@ -11,22 +11,13 @@ import httpx2
 import mcp
 import mcp_types as types
 
-from durabridge.contract import (
-    DECISION,
-    Answer,
-    ApprovalRequest,
-    FilePart,
-    Part,
-    Question,
-    TaskSpec,
-    TextPart,
-)
+from durabridge.contract import FilePart, Part, TaskSpec, TextPart
 from durabridge.drivers.terminal import Offer
 from durabridge_mcp import additions
 
 
 def read_offer(client: mcp.Client, tools: Sequence[types.Tool]) -> Offer:
-    """We send a durabridge task's key ourselves, and need none of the helpers."""
+    """The tools as an offer, without the arguments and helper tools that a durabridge server adds for models."""
     durable = {it.name for it in tools if is_durable(it)}
     tasks = []
     features: set[Literal["file", "conversation"]] = set()
@@ -52,7 +43,7 @@ def is_durable(tool: types.Tool) -> bool:
 
 
 def added_arguments(tool: types.Tool) -> set[str]:
-    """Those that a durabridge server adds to a task's own."""
+    """The arguments that a durabridge server has added to the task's own."""
     ours = {
         additions.KEY_ARGUMENT: additions.KEY_SCHEMA,
         additions.CONVERSATION_ARGUMENT: additions.CONVERSATION_SCHEMA,
@@ -67,28 +58,10 @@ def conversation_in(result: types.Result) -> str:
 
 
 def without_advice(result: types.CallToolResult) -> types.CallToolResult:
-    """The block that gives a model the conversation's id is no part of the reply."""
+    """Removes the text block that tells a model the conversation's id, which is not part of the reply."""
     advice = additions.conversation_advice(conversation_in(result))
     content = [it for it in result.content if not (isinstance(it, types.TextContent) and it.text == advice)]
     return result.model_copy(update={"content": content})
-
-
-def read_form(id: str, params: Mapping[str, Any]) -> Question:
-    """A form with no fields, and a page to visit, ask for consent as an approval does."""
-    prompt, schema = str(params.get("message", "")), params.get("requestedSchema") or {}
-    if params.get("mode") == "url":
-        prompt += f"\nOpen {params.get('url')} if you agree."
-    fields = schema.get("properties")
-    is_consent = not fields or fields == DECISION["properties"]
-    return Question(id, prompt, schema, approval=ApprovalRequest("", {}) if is_consent else None)
-
-
-def write_answer(question: Question, answer: Answer) -> types.ElicitResult:
-    if question.schema.get("properties") and not answer.declined:
-        return types.ElicitResult(action="accept", content=answer.value)
-    if answer.declined or not answer.value["approved"]:
-        return types.ElicitResult(action="decline")
-    return types.ElicitResult(action="accept", content={} if question.schema else None)
 
 
 def read_block(block: types.ContentBlock) -> Part:
@@ -105,9 +78,9 @@ def read_block(block: types.ContentBlock) -> Part:
 
 
 def bytes_of(resource: types.TextResourceContents | types.BlobResourceContents) -> bytes:
-    return (
-        resource.text.encode() if isinstance(resource, types.TextResourceContents) else base64.b64decode(resource.blob)
-    )
+    if isinstance(resource, types.TextResourceContents):
+        return resource.text.encode()
+    return base64.b64decode(resource.blob)
 
 
 def said(result: types.CallToolResult) -> str:
@@ -121,12 +94,13 @@ def is_json_of(text: str, data: Any) -> bool:
 
 
 def progress_text(progress: float, total: float | None, message: str | None) -> str:
-    count = f"{progress:g}/{total:g}" if total else "" if message else f"{progress:g}"
-    return f"{count} {message or ''}".strip()
+    if total:
+        return f"{progress:g}/{total:g} {message or ''}".strip()
+    return message.strip() if message else f"{progress:g}"
 
 
 def write_file(file: FilePart) -> dict[str, Any]:
-    """Unlike an image's block, a resource's has room for the file's name."""
+    """The file as an embedded resource, which has room for its name, unlike an image block."""
     blob = base64.b64encode(file.data or b"").decode()
     resource = {"uri": f"file:///{quote(file.filename, safe='')}", "mimeType": file.media_type, "blob": blob}
     return {"type": "resource", "resource": resource}

@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 import mcp_types as types
 
-from durabridge import contract
-from durabridge.contract import REPLY, Artifact, Chunk, DataPart, FilePart, TextPart
+from durabridge.contract import DECISION, REPLY, ApprovalRequest, Artifact, Chunk, DataPart, FilePart, TextPart
 from durabridge.drivers import Answer, Lost, Question, Refusal, RemoteFile, Report
 from durabridge.drivers.terminal import Opened
 from durabridge_mcp import additions
 from durabridge_mcp.client import reading
-from durabridge_mcp.client.connection import Connection, Objection
+from durabridge_mcp.client.connection import Connection, RpcError
 from durabridge_mcp.client.endpoint import Session
 
 
@@ -51,11 +50,16 @@ class Form(Question):
 
 
 def read_form(key: str, params: Mapping[str, Any], replies: int = 0) -> Form:
-    read = reading.read_form(key, params)
-    fields = read.schema.get("properties") or {}
-    is_scalar = fields.keys() == {"value"} and read.schema.get("required") == ["value"]
-    id, schema = f"{key}.{replies + 1}" if replies else key, fields["value"] if is_scalar else read.schema
-    return Form(id, read.prompt, schema, approval=read.approval, key=key, is_scalar=is_scalar)
+    """A form with no fields, or a page to visit, only asks for consent, so it becomes an approval."""
+    prompt = str(params.get("message", ""))
+    if params.get("mode") == "url":
+        prompt += f"\nOpen {params.get('url')} if you agree."
+    schema = params.get("requestedSchema") or {}
+    fields = schema.get("properties") or {}
+    approval = ApprovalRequest("", {}) if fields in ({}, DECISION["properties"]) else None
+    is_scalar = fields.keys() == {"value"} and schema.get("required") == ["value"]
+    id = f"{key}.{replies + 1}" if replies else key
+    return Form(id, prompt, fields["value"] if is_scalar else schema, approval=approval, key=key, is_scalar=is_scalar)
 
 
 def read_requests(requests: Mapping[str, Any], replies: int = 0) -> tuple[Form, ...]:
@@ -71,17 +75,26 @@ def write_answers(answers: tuple[Answer, ...]) -> dict[str, types.ElicitResult]:
         form = answer.question
         assert isinstance(form, Form)
         try:
-            if form.is_scalar and not answer.declined:
-                responses[form.key] = types.ElicitResult(action="accept", content={"value": answer.value})
-            else:
-                responses[form.key] = reading.write_answer(form, contract.Answer(answer.value, answer.declined))
+            responses[form.key] = _write_answer(form, answer)
         except ValueError:
             raise Refusal("A form takes only text, numbers, booleans and lists of text.") from None
     return responses
 
 
+def _write_answer(form: Form, answer: Answer) -> types.ElicitResult:
+    if answer.declined:
+        return types.ElicitResult(action="decline")
+    if form.is_scalar:
+        return types.ElicitResult(action="accept", content={"value": answer.value})
+    if form.schema.get("properties"):
+        return types.ElicitResult(action="accept", content=answer.value)
+    if answer.value["approved"]:
+        return types.ElicitResult(action="accept", content={} if form.schema else None)
+    return types.ElicitResult(action="decline")
+
+
 async def read_result(connection: Connection, result: types.CallToolResult) -> ToolReport:
-    """A listener gets the reply in place of the report, so no file is fetched that nobody asked for."""
+    """The result as a report. With a listener, the content goes to that instead, and no linked file is fetched."""
     listener = connection.listener
     if listener:
         listener(Opened("", reading.conversation_in(result)))
@@ -98,17 +111,16 @@ async def read_result(connection: Connection, result: types.CallToolResult) -> T
     if data is None or (isinstance(data, dict) and data.keys() == {additions.STAND_IN_KEY}):
         data = next((it.data for it in parts if isinstance(it, DataPart)), None)
     texts = [it.text for it in parts if isinstance(it, TextPart)] + [it for it in files if isinstance(it, str)]
-    text = "\n".join(texts)
     kept = tuple(it for it in files if isinstance(it, RemoteFile))
-    return ToolReport(state="completed", files=kept, result=data, text=text)
+    return ToolReport(state="completed", files=kept, result=data, text="\n".join(texts))
 
 
 async def _file(connection: Connection, part: FilePart) -> RemoteFile | str:
-    """A link that only this server understands is read from it. If it will not give it, the link is kept as text."""
+    """Reads a link that is not HTTP from the server. If the server refuses, the link is returned as text."""
     media_type = part.media_type or "application/octet-stream"
     if part.url.startswith(("http://", "https://")):
         return RemoteFile(part.filename, media_type, url=part.url)
     try:
         return RemoteFile(part.filename, media_type, await connection.download(part) if part.url else part.data or b"")
-    except Objection:
+    except RpcError:
         return part.url

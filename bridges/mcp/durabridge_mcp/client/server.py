@@ -19,7 +19,7 @@ from durabridge_mcp.client.tool import RemoteTool
 
 
 class ToolServer:
-    """`docs/guides/remote.md` explains each argument. Making one does no I/O, so it can stand at a module's top."""
+    """`docs/guides/remote.md` explains each argument. The constructor does no I/O, so it is safe to call on import."""
 
     def __init__(
         self,
@@ -53,9 +53,10 @@ class ToolServer:
     ) -> None:
         """What `app.add` calls. It serves those `tools`, or all, each under its own name after `name` and "_"."""
         found = listing.describe(self._endpoint, [tools] if isinstance(tools, str) else tools)
-        for tool in [] if tools else [tool for tool, about in found.items() if not is_input_schema(about.input)]:
-            logger.warning("The tool %r is left out, since its input schema is not valid.", tool)
-            del found[tool]
+        for tool, about in list(found.items()):
+            if not tools and not is_input_schema(about.input):
+                logger.warning("The tool %r is left out, since its input schema is not valid.", tool)
+                del found[tool]
         if not found:
             raise SetupError(f"{self._endpoint.address} has no tools that can be served.")
         for tool, about in found.items():

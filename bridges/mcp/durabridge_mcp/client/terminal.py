@@ -1,25 +1,28 @@
 """A tool server as `durabridge call` sees it: its tools as an offer, and the usual driver with a listener."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import httpx2
+import mcp
 import mcp_types as types
 
 from durabridge.contract import FilePart, TaskSpec
-from durabridge.drivers import Driver, InDoubt, Order, Refusal, Report, Unreachable
-from durabridge.drivers.errors import Away
-from durabridge.drivers.terminal import Listener, Request, Server
-from durabridge_mcp import additions
+from durabridge.drivers import Driver, Order, Refusal, Report, Unreachable
+from durabridge.drivers.errors import REQUEST_ERRORS, Away
+from durabridge.drivers.terminal import CallRequest, Listener, Progress, RemoteServer, poll_pauses
+from durabridge_mcp import additions, wire
 from durabridge_mcp.client import reading
 from durabridge_mcp.client.connection import Connection
 from durabridge_mcp.client.endpoint import Endpoint
-from durabridge_mcp.client.tool import RemoteTool
+from durabridge_mcp.client.tool import RemoteTool, Task
 
 
-async def connect(url: str, headers: Mapping[str, str]) -> Server:
-    """At the URL, or else at `mcp` below it."""
+async def connect(url: str, headers: Mapping[str, str]) -> RemoteServer:
+    """Connects to the URL, or else to `/mcp` below it."""
     given = httpx2.URL(url)
     path = given.path.rstrip("/")
     candidates = [given] if path.endswith("/mcp") else [given, given.copy_with(path=f"{path}/mcp")]
@@ -28,10 +31,10 @@ async def connect(url: str, headers: Mapping[str, str]) -> Server:
         endpoint = Endpoint(str(candidate), headers)
         try:
             async with endpoint.connect() as connection:
-                return _Server(endpoint, connection, await connection.list_tools())
-        except (Unreachable, Refusal, InDoubt) as error:
-            # A task would wait for a tool server to appear here. A person wants to know what is here instead.
-            found = error.__cause__ if isinstance(error.__cause__, Unreachable | Refusal | InDoubt) else error
+                return _TerminalServer(endpoint, connection, await connection.list_tools())
+        except REQUEST_ERRORS as error:
+            # `connect` reports most failures as `Unreachable`, so that a task retries. A person needs the real cause.
+            found = error.__cause__ if isinstance(error.__cause__, REQUEST_ERRORS) else error
             if isinstance(found, Unreachable | Away):
                 raise found from None
             errors.append(found)
@@ -39,7 +42,7 @@ async def connect(url: str, headers: Mapping[str, str]) -> Server:
     raise (unauthorized or errors)[-1]
 
 
-class _Server:
+class _TerminalServer:
     def __init__(self, endpoint: Endpoint, connection: Connection, tools: Sequence[types.Tool]) -> None:
         self.offer = reading.read_offer(connection.client, tools)
         self._endpoint = endpoint
@@ -52,12 +55,9 @@ class _Server:
         name = task.name if task else ""
         # A durabridge server lists its helpers only if it has a quick tool, which replies without naming a task.
         always_makes_task = name in self.offer.repeatable and additions.WAIT_TOOL not in self._tools
-        kind = _TaskTool if always_makes_task else RemoteTool
-        return kind(
-            replace(self._endpoint, listener=listener), name, idempotent=None, retry=Driver.retry, poll_seconds=1
-        )
+        return _TerminalTool(self._endpoint, name, listener, always_makes_task=always_makes_task)
 
-    def arguments(self, request: Request) -> Mapping[str, Any]:
+    def arguments(self, request: CallRequest) -> Mapping[str, Any]:
         assert request.task
         name, arguments = request.task.name, dict(request.arguments)
         if request.text_parameter:
@@ -78,11 +78,36 @@ class _Server:
             return await connection.download(file)
 
 
-class _TaskTool(RemoteTool):
-    """An error in place of its task means that nothing was run."""
+class _TerminalTool(RemoteTool):
+    """The driver for a person who is watching. Unlike a task, which parks between polls, it can keep a connection."""
+
+    def __init__(self, endpoint: Endpoint, name: str, listener: Listener, *, always_makes_task: bool) -> None:
+        super().__init__(replace(endpoint, listener=listener), name, idempotent=None, retry=self.retry, poll_seconds=1)
+        self._listener = listener
+        self._always_makes_task = always_makes_task
+        self._follows = True
 
     async def start(self, order: Order) -> Report:
         report = await super().start(order)
-        if report.state == "failed" and report.status:
+        if self._always_makes_task and report.state == "failed" and report.status:  # no task, so nothing was run
             raise Refusal(report.status)
         return report
+
+    async def cancel(self, last: Report) -> bool:
+        self._follows = False  # otherwise a task that cannot be stopped would hold up the next `observe`
+        return await super().cancel(last)
+
+    async def _read_task(self, connection: Connection, get: mcp.Method[Any, Task], task_id: str) -> Task:
+        """Polls on this one connection, at the server's pace, for as long as the task is working."""
+        task = await super()._read_task(connection, get, task_id)
+        pauses = poll_pauses(self)
+        with suppress(*REQUEST_ERRORS):  # the next `observe` connects again, and reports what is wrong
+            while True:
+                if isinstance(task, wire.DetailedTask) and task.poll_interval_ms:
+                    self.poll_seconds = task.poll_interval_ms / 1000
+                if task.status != "working" or not self._follows:
+                    break
+                self._listener(Progress(task.status_message or ""))
+                await asyncio.sleep(next(pauses))
+                task = await super()._read_task(connection, get, task_id)
+        return task

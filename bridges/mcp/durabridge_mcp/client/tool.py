@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Final, cast
+from typing import Any, Final, TypeVar, cast
 
 import mcp
 import mcp_types as types
@@ -32,9 +32,11 @@ from durabridge_mcp.client.flights import Flight
 from durabridge_mcp.client.reading import is_durable
 from durabridge_mcp.client.reports import Handle, ToolReport, read_form, read_requests, read_result, write_answers
 
+Task = TypeVar("Task", wire.DetailedTask, types.GetTaskResult)
+
 GLANCE_SECONDS: Final = 0.1
 TASK_SECONDS: Final = 30
-"""How long a call that may be making a task is left to name it, since a task with no known id cannot be cancelled."""
+"""How long a canceled call is kept open if it may be making a task. The task cannot be canceled without its id."""
 
 _GET_2025: Final = mcp.Method("tasks/get", wire.TaskParams, types.GetTaskResult)
 _CANCEL_2025: Final = mcp.Method("tasks/cancel", wire.TaskParams, types.Result)
@@ -108,8 +110,10 @@ class RemoteTool(Driver):
             dumped = {
                 key: it.model_dump(mode="json", by_alias=True, exclude_none=True) for key, it in responses.items()
             }
-            async with self._endpoint.connect() as connection, connection.in_time():
-                await connection.tasks.update(last.task_id or "", dumped)
+            async with self._endpoint.connect() as connection:
+                await connection.request(
+                    wire.UPDATE, wire.UpdateParams(task_id=last.task_id or "", input_responses=dumped)
+                )
             return after
         flight = self._flight_of(last)
         if not (flight and flight.forms):
@@ -123,7 +127,10 @@ class RemoteTool(Driver):
         return isinstance(request, Reply) and cast(ToolReport, request.to).handle.kind != "rounds"
 
     async def find(self, request: Order | Reply) -> Report | None:
-        """A task ignores an answer that it has already. What became of one on a connection, the next look shows."""
+        """Sends an answer again, which is safe: a task ignores an answer that it already has.
+
+        If the answer was for an open connection, the next `observe` shows what became of it.
+        """
         if isinstance(request, Order) or not self.can_find(request):
             return None
         try:
@@ -137,10 +144,10 @@ class RemoteTool(Driver):
             await flight.close()
         if last.handle.kind == "held":
             return False
+        method = wire.CANCEL if last.handle.kind == "task" else _CANCEL_2025
         try:
-            async with self._connect(last) as connection, connection.in_time():
-                method = wire.CANCEL if last.handle.kind == "task" else _CANCEL_2025
-                await connection.client.session.request(method, wire.TaskParams(task_id=last.task_id or ""))
+            async with self._connect(last) as connection:
+                await connection.request(method, wire.TaskParams(task_id=last.task_id or ""))
         except Refusal as refusal:
             if code_of(refusal) not in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
                 raise
@@ -165,7 +172,7 @@ class RemoteTool(Driver):
                 await flight.close()
 
     async def _look_at(self, flight: Flight, last: ToolReport) -> ToolReport:
-        """A flight that has landed is kept for a while, since this look may not be the one that is recorded."""
+        """Reports on a flight. One that has landed is kept for a while, since this report may not get recorded."""
         await flight.wait(GLANCE_SECONDS)
         if not flight.has_landed:
             forms = tuple(read_form("question", params, last.handle.replies) for params, _ in flight.forms[:1])
@@ -176,24 +183,24 @@ class RemoteTool(Driver):
             await flight.close()
             raise
 
+    async def _read_task(self, connection: Connection, get: mcp.Method[Any, Task], task_id: str) -> Task:
+        return await connection.request(get, wire.TaskParams(task_id=task_id))
+
     async def _get(self, last: ToolReport) -> ToolReport:
         async with self._connect(last, finds_task=True) as connection:
-            async with connection.in_time():
-                task = await connection.tasks.get(last.task_id or "")
+            task = await self._read_task(connection, wire.GET, last.task_id or "")
             if task.status == "completed":
                 return await _completed(connection, task.result)
         if task.status == "failed":
             return ToolReport(state="failed", problem=str((task.error or {}).get("message") or task.status_message))
         if task.status == "cancelled":
             return ToolReport(state="canceled", status=task.status_message or "")
-        if self._endpoint.listener and task.poll_interval_ms:  # a terminal has no setting for it, and follows one task
-            self.poll_seconds = task.poll_interval_ms / 1000
         return ToolReport(status=task.status_message or "", questions=read_requests(task.input_requests or {}))
 
     async def _get_2025(self, last: ToolReport) -> ToolReport:
         task_id = last.task_id or ""
-        async with self._connect(last, finds_task=True) as connection, connection.in_time():
-            task = await connection.client.session.request(_GET_2025, wire.TaskParams(task_id=task_id))
+        async with self._connect(last, finds_task=True) as connection:
+            task = await self._read_task(connection, _GET_2025, task_id)
         if task.status == "cancelled":
             return ToolReport(state="canceled")
         if task.status == "working":
@@ -227,7 +234,10 @@ class RemoteTool(Driver):
 
 
 async def _mind_task(flight: Flight, handle: Handle, began: float) -> str | None:
-    """Pass progress on to the calling task. A cancel does not interrupt its action, so say if the call must end."""
+    """Passes progress on to the calling task, and returns the state to end in if the call must stop.
+
+    The call runs in an action, which a cancel or a timeout does not interrupt, so it has to check for them itself.
+    """
     ctx = current_context()
     is_late = handle.deadline is not None and ctx.now() >= handle.deadline
     is_naming_task = flight.may_make_task and time.monotonic() - began < TASK_SECONDS

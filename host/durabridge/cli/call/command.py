@@ -1,6 +1,7 @@
 """The command's options, and one call from start to end."""
 
 import asyncio
+import json
 import logging
 import uuid
 from dataclasses import dataclass, field, replace
@@ -12,12 +13,12 @@ import typer
 from durabridge.cli.call import inputs, listing, orders, outcome
 from durabridge.cli.call.discovery import reach
 from durabridge.cli.call.errors import FAILURES, CallError, Unfinished, text_of, wants_credentials
-from durabridge.cli.call.follower import Follower
+from durabridge.cli.call.follower import TerminalFollower
 from durabridge.cli.call.outcome import Exit
 from durabridge.cli.call.prompts import Prompter
-from durabridge.cli.call.reply import Reply
+from durabridge.cli.call.reply import ReplyPrinter
 from durabridge.cli.call.terminal import Terminal
-from durabridge.drivers.terminal import Offer, Request, Server
+from durabridge.drivers.terminal import CallRequest, Offer, RemoteServer
 
 
 def call(
@@ -58,7 +59,7 @@ def call(
             raise CallError("--attach takes the id of a task that has been started, and nothing to send.")
         if arguments == "-" and "-" in (task, text):
             raise CallError("Standard input can hold TEXT or --arguments, and not both.")
-        request = Request(
+        request = CallRequest(
             key or str(uuid.uuid4()),
             None,
             {} if arguments is None else inputs.read_arguments(arguments),
@@ -69,7 +70,7 @@ def call(
     except FAILURES as error:
         code = run.report(error)
     if as_json and run.summary:
-        run.terminal.write_json(run.summary)
+        run.terminal.write(json.dumps(run.summary) + "\n")
     raise typer.Exit(code)
 
 
@@ -79,7 +80,7 @@ class _Words:
 
     first: str | None
     second: str | None
-    request: Request
+    request: CallRequest
     has_key: bool
 
 
@@ -115,7 +116,7 @@ class _Run:
         self.summary["error"] = text
         return Exit.ERROR
 
-    async def _request(self, offer: Offer, protocol: str, words: _Words) -> Request:
+    async def _request(self, offer: Offer, protocol: str, words: _Words) -> CallRequest:
         for feature, given in (("file", words.request.files), ("conversation", words.request.conversation_id)):
             if given and feature not in offer.features:
                 raise CallError(
@@ -131,7 +132,7 @@ class _Run:
             raise CallError("The input ended, so nothing was started. Give the answer in --arguments.") from None
         return replace(request, arguments={**request.arguments, **asked})
 
-    async def _see_through(self, server: Server, request: Request | None) -> Exit:
+    async def _see_through(self, server: RemoteServer, request: CallRequest | None) -> Exit:
         terminal, saved = self.terminal, {}
         try:
             if self.output:  # first, so that no work is done for nothing
@@ -139,8 +140,8 @@ class _Run:
         except OSError as error:
             raise CallError(f"Cannot make the folder {self.output}: {error.strerror}.") from None
         prints = not (self.as_json or self.cancel)
-        reply = Reply(terminal, live=prints and terminal.is_live)
-        follower = Follower(server, request.task if request else None, terminal, reply, self.patience)
+        reply = ReplyPrinter(terminal, live=prints and terminal.is_live)
+        follower = TerminalFollower(server, request.task if request else None, terminal, reply, self.patience)
         try:
             if request:
                 await follower.start(request)
@@ -151,10 +152,11 @@ class _Run:
         except FAILURES as error:
             code = self.report(error)
         except (Unfinished, asyncio.CancelledError) as stop:  # Ctrl-C cancels
-            terminal.say(str(stop) or "Interrupted.")
-            self.summary["error"] = str(stop) or "Interrupted."
+            self.summary["error"] = why = str(stop) or "Interrupted."
+            terminal.say(why)
             command = ["durabridge", "call", self.url, *(("--protocol", self.protocol) if self.protocol else ())]
-            outcome.tell_next(terminal, follower, command, request.key if request and follower.is_repeatable else None)
+            key = request.key if request and follower.is_repeatable else None
+            outcome.tell_next(terminal, follower, command, key)
             code = Exit.UNFINISHED if isinstance(stop, Unfinished) else Exit.INTERRUPTED
         else:
             if prints:

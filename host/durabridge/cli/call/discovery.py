@@ -6,13 +6,13 @@ from typing import Final
 from urllib.parse import urlsplit
 
 from durabridge.cli.call.errors import FAILURES, OUTAGES, CallError, text_of, wants_credentials
-from durabridge.drivers.terminal import Connect, Server
+from durabridge.drivers.terminal import Connect, RemoteServer
 from durabridge.server.bridges import find_plugins
 
 GROUP: Final = "durabridge.clients"
 
 
-async def reach(url: str, headers: Mapping[str, str], protocol: str | None) -> tuple[str, Server]:
+async def reach(url: str, headers: Mapping[str, str], protocol: str | None) -> tuple[str, RemoteServer]:
     """The first protocol that answers, starting with one that the URL's path ends in."""
     entries = {entry.name: entry for entry in metadata.entry_points(group=GROUP)}
     if protocol and protocol.lower() not in entries:

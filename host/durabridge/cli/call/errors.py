@@ -1,4 +1,4 @@
-"""Why a call stops short."""
+"""The errors that end `durabridge call` early."""
 
 from typing import Final
 
@@ -16,9 +16,9 @@ class Unfinished(Exception):
 
 
 FAILURES: Final = (CallError, SetupError, ActionFailed, InDoubt, Lost)
-"""The command's own, and a driver's."""
+"""The errors that are reported in one line: the command's own, and a driver's."""
 OUTAGES: Final = (Unreachable, Away)
-"""Those that may pass."""
+"""The errors that are worth a retry."""
 
 
 def wants_credentials(error: Exception) -> bool:

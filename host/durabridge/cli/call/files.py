@@ -1,4 +1,4 @@
-"""Saves the files that a server sent, under names that it cannot do harm with."""
+"""Saves the files that a server sent. Their names are untrusted, so they are made safe first."""
 
 import mimetypes
 import re
@@ -20,7 +20,7 @@ def describe(file: FilePart) -> str:
 
 
 def save(folder: Path, file: FilePart, data: bytes) -> Path:
-    """A name that is taken, even by a link, gets a number."""
+    """Never overwrites: a name that is taken, even by a symbolic link, gets a number."""
     name = Path(_safe_name(file))
     path, number = folder / name, 1
     while True:

@@ -1,7 +1,8 @@
-"""Sees one task through with a driver: its reports, its questions, and the times when its server is away.
+"""Follows one task for a person at a terminal: prints its progress, asks its questions, and waits out outages.
 
-This is to a terminal what `drivers.Follower` is to a task. Nothing is recorded. A request whose reply was lost is
-sent again only if the server promises to recognise it, and an outage is waited out only for as long as `--patience`.
+`drivers.Follower` does the same job inside a task, with the same drivers. The two share no loop, because that one is
+made of recorded `ctx` calls and this one records nothing. Here, a request whose reply was lost is sent again only if
+the server promises to recognise it, and an outage is waited out only for as long as `--patience`.
 """
 
 import asyncio
@@ -12,16 +13,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from durabridge import drivers
 from durabridge.cli.call import files, schemas
 from durabridge.cli.call.errors import OUTAGES, CallError, Unfinished, text_of, wants_credentials
-from durabridge.cli.call.outages import Outages
+from durabridge.cli.call.outages import OutageWaiter
 from durabridge.cli.call.prompts import Prompter
-from durabridge.cli.call.reply import Reply
+from durabridge.cli.call.reply import ReplyPrinter
 from durabridge.cli.call.terminal import Terminal
 from durabridge.contract import Chunk, FilePart, Identity, Question, TaskSpec
-from durabridge.drivers import Answer, InDoubt, Order, Refusal, Report, Unreachable
-from durabridge.drivers.terminal import Caveat, News, Opened, Progress, Request, Server
+from durabridge.drivers import Answer, InDoubt, Order, Refusal, Reply, Report, Unreachable
+from durabridge.drivers.terminal import CallRequest, Caveat, News, Opened, Progress, RemoteServer, poll_pauses
 
 T = TypeVar("T")
 
@@ -29,15 +29,15 @@ LINGER_SECONDS: Final = 5
 """How long a server may go on listing a question that it has the answer to. After that it is asking again."""
 
 
-class Follower:
+class TerminalFollower:
     def __init__(
-        self, server: Server, task: TaskSpec | None, terminal: Terminal, reply: Reply, patience: float
+        self, server: RemoteServer, task: TaskSpec | None, terminal: Terminal, reply: ReplyPrinter, patience: float
     ) -> None:
         self._server = server
         self._driver = server.driver(task, self._hear)
         self._terminal = terminal
         self._reply = reply
-        self._outages = Outages(terminal, patience)
+        self._outages = OutageWaiter(terminal, patience)
         self._prompter = Prompter(terminal, may_decline=self._driver.takes_declines)
         self.task_id = ""  # only one that can be attached to
         self.conversation_id = ""
@@ -52,7 +52,7 @@ class Follower:
         self._lingers_until: dict[str, float] = {}
         self._told: set[Caveat | FilePart] = set()
 
-    async def start(self, request: Request) -> None:
+    async def start(self, request: CallRequest) -> None:
         self.is_repeatable = request.task is not None and request.task.name in self._server.offer.repeatable
         await self._send(Order(request.key, self._server.arguments(request), Identity("local", "terminal")))
         await self._to_end()
@@ -87,31 +87,31 @@ class Follower:
                 raise Unfinished("The server ended the call with no reply and no task.")
 
     async def _observe(self, until: Callable[[], bool]) -> None:
-        pause = 0.02
-        while True:
+        for pause in poll_pauses(self._driver):
             self._hear(await self._patiently(lambda: self._driver.observe(self.report)))
             if self.report.has_ended or until():
                 return
             await asyncio.sleep(pause)
-            pause = min(pause * 1.25, self._driver.poll_seconds)
 
     async def _answer(self) -> None:
         asked, questions = self.report, self.questions
         answers = await self._ask()
-        self.questions, self._answered = (), asked
-        for question in (it.question for it in answers):
+        answered = [it.question for it in answers]
+        self.questions = ()
+        self._answered = asked
+        for question in answered:
             # A page to visit has no schema, and stays listed until the user is done there.
             self._lingers_until[question.id] = time.monotonic() + LINGER_SECONDS if question.schema else math.inf
         try:
-            if await self._send(drivers.Reply(str(uuid.uuid4()), asked, answers)):
+            if await self._send(Reply(str(uuid.uuid4()), asked, answers)):
                 return
         except (Refusal, InDoubt) as error:
             if wants_credentials(error):
                 raise
             self._terminal.say(f"The answer was refused: {text_of(error)}")
         self._answered = None
-        for answer in answers:
-            del self._lingers_until[answer.question.id]
+        for question in answered:
+            del self._lingers_until[question.id]
         if not asked.task_id:  # a task is read again instead, since it may have moved on
             self.questions = questions
 
@@ -132,12 +132,13 @@ class Follower:
             raise Unfinished("The input ended before the question was answered.")
         return tuple(answers)
 
-    async def _send(self, request: Order | drivers.Reply) -> bool:
-        """Whether it is known to have arrived. It goes again only if that cannot have the work done twice."""
+    async def _send(self, request: Order | Reply) -> bool:
+        """Returns whether the request is known to have arrived. It is resent only if that cannot repeat the work."""
         driver = self._driver
         while True:
             before = self.may_have_started
-            self.may_have_started, self._has_heard = True, False
+            self.may_have_started = True
+            self._has_heard = False
             try:
                 report = await (driver.start(request) if isinstance(request, Order) else driver.answer(request))
             except OUTAGES as error:
@@ -216,7 +217,7 @@ class Follower:
             self._terminal.say(text)
 
     def _unanswered(self, report: Report) -> tuple[Question, ...]:
-        """A server may show a question until it has something to say of the answer."""
+        """The questions still to be asked. A server may go on showing one for a while after it has the answer."""
         if not self._driver.reuses_question_ids:
             return tuple(it for it in report.questions if self._lingers_until.get(it.id, 0) < time.monotonic())
         if report != self._answered:
@@ -230,5 +231,6 @@ class Follower:
 
 
 def _lost_reply(error: Exception) -> Unfinished:
-    why = "because this server might do the work twice"
-    return Unfinished(f"The reply was lost ({error}). The request is not sent again, {why}.")
+    return Unfinished(
+        f"The reply was lost ({error}). The request is not sent again, because this server might do the work twice."
+    )

@@ -35,7 +35,8 @@ def read_headers(lines: Sequence[str], token: str | None) -> dict[str, str]:
             raise CallError("The token must be ASCII with no spaces. Leave out the word Bearer.")
         headers["authorization"] = f"Bearer {token}"
     for number, line in enumerate(lines, 1):
-        if not (found := re.fullmatch(r"([\w!#$%&'*+.^`|~-]+):([\t -~]*)", line.strip(), re.ASCII)):
+        found = re.fullmatch(r"([\w!#$%&'*+.^`|~-]+):([\t -~]*)", line.strip(), re.ASCII)
+        if not found:
             raise CallError(f"--header number {number} must look like 'Name: value', in ASCII and on one line.")
         headers[found[1].lower()] = found[2].strip()
     return headers
@@ -71,7 +72,7 @@ def read_file(path: Path) -> FilePart:
 
 
 def parse_json(source: str | bytes) -> Any:
-    """Python's parser alone takes more than JSON has, and more than can be sent on."""
+    """Strict JSON. Python's parser also takes NaN, repeated keys and lone surrogates, which cannot be sent on."""
     try:
         value = json.loads(source, object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite)
         json.dumps(value, ensure_ascii=False).encode()
@@ -83,16 +84,19 @@ def parse_json(source: str | bytes) -> Any:
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if twice := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
-        raise ValueError(f"{twice[0]!r} is given twice")
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{name!r} is given twice")
     return dict(pairs)
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text} is not a finite number")
     whole, _, fraction = text.partition(".")
-    return int(whole) if abs(number) >= 2**53 and set(fraction) == {"0"} else number  # which a float would round
+    is_large_integer = abs(number) >= 2**53 and set(fraction) == {"0"}  # a float would round it
+    return int(whole) if is_large_integer else number
 
 
 def _read_bytes(path: Path) -> bytes:

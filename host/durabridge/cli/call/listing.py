@@ -36,6 +36,6 @@ def parameters(task: TaskSpec) -> Iterator[str]:
 
 
 def _paragraph(description: str, name: str, indent: str) -> list[str]:
-    """The first. A2A requires a description, so a card repeats the name where there is none."""
+    """The first paragraph, unless it only repeats the name, as a card does when there is no description."""
     first = description.strip().partition("\n\n")[0]
     return [] if first == name else [indent + line.strip() for line in first.splitlines()]

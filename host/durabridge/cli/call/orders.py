@@ -7,11 +7,11 @@ from difflib import get_close_matches
 from durabridge.cli.call import listing, schemas
 from durabridge.cli.call.errors import CallError
 from durabridge.contract import MESSAGE_FORMAT, PROMPT_KEYWORD, Question, Schema, TaskSpec
-from durabridge.drivers.terminal import Offer, Request
+from durabridge.drivers.terminal import CallRequest, Offer
 
 
 def choose(offer: Offer, first: str | None, second: str | None) -> tuple[TaskSpec | None, str | None]:
-    """The task and the text. One word alone is text only if it needs no task's name, and looks like none."""
+    """The task and the text. A single argument is text only if no task name is needed, and it resembles none."""
     tasks = {task.name: task for task in offer.tasks}
     if first is not None and first in tasks:
         return tasks[first], second
@@ -35,7 +35,7 @@ def choose(offer: Offer, first: str | None, second: str | None) -> tuple[TaskSpe
     raise CallError(problem)
 
 
-def complete(request: Request) -> tuple[Request, list[Question]]:
+def complete(request: CallRequest) -> tuple[CallRequest, list[Question]]:
     """The request with a parameter for its text, and a question for each argument that the task wants asked for."""
     task = request.task
     if not (task and task.input_schema):

@@ -8,7 +8,7 @@ from durabridge.cli.call.terminal import Terminal
 from durabridge.drivers import Unreachable, asked_pause
 
 
-class Outages:
+class OutageWaiter:
     def __init__(self, terminal: Terminal, patience: float) -> None:
         self._terminal = terminal
         self._patience = patience
@@ -16,7 +16,7 @@ class Outages:
         self._is_refused = False  # the server answered, and did nothing
 
     async def wait_out(self, error: Exception) -> None:
-        """One pause, or `Unfinished` if the patience would not last."""
+        """Pauses once before a retry. Raises `Unfinished` if that would go past `--patience`."""
         self._is_refused = isinstance(error, Unreachable) and error.retry_after is not None
         refusal = f"The server refused the request ({error})."
         if self._began is None:

@@ -8,11 +8,11 @@ from typing import Any
 
 from durabridge.cli.call import files
 from durabridge.cli.call.errors import FAILURES, text_of
-from durabridge.cli.call.follower import Follower
-from durabridge.cli.call.reply import Reply
+from durabridge.cli.call.follower import TerminalFollower
+from durabridge.cli.call.reply import ReplyPrinter
 from durabridge.cli.call.terminal import Terminal
 from durabridge.contract import State
-from durabridge.drivers.terminal import Server
+from durabridge.drivers.terminal import RemoteServer
 
 
 class Exit(IntEnum):
@@ -24,8 +24,9 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-def tell_ending(terminal: Terminal, follower: Follower, *, canceling: bool) -> Exit:
-    state, text = follower.report.state, _status_text(follower)
+def tell_ending(terminal: Terminal, follower: TerminalFollower, *, canceling: bool) -> Exit:
+    state = follower.report.state
+    text = _status_text(follower)
     if canceling:
         terminal.say("The task is canceled." if state == State.CANCELED else f"Too late: the task ended as {state}.")
         return Exit.DONE if state == State.CANCELED else Exit.FAILED
@@ -36,8 +37,8 @@ def tell_ending(terminal: Terminal, follower: Follower, *, canceling: bool) -> E
     return Exit.CANCELED if state == State.CANCELED else Exit.FAILED
 
 
-def tell_next(terminal: Terminal, follower: Follower, command: Sequence[str], key: str | None) -> None:
-    """For a task that was left. `key` is that of a request which is safe to repeat."""
+def tell_next(terminal: Terminal, follower: TerminalFollower, command: Sequence[str], key: str | None) -> None:
+    """Says how to pick up an unfinished task. `key` is given if the request is safe to repeat."""
     if follower.task_id:
         attach = shlex.join([*command, "--attach", follower.task_id])
         terminal.say(f"The task is left {'waiting' if follower.questions else 'running'}.")
@@ -50,8 +51,8 @@ def tell_next(terminal: Terminal, follower: Follower, command: Sequence[str], ke
         terminal.say(f"The work may have started.{again}")
 
 
-async def save_files(terminal: Terminal, server: Server, reply: Reply, folder: Path) -> dict[int, Path]:
-    """Where each attachment went, by its position. One that fails does not stop the rest."""
+async def save_files(terminal: Terminal, server: RemoteServer, reply: ReplyPrinter, folder: Path) -> dict[int, Path]:
+    """Saves the attachments, and returns their paths by position. One that fails does not stop the rest."""
     saved = {}
     for index, file in enumerate(reply.attachments()):
         try:
@@ -63,7 +64,7 @@ async def save_files(terminal: Terminal, server: Server, reply: Reply, folder: P
     return saved
 
 
-def as_json(follower: Follower, reply: Reply, saved: dict[int, Path]) -> dict[str, Any]:
+def as_json(follower: TerminalFollower, reply: ReplyPrinter, saved: dict[int, Path]) -> dict[str, Any]:
     attachments = [
         {
             "name": file.filename,
@@ -85,13 +86,13 @@ def as_json(follower: Follower, reply: Reply, saved: dict[int, Path]) -> dict[st
     }
 
 
-def _state(follower: Follower) -> str | None:
+def _state(follower: TerminalFollower) -> str | None:
     report = follower.report
     if report.has_ended or not report.state:
         return report.state or None
     return State.INPUT_REQUIRED if follower.questions else State.RUNNING
 
 
-def _status_text(follower: Follower) -> str:
+def _status_text(follower: TerminalFollower) -> str:
     report = follower.report
     return "" if report.questions else report.status or report.problem

@@ -58,9 +58,11 @@ class Prompter:
             return await self._scalar(path, schema, root, required=required)
         if not required and not await self._scalar(f"Give {path}?", {"type": "boolean"}, {}, required=True):
             return _LEFT_OUT
-        value, fields = {}, schemas.fields(options[0])
+        fields = schemas.fields(options[0])
+        is_scalar = list(fields) == ["value"]  # MCP wraps a single value in such a form
+        value = {}
         for name, field in fields.items():
-            inner = f"{path}.{name}" if path else "" if list(fields) == ["value"] else name  # MCP's form for a scalar
+            inner = f"{path}.{name}" if path else "" if is_scalar else name
             found = await self._value(inner, field, root, required=name in options[0].get("required", ()))
             if found is not _LEFT_OUT:
                 value[name] = found
@@ -75,7 +77,8 @@ class Prompter:
                 self._terminal.say(f"  {schemas.spell(value)}: {title}")
         kind = schemas.kind(schema, root)
         hints = [{"boolean": "yes / no", "string": ""}.get(kind, kind)]
-        if (default := schema.get("default")) is not None:
+        default = schema.get("default")
+        if default is not None:
             hints.append(f"default {schemas.spell(default)}")
         elif not required:
             hints.append("optional")
@@ -111,8 +114,10 @@ class Prompter:
 
 def _readings(line: str, schema: Schema, root: Schema) -> Iterator[Any]:
     """What the line may mean, the likeliest first."""
-    word, options = line.strip(), schemas.options(schema, root)
-    kinds, choices = {it.get("type") for it in options}, schemas.choices(schema, root)
+    word = line.strip()
+    options = schemas.options(schema, root)
+    kinds = {it.get("type") for it in options}
+    choices = schemas.choices(schema, root)
     yield from (value for value, _ in choices if value == word)
     for value, title in choices:
         if word.casefold() in (schemas.spell(value).casefold(), title.casefold()):

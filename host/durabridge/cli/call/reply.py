@@ -9,7 +9,7 @@ from durabridge.cli.call.terminal import Terminal
 from durabridge.contract import REPLY, Artifact, Chunk, DataPart, FilePart, TextPart
 
 
-class Reply:
+class ReplyPrinter:
     """A screen gets text as it comes. A pipe gets it at the end, since what is written there cannot be taken back."""
 
     def __init__(self, terminal: Terminal, *, live: bool) -> None:
@@ -32,7 +32,7 @@ class Reply:
 
     @property
     def text(self) -> str:
-        texts = [text for chunks in self._artifacts.values() if (text := _text_of(chunks))]
+        texts = list(filter(None, map(_text_of, self._artifacts.values())))
         return "".join(it if it.endswith("\n") else it + "\n" for it in texts[:-1]) + "".join(texts[-1:])
 
     @property

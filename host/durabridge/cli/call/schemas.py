@@ -21,7 +21,7 @@ def options(schema: Schema | bool, root: Schema) -> list[Schema]:
 
 
 def fields(schema: Schema) -> dict[str, Schema]:
-    """The required ones first: A2A loses the order of properties, and keeps that of `required`."""
+    """The properties, with the required ones first. A2A loses the order of properties, but keeps that of `required`."""
     properties = {name: it if isinstance(it, dict) else {} for name, it in schema.get("properties", {}).items()}
     return {name: properties[name] for name in schema.get("required", ()) if name in properties} | properties
 
@@ -73,9 +73,9 @@ def spell(value: Any) -> str:
 def misfit(value: Any, schema: Schema, root: Schema) -> str | None:
     """Why the value does not fit, if it does not."""
     try:
-        # With a registry of its own, or a server could have us fetch any URL by naming it in a $ref.
+        # The empty registry stops a server from making us fetch a URL by naming it in a $ref.
         error = best_match(Draft202012Validator(root, registry=Registry()).evolve(schema=schema).iter_errors(value))
-    except Exception:  # the schema is at fault, so the server must be the judge
+    except Exception:  # the schema is broken, so leave the check to the server
         return None
     return None if error is None else "".join(f"{step}: " for step in error.path) + str(error.message)[:300]
 

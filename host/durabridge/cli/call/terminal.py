@@ -1,11 +1,9 @@
-"""The three standard streams. Nothing reaches a screen without being made inert."""
+"""The three standard streams. Control characters are escaped in all that goes to a screen."""
 
 import asyncio
-import json
 import sys
 import threading
 from concurrent.futures import Future
-from typing import Any
 
 from durabridge.logs import inert
 
@@ -16,15 +14,12 @@ class Terminal:
         self._mid_line = False
 
     def write(self, text: str) -> None:
-        """To standard output: exactly, unless that is a screen."""
+        """Writes to standard output. A pipe or a file gets the text unchanged."""
         if self.is_live and text:
             text = "\n".join(map(inert, text.replace("\r\n", "\n").split("\n")))
             self._mid_line = not text.endswith("\n")
         sys.stdout.buffer.write(text.encode(sys.stdout.encoding if self.is_live else "utf-8", "backslashreplace"))
         sys.stdout.buffer.flush()
-
-    def write_json(self, value: Any) -> None:
-        self.write(json.dumps(value) + "\n")
 
     def end_line(self) -> None:
         if self._mid_line:
@@ -39,7 +34,8 @@ class Terminal:
         self.say(prompt, end=" ")
         line = Future[bytes]()
         line.set_running_or_notify_cancel()
-        # A daemon, because a thread of the loop's own would keep the process after Ctrl-C until Enter is pressed.
+        # A daemon thread, because one from the loop's executor would keep the process alive after Ctrl-C until Enter is
+        # pressed.
         threading.Thread(target=lambda: line.set_result(_read_line()), daemon=True).start()
         typed = b""
         try:
@@ -53,7 +49,7 @@ class Terminal:
 
 
 def _read_line() -> bytes:
-    """Unbuffered: a daemon that holds the lock of `sys.stdin` makes Python abort as it exits."""
+    """Reads without buffering, because Python aborts at exit if a daemon thread holds the lock of `sys.stdin`."""
     try:
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
             return stdin.readline()
