@@ -19,7 +19,7 @@ from durabridge import (
     Unavailable,
     WrongState,
 )
-from durabridge.cli.tasks import erasing
+from durabridge.cli import operating
 from durabridge.contract import Query, Subscription
 from durabridge.engine.files.blobs import PIECE_BYTES, Blobs
 from durabridge.engine.operating import survey
@@ -410,7 +410,7 @@ async def test_no_option_that_is_missing_or_empty_erases_more(app, launch, opera
 async def test_a_terminal_is_asked_first(app, launch, operator, monkeypatch):
     caller = await launch(app)
     key = await start(caller)
-    monkeypatch.setattr(erasing, "has_terminal", lambda: True)
+    monkeypatch.setattr(operating, "has_terminal", lambda: True)
     assert "erases for good 1 task," in await operator("tasks", "erase", key, input="\n", code=1)
     assert await all_keys(caller.store) == [key]
     assert "1/1" in await operator("tasks", "erase", key, input="y\n", TTY_COMPATIBLE="1")

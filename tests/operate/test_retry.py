@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import count
 
 import pytest
+import typer
 
 from durabridge import (
     ActionFailed,
@@ -24,6 +25,7 @@ from durabridge import (
     action,
     idempotency_key,
 )
+from durabridge.cli import cli
 from durabridge.contract import Query
 from durabridge.engine.files.blobs import PIECE_BYTES
 from durabridge.engine.operating.inspection import inspect_task
@@ -411,3 +413,11 @@ async def test_an_action_of_a_parallel_branch_is_not_repeated_though_its_step_no
         await task.resolve(task.problem.split("'")[1], Done("told"))
         assert task.state == "completed", task
     assert world.did == {"draft 1": 1, "failed": 1, "fragile": 1, "done": 1}
+
+
+@on_sqlite
+@pytest.mark.parametrize("words", [["retry", "--state", "failed"], ["erase", "--tenant", "acme"]])
+async def test_a_closed_standard_input_cannot_confirm(keys, operator, monkeypatch, words):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(typer.BadParameter, match="no terminal"):
+        await asyncio.to_thread(cli, ["tasks", *words, "--store", operator.url], standalone_mode=False)

@@ -1,4 +1,4 @@
-"""Authenticators from `serve`'s options. Tokens come in a file, because a command line is public."""
+"""Makes authenticators from `serve`'s options. Tokens come in a file, because other users can see a command line."""
 
 import tomllib
 from pathlib import Path

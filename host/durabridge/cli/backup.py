@@ -42,7 +42,7 @@ def backup(
 
 
 def _require_encrypted(url: str, path: Path) -> None:
-    """A backup needs no key. But whoever has set one takes the copy to be encrypted under it."""
+    """A backup needs no key, but a user who has set one expects the copy to be encrypted under it. This checks that."""
     with explaining(path), closing(connections.connect_to_existing(path)) as db:
         if connections.format_of(db, path) == 1:  # opening it would upgrade it, which a backup must not
             raise SetupError(NOT_ENCRYPTED)

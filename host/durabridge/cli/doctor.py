@@ -12,7 +12,7 @@ import typer
 from durabridge.app import App
 from durabridge.cli.loading import load_app
 from durabridge.cli.operating import refusals
-from durabridge.cli.options import AppStoreUrl, AsJson, duration
+from durabridge.cli.options import AppStoreUrl, AsJson, duration_option
 from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.contract import Manifest, SetupError, State, Unavailable
 from durabridge.engine.catalogue.registry import Registry
@@ -32,9 +32,7 @@ def doctor(
         typer.Argument(metavar="[APP]", envvar="DURABRIDGE_APP", help="The app, to compare unfinished tasks with."),
     ] = None,
     store: AppStoreUrl = None,
-    overdue: Annotated[
-        float, typer.Option(parser=duration, metavar="AGE", help="Work that has been due for longer is a fault.")
-    ] = "30s",  # type: ignore[assignment]  # it goes through the parser
+    overdue: Annotated[float, duration_option("Work that has been due for longer is a fault.")] = "30s",  # type: ignore[assignment]  # it goes through the parser
     as_json: AsJson = False,
 ) -> None:
     """Check the store, its durability, the extras, and for tasks that are stuck. Exits with 1 on a fault."""
@@ -85,7 +83,7 @@ async def _examine(url: str, app: App | None, overdue: float) -> list[Finding]:
 
 
 async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
-    """A store knows which processes have it open, and not what they can run. Work that nobody takes shows that."""
+    """Looks for overdue work. That is the only sign of a missing worker, as the store cannot tell what each runs."""
     processes = await store.admin.other_processes()
     if processes:
         yield Finding("ok", "processes", f"Servers and workers that have the store open: {processes}.")
@@ -123,7 +121,7 @@ async def _work(store: Store, overdue: float) -> AsyncIterator[Finding]:
 
 
 async def _code(store: Store, registry: Registry) -> list[Finding]:
-    """Of sleeping tasks too, which nothing else would show until they came due."""
+    """Checks that the app can run every unfinished task, including those that would fail only when they wake."""
     counts, examples = Counter[Manifest](), dict[Manifest, str]()
     async for header in survey.unfinished(store):
         counts[header.task.manifest] += 1
@@ -131,7 +129,8 @@ async def _code(store: Store, registry: Registry) -> list[Finding]:
     findings = []
     for manifest, count in counts.most_common():
         which = f"{manifest.name}@{manifest.version} ({count:,} unfinished, such as {examples[manifest]})"
-        if (definition := registry.find(manifest.name, manifest.version)) is None:
+        definition = registry.find(manifest.name, manifest.version)
+        if definition is None:
             text = f"The app lacks {which}. Run a worker that has it, or cancel them."
             findings.append(Finding("fault", "code", text))
         elif definition.manifest != manifest:
@@ -141,7 +140,7 @@ async def _code(store: Store, registry: Registry) -> list[Finding]:
 
 
 def _extras(app: App | None) -> Iterator[Finding]:
-    """One that is missing is a fault only if the app asks for it by name."""
+    """Checks the installed extras. A missing one is a fault only if the app asks for it by name."""
     wanted = app.bridges if app else None
     try:
         plugins = find_plugins(wanted, to_serve=False)

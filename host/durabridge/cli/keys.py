@@ -30,7 +30,8 @@ def rotate(store: StoreUrl = DEFAULT_URL) -> None:
         given = keys_from()
         if len(set(given)) < 2:
             raise SetupError(f"Set {VARIABLE} to the new key and the old one, in that order, with a comma between.")
-    old_id, new_id = on_store(store, rotated, writes=True), given[0].id
+    old_id = on_store(store, rotated, writes=True)
+    new_id = given[0].id
     if old_id == new_id:
         say([f"The store is already under the first key, {new_id}. Nothing was changed. The new key goes first."])
     else:

@@ -16,20 +16,22 @@ UNSENT_BYTES: Final = 64 * 1024
 
 
 class Listener:
-    """It is bound before anything else, so that a port in use leaves no trace, and is opened once the app is ready.
+    """A socket that is bound first, so that a port in use is noticed before any file is made.
 
-    Until then connections are refused, and a proxy tries another replica. Were they queued, they would time out.
+    It listens only once the app is ready. Until then connections are refused, so a proxy tries another replica. If they
+    were queued, they would time out.
     """
 
     def __init__(self, host: str, port: int, option: str) -> None:
         self._host, self._port, self._option = host, port, option
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.socket = socket.socket(family, proto=socket.IPPROTO_TCP)  # or asyncio would leave Nagle's delay on
+        # Without `proto`, asyncio leaves Nagle's delay on.
+        self.socket = socket.socket(family, proto=socket.IPPROTO_TCP)
         with self._explained():
             if os.name == "posix":  # on Windows this would share the port with a live server
                 self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-                # Or the kernel takes megabytes of a reply at a time, and a slow reader looks like one that has stopped.
+                # Otherwise the kernel buffers megabytes of a reply, and a slow reader looks like one that has stopped.
                 with suppress(OSError):
                     self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES)
             self.socket.bind((host, port))
@@ -40,11 +42,11 @@ class Listener:
             self.socket.listen(BACKLOG)
 
     def descriptors(self) -> list[socket.socket]:
-        """To serve on. From each, uvloop accepts one connection in a turn of the loop, however many are waiting."""
+        """Several copies of the socket, because uvloop accepts only one connection from each in a turn of the loop."""
         return [self.socket, *(self.socket.dup() for _ in range(ACCEPTS_EACH_TURN - 1))]
 
     def close_after(self, servers: Iterable[asyncio.Server]) -> list[socket.socket]:
-        """Gives the connections that the kernel had accepted for us meanwhile, which closing would reset."""
+        """Stops listening. Returns the connections that the kernel has already accepted, which closing would reset."""
         late = []
         with self.socket.dup() as still_open, suppress(OSError):
             still_open.setblocking(False)

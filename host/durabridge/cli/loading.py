@@ -57,7 +57,7 @@ def load_app(target: str) -> App | HostApp:
 
 
 def _usual_name(source: str, module: ModuleType) -> str:
-    """An agent beside an `App` may be one of its parts, and is never taken in place of it."""
+    """The name to serve when none is given. If the module has an `App`, an agent beside it is never chosen."""
     for name in USUAL_NAMES[:1] if _apps_in(module) else USUAL_NAMES:
         found = getattr(module, name, None)
         if isinstance(found, App | HostApp) or has_adapter(found):
@@ -83,7 +83,7 @@ def _apps_in(module: ModuleType) -> list[str]:
 
 
 def _is_agent(value: object) -> bool:
-    """A framework's models and tools have its adapter too, which refuses them."""
+    """Whether it can really be served. A framework's models and tools also have an adapter, which refuses them."""
     try:
         return adapted(value) is not None
     except Exception:
@@ -91,12 +91,12 @@ def _is_agent(value: object) -> bool:
 
 
 def _app_name(module: ModuleType) -> str:
-    """A store belongs to its app's name. So it is the same whether the file is named by its path or as a module."""
+    """The same whether the file is given as a path or as a module, because a store belongs to one app's name."""
     return module.__name__.rpartition(".")[2]
 
 
 def add_remote(
-    app: App | HostApp, option: str, protocol: str, addresses: list[str], token: str | None, **options: bool
+    app: App | HostApp, option: str, protocol: str, addresses: list[str] | None, token: str | None, **options: bool
 ) -> None:
     """For `--agent` and `--tool-server`."""
     if not addresses:
@@ -110,18 +110,22 @@ def add_remote(
     add = metadata.entry_points(group="durabridge.agents")[protocol].load()
     for address in addresses:
         named = re.match(r"([^=:/]+)=(.*)", address)
-        add(app, named[2] if named else address, named[1] if named else None, token, **options)
+        name, url = named.groups() if named else (None, address)
+        add(app, url, name, token, **options)
 
 
 def _import(source: str) -> ModuleType:
-    folder, module_name, path = Path.cwd(), source, None
+    folder = Path.cwd()
+    module_name = source
+    path = None
     if names_a_file(source):
         path = Path(source).absolute()
         if not path.is_file():
             raise SetupError(f"Cannot import {source}: there is no such file.")
         folder, module_name = path.parent, path.stem
         while (folder / "__init__.py").exists():  # under its package's name, so that relative imports work
-            folder, module_name = folder.parent, f"{folder.name}.{module_name}".removesuffix(".__init__")
+            module_name = f"{folder.name}.{module_name}".removesuffix(".__init__")
+            folder = folder.parent
     sys.path.insert(0, str(folder))
     try:
         module = importlib.import_module(module_name)

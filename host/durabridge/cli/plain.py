@@ -1,4 +1,4 @@
-"""Plain text for operators. Nothing here reads markup, and stored text is made inert on its way out."""
+"""Plain text for operators. No markup is interpreted, and control characters in stored text are escaped."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,23 +17,23 @@ def say(lines: Iterable[str], *, err: bool = False) -> None:
 
 
 def say_json(value: Any, *, indent: int | None = 2) -> None:
-    """In ASCII, so that no control character is left as it is."""
+    """Prints JSON in ASCII, so that every control character is escaped."""
     typer.echo(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), indent=indent))
 
 
 def brief(text: str, longest: int = 100) -> str:
-    """On one line."""
+    """The text on one line, cut to `longest` characters."""
     line = inert(" ".join(text[: 4 * longest].split()))
     return line if len(line) <= longest else f"{line[: longest - 1]}…"
 
 
 def quoted(text: str, indent: str = "  ") -> list[str]:
-    """Marked line by line, so that it cannot pass for our own words."""
+    """Marks each line as quoted, so that stored text cannot pass for our own output."""
     return [f"{indent}| {line}" for line in text.rstrip().split("\n")]
 
 
 def table(rows: Sequence[Sequence[str] | str], indent: str = "") -> Iterator[str]:
-    """Never wrapped or cut, so that ids can be copied and lines searched. A plain string spans all columns."""
+    """Aligns the rows. None is wrapped or cut, so ids can be copied and lines searched. A string spans all columns."""
     cells = [row for row in rows if not isinstance(row, str)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in rows:
@@ -47,11 +47,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def span(seconds: float) -> str:
-    for unit, size, least in (("d", 86_400, 2), ("h", 3600, 2), ("min", 60, 2)):
-        if seconds >= least * size:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
     return f"{max(0, seconds):.0f} s"
 
 
 def when(time: float, now: float) -> str:
-    return f"{stamp(time)} ({f'in {span(time - now)}' if time > now else f'{span(now - time)} ago'})"
+    distance = f"in {span(time - now)}" if time > now else f"{span(now - time)} ago"
+    return f"{stamp(time)} ({distance})"

@@ -29,8 +29,10 @@ GC_THRESHOLDS: Final = (10_000, 2, 2)
 """Most of a request's objects die before a collection, and those that outlive one are not kept for long."""
 
 
-class Stop(asyncio.Event):
-    """It `is_planned` if it comes from SIGTERM, as a process manager's does, and not from a person who waits."""
+class StopEvent(asyncio.Event):
+    """Set when the process should stop. `is_planned` means SIGTERM, as from a process manager, so the server drains
+    first.
+    """
 
     is_planned = False
 
@@ -48,7 +50,7 @@ def serve(app: App | HostApp, host: str, port: int, *, worker: WorkerMode) -> No
     if drain_seconds is None:  # no load balancer reaches a loopback address from elsewhere
         drain_seconds = 0 if is_loopback(host) else DRAIN_SECONDS
 
-    async def main(stop: Stop) -> None:
+    async def main(stop: StopEvent) -> None:
         async with _running(app, worker=worker, bridges=True) as service:
             lines = {"Address": origin} if app.public_url else {}
             base = (app.public_url or origin).rstrip("/")
@@ -75,7 +77,7 @@ def take_stdout() -> TextIO:
 
 
 def serve_stdio(app: App | HostApp, wire: TextIO, *, worker: WorkerMode) -> None:
-    async def main(stop: Stop) -> None:
+    async def main(stop: StopEvent) -> None:
         async with _running(app, worker=worker, bridges=True) as service:
             [bridge] = service.bridges.values()
             assert bridge.stdio is not None
@@ -93,7 +95,7 @@ def serve_stdio(app: App | HostApp, wire: TextIO, *, worker: WorkerMode) -> None
 def work(app: App, worker: WorkerMode, host: str, health_port: int | None) -> None:
     listener = None if health_port is None else Listener(host, health_port, "--health-port")
 
-    async def main(stop: Stop) -> None:
+    async def main(stop: StopEvent) -> None:
         async with _running(app, worker=worker, bridges=False) as service:
             lines = {"Health": listener.origin + health.READY} if listener else {}
             if not app.settings.runs_every_task:
@@ -108,7 +110,7 @@ def work(app: App, worker: WorkerMode, host: str, health_port: int | None) -> No
 
 
 async def _serve_until(
-    stop: Stop, app: App | HostApp, service: Service, listener: Listener, drain_seconds: float = 0
+    stop: StopEvent, app: App | HostApp, service: Service, listener: Listener, drain_seconds: float = 0
 ) -> None:
     connections = Connections(app.settings)
     config = uvicorn.Config(
@@ -142,7 +144,7 @@ async def _serve_until(
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> Any:
-        """Signals are handled in `_run`, for longer than uvicorn lives."""
+        """Leaves signals to `_run`, which must also handle them before uvicorn starts and after it stops."""
         return nullcontext()
 
 
@@ -165,13 +167,13 @@ async def _running(app: App | HostApp, *, worker: WorkerMode, bridges: bool) -> 
 
 
 def tune_garbage_collector() -> None:
-    gc.freeze()  # or every full collection walks all that the SDKs have loaded, for tens of milliseconds
+    gc.freeze()  # otherwise every full collection walks all that the SDKs have loaded, for tens of milliseconds
     gc.set_threshold(*GC_THRESHOLDS)
 
 
-def _run(main: Callable[[Stop], Coroutine[Any, Any, None]]) -> None:
+def _run(main: Callable[[StopEvent], Coroutine[Any, Any, None]]) -> None:
     async def until_signalled() -> None:
-        stop = Stop()
+        stop = StopEvent()
         loop = asyncio.get_running_loop()
 
         def on_signal(number: int, frame: FrameType | None) -> None:

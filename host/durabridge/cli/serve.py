@@ -142,8 +142,8 @@ def serve(
     """Serve the app's tasks over every installed bridge, and run them."""
     wire = processes.take_stdout() if stdio else None  # before the app's own code can print
     app = _prepare(target, bool(agent or tool_server), store, log_level)
-    add_remote(app, "--agent", "a2a", agent or [], agent_token)
-    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token, legacy=tool_server_legacy)
+    add_remote(app, "--agent", "a2a", agent, agent_token)
+    add_remote(app, "--tool-server", "mcp", tool_server, tool_server_token, legacy=tool_server_legacy)
     if isinstance(app, HostApp) and (store or wake_only or not worker or only or except_):
         raise SetupError(
             f"{app.name} has a supervisor of its own, so --store, --no-worker and --wake-only do not apply, "
@@ -203,8 +203,8 @@ def work(
 ) -> None:
     """Run the app's tasks, and serve no bridge."""
     app = _prepare(target, bool(agent or tool_server), store, log_level)
-    add_remote(app, "--agent", "a2a", agent or [], agent_token)
-    add_remote(app, "--tool-server", "mcp", tool_server or [], tool_server_token, legacy=tool_server_legacy)
+    add_remote(app, "--agent", "a2a", agent, agent_token)
+    add_remote(app, "--tool-server", "mcp", tool_server, tool_server_token, legacy=tool_server_legacy)
     if isinstance(app, HostApp):
         raise SetupError(f"{app.name} has a supervisor of its own, which durabridge's worker cannot run.")
     _choose_tasks(app, only, except_)

@@ -66,7 +66,7 @@ def _folder_of_agents(agents: Sequence[str]) -> Path:
 
 
 def _users_folder(name: str) -> Path:
-    """Not by the XDG variables, since some clients pass them on to their servers and others do not."""
+    """Ignores the XDG variables, since some clients pass them on to their servers and others do not."""
     return Path.home() / ".durabridge" / name
 
 

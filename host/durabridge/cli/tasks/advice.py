@@ -17,14 +17,15 @@ class Advice:
 
 def advise(wait: ReportedWait, task: TaskSummary, now: float, store_option: str) -> Advice:
     """`store_option` is what a command needs at its end to reach the same store."""
-    name, at = brief(repr(wait.name), 200), "" if wait.at is None else when(wait.at, now)
+    name = brief(repr(wait.name), 200)
+    at = "" if wait.at is None else when(wait.at, now)
     limit = at and f" It times out at {at}."
     worker = f"worker that has version {task.version} of {task.name}"
     find_worker = [f"durabridge doctor APP{store_option}", f"durabridge worker APP{store_option}"]
     cancel = f"durabridge tasks cancel {task.id}{store_option}"
     match wait.kind:
         case "operator":
-            return _for_operator(wait.name, task, store_option)
+            return _for_operator(wait.name, task, store_option, cancel)
         case "question" | "sign-in" | "approval":
             what = {"question": "answer", "sign-in": "sign in and answer", "approval": "approve or deny"}[wait.kind]
             who = brief(" or ".join(wait.who), 200)
@@ -65,16 +66,14 @@ def advise(wait: ReportedWait, task: TaskSummary, now: float, store_option: str)
             return Advice(f"A {worker}. It has been due since {at}.", find_worker)
 
 
-def _for_operator(action: str | None, task: TaskSummary, store_option: str) -> Advice:
+def _for_operator(action: str | None, task: TaskSummary, store_option: str, cancel: str) -> Advice:
     def resolve(options: str, condition: str) -> str:
-        named = "" if action is None else f" --action {shlex.quote(action)}"
-        named = "" if options == "--resume" else named
+        named = "" if action is None or options == "--resume" else f" --action {shlex.quote(action)}"
         return f"durabridge tasks resolve {task.id}{named} {options}{store_option}  # {condition}"
 
     if action is None:
-        remedies = [resolve("--resume", "once the problem below is put right")]
-        cancel = [] if task.ending_as else [f"durabridge tasks cancel {task.id}{store_option}"]
-        return Advice("An operator. It is blocked.", remedies + cancel)
+        resume = resolve("--resume", "once the problem below is put right")
+        return Advice("An operator. It is blocked.", [resume] if task.ending_as else [resume, cancel])
     name = brief(repr(action), 200)
     if action.startswith("undo:"):
         remedies = [resolve("--resume", "to try again"), resolve("--done", "if you undid it by hand")]

@@ -69,7 +69,8 @@ def approval_lines(it: ApprovalReport, *, whole: bool) -> Iterator[str]:
     if it.child or it.inherited_from:
         yield f"    In the {'child' if it.child else 'earlier'} task {it.child or it.inherited_from}"
     if it.outcome != "unknown":
-        by, reason = f" by {shown(it.by)}" if it.by else "", f": {shown(it.reason)}" if it.reason else ""
+        by = f" by {shown(it.by)}" if it.by else ""
+        reason = f": {shown(it.reason)}" if it.reason else ""
         yield f"    {it.outcome.capitalize()}{by}{at(it.closed_at)}{reason}"
     if it.unknown:
         yield f"    Not known: {', '.join(it.unknown)}"

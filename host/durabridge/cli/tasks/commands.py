@@ -1,7 +1,6 @@
 """Each command's options, and what it does with them."""
 
 import json
-import os
 import re
 import shlex
 from collections import Counter
@@ -13,8 +12,8 @@ from typing import Annotated, TypeVar, cast, get_args
 import typer
 from pydantic_core import from_json, to_jsonable_python
 
-from durabridge.cli.operating import By, Reason, on_store, operator_name, operator_on
-from durabridge.cli.options import AsJson, StoreUrl, duration
+from durabridge.cli.operating import By, Reason, on_store, operator_name, operator_on, store_option, watch_command
+from durabridge.cli.options import AsJson, StoreUrl, duration_option
 from durabridge.cli.plain import counted, say, say_json, span
 from durabridge.cli.tasks.advice import advise
 from durabridge.cli.tasks.approvals import approvals
@@ -25,7 +24,7 @@ from durabridge.cli.tasks.listing import listing
 from durabridge.cli.tasks.page import page
 from durabridge.cli.tasks.retrying import Retrying
 from durabridge.cli.tasks.usage import usage
-from durabridge.cli.tasks.watching import Watch
+from durabridge.cli.tasks.watching import EventPrinter
 from durabridge.contract import NotFound, State
 from durabridge.engine.inheritance.records import ChangedChildren, Choices
 from durabridge.engine.operating import survey
@@ -44,6 +43,9 @@ tasks = typer.Typer(
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id, or its last 8 digits.")]
 Values = Annotated[bool, typer.Option("--values", help="Add arguments, results and answers, but no pydantic secret.")]
+OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="One task's id.")]
+OnlyCount = Annotated[bool, typer.Option("--dry-run", help="Only count.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 Name = Annotated[str | None, typer.Option(help="The task's name.")]
 OwnerName = Annotated[
     str | None, typer.Option(metavar="[TENANT/]ACTOR", help="The owner, or TENANT/ for a whole tenant.")
@@ -98,11 +100,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Say what a task waits for and what would help, with its steps, errors, webhooks and timeline."""
-    id = whole_id(store, id)
-    if values:
-        _record_look(store, id, by, reason)
+    id = _id_to_show(store, id, values, by, reason)
     report = _on_task(store, id, lambda opened: inspect_task(opened, id, values=values))
-    option = _store_option(store)
+    option = store_option(store)
     if not as_json:
         return say(page(report, option, whole=whole))
     waits = [asdict(it) | asdict(advise(it, report.task, report.now, option)) for it in report.waits]
@@ -119,12 +119,9 @@ def watch(
     as_json: AsJson = False,
 ) -> None:
     """Print a task's latest events, and then each new one until it ends."""
-    id = whole_id(store, id)
-    if values:
-        _record_look(store, id, by, reason)
-    _on_task(
-        store, id, lambda opened: Watch(opened, id, _store_option(store), as_json=as_json, values=values).to_the_end()
-    )
+    id = _id_to_show(store, id, values, by, reason)
+    option = store_option(store)
+    _on_task(store, id, lambda opened: EventPrinter(opened, id, option, as_json=as_json, values=values).to_the_end())
 
 
 @tasks.command()
@@ -140,7 +137,7 @@ def cancel(
         say([f"Task {id} is canceled."])
     else:
         said = f"The cancel is stored. Task {id} will end {task.ending_as} once a worker has stopped it and put its"
-        say([f"{said} actions in order. An action in doubt must still be resolved.", _follow(id, store)])
+        say([f"{said} actions in order. An action in doubt must still be resolved.", watch_command(id, store)])
 
 
 @tasks.command()
@@ -183,12 +180,12 @@ def resolve(
     if as_json:
         return say_json(task)
     did = "resumed it" if resume else f"resolved {action!r} as {'done' if done else 'failed'}"
-    return say([f"Recorded that {who} {did}. Task {id} goes on when a worker takes it.", _follow(id, store)])
+    return say([f"Recorded that {who} {did}. Task {id} goes on when a worker takes it.", watch_command(id, store)])
 
 
 @tasks.command()
 def retry(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One task's id.")] = None,
+    id: OptionalId = None,
     state: Annotated[
         list[State] | None,
         typer.Option(metavar="STATE", case_sensitive=False, help="failed (the default), rejected or canceled."),
@@ -196,12 +193,8 @@ def retry(
     name: Name = None,
     owner: OwnerName = None,
     tenant: Tenant = None,
-    since: Annotated[
-        float | None, typer.Option(parser=duration, metavar="AGE", help="Those that ended at most this long ago.")
-    ] = None,
-    until: Annotated[
-        float | None, typer.Option(parser=duration, metavar="AGE", help="Those that ended at least this long ago.")
-    ] = None,
+    since: Annotated[float | None, duration_option("Those that ended at most this long ago.")] = None,
+    until: Annotated[float | None, duration_option("Those that ended at least this long ago.")] = None,
     version: Annotated[str | None, typer.Option(help="Run on this version of the task. Default: its own.")] = None,
     keep_done: Annotated[
         bool, typer.Option("--keep-done", help="Go on though it did actions in answer to its failure.")
@@ -216,7 +209,7 @@ def retry(
         ),
     ] = "block",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be kept.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     by: By = None,
     reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
@@ -233,20 +226,19 @@ def retry(
     if changed_children not in get_args(ChangedChildren):
         raise typer.BadParameter("Choose block, keep or start.", param_hint="--changed-children")
     choices = Choices(keep_done, keep_failures, cast(ChangedChildren, changed_children))
-    retrying = Retrying(store, _store_option(store), operator_name(by), reason, version, choices, dry_run, as_json)
+    retrying = Retrying(store, operator_name(by), reason, version, choices, dry_run, as_json)
     if id is not None:
         key = whole_id(store, id)
-        return retrying.tell_of_one(_on_task(store, key, lambda opened: retrying.one(opened, key), writes=not dry_run))
+        retried = _on_task(store, key, lambda opened: retrying.one(opened, key), writes=not dry_run)
+        return retrying.tell_of_one(retried)
     wanted = survey.Filter.of(state or [State.FAILED], name, tenant, owner)
     raise typer.Exit(0 if retrying.many(wanted, since, until or 0, is_confirmed=yes) else 1)
 
 
 @tasks.command()
 def prune(
-    older_than: Annotated[
-        float, typer.Option(parser=duration, metavar="AGE", help="How long ago they ended, such as 12h or 30d.")
-    ],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    older_than: Annotated[float, duration_option("How long ago they ended, such as 12h or 30d.")],
+    dry_run: OnlyCount = False,
     by: By = None,
     reason: Reason = "",
     store: StoreUrl = DEFAULT_URL,
@@ -273,13 +265,13 @@ def prune(
 
 @tasks.command()
 def erase(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One task's id.")] = None,
+    id: OptionalId = None,
     owner: Annotated[str | None, typer.Option(metavar="TENANT/ACTOR", help="All of one owner.")] = None,
     tenant: Annotated[str | None, typer.Option(help="All of one tenant. With it, --owner is only the actor.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    dry_run: OnlyCount = False,
+    yes: Yes = False,
     wait: Annotated[
-        float, typer.Option(parser=duration, metavar="TIME", help="Give up on tasks after this long without progress.")
+        float, duration_option("Give up on tasks after this long without progress.", "TIME")
     ] = f"{WAIT_SECONDS}s",  # type: ignore[assignment]  # it goes through the parser
     by: By = None,
     reason: Reason = "",
@@ -287,7 +279,7 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Delete a task, or all of an owner or a tenant, for good. Unfinished tasks are canceled and undone first."""
-    erasing = Erasing(subject_of(id and whole_id(store, id), tenant, owner), store, _store_option(store), as_json)
+    erasing = Erasing(subject_of(id and whole_id(store, id), tenant, owner), store, as_json)
     if dry_run:
         return erasing.show_dry_run()
     if not yes:
@@ -313,10 +305,17 @@ def _on_task(url: str, id: str, work: Callable[[Store], Awaitable[T]], *, writes
     return on_store(url, find, writes=writes)
 
 
-def _record_look(url: str, id: str, by: str | None, reason: str) -> None:
-    """The values are then read on a connection that only reads, since `watch` may hold it for days."""
-    _on_task(url, id, lambda opened: require_header(opened, id))  # opening an older store to write would upgrade it
-    _on_task(url, id, lambda opened: operator_on(opened, by).record_look(id, reason), writes=True)
+def _id_to_show(url: str, given: str, values: bool, by: str | None, reason: str) -> str:
+    """The whole id. A look at `values` is first entered in the audit log.
+
+    That takes its own connection, because `watch` may keep the one that it reads on for days.
+    """
+    id = whole_id(url, given)
+    if values:
+        # Read first: opening an older store to write would upgrade it.
+        _on_task(url, id, lambda opened: require_header(opened, id))
+        _on_task(url, id, lambda opened: operator_on(opened, by).record_look(id, reason), writes=True)
+    return id
 
 
 def _json(text: str) -> object:
@@ -325,14 +324,3 @@ def _json(text: str) -> object:
     except ValueError as error:
         hint = f"It is not JSON: {error}. Text needs quotes: --result {shlex.quote(json.dumps(text))}"
         raise typer.BadParameter(hint, param_hint="--result") from None
-
-
-def _store_option(url: str) -> str:
-    """For the commands that are suggested. A URL with more in it than is safe to print is left for the user."""
-    if url == (os.environ.get("DURABRIDGE_STORE") or DEFAULT_URL):
-        return ""
-    return f" --store {shlex.quote(url) if url.startswith('sqlite:') or url == describe_store(url) else 'URL'}"
-
-
-def _follow(id: str, url: str) -> str:
-    return f"  durabridge tasks watch {id}{_store_option(url)}"

@@ -1,6 +1,5 @@
 """`durabridge tasks erase`: its confirmation, and what it says afterwards."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -8,14 +7,13 @@ from typing import Any, Final
 
 import typer
 
-from durabridge.cli.operating import on_store
+from durabridge.cli.operating import on_store, operator_on, require_terminal, store_option
 from durabridge.cli.plain import counted, say, say_json
 from durabridge.cli.progress import progress_bar
 from durabridge.cli.tasks.advice import Advice, advise
 from durabridge.contract import Identity
 from durabridge.engine.operating.erasure import Erasure, Left, Subject, erase, preview
 from durabridge.engine.operating.inspection import TaskSummary, read_waits
-from durabridge.engine.operating.operator import Operator
 from durabridge.stores import Store, describe_store
 
 MOST_SHOWN: Final = 10
@@ -43,11 +41,10 @@ def subject_of(task: str | None, tenant: str | None, owner: str | None) -> Subje
 
 @dataclass(frozen=True, slots=True)
 class Erasing:
-    """`store_option` is what a suggested command needs to reach the same store."""
+    """One run of the command."""
 
     subject: Subject
     url: str
-    store_option: str
     as_json: bool
 
     def show_dry_run(self) -> None:
@@ -57,25 +54,26 @@ class Erasing:
         on_store(self.url, look)
 
     def confirm(self) -> None:
-        if not has_terminal():
-            raise typer.BadParameter("There is no terminal to confirm on. Look with --dry-run, and then add --yes.")
+        require_terminal()
         found = on_store(self.url, lambda store: preview(store, self.subject))
         say([self._summary(found, "This erases for good", "It cancels")], err=True)
         typer.confirm("Go on?", abort=True, err=True)
 
     def carry_out(self, by: str, reason: str, wait: float) -> bool:
-        """False if something is left."""
+        """Erases, and prints the outcome. Returns False if something is left."""
 
         @cache  # once for each number
         def tell_of_wait(tasks: int) -> None:
-            patience = f"for up to {wait:g} s without progress"
-            say([f"Waiting for a worker to end {counted(tasks, 'task')}, {patience}."], err=True)
+            say(
+                [f"Waiting for a worker to end {counted(tasks, 'task')}, for up to {wait:g} s without progress."],
+                err=True,
+            )
 
         async def work(store: Store) -> bool:
             seconds = wait if await store.admin.other_processes() else 0  # or there is no worker to wait for
             # The entry stays, so it must not say whose data this was.
             whose = "a task" if self.subject.task else "an owner" if self.subject.actor else "a tenant"
-            async with Operator(store, by, "command").recording("erase", reason, whose):
+            async with operator_on(store, by).recording("erase", reason, whose):
                 with progress_bar("Erasing") as report:
                     erasure = await erase(
                         store,
@@ -98,7 +96,7 @@ class Erasing:
             say_json(_as_json(erasure, left, is_dry=is_dry))
         elif is_dry:
             say([self._summary(erasure, "Would erase", "It would cancel"), *_obstacles(left), NOT_ERASED])
-        elif erasure.is_complete and not (erasure.tasks or erasure.uploads or erasure.files):
+        elif _found_nothing(erasure):
             say([self._summary(erasure, "Erased", "It canceled"), "Nothing was erased."])
         else:
             say([self._summary(erasure, "Erased", "It canceled"), erasure.scrubbed, NOT_ERASED])
@@ -110,11 +108,11 @@ class Erasing:
         if left.unfinished is None:
             return []
         waits, task = await read_waits(store, left.unfinished), TaskSummary.of(left.unfinished)
-        return [advise(it, task, store.now(), self.store_option) for it in waits[:MOST_SHOWN]]
+        return [advise(it, task, store.now(), store_option(self.url)) for it in waits[:MOST_SHOWN]]
 
     def _summary(self, erasure: Erasure, erases: str, cancels: str) -> str:
         where = describe_store(self.url)
-        if erasure.is_complete and not (erasure.tasks or erasure.uploads or erasure.files):
+        if _found_nothing(erasure):
             return f"There is nothing of {self.subject} in {where}."
         tasks, uploads = counted(erasure.tasks, "task"), counted(erasure.uploads, "upload")
         text = f"{erases} {tasks}, {uploads} and {counted(erasure.files, 'file')} for {self.subject} in {where}."
@@ -123,8 +121,8 @@ class Erasing:
         return f"{text} {cancels} {counted(erasure.canceled, 'unfinished task')}." if erasure.canceled else text
 
 
-def has_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
+def _found_nothing(erasure: Erasure) -> bool:
+    return erasure.is_complete and not (erasure.tasks or erasure.uploads or erasure.files)
 
 
 def _obstacles(left: Sequence[tuple[Left, list[Advice]]]) -> Iterator[str]:

@@ -5,7 +5,10 @@ from durabridge.engine.operating import survey
 
 
 def whole_id(url: str, given: str) -> str:
-    """What names no task comes back as it is. A whole id does not open the store, which may need an upgrade."""
+    """Expands a short id, and returns any other text unchanged.
+
+    A whole id is returned without opening the store, which may need an upgrade.
+    """
     digits = survey.as_id(given)
     if digits is None or len(digits) == survey.ID_DIGITS:
         return digits or given

@@ -23,5 +23,6 @@ def _row(task: TaskSummary, now: float) -> list[str]:
         task.ending_as and f"will end {task.ending_as}",
         task.state != State.BLOCKED and brief(task.text, 60),
     ]
-    name, owner = f"{task.name}@{task.version}", brief(f"{task.tenant}/{task.actor}")
+    name = f"{task.name}@{task.version}"
+    owner = brief(f"{task.tenant}/{task.actor}")
     return [task.id, task.state, span(now - task.updated_at), name, owner, "; ".join(it for it in notes if it)]

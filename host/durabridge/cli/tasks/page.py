@@ -72,7 +72,7 @@ def timeline_row(moment: Moment) -> list[str]:
 
 
 def traceback_lines(text: str | None, whole: bool = False) -> list[str]:
-    """The engine's own frames are the same every time, and would bury the app's."""
+    """A quoted traceback. Unless `whole`, the engine's frames are left out, since they would bury the app's."""
     return quoted(text if whole else _ENGINE_FRAMES.sub("  … in durabridge\n", text)) if text else []
 
 
@@ -139,7 +139,8 @@ def _steps(report: TaskReport, whole: bool) -> Iterator[str]:
             it.error and brief(it.error),
             it.value and f"= {brief(it.value, 200)}",
         ]
-        tries, took = str(it.attempts or ""), f"{it.spans[-1][1]:,.3f} s" if it.spans else ""
+        tries = str(it.attempts or "")
+        took = f"{it.spans[-1][1]:,.3f} s" if it.spans else ""
         return [brief(it.name, 60), it.kind, it.outcome, tries, took, "; ".join(it for it in notes if it)]
 
     # Those that went wrong, or took several tries, must not be lost among thousands that did not.
@@ -150,7 +151,7 @@ def _steps(report: TaskReport, whole: bool) -> Iterator[str]:
 
 
 def _tracebacks(report: TaskReport, whole: bool) -> Iterator[str]:
-    """Each text once, and none that the problem has already shown."""
+    """The steps' tracebacks, each only once, and without those already shown as the task's problem."""
     names: dict[str, list[str]] = {}
     for it in reversed(report.steps):
         if it.traceback and it.traceback.strip() not in f"{report.problem}{report.failure}":

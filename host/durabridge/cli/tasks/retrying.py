@@ -1,18 +1,16 @@
 """`durabridge tasks retry`, for one task or for all that a filter finds."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 import typer
 
-from durabridge.cli.operating import on_store
+from durabridge.cli.operating import on_store, operator_on, require_terminal, store_option, watch_command
 from durabridge.cli.plain import brief, counted, say, say_json
 from durabridge.cli.progress import progress_bar
 from durabridge.contract import NotFound, TaskKey, WrongState
 from durabridge.engine.inheritance.records import Choices
 from durabridge.engine.operating import survey
-from durabridge.engine.operating.operator import Operator
 from durabridge.engine.operating.retry import Retried, find_to_retry
 from durabridge.stores import Damaged, Store
 
@@ -20,7 +18,6 @@ from durabridge.stores import Damaged, Store
 @dataclass(frozen=True, slots=True)
 class Retrying:
     url: str
-    store_option: str
     by: str
     reason: str
     version: str | None
@@ -30,21 +27,20 @@ class Retrying:
     refused: dict[TaskKey, str] = field(default_factory=dict)
 
     async def one(self, store: Store, key: TaskKey) -> Retried:
-        operator = Operator(store, self.by, "command")
+        operator = operator_on(store, self.by)
         return await operator.retry(key, self.reason, is_dry=self.is_dry, version=self.version, **asdict(self.choices))
 
     def tell_of_one(self, it: Retried) -> None:
         if self.as_json:
             return say_json({"dry_run": self.is_dry, **asdict(it)})
-        follow = [] if self.is_dry and it.is_new else [f"  durabridge tasks watch {it.retry}{self.store_option}"]
+        follow = [] if self.is_dry and it.is_new else [watch_command(it.retry, self.url)]
         return say([self._line(it), *follow])
 
     def many(self, wanted: survey.Filter, since: float | None, until: float, *, is_confirmed: bool) -> bool:
-        """False if some were refused. They are found first, so that no retry that fails meanwhile is among them."""
+        """Returns False if some were refused. All are found first, so a retry that fails at once is left alone."""
         keys, children = on_store(self.url, lambda store: find_to_retry(store, wanted, since, until))
         if keys and not (self.is_dry or is_confirmed):
-            if not sys.stdin.isatty():
-                raise typer.BadParameter("There is no terminal to confirm on. Look with --dry-run, and then add --yes.")
+            require_terminal()
             typer.confirm(f"Retry {counted(len(keys), 'task')}?", abort=True, err=True)
         retried = on_store(self.url, lambda store: self._each(store, keys), writes=not self.is_dry)
         if self.as_json:
@@ -89,6 +85,6 @@ class Retrying:
             return " If that one has failed too, retry that one."
         return (
             f" That one waits for a worker with version {it.queued_for}. For another version, run "
-            f"`durabridge tasks cancel {it.retry}{self.store_option}` and then "
-            f"`durabridge tasks retry {it.retry} --version VERSION{self.store_option}`."
+            f"`durabridge tasks cancel {it.retry}{store_option(self.url)}` and then "
+            f"`durabridge tasks retry {it.retry} --version VERSION{store_option(self.url)}`."
         )

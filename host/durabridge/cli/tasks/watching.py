@@ -25,7 +25,7 @@ OVERDUE_SECONDS: Final = 2
 """A task that is due for less than this is simply on its way to a worker."""
 
 
-class Watch:
+class EventPrinter:
     def __init__(self, store: Store, key: TaskKey, store_option: str, *, as_json: bool, values: bool) -> None:
         self._store = store
         self._key = key
@@ -67,7 +67,8 @@ class Watch:
         overdue = -1 if header.due_at is None else self._store.now() - header.due_at
         is_at_rest = header.lease is None and overdue < 0
         # A child that becomes blocked changes nothing in its parent.
-        stage = header.version, is_at_rest, await self._store.admin.count(State.BLOCKED) if header.children else 0
+        blocked = await self._store.admin.count(State.BLOCKED) if header.children else 0
+        stage = header.version, is_at_rest, blocked
         if (is_at_rest or overdue > OVERDUE_SECONDS) and self._explained != stage:
             await self._explain(header)
             self._explained = stage
