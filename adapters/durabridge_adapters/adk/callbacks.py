@@ -1,10 +1,10 @@
-"""An agent's own callbacks, which may ask a model, send something, or put the time into the state.
+"""Records an agent's own callbacks, which may ask a model, send something, or put the time into the state.
 
-Each call is a step. But a callback may also change the request or the arguments in place, or leave a client in the
-state, and what comes after it needs that. Its record then says only that a replay has to run it again.
+Each call is a step, so a replay normally skips it. But a callback may also do what cannot be recorded: change the
+request or the arguments in place, or leave a client in the state. The step then records None, which tells a replay to
+run the callback again.
 """
 
-import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Final
@@ -14,14 +14,15 @@ from google.adk.models.llm_request import LlmRequest
 from google.adk.sessions import State
 from pydantic_core import to_json
 
-from durabridge_adapters.adk.effects import Returned, Watch
+from durabridge_adapters.adk.effects import EffectRecorder, Returned
 from durabridge_adapters.agents import Turn
+from durabridge_adapters.agents.wrapping import awaited
 
 _FIELDS: Final = [f"{when}_{what}_callback" for when in ("before", "after") for what in ("agent", "model", "tool")]
 
 
 def recorded_callbacks(turn: Turn, agent: BaseAgent) -> dict[str, list[Any]]:
-    """The fields of the agent that hold callbacks."""
+    """The agent's fields that hold callbacks, with each callback wrapped in a step."""
     fields = {}
     for field in _FIELDS:
         if given := getattr(agent, field, None):
@@ -35,33 +36,31 @@ def _recorded(turn: Turn, label: str, callback: Callable[..., Any]) -> Callable[
     async def run(*args: Any, **kwargs: Any) -> Any:
         given = [*args, *kwargs.values()]
         [context] = [it for it in given if isinstance(it, Context)]
-        watch, results = Watch(context), []
-
-        async def call() -> Any:
-            result = callback(*args, **kwargs)
-            return await result if inspect.isawaitable(result) else result
+        recorder = EffectRecorder(context)
+        results = []  # has the callback's result if it has run in this call, and is empty in a replay
 
         async def watched() -> Returned | None:
             before = _look_of(given, context)
-            with watch:
-                results.append(await call())
-            changed = watch.changed_state()
+            with recorder:
+                results.append(await awaited(callback(*args, **kwargs)))
+            changed = recorder.changed_state()
             is_plain = all(
                 key in context.actions.state_delta and not key.startswith(State.TEMP_PREFIX) for key in changed
             )
-            if (
+            is_replayable = (
                 is_plain
-                and _is_data([results, changed, watch.changed_in_place()])
+                and _is_data([results, changed, recorder.changed_in_place()])
                 and _look_of(given, context) == before
-            ):
-                return Returned(results[0], watch.effects())
-            return None
+            )
+            return Returned(results[0], recorder.effects()) if is_replayable else None
 
         about = (context.branch, context.node_path, context.function_call_id)
         returned = await turn.step(label, watched, about=about, returns=Returned | None)
-        if results or returned is None:
-            return results[0] if results else await call()
-        return await watch.result(returned)
+        if results:
+            return results[0]
+        if returned is None:
+            return await awaited(callback(*args, **kwargs))
+        return await recorder.result(returned)
 
     return run
 

@@ -1,4 +1,9 @@
-"""What a tool or a node does to the session besides returning. A replay does not run it, and so does that for it."""
+"""Records what a tool, a node or a callback does to the session, besides returning a value.
+
+Such code may add events, set state, change values in the state in place, save artifacts and choose a route. A replay
+does not run finished code, so `EffectRecorder` collects those changes while the code runs, and makes them again from
+the record in a replay.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -15,7 +20,8 @@ from pydantic import JsonValue
 
 from durabridge_adapters.adk.artifacts import change_artifacts, changes_in_step
 from durabridge_adapters.adk.session import as_json, from_json
-from durabridge_adapters.agents import Turn, current_turn, in_place
+from durabridge_adapters.agents import Turn, in_place
+from durabridge_adapters.agents.turn import this_turn
 
 _versions_in: Final[WeakKeyDictionary[Turn, Counter[str]]] = WeakKeyDictionary()
 
@@ -48,8 +54,8 @@ class Returned:
     effects: Effects
 
 
-class Watch:
-    """Entered around the code while it runs live. The nodes that this code runs are first given to `durable`."""
+class EffectRecorder:
+    """A context manager for the code while it really runs. Any node that the code runs is first passed to `durable`."""
 
     def __init__(
         self, context: Context, durable: Callable[[BaseNode], BaseNode] = lambda it: it, *, is_agent: bool = False
@@ -81,18 +87,18 @@ class Watch:
         changes_in_step.get([]).extend(self._artifacts)
 
     def note(self, event: Event) -> None:
-        """One that the code itself has yielded."""
+        """Notes an event that the code itself has yielded."""
         self._note_events_of_children()
         if not event.partial:
             self._events.append(_emitted(event, self._context.actions.state_delta, is_own=True))
 
     def changed_state(self) -> dict[str, Any]:
-        """By anyone, since the code began."""
+        """The keys of the state that have been set since the code began, by it or by parallel code."""
         before, now = self._state_before, self._context.session.state
         return {key: it for key, it in now.items() if key not in before or before[key] is not it}
 
     def changed_in_place(self) -> dict[str, Any]:
-        """By anyone. ADK itself notices only those in plain JSON."""
+        """The values of the state that have been changed in place. ADK itself notices that only in plain JSON."""
         now = self._context.session.state
         kept = {key: it for key, it in self._state_before.items() if now.get(key) is it}
         return {key: it for key, it in kept.items() if self._snapshots[key].changes()}
@@ -102,9 +108,8 @@ class Watch:
         self._note_events_of_children()
         changed = self.changed_state() if self._is_agent or self._children else {}
         unannounced = {key: it for key, it in changed.items() if key not in self._announced}
-        actions = as_json(
-            context.actions, exclude={"state_delta", "requested_auth_configs"}
-        )  # the latter holds secrets
+        # `requested_auth_configs` holds secrets.
+        actions = as_json(context.actions, exclude={"state_delta", "requested_auth_configs"})
         # A tool shares its context with its callbacks, whose changes are not its own unless it may have added to them.
         state = {
             key: deepcopy(it)
@@ -124,7 +129,9 @@ class Watch:
         return returned.result
 
     async def restore(self, effects: Effects) -> AsyncIterator[Event]:
-        """Unless the code has just run. It yields the code's own events, for ADK to take as it did then."""
+        """Makes the recorded changes again, unless the code has just run. Yields the code's own events, for ADK to
+        handle.
+        """
         if self._has_run:
             return
         context, invocation = self._context, self._context.get_invocation_context()
@@ -150,7 +157,9 @@ class Watch:
             context.output = effects.output
 
     def _refill(self, effects: Effects) -> dict[str, Any]:
-        """Parallel tools change the same object, and a replay may come to them in another order. The latest counts."""
+        """Repeats changes in place. Parallel tools may share an object and replay in another order, so the latest
+        version wins.
+        """
         state, versions = self._context.session.state, _versions()
         for key, (version, value) in effects.refilled.items():
             if type(state.get(key)) is not type(value):  # a parallel tool made it, which is yet to be replayed
@@ -177,15 +186,14 @@ class Watch:
             self._seen.add(event.id)
             self._announced.update(event.actions.state_delta)
             branch, path = event.branch or "", event.node_info.path
-            is_childs = any(branch.startswith(it[0]) and path.startswith(it[1]) for it in self._children)
-            if is_childs:
+            if any(
+                branch.startswith(its_branch) and path.startswith(its_path) for its_branch, its_path in self._children
+            ):
                 self._events.append(_emitted(event, {}, is_own=False))
 
 
 def _versions() -> Counter[str]:
-    turn = current_turn()
-    assert turn
-    return _versions_in.setdefault(turn, Counter())
+    return _versions_in.setdefault(this_turn(), Counter())
 
 
 def _emitted(event: Event, pending_state: dict[str, Any], *, is_own: bool) -> Emitted:

@@ -17,13 +17,16 @@ from pydantic import JsonValue
 
 from durabridge import TaskError
 from durabridge_adapters.adk.session import as_json, from_json
-from durabridge_adapters.adk.stand_ins import stand_in
 from durabridge_adapters.adk.tools import make_tools_durable
 from durabridge_adapters.agents import ModelCall, Turn, Usage
+from durabridge_adapters.agents.wrapping import stand_in
 
 
 def durable_model(turn: Turn, model: BaseLlm, invocation: InvocationContext, *, is_heard: bool) -> BaseLlm:
-    """The pieces of a stream go straight to the reply. ADK gets only whole responses, the same live and in a replay."""
+    """A model whose calls are steps.
+
+    Streamed text goes straight to the reply. ADK gets only whole responses, so it sees the same thing in a replay.
+    """
 
     async def generate(llm_request: LlmRequest, stream: bool = False) -> AsyncGenerator[LlmResponse, None]:
         async def call(progress: ModelCall) -> tuple[list[Any], list[str]]:
@@ -85,7 +88,8 @@ async def _responses(model: BaseLlm, request: LlmRequest, stream: bool, progress
     if counted:
         count_usage(progress, counted, model)
     for call in (call for response in whole for call in response.get_function_calls()):
-        # Gemini may give none, and ADK would draw a new one in each replay. It sends none with this prefix back.
+        # Gemini may give a call no id, and ADK would make up a new one in each replay. ADK does not send ids with this
+        # prefix back to the model.
         call.id = call.id or f"adk-{uuid.uuid4()}"
     return whole
 
@@ -104,7 +108,7 @@ def count_usage(progress: ModelCall, response: LlmResponse, model: BaseLlm | Non
 
 
 def _about(invocation: InvocationContext) -> Any:
-    """Who calls, and where. The request will not do, since instructions and memories get into its contents."""
+    """Identifies a model call by its agent and place. The request itself varies, with instructions and memories."""
     agent = invocation.agent
     assert isinstance(agent, LlmAgent)
     given = invocation.user_content if agent.mode == "single_turn" else None

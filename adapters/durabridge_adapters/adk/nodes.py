@@ -18,10 +18,10 @@ from pydantic_core import to_jsonable_python
 
 from durabridge import TaskError
 from durabridge_adapters.adk.callbacks import recorded_callbacks
-from durabridge_adapters.adk.effects import Effects, Watch
-from durabridge_adapters.adk.stand_ins import stand_in
+from durabridge_adapters.adk.effects import EffectRecorder, Effects
 from durabridge_adapters.adk.survey import is_custom_leaf
 from durabridge_adapters.agents import ToolAnswer, Turn
+from durabridge_adapters.agents.wrapping import stand_in
 
 Events = AsyncGenerator[Event, None]
 Record = Callable[[Callable[[], Awaitable[Effects]]], Awaitable[Effects]]
@@ -47,7 +47,7 @@ def durable_node(turn: Turn, node: BaseNode, within_tool: str | None = None) -> 
 async def confirmed(
     turn: Turn, tool: str, arguments: Mapping[str, Any], call_id: str, request: ToolConfirmation
 ) -> ToolConfirmation:
-    """A payload is a form for the client to fill in. That comes first, so that the approver sees what they approve."""
+    """Asks for approval. If the request has a payload, the client fills that in first, so the approver can see it."""
     prompt, payload = request.hint or None, request.payload
     if payload and isinstance(payload, dict):
         fields = {name: _schema_like(example) for name, example in payload.items()}
@@ -59,7 +59,10 @@ async def confirmed(
 
 
 async def _run_node(turn: Turn, node: BaseNode, *, is_the_tool: bool, ctx: Context, node_input: Any) -> Events:
-    """A node that asks for input ends. ADK's rule is that it then runs again, or else the answer is its output."""
+    """Runs a node as a tool call, and asks its questions.
+
+    In ADK, a node ends when it asks for input. It then runs again with the answer, or the answer becomes its output.
+    """
     call_id = re.sub("@[^/]*", "", ctx.node_path)  # the numbers in it depend on which of parallel runs came first
     arguments = {"input": _shown(node_input)}
     record: Record = partial(turn.tool, node.name, arguments, returns=Effects, call_id=call_id)
@@ -71,7 +74,9 @@ async def _run_node(turn: Turn, node: BaseNode, *, is_the_tool: bool, ctx: Conte
 
     while True:
         requests: list[types.FunctionCall] = []
-        events = _recorded(record, Watch(ctx, partial(durable_node, turn)), node.run(ctx=ctx, node_input=node_input))
+        events = _recorded(
+            record, EffectRecorder(ctx, partial(durable_node, turn)), node.run(ctx=ctx, node_input=node_input)
+        )
         try:
             async with aclosing(events):
                 async for event in events:
@@ -112,7 +117,10 @@ async def _ask(turn: Turn, request: Mapping[str, Any], about: Any) -> Any:
 
 
 def _make_durable(turn: Turn, original: BaseAgent, clone: BaseAgent) -> None:
-    """The plugin sees to models and tools. A custom agent with sub-agents directs them, and runs again in a replay."""
+    """Wraps the callbacks and custom agents of a cloned tree. The plugin handles models and tools.
+
+    A custom agent that has sub-agents is not recorded. It only directs them, so it runs again in a replay.
+    """
     vars(clone).update(recorded_callbacks(turn, clone))
     if isinstance(clone, LlmAgent):
         clone.tools = [_kept_open(it) if isinstance(it, BaseToolset) else it for it in clone.tools]
@@ -124,7 +132,7 @@ def _make_durable(turn: Turn, original: BaseAgent, clone: BaseAgent) -> None:
 
 
 def _kept_open(toolset: BaseToolset) -> BaseToolset:
-    """After each call, an `AgentTool` closes its agent's toolsets, which other turns may be using."""
+    """Ignores `close`, which an `AgentTool` calls after each use, while other turns may still need the toolset."""
 
     async def close() -> None:
         pass
@@ -135,10 +143,10 @@ def _kept_open(toolset: BaseToolset) -> BaseToolset:
 async def _run_agent(
     turn: Turn, name: str, run: Callable[[InvocationContext], Events], parent_context: InvocationContext
 ) -> Events:
-    watch = Watch(Context(parent_context), partial(durable_node, turn), is_agent=True)
+    recorder = EffectRecorder(Context(parent_context), partial(durable_node, turn), is_agent=True)
     record = partial(turn.tool, name, {}, returns=Effects, call_id=parent_context.branch or "")
     try:
-        async with aclosing(_recorded(record, watch, run(parent_context))) as events:
+        async with aclosing(_recorded(record, recorder, run(parent_context))) as events:
             async for event in events:
                 yield event
     except ToolAnswer as answer:
@@ -146,18 +154,21 @@ async def _run_agent(
             raise TaskError(f"{name}: {answer.text}") from None
 
 
-async def _recorded(record: Record, watch: Watch, source: Events) -> Events:
-    """A step cannot yield, so it runs in a task that hands its events over, and waits for ADK to have taken each."""
+async def _recorded(record: Record, recorder: EffectRecorder, source: Events) -> Events:
+    """Runs an event source as a step, and yields its events.
+
+    A step cannot yield, so it runs in its own asyncio task, hands each event over, and waits until ADK has taken it.
+    """
     handed: asyncio.Queue[Event | None] = asyncio.Queue()
 
     async def run() -> Effects:
-        with watch:
+        with recorder:
             async with aclosing(source):
                 async for event in source:
-                    watch.note(event)
+                    recorder.note(event)
                     handed.put_nowait(event)
                     await handed.join()
-        return watch.effects()
+        return recorder.effects()
 
     step = asyncio.ensure_future(record(run))
     step.add_done_callback(lambda _: handed.put_nowait(None))
@@ -168,7 +179,7 @@ async def _recorded(record: Record, watch: Watch, source: Events) -> Events:
     finally:
         step.cancel()
         await asyncio.wait([step])
-    async for event in watch.restore(step.result()):
+    async for event in recorder.restore(step.result()):
         yield event
 
 

@@ -12,9 +12,9 @@ from google.adk.plugins import BasePlugin
 from durabridge import TaskError
 from durabridge_adapters.adk import survey
 from durabridge_adapters.adk.models import durable_model
-from durabridge_adapters.adk.stand_ins import stand_in
 from durabridge_adapters.adk.tools import NO_CREDENTIALS, durable_executor, make_tools_durable
 from durabridge_adapters.agents import Turn
+from durabridge_adapters.agents.wrapping import stand_in
 
 
 class Durability(BasePlugin):

@@ -90,7 +90,7 @@ class Conversation(InMemorySessionService):
         return {key: it for key, it in (await self._shared_session()).state.items() if key.startswith(_SHARED)}
 
     async def _shared_session(self) -> Session:
-        """ADK gives the shared keys only as part of a session. Each conversation has one, so no two turns share it."""
+        """The session through which the shared keys are read and written. Each conversation has its own."""
         assert self._service is not None
         own = self._session
         which: dict[str, Any] = {"app_name": own.app_name, "user_id": own.user_id, "session_id": own.id}

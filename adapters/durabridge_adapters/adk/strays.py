@@ -1,7 +1,7 @@
-"""What ADK does in a turn where the turn's own plugin does not reach: in a `Runner` that a tool starts, and in its log.
+"""Covers two things that the turn's plugin cannot reach: a `Runner` that a tool starts, and ADK's log.
 
-Such a runner is recorded as part of its tool. It may have been made anywhere and has its own plugins, so the class that
-calls those is wrapped, once. Outside a turn nothing changes.
+Such a runner is recorded as part of its tool, but its tokens must be counted and it must not run actions. It has its
+own plugins, so ADK's `PluginManager` class is wrapped, once. Outside a turn, the wrappers change nothing.
 """
 
 import logging
@@ -45,5 +45,5 @@ def _turn_around(plugins: PluginManager) -> Turn | None:
 
 
 def _without_the_error(record: logging.LogRecord) -> bool:
-    """An error's text can quote a prompt or a key. The task keeps it, for `durabridge tasks show`."""
+    """Drops tracebacks from ADK's log, since they can quote a prompt or a key. `durabridge tasks show` has them."""
     return not (record.exc_info and current_turn())

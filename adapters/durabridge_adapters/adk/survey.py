@@ -82,7 +82,7 @@ def output_type(root: BaseNode) -> Any:
 
 
 def speakers(root: BaseNode, plugins: Iterable[BasePlugin]) -> set[str]:
-    """The agents whose text is the reply as it comes from the model, with no callback that could yet hold it back."""
+    """The agents whose text can be streamed into the reply, because no callback could still change or withhold it."""
     for plugin in plugins:
         for hook in ("after_model_callback", "on_event_callback", "after_agent_callback"):
             if getattr(type(plugin), hook) is not getattr(BasePlugin, hook):
@@ -108,7 +108,7 @@ def _speaks_freely(agent: LlmAgent) -> bool:
 
 
 def _answerers(node: BaseNode) -> Iterator[BaseNode]:
-    """Those that may have the last word."""
+    """The agents and nodes that may give the final answer."""
     if isinstance(node, SequentialAgent) and node.sub_agents:
         yield from _answerers(node.sub_agents[-1])
     elif isinstance(node, Workflow) and node.graph:

@@ -18,11 +18,11 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from durabridge import TaskError
-from durabridge_adapters.adk.effects import Returned, Watch
+from durabridge_adapters.adk.effects import EffectRecorder, Returned
 from durabridge_adapters.adk.nodes import confirmed, durable_node
-from durabridge_adapters.adk.stand_ins import stand_in
 from durabridge_adapters.adk.survey import EXECUTE_CODE
 from durabridge_adapters.agents import ToolAnswer, Turn
+from durabridge_adapters.agents.wrapping import stand_in
 
 NO_CREDENTIALS: Final = (
     "A tool of this agent asked for the user's credentials, which cannot be given in a conversation. "
@@ -44,7 +44,8 @@ class _DurableTool:
         self._tool = tool
 
     async def run(self, *, args: dict[str, Any], tool_context: Context) -> Any:
-        tool, context, call_id = self._tool, tool_context, tool_context.function_call_id or ""
+        tool, context = self._tool, tool_context
+        call_id = context.function_call_id or ""
         from_model = _arguments_from_model(context, args)
         if await tool.check_require_confirmation(args, context):
             context.tool_confirmation = ToolConfirmation(confirmed=True)
@@ -67,17 +68,17 @@ class _DurableTool:
         turn, tool = self._turn, self._tool
         if isinstance(tool, AgentTool):
             tool = stand_in(tool, agent=durable_node(turn, tool.agent))
-        watch = Watch(context, lambda node: durable_node(turn, node, within_tool=tool.name))
+        recorder = EffectRecorder(context, lambda node: durable_node(turn, node, within_tool=tool.name))
         is_action = bool(context.tool_confirmation) or turn.is_action(tool.name)
 
         async def call() -> Returned | None:
-            with watch:
+            with recorder:
                 result = await tool.run_async(args=args, tool_context=context)
             if context.actions.requested_auth_configs:
                 return None
             if is_action and isinstance(result, dict) and str(result.get("error")).startswith(_LOST_MCP_CALLS):
                 raise ConnectionError(result["error"])  # ADK has caught it, and nobody knows if the call took effect
-            return Returned(_as_model_sees(result), watch.effects())
+            return Returned(_as_model_sees(result), recorder.effects())
 
         call_id = context.function_call_id or ""
         returned = await turn.tool(
@@ -85,10 +86,10 @@ class _DurableTool:
         )
         if returned is None:
             raise TaskError(NO_CREDENTIALS)
-        return await watch.result(returned)
+        return await recorder.result(returned)
 
     async def _ask_for_result(self, args: dict[str, Any], so_far: Any, call_id: str) -> Any:
-        """In ADK, it is the client that gives a long-running tool's result."""
+        """Asks the client for the result of a long-running tool, which is how ADK defines those."""
         name = self._tool.name
         schema: Any = str
         if name == "adk_request_input":
@@ -122,13 +123,13 @@ async def _never(args: dict[str, Any], tool_context: Context) -> bool:
 
 
 def _arguments_from_model(context: Context, otherwise: dict[str, Any]) -> Mapping[str, Any]:
-    """What a callback has added to them may be a secret, or differ in a replay."""
+    """The arguments as the model gave them. What a callback has added may be a secret, or differ in a replay."""
     calls = (call for event in reversed(context.session.events) for call in event.get_function_calls())
     return next((call.args or {} for call in calls if call.id == context.function_call_id), otherwise)
 
 
 def _as_model_sees(result: Any) -> Any:
-    """JSON, apart from the media that ADK takes out of it."""
+    """The result as JSON, apart from media parts, which ADK sends separately."""
     if isinstance(result, dict):
         return {str(getattr(key, "value", key)): _as_model_sees(item) for key, item in result.items()}
     if isinstance(result, list | tuple):

@@ -5,9 +5,9 @@ every model call and tool call of that loop through the `Turn`, which records it
 answers, and comes to where it was without calling anything twice.
 """
 
-from durabridge_adapters.agents.adapter import Adapter, Outcome, Tools, run_agent
+from durabridge_adapters.agents.adapter import Adapter, Outcome, run_agent
 from durabridge_adapters.agents.failures import RETRY
-from durabridge_adapters.agents.options import AgentOptions, Rules
+from durabridge_adapters.agents.options import AgentOptions, Rules, Tools
 from durabridge_adapters.agents.prompt import Attachment
 from durabridge_adapters.agents.turn import ModelCall, ToolAnswer, Turn, current_turn, fingerprint
 from durabridge_adapters.agents.usage import Price, Usage

@@ -15,12 +15,10 @@ from durabridge import App, Context, Message, Rejected, SetupError, TextPart, cu
 from durabridge.adapting import adapted
 from durabridge_adapters.agents import failures
 from durabridge_adapters.agents.deps import Deps
-from durabridge_adapters.agents.memory import Memory
+from durabridge_adapters.agents.memory import ConversationMemory
 from durabridge_adapters.agents.options import AgentOptions, Rules, Tools
 from durabridge_adapters.agents.prompt import Attachment, Prompt, prompt_of
 from durabridge_adapters.agents.turn import Turn, fingerprint
-
-__all__ = ["Adapter", "Outcome", "Tools", "run_agent"]
 
 _TASK_OPTIONS: Final = frozenset(
     {"title", "version", "timeout", "hints", "background", "scopes", "hidden", "budget", "limit"}
@@ -39,7 +37,7 @@ class Outcome:
 
 
 class Adapter(ABC):
-    """It is made from the user's agent, which it never changes, and raises `SetupError` for what cannot be durable."""
+    """Wraps the user's agent, which it never changes. The constructor raises `SetupError` if it cannot be durable."""
 
     name: str | None = None
     description: str | None = None  # never the agent's instructions, which are private
@@ -61,12 +59,10 @@ class Adapter(ABC):
         rules = self._rules(options)
 
         async def serve(ctx: Context, message: Message) -> Any:
-            deps = Deps(ctx, rules.deps, is_one_for_all_tasks=True)
-            return await self._take_turn(ctx, rules, message, deps, memory_name="memory")
+            return await self._take_turn(ctx, rules, message, memory_name="memory")
 
         async def call(ctx: Context, /, **arguments: Any) -> Any:
-            deps = Deps(ctx, rules.deps, is_one_for_all_tasks=True)
-            return await self._take_turn(ctx, rules, arguments, deps, memory_name=None)
+            return await self._take_turn(ctx, rules, arguments, memory_name=None)
 
         is_chat = self.parameters is None
         task: Any = serve if is_chat else call
@@ -92,11 +88,12 @@ class Adapter(ABC):
         ctx: Context,
         rules: Rules,
         given: Message | Mapping[str, Any],
-        deps: Deps,
         memory_name: str | None,
         within: str = "",
     ) -> Any:
-        memory = Memory(ctx, memory_name or "")
+        """Runs one turn. `within` is the scope of a turn of `run_agent`, and is empty if the turn is the whole task."""
+        deps = Deps(ctx, rules.deps, is_one_for_all_tasks=not within)
+        memory = ConversationMemory(ctx, memory_name or "")
         if memory_name:
             await memory.recall()
         prompt = await prompt_of(ctx, given) if isinstance(given, Message) else []
@@ -136,7 +133,8 @@ async def run_agent(
     With a name for its `memory`, it remembers the task's earlier turns. With `stream=True`, its text goes to the reply.
     A graph whose input is not messages is given a dict of its arguments.
     """
-    ctx, adapter = current_context(), adapted(agent)
+    ctx = current_context()
+    adapter = adapted(agent)
     if not isinstance(adapter, Adapter):
         raise TypeError(f"run_agent() takes the agent of a framework, not a {type(agent).__name__}.")
     rules = adapter._rules({"stream": False, **options})
@@ -147,12 +145,11 @@ async def run_agent(
     name = f"{adapter._task_name()}-{fingerprint(message.text if isinstance(message, Message) else message)}"
     runs = _runs_in.setdefault(ctx, Counter())
     runs[name] += 1
-    deps = Deps(ctx, rules.deps, is_one_for_all_tasks=False)
-    return await adapter._take_turn(ctx, rules, message, deps, memory, within=f"{name}-{runs[name]}")
+    return await adapter._take_turn(ctx, rules, message, memory, within=f"{name}-{runs[name]}")
 
 
 def _note_of_unfinished(prompt: Prompt, acted: list[str]) -> str:
-    """Without it, a user who says "try again" would not be understood, or would be refunded twice."""
+    """Tells the next turn about one that failed, so that "try again" is understood and repeats no action."""
     request = "\n".join(part if isinstance(part, str) else f"(the file {part.name!r})" for part in prompt)
     note = f"An earlier message got no answer, because its turn failed or was canceled. It was:\n{request[:4000]}"
     if acted:

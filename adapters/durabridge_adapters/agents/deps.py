@@ -1,8 +1,10 @@
-"""An agent's dependencies, and what its tools change in them.
+"""An agent's dependencies, and the changes that its tools make to them.
 
 Tools often keep what they learn on that object, as in `context.seat = "4A"`. A replay makes the object anew and does
 not run finished tools. So each tool call records the fields that it changed, and a replay sets them again.
-Only data counts, and nothing that other tasks share.
+
+Only plain data is recorded. Clients are left out, and so is anything that is shared with other tasks, since a replay
+must not reset that.
 """
 
 import dataclasses
@@ -34,7 +36,7 @@ class Deps:
         self.value = made(ctx, given)
         shared = [ctx.state, *_fields(ctx.state).values()]
         if callable(given) or is_one_for_all_tasks:
-            another = made(ctx, given)  # whatever two of them have in common is not this turn's own
+            another = made(ctx, given)  # anything that two instances have in common is shared with other tasks
             shared += [another, *_fields(another).values()]
         elif type(given).__module__ in sys.modules:
             shared += vars(sys.modules[type(given).__module__]).values()

@@ -13,7 +13,10 @@ from durabridge import Retry, TaskError
 from durabridge.adapting import Fault
 
 _REASON: Final = "durabridge_reason"
-"""An attribute on the error. It is recorded with it, so the error keeps its class for the framework to catch."""
+"""The attribute of an error that holds the client's sentence.
+
+An attribute is recorded with the error. Unlike wrapping, it leaves the class as it is, for the framework to catch.
+"""
 
 _ACTED: Final = "durabridge_acted"
 _CULPRIT: Final = "durabridge_culprit"
@@ -52,19 +55,22 @@ def explain(error: Exception) -> None:
     else:
         refusal = _REFUSALS.get(status, "The model's provider refused the request")
         reason = f"{refusal} (HTTP {status})."
-    with suppress(AttributeError):  # it has slots, or is frozen
-        setattr(error, _REASON, reason)
+    _note(error, _REASON, reason)
+
+
+def _note(error: Exception, attribute: str, value: object) -> None:
+    with suppress(AttributeError):  # the error has slots, or is frozen
+        setattr(error, attribute, value)
 
 
 @contextmanager
 def noting_actions(acted: list[str]) -> Iterator[None]:
-    """A failed step's record is only its error, so that has to tell a replay which actions the step had begun."""
+    """Notes on an error which actions its step had begun. A replay needs that, and only the error is recorded."""
     try:
         yield
     except Exception as error:
         if acted:
-            with suppress(AttributeError):
-                setattr(error, _ACTED, list(acted))
+            _note(error, _ACTED, list(acted))
         raise
 
 
@@ -74,13 +80,12 @@ def actions_before(error: BaseException) -> list[str]:
 
 @contextmanager
 def blamed_on(sentence: str) -> Iterator[None]:
-    """The framework may handle the error. If it does not, the client reads the sentence of the innermost of these."""
+    """Notes on an error the sentence that the client reads if the framework does not handle it. The innermost wins."""
     try:
         yield
     except Exception as error:
         if not fault_behind(error):
-            with suppress(AttributeError):
-                setattr(error, _CULPRIT, sentence)
+            _note(error, _CULPRIT, sentence)
         raise
 
 
@@ -89,14 +94,17 @@ def fault_behind(error: Exception) -> Fault | None:
 
 
 def unreachable(server: str | None) -> str:
-    """A name that the framework has made up holds the server's address or command, which are private."""
+    """The client's sentence for an MCP server that is down.
+
+    It uses only a name that looks like a label. One that the framework made up holds a private address or command.
+    """
     is_a_label = server and re.fullmatch(r"[\w -]+", server)
     which = f"its MCP server {server!r}" if is_a_label else "one of its MCP servers"
     return f"The agent could not reach {which}. Try again later."
 
 
 def may_come_back(error: Exception) -> bool:
-    """MCP clients hide why they could not connect, so only what is plainly a mistake is not tried again."""
+    """Whether to try an MCP server again. Its clients hide why they failed, so only plain mistakes are ruled out."""
     is_bad_command = any(isinstance(it, FileNotFoundError | PermissionError) for it in _causes(error))
     return not is_bad_command and (_status(error) is None or is_passing(error))
 

@@ -60,7 +60,8 @@ def copied(value: Any, whole: tuple[type, ...] = ()) -> Any:
         if type(it) in _SCALARS or not _is_container(it, whole):
             return it
         if id(it) not in copies:
-            copies[id(it)], members = copy(it), _members(it)
+            copies[id(it)] = copy(it)
+            members = _members(it)
             _change(copies[id(it)], list(members), {key: copy_of(each) for key, each in members.items()})
         return copies[id(it)]
 

@@ -30,7 +30,7 @@ class Entry:
     has_files: bool = False
 
 
-class Memory:
+class ConversationMemory:
     """`messages` and `state` are JSON, in whatever form the adapter gives them."""
 
     def __init__(self, ctx: Context, name: str) -> None:

@@ -79,7 +79,7 @@ def _approvers(given: Mapping[str, Iterable[str] | None]) -> dict[str, Iterable[
 
 
 def _check_known(name: str, tools: Tools) -> None:
-    """A misspelt name would leave the real tool unguarded."""
+    """Refuses a name that is not a tool's, because a misspelt one would leave the real tool unguarded."""
     if name in tools.names:
         return
     similar = difflib.get_close_matches(name, sorted(tools.names), n=1, cutoff=0.6 if tools.complete else 0.8)

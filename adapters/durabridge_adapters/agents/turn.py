@@ -1,10 +1,13 @@
 """One turn of an agent: the durable calls that an adapter sends the framework's work through.
 
-A call is named after what it is about, and numbered among the calls that are about the same. So parallel calls find
-their own records in whatever order they come. Frameworks' objects hold times and fresh ids, so none of them is a
-step's argument: the step's function is one of ours, and is handed its work in a context variable.
+A model call is a step, and a tool call is a nested step or an action. If a tool runs a sub-agent, that agent's calls
+are recorded inside the tool's step. The `Place` in a context variable says which step the code is in.
 
-A tool call is a nested step. If the tool runs a sub-agent, that one's calls are recorded inside it.
+A replay must find each call's record, even when parallel calls start in another order. So a call is named by a digest
+of what it is `about`, and numbered only among the calls with the same digest.
+
+The engine checks that a step's arguments are the same in a replay, but frameworks' objects hold times and fresh ids. So
+every step here has one function, `_do_work`, with no arguments, and gets its real work from a context variable.
 """
 
 import asyncio
@@ -24,9 +27,10 @@ from pydantic_core import to_jsonable_python
 from durabridge import ActionFailed, Approval, Context, Denied, TaskError, scope
 from durabridge_adapters.agents import failures, usage
 from durabridge_adapters.agents.deps import Deps, made, restore
-from durabridge_adapters.agents.memory import Memory
+from durabridge_adapters.agents.memory import ConversationMemory
 from durabridge_adapters.agents.options import Rules
 from durabridge_adapters.agents.prompt import Prompt
+from durabridge_adapters.agents.wrapping import setting
 
 T = TypeVar("T")
 
@@ -78,6 +82,11 @@ def current_turn() -> "Turn | None":
     return place.turn if place else None
 
 
+def this_turn() -> "Turn":
+    """`current_turn()`, for code that can only be running inside one."""
+    return _here().turn
+
+
 def fingerprint(about: Any) -> str:
     text = json.dumps(to_jsonable_python(about, bytes_mode="base64"), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
@@ -92,7 +101,7 @@ class ModelCall:
         self._is_heard = is_heard
 
     async def write(self, text: str) -> None:
-        """A piece of the answer's text. Never reasoning, and never the JSON of a structured output."""
+        """Streams a piece of the answer. Do not pass reasoning, or the JSON of a structured output."""
         if text and self._is_heard:
             is_new_paragraph = self._turn.has_spoken and not self.has_spoken
             self.has_spoken = True
@@ -105,7 +114,7 @@ class ModelCall:
 class Turn:
     """Its calls may be made from any thread or event loop that has the turn's context variables."""
 
-    def __init__(self, ctx: Context, rules: Rules, prompt: Prompt, memory: Memory, deps: Deps) -> None:
+    def __init__(self, ctx: Context, rules: Rules, prompt: Prompt, memory: ConversationMemory, deps: Deps) -> None:
         self.ctx = ctx
         self.rules = rules
         self.prompt = prompt
@@ -123,14 +132,15 @@ class Turn:
     @contextmanager
     def running(self) -> Iterator[Place]:
         place = Place(self, is_heard=self.rules.stream)
-        with _at(place):
+        with setting(_place, place):
             yield place
 
     @contextmanager
     def aside(self, label: str, about: Any) -> Iterator[None]:
-        """Around a sub-agent that the adapter knows to be one. Its calls are kept apart, and its text is not heard."""
-        place = self._here()
-        with scope(place.name(label, about)), _at(replace(place, is_heard=False, numbers=Counter())):
+        """Wraps the run of a sub-agent. Its calls get their own scope, and its text stays out of the reply."""
+        place = _here()
+        apart = replace(place, is_heard=False, numbers=Counter())
+        with scope(place.name(label, about)), setting(_place, apart):
             yield
 
     async def model(
@@ -148,7 +158,7 @@ class Turn:
         replay, so it leaves out times, fresh ids and the instructions, which often hold the date.
         A call that `has_fallback` is tried once, since the framework has another model to turn to.
         """
-        place, rules = self._here(), self.rules
+        place, rules = _here(), self.rules
 
         async def work() -> tuple[T, bool]:
             progress = ModelCall(self, is_heard and place.is_heard)
@@ -190,7 +200,8 @@ class Turn:
         `is_action` makes it one without asking, as when the user's own code has approved the call.
         `was_approved` says that `approve()` has passed for it, in a step that a replay does not run again.
         """
-        place, about = self._here(), (tool, arguments, call_id)
+        place = _here()
+        about = (tool, arguments, call_id)
         was_approved = was_approved or fingerprint(about) in self._approved
         needs_approval = needs_approval or tool in self.rules.approvers
         if needs_approval and not was_approved:
@@ -210,20 +221,19 @@ class Turn:
         return await self._part(f"tool {tool}", about, shown, returns, inside, options, deps)
 
     def is_action(self, tool: str) -> bool:
-        """Whether the options make it one. So does the framework's own need for approval."""
+        """Whether the options make the tool an action. A tool that the framework wants approved is one too."""
         return tool in self.rules.actions or tool in self.rules.approvers
 
     async def step(
         self, label: str, call: Callable[[], Awaitable[T]], *, about: Any, returns: Any, deps: Any = None
     ) -> T:
         """Record other work, such as a graph's node. It may make calls itself."""
-        place = self._here()
-        inside = Place(self, place.is_heard)
+        inside = Place(self, _here().is_heard)
         return await self._part(label, about, call, returns, inside, {"nested": True}, deps)
 
     async def reach(self, server: str | None, call: Callable[[], Awaitable[T]], *, about: Any, returns: Any) -> T:
         """Record the connecting to an MCP server, or the listing of its tools, and try again while it is down."""
-        place = self._here()
+        place = _here()
         with failures.blamed_on(failures.unreachable(server)):
             if place.is_in_action:
                 return await call()
@@ -276,12 +286,14 @@ class Turn:
         options: Any,
         deps: Any,
     ) -> T:
-        place = self._here()
+        """Records `call` as a nested step or an action, with the changes that it makes to `deps`."""
+        place = _here()
         if place.is_in_action:
             return await self._at_home(_awaited(call))
         if place.spent and fingerprint((label, about)) in place.spent:  # the framework's own retry
             raise TaskError(f"The agent failed in {label}, and cannot try it again, as that would repeat an action.")
-        holder, has_run = self.deps if deps is None else deps, False
+        holder = self.deps if deps is None else deps
+        has_run = False
         acted: list[str] = []
 
         async def work() -> Recorded[T]:
@@ -290,7 +302,7 @@ class Turn:
             before = self._deps.snapshot(holder)
             fresh = replace(inside, numbers=Counter(), acted=acted, spent=set())  # each try starts afresh
             acted.clear()
-            with _at(fresh), failures.noting_actions(acted):
+            with setting(_place, fresh), failures.noting_actions(acted):
                 result = await call()
             return Recorded(result, *self._deps.changes(holder, before), acted, self.has_spoken)
 
@@ -309,7 +321,7 @@ class Turn:
         return recorded.result
 
     async def _record_action(self, name: str, work: Callable[[], Awaitable[Recorded[T]]], options: Any) -> Recorded[T]:
-        """An operator who settles one that was cut off gives any JSON as its result."""
+        """Records an action. If it was cut off and an operator resolved it, its result may be any JSON."""
         try:
             recorded = await self._record(
                 self.ctx.action, name, work, options | {"returns": options["returns"] | JsonValue}
@@ -321,39 +333,28 @@ class Turn:
         return recorded
 
     async def _record(self, method: Any, name: str, work: Callable[[], Awaitable[T]], options: Any) -> T:
-        token = _work.set(work)
-        try:
+        with setting(_work, work):
             result: T = await self._at_home(method(name, _do_work, **options))
-            return result
-        finally:
-            _work.reset(token)
+        return result
 
     async def _at_home(self, call: Coroutine[Any, Any, T]) -> T:
-        """A sync tool may run a sub-agent on an event loop of its own."""
+        """Runs the call on the task's event loop. A sync tool may be running a sub-agent on another loop."""
         if asyncio.get_running_loop() is self._loop:
             return await call
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._loop))
 
-    def _here(self) -> Place:
-        place = _place.get()
-        if place is None:
-            raise RuntimeError("The agent made a call from a thread that was started without its context variables.")
-        return place
-
     def _place_to_wait(self, what: str) -> Place:
-        place = self._here()
+        place = _here()
         if place.is_in_action:
             raise TaskError(f"The agent cannot wait for an answer about {what} while it runs a tool that is an action.")
         return place
 
 
-@contextmanager
-def _at(place: Place) -> Iterator[None]:
-    token = _place.set(place)
-    try:
-        yield
-    finally:
-        _place.reset(token)
+def _here() -> Place:
+    place = _place.get()
+    if place is None:
+        raise RuntimeError("The agent made a call from a thread that was started without its context variables.")
+    return place
 
 
 async def _do_work() -> Any:

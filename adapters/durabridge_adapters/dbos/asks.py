@@ -68,7 +68,10 @@ class Ask(Binding):
 
 
 def _approving(client: DBOSClient, workflow_id: str, event: str) -> int | None:
-    """The step in which it set the event. None unless it waits in its first `recv` since then, with time to spare."""
+    """The number of the step that set the event, if an approval is open.
+
+    It is open only while the workflow waits in its first `recv` since that step, with time to spare.
+    """
     set_in = _last_set_in(client, workflow_id, event)
     closes_at = _closing_time(client, workflow_id, set_in)
     if closes_at is not None and time.time() < closes_at:
@@ -100,7 +103,10 @@ def _closing_time(client: DBOSClient, workflow_id: str, set_in: int) -> float | 
 
 
 def _asking(client: DBOSClient, workflow_id: str, event: str) -> int | None:
-    """The step in which it last got a message, or 0. None unless it has set the event since, and now waits."""
+    """The number of the step that last received a message, or 0, if a question is open.
+
+    It is open only if the workflow has set the event since that step, and is now waiting.
+    """
     steps = _steps_while_it_waits(client, workflow_id)
     if steps is None:
         return None
@@ -124,18 +130,21 @@ def _last_set_in(client: DBOSClient, workflow_id: str, event: str) -> int:
 
 
 def _steps(client: DBOSClient, workflow_id: str) -> dict[int, str]:
-    """Their names by number, in order."""
+    """The names of the workflow's steps by number, in order."""
     listed = client.list_workflow_steps(workflow_id, load_output=False)
     return {it["function_id"]: it["function_name"] for it in listed}
 
 
 def _open_timers(steps: dict[int, str]) -> list[int]:
-    """`recv` takes two numbers. Its timer is recorded under the second at once, and the first is left for its end."""
+    """The timers of the `recv` calls that are still waiting.
+
+    A `recv` takes two step numbers. Its timer is recorded under the second at once, and the first when it ends.
+    """
     return [number for number, name in steps.items() if name == TIMER and number > 1 and number - 1 not in steps]
 
 
 def _steps_while_it_waits(client: DBOSClient, workflow_id: str) -> dict[int, str] | None:
-    """Their names by number, or None if it is not in `recv`."""
+    """The names of the workflow's steps by number, or None if it is not waiting in `recv`."""
     for _ in range(TRIES):
         steps = _steps(client, workflow_id)
         if _open_timers(steps):

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from dbos import DBOS, WorkflowSerializationFormat
 
-from durabridge_adapters.workflows.channel import Data, Decision, asking_approval, decision_in
+from durabridge_adapters.workflows.channel import Data, Decision, ask_until_valid, asking_approval, decision_in
 from durabridge_adapters.workflows.shapes import Misfit, Shape
 
 STREAM: Final = "durabridge"
@@ -63,13 +63,7 @@ async def progress_async(text: str) -> None:
 
 
 async def ask_async(prompt: str, type: Any = str, *, timeout: float | None = None) -> Any:
-    shape, note = Shape(type), ""
-    while True:
-        try:
-            answered = await _wait_for_async({"prompt": prompt + note, "schema": shape.schema}, timeout)
-            return shape.read(answered["value"])
-        except Misfit as misfit:
-            note = f"\n({misfit})"
+    return await ask_until_valid(_wait_for_async, prompt, type, timeout)
 
 
 async def approve_async(
@@ -104,7 +98,7 @@ async def _wait_for_async(asked: Data, timeout: float | None) -> Data:
 
 
 def _note(entry: Data) -> None:
-    """In a step, so a crash can make it write the entry twice."""
+    """Writes an entry to the stream. This runs in a step, so a crash can make it write the entry twice."""
     DBOS.write_stream(STREAM, entry, serialization_type=JSON)
 
 

@@ -11,14 +11,14 @@ from dbos import DBOSClient, EnqueueOptions, WorkflowSerializationFormat
 from dbos import error as errors
 
 from durabridge import SetupError
-from durabridge.drivers import Answer, Lost, Order, Refusal, Reply, Report, Unreachable, as_json
+from durabridge.drivers import Answer, Lost, Order, Reply, Report, Unreachable, as_json
 from durabridge.logs import logger, warn_seldom
 from durabridge_adapters.dbos import channel
 from durabridge_adapters.dbos.asks import Ask
 from durabridge_adapters.dbos.outcomes import errors_of, result_of
 from durabridge_adapters.workflows.bindings import checked
 from durabridge_adapters.workflows.channel import answering, question_in
-from durabridge_adapters.workflows.driver import WorkflowDriver, WorkflowOptions, description_of
+from durabridge_adapters.workflows.driver import CANCELED, WorkflowDriver, WorkflowOptions, description_of
 from durabridge_adapters.workflows.shapes import Parameters
 
 QUEUE: Final = "durabridge"
@@ -88,8 +88,7 @@ class DBOSWorkflow(WorkflowDriver):
             args, kwargs = self._arguments_for(order) or self._by_convention(as_json(order.arguments))
             args, kwargs = self._sendable([args, kwargs])
         except (TypeError, ValueError, LookupError) as error:
-            logger.warning("The workflow %s could not be started: %s: %s", self.name, type(error).__name__, error)
-            raise Refusal("The workflow could not be started.") from error
+            raise self._not_started(error) from error
         self._prepare()
         id = f"durabridge-{order.id}"
         options = {**self._enqueue, "workflow_name": self.name, "queue_name": self._queue or QUEUE, "workflow_id": id}
@@ -117,7 +116,9 @@ class DBOSWorkflow(WorkflowDriver):
         return as_json(value) if self._is_portable else value
 
     def _prepare(self) -> None:
-        """Raises `Unreachable`. On a queue that does not exist, a workflow would wait without a word."""
+        """Makes or checks the queue, since DBOS silently leaves a workflow waiting on a missing one. Raises
+        `Unreachable`.
+        """
         client = self._client
         try:
             exists = client.retrieve_queue(self._queue or QUEUE) is not None
@@ -174,7 +175,7 @@ class DBOSWorkflow(WorkflowDriver):
 
     def _ending(self, id: str, state: str) -> Report:
         if state == "CANCELLED":
-            return Report(state="canceled", status="The workflow was canceled.")
+            return CANCELED
         if state != "SUCCESS":
             return self._failed(errors_of(self._client, id, self._module) or [(state, "no readable error")])
         try:
@@ -184,6 +185,6 @@ class DBOSWorkflow(WorkflowDriver):
 
 
 def _name_of(workflow: Any) -> str | None:
-    """A step has a name too, and DBOS would wait for ever for a workflow of that name."""
+    """The workflow's registered name, or None. A step has a name too, but DBOS would never run it as a workflow."""
     name: str = getattr(getattr(workflow, "__orig_func", workflow), "dbos_function_name", "")
     return None if name.startswith("<temp>.") else getattr(workflow, "dbos_function_name", None)

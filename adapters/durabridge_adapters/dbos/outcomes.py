@@ -39,7 +39,7 @@ def _causes(error: BaseException) -> list[tuple[str, str]]:
 
 
 def _unpickled(client: DBOSClient, workflow_id: str, module: str | None) -> Any:
-    """The client has no method that gives the stored text."""
+    """Unpickles the stored result or error. The client has no public method that gives the stored text."""
     _, output, error, form = client._sys_db._read_workflow_result_row(workflow_id) or (None,) * 4
     if form != "py_pickle":
         raise pickle.UnpicklingError("It is not pickled.")

@@ -17,7 +17,7 @@ from durabridge import SetupError, TaskError
 from durabridge_adapters.agents import Adapter, Outcome, Rules, Tools, Turn, fingerprint
 from durabridge_adapters.langgraph import memory, shapes
 from durabridge_adapters.langgraph.bodies import CANNOT_RESUME
-from durabridge_adapters.langgraph.running import Frame, Owner, within
+from durabridge_adapters.langgraph.running import Frame, TwinOwner, within
 from durabridge_adapters.langgraph.strays import Strays
 from durabridge_adapters.langgraph.twins import Twins
 
@@ -39,12 +39,16 @@ class LangGraphAgent(Adapter):
         self._graph = graph
         self._tools = {it.name for it in twins.targets if isinstance(it, BaseTool)}
         self._entrypoint = shapes.entrypoint_of(graph)
-        self.name = next(iter(graph.nodes)) if self._entrypoint else graph.name if graph.name != "LangGraph" else None
+        if self._entrypoint:
+            self.name = next(iter(graph.nodes))
+        elif graph.name != "LangGraph":  # the default, which says nothing about the agent
+            self.name = graph.name
         self.parameters = None if shapes.takes_messages(graph) else shapes.parameters_of(graph)
         self._gives_messages = self.parameters is None and (self._entrypoint or "messages" in graph.output_channels)
-        self.output_type = (
-            (shapes.response_format(graph) or str) if self._gives_messages else shapes.output_type_of(graph)
-        )
+        if self._gives_messages:
+            self.output_type = shapes.response_format(graph) or str
+        else:
+            self.output_type = shapes.output_type_of(graph)
 
     def tools(self) -> Tools:
         return Tools(self._tools, complete=True)
@@ -85,7 +89,7 @@ class LangGraphAgent(Adapter):
 
     async def _invoke(self, turn: Turn, input: Any, output_keys: list[str] | None = None) -> Any:
         ctx = turn.ctx
-        owner = Owner(ctx.identity)
+        owner = TwinOwner(ctx.identity)
         graph = Twins(self._graph, owner).copy(self._graph)
         graph.checkpointer = memory.EarlierState(turn.state)
         # A client chooses the conversation's id, and nodes may use the thread's as a key.

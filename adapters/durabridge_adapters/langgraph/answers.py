@@ -1,4 +1,8 @@
-"""An `interrupt()` with no schema. Its code expects what its author's own client would send, but people type text."""
+"""Asks the question of an `interrupt()` that has no schema.
+
+The code expects whatever its author's own client would send, but people type text, and the text "no" is true in Python.
+So we read the code's source to see how it uses the answer, and ask for that type.
+"""
 
 import ast
 import re
@@ -44,7 +48,7 @@ async def ask_as_expected(turn: Turn, prompt: str, stop: BaseException) -> Any:
 
 
 def _uses_of_answer(stop: BaseException) -> list[tuple[ast.AST, ast.AST]]:
-    """Each with the expression or statement that it is in. There are none if the source cannot be read."""
+    """Each use of the answer, with its parent in the syntax tree. There are none if the source cannot be read."""
     frames = list(traceback.walk_tb(stop.__traceback__))
     if frames[-1][0].f_code is not interrupt.__code__:
         return []

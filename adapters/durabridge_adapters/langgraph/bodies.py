@@ -1,9 +1,10 @@
-"""Runs the user's code in a node, a task or a tool, and makes of what it did a value that can be recorded.
+"""Runs the user's code in a node, a task or a tool, and turns what it did into a value that can be recorded.
 
-The code is given its answers as LangGraph gives them: it starts over, and `interrupt()` then returns. That happens
-inside the step, so the graph itself never stops and needs no checkpoints.
+When the code calls `interrupt()`, we ask the client and then start the code over with the answer, as LangGraph would.
+All of that happens inside the step, so the graph itself never stops and needs no checkpoints.
 
-The code works on a copy of what it is given. What it changes there in place is recorded, and then done to the original.
+The code works on a copy of its input. Whatever it changes there in place is recorded, and then applied to the original,
+in the first run as in a replay.
 """
 
 import itertools
@@ -20,6 +21,7 @@ from langgraph.runtime import Runtime
 
 from durabridge import TaskError
 from durabridge_adapters.agents import in_place
+from durabridge_adapters.agents.wrapping import setting
 from durabridge_adapters.langgraph.questions import Asker
 from durabridge_adapters.langgraph.running import Frame, current_frame, within
 from durabridge_adapters.langgraph.values import Transcript
@@ -39,7 +41,7 @@ class Done:
     changes: object
 
 
-class Work:
+class BodyRunner:
     """`inside` changes the frame in which the body runs."""
 
     def __init__(self, body: Body, given: Any, state: Any, config: RunnableConfig, **inside: Any) -> None:
@@ -54,7 +56,8 @@ class Work:
     async def do(self) -> Done:
         frame = current_frame()
         assert frame
-        asker, is_for_parent = Asker(frame.turn, self._state), False
+        asker = Asker(frame.turn, self._state)
+        is_for_parent = False
         self._transcript.watch()
         try:
             value = await self._until_answered(frame, asker)
@@ -66,7 +69,7 @@ class Work:
         return Done(value, is_for_parent, self._transcript.edits(), asker.approved, changes)
 
     def outcome(self, done: Done, frame: Frame) -> Any:
-        """The same on the first run as in a replay."""
+        """Applies the recorded changes and returns the value. This is the same in the first run as in a replay."""
         frame.approved.update(done.approved)
         self._transcript.apply(done.edits)
         value, changes = self._transcript.unpacked([done.value, done.changes])
@@ -83,17 +86,15 @@ class Work:
             config = self._with_answers(answers, asked.__next__)
             given = in_place.copied(self._given, _WHOLE)
             self._snapshot = in_place.Snapshot(given, _WHOLE)
-            token = var_child_runnable_config.set(config)
-            try:
-                with within(frame, results=results, numbers=Counter(), **self._inside):
-                    frame.approved.update(asker.approved)
-                    return await self._body(given, config)
-            except GraphInterrupt as stop:
-                if next(asked) <= len(answers):
-                    raise TaskError(CANNOT_RESUME) from None
-                answers.append(await asker.answer(stop))
-            finally:
-                var_child_runnable_config.reset(token)
+            with setting(var_child_runnable_config, config):
+                try:
+                    with within(frame, results=results, numbers=Counter(), **self._inside):
+                        frame.approved.update(asker.approved)
+                        return await self._body(given, config)
+                except GraphInterrupt as stop:
+                    if next(asked) <= len(answers):
+                        raise TaskError(CANNOT_RESUME) from None
+                    answers.append(await asker.answer(stop))
 
     def _with_answers(self, answers: list[Any], count: Callable[[], int]) -> RunnableConfig:
         configurable = self._config.get("configurable", {})

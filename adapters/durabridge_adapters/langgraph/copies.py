@@ -1,7 +1,9 @@
-"""A copy of some code and objects, in which a few of the things that they refer to are replaced.
+"""Copies code and objects, replacing a few of the things that they refer to. Those are called targets.
 
-Only what leads to such a thing is copied, and no state is. A function's copy shares its other variables with the
-original. An object's copy is a view, which shares the original's `__dict__`, so that `self.count += 1` reaches both.
+A `Copier` first explores all that its root refers to, and finds the values that lead to a target. It copies only those,
+and never copies state. A function's copy shares its other variables with the original. An object's copy is a view,
+which shares the original's `__dict__`, so that `self.count += 1` reaches both. A view replaces each attribute as it is
+read.
 """
 
 from abc import ABC, abstractmethod

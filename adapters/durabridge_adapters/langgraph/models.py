@@ -105,12 +105,15 @@ def _is_plain_answer(model: Any, options: dict[str, Any]) -> bool:
 
 
 def _counting(model: Any) -> Any:
-    """Away from its own provider, the OpenAI client does not ask for a stream's usage by default."""
+    """Turns on `stream_usage`, which the OpenAI client leaves off by default for other providers."""
     return model.model_copy(update={"stream_usage": True}) if getattr(model, "stream_usage", True) is None else model
 
 
 def _forget_class_of_parsed(message: Any) -> None:
-    """That class is often local to a node. The output parser makes an instance of it from a dict."""
+    """Replaces a parsed output with a dict, since its class is often local to a node and cannot be recorded.
+
+    The output parser makes an instance from the dict again.
+    """
     parsed = getattr(message, "additional_kwargs", {}).get("parsed")
     if isinstance(parsed, BaseModel):
         try:

@@ -12,7 +12,7 @@ from langgraph.pregel import Pregel
 
 from durabridge import TaskError
 from durabridge_adapters.agents import ToolAnswer
-from durabridge_adapters.langgraph.bodies import Body, Done, Work, context_in
+from durabridge_adapters.langgraph.bodies import Body, BodyRunner, Done, context_in
 from durabridge_adapters.langgraph.running import Frame, in_thread, recording_frame
 from durabridge_adapters.langgraph.values import content_of
 
@@ -55,8 +55,9 @@ class DurableNode(Runnable[Any, Any]):
         inside = {"hears_graphs": is_heard and is_graph, "hears_models": is_heard and not is_graph}
         given = state
         if has_tools and isinstance(state, list) and _READ_STATE in config["configurable"]:
-            given, body = [state, config["configurable"][_READ_STATE]()], partial(_with_state, body)
-        work = Work(
+            given = [state, config["configurable"][_READ_STATE]()]
+            body = partial(_with_state, body)
+        work = BodyRunner(
             body,
             given,
             state,
@@ -96,7 +97,7 @@ def durable_task(function: Callable[..., Any], is_async: bool) -> Callable[..., 
         def body(given: Any, config: RunnableConfig) -> Any:
             return call(*given[0], **kwargs | given[1])
 
-        work = Work(body, [list(args), passed], None, config, hears_graphs=False, hears_models=False)
+        work = BodyRunner(body, [list(args), passed], None, config, hears_graphs=False, hears_models=False)
         return await _recorded(frame, label, content_of([args, passed]), work, config)
 
     async def run_async(*args: Any, **kwargs: Any) -> Any:
@@ -118,6 +119,6 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-async def _recorded(frame: Frame, label: str, about: Any, work: Work, config: RunnableConfig) -> Any:
+async def _recorded(frame: Frame, label: str, about: Any, work: BodyRunner, config: RunnableConfig) -> Any:
     step = partial(frame.turn.step, label, work.do, about=about, returns=Done, deps=context_in(config))
     return work.outcome(await frame.once((label, about), step), frame)

@@ -16,12 +16,12 @@ _MOST_ITEMS: Final = 2000  # a larger collection is data
 
 
 def is_a(value: Any, kinds: Any) -> bool:
-    """Unlike `isinstance`, it does not wake a lazy proxy."""
+    """Like `isinstance`, but it does not make a lazy proxy load its object."""
     return issubclass(type(value), kinds)
 
 
 def parts_of(value: Any) -> Iterable[Any]:
-    """Nothing, for what cannot be copied without a change in how it behaves."""
+    """The values that this one refers to. There are none if a copy of it would behave differently."""
     kind = type(value)
     if kind is FunctionType:
         return _parts_of_function(value)
@@ -82,7 +82,7 @@ def _parts_of_function(function: FunctionType) -> Iterable[Any]:
 
 
 def _parts_of_collection(collection: list[Any] | dict[Any, Any]) -> Iterable[Any]:
-    """One that also holds data may be written to, and the copy would keep that from the original."""
+    """Looks only into a collection of callables. One with data may be written to, and a copy would lose that."""
     if len(collection) > _MOST_ITEMS:
         return ()
     if isinstance(collection, Mapping):
@@ -99,7 +99,7 @@ def _methods_of(kind: type) -> Iterable[FunctionType]:
 
 
 def _has_only_a_dict(kind: type) -> bool:
-    """Then a view can share all of its state."""
+    """Whether all of an instance's state is in its `__dict__`, so that a view can share it."""
     slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
     is_plain = all(base is object or base.__flags__ & (1 << 9) for base in kind.__mro__)  # none is built in
     return is_plain and kind.__dictoffset__ != 0 and all(name.startswith("__") for name in slots)

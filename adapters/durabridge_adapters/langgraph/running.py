@@ -3,9 +3,9 @@
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,12 +15,13 @@ from langchain_core.runnables.config import run_in_executor
 
 from durabridge import Identity, TaskError
 from durabridge_adapters.agents import Turn, fingerprint
+from durabridge_adapters.agents.wrapping import setting
 from durabridge_adapters.langgraph.copies import copier_of
 
 T = TypeVar("T")
 
 _THREADS: Final = ThreadPoolExecutor(4096, "durabridge-graph")
-"""Sync code waits in one thread for calls that need another, which would exhaust the event loop's own few."""
+"""A large pool: sync code blocks one thread on calls that need another, which would deadlock the loop's small one."""
 
 _LOOP_PATIENCE: Final = 60
 
@@ -57,7 +58,9 @@ class Frame:
         return result
 
     def wait_for(self, call: Coroutine[Any, Any, T]) -> T:
-        """From a thread. If an async node is blocking the loop until this thread ends, it must not wait for ever."""
+        """Makes a call from a thread. It gives up if an async node is blocking the event loop, which would be a
+        deadlock.
+        """
         is_alive = threading.Event()
         self.loop.call_soon_threadsafe(is_alive.set)
         if not is_alive.wait(_LOOP_PATIENCE):
@@ -82,7 +85,7 @@ def recording_frame(*, is_sync: bool) -> Frame | None:
 
 
 @dataclass(slots=True)
-class Owner:
+class TwinOwner:
     """Whose turn some twins were made for. The user's code may keep one for longer."""
 
     identity: Identity
@@ -90,8 +93,10 @@ class Owner:
 
 
 def frame_of_twin(twin: Any, *, is_sync: bool) -> Frame | None:
-    """In a thread that knows nothing of the turn, a call would escape its budgets and its approvals."""
-    owner: Owner | None = getattr(copier_of(twin), "owner", None)
+    """The frame for a twin's call. Raises in a thread with no context, where the call would escape budgets and
+    approvals.
+    """
+    owner: TwinOwner | None = getattr(copier_of(twin), "owner", None)
     if _frame.get() is None and owner and owner.is_running:
         raise TaskError(
             "The agent called a model or a tool in a thread that lacks its context variables. "
@@ -100,14 +105,8 @@ def frame_of_twin(twin: Any, *, is_sync: bool) -> Frame | None:
     return recording_frame(is_sync=is_sync)
 
 
-@contextmanager
-def within(frame: Frame, **changes: Any) -> Iterator[Frame]:
-    frame = replace(frame, **changes)
-    token = _frame.set(frame)
-    try:
-        yield frame
-    finally:
-        _frame.reset(token)
+def within(frame: Frame, **changes: Any) -> AbstractContextManager[None]:
+    return setting(_frame, replace(frame, **changes))
 
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -115,7 +114,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
 
 class Blocking:
-    """A runnable's sync methods may hand work to threads. Those must know if it was the event loop that called."""
+    """Marks a sync call that blocks the event loop, so that any threads it starts do not wait for that loop."""
 
     __slots__ = ()
 

@@ -15,7 +15,7 @@ _KEYWORD: Final = inspect.Parameter.KEYWORD_ONLY
 
 
 def entrypoint_of(graph: Any) -> inspect.Signature | None:
-    """Of a graph from the functional API."""
+    """The signature of the entrypoint, if the graph is from the functional API."""
     if hasattr(graph, "builder"):
         return None
     [node] = graph.nodes.values()
@@ -64,7 +64,8 @@ def input_from(graph: Any, arguments: Mapping[str, Any]) -> Any:
     signature = entrypoint_of(graph)
     if signature is not None:
         return arguments[next(iter(signature.parameters))]
-    required = required_fields(graph.builder.input_schema) if not is_typeddict(graph.builder.input_schema) else ()
+    schema = graph.builder.input_schema
+    required = () if is_typeddict(schema) else required_fields(schema)
     return {name: it for name, it in arguments.items() if it is not None or name in required}
 
 
@@ -96,7 +97,7 @@ def _fields(graph: Any, schema: Any) -> dict[str, Any]:
 
 
 def _known(annotation: Any) -> Any:
-    """LangGraph allows types that have no JSON Schema."""
+    """The annotation, or `Any` if it has no JSON Schema, which LangGraph allows."""
     try:
         TypeAdapter(annotation).json_schema()
     except PydanticUserError:

@@ -1,4 +1,4 @@
-"""A graph's long-term store, of which each tenant has a part."""
+"""Gives each tenant its own namespace in a graph's long-term store."""
 
 from collections.abc import Iterable
 from copy import copy

@@ -12,7 +12,7 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import ValidationError
 
 from durabridge_adapters.agents import ToolAnswer
-from durabridge_adapters.langgraph.bodies import Done, Work, context_in
+from durabridge_adapters.langgraph.bodies import BodyRunner, Done, context_in
 from durabridge_adapters.langgraph.running import Blocking, Frame, frame_of_twin, in_thread, within
 from durabridge_adapters.langgraph.values import as_json, content_of
 
@@ -54,7 +54,7 @@ async def _record(
     key = (tool.name, call_id or "")
     inside = {"hears_graphs": False, "hears_models": False, "needs_approval": False, "twin_at_work": tool.name}
     injected = _injected(given, arguments)
-    work = Work(body, injected, _state_in(injected), config, **inside)
+    work = BodyRunner(body, injected, _state_in(injected), config, **inside)
     record = partial(
         frame.turn.tool,
         tool.name,
@@ -90,7 +90,7 @@ def _accepts(tool: Any, given: Any, call_id: str | None) -> bool:
 
 
 def _injected(given: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that are not the model's. Of a runtime, it is the state."""
+    """The arguments that LangGraph has injected. A `ToolRuntime` is represented by its state."""
     names = given.keys() - arguments.keys() if isinstance(given, dict) else ()
     return {name: given[name].state if isinstance(given[name], ToolRuntime) else given[name] for name in names}
 

@@ -1,7 +1,11 @@
-"""What takes the place of what, in the copy of a graph that a turn runs."""
+"""Decides what is replaced in the copy of a graph that a turn runs.
+
+A twin is a replacement that behaves like the user's object, and records its calls. Models, tools, graphs, routing
+functions and tasks get twins. So do the classes and functions that make models or agents, since a node may make one as
+it runs.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
-from copy import copy
 from functools import partial
 from inspect import isabstract
 from types import MethodType
@@ -21,13 +25,14 @@ from langgraph.graph.state import BranchSpec  # type: ignore[attr-defined]
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
+from durabridge_adapters.agents.wrapping import stand_in
 from durabridge_adapters.langgraph.copies import Copier, View
 from durabridge_adapters.langgraph.fallbacks import WithFallbacks, hook_with_fallbacks
 from durabridge_adapters.langgraph.hearing import heard_nodes
 from durabridge_adapters.langgraph.models import DurableModel
 from durabridge_adapters.langgraph.nodes import DurableNode, durable_task, is_async
 from durabridge_adapters.langgraph.references import is_a, is_frameworks
-from durabridge_adapters.langgraph.running import Blocking, Owner, in_thread, recording_frame
+from durabridge_adapters.langgraph.running import Blocking, TwinOwner, in_thread, recording_frame
 from durabridge_adapters.langgraph.stores import store_for
 from durabridge_adapters.langgraph.tools import DurableTool
 
@@ -37,7 +42,7 @@ _SYNC_HOOKS: Final = {"awrap_model_call": "wrap_model_call", "awrap_tool_call": 
 
 
 class Twins(Copier):
-    def __init__(self, root: Any, owner: Owner | None = None) -> None:
+    def __init__(self, root: Any, owner: TwinOwner | None = None) -> None:
         self.owner = owner
         self._top_store = root.store if is_a(root, Pregel) else None
         super().__init__(root)
@@ -70,9 +75,7 @@ class Twins(Copier):
         if is_a(target, BranchSpec):
             return self._branch(target)
         if is_a(target, _TASK):
-            twin = copy(target)
-            twin.func = durable_task(self.copy(target.func), is_async(target.func))
-            return twin
+            return stand_in(target, func=durable_task(self.copy(target.func), is_async(target.func)))
         if _is_sync(target):
             return _in_a_thread(getattr(self.copy(target.__self__), _SYNC_HOOKS[target.__name__]))
         return _Maker(target, self.owner)
@@ -87,7 +90,7 @@ class Twins(Copier):
         return self.view(value, Blocking) if is_a(value, Runnable) else super().rebuilt(value)
 
     def _graph(self, graph: Any) -> Any:
-        """It has no checkpointer and no cache, since those would be shared by all tenants."""
+        """A copy with recorded nodes. It has no checkpointer and no cache, which all tenants would share."""
         heard = heard_nodes(graph, self)
         nodes = {}
         for name, node in graph.nodes.items():
@@ -99,7 +102,7 @@ class Twins(Copier):
         return graph.copy({"nodes": nodes, "channels": dict(graph.channels), "store": self._store(graph.store)} | unset)
 
     def _branch(self, branch: Any) -> Any:
-        """The framework's own routing follows from the state. The user's may not."""
+        """Records the user's routing functions, which may do I/O. The framework's own depend only on the state."""
         function = getattr(branch.path, "func", None) or getattr(branch.path, "afunc", None)
         path = self.copy(branch.path)
         is_pure = is_frameworks(getattr(function, "__module__", None))
@@ -112,7 +115,7 @@ class Twins(Copier):
 class _Maker:
     """In place of a class or a function with which a node makes a model or an agent."""
 
-    def __init__(self, make: Any, owner: Owner | None) -> None:
+    def __init__(self, make: Any, owner: TwinOwner | None) -> None:
         self._make = make
         self.owner = owner
 
@@ -132,7 +135,7 @@ def _is_maker(value: Any) -> bool:
 
 
 def _is_sync(method: Any) -> bool:
-    """Whether it is the async twin that a middleware did not write, which would raise `NotImplementedError`."""
+    """Whether it is an async hook that the middleware wrote only in sync form. It would raise `NotImplementedError`."""
     return type(method) is MethodType and any(method.__func__ is vars(AgentMiddleware)[it] for it in _SYNC_HOOKS)
 
 

@@ -23,7 +23,8 @@ from agents import (
 from agents.tool_context import ToolContext
 
 from durabridge_adapters.agents import ToolAnswer, Turn
-from durabridge_adapters.openai_agents.callbacks import awaited, keepable, recorded, twin_of
+from durabridge_adapters.agents.wrapping import awaited
+from durabridge_adapters.openai_agents.callbacks import keepable, recorded, twin_of
 from durabridge_adapters.openai_agents.models import Speaker
 from durabridge_adapters.openai_agents.tools import arguments_in
 
@@ -64,11 +65,13 @@ class BuiltinTool:
         return bool(policy)
 
     async def _shell(self, request: ShellCommandRequest) -> Any:
-        action, call = request.data.action, partial(self._tool.executor, request)
+        action = request.data.action
+        call = partial(self._tool.executor, request)
         return await self._run(request.ctx_wrapper, action, request.data.call_id, {"commands": action.commands}, call)
 
     async def _local_shell(self, request: LocalShellCommandRequest) -> Any:
-        arguments, call = request.data.action.model_dump(exclude_none=True), partial(self._tool.executor, request)
+        arguments = request.data.action.model_dump(exclude_none=True)
+        call = partial(self._tool.executor, request)
         return await self._run(request.ctx_wrapper, request.data.action, request.data.call_id, arguments, call)
 
     async def _custom(self, context: ToolContext[Any], text: str) -> Any:
@@ -105,7 +108,8 @@ class BuiltinTool:
             return answer.text
 
     async def _approve_hosted(self, request: MCPToolApprovalRequest) -> Any:
-        name, arguments, call_id = request.data.name, arguments_in(request.data.arguments), request.data.id
+        name, call_id = request.data.name, request.data.id
+        arguments = arguments_in(request.data.arguments)
         own_decision = self._tool.on_approval_request
         if own_decision:
             decision = await recorded(self._turn, "on approval", own_decision, about=call_id)(request)

@@ -3,9 +3,7 @@
 They may call a model, write to a database or change the context, and a replay must do none of that again.
 """
 
-import copy
 import functools
-import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, Final
@@ -14,6 +12,7 @@ from agents import AgentHooks, GuardrailFunctionOutput, RunContextWrapper, RunHo
 
 from durabridge.adapting import is_recordable
 from durabridge_adapters.agents import Turn
+from durabridge_adapters.agents.wrapping import awaited, stand_in
 
 ORIGINAL: Final = "_durabridge_original"
 """The attribute of a twin that holds the user's own object."""
@@ -24,18 +23,12 @@ def original_of(thing: Any) -> Any:
 
 
 def twin_of(thing: Any, **changes: Any) -> Any:
-    """A shallow copy, which keeps the class and whatever else the SDK has put on the object."""
-    twin = copy.copy(thing)
-    vars(twin).update(changes, **{ORIGINAL: thing})
-    return twin
-
-
-async def awaited(result: Any) -> Any:
-    return await result if inspect.isawaitable(result) else result
+    """A stand-in that remembers its original, since the user's callbacks must be given that."""
+    return stand_in(thing, **changes | {ORIGINAL: thing})
 
 
 def keepable(value: Any) -> Any:
-    """What cannot be recorded becomes its text, which is also what the SDK would show to a model."""
+    """The value, or its text if it cannot be recorded. The text is also what the SDK would show to a model."""
     if is_recordable(value):
         return value
     if isinstance(value, GuardrailFunctionOutput | ToolGuardrailFunctionOutput):
@@ -44,7 +37,7 @@ def keepable(value: Any) -> Any:
 
 
 def recorded(turn: Turn, label: str, function: Callable[..., Any], about: Any = None) -> Callable[..., Awaitable[Any]]:
-    """`function` is given the user's own agents and tools, in place of their twins."""
+    """Wraps `function` so that each call is a step. It is given the user's own agents and tools, not their twins."""
 
     @functools.wraps(function)
     async def call(*args: Any, **keywords: Any) -> Any:

@@ -26,7 +26,7 @@ _ENDS: Final = ("response.completed", "response.incomplete", "response.failed")
 
 @dataclass
 class Speaker:
-    """The agent whose model call comes next. A run's calls come one after another, so that is all there is to know."""
+    """The agent whose model call comes next. One is enough, since a run makes its model calls one after another."""
 
     name: str = ""
     is_heard: bool = False
@@ -35,7 +35,7 @@ class Speaker:
 
 
 class BrokenStream(Exception):
-    """The provider reported, after its HTTP status had gone out, what that status should have been."""
+    """An error that the provider reported in the middle of a stream, with the HTTP status that it stands for."""
 
     def __init__(self, code: str) -> None:
         super().__init__(code)
@@ -43,7 +43,7 @@ class BrokenStream(Exception):
 
 
 class DurableProvider(ModelProvider):
-    """Agents keep their models' names, from which the SDK takes their default settings."""
+    """Wraps a model when its name is resolved. Agents keep the names, from which the SDK takes default settings."""
 
     def __init__(self, provider: ModelProvider, durable: Callable[[Model], Model]) -> None:
         self._provider = provider
@@ -63,14 +63,14 @@ class DurableModel(Model):
         self._model = model
 
     async def get_response(self, *args: Any, **keywords: Any) -> ModelResponse:
-        record = await self._recorded(dict(zip(_PARAMETERS, args, strict=False)) | keywords)
+        record = await self._recorded(args, keywords)
         response = _response(record)
         usage = Usage(requests=1, **dict(response.usage or {}))
         return ModelResponse(response.output, usage, record["id"], end_turn=record["end_turn"])
 
     async def stream_response(self, *args: Any, **keywords: Any) -> AsyncIterator[Any]:
         """For a sub-agent that is run as a stream. It gets each text in one piece, in a replay as at first."""
-        record = await self._recorded(dict(zip(_PARAMETERS, args, strict=False)) | keywords)
+        record = await self._recorded(args, keywords)
         response = _response(record)
         for index, item in enumerate(response.output):
             for part in item.content if item.type == "message" else ():
@@ -84,9 +84,11 @@ class DurableModel(Model):
         end = events.ResponseCompletedEvent(type="response.completed", response=response, sequence_number=0)
         yield self.with_turn_decision(end, end_turn=record["end_turn"])
 
-    async def _recorded(self, request: dict[str, Any]) -> dict[str, Any]:
+    async def _recorded(self, args: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+        request = dict(zip(_PARAMETERS, args, strict=False)) | keywords
         speaker = self._speaker
-        # Not named by its messages, into which a filter may put the time. Each run counts its calls apart from others'.
+        # The call is not named by its messages, since a filter may put the time in them. Each run numbers its own
+        # calls.
         record = partial(self._turn.model, partial(self._call, request), about=speaker.name, returns=dict[str, Any])
         if not speaker.approved:
             return await record()

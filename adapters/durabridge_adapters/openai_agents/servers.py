@@ -40,7 +40,7 @@ class DurableServer:
         self._call = server.call_tool if self._is_connected else partial(type(server).call_tool, self.twin)
 
     async def _list_tools(self, run_context: Any = None, agent: Any = None) -> list[Tool]:
-        """Once in a run, unless a filter may choose differently for each model call."""
+        """Lists the tools once for each run, unless a filter may choose differently for each model call."""
 
         async def listing() -> list[Any]:
             await self._connect()
@@ -73,6 +73,6 @@ class DurableServer:
 
 
 async def reach(server: object, call_id: str) -> None:
-    """Before a tool call, which could not itself be tried again. `server` is a twin, or else has nothing to connect."""
+    """Connects a server's twin before a tool call, since connecting can be retried and the call cannot."""
     if connect := getattr(server, _REACH, None):
         await connect(call_id)

@@ -47,7 +47,7 @@ def why_not_durable(agent: Agent[Any]) -> str | None:
 
 
 def tools_of(top: Agent[Any]) -> Tools:
-    """Without those that the provider runs, which we cannot guard."""
+    """The tools of every reachable agent, except those that the provider runs, which we cannot guard."""
     agents = reachable(top)
     tools = [tool for agent in agents for tool in agent.tools]
     names = {it.name for it in tools if isinstance(it, _RUN_HERE) or (isinstance(it, ShellTool) and it.executor)}
@@ -55,7 +55,7 @@ def tools_of(top: Agent[Any]) -> Tools:
 
 
 def output_type_of(top: Agent[Any]) -> Any:
-    """Any agent that it hands over to may give the answer."""
+    """The union of the output types, since any agent that it hands over to may give the answer."""
     union, *others = map(_output_type, reachable(top, through_tools=False))
     for other in others:
         union = union if other == union else union | other

@@ -88,7 +88,9 @@ class Twins:
         }
 
     async def _check_input(self, check: Any, context: RunContextWrapper[Any], agent: Agent[Any], given: Any) -> Any:
-        """Earlier turns have passed already, and a guardrail that was written for text would miss it in a list."""
+        """Shows an input guardrail only the new message. Earlier turns have passed, and many guardrails expect plain
+        text.
+        """
         if self._message is not None and not self._has_begun:
             wants_items = self._config.input_guardrail_input_format == "input_items"
             given = given[-1:] if wants_items or not isinstance(self._message, str) else self._message
@@ -98,7 +100,9 @@ class Twins:
         return DurableModel(self._turn, self._speaker, model)
 
     async def _all_tools(self, agent: Agent[Any], context: RunContextWrapper[Any]) -> list[Tool]:
-        """The SDK asks for them before each model call, which tells whose call that is."""
+        """The twins of an agent's tools. The SDK calls this before each model call, so it also notes whose call comes
+        next.
+        """
         config, speaker = self._config, self._speaker
         is_checked = bool(agent.output_guardrails or config.output_guardrails)
         is_streamed = self._message is not None and self._turn.rules.stream
@@ -129,7 +133,8 @@ class Twins:
 
         async def invoke() -> bool:
             nonlocal agent, has_run
-            agent, has_run = await handoff.on_invoke_handoff(context, arguments), True
+            agent = await handoff.on_invoke_handoff(context, arguments)
+            has_run = True
             return agent is expected
 
         is_as_expected = await self._turn.step(

@@ -14,7 +14,7 @@ _BAD_ARGUMENTS: Final = re.compile(r"Invalid JSON input for tool |Failed to call
 
 
 def agent_behind(thing: object) -> Agent[Any] | None:
-    """Of a handoff, or of a tool that `as_tool` made. None if only running it would tell."""
+    """The agent behind a handoff, or behind a tool that `as_tool` made. None if only running it would tell."""
     agent: object = thing
     if isinstance(thing, Handoff):
         agent = thing._agent_ref and thing._agent_ref()

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from contextlib import nullcontext
 from types import NoneType
 from typing import Any, Final, get_args
 
@@ -75,7 +74,7 @@ class PydanticAgent(Adapter):
 
 
 def _transcript(result: AgentRunResult[Any], history: list[Any]) -> list[Any]:
-    """The framework joins neighbouring requests in the history that it is given. That is no rewrite worth storing."""
+    """The transcript to store. If the framework has only merged neighbouring requests, the stored history is kept."""
     whole: list[Any] = ModelMessagesTypeAdapter.dump_python(result.all_messages(), mode="json")
     known = len(whole) - len(result.new_messages())
     return [*history, *whole[known:]] if _parts(whole[:known]) == _parts(history) else whole
@@ -97,14 +96,12 @@ def _unwrapped(agent: Any) -> Agent[Any, Any]:
 
 def _check_capabilities(agent: Agent[Any, Any]) -> None:
     engine = BaseDurabilityCapability.from_agent(agent)
-    if engine and not isinstance(engine, Durability):
+    if isinstance(engine, Durability):
+        return
+    if engine:
         raise SetupError(f"The agent runs on {engine.engine_name}. Serve one without {type(engine).__name__}.")
     try:  # binding asks each capability whether it can be durable
-        with (
-            nullcontext()
-            if engine
-            else agent.override(capabilities=[*agent.root_capability.capabilities, Durability()])
-        ):
+        with agent.override(capabilities=[*agent.root_capability.capabilities, Durability()]):
             pass
     except exceptions.UserError as error:
         raise SetupError(str(error)) from None
@@ -123,10 +120,9 @@ def _checked(config: Any) -> Mapping[str, Any]:
 def _reason(error: Exception) -> str | None:
     if isinstance(error, exceptions.UsageLimitExceeded):
         return f"The agent reached its usage limit. {error}"
-    if isinstance(error, exceptions.UserError) and ENGINE in str(error):  # the framework refuses what it cannot record
-        return str(error)
-    if isinstance(error, exceptions.UserError) and str(error).startswith(
-        "`submit_output` cannot be called from a tool"
-    ):
-        return "A tool called submit_output(), which a replay would lose. Use an output function."
+    if isinstance(error, exceptions.UserError):
+        if ENGINE in str(error):  # the framework has refused something that it cannot record
+            return str(error)
+        if str(error).startswith("`submit_output` cannot be called from a tool"):
+            return "A tool called submit_output(), which a replay would lose. Use an output function."
     return next((reason for kind, reason in _REASONS.items() if isinstance(error, kind)), None)

@@ -30,8 +30,10 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.models import ModelRequestContext
 
 from durabridge_adapters.agents import current_turn
-from durabridge_adapters.pydantic_ai.running import reported, this_turn
-from durabridge_adapters.pydantic_ai.tools import recorded, serving
+from durabridge_adapters.agents.turn import this_turn
+from durabridge_adapters.agents.wrapping import setting
+from durabridge_adapters.pydantic_ai.running import reported
+from durabridge_adapters.pydantic_ai.tools import current_call, recorded
 
 ENGINE: Final = "durabridge"
 
@@ -67,7 +69,7 @@ class Durability(BaseDurabilityCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any
     ) -> Any:
-        with serving(call):
+        with setting(current_call, call):
             return await handler(args)
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> ModelResponse:

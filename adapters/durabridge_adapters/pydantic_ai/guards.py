@@ -19,6 +19,8 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
+from durabridge_adapters.pydantic_ai.running import leaves_of
+
 _HOOKS: Final = (
     *("after_model_request", "wrap_model_request", "after_run", "wrap_run", "after_node_run", "wrap_node_run"),
     *("before_output_process", "after_output_process", "wrap_output_process", "wrap_run_event_stream"),
@@ -30,7 +32,7 @@ def may_change_the_answer(ctx: RunContext[Any]) -> bool:
 
 
 def can_stream(model: Model) -> bool:
-    """Not if it has a `request` of its own and no `request_stream` to match, since a stream would go around that."""
+    """False if a model overrides `request` and not `request_stream`, since a stream would bypass the override."""
     methods = next(vars(kind) for kind in type(model).__mro__ if {"request", "request_stream"} & vars(kind).keys())
     if "request_stream" not in methods:
         return False
@@ -46,19 +48,14 @@ def has_validators(ctx: RunContext[Any]) -> bool:
 
 
 def capabilities_of(ctx: RunContext[Any]) -> list[AbstractCapability[Any]]:
-    found: list[AbstractCapability[Any]] = []
-    if ctx.root_capability:
-        ctx.root_capability.apply(found.append)
-    return found
+    return leaves_of(ctx.root_capability) if ctx.root_capability else []
 
 
 def _is_guard(capability: AbstractCapability[Any]) -> bool:
     if any(is_users_own(getattr(type(capability), hook)) for hook in _HOOKS):
         return True
     if isinstance(capability, WrapperCapability):
-        inside: list[AbstractCapability[Any]] = []
-        capability.wrapped.apply(inside.append)
-        return any(map(_is_guard, inside))
+        return any(map(_is_guard, leaves_of(capability.wrapped)))
     if isinstance(capability, Hooks):
         return any(hook in _HOOKS for hook in getattr(capability, "_registry", _HOOKS))
     if isinstance(capability, ModelFallback):

@@ -20,8 +20,9 @@ from pydantic_ai.models import (
 from pydantic_ai.models.wrapper import WrapperModel
 
 from durabridge_adapters.agents import ModelCall, Usage
+from durabridge_adapters.agents.turn import this_turn
 from durabridge_adapters.pydantic_ai import guards
-from durabridge_adapters.pydantic_ai.running import reported, this_turn
+from durabridge_adapters.pydantic_ai.running import reported
 
 _RESPONSE = TypeAdapter(ModelResponse)
 

@@ -16,6 +16,8 @@ from pydantic_ai import (
 )
 from pydantic_ai.agent import AbstractAgent
 
+from durabridge_adapters.pydantic_ai.running import leaves_of
+
 
 def tool_names(top: AbstractAgent[Any, Any]) -> set[str]:
     """With those of the agents that its functions refer to by a variable."""
@@ -44,12 +46,10 @@ def _names(toolset: AbstractToolset[Any]) -> list[str]:
 
 
 def _functions(agent: AbstractAgent[Any, Any]) -> Iterator[Any]:
-    leaves: list[AbstractToolset[Any]] = []
     for toolset in agent.toolsets:
-        toolset.apply(leaves.append)
-    for leaf in leaves:
-        if isinstance(leaf, FunctionToolset):
-            yield from (tool.function for tool in leaf.tools.values())
+        for leaf in leaves_of(toolset):
+            if isinstance(leaf, FunctionToolset):
+                yield from (tool.function for tool in leaf.tools.values())
     outputs: Any = agent.output_type
     yield from outputs if isinstance(outputs, list | tuple) else [outputs]
 

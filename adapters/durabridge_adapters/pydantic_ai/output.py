@@ -9,8 +9,9 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from pydantic_ai import DeferredToolRequests, NativeOutput, PromptedOutput, RunContext, TextOutput, ToolOutput
 from pydantic_ai.capabilities import AbstractCapability, OutputContext, WrapOutputProcessHandler
 
+from durabridge_adapters.agents.turn import this_turn
 from durabridge_adapters.pydantic_ai import guards
-from durabridge_adapters.pydantic_ai.running import reported, this_turn
+from durabridge_adapters.pydantic_ai.running import reported
 
 
 class RecordedOutput(AbstractCapability[Any]):

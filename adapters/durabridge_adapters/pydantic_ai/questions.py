@@ -19,7 +19,7 @@ from pydantic_ai.models import ModelRequestContext
 
 from durabridge import Declined, TaskError
 from durabridge_adapters.agents import ToolAnswer
-from durabridge_adapters.pydantic_ai.running import this_turn
+from durabridge_adapters.agents.turn import this_turn
 from durabridge_adapters.pydantic_ai.tools import call_id
 
 
@@ -76,7 +76,7 @@ class Questions(AbstractCapability[Any]):
 
 
 def _check_is_no_action(name: str) -> None:
-    """It would otherwise run unguarded, whatever the options say."""
+    """Refuses an output or a provider's tool that the options name as an action, since it would run unguarded."""
     if this_turn().is_action(name):
         raise TaskError(f"Only a tool that the agent runs can be an action. {name!r} is an output, or the provider's.")
 

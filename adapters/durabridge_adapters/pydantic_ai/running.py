@@ -1,20 +1,18 @@
-"""The turn that one of our capabilities is running in."""
+"""Helpers that our capabilities share."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from pydantic_ai.durable_exec import record_durable_unit
 
-from durabridge_adapters.agents import Turn, current_turn
-
 T = TypeVar("T")
 
 
-def this_turn() -> Turn:
-    turn = current_turn()
-    if turn is None:
-        raise RuntimeError("The agent made a call from a thread that was started without its context variables.")
-    return turn
+def leaves_of(tree: Any) -> list[Any]:
+    """All the parts of a toolset or of a capability."""
+    leaves: list[Any] = []
+    tree.apply(leaves.append)
+    return leaves
 
 
 async def reported(record: Callable[[Any], Awaitable[T]], work: Callable[..., Awaitable[T]]) -> T:

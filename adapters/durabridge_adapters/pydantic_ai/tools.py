@@ -1,10 +1,9 @@
 """Records the calls of each toolset that may run tools itself, and does not only pass them on to another."""
 
 import asyncio
-import inspect
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,26 +24,19 @@ from pydantic_ai import (
 from pydantic_ai.exceptions import ToolFailed
 
 from durabridge_adapters.agents import ToolAnswer
+from durabridge_adapters.agents.turn import this_turn
+from durabridge_adapters.agents.wrapping import awaited, setting
 from durabridge_adapters.pydantic_ai.guards import is_users_own
-from durabridge_adapters.pydantic_ai.running import reported, this_turn
+from durabridge_adapters.pydantic_ai.running import leaves_of, reported
 
 _DEFINITIONS: Final = TypeAdapter(list[ToolDefinition])
-_call: Final[ContextVar[ToolCallPart]] = ContextVar("call")
+current_call: Final[ContextVar[ToolCallPart]] = ContextVar("call")
+"""The call as the model made it. When it reaches its toolset, its prefix is gone and its arguments are not JSON."""
 _being_recorded: Final[ContextVar[tuple[ToolCallPart, str] | None]] = ContextVar("being_recorded", default=None)
 
 
-@contextmanager
-def serving(call: ToolCallPart) -> Iterator[None]:
-    """By the time that a call reaches its toolset, it has lost its prefix, and its arguments are no longer JSON."""
-    token = _call.set(call)
-    try:
-        yield
-    finally:
-        _call.reset(token)
-
-
 def call_id(ctx: RunContext[Any], call: ToolCallPart) -> str:
-    """Some providers number the calls of each response from the start."""
+    """An id that is unique within the run. Some providers number the calls of each response from the start."""
     return f"{ctx.run_step} {call.tool_call_id}"
 
 
@@ -68,21 +60,19 @@ class RecordedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        turn, call = this_turn(), _call.get()
+        turn, call = this_turn(), current_call.get()
         # The options may name a tool with its toolset's prefix, or without.
         known_as = name if turn.is_action(name) and not turn.is_action(call.tool_name) else call.tool_name
         is_action = ctx.tool_call_approved or turn.is_action(known_as)
 
         async def work(ctx: RunContext[Any]) -> Any:
-            token = _being_recorded.set((call, known_as))
             try:
-                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+                with setting(_being_recorded, (call, known_as)):
+                    return await self.wrapped.call_tool(name, tool_args, ctx, tool)
             except (ModelRetry, ToolFailed, ValidationError) as error:
                 if is_action and self._is_accident(error, tool, tool_args):
                     raise RuntimeError(f"The tool {known_as} failed, and may have taken effect: {error}") from error
                 raise
-            finally:
-                _being_recorded.reset(token)
 
         outer = _being_recorded.get()
         if outer and outer[0] is call and outer[1] == known_as:  # by a wrapper of the user's, around this toolset
@@ -97,21 +87,23 @@ class RecordedToolset(WrapperToolset[Any]):
             return answer.text
 
     def _is_accident(self, error: Exception, tool: ToolsetTool[Any], arguments: dict[str, Any]) -> bool:
-        """The framework tells the model of these, as it does of a tool's own refusal. The model would try again."""
+        """Whether the error may have come after the tool took effect.
+
+        The framework would report it to the model as it does a tool's own refusal, and the model would try again.
+        """
         if isinstance(error, ValidationError) or isinstance(error.__context__, TimeoutError):
             return True
-        leaves: list[AbstractToolset[Any]] = []
-        tool.toolset.apply(leaves.append)
-        is_from_a_server = any(map(_is_mcp, leaves))
+        is_from_a_server = any(map(_is_mcp, leaves_of(tool.toolset)))
         return is_from_a_server and Draft202012Validator(tool.tool_def.parameters_json_schema).is_valid(arguments)
 
     async def _check(self, tool: ToolsetTool[Any], ctx: RunContext[Any], /, **arguments: Any) -> None:
-        """An `args_validator` may look at what the call then changes, and would refuse it in a replay."""
+        """Records an `args_validator`. It may read what the call then changes, and so would refuse the call in a
+        replay.
+        """
 
         async def work(ctx: RunContext[Any]) -> None:
             assert tool.args_validator_func
-            if inspect.isawaitable(checking := tool.args_validator_func(ctx, **arguments)):
-                await checking
+            await awaited(tool.args_validator_func(ctx, **arguments))
 
         about = ctx.run_step, ctx.tool_call_id
         record = partial(this_turn().step, f"check {tool.tool_def.name}", about=about, returns=JsonValue)
@@ -152,7 +144,7 @@ class RecordedServer(RecordedToolset):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        await self._reach(self._connect, call_id(ctx, _call.get()))  # the call itself could not be tried again
+        await self._reach(self._connect, call_id(ctx, current_call.get()))  # the call itself could not be tried again
         return await super().call_tool(name, tool_args, ctx, tool)
 
     async def _reach(self, work: Callable[[], Awaitable[Any]], about: str) -> Any:

@@ -9,8 +9,7 @@ from typing import Any, Final
 
 from temporalio import workflow
 
-from durabridge_adapters.workflows.channel import Data, Decision, asking_approval, decision_in
-from durabridge_adapters.workflows.shapes import Misfit, Shape
+from durabridge_adapters.workflows.channel import Data, Decision, ask_until_valid, asking_approval, decision_in
 
 QUERY: Final = "durabridge_read"
 SIGNAL: Final = "durabridge_answer"
@@ -39,13 +38,7 @@ class Channel:
 
     async def ask(self, prompt: str, type: Any = str, *, timeout: float | None = None) -> Any:
         """The client's answer. Raises `TimeoutError`."""
-        shape, note = Shape(type), ""
-        while True:
-            answered = await self._wait_for({"prompt": prompt + note, "schema": shape.schema}, timeout)
-            try:
-                return shape.read(answered["value"])
-            except Misfit as misfit:
-                note = f"\n({misfit})"
+        return await ask_until_valid(self._wait_for, prompt, type, timeout)
 
     async def approve(
         self,

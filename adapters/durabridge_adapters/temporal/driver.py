@@ -22,10 +22,10 @@ from durabridge.drivers import InDoubt, Lost, Order, Refusal, Reply, Report, as_
 from durabridge.logs import logger
 from durabridge_adapters.temporal import channel, requests
 from durabridge_adapters.temporal.asks import Ask, Handler, check_kind
-from durabridge_adapters.temporal.reader import Reader, by_id
+from durabridge_adapters.temporal.reader import RunReader, by_id
 from durabridge_adapters.workflows.bindings import checked
 from durabridge_adapters.workflows.channel import answering
-from durabridge_adapters.workflows.driver import WorkflowDriver, WorkflowOptions, description_of
+from durabridge_adapters.workflows.driver import CANCELED, WorkflowDriver, WorkflowOptions, description_of
 from durabridge_adapters.workflows.shapes import Parameters
 
 Status = WorkflowExecutionStatus
@@ -70,10 +70,11 @@ class TemporalWorkflow(WorkflowDriver):
         self._asks = by_id(checked(asks, Ask))
         self._cleanup_seconds = cleanup_seconds
         self._start = start
-        self._reader = Reader(asks, status, self._has_channel)
+        self._reader = RunReader(asks, status, self._has_channel)
 
     async def start(self, order: Order) -> Report:
-        client, id = await self._connected(), f"durabridge-{order.id}"
+        client = await self._connected()
+        id = f"durabridge-{order.id}"
         try:
             given = self._arguments_for(order)
             handle = await client.start_workflow(
@@ -89,12 +90,13 @@ class TemporalWorkflow(WorkflowDriver):
         except (TypeError, ValueError, LookupError, RPCError) as error:
             if isinstance(error, RPCError) and error.status not in REFUSALS:
                 raise
-            logger.warning("The workflow %s could not be started: %s: %s", self.name, type(error).__name__, error)
-            raise Refusal("The workflow could not be started.") from error
+            raise self._not_started(error) from error
         return Report(task_id=id, cursor=[first_run, 0])
 
     def _start_options(self, order: Order) -> dict[str, Any]:
-        """Temporal's timeout runs no cleanup, so it comes well after the cancel that the deadline sends."""
+        """Temporal's own timeout skips the workflow's cleanup, so it is set well after our deadline, which sends a
+        cancel.
+        """
         options = dict(self._start)
         if order.timeout is not None:
             limit = timedelta(seconds=max(1, order.timeout + self._cleanup_seconds))
@@ -125,17 +127,19 @@ class TemporalWorkflow(WorkflowDriver):
         self, client: Client, latest: WorkflowExecutionDescription, run_id: str, offset: int
     ) -> Report:
         run = client.get_workflow_handle(latest.id, run_id=run_id)
-        try:
+        with requests.unless_gone():
             rest, has_more = await self._rest_of(client, await run.describe(), offset)
-            return rest if has_more else replace(rest, cursor=[await requests.next_run(run) or latest.run_id, 0])
-        except RPCError as error:
-            if not requests.is_gone(error):
-                raise
+            if has_more:
+                return rest
+            next_run = await requests.next_run(run) or latest.run_id
+            return replace(rest, cursor=[next_run, 0])
         logger.warning("Temporal removed a run of %s before its text was read.", latest.id)
         return Report(cursor=[latest.run_id, 0])
 
     async def _rest_of(self, client: Client, closed: WorkflowExecutionDescription, offset: int) -> tuple[Report, bool]:
-        """A run that ended badly may be one that no worker can replay, so its last text is not waited for."""
+        """The unread text of a closed run. After a bad ending it may be skipped, since no worker may be able to replay
+        it.
+        """
         try:
             run = client.get_workflow_handle(closed.id, run_id=closed.run_id)
             page, has_more = await self._reader.page(run, offset)
@@ -152,13 +156,13 @@ class TemporalWorkflow(WorkflowDriver):
             return self._completed(await run.result(follow_runs=False))
         except WorkflowFailureError as error:
             if closed.status == Status.CANCELED:
-                return Report(state="canceled", status="The workflow was canceled.")
+                return CANCELED
             return self._failed(_causes(error))
         except Exception as error:
             raise self._unreadable(error) from error
 
     async def answer(self, reply: Reply) -> None:
-        """It goes to the run that asked, since Temporal tells a repeat from the first only within one run."""
+        """Sends the answer to the run that asked, since Temporal recognises a repeated request only within one run."""
         [answer] = reply.answers
         ask = self._asks.get(answer.question.id)
         handler, arguments = ask.call_for(answer) if ask else (channel.SIGNAL, [answering(answer)])
@@ -179,11 +183,8 @@ class TemporalWorkflow(WorkflowDriver):
 
     async def cancel(self, last: Report) -> bool:
         client = await self._connected()
-        try:
+        with requests.unless_gone():
             await client.get_workflow_handle(f"{last.task_id}").cancel()
-        except RPCError as error:
-            if not requests.is_gone(error):
-                raise
         return True
 
 

@@ -33,7 +33,7 @@ FAILING_FROM: Final = 3
 """The attempt at a workflow task. A second one may only mean that a worker died."""
 
 
-class Reader:
+class RunReader:
     """A report's cursor is the id of a run, and how much of that run's text has been read."""
 
     def __init__(self, asks: Sequence[Ask], status: Handler | None, has_channel: bool) -> None:
@@ -80,7 +80,7 @@ class Reader:
 
 
 def by_id(asks: Sequence[Ask]) -> dict[str, Ask]:
-    """Several may share a query, each with a `prompt` that knows its own question."""
+    """The asks by question id. Several may share a query, so a repeated name gets a number."""
     found: dict[str, Ask] = {}
     for number, ask in enumerate(asks, 1):
         found[f"{ask.name}-{number}" if ask.name in found else ask.name] = ask

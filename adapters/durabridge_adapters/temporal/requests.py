@@ -1,7 +1,8 @@
 """The requests to Temporal that take more than one call of its client."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Final, TypeVar
 
 from temporalio.api.common.v1 import Payloads, WorkflowExecution
@@ -34,6 +35,16 @@ def is_gone(error: BaseException) -> bool:
     return not any(it.Is(NamespaceNotFoundFailure.DESCRIPTOR) for it in error.grpc_status.details)
 
 
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Skips the rest of the block if the run does not exist, or has ended."""
+    try:
+        yield
+    except RPCError as error:
+        if not is_gone(error):
+            raise
+
+
 async def next_run(run: WorkflowHandle[Any, Any]) -> str | None:
     """The run that continues or retries a closed one."""
     async for event in run.fetch_history_events(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT):
@@ -46,14 +57,14 @@ async def update(run: WorkflowHandle[Any, Any], handler: Any, arguments: Sequenc
     """Raises `WorkflowUpdateFailedError`, unless the handler accepts it and is still at work after a moment."""
     starting = run.start_update(handler, args=arguments, id=id, wait_for_stage=WorkflowUpdateStage.ACCEPTED)
     started = await _within(REQUEST_SECONDS, starting)
-    try:
+    with suppress(TimeoutError):
         await _within(OUTCOME_SECONDS, started.result())
-    except TimeoutError:
-        return
 
 
 async def _within(seconds: float, call: Coroutine[Any, Any, T]) -> T:
-    """In a task of its own, since the client's calls for updates turn a cancellation into an ordinary error."""
+    """Awaits the call with a timeout. It runs in its own task, since the client turns a cancellation into another
+    error.
+    """
     task = asyncio.create_task(call)
     try:
         return await asyncio.wait_for(asyncio.shield(task), seconds)

@@ -1,4 +1,4 @@
-"""Makes a question out of what an unchanged workflow shows."""
+"""Turns a value that an unchanged workflow shows, in a query or an event, into a question for the client."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -54,7 +54,10 @@ class Binding:
         return question(id, prompt, schema, timeout=self.timeout)
 
     def prompt_for(self, shown: Any) -> str | None:
-        """Unless a function makes it, it holds all that was shown, so that consent ends when any of that changes."""
+        """The prompt, or None if nothing is asked.
+
+        By default it includes all that was shown, so that an approval no longer applies once any of that changes.
+        """
         if shown is None:
             return None
         if callable(self.prompt):
@@ -67,7 +70,7 @@ class Binding:
         return f"{self.prompt}\n{text}" if self.prompt else text
 
     def value(self, answer: Answer) -> Any:
-        """As the workflow takes it. Raises `Refusal`."""
+        """The answer, converted to the type that the workflow takes. Raises `Refusal`."""
         if self.is_approval:
             return answer.value["approved"]
         if isinstance(self.type, dict):

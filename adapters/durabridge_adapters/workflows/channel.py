@@ -1,6 +1,6 @@
 """The questions of a workflow that uses a channel, and their answers. Both travel as JSON data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from durabridge import Approval
 from durabridge.contract import Question
 from durabridge.drivers import Answer, approval, question
+from durabridge_adapters.workflows.shapes import Misfit, Shape
 
 Data: TypeAlias = dict[str, Any]
 
@@ -24,6 +25,19 @@ class Decision:
 
     def __bool__(self) -> bool:
         return self.approved
+
+
+async def ask_until_valid(
+    wait_for: Callable[[Data, float | None], Awaitable[Data]], prompt: str, type: Any, timeout: float | None
+) -> Any:
+    """Asks through `wait_for`, and asks again with the reason for as long as the answer does not fit `type`."""
+    shape, note = Shape(type), ""
+    while True:
+        answered = await wait_for({"prompt": prompt + note, "schema": shape.schema}, timeout)
+        try:
+            return shape.read(answered["value"])
+        except Misfit as misfit:
+            note = f"\n({misfit})"
 
 
 def asking_approval(

@@ -5,14 +5,17 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any, Final, TypedDict
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from durabridge import App, SetupError
 from durabridge.drivers import Description, Driver, InDoubt, Order, Refusal, Report, as_json
+from durabridge.logs import logger
 from durabridge_adapters.workflows.shapes import Misfit, Parameters, Shape
+
+CANCELED: Final = Report(state="canceled", status="The workflow was canceled.")
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -67,7 +70,7 @@ class WorkflowDriver(Driver):
         super().add_to(app, **options)
 
     def _arguments_for(self, order: Order) -> tuple[Sequence[Any], dict[str, Any]] | None:
-        """By position and by name. None if nothing says how the workflow takes them. Raises `Refusal`."""
+        """The positional and keyword arguments. None if nothing says how the workflow takes them. Raises `Refusal`."""
         if self._make_arguments:
             return self._make_arguments(order), {}
         if not self._parameters:
@@ -77,6 +80,11 @@ class WorkflowDriver(Driver):
         except Misfit as misfit:
             raise Refusal(str(misfit)) from None
         return bound.args, bound.kwargs
+
+    def _not_started(self, error: Exception) -> Refusal:
+        """Logs the cause, which may quote the arguments, and returns a refusal that a client may read."""
+        logger.warning("The workflow %s could not be started: %s: %s", self.name, type(error).__name__, error)
+        return Refusal("The workflow could not be started.")
 
     def _completed(self, result: Any) -> Report:
         data = to_jsonable_python(self._make_result(result) if self._make_result else result)
@@ -91,7 +99,9 @@ class WorkflowDriver(Driver):
         return next((text for name, text in errors if name in self._public_errors), "")
 
     def _unreadable(self, error: Exception) -> InDoubt:
-        """The task waits, so that the result is not lost while someone mends the code or the converter."""
+        """An error that keeps the task waiting, so that the result is not lost while someone fixes the code or
+        converter.
+        """
         return InDoubt(f"The workflow has ended, but its outcome could not be read ({type(error).__name__}).")
 
     @cached_property

@@ -67,7 +67,9 @@ class Parameters:
         return inspect.BoundArguments(self._signature, values)
 
     def _collector(self) -> Callable[..., dict[str, Any]]:
-        """pydantic takes a function as a type: it checks the arguments, fills in the defaults and calls it."""
+        """A function with these parameters that returns its arguments. pydantic can use that as a type, with its
+        defaults.
+        """
 
         def collect(**values: Any) -> dict[str, Any]:
             return values
