@@ -417,7 +417,13 @@ async def test_an_action_of_a_parallel_branch_is_not_repeated_though_its_step_no
 
 @on_sqlite
 @pytest.mark.parametrize("words", [["retry", "--state", "failed"], ["erase", "--tenant", "acme"]])
-async def test_a_closed_standard_input_cannot_confirm(keys, operator, monkeypatch, words):
+async def test_a_closed_standard_input_cannot_confirm(app, launch, operator, monkeypatch, words):
+    @app.task
+    async def job(ctx):
+        raise KeyError
+
+    caller = await launch(app)
+    await caller.reaches(await caller.start("job"), State.FAILED)
     monkeypatch.setattr("sys.stdin", None)
     with pytest.raises(typer.BadParameter, match="no terminal"):
         await asyncio.to_thread(cli, ["tasks", *words, "--store", operator.url], standalone_mode=False)
