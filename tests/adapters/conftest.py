@@ -1,5 +1,6 @@
 import importlib
 import os
+import sys
 
 import pytest
 
@@ -39,6 +40,9 @@ async def provider(stack, monkeypatch):
     responses.add_to(provider)
     provider.url = await stack.enter_async_context(served(provider.asgi, lifespan="off"))
     monkeypatch.setenv("SCRIPTED_PROVIDER", provider.url)
+    # The OpenAI Agents SDK shares one HTTP client, whose connections belong to an earlier test's event loop.
+    if sdk := sys.modules.get("agents.models.openai_provider"):
+        monkeypatch.setattr(sdk, "_http_client", None)
     yield provider
     provider.release_all()
 
