@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Final
 
-# A protocol's first binding is its main one. The checks there have ids that name no binding.
+# A protocol's first binding is its main one, which is left out of the ids of its checks.
 BINDINGS: Final[Mapping[str, tuple[str, ...]]] = {
     "a2a": ("jsonrpc", "rest", "grpc", "jsonrpc-03", "rest-03", "grpc-03"),
     "mcp": ("extension", "tasks-2025", "no-tasks"),
@@ -13,8 +13,8 @@ PROTOCOL_OF: Final = {binding: protocol for protocol, bindings in BINDINGS.items
 MAIN: Final = tuple(bindings[0] for bindings in BINDINGS.values())
 
 A2A_0_3: Final = ("jsonrpc-03", "rest-03", "grpc-03")
-NO_ERROR_CODES: Final = ("rest-03", "grpc-03")  # 0.3 gives its errors a form only for JSON-RPC
+NO_ERROR_CODES: Final = ("rest-03", "grpc-03")  # 0.3 defines error codes only for JSON-RPC
 NO_TASKS: Final = "no-tasks"
 
-# The suite quotes A2A 1.0 and MCP's Tasks extension, and neither has a say over these.
+# The checks cite A2A 1.0 and MCP's Tasks extension. Neither specification covers these bindings.
 UNSPECIFIED: Final = (*A2A_0_3, "tasks-2025", NO_TASKS)

@@ -74,19 +74,19 @@ def conform(
         if list_checks:
             return print("\n".join(f"{it.id:42} {it.rule.level:8} {it.source}: {it.title}" for it in checks))
         target = Target(
-            {"a2a": a2a or (), "mcp": mcp or (), "control": control or ()},
-            (token or "").strip() or None,
-            (other_token or "").strip() or None,
-            _job(task, arguments, text),
-            partial(run_command, restart_cmd, restart_timeout) if restart_cmd else None,
-            timeout,
-            restart_timeout,
-            pace,
-            excuses,
-            other_name,
-            grpc or (),
-            receiver,
-            receiver_url,
+            urls={"a2a": a2a or (), "mcp": mcp or (), "control": control or ()},
+            token=(token or "").strip() or None,
+            other_token=(other_token or "").strip() or None,
+            job=_job(task, arguments, text),
+            restart=partial(run_command, restart_cmd, restart_timeout) if restart_cmd else None,
+            timeout=timeout,
+            restart_timeout=restart_timeout,
+            pace=pace,
+            excuses=excuses,
+            other_name=other_name,
+            grpc=grpc or (),
+            receiver=receiver,
+            receiver_url=receiver_url,
         )
         shown = target.shown
         checks = [check for check in checks if target.urls[check.protocol]]

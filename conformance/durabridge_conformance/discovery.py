@@ -1,4 +1,4 @@
-"""Finds out whether a deployment is there, lets us in, and what it offers."""
+"""Finds out whether a deployment is reachable, whether it accepts the tokens, and which bindings it offers."""
 
 import asyncio
 import time
@@ -13,14 +13,16 @@ from durabridge_conformance.drivers.started import Started
 from durabridge_conformance.jobs import Job
 from durabridge_conformance.outcomes import CannotRun, Failed, NotOffered, Skipped
 from durabridge_conformance.probe import OTHER, OWNER, Deployment, Probe, unique
-from durabridge_conformance.traffic import Exchange, root_cause, transcript
+from durabridge_conformance.traffic import Exchange, new_transcript, root_cause
 
 
 async def discover_all(deployment: Deployment, wanted: Collection[str]) -> None:
     """Looks for the `wanted` bindings, and for each protocol's main one, which other protocols' checks use."""
-    protocols = [it for it in BINDINGS if deployment.target.urls.get(it)]
-    chosen = {protocol: [it for it in BINDINGS[protocol] if it in (*wanted, *MAIN)] for protocol in protocols}
-    searches = (_discover_protocol(deployment, protocol, bindings) for protocol, bindings in chosen.items())
+    searches = [
+        _discover_protocol(deployment, protocol, [it for it in bindings if it in (*wanted, *MAIN)])
+        for protocol, bindings in BINDINGS.items()
+        if deployment.target.urls.get(protocol)
+    ]
     for outcome in await asyncio.gather(*searches, return_exceptions=True):
         if outcome:
             raise outcome
@@ -31,15 +33,15 @@ async def discover_all(deployment: Deployment, wanted: Collection[str]) -> None:
 
 
 async def _discover_protocol(deployment: Deployment, protocol: str, bindings: Sequence[str]) -> None:
-    """A server that is not there, or does not let us in, cannot be checked. One that answers wrongly can.
+    """Ends the run if the server is unreachable or refuses a token on the first binding that it offers.
 
-    That is judged on the first binding that it offers. What goes wrong on another is that binding's failure.
+    Any other problem only marks that binding as broken, and its discovery check then reports the failure.
     """
     absences = []
     for binding in bindings:
         is_first = not deployment.endpoints.keys() & bindings
         endpoints = endpoints_of(deployment, protocol)
-        transcript.set(exchanges := list[Exchange]())
+        exchanges = new_transcript()
         try:
             await discover_binding(deployment, binding, endpoints)
         except Exception as error:
@@ -50,7 +52,7 @@ async def _discover_protocol(deployment: Deployment, protocol: str, bindings: Se
             if is_first:
                 _raise_if_hopeless(cause, exchanges, protocol)
             if isinstance(cause, Skipped):
-                deployment.wants[binding] = str(cause)
+                deployment.needs[binding] = str(cause)
             else:
                 deployment.broken.add(binding)
         deployment.endpoints[binding] = endpoints
@@ -70,14 +72,14 @@ def _raise_if_hopeless(cause: BaseException, exchanges: Sequence[Exchange], prot
 
 
 async def _try_out(probe: Probe[Driver], job: Job) -> None:
-    """A name or arguments that the server does not take are the user's mistake, and no breach by the server."""
+    """Ends the run if the server refuses the user's --task or --arguments, since that is not the server's fault."""
     for endpoint in probe.deployment.endpoints[probe.binding]:
         if job.name not in endpoint.tasks:
             offered = ", ".join(sorted(endpoint.tasks)) or "nothing"
             raise CannotRun(f"{endpoint.url} has no task named {job.name!r}. It offers: {offered}.")
-    transcript.set(exchanges := list[Exchange]())
+    exchanges = new_transcript()
     is_refused = False
-    with suppress(Exception):  # a check will meet that too, and say more
+    with suppress(Exception):  # a check will hit the same error, and report it in more detail
         reply = await asyncio.wait_for(probe.me.attempt_start(job, unique()), probe.patience)
         is_refused = reply.is_refusal or bool(reply.result.get("isError"))
     said = exchanges[0].reply if exchanges else ""
@@ -87,13 +89,13 @@ async def _try_out(probe: Probe[Driver], job: Job) -> None:
 
 
 def endpoints_of(deployment: Deployment, protocol: str) -> list[Endpoint]:
-    """New ones, which nothing has been found out about."""
+    """Returns new endpoints, which are not yet discovered."""
     urls, addresses = deployment.target.urls[protocol], deployment.target.grpc
     return [Endpoint(url, grpc=addresses[at] if at < len(addresses) else "") for at, url in enumerate(urls)]
 
 
 async def discover_binding(deployment: Deployment, binding: str, endpoints: Sequence[Endpoint]) -> None:
-    """A card is public, so a read shows whether each token is good: one that is not would pass for isolation."""
+    """Also tries a read with each token. An invalid one would make the isolation checks pass for the wrong reason."""
     callers = [OWNER, OTHER] if deployment.target.other_token else [OWNER]
     for endpoint in endpoints:
         drivers = [DRIVERS[binding](endpoint, deployment.clients[caller], Started()) for caller in callers]
@@ -111,7 +113,7 @@ async def discover_binding(deployment: Deployment, binding: str, endpoints: Sequ
 
 
 async def until_back(deployment: Deployment) -> None:
-    """If it never comes back, the checks go on and fail."""
+    """Waits for the deployment after a restart. If it never comes back, the checks go on and fail."""
     deadline = time.monotonic() + deployment.target.restart_timeout * deployment.target.pace
     for binding in deployment.usable:
         while time.monotonic() < deadline:

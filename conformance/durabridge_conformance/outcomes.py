@@ -1,4 +1,4 @@
-"""The ways in which a check, or a whole run, can end other than well."""
+"""The exceptions that end a check or a whole run, and the assertions that checks make."""
 
 
 class Failed(Exception):
@@ -15,11 +15,11 @@ class Skipped(Exception):
 
 
 class NotOffered(Exception):
-    """The server does not have this binding, which is no fault. The text says so."""
+    """The server does not offer this binding, which is not a failure."""
 
 
 class CannotRun(Exception):
-    """Nothing can be said about the deployment. The text says what to change."""
+    """The run cannot start or go on. The message tells the user what to change."""
 
 
 def expect(condition: object, expected: str, got: object = "") -> None:

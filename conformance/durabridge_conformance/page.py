@@ -1,4 +1,4 @@
-"""Results as one HTML file. It loads nothing and runs nothing, and is built as a tree, so that all text stays text."""
+"""Results as one self-contained HTML file. It is built as an element tree, which escapes whatever a server sent."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,12 +6,11 @@ from typing import Final
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from durabridge_conformance.bindings import PROTOCOL_OF
-from durabridge_conformance.reports import LEVELS, explanation, left_running, totals
+from durabridge_conformance.reports import LEVELS, MARKS, explanation, left_running, tally, totals
 from durabridge_conformance.runner import Result
 
 TITLE: Final = "durabridge conformance"
 POLICY: Final = "default-src 'none'; style-src 'unsafe-inline'"
-MARKS: Final = {"passed": "pass", "failed": "FAIL", "skipped": "skip"}
 STYLE: Final = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
 body { max-width: 80rem; margin: 2rem auto; padding: 0 1rem }
@@ -49,18 +48,18 @@ def as_html(results: Sequence[Result]) -> str:
 
 def _add_summary(body: Element, results: Sequence[Result], bindings: Sequence[str]) -> None:
     table = _add_table(body, "Passed, failed and skipped", bindings)
-    counts = Counter[tuple[str, str, str]]((it.check.binding, it.check.rule.level, it.outcome) for it in results)
     for level, name in LEVELS.items():
         row = SubElement(table, "tr")
         _add(row, "th", name, scope="row")
         for binding in bindings:
-            passed, failed, skipped = (counts[binding, level, outcome] for outcome in MARKS)
+            passed, failed, skipped = tally(results, binding, level)
             cell = _add(row, "td", f"{passed}, {failed}, {skipped}" if passed or failed or skipped else "")
             cell.set("class", "failed" if failed else "passed" if passed else "")
 
 
 def _add_failures(body: Element, results: Sequence[Result]) -> None:
-    if failures := [it for it in results if it.outcome == "failed"]:
+    failures = [it for it in results if it.outcome == "failed"]
+    if failures:
         _add(body, "h2", "Failures")
     for it in failures:
         _add(body, "h3", it.check.id, id=it.check.id)
@@ -69,7 +68,8 @@ def _add_failures(body: Element, results: Sequence[Result]) -> None:
 
 
 def _add_skips(body: Element, results: Sequence[Result]) -> None:
-    if reasons := Counter(it.why_skipped for it in results if it.outcome == "skipped"):
+    reasons = Counter(it.why_skipped for it in results if it.outcome == "skipped")
+    if reasons:
         _add(body, "h2", "Skips")
     for reason, count in reasons.most_common():
         details = SubElement(body, "details")

@@ -1,4 +1,4 @@
-"""What a check is given: its drivers, the tasks that it may start, and ways to wait."""
+"""The `Probe` that each check is given as `p`. It has the drivers, starts tasks, and waits for their states."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from typing import Any, Final, Generic, TypeVar, cast
 from durabridge_conformance.bindings import BINDINGS, NO_TASKS, PROTOCOL_OF
 from durabridge_conformance.drivers import DRIVERS, Control, Driver, Endpoint, Snapshot
 from durabridge_conformance.drivers.started import Started
-from durabridge_conformance.jobs import ASK, ECHO, MAX_SECONDS, TIMES, UNDER_WAY, Job
+from durabridge_conformance.jobs import ACT, ASK, ECHO, MAX_SECONDS, TIMES, UNDER_WAY, Job
 from durabridge_conformance.outcomes import Failed, Skipped, expect, expect_equal
 from durabridge_conformance.receiver import Receiver
 from durabridge_conformance.restart import Restart
@@ -31,7 +31,7 @@ FORGER: Final = "someone with a made-up token"
 class Deployment:
     """`endpoints` has the replicas of each binding that is offered.
 
-    Of those, the `broken` ones failed their discovery, and `wants` says what the suite would need to speak others.
+    The `broken` bindings failed their discovery. Those in `needs` are skipped, for lack of the thing named there.
     """
 
     target: Target
@@ -39,14 +39,14 @@ class Deployment:
     receiver: Receiver | None = None
     endpoints: dict[str, Sequence[Endpoint]] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
-    wants: dict[str, str] = field(default_factory=dict)
+    needs: dict[str, str] = field(default_factory=dict)
 
     @property
     def usable(self) -> list[str]:
-        return [it for it in self.endpoints if it not in self.broken and it not in self.wants]
+        return [it for it in self.endpoints if it not in self.broken and it not in self.needs]
 
     def first_usable(self, protocol: str) -> str | None:
-        """Of the bindings that have task ids."""
+        """The protocol's first usable binding that has task ids."""
         return next((it for it in BINDINGS[protocol] if it in self.usable and it != NO_TASKS), None)
 
 
@@ -59,7 +59,9 @@ class Probe(Generic[D]):
         self.started = Started()
         self.deployment = deployment
         self._restart = restart
-        self._others = [found for it in BINDINGS if it != self.protocol and (found := deployment.first_usable(it))]
+        others = [deployment.first_usable(it) for it in BINDINGS if it != self.protocol]
+        self._others = [it for it in others if it]
+        # The control driver starts no tasks, so it borrows another protocol's binding for that.
         self._starter = binding if self.protocol != "control" else next(iter(self._others), None)
 
     @property
@@ -106,8 +108,15 @@ class Probe(Generic[D]):
         return Job(name, arguments | times)
 
     def any_job(self, fixture: str = ECHO, **arguments: Any) -> Job:
-        """The user's task if there is one. It may be slow, ask a question or fail."""
+        """The user's --task if there is one, and otherwise a fixture. The user's may be slow, ask or fail."""
         return self.target.job or self.fixture(fixture, **arguments or {"text": "hello"})
+
+    async def start(self, fixture: str, **arguments: Any) -> str:
+        """Starts a fixture as the owner, and returns the task's id."""
+        return await self.me.start(self.fixture(fixture, **arguments))
+
+    async def start_any(self, fixture: str = ECHO, **arguments: Any) -> str:
+        return await self.me.start(self.any_job(fixture, **arguments))
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds * self.target.pace)
@@ -115,16 +124,20 @@ class Probe(Generic[D]):
     async def until(
         self, id: str, condition: Callable[[Snapshot], object], expected: str, driver: Driver | None = None
     ) -> Snapshot:
-        driver, deadline, pause = driver or self.me, time.monotonic() + self.patience, 0.02
-        while not condition(task := await driver.get(id)):
-            if task.has_ended or time.monotonic() > deadline:
-                got = f"it is {task.state}" + ("" if task.has_ended else f" after {self.patience:g} s")
-                raise Failed(expected, got)
-            await asyncio.sleep(pause := min(pause * 1.5, 0.25))
-        return task
+        """Polls a task until the condition holds. Fails if the task ends first, or the time is up."""
+        deadline = time.monotonic() + self.patience
+        pause = 0.02
+        while True:
+            task = await (driver or self.me).get(id)
+            if condition(task):
+                return task
+            expect(not task.has_ended, expected, f"it is {task.state}")
+            expect(time.monotonic() < deadline, expected, f"it is {task.state} after {self.patience:g} s")
+            pause = min(pause * 1.5, 0.25)
+            await asyncio.sleep(pause)
 
     async def eventually(self, look: Callable[[], Awaitable[T]], expected: str) -> T:
-        """For what is not a task's state."""
+        """Like `until`, for a condition on something other than a task's state."""
         deadline = time.monotonic() + self.patience
         while not (found := await look()):
             expect(time.monotonic() < deadline, expected, f"none in {self.patience:g} s")
@@ -145,25 +158,34 @@ class Probe(Generic[D]):
         return await self.until(id, lambda task: task.asks(words), f"a task that asks {words!r}", driver)
 
     async def under_way(self, id: str) -> None:
-        """Some fixtures say so in their status text. One that does not is given all of --timeout."""
+        """Waits for a fixture's status text to say that it has begun. If it never does, this waits for --timeout."""
         with suppress(Failed):
             await self.until(id, lambda task: task.reason == UNDER_WAY, "")
 
     async def waiting_task(self, questions: int = 1) -> Snapshot:
-        return await self.asked(await self.me.start(self.fixture(ASK, questions=questions)), "Word 1?")
+        id = await self.start(ASK, questions=questions)
+        return await self.asked(id, "Word 1?")
+
+    async def unapproved_task(self) -> Snapshot:
+        id = await self.start(ACT, approval=True)
+        return await self.asked(id, "Go ahead?")
 
     async def settled_task(self) -> Snapshot:
-        """One that has an open question if possible, since a stranger could do most to that."""
-        return await self.settled(await self.me.start(self.any_job(ASK, questions=1)))
+        """It has an open question if possible, because that gives a stranger the most to interfere with."""
+        return await self.settled(await self.start_any(ASK, questions=1))
 
     async def finished_task(self) -> Snapshot:
-        task = await self.settled(await self.me.start(self.any_job()))
+        task = await self.settled(await self.start_any())
         if not task.has_ended:
             await self.me.cancel(task.id)
         return await self.until(task.id, lambda task: task.has_ended, "a task that ends")
 
+    async def expect_result(self, id: str, output: str, driver: Driver | None = None) -> None:
+        task = await self.completed(id, driver)
+        expect_equal(task.output, output, "the result")
+
     async def expect_quick(self, id: str) -> None:
-        """Before a request that waits for such a task. If that timed out, its task could not be found to cancel it."""
+        """Call this before a request that blocks on such a task. If that timed out, we would have no id to cancel."""
         try:
             await self.settled(id)
         except Failed:
@@ -172,14 +194,14 @@ class Probe(Generic[D]):
             raise Skipped("a task that ends or asks within --timeout") from None
 
     async def expect_unchanged(self, task: Snapshot) -> None:
-        await self.pause(0.3)  # an absence can only be waited for
+        await self.pause(0.3)  # gives a wrong change the time to show
         expect_equal(await self.me.get(task.id), task, "the task as it was")
 
     async def last_moment(self) -> None:
-        """Returns when the other checks are ready. The restart still waits for this one."""
+        """Returns when all checks have done their slow preparation. The restart still waits for this check."""
         assert self._restart
-        self._restart.scenes_set.reach(self)
-        await self._restart.scenes_set.open.wait()
+        self._restart.prepared.reach(self)
+        await self._restart.prepared.open.wait()
 
     async def restart_is_imminent(self) -> None:
         assert self._restart
@@ -187,7 +209,7 @@ class Probe(Generic[D]):
         await self._restart.imminent.open.wait()
 
     async def restart(self) -> None:
-        """Returns when the deployment is back. From then on it has more time, for leases to run out."""
+        """Returns when the deployment is back. Later waits are longer, since leases must first expire."""
         assert self._restart
         self._restart.ready(self)
         await self._restart.over.wait()
@@ -195,8 +217,9 @@ class Probe(Generic[D]):
 
     def expect_never_received(self, secret: str) -> None:
         exchanges = transcript.get()
-        if leak := next((it for it in exchanges if secret in it.reply), None):
-            exchanges[:] = [leak]  # the one to show
+        leaks = [it for it in exchanges if secret in it.reply]
+        if leaks:
+            exchanges[:] = leaks[:1]  # the report shows the end of the transcript
             raise Failed(f"no reply that has {secret!r}")
 
     def _driver(self, binding: str, caller: str, replica: int) -> Driver:

@@ -28,7 +28,7 @@ class Delivery:
 
 @dataclass(slots=True)
 class Inbox:
-    """While it `is_down` it answers 503, and counts what it `refused`."""
+    """While `is_down` is set, it answers 503 and counts those requests in `refused`."""
 
     url: str
     is_down: bool = False
@@ -47,7 +47,7 @@ class Inbox:
         if self.is_down:
             self.refused += 1
             return 503
-        if self._is_first:  # a sender that does not wait for each reply overtakes this one
+        if self._is_first:  # delayed, so that a sender that does not wait for each reply delivers out of order
             self._is_first = False
             await asyncio.sleep(SLOW_SECONDS)
         self.deliveries.append(Delivery(request.headers, bytes(body)))
@@ -77,7 +77,7 @@ class Receiver:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Ctrl-C is for the run, which has tasks to cancel."""
+        """Leaves Ctrl-C to the runner, which must cancel the tasks that it started."""
         yield
 
 
@@ -90,7 +90,9 @@ async def listening(address: str, public_url: str | None) -> AsyncIterator[Recei
     except OSError as error:
         raise CannotRun(f"Cannot listen on --receiver {address}: {error.strerror}.") from None
     with listener:
-        receiver = Receiver(public_url or f"http://{address.rpartition(':')[0]}:{listener.getsockname()[1]}")
+        host = address.rpartition(":")[0]
+        port = listener.getsockname()[1]
+        receiver = Receiver(public_url or f"http://{host}:{port}")
         config = uvicorn.Config(receiver, lifespan="off", log_config=None, ws="none", timeout_graceful_shutdown=1)
         server = _Server(config)
         serving = asyncio.create_task(server.serve([listener]))

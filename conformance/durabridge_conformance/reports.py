@@ -13,18 +13,21 @@ from durabridge_conformance.bindings import BINDINGS, NO_TASKS, PROTOCOL_OF
 from durabridge_conformance.checks import Check
 from durabridge_conformance.runner import Result
 
-_MARKS = {"passed": ("pass", "green"), "failed": ("FAIL", "bold red"), "skipped": ("skip", "yellow")}
+MARKS = {"passed": "pass", "failed": "FAIL", "skipped": "skip"}
+_COLORS = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 LEVELS = {"must": "Specification, MUST", "should": "Specification, SHOULD", "promise": "durabridge's promises"}
 
 
 def line(result: Result) -> Text:
-    return Text.assemble(
-        _MARKS[result.outcome], f"  {result.check.id}", (result.why_skipped and f"  {result.why_skipped}", "dim")
-    )
+    mark = (MARKS[result.outcome], _COLORS[result.outcome])
+    why = (result.why_skipped and f"  {result.why_skipped}", "dim")
+    return Text.assemble(mark, f"  {result.check.id}", why)
 
 
 def explanation(result: Result) -> str:
-    lines = [f"Expected: {result.expected}", *([f"Got:      {result.got}"] if result.got else [])]
+    lines = [f"Expected: {result.expected}"]
+    if result.got:
+        lines.append(f"Got:      {result.got}")
     lines += [f"Request:  {request}\nReply:    {reply}" for request, reply in result.exchanges]
     return "\n".join(lines)
 
@@ -35,11 +38,11 @@ def print_summary(console: Console, results: Sequence[Result], seconds: float) -
             check = result.check
             console.print(Text(f"\n{check.id} ({check.rule.level}: {check.source})", "bold red"))
             console.print(Text(f"{check.title}\n{explanation(result)}"), soft_wrap=True)
-    counts = Counter[tuple[str, str, str]]((it.check.binding, it.check.rule.level, it.outcome) for it in results)
-    table = Table("protocol", "binding", "level", *_MARKS, box=None)
+    table = Table("protocol", "binding", "level", *MARKS, box=None)
     for binding, protocol in PROTOCOL_OF.items():
         for level, name in LEVELS.items():
-            if any(row := [counts[binding, level, outcome] for outcome in _MARKS]):
+            row = tally(results, binding, level)
+            if any(row):
                 table.add_row(protocol, binding, name, *map(str, row))
     console.print("", table, "")
     for needs, count in Counter(it.needs for it in results if it.needs).most_common():
@@ -49,6 +52,12 @@ def print_summary(console: Console, results: Sequence[Result], seconds: float) -
     if left := left_running(results):
         console.print(Text(left), soft_wrap=True)
     console.print(Text(f"{totals(results)} in {seconds:.1f} s"))
+
+
+def tally(results: Sequence[Result], binding: str, level: str) -> list[int]:
+    """How many checks of one binding and level passed, failed and were skipped."""
+    chosen = [it for it in results if it.check.binding == binding and it.check.rule.level == level]
+    return list(_counts(chosen).values())
 
 
 def totals(results: Sequence[Result]) -> str:
@@ -61,7 +70,7 @@ def left_running(results: Sequence[Result]) -> str:
 
 
 def _counts(results: Sequence[Result]) -> dict[str, int]:
-    return {outcome: sum(it.outcome == outcome for it in results) for outcome in _MARKS}
+    return {outcome: sum(it.outcome == outcome for it in results) for outcome in MARKS}
 
 
 def as_json(results: Sequence[Result]) -> str:

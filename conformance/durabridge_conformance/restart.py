@@ -1,4 +1,4 @@
-"""One restart, shared by all the checks that need one: it happens when each of them has set its scene."""
+"""One restart of the deployment, shared by all the checks that need one. It happens when all of them are ready."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ LAST_MOMENT_SECONDS: Final = 0.15
 
 
 class Stage:
-    """Opens when every check has come to it, or gone past it."""
+    """A barrier that opens when every check has reached it. Unlike `asyncio.Barrier`, a check need not wait there."""
 
     def __init__(self, checks: int) -> None:
         self.open = asyncio.Event()
@@ -28,16 +28,16 @@ class Stage:
 
 
 class Restart:
-    """First all set their scenes, then some do what must be fresh, and then it is imminent."""
+    """First all checks prepare their tasks. Then some make requests that must come just before the restart."""
 
     def __init__(self, checks: int) -> None:
-        self.scenes_set = Stage(checks)
+        self.prepared = Stage(checks)
         self.imminent = Stage(checks)
         self.over = asyncio.Event()
 
     def ready(self, check: object) -> None:
         """A check that has ended counts as ready."""
-        self.scenes_set.reach(check)
+        self.prepared.reach(check)
         self.imminent.reach(check)
 
     async def perform(self, restart: Callable[[], Awaitable[None]]) -> None:
@@ -62,7 +62,10 @@ async def run_command(command: str, seconds: float) -> None:
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGTERM) if os.name == "posix" else process.terminate()
+                    if os.name == "posix":
+                        os.killpg(process.pid, signal.SIGTERM)
+                    else:
+                        process.terminate()
         if process.returncode:
             output.seek(0)
             said = output.read().decode(errors="replace").strip()

@@ -17,7 +17,7 @@ from durabridge_conformance.probe import FORGER, NOBODY, OTHER, OWNER, Deploymen
 from durabridge_conformance.receiver import listening
 from durabridge_conformance.restart import Restart
 from durabridge_conformance.target import Target
-from durabridge_conformance.traffic import Caller, Exchange, root_cause, transcript
+from durabridge_conformance.traffic import Caller, new_transcript, root_cause
 
 AT_ONCE: Final = 8
 TIMEOUTS_A_CHECK: Final = 4
@@ -67,13 +67,13 @@ def select(
 async def run(
     target: Target, checks: Sequence[Check], report: Callable[[Result], object] = lambda _: None
 ) -> list[Result]:
-    """`report` is told each result as it comes. A check of a binding that the server does not offer has none."""
+    """Calls `report` with each result as it comes. Checks of bindings that the server does not offer are left out."""
     tls = httpx2.create_ssl_context()
     tokens = {OWNER: target.token, OTHER: target.other_token, NOBODY: None, FORGER: unique()}
     results: dict[Check, Result] = {}
     slots = asyncio.Semaphore(AT_ONCE)
 
-    async def attend(check: Check, restart: Restart | None = None) -> None:
+    async def run_one(check: Check, restart: Restart | None = None) -> None:
         probe: Probe[Any] = Probe(deployment, check.binding, restart)
         try:
             async with AsyncExitStack() if restart else slots:
@@ -101,62 +101,67 @@ async def run(
         if target.receiver:
             deployment.receiver = await stack.enter_async_context(listening(target.receiver, target.receiver_url))
         await discover_all(deployment, {check.binding for check in checks})
-        # Whatever was selected, a binding that cannot be checked must not go by as nothing but skips.
+        # A broken binding's discovery check always runs. Otherwise the binding would show only skips, and no failure.
         failing = [it for it in CHECKS if it.name == "discovery" and it.binding in deployment.broken]
         checks = [it for it in dict.fromkeys([*failing, *checks]) if it.binding in deployment.endpoints]
         for check in checks:
-            if excuse := next((why for it, why in target.excuses.items() if check.matches(it)), None):
-                note(Result(check, "skipped", excuse=target.shown(excuse)))
+            excuses = [why for pattern, why in target.excuses.items() if check.matches(pattern)]
+            if excuses:
+                note(Result(check, "skipped", excuse=target.shown(excuses[0])))
         wanted = [check for check in checks if check not in results]
         restarting = [check for check in wanted if check.needs_restart and target.restart]
         try:
             async with asyncio.TaskGroup() as group:
                 for check in wanted:
                     if check not in restarting:
-                        group.create_task(attend(check))
+                        group.create_task(run_one(check))
             if restarting:
                 restart = Restart(len(restarting))
                 async with asyncio.TaskGroup() as group:
                     group.create_task(restart.perform(restart_and_wait))
                     for check in restarting:
-                        group.create_task(attend(check, restart))
+                        group.create_task(run_one(check, restart))
         except* CannotRun as errors:
             raise root_cause(errors) from None
     return [results[check] for check in checks]
 
 
 async def _run_check(check: Check, probe: Probe[Any], note: Callable[[Result], None]) -> None:
-    """Even a check that is cut short cleans up, and has a result."""
-    deployment, target, began = probe.deployment, probe.target, time.monotonic()
-    transcript.set(exchanges := list[Exchange]())
-    limit = TIMEOUTS_A_CHECK * target.pace * (target.timeout + (target.restart_timeout if check.needs_restart else 0))
-    details: dict[str, Any] = {"outcome": "skipped", "needs": "a run that is not cut short"}
+    """Even a check that is interrupted cancels its tasks and reports a result."""
+    began = time.monotonic()
+    result = Result(check, "skipped", needs="a run that is not cut short")
+    try:
+        result = await _result_of(check, probe)
+    finally:
+        seconds = time.monotonic() - began
+        left = await probe.started.stop_all(probe.target.patience)
+        note(replace(result, seconds=seconds, left=tuple(map(probe.target.shown, left))))
+
+
+async def _result_of(check: Check, probe: Probe[Any]) -> Result:
+    deployment, target = probe.deployment, probe.target
+    exchanges = new_transcript()
+    timeout = target.timeout + (target.restart_timeout if check.needs_restart else 0)
+    limit = TIMEOUTS_A_CHECK * target.pace * timeout
     try:
         if check.needs_restart and not target.restart:
             raise Skipped("--restart-cmd")
-        if check.binding in deployment.wants:
-            raise Skipped(deployment.wants[check.binding])
+        if check.binding in deployment.needs:
+            raise Skipped(deployment.needs[check.binding])
         if check.binding in deployment.broken and check.name != "discovery":
             raise Skipped(f"{replace(check, name='discovery').id} to pass")
         async with asyncio.timeout(limit):
             await check.body(probe)
-        details = {"outcome": "passed"}
     except Exception as error:
-        match cause := root_cause(error):
-            case Skipped():
-                details = {"outcome": "skipped", "needs": str(cause)}
-            case _:
-                failure = _as_failure(cause, limit)
-                details = {
-                    "outcome": "failed",
-                    "expected": target.shown(failure.expected),
-                    "got": target.shown(failure.got),
-                    "exchanges": _last_exchanges(exchanges, target),
-                }
-    finally:
-        seconds = time.monotonic() - began
-        left = await probe.started.stop_all(target.patience)
-        note(Result(check, seconds=seconds, left=tuple(map(target.shown, left)), **details))
+        cause = root_cause(error)
+        if isinstance(cause, Skipped):
+            return Result(check, "skipped", needs=str(cause))
+        failure = _as_failure(cause, limit)
+        shown = tuple((target.shown(it.request), target.shown(it.reply)) for it in exchanges[-SHOWN_EXCHANGES:])
+        return Result(
+            check, "failed", expected=target.shown(failure.expected), got=target.shown(failure.got), exchanges=shown
+        )
+    return Result(check, "passed")
 
 
 def _as_failure(error: BaseException, limit: float) -> Failed:
@@ -168,7 +173,3 @@ def _as_failure(error: BaseException, limit: float) -> Failed:
         case TimeoutError():
             return Failed(f"an end to the check within {limit:g} s", "a server that keeps it waiting")
     return Failed("a valid, successful reply", f"{type(error).__name__}: {error}")
-
-
-def _last_exchanges(exchanges: Sequence[Exchange], target: Target) -> tuple[tuple[str, str], ...]:
-    return tuple((target.shown(it.request), target.shown(it.reply)) for it in exchanges[-SHOWN_EXCHANGES:])

@@ -69,9 +69,9 @@ class Target:
         return self.timeout * self.pace
 
     def shown(self, text: str, limit: int = 1500) -> str:
-        """Any text as it is safe to print: with no token and nothing that a terminal or XML would act on."""
+        """Makes text safe to print, by removing the tokens and any character that a terminal or XML would act on."""
         for token in sorted(filter(None, (self.token, self.other_token)), key=len, reverse=True):
-            # However a server that echoes it may have escaped its punctuation.
+            # A server that echoes a token may have escaped its punctuation, as in JSON or in a URL.
             spelled = (it if it.isalnum() else rf"(?:\\*{re.escape(it)}|(?:%|\\+u00){ord(it):02x})" for it in token)
             text = re.sub("".join(spelled), "<token>", text, flags=re.IGNORECASE)
         if len(text) > limit:

@@ -21,12 +21,15 @@ from durabridge_conformance.target import Target
 def run(
     target: Target, checks: Sequence[Check], files: Mapping[Path, Callable[[Sequence[Result]], str]]
 ) -> list[Result]:
-    for file, render in files.items():  # now, so that a wrong path costs no run and no old report passes for a new one
+    # Empty reports are written first, so that a wrong path fails at once and no old report is mistaken for a new one.
+    for file, render in files.items():
         _write(file, render([]))
     logging.getLogger().addHandler(logging.NullHandler())  # or the SDKs print what a server sent, unfiltered
     with suppress(ValueError):  # off the main thread
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    console, began, results = Console(highlight=False), time.monotonic(), list[Result]()
+    console = Console(highlight=False)
+    began = time.monotonic()
+    results: list[Result] = []
     columns = (*Progress.get_default_columns()[:2], TextColumn("{task.completed}"))
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     bar = progress.add_task("Checking", total=None)  # which bindings the server offers is not known yet

@@ -1,4 +1,4 @@
-"""HTTP clients that note what each check sent and got, and raw requests for what official clients hide."""
+"""HTTP clients that record each check's requests and replies, and raw requests for what the official clients hide."""
 
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import httpx2
 
-from durabridge_conformance.outcomes import Failed
+from durabridge_conformance.outcomes import Failed, expect, expect_equal
 
 MAX_REPLY_BYTES: Final = 16 * 2**20
 
@@ -40,6 +40,13 @@ class Exchange:
 transcript: Final[ContextVar[list[Exchange]]] = ContextVar("transcript")
 
 
+def new_transcript() -> list[Exchange]:
+    """Returns the list to which the current asyncio task's exchanges are added from now on."""
+    exchanges: list[Exchange] = []
+    transcript.set(exchanges)
+    return exchanges
+
+
 def begin_exchange(method: str, url: str, caller: str, headers: Mapping[str, str], body: str) -> Exchange:
     names = ("last-event-id", "a2a-version", "origin", "x-forwarded-for")
     shown = "".join(f", {name}: {headers[name]}" for name in names if name in headers)
@@ -50,7 +57,7 @@ def begin_exchange(method: str, url: str, caller: str, headers: Mapping[str, str
 
 @contextmanager
 def own_exchanges() -> Iterator[list[Exchange]]:
-    """Those of this block, apart from what else the check has under way. They are in its transcript afterwards."""
+    """Collects this block's exchanges apart from the check's concurrent ones, and then adds them to its transcript."""
     whole, own = transcript.get([]), list[Exchange]()
     before = transcript.set(own)
     try:
@@ -61,7 +68,7 @@ def own_exchanges() -> Iterator[list[Exchange]]:
 
 
 class Caller(httpx2.AsyncClient):
-    """It follows no redirect and uses no proxy, so the token goes only where the user said."""
+    """One user's HTTP client. It follows no redirect and uses no proxy, so the token goes only where the user said."""
 
     def __init__(self, name: str, token: str | None, timeout: float, tls: SSLContext) -> None:
         super().__init__(
@@ -105,7 +112,7 @@ class Reply:
 
     status: int
     document: dict[str, Any]
-    headers: httpx2.Headers
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def code(self) -> int | None:
@@ -117,18 +124,26 @@ class Reply:
 
     @property
     def is_refusal(self) -> bool:
-        """A server that breaks, or is busy, has not refused."""
+        """An internal error or an overload does not count as a refusal."""
         return self.code is not None and self.code != -32603 and self.status < 500 and self.status != 429
 
     @property
     def result(self) -> dict[str, Any]:
-        """What a request that should have succeeded gave."""
+        """The result of a request that should have succeeded. Raises `Failed` if it did not."""
         if self.code is not None:
             raise Failed("a successful reply", f"the error {self.code}")
         result = self.document.get("result") if "jsonrpc" in self.document else self.document
         if not (self.status < 300 and result and isinstance(result, dict)):
             raise Failed("a successful reply", "something that is not a result")
         return result
+
+
+def expect_error(reply: Reply, code: int | None) -> None:
+    expect_equal(reply.code, code, "the error")
+
+
+def expect_refusal(reply: Reply) -> None:
+    expect(reply.is_refusal, "a refusal")
 
 
 async def request(http: httpx2.AsyncClient, method: str, url: str, **options: Any) -> Reply:
@@ -149,13 +164,14 @@ async def documents_of(response: httpx2.Response) -> AsyncIterator[dict[str, Any
 
 def _parse(text: str | bytes | bytearray) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
-        if isinstance(document := json.loads(text), dict):
+        document = json.loads(text)
+        if isinstance(document, dict):
             return document
     return {}
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """The official clients wrap what goes wrong inside them."""
+    """Unwraps an error from the exception groups and error classes of the official clients."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error.__cause__ if isinstance(error.__cause__, Failed | httpx2.TransportError) else error

@@ -12,11 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from durabridge.contract import (
-    CursorOutOfRange,
-    RequestError,
-    SetupError,
-)
+from durabridge.contract import CursorOutOfRange, RequestError, SetupError
 from durabridge.gateway import INTERNAL_ERROR
 from durabridge.logs import logger
 from durabridge.server import Bridge, Refusal, Site

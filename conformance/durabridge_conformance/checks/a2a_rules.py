@@ -10,7 +10,7 @@ from durabridge_conformance.drivers.a2a import message_for, snapshot_of
 from durabridge_conformance.jobs import WAIT
 from durabridge_conformance.outcomes import NotOffered, Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe, unique
-from durabridge_conformance.traffic import request
+from durabridge_conformance.traffic import expect_error, expect_refusal, request
 
 
 @check("send.blocks", a2a=must("3.2.2"))
@@ -25,7 +25,8 @@ async def blocks(p: Probe[A2A]) -> None:
 @check("send.returns-immediately", a2a=must("3.2.2"))
 async def returns_immediately(p: Probe[A2A]) -> None:
     """With `returnImmediately` it does not."""
-    task = await p.me.send(message_for(p.fixture(WAIT, seconds=p.target.timeout / 2)), returnImmediately=True)
+    job = p.fixture(WAIT, seconds=p.target.timeout / 2)
+    task = await p.me.send(message_for(job), returnImmediately=True)
     expect_equal(snapshot_of(task).state, "working", "the state")
 
 
@@ -33,8 +34,8 @@ async def returns_immediately(p: Probe[A2A]) -> None:
 async def finished(p: Probe[A2A]) -> None:
     """Sending to a finished task, or subscribing to it, gives -32004."""
     task = await p.finished_task()
-    expect_equal((await p.me.attempt_answer(task.id, p.any_job())).code, -32004, "the error")
-    expect_equal((await p.me.rpc("SubscribeToTask", {"id": task.id})).code, -32004, "the error")
+    expect_error(await p.me.attempt_answer(task.id, p.any_job()), -32004)
+    expect_error(await p.me.rpc("SubscribeToTask", {"id": task.id}), -32004)
 
 
 @check("errors.json-rpc", a2a=must("9.5"), only=["jsonrpc"])
@@ -42,23 +43,25 @@ async def json_rpc(p: Probe[A2A]) -> None:
     """Broken JSON gives -32700, an unknown method -32601 and wrong params -32602."""
     headers = {"Content-Type": "application/json", "A2A-Version": "1.0"}
     broken = await request(p.me.http, "POST", p.me.endpoint.url, content=b'{"jsonrpc":', headers=headers)
-    expect_equal(broken.code, -32700, "the error")
-    expect_equal((await p.me.rpc("NoSuchMethod", {})).code, -32601, "the error")
-    expect_equal((await p.me.rpc("GetTask", {"id": {"not": "text"}})).code, -32602, "the error")
+    expect_error(broken, -32700)
+    expect_error(await p.me.rpc("NoSuchMethod", {}), -32601)
+    expect_error(await p.me.rpc("GetTask", {"id": {"not": "text"}}), -32602)
 
 
 @check("errors.version", a2a=must("3.6.2"), but=A2A_0_3)
 async def version(p: Probe[A2A]) -> None:
     """A version that the agent does not speak gives -32009."""
-    expect_equal((await p.me.attempt("read", unique(), **{"A2A-Version": "99.0"})).code, -32009, "the error")
+    expect_error(await p.me.attempt("read", unique(), **{"A2A-Version": "99.0"}), -32009)
 
 
 @check("context.kept", a2a=must("3.4.1"))
 async def context_kept(p: Probe[A2A]) -> None:
     """A client's `contextId` is kept or refused, and never replaced."""
-    reply = await p.me.attempt_send(message_for(p.any_job(), contextId=(context := unique())))
+    context = unique()
+    reply = await p.me.attempt_send(message_for(p.any_job(), contextId=context))
     if not reply.is_refusal:
-        expect_equal((reply.result.get("task") or reply.result["message"]).get("contextId"), context, "the contextId")
+        answer = reply.result.get("task") or reply.result["message"]
+        expect_equal(answer.get("contextId"), context, "the contextId")
 
 
 @check("context.mismatch", a2a=must("3.4.3"))
@@ -66,7 +69,7 @@ async def context_mismatch(p: Probe[A2A]) -> None:
     """A message whose `contextId` is not its task's is refused."""
     task = await p.waiting_task()
     message = {**message_for(p.any_job(), taskId=task.id, contextId=unique()), "parts": [{"text": "red"}]}
-    expect((await p.me.attempt_send(message)).is_refusal, "a refusal")
+    expect_refusal(await p.me.attempt_send(message))
 
 
 @check("history.length", a2a=must("3.2.4"))
@@ -85,10 +88,13 @@ async def history_length(p: Probe[A2A]) -> None:
 @check("list.pages", a2a=must("3.1.4"), but=A2A_0_3)
 async def pages(p: Probe[A2A]) -> None:
     """Pages list each task once, newest status first, with no artifacts, and the last has an empty token."""
-    ids, context = list[str](), ""
+    ids = []
+    context = ""
     for _ in range(3):
         task = await p.me.send(message_for(p.any_job(), contextId=context), returnImmediately=True)
-        ids, context = [*ids, (await p.settled(task.id)).id], task.context_id
+        await p.settled(task.id)
+        ids.append(task.id)
+        context = task.context_id
     query = {"contextId": context, "pageSize": 2}
     one = (await p.me.rpc("ListTasks", query)).result
     expect(one.get("nextPageToken"), "a token for the next page")
@@ -103,17 +109,17 @@ async def pages(p: Probe[A2A]) -> None:
 async def bad_input(p: Probe[A2A]) -> None:
     """A made-up page token, or a negative page size, gives -32602."""
     for params in ({"pageToken": "no such token!"}, {"pageSize": -1}):
-        expect_equal((await p.me.rpc("ListTasks", dict(params))).code, -32602, "the error")
+        expect_error(await p.me.rpc("ListTasks", dict(params)), -32602)
 
 
 @check("push.declared", a2a=must("3.3.4, 3.1.10"), but=NO_ERROR_CODES)
 async def push_declared(p: Probe[A2A]) -> None:
     """Webhooks can be listed and deleted if the card declares them, and otherwise give -32003."""
-    id = await p.me.start(p.any_job())
+    id = await p.start_any()
     wanted = None if p.me.card.capabilities.push_notifications else -32003
-    expect_equal((await p.me.rpc("ListTaskPushNotificationConfigs", {"taskId": id})).code, wanted, "the error")
+    expect_error(await p.me.rpc("ListTaskPushNotificationConfigs", {"taskId": id}), wanted)
     deleted = await p.me.rpc("DeleteTaskPushNotificationConfig", {"taskId": id, "id": unique()})
-    expect_equal(deleted.code, wanted, "the error")
+    expect_error(deleted, wanted)
 
 
 @check("bindings.agree", a2a=must("5.1"), only=["jsonrpc"])

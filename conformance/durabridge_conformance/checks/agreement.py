@@ -12,7 +12,8 @@ from durabridge_conformance.probe import Probe, unique
 @check("protocols.read", a2a=promise(8), mcp=promise(8))
 async def protocols_read(p: Probe[Driver]) -> None:
     """A task that was started here has the same ending on the other protocols."""
-    others, task = p.other_protocols, await p.finished_task()
+    others = p.other_protocols
+    task = await p.finished_task()
     for other in others:
         there = await other.get(task.id)
         expect_equal(there.state, task.state, "the state")
@@ -34,7 +35,8 @@ async def protocols_answer(p: Probe[Driver]) -> None:
 @check("replicas.read", promise(8))
 async def replicas_read(p: Probe[Driver]) -> None:
     """A task can be read on every replica at once, and ends the same on all."""
-    replicas, id = p.replicas, await p.me.start(p.any_job())
+    replicas = p.replicas
+    id = await p.start_any()
     for replica in replicas:
         await replica.get(id)
     task = await p.settled(id)
@@ -49,20 +51,23 @@ async def replicas_change(p: Probe[Driver]) -> None:
     task = await p.waiting_task(questions=2)
     await last.answer(task, "red")
     await first.answer(await p.asked(task.id, "Word 2?", first), "green")
-    expect_equal((await p.completed(task.id, last)).output, "red green", "the result")
-    await last.cancel(id := await first.start(p.fixture(WAIT, seconds=600)))
+    await p.expect_result(task.id, "red green", last)
+    id = await first.start(p.fixture(WAIT, seconds=600))
+    await last.cancel(id)
     await p.canceled(id, first)
 
 
 @check("replicas.retry", a2a=promise(9), mcp=promise(9))
 async def replicas_retry(p: Probe[Driver]) -> None:
     """One request that is sent to all replicas at once makes one task."""
-    expect_equal(len(set(await start_together(p.replicas, p.any_job(), unique()))), 1, "the number of tasks")
+    ids = await start_together(p.replicas, p.any_job(), unique())
+    expect_equal(len(set(ids)), 1, "the number of tasks")
 
 
 @check("replicas.stream", a2a=promise(10), control=promise(10))
 async def replicas_stream(p: Probe[Driver]) -> None:
     """A reader who moves to another replica gets all the output, and nothing twice."""
     first, *_, last = p.replicas
-    task = await Assembly().read(first.stream(p.fixture(COUNT, to=25, pause=0.12)), until=lambda task: task.output)
+    job = p.fixture(COUNT, to=25, pause=0.12)
+    task = await Assembly().read(first.stream(job), until=lambda task: task.output)
     expect_count((await join(last, task.id)).output, 25)

@@ -23,7 +23,7 @@ async def resumes(p: Probe[Control]) -> None:
 @check("cursor.invalid", control=promise(10))
 async def invalid(p: Probe[Control]) -> None:
     """A malformed cursor gives 400, and one from the future 409."""
-    id = await p.me.start(p.any_job())
+    id = await p.start_any()
     for cursor, status in (("abc", 400), ("999999999", 409)):
         expect_equal((await p.me.attempt("stream", id, **{"Last-Event-ID": cursor})).status, status, "the status")
     expect_equal((await p.me.call("GET", params={"cursor": "no such cursor"})).status, 400, "the status")

@@ -10,7 +10,7 @@ from durabridge_conformance.drivers import A2A, Driver, Operation
 from durabridge_conformance.drivers.a2a import message_for
 from durabridge_conformance.outcomes import Skipped, expect, expect_equal
 from durabridge_conformance.probe import FORGER, NOBODY, Probe, unique, unknown_like
-from durabridge_conformance.traffic import Reply
+from durabridge_conformance.traffic import Reply, expect_refusal
 
 REQUEST_ID: Final = re.compile(r'"id": [^,]*, (?="jsonrpc")')
 
@@ -20,7 +20,7 @@ async def required(p: Probe[Driver]) -> None:
     """With no token, or a made-up one, a task cannot be read."""
     if not p.target.token:
         raise Skipped("--token")
-    id = await p.me.start(p.any_job())
+    id = await p.start_any()
     for caller in (NOBODY, FORGER):
         expect((await p.driver(caller).attempt("read", id)).is_refusal, f"a refusal of {caller}")
 
@@ -28,31 +28,35 @@ async def required(p: Probe[Driver]) -> None:
 @check("auth.outsiders", promise(12), but=["grpc", "grpc-03"])
 async def outsiders(p: Probe[Driver]) -> None:
     """A request with no credentials that comes through a proxy, or from another site's page, is refused."""
-    id = await p.me.start(p.any_job())
+    id = await p.start_any()
     for headers in ({"X-Forwarded-For": "203.0.113.9"}, {"Origin": "https://elsewhere.example"}):
-        expect((await p.driver(NOBODY).attempt("read", id, **headers)).is_refusal, "a refusal")
+        expect_refusal(await p.driver(NOBODY).attempt("read", id, **headers))
 
 
 @check("isolation.read", a2a=must("13.1"), mcp=must("Security Considerations"), control=promise(6))
 async def read(p: Probe[Driver]) -> None:
     """Another user cannot read a task."""
-    other, task = p.other, await p.settled_task()
-    expect((await other.attempt("read", task.id)).is_refusal, "a refusal")
+    other = p.other
+    task = await p.settled_task()
+    expect_refusal(await other.attempt("read", task.id))
 
 
 @check("isolation.change", a2a=must("13.1"), mcp=must("Security Considerations"), control=promise(6))
 async def change(p: Probe[Driver]) -> None:
     """Another user can neither answer nor cancel it."""
-    other, task = p.other, await p.settled_task()
-    expect((await other.attempt_answer(task.id, p.any_job(), *list(task.questions)[:1])).is_refusal, "a refusal")
-    expect((await other.attempt("cancel", task.id)).is_refusal, "a refusal")
+    other = p.other
+    task = await p.settled_task()
+    question = next(iter(task.questions), "q")
+    expect_refusal(await other.attempt_answer(task.id, p.any_job(), question))
+    expect_refusal(await other.attempt("cancel", task.id))
     await p.expect_unchanged(task)
 
 
 @check("isolation.stream", a2a=must("13.1"), mcp=must("Security Considerations"), control=promise(6))
 async def stream(p: Probe[Driver]) -> None:
     """Another user cannot follow it."""
-    other, task = p.other, await p.settled_task()
+    other = p.other
+    task = await p.settled_task()
     reply = await other.attempt("stream", task.id)
     if reply.code == -32601:
         raise Skipped("a server that has streams")
@@ -63,7 +67,8 @@ async def stream(p: Probe[Driver]) -> None:
 @check("isolation.list", promise(6), a2a=must("3.1.4, 13.1"), but=[*A2A_0_3, "extension"])
 async def listing(p: Probe[Driver]) -> None:
     """It is in its owner's list, and in no other."""
-    other, id = p.other, await p.me.start(p.any_job())
+    other = p.other
+    id = await p.start_any()
     expect(id in await p.me.listed(), f"the task {id} among its owner's newest")
     expect(id not in await other.listed(), f"a list without the task {id}")
 
@@ -71,7 +76,8 @@ async def listing(p: Probe[Driver]) -> None:
 @check("isolation.like-unknown", promise(6), a2a=should("3.3.2"))
 async def like_unknown(p: Probe[Driver]) -> None:
     """To another user, a task answers word for word as an unknown id does."""
-    other, task = p.other, await p.settled_task()
+    other = p.other
+    task = await p.settled_task()
     unknown = unknown_like(task.id)
 
     def seen(reply: Reply, id: str) -> str:
@@ -94,5 +100,6 @@ async def same_key(p: Probe[Driver]) -> None:
 @check("isolation.conversation", a2a=promise(6))
 async def conversation(p: Probe[A2A]) -> None:
     """Another user cannot join a conversation."""
-    other, task = p.other, await p.me.send(message_for(p.any_job()), returnImmediately=True)
-    expect((await other.attempt_send(message_for(p.any_job(), contextId=task.context_id))).is_refusal, "a refusal")
+    other = p.other
+    task = await p.me.send(message_for(p.any_job()), returnImmediately=True)
+    expect_refusal(await other.attempt_send(message_for(p.any_job(), contextId=task.context_id)))

@@ -13,7 +13,8 @@ from durabridge_conformance.probe import Probe
 async def exception(p: Probe[Driver]) -> None:
     """An unexpected exception fails the task, and no read, list or stream shows its text."""
     job = p.fixture(FAIL, public=False)
-    expect_equal((await p.settled(await p.me.start(job))).state, "failed", "the state")
+    task = await p.settled(await p.me.start(job))
+    expect_equal(task.state, "failed", "the state")
     await _stream_and_list(p, job)
     p.expect_never_received(PRIVATE_ERROR)
 
@@ -21,7 +22,7 @@ async def exception(p: Probe[Driver]) -> None:
 @check("leaks.steps", promise(7))
 async def steps(p: Probe[Driver]) -> None:
     """Nor does any show a step's result or an action's arguments."""
-    task = await p.asked(await p.me.start(p.fixture(ACT, approval=True)), "Go ahead?")
+    task = await p.unapproved_task()
     await p.me.answer(task, True)
     await p.completed(task.id)
     for approval in (True, False):
@@ -33,6 +34,9 @@ async def _stream_and_list(p: Probe[Driver], job: Job) -> None:
     """Only what comes back matters here. Whether these work, or are offered at all, is for other checks."""
     me = p.me
     with suppress(Exception):
-        await (me.notifications(await me.start(job)) if isinstance(me, MCP) else Assembly().read(me.stream(job)))
+        if isinstance(me, MCP):
+            await me.notifications(await me.start(job))
+        else:
+            await Assembly().read(me.stream(job))
     with suppress(Exception):
         await me.listed()

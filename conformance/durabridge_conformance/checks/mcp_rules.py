@@ -9,7 +9,7 @@ from durabridge_conformance.drivers.mcp import EXTENSION
 from durabridge_conformance.jobs import WAIT
 from durabridge_conformance.outcomes import NotOffered, Skipped, expect, expect_equal
 from durabridge_conformance.probe import Probe
-from durabridge_conformance.traffic import request
+from durabridge_conformance.traffic import expect_error
 
 extension_check = partial(check, only=["extension"])
 
@@ -17,16 +17,16 @@ extension_check = partial(check, only=["extension"])
 @extension_check("extension.declared", mcp=must("Capability Negotiation"))
 async def declared(p: Probe[MCP]) -> None:
     """The server declares the extension."""
-    extensions = (await p.me.rpc("server/discover", {})).result.get("capabilities", {}).get("extensions", {})
+    reply = await p.me.rpc("server/discover", {})
+    extensions = reply.result.get("capabilities", {}).get("extensions", {})
     expect(EXTENSION in extensions, f"{EXTENSION} among the capabilities", extensions)
 
 
 @extension_check("extension.required", mcp=must("Capability Negotiation, Protocol Errors"))
 async def required(p: Probe[MCP]) -> None:
     """A client that does not declare it is given no task, and gets -32021 from `tasks/get`."""
-    id = await p.me.start(p.any_job())
-    read = await request(p.me.http, "POST", p.me.endpoint.url, **p.me.post("tasks/get", {"taskId": id}, declare=False))
-    expect_equal(read.code, -32021, "the error")
+    id = await p.start_any()
+    expect_error(await p.me.rpc("tasks/get", {"taskId": id}, declare=False), -32021)
     await p.expect_quick(id)
     reply = await p.me.attempt_start(p.any_job(), declare=False)
     expect(reply.code or reply.result.get("resultType") != "task", "an ordinary result, or an error")
@@ -52,8 +52,9 @@ async def fields(p: Probe[MCP]) -> None:
 @extension_check("wire.ids", mcp=must("Security Considerations"))
 async def ids(p: Probe[MCP]) -> None:
     """Two ids differ in at least 12 places, which a counter or a clock would not."""
-    one, two = await p.me.start(p.any_job()), await p.me.start(p.any_job())
-    expect(sum(a != b for a, b in zip(one, two, strict=False)) >= 12, "ids that cannot be guessed", f"{one} and {two}")
+    one, two = await p.start_any(), await p.start_any()
+    differences = sum(a != b for a, b in zip(one, two, strict=False))
+    expect(differences >= 12, "ids that cannot be guessed", f"{one} and {two}")
 
 
 @extension_check("input.unknown-key", mcp=should("Task Update Requests"))
@@ -68,10 +69,11 @@ async def unknown_key(p: Probe[MCP]) -> None:
 @extension_check("stream.equals-read", mcp=must("Task Status Notifications"))
 async def notifications(p: Probe[MCP]) -> None:
     """What a client assembles from a stream is what a read returns."""
-    id = await p.me.start(p.any_job(WAIT, seconds=1.5))
+    id = await p.start_any(WAIT, seconds=1.5)
     if (await p.me.get(id)).is_settled:
         raise Skipped("a task that is still working when a client starts to listen")
-    last = [{}, *await p.me.notifications(id)][-1]
+    notified = await p.me.notifications(id)
+    last = notified[-1] if notified else {}
     read = (await p.me.attempt("read", id)).result
     for name in ("taskId", "status", "result", "error", "inputRequests"):
         expect_equal(_without_meta(last.get(name)), _without_meta(read.get(name)), f"the last notification's {name}")

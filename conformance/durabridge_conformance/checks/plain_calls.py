@@ -20,7 +20,8 @@ plain_check = partial(check, only=[NO_TASKS])
 @plain_check("lifecycle.result", promise(8))
 async def result(p: Probe[NoTasks]) -> None:
     """A result comes back as it was, whatever characters it has."""
-    expect_equal((await p.me.finish(p.fixture(ECHO, text=AWKWARD_TEXT))).output, AWKWARD_TEXT, "the result")
+    task = await p.me.finish(p.fixture(ECHO, text=AWKWARD_TEXT))
+    expect_equal(task.output, AWKWARD_TEXT, "the result")
 
 
 @plain_check("lifecycle.own-error", promise(7))
@@ -40,19 +41,22 @@ async def answered(p: Probe[NoTasks]) -> None:
 @plain_check("approval.approved", promise(4))
 async def approved(p: Probe[NoTasks]) -> None:
     """An action that is approved is dispatched once."""
-    expect_equal((await p.me.finish(p.fixture(ACT, approval=True), True)).output, "dispatched 1", "the result")
+    task = await p.me.finish(p.fixture(ACT, approval=True), True)
+    expect_equal(task.output, "dispatched 1", "the result")
 
 
 @plain_check("approval.denied", promise(4))
 async def denied(p: Probe[NoTasks]) -> None:
     """An action that is denied is not dispatched."""
-    expect_equal((await p.me.finish(p.fixture(ACT, approval=True), False)).output, "dispatched 0", "the result")
+    task = await p.me.finish(p.fixture(ACT, approval=True), False)
+    expect_equal(task.output, "dispatched 0", "the result")
 
 
 @plain_check("leaks.exception", promise(7))
 async def exception(p: Probe[NoTasks]) -> None:
     """An unexpected exception fails the call, and no reply shows its text."""
-    expect_equal((await p.me.finish(p.fixture(FAIL, public=False))).state, "failed", "the state")
+    task = await p.me.finish(p.fixture(FAIL, public=False))
+    expect_equal(task.state, "failed", "the state")
     p.expect_never_received(PRIVATE_ERROR)
 
 
@@ -62,13 +66,15 @@ async def other_content(p: Probe[NoTasks]) -> None:
     first, second, key = p.fixture(ECHO, text="first"), p.fixture(ECHO, text="second"), unique()
     await p.me.finish(first, key=key)
     expect((await p.me.finish(second, key=key)).state == "failed", "a refusal")
-    expect_equal((await p.me.finish(first, key=key)).output, "first", "the first task's result")
+    task = await p.me.finish(first, key=key)
+    expect_equal(task.output, "first", "the first task's result")
 
 
 @plain_check("isolation.read", promise(6))
 async def read(p: Probe[NoTasks]) -> None:
     """Another user cannot wait for a task."""
-    other, task = p.other, await _long_task(p)
+    other = p.other
+    task = await _long_task(p)
     expect((await other.call(Job(WAIT_TOOL, {"task_id": task.id}))).state == "failed", "a refusal")
 
 
@@ -77,9 +83,7 @@ async def cancel_waiting(p: Probe[NoTasks]) -> None:
     """A long call names its task, which a tool can cancel."""
     which = {"task_id": (await _long_task(p)).id}
     await p.me.call(Job(CANCEL_TOOL, which))
-    ending = None
-    with suppress(TimeoutError):
-        ending = await asyncio.wait_for(p.me.finish(Job(WAIT_TOOL, which)), p.patience)
+    ending = await _finish_in_time(p, Job(WAIT_TOOL, which))
     expect(ending and ending.state == "failed", "a task that ends canceled", ending or "it is working")
 
 
@@ -93,11 +97,15 @@ async def running(p: Probe[NoTasks]) -> None:
             while UNDER_WAY not in (await p.me.call(job, key=key)).reason:
                 await asyncio.sleep(0.1)
     await p.restart()
-    ending = None
-    with suppress(TimeoutError):
-        ending = await asyncio.wait_for(p.me.finish(job, key=key), p.patience)
+    ending = await _finish_in_time(p, job, key)
     expect(ending, "a task that another process finishes", "it is working")
     expect_resumed(ending.output if ending else "")
+
+
+async def _finish_in_time(p: Probe[NoTasks], job: Job, key: str | None = None) -> Snapshot | None:
+    with suppress(TimeoutError):
+        return await asyncio.wait_for(p.me.finish(job, key=key), p.patience)
+    return None
 
 
 def _needs_the_tools(p: Probe[NoTasks]) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from durabridge_conformance.checks.registry import check, must, promise
 from durabridge_conformance.drivers import Driver, Snapshot
-from durabridge_conformance.jobs import ACT, ASK, EXPIRE, REFER
+from durabridge_conformance.jobs import ASK, EXPIRE, REFER
 from durabridge_conformance.outcomes import expect, expect_equal
 from durabridge_conformance.probe import Probe
 
@@ -17,45 +17,48 @@ async def answered(p: Probe[Driver]) -> None:
     first = await p.waiting_task(questions=2)
     await p.me.answer(first, "red")
     await p.me.answer(await p.asked(first.id, "Word 2?"), "green")
-    expect_equal((await p.completed(first.id)).output, "red green", "the result")
+    await p.expect_result(first.id, "red green")
 
 
 @check("input.several", mcp=promise(5), control=promise(5), but=["tasks-2025"])
 async def several(p: Probe[Driver]) -> None:
     """Two questions are open at once, and are answered one at a time."""
-    id = await p.me.start(p.fixture(ASK, questions=2, together=True))
-    await p.me.answer(await p.until(id, lambda task: len(task.questions) == 2, "two open questions"), "red")
-    await p.me.answer(await p.until(id, lambda task: len(task.questions) == 1, "one question still open"), "red")
-    expect_equal((await p.completed(id)).output, "red red", "the result")
+    id = await p.start(ASK, questions=2, together=True)
+    task = await p.until(id, lambda task: len(task.questions) == 2, "two open questions")
+    await p.me.answer(task, "red")
+    task = await p.until(id, lambda task: len(task.questions) == 1, "one question still open")
+    await p.me.answer(task, "red")
+    await p.expect_result(id, "red red")
 
 
 @check("approval.approved", promise(4))
 async def approved(p: Probe[Driver]) -> None:
     """An action that is approved, and approved again, is dispatched once."""
-    task = await p.asked(await p.me.start(p.fixture(ACT, approval=True)), "Go ahead?")
+    task = await p.unapproved_task()
     await p.me.answer(task, True)
     await p.me.answer(task, True)
-    expect_equal((await p.completed(task.id)).output, "dispatched 1", "the result")
+    await p.expect_result(task.id, "dispatched 1")
 
 
 @check("approval.denied", promise(4))
 async def denied(p: Probe[Driver]) -> None:
     """An action that is denied is not dispatched."""
-    task = await p.asked(await p.me.start(p.fixture(ACT, approval=True)), "Go ahead?")
+    task = await p.unapproved_task()
     await p.me.answer(task, False)
-    expect_equal((await p.completed(task.id)).output, "dispatched 0", "the result")
+    await p.expect_result(task.id, "dispatched 0")
 
 
 @check("approval.expires", promise(4))
 async def expires(p: Probe[Driver]) -> None:
     """An approval that nobody decides expires, and no sooner than it should. One that is decided in time holds."""
-    job, began = p.fixture(EXPIRE, seconds=1), time.monotonic()
+    job = p.fixture(EXPIRE, seconds=1)
+    began = time.monotonic()
     task = await p.until(await p.me.start(job), lambda task: task.has_ended, "an approval that expires")
     expect_equal(task.output, "expired", "the result")
     expect(time.monotonic() - began >= job.arguments["seconds"], "an approval that stays open for its time")
-    task = await p.asked(await p.me.start(p.fixture(EXPIRE, seconds=600)), "Go ahead?")
+    task = await p.asked(await p.start(EXPIRE, seconds=600), "Go ahead?")
     await p.me.answer(task, True)
-    expect_equal((await p.completed(task.id)).output, "approved", "the result")
+    await p.expect_result(task.id, "approved")
 
 
 # In 2025-11-25 an owner who is not asked has no way to try an answer.
@@ -64,7 +67,7 @@ async def named(p: Probe[Driver]) -> None:
     """A named approver finds the question and decides it, but cannot read the task. Its owner cannot decide."""
     approver = p.approver
     for decision, outcome in ((True, "approved"), (False, "denied")):
-        id = await p.me.start(p.fixture(REFER, approver=p.target.other_name))
+        id = await p.start(REFER, approver=p.target.other_name)
         questions = await p.eventually(partial(approver.questions_of, id), "a question in the approver's list")
         task = Snapshot(id, "input_required", questions=questions)
         expect((await approver.attempt("read", id)).is_refusal, "a refusal to let the approver read the task")

@@ -77,11 +77,12 @@ def check(
     but: Collection[str] = (),
     **rules: Rule,
 ) -> Callable[[Body], Body]:
-    """`every` is the rule on the protocols that have none of their own. `only` and `but` name bindings."""
+    """`rules` has a rule by protocol, and `every` is the rule for the others. `only` and `but` name bindings."""
 
     def register(body: Body) -> Body:
         for binding, protocol in PROTOCOL_OF.items():
-            if binding in only and binding not in but and (rule := rules.get(protocol, every)):
+            rule = rules.get(protocol, every)
+            if rule and binding in only and binding not in but:
                 applies = rule.level == "promise" or binding not in UNSPECIFIED
                 CHECKS.append(Check(binding, name, rule if applies else promise(8), body))
         return body

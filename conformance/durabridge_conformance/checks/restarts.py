@@ -1,4 +1,4 @@
-"""Each of these sets a scene, lets the deployment be restarted, and looks at what is left."""
+"""Each of these checks prepares some tasks, waits for the shared restart, and then looks at what survived."""
 
 import asyncio
 from contextlib import suppress
@@ -61,12 +61,12 @@ async def stream(p: Probe[Driver]) -> None:
     assembly = Assembly()
     before = await assembly.read(p.me.stream(count_until_restart(p)), until=lambda task: task.output.count("\n") > 2)
     await p.restart()
-    # At once, since A2A streams no task that has ended. It may outwait --timeout, while a lease runs out.
-    rejoining = asyncio.create_task(
-        assembly.read(p.me.follow(before.id, assembly.updates[-1].number))
-        if isinstance(p.me, Control)
-        else join(p.me, before.id)
-    )
+    # Rejoin at once, since A2A streams no task that has ended. The stream may time out while a lease expires.
+    if isinstance(p.me, Control):
+        rejoin = assembly.read(p.me.follow(before.id, assembly.updates[-1].number))
+    else:
+        rejoin = join(p.me, before.id)
+    rejoining = asyncio.create_task(rejoin)
     try:
         read = await _moved(p, before.id)
         expect_count(read.output, read.output.count("\n"))
@@ -105,7 +105,7 @@ async def timer(p: Probe[Driver]) -> None:
 @check("restart.cancel", promise(11))
 async def cancel(p: Probe[Driver]) -> None:
     """A cancel that was acknowledged in the last moment still ends the task."""
-    id = await p.me.start(p.fixture(WAIT, seconds=600))
+    id = await p.start(WAIT, seconds=600)
     await p.last_moment()
     await p.me.cancel(id)
     await p.restart()
@@ -115,7 +115,7 @@ async def cancel(p: Probe[Driver]) -> None:
 @check("restart.action", a2a=promise(4), mcp=promise(4))
 async def action(p: Probe[Driver]) -> None:
     """An action that the restart cuts off is not dispatched again."""
-    id = await p.me.start(p.fixture(ACT, until_restart=True))
+    id = await p.start(ACT, until_restart=True)
     await p.under_way(id)
     await p.restart()
     output = (await _moved(p, id)).output
@@ -127,7 +127,8 @@ def count_until_restart(p: Probe[Driver]) -> Job:
 
 
 def expect_resumed(output: str) -> None:
-    expect_count(output, len(lines := output.splitlines()))
+    lines = output.splitlines()
+    expect_count(output, len(lines))
     is_mixed = lines and lines[0].split()[1] != lines[-1].split()[1]
     expect(is_mixed, "the first steps as the first process left them", output)
 

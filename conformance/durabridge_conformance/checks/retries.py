@@ -21,7 +21,8 @@ async def same_task(p: Probe[Driver]) -> None:
 @check("retry.other-content", a2a=promise(9), mcp=promise(9))
 async def other_content(p: Probe[Driver]) -> None:
     """The same key with other content is refused."""
-    id = await p.me.start(p.fixture(ECHO, text="first"), key := unique())
+    key = unique()
+    id = await p.me.start(p.fixture(ECHO, text="first"), key)
     reply = await p.me.attempt_start(p.fixture(ECHO, text="second"), key)
     expect(reply.is_refusal or reply.result.get("isError"), "a refusal")
     expect_equal((await p.completed(id)).output, "first", "the first task's result")

@@ -44,14 +44,15 @@ async def equals_read(p: Probe[Driver]) -> None:
 @check("stream.dropped", a2a=must("3.5.2"), control=promise(10))
 async def dropped(p: Probe[Driver]) -> None:
     """A task completes although its reader hangs up."""
-    task = await Assembly().read(p.me.stream(p.fixture(COUNT, to=15, pause=0.15)), until=lambda task: task.output)
+    job = p.fixture(COUNT, to=15, pause=0.15)
+    task = await Assembly().read(p.me.stream(job), until=lambda task: task.output)
     expect_count((await p.completed(task.id)).output, 15)
 
 
 @check("stream.late", a2a=must("3.1.6, 3.5.2"), control=promise(10))
 async def late(p: Probe[Driver]) -> None:
     """Two readers who join midway each get all the output, once and in order, and then the stream ends."""
-    id = await p.me.start(p.fixture(COUNT, to=25, pause=0.12))
+    id = await p.start(COUNT, to=25, pause=0.12)
     await p.until(id, lambda task: task.output, "some output")
     for task in await asyncio.gather(*(join(p.me, id) for _ in range(2))):
         expect_equal(task.state, "completed", "the last state in the stream")

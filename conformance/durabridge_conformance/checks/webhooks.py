@@ -22,7 +22,7 @@ async def order(p: Probe[A2A]) -> None:
     inbox = _inbox(p)
     await _start_with_webhook(p, p.fixture(COUNT, to=8, pause=0.05), inbox)
     await _until_ended(p, inbox)
-    await p.pause(0.3)  # for what was overtaken
+    await p.pause(0.3)  # lets any delayed delivery arrive
     posted = _assembled(p, inbox)
     expect_equal(posted.updates[-1].state, "completed", "the last update's state")
     if posted.task.output:  # a server may post only the states
@@ -47,7 +47,8 @@ async def credentials(p: Probe[A2A]) -> None:
 @check("restart.webhook", a2a=promise(10))
 async def kept(p: Probe[A2A]) -> None:
     """A webhook that was set before is posted to afterwards."""
-    inbox, task = _inbox(p), await p.waiting_task()
+    inbox = _inbox(p)
+    task = await p.waiting_task()
     await _set_webhook(p, task.id, inbox)
     await p.restart()
     await p.me.answer(task, "red")
@@ -86,7 +87,7 @@ async def _set_webhook(p: Probe[A2A], id: str, inbox: Inbox, **config: Any) -> N
 
 
 def _accepted(reply: Reply) -> dict[str, Any]:
-    """A server does well to refuse an address that is not public."""
+    """A server may rightly refuse an address that is not public, and then the check is skipped."""
     if reply.code == -32602:
         raise Skipped("a server that is allowed to post to the --receiver address")
     return reply.result

@@ -84,10 +84,12 @@ class Bench:
 
     async def until(self, key: TaskKey, condition: Callable[[Status], object]) -> Task:
         async with asyncio.timeout(self._patience):
-            while not condition((task := await self.get(key)).status):
+            while True:
+                task = await self.get(key)
+                if condition(task.status):
+                    return task
                 assert not task.status.state.is_terminal, task.status
                 await self.supervisor.events(key, task.revision, wait=1)
-        return task
 
     async def reaches(self, key: TaskKey, state: State) -> Task:
         return await self.until(key, lambda status: status.state == state)
@@ -184,7 +186,8 @@ class HostContract:
             assert await content_of(bench.supervisor, replace(task, revision=revision)) == fold(events[:revision])
 
     async def test_a_reader_waits_for_the_next_event(self, bench: Bench) -> None:
-        id = await bench.asked(key := await bench.start(ASK), "Word 1?")
+        key = await bench.start(ASK)
+        id = await bench.asked(key, "Word 1?")
         revision = (await bench.get(key)).revision
         reading = asyncio.create_task(bench.supervisor.events(key, revision, wait=2 * self.patience))
         assert not await bench.supervisor.events(key, revision, wait=0.05)
@@ -208,7 +211,8 @@ class HostContract:
                 await bench.admit(request, other)
 
     async def test_an_answer_is_taken_once_and_never_by_the_next_question(self, bench: Bench) -> None:
-        first = await bench.asked(key := await bench.start(ASK, questions=2), "Word 1?")
+        key = await bench.start(ASK, questions=2)
+        first = await bench.asked(key, "Word 1?")
         assert not await bench.answer(key, "no-such-question", "x", said("x", "m0"))
         assert sorted(await asyncio.gather(*(bench.answer(key, first, "red", said("red")) for _ in "12"))) == [0, 1]
         second = await bench.asked(key, "Word 2?")
@@ -238,7 +242,8 @@ class HostContract:
         assert not await bench.supervisor.events(keys[0], (await bench.get(keys[0])).revision, wait=0.3)
 
     async def test_an_ending_is_final(self, bench: Bench) -> None:
-        id = await bench.asked(key := await bench.start(ASK), "Word 1?")
+        key = await bench.start(ASK)
+        id = await bench.asked(key, "Word 1?")
         await bench.answer(key, id, "red")
         task = await bench.reaches(key, State.COMPLETED)
         await bench.supervisor.cancel(key)  # the gateway's check can lose a race with the ending
@@ -250,7 +255,8 @@ class HostContract:
         async def listed(**query: Any) -> list[TaskKey]:
             return [task.key for task in (await bench.supervisor.list(self.owner, Query(**query))).items]
 
-        await bench.asked(asking := await bench.start(ASK), "Word 1?")
+        asking = await bench.start(ASK)
+        await bench.asked(asking, "Word 1?")
         old, new = [await bench.reaches(await bench.start(ECHO, text=it), State.COMPLETED) for it in "ab"]
         for other in (self.colleague, self.namesake):
             await bench.admit(Admission(ASK, {}), other)
@@ -267,11 +273,10 @@ class HostContract:
         request = Admission(ECHO, {"text": "x"}, idempotency_key="once")
         done = await bench.reaches(await bench.admit(request), State.COMPLETED)
         events = await bench.journal(done.key)
-        id = await bench.asked(asking := await bench.start(ASK), "Word 1?")
-        counting, unwoken = (
-            await bench.start(COUNT, to=10, pause=0.05),
-            await bench.admit(Admission(ECHO, {"text": "y"}), wake=False),
-        )
+        asking = await bench.start(ASK)
+        id = await bench.asked(asking, "Word 1?")
+        counting = await bench.start(COUNT, to=10, pause=0.05)
+        unwoken = await bench.admit(Admission(ECHO, {"text": "y"}), wake=False)
         await bench.reopen()
         assert (await bench.get(done.key), await bench.journal(done.key)) == (done, events)
         assert await bench.admit(request) == done.key
@@ -280,7 +285,8 @@ class HostContract:
         assert [int(line.split()[0]) for line in (await bench.reply(counting)).splitlines()] == list(range(1, 11))
 
     async def test_a_messages_file_is_kept_with_its_task(self, bench: Bench) -> None:
-        if not isinstance(files := bench.supervisor, KeepsFiles):
+        files = bench.supervisor
+        if not isinstance(files, KeepsFiles):
             pytest.skip("The supervisor keeps no files, which is optional.")
         file = FilePart.of("a.bin", "application/octet-stream", bytes(range(256)))
         key = await bench.admit(Admission(ECHO, {"text": "x"}, Message("m1", "user", (file,))))
@@ -289,7 +295,8 @@ class HostContract:
         assert await files.upload(self.owner, file) != await files.upload(self.colleague, file)
 
     async def test_files_in_pieces_are_the_same_files(self, bench: Bench) -> None:
-        if not isinstance(files := bench.supervisor, StreamsFiles):
+        files = bench.supervisor
+        if not isinstance(files, StreamsFiles):
             pytest.skip("The supervisor streams no files, which is optional.")
         data = bytes(range(256)) * 4000
         file = FilePart.of("a.bin", "application/octet-stream", data)
@@ -306,19 +313,22 @@ class HostContract:
             await files.upload_pieces(self.owner, file.filename, file.media_type, cut_off())
 
     async def test_subscriptions_are_set_replaced_and_removed(self, bench: Bench) -> None:
-        if not isinstance(kept := bench.supervisor, KeepsSubscriptions):
+        kept = bench.supervisor
+        if not isinstance(kept, KeepsSubscriptions):
             pytest.skip("The supervisor keeps no subscriptions, which is optional.")
         first = Subscription("a", "no-such-sink", "here", {"n": 1})
         key = await bench.admit(Admission(WAIT, {"seconds": 600}, subscriptions=(first,)))
         assert list(await kept.subscriptions(key)) == [first]
-        await kept.subscribe(key, "a", second := replace(first, config={"n": 2}))
+        second = replace(first, config={"n": 2})
+        await kept.subscribe(key, "a", second)
         assert list(await kept.subscriptions(key)) == [second]
         for _ in range(2):
             await kept.subscribe(key, "a", None)
         assert not await kept.subscriptions(key)
 
     async def test_a_bookmark_is_due_while_it_is_behind_and_is_moved_by_one_caller(self, bench: Bench) -> None:
-        if not isinstance(kept := bench.supervisor, KeepsBookmarks):
+        kept = bench.supervisor
+        if not isinstance(kept, KeepsBookmarks):
             pytest.skip("The supervisor keeps no bookmarks, which is optional.")
         now = time.time()
         near, far = Subscription("a", "no-such-sink", "near", {"n": 1}), Subscription("b", "no-such-sink", "far", {})
@@ -344,13 +354,15 @@ class HostContract:
 
         caught_up = replace(late, cursor=(await bench.get(key)).revision, note="z")
         assert await kept.move_bookmark(late, caught_up)
-        assert await kept.move_bookmark(moved, given_up := replace(moved, due_at=None, note="w"))
+        given_up = replace(moved, due_at=None, note="w")
+        assert await kept.move_bookmark(moved, given_up)
         assert not await kept.due_bookmarks(now + 60, (), 10)
         await bench.answer(key, id, "red")
         assert list(await kept.due_bookmarks(now + 60, (), 10)) == [caught_up]
 
         await kept.subscribe(key, "b", None)
-        await kept.subscribe(key, "a", again := replace(near, config={"n": 2}))
+        again = replace(near, config={"n": 2})
+        await kept.subscribe(key, "a", again)
         assert not await kept.move_bookmark(caught_up, late)
         assert not await kept.move_bookmark(given_up, moved)
         assert list(await kept.due_bookmarks(now, (), 10)) == [Bookmark(key, again, cursor=1)]

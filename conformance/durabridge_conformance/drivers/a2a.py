@@ -6,7 +6,6 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Any, ClassVar, Final
 from urllib.parse import urljoin, urlsplit
 
-import httpx2
 from a2a import types as a2a
 from a2a.client import A2ACardResolver, AgentCardResolutionError, Client, ClientCallContext, ClientConfig, ClientFactory
 from a2a.compat.v0_3 import conversions
@@ -15,7 +14,7 @@ from a2a.utils.errors import JSON_RPC_ERROR_CODE_MAP, A2AError
 from google.protobuf.json_format import MessageToDict, Parse, ParseDict, ParseError
 from google.protobuf.message import Message
 
-from durabridge_conformance.drivers.base import Driver, Operation, Snapshot, State, Update, text_of
+from durabridge_conformance.drivers.base import Driver, Operation, Snapshot, State, Update, may_start_a_task, text_of
 from durabridge_conformance.jobs import ASK, Job
 from durabridge_conformance.outcomes import Failed, NotOffered, Skipped, expect
 from durabridge_conformance.traffic import Exchange, Reply, own_exchanges
@@ -70,23 +69,28 @@ class A2A(Driver):
         return card
 
     async def discover(self) -> None:
-        """The URL is the agent's, or the one that its card is under."""
-        given, is_under_given = self.endpoint.given, True
+        """Looks for the card under the given URL, and then at the root of its host."""
+        given = self.endpoint.given
+        is_under_given = True
         try:
             card = await A2ACardResolver(self.http, given).get_agent_card()
         except AgentCardResolutionError as error:
             if error.status_code not in (404, 405):
                 raise
-            card, is_under_given = await A2ACardResolver(self.http, urljoin(given, "/")).get_agent_card(), False
+            card = await A2ACardResolver(self.http, urljoin(given, "/")).get_agent_card()
+            is_under_given = False
         expect(card.name and card.supported_interfaces, "an agent card, with a name and an interface")
-        self.endpoint.card, self.endpoint.tasks = card, frozenset(skill.id for skill in card.skills)
-        if (listed := self._address_of(self.transport, self.version)) is None:
+        self.endpoint.card = card
+        self.endpoint.tasks = frozenset(skill.id for skill in card.skills)
+        listed = self._address_of(self.transport, self.version)
+        if listed is None:
             raise NotOffered(f"The card of {given} lists no {self.transport} interface of A2A {self.version}.")
         await self._find(listed, is_under_given)
 
     async def _find(self, listed: str, is_under_given: bool) -> None:
-        """Only the path is taken from the card: a replica lists its public host, and tokens stay with the given one."""
-        given, path = self.endpoint.given, f"/{urlsplit(listed).path.lstrip('/')}"
+        """Takes only the path from the card. A replica's card names the public host, which must not get the tokens."""
+        given = self.endpoint.given
+        path = "/" + urlsplit(listed).path.lstrip("/")
         candidates = [urljoin(given, path), *self.endpoint.candidates("/" + path.rpartition("/")[2])]
         is_given = not is_under_given and self._address_of("JSONRPC") in (listed, None)
         reply = await self._locate([given] if is_given else candidates, lambda it: it.attempt("read", "none"))
@@ -102,8 +106,9 @@ class A2A(Driver):
 
     def _client(self, streaming: bool, **connection: Any) -> Client:
         card = a2a.AgentCard(capabilities=a2a.AgentCapabilities(streaming=streaming))
-        interface = card.supported_interfaces.add(url=self.endpoint.url)
-        interface.protocol_binding, interface.protocol_version = self.transport, self.version
+        card.supported_interfaces.add(
+            url=self.endpoint.url, protocol_binding=self.transport, protocol_version=self.version
+        )
         config = ClientConfig(streaming=streaming, supported_protocol_bindings=[self.transport], **connection)
         return self._factory(config).create(card)
 
@@ -111,7 +116,7 @@ class A2A(Driver):
         return ClientFactory(config)
 
     async def ask(self, method: str, params: dict[str, Any], **headers: str) -> Any:
-        """The response to a method of 1.0, or the first of a stream, as the official client gives it."""
+        """Calls a method of A2A 1.0 through the official client. Of a stream, it returns the first response."""
         name, request_type = _METHODS[method]
         context = ClientCallContext(service_parameters=headers)
         async with self.client(streaming=name == "subscribe") as client:
@@ -122,30 +127,29 @@ class A2A(Driver):
                 return await anext(outcome)
 
     async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
-        """The same in JSON-RPC's form, so that a check need not know the binding. An error has what was `sent`."""
+        """Like `ask`, with the reply in JSON-RPC's form on every binding. An error has the server's body in `sent`."""
         with own_exchanges() as exchanges:
             try:
                 response = await self.ask(method, params, **headers)
             except A2AError as error:
                 last = exchanges[-1]
-                if last.status is None or (code := self._code_of(error, last)) is None:
+                code = self._code_of(error, last)
+                if last.status is None or code is None:
                     raise
-                return Reply(last.status, {"error": {"code": code, "sent": last.document}}, httpx2.Headers())
+                return Reply(last.status, {"error": {"code": code, "sent": last.document}})
         result = MessageToDict(response) if response else {}
         if isinstance(response, a2a.ListTasksResponse):  # protobuf cannot tell an empty field from none
             result.setdefault("nextPageToken", "")
-        return Reply(200, {"jsonrpc": "2.0", "result": result}, httpx2.Headers())
+        return Reply(200, {"jsonrpc": "2.0", "result": result})
 
     def _code_of(self, error: Exception, exchange: Exchange) -> int | None:
         """None if the client gave up for a reason of its own."""
-        sent = Reply(exchange.status or 0, exchange.document, httpx2.Headers()).code
+        sent = Reply(exchange.status or 0, exchange.document).code
         codes: dict[type[Exception], int] = dict(JSON_RPC_ERROR_CODE_MAP.items())
         return codes.get(type(error), -32602 if sent == 400 else sent)
 
+    @may_start_a_task
     async def send(self, message: dict[str, Any], **configuration: Any) -> a2a.Task:
-        return await self._started.by(self._send(message, configuration))
-
-    async def _send(self, message: dict[str, Any], configuration: dict[str, Any]) -> a2a.Task:
         response: a2a.StreamResponse = await self.ask(
             "SendMessage", {"message": message, "configuration": configuration}
         )
@@ -188,9 +192,8 @@ class A2A(Driver):
         """What a webhook's body says. In 0.3 it is the whole task."""
         try:
             if self.version == "0.3":
-                return _update_of(
-                    a2a.StreamResponse(task=conversions.to_core_task(a2a_0_3.Task.model_validate_json(body)))
-                )
+                task = conversions.to_core_task(a2a_0_3.Task.model_validate_json(body))
+                return _update_of(a2a.StreamResponse(task=task))
             return _update_of(Parse(body, a2a.StreamResponse(), ignore_unknown_fields=True))
         except (ValueError, ParseError):
             raise Failed(
@@ -209,10 +212,9 @@ class A2A(Driver):
     async def attempt_start(self, job: Job, key: str) -> Reply:
         return await self.attempt_send(message_for(job, key))
 
+    @may_start_a_task
     async def attempt_send(self, message: dict[str, Any], **configuration: Any) -> Reply:
-        return await self._started.by(self._attempt_send(message, {"returnImmediately": True, **configuration}))
-
-    async def _attempt_send(self, message: dict[str, Any], configuration: dict[str, Any]) -> Reply:
+        configuration.setdefault("returnImmediately", True)
         reply = await self.rpc("SendMessage", {"message": message, "configuration": configuration})
         match reply.document:
             case {"result": {"task": {"id": str(id)}}}:
@@ -250,14 +252,14 @@ def _update_of(response: a2a.StreamResponse) -> Update | None:
 
 
 def snapshot_of(task: a2a.Task) -> Snapshot:
-    state, said = _state(task.status), "\n".join(part.text for part in task.status.message.parts if part.text)
+    state = _state(task.status)
+    said = "\n".join(part.text for part in task.status.message.parts if part.text)
     questions = {"q": said} if state == "input_required" else {}
     return Snapshot(task.id, state, "".join(_texts(task.artifacts).values()), questions, said)
 
 
 def _state(status: a2a.TaskStatus) -> State:
-    if status.state not in _STATES:
-        raise Failed("a task in one of the protocol's states")
+    expect(status.state in _STATES, "a task in one of the protocol's states")
     return _STATES[status.state]
 
 

@@ -20,7 +20,7 @@ class JsonRpc(A2A):
     transport, version = "JSONRPC", "1.0"
 
     async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
-        """The methods and their params are this binding's own, so they go out as they are."""
+        """Checks already use this binding's methods and params, so they are sent raw, without the client."""
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return await request(self.http, "POST", self.endpoint.url, json=body, headers={"A2A-Version": "1.0", **headers})
 
@@ -41,7 +41,7 @@ class Rest03(Rest):
     version = "0.3"
 
     def _code_of(self, error: Exception, exchange: Exchange) -> int | None:
-        """0.3 gives an error no form here, so its words must do."""
+        """0.3 defines no error codes for REST, so an unknown task is recognised by the error's text."""
         is_unknown = exchange.status == 404 and _TASK_NOT_FOUND.search(str(exchange.document))
         return self.not_found if is_unknown else super()._code_of(error, exchange)
 
@@ -72,7 +72,7 @@ class Grpc03(Grpc):
     version = "0.3"
 
     def _factory(self, config: ClientConfig) -> ClientFactory:
-        """The SDK's own falls back to 1.0 without a word, if it could not import this transport when it was loaded."""
+        """The SDK's factory silently falls back to 1.0 if it could not import this transport when it was loaded."""
         from a2a.compat.v0_3.grpc_transport import CompatGrpcTransport  # grpcio is optional
 
         factory = ClientFactory(config)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, cast
 from urllib.parse import urlsplit
 
 from durabridge_conformance.drivers.started import Started
@@ -15,6 +15,7 @@ from durabridge_conformance.traffic import Caller, Reply
 
 State: TypeAlias = Literal["working", "input_required", "completed", "failed", "canceled"]
 Operation: TypeAlias = Literal["read", "cancel", "stream"]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,18 +61,20 @@ class Assembly:
 
     @property
     def task(self) -> Snapshot:
-        return Snapshot(self.updates[0].task_id if self.updates else "", self._state, "".join(self._artifacts.values()))
+        id = self.updates[0].task_id if self.updates else ""
+        return Snapshot(id, self._state, "".join(self._artifacts.values()))
 
     def add(self, update: Update) -> None:
         self.updates.append(update)
         self._state = update.state or self._state
         for name, text in update.artifacts.items():
-            self._artifacts[name] = (self._artifacts.get(name, "") if update.append else "") + text
+            before = self._artifacts.get(name, "") if update.append else ""
+            self._artifacts[name] = before + text
 
     async def read(
         self, stream: AsyncGenerator[Update], until: Callable[[Snapshot], object] = lambda task: task.is_settled
     ) -> Snapshot:
-        """Hangs up once `until` holds."""
+        """Reads the stream until the condition holds, and then closes it."""
         async with aclosing(stream):
             async for update in stream:
                 self.add(update)
@@ -89,10 +92,10 @@ class Endpoint:
     url: str = ""
     tasks: frozenset[str] = frozenset()
     card: Any = None
-    sessions: dict[str, dict[str, str]] = field(default_factory=dict)  # the headers of each caller's
+    sessions: dict[str, dict[str, str]] = field(default_factory=dict)  # each caller's MCP session headers
 
     def candidates(self, path: str) -> list[str]:
-        """The URL is the endpoint's own, or the base below which it has the usual `path`."""
+        """The URLs to try. The given one may be the endpoint itself, or a base to which `path` must be added."""
         base = self.given.rstrip("/")
         return [self.given, base, base + path] if urlsplit(base).path else [base + path, base]
 
@@ -146,11 +149,12 @@ class Driver(ABC):
         raise NotImplementedError
 
     def follow(self, id: str) -> AsyncGenerator[Update]:
-        """All that the task has put out, and then all that it puts out."""
+        """Streams the task's output so far, and then its new output."""
         raise NotImplementedError
 
     async def stream(self, job: Job) -> AsyncGenerator[Update]:
-        async with aclosing(self.follow(await self.start(job))) as updates:
+        id = await self.start(job)
+        async with aclosing(self.follow(id)) as updates:
             async for update in updates:
                 yield update
 
@@ -159,12 +163,14 @@ class Driver(ABC):
         return id
 
     async def _stop(self, id: str) -> bool:
-        return (await self.attempt("cancel", id)).code in (None, self.not_found) or (await self.get(id)).has_ended
+        reply = await self.attempt("cancel", id)
+        return reply.code in (None, self.not_found) or (await self.get(id)).has_ended
 
     async def _locate(self, candidates: Iterable[str], knock: Callable[[Self], Awaitable[Reply]]) -> Reply:
-        """Settle on the first URL at which there is something, and return its reply to `knock`."""
+        """Sends the request `knock` to each URL in turn. Keeps the first URL that serves it, and returns its reply."""
         for url in dict.fromkeys(candidates):
-            reply = await knock(type(self)(replace(self.endpoint, url=url), self.http, self._started))
+            driver = type(self)(replace(self.endpoint, url=url), self.http, self._started)
+            reply = await knock(driver)
             if self._is_there(reply):
                 self.endpoint.url = url
                 return reply
@@ -175,13 +181,22 @@ class Driver(ABC):
         return "jsonrpc" in reply.document or not (300 <= reply.status < 400 or reply.status in (404, 405))
 
 
+def may_start_a_task(method: Method) -> Method:
+    """Makes a driver's method run through `Started.by`, so that no task is left running if its check is cancelled."""
+
+    async def shielded(self: Driver, *arguments: Any, **options: Any) -> Any:
+        return await self._started.by(method(self, *arguments, **options))
+
+    return cast(Method, shielded)
+
+
 def text_of(parts: Iterable[Mapping[str, Any]]) -> str:
-    """A2A and the control bridge name these fields alike. A2A has no integers, so all numbers become floats."""
-    return "".join(
-        part["text"]
-        if "text" in part
-        else json.dumps(json.loads(json.dumps(part["data"]), parse_int=float), sort_keys=True)
-        if "data" in part
-        else part.get("filename", "")
-        for part in parts
-    )
+    """For the parts of both A2A and the control bridge, which name these fields alike."""
+    return "".join(map(_text_of_part, parts))
+
+
+def _text_of_part(part: Mapping[str, Any]) -> str:
+    if "data" in part:
+        data = json.loads(json.dumps(part["data"]), parse_int=float)  # A2A has no integers
+        return json.dumps(data, sort_keys=True)
+    return str(part.get("text", part.get("filename", "")))

@@ -49,7 +49,7 @@ class _Noting:
         self._caller = caller
 
     def _begin(self, details: Any, request: Message, seconds: float | None) -> tuple[Any, Exchange]:
-        headers = dict(tuple(details.metadata))  # of two with one name, the check's own is the later
+        headers = dict(tuple(details.metadata))  # a check's own header comes last, so it wins
         if token := self._caller.headers.get("authorization"):
             headers["authorization"] = token
         where = self._address + details.method.decode()

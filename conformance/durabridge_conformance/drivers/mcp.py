@@ -4,7 +4,7 @@ The SDK has no models for the extension. These are written from its specificatio
 """
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Final, Literal, NoReturn
 
@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import CallToolResult, RequestParams, Result
 from pydantic import Field
 
-from durabridge_conformance.drivers.base import Driver, Operation, Snapshot
+from durabridge_conformance.drivers.base import Driver, Operation, Snapshot, may_start_a_task
 from durabridge_conformance.jobs import Job
 from durabridge_conformance.outcomes import Failed, NotOffered, Skipped, expect
 from durabridge_conformance.traffic import Reply, request
@@ -51,7 +51,7 @@ _CANCEL: Final = Method("tasks/cancel", _Params, Result, name_param="taskId")
 
 
 async def _never(*arguments: object) -> NoReturn:
-    """The client declares only what it has a callback for. The driver does these things itself."""
+    """The client declares a capability only if it has a callback for it. The driver never lets it call one."""
     raise NotImplementedError
 
 
@@ -77,10 +77,8 @@ class MCP(Driver):
         async with self._client() as client:
             self.endpoint.tasks = await names_of_tools(client)
 
+    @may_start_a_task
     async def start(self, job: Job, key: str | None = None) -> str:
-        return await self._started.by(self._start(job, key))
-
-    async def _start(self, job: Job, key: str | None) -> str:
         meta: Any = {IDEMPOTENCY_KEY: key} if key else None
         async with self._client() as client:
             result = await client.session.call_tool(
@@ -112,14 +110,12 @@ class MCP(Driver):
     async def attempt(self, operation: Operation, id: str, **headers: str) -> Reply:
         if operation == "stream":
             return await self.rpc("subscriptions/listen", {"notifications": {"taskIds": [id]}})
-        return await self.rpc("tasks/get" if operation == "read" else "tasks/cancel", {"taskId": id}, **headers)
+        return await self.rpc("tasks/get" if operation == "read" else "tasks/cancel", {"taskId": id}, headers)
 
+    @may_start_a_task
     async def attempt_start(self, job: Job, key: str | None = None, *, declare: bool = True) -> Reply:
-        return await self._started.by(self._attempt_start(job, key, declare))
-
-    async def _attempt_start(self, job: Job, key: str | None, declare: bool) -> Reply:
         params = {"name": job.name, "arguments": job.arguments, "_meta": {IDEMPOTENCY_KEY: key} if key else {}}
-        reply = await request(self.http, "POST", self.endpoint.url, **self.post("tools/call", params, declare=declare))
+        reply = await self.rpc("tools/call", params, declare=declare)
         match reply.document:
             case {"result": {"taskId": str(id)}} | {
                 "result": {"structuredContent": {"durableTask": {"taskId": str(id)}}}
@@ -128,27 +124,33 @@ class MCP(Driver):
         return reply
 
     async def notifications(self, id: str) -> list[dict[str, Any]]:
-        """Those of one task, until it has ended or asks."""
+        """Collects one task's status notifications, until it has ended or asks a question."""
         found: list[dict[str, Any]] = []
-        post, agreed = self.post("subscriptions/listen", {"notifications": {"taskIds": [id]}}), False
+        agreed = False
+        post = self._post("subscriptions/listen", {"notifications": {"taskIds": [id]}})
         async with self.http.stream("POST", self.endpoint.url, **post) as response:
             if response.headers.get("content-type", "").startswith("text/event-stream"):
                 async for event in httpx2.EventSource(response):
                     params = json.loads(event.data).get("params", {})
                     agreed = agreed or id in params.get("notifications", {}).get("taskIds", ())
-                    found += [params] if "status" in params else []
+                    if "status" in params:
+                        found.append(params)
                     if not agreed or params.get("status", "working") != "working":
                         break
         if not agreed:
             raise Skipped("a server that sends task notifications, which is optional")
         return found
 
-    async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
-        post = self.post(method, params)
-        return await request(self.http, "POST", self.endpoint.url, json=post["json"], headers=post["headers"] | headers)
+    async def rpc(
+        self, method: str, params: dict[str, Any], headers: Mapping[str, str] = {}, *, declare: bool = True
+    ) -> Reply:
+        """`declare` says whether the client declares the Tasks extension."""
+        post = self._post(method, params, declare)
+        post["headers"] |= headers
+        return await request(self.http, "POST", self.endpoint.url, **post)
 
-    def post(self, method: str, params: dict[str, Any], *, declare: bool = True) -> dict[str, Any]:
-        """A request's body and headers. `declare` says whether the client has the extension."""
+    def _post(self, method: str, params: dict[str, Any], declare: bool = True) -> dict[str, Any]:
+        """A request's body and headers, as httpx's keyword arguments."""
         capabilities: dict[str, Any] = {"extensions": {EXTENSION: {}}, "elicitation": {"form": {}}} if declare else {}
         meta = params.get("_meta", {}) | {
             "io.modelcontextprotocol/protocolVersion": VERSION,
@@ -166,7 +168,7 @@ class MCP(Driver):
 
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[Client]:
-        """One for each request, which this version of the protocol allows, so that none has to outlive a restart."""
+        """Each request gets a new client, so that none has to survive a restart. This version of MCP allows that."""
         transport = streamable_http_client(self.endpoint.url, http_client=self.http)
         options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "elicitation_callback": _never}
         async with Client(transport, mode=VERSION, extensions=[_Tasks()], **options) as client:

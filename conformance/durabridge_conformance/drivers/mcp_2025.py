@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import httpx2
 
-from durabridge_conformance.drivers.base import Driver, Operation, Snapshot
+from durabridge_conformance.drivers.base import Driver, Operation, Snapshot, may_start_a_task
 from durabridge_conformance.drivers.mcp import ACCEPT, IDEMPOTENCY_KEY, filled_in
 from durabridge_conformance.jobs import Job
 from durabridge_conformance.outcomes import Failed, NotOffered, Skipped, expect
@@ -67,7 +67,7 @@ class Tasks2025(Driver):
         raise Failed("a task in one of the protocol's states")
 
     async def answer(self, task: Snapshot, value: str | bool) -> None:
-        """The request for an answer has a new id each time that it is put, so a question is known by its prompt."""
+        """An elicitation has a new id each time that it is sent, so a question is identified by its prompt."""
         async with self._elicitation(task.id) as asked:
             if asked and asked["params"]["message"] in task.questions:
                 response = {"jsonrpc": "2.0", "id": asked["id"], "result": filled_in(asked, value)}
@@ -75,8 +75,9 @@ class Tasks2025(Driver):
                 expect(reply.status == 202, "202 for an answer", reply.status)
 
     async def cancel(self, id: str) -> None:
-        """This version has no reply but an error for a task that is still stopping. Its state will tell."""
-        if (reply := await self.attempt("cancel", id)).code != -32603:
+        """While the task is still stopping, this version can only answer with an error, so that one is allowed."""
+        reply = await self.attempt("cancel", id)
+        if reply.code != -32603:
             expect(reply.result["status"] == "cancelled", "a task that is canceled", reply.result["status"])
 
     async def listed(self) -> list[str]:
@@ -89,13 +90,11 @@ class Tasks2025(Driver):
         return await self.rpc(method, {"taskId": id}, **headers)
 
     async def attempt_answer(self, id: str, harmless: Job, question: str = "q") -> Reply:
-        """Only who is asked can answer."""
+        """A client can answer only after `tasks/result` has sent it the question, so that is the request to try."""
         return await self.attempt("stream", id)
 
+    @may_start_a_task
     async def attempt_start(self, job: Job, key: str | None) -> Reply:
-        return await self._started.by(self._attempt_start(job, key))
-
-    async def _attempt_start(self, job: Job, key: str | None) -> Reply:
         meta = {"_meta": {IDEMPOTENCY_KEY: key}} if key else {}
         reply = await self.rpc("tools/call", {"name": job.name, "arguments": job.arguments, "task": {}, **meta})
         match reply.document:
@@ -104,9 +103,11 @@ class Tasks2025(Driver):
         return reply
 
     async def rpc(self, method: str, params: dict[str, Any], **headers: str) -> Reply:
-        """In the caller's session. A caller who is refused one gets that refusal."""
-        if self.http.name not in self.endpoint.sessions and (greeting := await self._greet(**headers)).code:
-            return greeting
+        """Sends a request in the caller's session. If the server refuses to open one, returns that refusal."""
+        if self.http.name not in self.endpoint.sessions:
+            greeting = await self._greet(**headers)
+            if greeting.code:
+                return greeting
         return await self._post(_message(method, params), self.endpoint.sessions[self.http.name] | headers)
 
     async def _greet(self, **headers: str) -> Reply:
@@ -123,10 +124,11 @@ class Tasks2025(Driver):
 
     @asynccontextmanager
     async def _elicitation(self, id: str) -> AsyncIterator[dict[str, Any] | None]:
-        """The first question that `tasks/result` puts, with its stream still open. None if it puts none."""
+        """The first question that `tasks/result` sends, with its stream still open. None if it sends none."""
         if self.http.name not in self.endpoint.sessions:
             await self._greet()
-        message, session = _message("tasks/result", {"taskId": id}), self.endpoint.sessions[self.http.name]
+        message = _message("tasks/result", {"taskId": id})
+        session = self.endpoint.sessions[self.http.name]
         async with self.http.stream("POST", self.endpoint.url, json=message, headers=session) as response:
             first: dict[str, Any] = {}
             with suppress(TimeoutError, httpx2.ReadTimeout):

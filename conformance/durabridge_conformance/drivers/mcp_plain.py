@@ -24,7 +24,7 @@ class NoTasks(MCP):
             self.endpoint.tasks = await names_of_tools(client)
 
     async def call(self, job: Job, answers: list[str | bool] | None = None, key: str | None = None) -> Snapshot:
-        """One call, which takes an answer off `answers` for each question. Only a task that goes on has an id."""
+        """Makes one call, and pops one of `answers` for each question. Only an unfinished task comes with an id."""
         meta: Any = {IDEMPOTENCY_KEY: key} if key else None
         async with self._plain_client([] if answers is None else answers) as client:
             try:
@@ -54,7 +54,8 @@ class NoTasks(MCP):
         async def answer(context: object, params: Any) -> ElicitResult:
             if not answers:
                 return ElicitResult(action="decline")
-            return ElicitResult.model_validate(filled_in({"params": params.model_dump(by_alias=True)}, answers.pop(0)))
+            asked = {"params": params.model_dump(by_alias=True)}
+            return ElicitResult.model_validate(filled_in(asked, answers.pop(0)))
 
         # With `wait`, durabridge names a task after a second. Any other server ignores it.
         transport = streamable_http_client(f"{self.endpoint.url}?wait=1", http_client=self.http)

@@ -20,8 +20,9 @@ class Started:
         self._requests: list[asyncio.Task[Any]] = []
 
     async def by(self, request: Coroutine[Any, Any, T]) -> T:
-        """A request that may start a task runs to its end even if the check does not, since its reply has the id."""
-        self._requests.append(task := asyncio.create_task(request))
+        """Lets a request finish even if its check is cancelled, because the reply has the id of the task to stop."""
+        task = asyncio.create_task(request)
+        self._requests.append(task)
         return await asyncio.shield(task)
 
     async def stop_all(self, seconds: float) -> list[str]:

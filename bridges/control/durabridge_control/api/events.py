@@ -12,12 +12,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from durabridge import contract
-from durabridge.contract import (
-    Event,
-    InvalidInput,
-    RequestError,
-    State,
-)
+from durabridge.contract import Event, InvalidInput, RequestError, State
 from durabridge_control import replies
 from durabridge_control.api.content import Artifact, Link, Message
 from durabridge_control.api.endpoint import ApiCall, Endpoint, Model, moment

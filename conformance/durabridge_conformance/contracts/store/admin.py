@@ -3,15 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from durabridge.stores import (
-    NOBODY,
-    Commit,
-    Origin,
-    Owner,
-    Records,
-    Selection,
-    Store,
-)
+from durabridge.stores import NOBODY, Commit, Origin, Owner, Records, Selection, Store
 from durabridge_conformance.contracts.store.support import (
     ANN,
     BOB,

@@ -4,10 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from durabridge.contract import Unavailable
-from durabridge.stores import (
-    ANYTHING_DUE,
-    Store,
-)
+from durabridge.stores import ANYTHING_DUE, Store
 from durabridge_conformance.contracts.store.support import (
     KEY,
     Connect,

@@ -9,15 +9,7 @@ from typing import Any
 import pytest
 
 from durabridge.contract import Query, State
-from durabridge.stores import (
-    Origin,
-    OverQuota,
-    Owner,
-    Queue,
-    Quota,
-    Row,
-    Store,
-)
+from durabridge.stores import Origin, OverQuota, Owner, Queue, Quota, Row, Store
 from durabridge_conformance.contracts.store import support
 from durabridge_conformance.contracts.store.support import (
     ANN,

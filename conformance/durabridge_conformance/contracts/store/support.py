@@ -36,13 +36,8 @@ Disconnect: TypeAlias = Callable[[], Awaitable[None]]
 
 
 def commit(version: int = 1, key: str = KEY, **fields: Any) -> Commit:
-    defaults: dict[str, Any] = {
-        "header": f"{key} v{version}".encode(),
-        "state": "queued",
-        "updated_at": 1.0,
-        "queue": "q",
-        "due_at": None,
-    }
+    header = f"{key} v{version}".encode()
+    defaults: dict[str, Any] = {"header": header, "state": "queued", "updated_at": 1.0, "queue": "q"}
     return Commit(key=key, version=version, **defaults | fields)
 
 
