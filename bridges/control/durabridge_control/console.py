@@ -47,7 +47,7 @@ def routes(site: Site, prefix: str) -> list[Route]:
 
 
 def operator_routes(site: Site, operators: Operators) -> list[Route]:
-    """Its files are below the console's, as they are on disk, since they import those."""
+    """Its files are served below the console's, as they are on disk, so that their relative imports work."""
     folder = _STATIC / "operator"
     return [*_page(site, OPERATOR_PATH, folder, OPERATOR_PREFIX, operators.auth), _assets(f"{PATH}/operator", folder)]
 

@@ -1,4 +1,8 @@
-"""The operator API. Its replies are the JSON that `durabridge tasks` prints, so its names are in snake case too."""
+"""The operator API. Its replies are the JSON that `durabridge tasks` prints, so its names are in snake case too.
+
+Each function in `_TABLE` is given the operator, then the task's key if its path names a task, and then the validated
+query or body.
+"""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -10,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from durabridge.contract import Page, State
+from durabridge.contract import Page, State, TaskKey
 from durabridge.gateway import decode_cursor, encode_cursor
 from durabridge.server import Operator, Operators
 from durabridge_control import replies
@@ -34,11 +38,11 @@ Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 Moment = Annotated[datetime, BeforeValidator(_from_iso)]
 
 
-class Asked(Model, extra="forbid", alias_generator=None, allow_inf_nan=False):
+class Parameters(Model, extra="forbid", alias_generator=None, allow_inf_nan=False):
     pass
 
 
-class TaskQuery(ListQuery):
+class AllTasksQuery(ListQuery):
     state: Literal[*_STATES] | None = None  # type: ignore[valid-type]  # a union would report two errors
     name: str | None = None
     tenant: str | None = None
@@ -50,15 +54,15 @@ class AuditQuery(ListQuery):
     task: str = ""
 
 
-class UsageQuery(Asked):
+class UsageQuery(Parameters):
     tenant: str = Field(min_length=1)
 
 
-class Deed(Asked):
+class WithReason(Parameters):
     reason: Words
 
 
-class Resolution(Deed):
+class Resolution(WithReason):
     outcome: Literal["done", "failed", "resume"]
     action: str | None = None
     result: JsonValue = None
@@ -72,91 +76,90 @@ class Resolution(Deed):
         return self
 
 
-class RetryChoices(Asked):
+class RetryChoices(Parameters):
     version: str | None = None
     keep_done: bool = False
     keep_failures: bool = False
     changed_children: Literal["block", "keep", "start"] = "block"
 
 
-class Retry(RetryChoices, Deed):
+class RetryRequest(RetryChoices, WithReason):
     pass
 
 
-class Export(Deed):
+class Export(WithReason):
     tenant: str | None = Field(default=None, min_length=1)
     since: Moment | None = None
     until: Moment | None = None
 
 
-async def who(operator: Operator, call: ApiCall, asked: Asked) -> object:
+async def who(operator: Operator, asked: Parameters) -> object:
     return {"name": operator.name}
 
 
-async def overview(operator: Operator, call: ApiCall, asked: Asked) -> object:
+async def overview(operator: Operator, asked: Parameters) -> object:
     return await operator.overview()
 
 
-async def usage(operator: Operator, call: ApiCall, asked: UsageQuery) -> object:
+async def usage(operator: Operator, asked: UsageQuery) -> object:
     return await operator.usage(asked.tenant)
 
 
-async def audit_log(operator: Operator, call: ApiCall, asked: AuditQuery) -> object:
+async def audit_log(operator: Operator, asked: AuditQuery) -> object:
     return _paged("entries", await operator.audit_log(asked.task, asked.limit, decode_cursor(asked.cursor)))
 
 
-async def list_tasks(operator: Operator, call: ApiCall, asked: TaskQuery) -> object:
+async def list_tasks(operator: Operator, asked: AllTasksQuery) -> object:
     states = [it for it in State if it == asked.state or (asked.state == "unfinished" and not it.is_terminal)]
     filters = asked.model_dump(include={"name", "tenant", "owner", "search"})
     return _paged("tasks", await operator.tasks(states, asked.limit, decode_cursor(asked.cursor), **filters))
 
 
-async def show(operator: Operator, call: ApiCall, asked: Asked) -> object:
-    return await operator.show(await operator.find(call.key))
+async def show(operator: Operator, key: TaskKey, asked: Parameters) -> object:
+    return await operator.show(key)
 
 
-async def show_values(operator: Operator, call: ApiCall, asked: Deed) -> object:
-    return await operator.show_values(await operator.find(call.key), asked.reason)
+async def show_values(operator: Operator, key: TaskKey, asked: WithReason) -> object:
+    return await operator.show_values(key, asked.reason)
 
 
-async def cancel(operator: Operator, call: ApiCall, asked: Deed) -> object:
-    return await operator.cancel(await operator.find(call.key), asked.reason)
+async def cancel(operator: Operator, key: TaskKey, asked: WithReason) -> object:
+    return await operator.cancel(key, asked.reason)
 
 
-async def resolve(operator: Operator, call: ApiCall, asked: Resolution) -> object:
-    key = await operator.find(call.key)
+async def resolve(operator: Operator, key: TaskKey, asked: Resolution) -> object:
     if asked.outcome == "resume":
         return await operator.resume(key, asked.reason)
     given = asked.result if asked.outcome == "done" else asked.reason
     return await operator.resolve(key, asked.reason, asked.action or "", asked.outcome, given)
 
 
-async def forecast_retry(operator: Operator, call: ApiCall, asked: RetryChoices) -> object:
-    return await operator.retry(await operator.find(call.key), "", is_dry=True, **asked.model_dump())
+async def forecast_retry(operator: Operator, key: TaskKey, asked: RetryChoices) -> object:
+    return await operator.retry(key, "", is_dry=True, **asked.model_dump())
 
 
-async def retry(operator: Operator, call: ApiCall, asked: Retry) -> object:
-    return await operator.retry(await operator.find(call.key), is_dry=False, **asked.model_dump())
+async def retry(operator: Operator, key: TaskKey, asked: RetryRequest) -> object:
+    return await operator.retry(key, is_dry=False, **asked.model_dump())
 
 
-async def export_approvals(operator: Operator, call: ApiCall, asked: Export) -> ASGIApp:
+async def export_approvals(operator: Operator, asked: Export) -> ASGIApp:
     since, until = _seconds(asked.since), _seconds(asked.until)
     return await replies.streamed("approvals.csv", 0, operator.approvals_csv(asked.reason, asked.tenant, since, until))
 
 
-# Whatever is recorded is a POST, so that no link or prefetch can do it.
-_TABLE: Final[tuple[tuple[str, str, Callable[[Operator, ApiCall, Any], Awaitable[Any]], type[Model]], ...]] = (
-    ("GET", "/me", who, Asked),
-    ("GET", "/overview", overview, Asked),
+# Every request that goes into the audit log is a POST, so that no link or prefetch can make it.
+_TABLE: Final = (
+    ("GET", "/me", who, Parameters),
+    ("GET", "/overview", overview, Parameters),
     ("GET", "/usage", usage, UsageQuery),
     ("GET", "/audit", audit_log, AuditQuery),
-    ("GET", "/tasks", list_tasks, TaskQuery),
-    ("GET", "/tasks/{taskId}", show, Asked),
-    ("POST", "/tasks/{taskId}/values", show_values, Deed),
-    ("POST", "/tasks/{taskId}/cancel", cancel, Deed),
+    ("GET", "/tasks", list_tasks, AllTasksQuery),
+    ("GET", "/tasks/{taskId}", show, Parameters),
+    ("POST", "/tasks/{taskId}/values", show_values, WithReason),
+    ("POST", "/tasks/{taskId}/cancel", cancel, WithReason),
     ("POST", "/tasks/{taskId}/resolve", resolve, Resolution),
     ("GET", "/tasks/{taskId}/retry", forecast_retry, RetryChoices),
-    ("POST", "/tasks/{taskId}/retry", retry, Retry),
+    ("POST", "/tasks/{taskId}/retry", retry, RetryRequest),
     ("POST", "/approvals", export_approvals, Export),
 )
 
@@ -166,10 +169,13 @@ def endpoints(operators: Operators) -> list[Endpoint]:
         async def handle(call: ApiCall) -> ASGIApp:
             asked = call.query(model) if method == "GET" else model.model_validate_json(await call.request.body())
             operator = operators.named(f"{call.identity.tenant_id}/{call.identity.actor_id}")
-            result = await serve(operator, call, asked)
-            if callable(result):
+            if "{taskId}" in path:
+                result = await serve(operator, await operator.find(call.key), asked)
+            else:
+                result = await serve(operator, asked)
+            if callable(result):  # a download
                 return result  # type: ignore[no-any-return]
-            # In ASCII, since half a character in one user's text could not be sent as UTF-8.
+            # `json.dumps` writes ASCII. A lone surrogate in one user's text could not be sent as UTF-8.
             return Response(json.dumps(to_jsonable_python(result, inf_nan_mode="null")), media_type="application/json")
 
         return Endpoint(method, PREFIX + path, handle, query=model)

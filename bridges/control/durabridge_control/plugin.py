@@ -51,7 +51,8 @@ class ControlBridge:
                 for path in ([prefix + endpoint.path] if endpoint.path else {prefix or "/", f"{prefix}/"})
             ]
 
-        public, paths = [Route(f"{prefix}/openapi.json", document)], {"Control": prefix or "/"}
+        public = [Route(f"{prefix}/openapi.json", document)]
+        paths = {"Control": prefix or "/"}
         if self.console:
             public += console.routes(site, prefix)
             paths["Console"] = console.PATH
@@ -89,11 +90,12 @@ class _Handler:
 
     async def _respond(self, request: Request) -> ASGIApp:
         try:
-            result: Model | ASGIApp = await self.endpoint.handle(
-                ApiCall(self.site.gateway, request, self.site.base_path(request.scope) + self.prefix, self.may_start)
-            )
+            prefix = self.site.base_path(request.scope) + self.prefix
+            call = ApiCall(self.site.gateway, request, prefix, self.may_start)
+            result: Model | ASGIApp = await self.endpoint.handle(call)
         except ValidationError as error:
-            if error.title not in [getattr(it, "__name__", "") for it in (self.endpoint.query, self.endpoint.takes)]:
+            inputs = [getattr(it, "__name__", "") for it in (self.endpoint.query, self.endpoint.takes)]
+            if error.title not in inputs:  # a reply's model failed, which is not the caller's mistake
                 return _internal_error()
             problems = (": ".join([*map(str, it["loc"]), it["msg"]]) for it in error.errors())
             return Refusal(400, "; ".join(problems)).response()
@@ -109,7 +111,7 @@ class _Handler:
 
 
 def _route(path: str, handler: _Handler) -> Route:
-    """A `path` parameter is a name here: it is not empty, and may hold a line break, at which Starlette's own stops."""
+    """Changes Starlette's `path` parameters, which are names here: they may hold a line break, and are never empty."""
     route = Route(path, handler, methods=[handler.endpoint.method])
     route.path_regex = re.compile(route.path_regex.pattern.replace(">.*)", ">.+)"), re.DOTALL)
     return route

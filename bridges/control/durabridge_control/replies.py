@@ -1,4 +1,4 @@
-"""Replies that may be large. They are made or sent a piece at a time, so that other callers get their turns."""
+"""Replies that may be large. They are made or sent a piece at a time, so that they do not block the event loop."""
 
 import asyncio
 import time
@@ -35,7 +35,7 @@ async def streamed(name: str, size: int, pieces: AsyncGenerator[bytes]) -> ASGIA
     """The first piece is read now, so that a refusal still gets its status."""
     first = await anext(pieces, b"")
     headers = _to_be_saved(name)
-    if size or not first:  # or else the supervisor did not say
+    if size or not first:  # a size of 0 with some content means that the size is unknown
         headers["Content-Length"] = str(size)
 
     async def body() -> AsyncIterator[bytes]:
@@ -55,7 +55,7 @@ async def streamed(name: str, size: int, pieces: AsyncGenerator[bytes]) -> ASGIA
 
 
 def _to_be_saved(name: str) -> dict[str, str]:
-    """Whatever it holds and whatever type it claims, a browser saves it and never renders it."""
+    """Headers that make a browser save the reply and never render it, whatever it holds."""
     return {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "Content-Security-Policy": "default-src 'none'; sandbox",

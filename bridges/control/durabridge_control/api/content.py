@@ -33,7 +33,7 @@ class File(Model):
 
 
 Part = Annotated[Text | Data | File, SerializeAsAny()]
-"""Written as the class that it is. As a member of a union, a large value takes ten times as long."""
+"""`SerializeAsAny` skips pydantic's union serializer, which takes ten times as long on a large value."""
 
 
 class Message(Model):

@@ -1,4 +1,4 @@
-"""What every area is made of: endpoints, their calls and their JSON bodies."""
+"""The parts that all endpoints share: their description, the request that they handle, and the base of JSON bodies."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from starlette.requests import Request
 
 from durabridge import contract
 from durabridge.contract import FieldProblem, FilePart, Identity
-from durabridge.gateway import Gateway, exact_json
+from durabridge.gateway import Gateway, TaskView, exact_json
 from durabridge.server import identity_of
 
 
@@ -37,6 +37,8 @@ class ListQuery(Model, extra="forbid"):
 
 @dataclass(frozen=True, slots=True)
 class ApiCall:
+    """One request to an endpoint."""
+
     gateway: Gateway
     request: Request
     prefix: str  # as clients see it
@@ -50,11 +52,15 @@ class ApiCall:
     def key(self) -> str:
         return str(self.request.path_params["taskId"])
 
+    async def task(self) -> TaskView:
+        """The task that the path names, without its content."""
+        return await self.gateway.get(self.identity, self.key, content=False)
+
     def query(self, model: type[M]) -> M:
         return model.model_validate(dict(self.request.query_params))
 
     async def body(self, model: type[M]) -> M:
-        """Its numbers keep their digits, for the gateway to pass to a `Decimal`."""
+        """Numbers keep all their digits, since the task may take them as a `Decimal`."""
         return model.model_validate(await exact_json(await self.request.body()))
 
     def link(self, artifact: str, part: contract.Part) -> str:

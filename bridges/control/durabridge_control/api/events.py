@@ -38,7 +38,8 @@ class ArtifactEvent(Artifact):
 async def events(call: ApiCall) -> ASGIApp:
     """Read a batch of the task's events as SSE: `status`, `message` and `artifact`. Resume with Last-Event-ID."""
     gateway, identity, key = call.gateway, call.identity, call.key
-    follow, after = call.query(EventsQuery).follow, last_event_id(call.request)
+    follow = call.query(EventsQuery).follow
+    after = last_event_id(call.request)
     batch = await gateway.events(identity, key, after)
 
     def frame(event: Event) -> ServerSentEvent:
@@ -52,9 +53,10 @@ async def events(call: ApiCall) -> ASGIApp:
     async def frames() -> AsyncIterator[ServerSentEvent]:
         for event in batch:
             yield frame(event)
-            await asyncio.sleep(0)  # sending need not give the loop a turn
-        with suppress(RequestError):  # the stream ends, and the client's reconnection is told why
-            async with aclosing(gateway.follow(identity, key, batch[-1].id if batch else after or 0)) as live:
+            await asyncio.sleep(0)  # sending does not always yield to the event loop
+        last_sent = batch[-1].id if batch else after or 0
+        with suppress(RequestError):  # the stream ends, and the client gets the error when it reconnects
+            async with aclosing(gateway.follow(identity, key, last_sent)) as live:
                 async for event in live:
                     yield frame(event)
                     await asyncio.sleep(0)
@@ -63,6 +65,7 @@ async def events(call: ApiCall) -> ASGIApp:
         with slot:
             await EventSourceResponse(frames(), ping=gateway.settings.keep_alive_seconds)(scope, receive, send)
 
+    # The stream is counted before the reply begins, so that a caller with too many gets an error status.
     slot = ExitStack()
     slot.enter_context(gateway.open_stream(identity))
     return stream

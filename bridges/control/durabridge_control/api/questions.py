@@ -121,7 +121,8 @@ async def list_questions_of_task(call: ApiCall) -> Questions:
 async def answer(call: ApiCall) -> Response:
     """Answer a question, or decide an approval."""
     reply = await call.body(Reply)
-    if not await call.gateway.answer(call.identity, call.key, {call.request.path_params["id"]: reply.as_answer()}):
+    answers = {call.request.path_params["id"]: reply.as_answer()}
+    if not await call.gateway.answer(call.identity, call.key, answers):
         raise WrongState("No question with this id is open to you.")
     return Response(status_code=204)
 

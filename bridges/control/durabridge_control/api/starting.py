@@ -59,7 +59,7 @@ async def get_catalogue(call: ApiCall) -> Catalogue:
 async def start_task(call: ApiCall) -> Listed:
     """Start a task. The reply comes as soon as it is stored."""
     _require_switched_on(call)
-    # Any page can make a browser send another type. For this one the browser asks first, and other origins are refused.
+    # This prevents CSRF. A browser sends JSON to another origin only after a preflight request, which we refuse.
     media_type = call.request.headers.get("content-type", "").partition(";")[0]
     if media_type.strip().lower() != "application/json":
         raise InvalidInput("Send the header Content-Type: application/json, as curl --json does.")

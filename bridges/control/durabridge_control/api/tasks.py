@@ -112,18 +112,18 @@ async def list_tasks(call: ApiCall) -> TaskPage:
 
 async def get_summary(call: ApiCall) -> Summary:
     """Read a task's state, and nothing of its content."""
-    return Summary.of(await call.gateway.get(call.identity, call.key, content=False))
+    return Summary.of(await call.task())
 
 
 async def get_about(call: ApiCall) -> Listed:
     """Read a task as a list shows it."""
-    return Listed.of(await call.gateway.get(call.identity, call.key, content=False))
+    return Listed.of(await call.task())
 
 
 async def list_children(call: ApiCall) -> ChildPage:
     """List the tasks that this one has started. A page lacks those that are not stored yet, or no longer."""
     asked, gateway = call.query(ChildQuery), call.gateway
-    keys = await gateway.children.keys_of(await gateway.get(call.identity, call.key, content=False))
+    keys = await gateway.children.keys_of(await call.task())
     children = []
     for key in keys[asked.offset : asked.offset + asked.limit]:
         with suppress(NotFound):
@@ -142,21 +142,19 @@ async def cancel(call: ApiCall) -> CancelReceipt:
     try:
         delivered = await call.gateway.cancel(call.identity, call.key)
     except WrongState:
-        if (await call.gateway.get(call.identity, call.key, content=False)).status.state != State.CANCELED:
+        if (await call.task()).status.state != State.CANCELED:
             raise
-        delivered = True  # a repeat
+        delivered = True  # repeating a cancel is not an error
     return CancelReceipt(task_id=call.key, delivery_pending=not delivered)
 
 
 def full_json(view: TaskView, link: Link) -> Iterator[bytes]:
-    """A `Full`, in pieces that are each made only when they are asked for."""
+    """The JSON of a `Full`, made lazily in pieces, so that a large task does not block the event loop."""
     reply = view.content.reply if view.status.state == State.COMPLETED else None
+    result = reply.text if isinstance(reply, TextPart) else reply.data if isinstance(reply, DataPart) else None
     yield Listed.of(view).model_dump_json().removesuffix("}").encode()
     yield b',"result":'
-    yield to_json(
-        reply.text if isinstance(reply, TextPart) else reply.data if isinstance(reply, DataPart) else None,
-        inf_nan_mode="null",
-    )
+    yield to_json(result, inf_nan_mode="null")
     yield from _list_field("questions", (Question.of(view.key, it) for it in view.status.questions))
     yield from _list_field("messages", map(Message.of, view.content.messages))
     yield from _list_field("artifacts", (Artifact.of(it, link) for it in view.content.artifacts))

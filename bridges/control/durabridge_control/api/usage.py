@@ -23,7 +23,7 @@ class TenantUsage(Model):
 
 async def get_usage(call: ApiCall) -> Usage:
     """Read what a task and its children have used so far."""
-    view = await call.gateway.get(call.identity, call.key, content=False)
+    view = await call.task()
     return Usage(used=usage_texts(await call.gateway.usage.of_task(view)))
 
 

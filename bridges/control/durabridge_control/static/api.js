@@ -8,7 +8,7 @@ const PATIENCE_MS = 20_000;
 const LONGEST_RETRY_MS = 60_000;
 const LIST = config.prefix ? "" : "/";
 
-// Tells of `unauthorized` requests, and of `contact`, whose detail is what is wrong with the server, if anything.
+// Emits `unauthorized` on a 401, and `contact` after each request. Its detail describes the outage, or is empty.
 export const news = new EventTarget();
 
 export class ApiError extends Error {
@@ -38,7 +38,7 @@ export async function overNetwork(promise) {
   }
 }
 
-export async function request(path, { headers, as = credentials(), ...options }) {
+async function request(path, { headers, as = credentials(), ...options }) {
   // A redirect would carry an API key to wherever it led.
   const sent = fetch(apiUrl + path, { ...options, headers: { ...as, ...headers }, redirect: "error" });
   const response = await overNetwork(sent);
@@ -55,20 +55,30 @@ export async function request(path, { headers, as = credentials(), ...options })
   throw error;
 }
 
-export const inTime = (signal) => AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean));
+const inTime = (signal) => AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean));
 
-async function get(path, query, signal, as) {
+export function withQuery(path, query) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const response = await request(given.size ? `${path}?${given}` : path, { signal: inTime(signal), as });
+  return given.size ? `${path}?${given}` : path;
+}
+
+export async function getText(path, query, signal, as) {
+  const response = await request(withQuery(path, query), { signal: inTime(signal), as });
   const text = await overNetwork(response.text());
   signal?.throwIfAborted();
-  return parse(text);
+  return text;
+}
+
+const get = async (...args) => parse(await getText(...args));
+
+export function sendJson(path, body, signal) {
+  const headers = { "Content-Type": "application/json" };
+  return request(path, { method: "POST", headers, body: JSON.stringify(body), signal });
 }
 
 // A slow reply begins as a 200 with whitespace, and is cut off if it then fails. So only its end means success.
-async function post(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  const response = await request(path, { method: "POST", headers, body, signal: inTime() });
+export async function post(path, body) {
+  const response = await sendJson(path, body, inTime());
   return overNetwork(response.text());
 }
 
@@ -82,9 +92,9 @@ export const listChildren = (taskId, query, signal) => get(at(taskId, "children"
 export const getUsage = (taskId, signal) => get(at(taskId, "usage"), {}, signal);
 export const getView = (taskId, signal) => get(at(taskId, "view"), {}, signal);
 export const cancel = (taskId) => post(at(taskId, "cancel"));
-export const answer = ({ taskId, id }, reply) => post(at(taskId, "questions", id), JSON.stringify(reply));
+export const answer = ({ taskId, id }, reply) => post(at(taskId, "questions", id), reply);
 export const getCatalogue = (signal) => get("/catalogue", {}, signal);
-export const startTask = async (body) => parse(await post(LIST, JSON.stringify(body)));
+export const startTask = async (body) => parse(await post(LIST, body));
 
 // To an approver, a task with nothing for them is unknown.
 export async function listQuestionsOf(taskId, signal) {

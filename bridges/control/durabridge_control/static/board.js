@@ -84,7 +84,7 @@ export class Board {
     for (const card of this.#cards.values()) if (card.question.approval) card.unsettle();
   }
 
-  // Asks how their tasks' questions stand. It asks for one at a time, to leave connections free for answers.
+  // Fetches the questions of these cards' tasks. It fetches one at a time, to leave connections free for answers.
   async #check(cards) {
     for (const card of cards) this.#toCheck.add(card.question.taskId);
     if (this.#isChecking) return;

@@ -86,14 +86,14 @@ export class Card {
     this.#update();
   }
 
-  // Whether only its task can say how it stands. `listed` is its question in the latest list, if that has it.
+  // Whether its task must be asked for the question's state. `listed` is the question in the latest list, if any.
   isInDoubt(listed) {
     const { approval, outcome } = this.question;
     if (listed) return Boolean(outcome) && !isFinal(outcome) && !listed.outcome;
     return approval ? !(outcome || this.#isGone) : this.isOpen;
   }
 
-  // Takes its task's word. `found` is its question there, if the task still tells of it.
+  // Updates the card from its task's questions. `found` is this card's question, if the task still lists it.
   learn(found) {
     this.checkedAt = Date.now();
     this.#isGone = !found;
@@ -113,7 +113,7 @@ export class Card {
     this.#showProblems(question.refused?.problems ?? []);
   }
 
-  // For a moment, it takes no decision and no answer.
+  // Ignores decisions and answers for a moment.
   unsettle() {
     this.#unsettled++;
     this.#update();
@@ -190,7 +190,7 @@ export class Card {
     }
   }
 
-  // It takes the focus only from itself.
+  // The focus moves only if it was already in this card.
   #showProblems(problems) {
     this.#form.showProblems(problems, { isQuiet: !this.element.contains(document.activeElement) });
     this.#onShift();

@@ -7,7 +7,7 @@ import { poll } from "./pace.js";
 
 export const titleOf = (offer) => offer.title || offer.name;
 
-// A docstring's lines are broken for its source file.
+// A docstring's line breaks only suit its source file.
 export const about = ({ description }) =>
   description && el("p", { class: "about" }, description.replace(/(?<=\S)\n(?=\p{L})/gu, " "));
 

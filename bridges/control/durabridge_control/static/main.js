@@ -1,19 +1,17 @@
-// The shell: which page is open.
+// The console's entry point. It opens the page that the address names.
 
-import { news } from "./api.js";
 import { chatPage } from "./chat-page.js";
 import { config } from "./config.js";
-import { emptyState, setText } from "./dom.js";
+import { setText } from "./dom.js";
 import { inboxPage } from "./inbox-page.js";
 import { Inbox } from "./inbox.js";
-import { isSupported } from "./json.js";
 import { currentPlace } from "./links.js";
 import { listPage } from "./list-page.js";
 import { keepSignedIn } from "./session.js";
+import { byId, closePage, openPage, startShell } from "./shell.js";
 import { cataloguePage, startPage } from "./start-page.js";
 import { taskPage } from "./task-page.js";
 
-// Each takes the place, a signal that ends when the user leaves it, and the inbox.
 const PAGES = {
   list: listPage,
   task: taskPage,
@@ -24,27 +22,15 @@ const PAGES = {
 };
 const SECTIONS = { "to-tasks": ["list", "task"], "to-inbox": ["inbox"], "to-start": ["catalogue", "start", "chat"] };
 
-const main = document.querySelector("main");
-const byId = (id) => document.getElementById(id);
-let visit = null;
-
-function show(page) {
-  main.replaceChildren(page);
-  scrollTo(0, 0);
-  page.querySelector("[autofocus], h1").focus({ preventScroll: true });
-}
-
 function showWaiting(count) {
   setText(byId("waiting"), count);
   document.title = count ? `(${count}) ${config.name}` : config.name;
 }
 
 function navigate(inbox) {
-  visit?.abort();
-  visit = new AbortController();
   const place = currentPlace();
   for (const [id, pages] of Object.entries(SECTIONS)) byId(id).ariaCurrent = pages.includes(place.page) ? "page" : null;
-  show(PAGES[place.page](place, visit.signal, inbox));
+  openPage(PAGES, place, inbox);
 }
 
 function enter(signal) {
@@ -57,7 +43,7 @@ function enter(signal) {
   else inbox.addEventListener("change", () => land(inbox), { once: true, signal });
 }
 
-// An address that names no page leads to where the work is.
+// If the address names no page, this opens the inbox when questions are waiting, and otherwise the list.
 function land(inbox) {
   if (location.hash) return;
   history.replaceState(null, "", inbox.count ? "#/inbox" : "#/tasks");
@@ -65,12 +51,9 @@ function land(inbox) {
 }
 
 function leave() {
-  visit?.abort();
+  closePage();
   showWaiting("");
   byId("sections").hidden = true;
 }
 
-news.addEventListener("contact", ({ detail }) => setText(byId("outage"), detail));
-
-if (isSupported) keepSignedIn(show, enter);
-else main.append(emptyState("This browser is too old", "It would round large numbers. Please update it."));
+startShell(() => keepSignedIn(enter));

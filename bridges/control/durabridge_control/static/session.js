@@ -9,16 +9,15 @@ import { clearStorage, credentials, forget, takeOver } from "./credentials.js";
 import { el } from "./dom.js";
 import { keepDraftsFor } from "./drafts.js";
 import { pause } from "./pace.js";
-import { signInPage } from "./sign-in-page.js";
+import { byId, show } from "./shell.js";
+import { LAPSED, signInPage } from "./sign-in-page.js";
 
-const LAPSED = "Your sign-in is no longer valid. Sign in again.";
-
-const name = document.getElementById("user");
-const signOut = document.getElementById("sign-out");
+const name = byId("user");
+const signOut = byId("sign-out");
 const forgetPlace = () => history.replaceState(null, "", location.pathname + location.search);
 
-// Calls `onEnter` at each sign-in, with a signal that ends with it. `show` puts a page on the screen.
-export async function keepSignedIn(show, onEnter) {
+// Calls `onEnter` at each sign-in, with a signal that aborts at sign-out.
+export async function keepSignedIn(onEnter) {
   let session = null;
   let isPlaceNew = false; // the address was given while nobody was signed in
 
@@ -58,7 +57,7 @@ export async function keepSignedIn(show, onEnter) {
   else enter(caller);
 }
 
-// Through any outage. It gives the server's refusal, if there is one.
+// Retries through any outage. If the server refuses, this returns the error.
 async function whoIsCalling() {
   while (true) {
     try {

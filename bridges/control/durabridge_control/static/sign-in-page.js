@@ -5,6 +5,8 @@ import { config } from "./config.js";
 import { headersFor, remember } from "./credentials.js";
 import { el, heading, problem } from "./dom.js";
 
+export const LAPSED = "Your sign-in is no longer valid. Sign in again.";
+
 const nameOf = (header) => (header ? `API key (${header})` : "Bearer token");
 
 export function signInPage(reason, onSignedIn) {

@@ -1,23 +1,10 @@
 // The operator API. Its times are Unix seconds, and a task's values come as JSON text.
 
-import { at, inTime, overNetwork, request } from "../api.js";
+import { at, getText, overNetwork, post, sendJson } from "../api.js";
 import { parse } from "../json.js";
 
-const textOf = async (sent) => overNetwork((await sent).text());
-
-async function get(path, query, signal) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const text = await textOf(request(`${path}?${given}`, { signal: inTime(signal) }));
-  signal?.throwIfAborted();
-  return JSON.parse(text);
-}
-
-function post(path, body, signal) {
-  const headers = { "Content-Type": "application/json" };
-  return request(path, { method: "POST", headers, body: JSON.stringify(body), signal });
-}
-
-const act = (id, deed, body) => textOf(post(at("tasks", id, deed), body, inTime()));
+const get = async (...args) => JSON.parse(await getText(...args));
+const act = (id, deed, body) => post(at("tasks", id, deed), body);
 
 export const getOverview = (signal) => get("/overview", {}, signal);
 export const getUsage = (tenant, signal) => get("/usage", { tenant }, signal);
@@ -39,4 +26,4 @@ export async function getValues(id, body) {
 }
 
 // It has no time limit, since it reads every task.
-export const exportApprovals = async (body) => overNetwork((await post("/approvals", body)).blob());
+export const exportApprovals = async (body) => overNetwork((await sendJson("/approvals", body)).blob());

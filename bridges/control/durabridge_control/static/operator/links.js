@@ -1,11 +1,9 @@
 // The view's own addresses. They live in the fragment, so the server has one page to serve.
 
+import { withQuery } from "../api.js";
 import { el } from "../dom.js";
 
-export function linkTo(page, query = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return given.size ? `#/${page}?${given}` : `#/${page}`;
-}
+export const linkTo = (page, query = {}) => withQuery(`#/${page}`, query);
 
 export const taskLink = (id) => el("a", { href: `#/tasks/${id}` }, el("code", {}, id.slice(-8)));
 
