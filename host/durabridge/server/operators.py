@@ -1,8 +1,8 @@
 """Operators: who counts as one, and what a bridge may do for them.
 
-An operator sees every tenant, so no mistake in the set-up may make a user one. Two authenticators that plainly overlap
-are refused at the start. Others can be any code, so on each request the users' authenticator is asked too, and
-credentials that it would take are never an operator's.
+An operator sees every tenant, so no configuration mistake may turn a user into one. If the operators' and the users'
+authenticators visibly share credentials, the app refuses to start. But an authenticator can be any code, so each
+operator's request is also tried on the users' authenticator, and is refused if that would accept it too.
 """
 
 import secrets
@@ -27,7 +27,7 @@ Position = tuple[float, str]
 
 
 class Operator(Protocol):
-    """What one operator can do. The engine has it, and what it gives is ready to be sent as JSON."""
+    """What one operator can do. The engine implements it, and its results are ready to be sent as JSON."""
 
     @property
     def name(self) -> str: ...
@@ -75,7 +75,7 @@ class Operator(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Operators:
-    """`named` gives the operator whose deeds are recorded under that name."""
+    """`named` returns an `Operator` whose actions go into the audit log under that name."""
 
     auth: Authenticator
     named: Callable[[str], Operator]
@@ -93,7 +93,7 @@ def require_apart(operators: Authenticator, users: Authenticator | None) -> None
 
 
 class OperatorsOnly:
-    """The operators' authenticator, less every caller who is a user of one of the `bridges`."""
+    """Wraps the operators' authenticator, and refuses every caller who is also a user of one of the `bridges`."""
 
     def __init__(self, operators: Authenticator, users: Authenticator | None, bridges: Collection[str]) -> None:
         self._operators = operators
@@ -110,7 +110,7 @@ class OperatorsOnly:
             return None
         with postponing_refusals() as refusals:
             objection = await self._objection(credentials, audience)
-            refusals.clear()  # they are what we hope for
+            refusals.clear()  # refusals are the expected outcome here, so they are not logged
         if objection:
             self._log.warn("An operator's credentials were refused", objection)
             raise TurnedAway(f"You are not let in as an operator, because {objection}.")
@@ -144,7 +144,7 @@ class OperatorsOnly:
         return None
 
     async def _is_key_in(self, name: str, secret: str, users: Authenticator, sent: Credentials, bridge: str) -> bool:
-        """For a header that `users` reads and does not declare. One in which any text will do holds no key."""
+        """Whether `users` accepts the secret in a header that it did not declare, and refuses a made-up one there."""
         guess, real = (Credentials(sent.token, {**sent.headers, name: it}) for it in (self._made_up, secret))
         try:
             return not await users(guess, bridge) and bool(await users(real, bridge))

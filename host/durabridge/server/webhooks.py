@@ -1,9 +1,11 @@
 """Delivers the webhooks of a supervisor that keeps bookmarks, through the courier (`gateway/courier.py`).
 
-A process claims a due bookmark by moving its `due_at` past a lease, delivers a batch, and moves it again. Each move
-is a compare-and-set on the note, and writes one that was never used before. So of several processes one gets the
-claim, and one whose lease has run out, or whose subscription was set again meanwhile, stores nothing.
-If a process dies, its bookmarks are due again when their leases end.
+A *bookmark* says how far one subscription has been delivered. A process claims a due bookmark by setting its `due_at`
+to the end of a lease. It then delivers a batch of events, and updates the bookmark again. If the process dies, the
+bookmark becomes due when the lease ends.
+
+Each update is a compare-and-set on the bookmark's note, and writes a note with a new random prefix. So only one process
+wins a claim. A process stores nothing if another has taken over, or if the subscription was set again meanwhile.
 """
 
 import asyncio
@@ -48,7 +50,8 @@ class Webhooks:
         finally:
             looking.cancel()
             await asyncio.wait([looking])
-            if running := list(self._running.values()):
+            running = list(self._running.values())
+            if running:
                 await asyncio.wait(running, timeout=self._settings.shutdown_seconds)
                 for task in running:
                     task.cancel()
@@ -69,7 +72,7 @@ class Webhooks:
                     await self._look_again.wait()
 
     async def _start_due(self) -> None:
-        """Destinations that can take no more are left out of the next page, so that a backlog hides no other."""
+        """Leaves busy destinations out of the next page, so that one's backlog does not hide the others' bookmarks."""
         passed_over: set[str] = set()
         while len(self._running) < AT_ONCE:
             page = await self._supervisor.due_bookmarks(self._now(), frozenset(passed_over), PAGE)
@@ -102,7 +105,7 @@ class Webhooks:
             return
         progress, due_at = await self._deliver_some(claimed, progress)
         await self._supervisor.move_bookmark(claimed, _moved(claimed, progress, due_at))
-        if progress.cursor > due.cursor or due_at is None or due_at > self._now():  # otherwise looking would spin
+        if progress.cursor > due.cursor or due_at is None or due_at > self._now():  # otherwise this would busy-loop
             self._look_again.set()
 
     async def _deliver_some(self, claimed: Bookmark, progress: Progress) -> tuple[Progress, float | None]:

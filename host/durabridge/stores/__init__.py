@@ -80,24 +80,24 @@ DEFAULT_URL: Final = "sqlite:///durabridge.db"
 def open_store(
     url: str, clock: Clock | None = None, *, create: bool = True, keys: Sequence[Key] | None = None
 ) -> AbstractAsyncContextManager[Store]:
-    """`clock` stands in for the store's own, in tests, and `keys` for the environment's. Raises `SetupError`."""
+    """Tests may pass a `clock` to replace the store's. `keys` defaults to the environment's. Raises `SetupError`."""
     return protected(locate_store(url).open(clock, "create" if create else "write"), keys, "write")
 
 
 def observe_to_copy(url: str) -> AbstractAsyncContextManager[Store]:
-    """The source of a migration. It may be unencrypted although a key is set, since that is how it gets encrypted."""
+    """Opens the source of a migration. It may be unencrypted though a key is set, since migrating is how to encrypt."""
     return protected(locate_store(url).open(None, "read"), None, "copy")
 
 
 def observe_store(
     url: str, clock: Clock | None = None, *, keys: Sequence[Key] | None = None
 ) -> AbstractAsyncContextManager[Store]:
-    """Only to read, and not to `watch`. It works while the store can take no write, and counts as no process."""
+    """Opens a store read-only and without hints. This works even while the database refuses writes."""
     return protected(locate_store(url).open(clock, "read"), keys, "read")
 
 
 async def needs_upgrade(url: str) -> bool:
-    """False too for a store that is not there, or cannot be opened."""
+    """Also False if the store does not exist or cannot be opened."""
     try:
         async with locate_store(url).open(None, "read"):
             return False
@@ -106,7 +106,7 @@ async def needs_upgrade(url: str) -> bool:
 
 
 async def upgrade_store(url: str) -> bool:
-    """False if it was in today's format already. Raises `SetupError`."""
+    """Returns False if the store was already in the current format. Raises `SetupError`."""
     location = locate_store(url)
     try:
         async with location.open(None, "read"):

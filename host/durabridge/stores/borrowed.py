@@ -1,6 +1,6 @@
 """Runs statements on a PostgreSQL connection of the user's, whichever library it is from.
 
-A statement has the placeholders `$1`, `$2` and so on. A library is imported only once an object of its own is given.
+Statements use the placeholders `$1`, `$2` and so on. A library is imported only when one of its connections is passed.
 """
 
 import inspect
@@ -36,7 +36,7 @@ def borrow_blocking(connection: object) -> ExecuteBlocking:
 
 @asynccontextmanager
 async def savepoint(execute: Execute) -> AsyncIterator[None]:
-    """If what is done within this fails, the transaction is as it was before, and can go on."""
+    """If the block fails, its statements are rolled back and the user's transaction can go on."""
     try:
         await execute("SAVEPOINT durabridge", ())
     except Exception as error:

@@ -1,4 +1,4 @@
-"""A database server's clock, as a process reads it without asking each time."""
+"""A database server's clock, kept as an offset from the local one so that reading it needs no query."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -22,7 +22,7 @@ class ServerClock:
         before = time.monotonic()
         server_time = await ask()
         after = time.monotonic()
-        # A slow reply says little of the time, unless it shows that ours cannot be right.
+        # A slow reply is imprecise, so it is used only if it proves that the current offset is wrong.
         could_be_right = before + self._offset <= server_time <= after + self._offset
         if after - before < SLOW_REPLY_SECONDS or not could_be_right:
             self._offset = server_time - (before + after) / 2

@@ -1,4 +1,4 @@
-"""What a row of store format 1 is in today's model. Each driver that had that format upgrades its rows by this.
+"""Maps a row of store format 1 to the current model. The SQLite and Redis upgrades both use this.
 
 Format 1 had no kinds: it told uploads and deliveries from tasks by made-up states. Its owner was one text. Headers,
 events and records stay as they are, since the engine still reads them.
@@ -11,11 +11,11 @@ from durabridge.contract import SetupError
 from durabridge.stores.model import NOBODY, Kind, Owner
 
 NEW_DELIVERY: Final = b"{}"
-"""In place of the empty header of a delivery that no worker had yet taken."""
+"""Replaces the empty header of a delivery that no worker had taken yet."""
 
 
 class NotUpgraded(SetupError):
-    """An upgrade cannot be undone, so opening a store only to read does not make one."""
+    """An upgrade cannot be undone, so a store that is opened read-only raises this and is not upgraded."""
 
     def __init__(self, store: object) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""What the engine needs from a database. A store compares, writes and indexes; it decides nothing.
+"""What the engine needs from a database. A store compares, writes and indexes, and all policy is in the engine.
 
 A store holds rows. A row has a header, which every commit replaces, and events and records, which commits add to.
 All three are opaque bytes. Whatever a store sorts or compares by is a plain field beside them, and it gives no meaning
@@ -34,17 +34,18 @@ ANYTHING_DUE: Final = ""
 Clock: TypeAlias = Callable[[], float]
 
 Access: TypeAlias = Literal["create", "write", "read"]
-"""What a store is opened for. Only the first makes one where there is none.
+"""What a store is opened for. Only `create` makes a store that does not exist yet.
 
-One that is opened to read works while the database can take no write, has no hints, and counts as no process.
+With `read`, the store works even while the database refuses writes. It has no hints, and `other_processes` omits it.
 """
 
 
 class Hints(Protocol):
-    """They come back by themselves after a broken connection."""
+    """Notifications that save polling. After a broken connection they must resume by themselves."""
 
-    poll_seconds: float
-    """How often an idle worker should read the due index, which catches whatever no wake came for."""
+    @property
+    def poll_seconds(self) -> float:
+        """How often an idle worker should read the due index, to find work whose wake was lost."""
 
     def watch(self, key: str, hint: Callable[[int], None]) -> AbstractContextManager[None]:
         """Call `hint` with the row's version soon after any process commits to it.
@@ -61,16 +62,16 @@ class Hints(Protocol):
 
 
 class Admin(Protocol):
-    """Across all owners. Only `check_ready` and `count` are called often."""
+    """Operations across all owners. Only `check_ready` and `count` are called often."""
 
     async def check_ready(self) -> None:
         """Raise `Unavailable` if a new task could not be stored safely just now."""
 
     async def count(self, state: str) -> int:
-        """Of the tasks in one state. Its cost must not grow with the tasks in other states."""
+        """Count the tasks in one state. The cost must not grow with the tasks in other states."""
 
     def scan(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
-        """In batches of a bounded size, and in any order.
+        """List the selected rows in batches of a bounded size, in any order.
 
         A row whose state or time changes meanwhile may come twice, or never, unless the selection `misses_none`.
         """
@@ -79,7 +80,7 @@ class Admin(Protocol):
         """A whole row, as `create` takes it."""
 
     async def other_processes(self) -> int:
-        """How many have this store open to write, beside this one."""
+        """Count the other processes that have this store open for writing."""
 
     async def scrub(self) -> str:
         """Get rid of the bytes of removed rows as far as the database allows, and say in a sentence what is left.
@@ -92,8 +93,9 @@ class Admin(Protocol):
 
 
 class Store(Protocol):
-    """A write returns once it is on disk. A failure is a prompt `Unavailable`, and the write may
-    still have applied; repeating it is harmless.
+    """A write returns once it is on disk.
+
+    On any failure, a method raises `Unavailable` promptly. A write may still have applied, and is safe to repeat.
     """
 
     @property
@@ -113,7 +115,7 @@ class Store(Protocol):
         """
 
     async def commit(self, commit: Commit) -> bool:
-        """False, with nothing written, if the row is not as the commit expects."""
+        """Return False and write nothing if the row's version or lease is not the one that the commit expects."""
 
     async def remove(self, key: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
         """Delete a row, the rows that it is the parent of, its idempotency key, and its conversation if it is the last.
@@ -124,10 +126,10 @@ class Store(Protocol):
     async def get(self, key: str) -> Row | None: ...
 
     async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:
-        """A whole section, or just the one name in it. Never a part, even of a row that is removed meanwhile."""
+        """Read a whole section, or one name in it. If the row is removed meanwhile, return all of it or nothing."""
 
     async def events(self, key: str, after: int, limit: int, lasting_only: bool = False) -> Mapping[int, bytes]:
-        """Those that are kept of the ids from `after + 1` to `after + limit`, in order. Never a part of them."""
+        """Read the kept events with ids from `after + 1` to `after + limit`, in order. Return all of them or none."""
 
     async def list(self, owner: Owner, query: Query) -> Listing:
         """Tasks, ordered by `(updated_at, key)`, descending."""
@@ -140,7 +142,7 @@ class Store(Protocol):
     ) -> Sequence[Due]:
         """The rows whose time has come, ordered by `(due_at, key)`. A lease that ran out is one of those.
 
-        `after` is the last of an earlier call. One `owner`'s rows are found at once, however many others are due.
+        `after` is the last row of the previous page. Finding one `owner`'s rows must not slow down as others' pile up.
         """
 
     def renew(self, leases: Collection[tuple[str, str]], seconds: float) -> None:
@@ -162,7 +164,7 @@ class Location(Protocol):
         """The URL as it is safe and useful to print. Two stores never have the same."""
 
     def open(self, clock: Clock | None, access: Access) -> AbstractAsyncContextManager[Store]:
-        """`clock` stands in for the store's own, in tests. Raises `SetupError`."""
+        """Tests may pass a `clock` to replace the store's own. Raises `SetupError`."""
 
 
 def require_members(store: object) -> None:

@@ -30,14 +30,14 @@ Records: TypeAlias = Mapping[tuple[Section, str], bytes]
 
 
 class Owner(NamedTuple):
-    """Both may be any text, even with NUL in it. So may a conversation, an idempotency key and a record's name."""
+    """Both fields may be any text, including NUL. So may a conversation, an idempotency key and a record's name."""
 
     tenant: str
     actor: str
 
 
 NOBODY: Final = Owner("", "")
-"""Owns the rows that are the whole deployment's."""
+"""The owner of the rows that belong to the whole deployment."""
 
 
 class Queue(NamedTuple):
@@ -72,7 +72,10 @@ class Effect(NamedTuple):
 
 
 class GuardRow(NamedTuple):
-    """Another row, which must still be at this version. Its key has the same first two characters as the new row's."""
+    """A condition for creating a row: this other row must still be at this version.
+
+    Both keys start with the same two characters, so that a sharded store has both rows on one shard.
+    """
 
     key: str
     version: int
@@ -171,7 +174,7 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """With a `fault`, tasks are stuck or could be lost. A `warning` may well be intended."""
+    """A line of `durabridge doctor`. With a `fault`, tasks are stuck or could be lost. A `warning` may be intended."""
 
     level: Literal["ok", "warning", "fault"]
     check: str
@@ -191,9 +194,9 @@ class Overtaken(Exception):
 
 
 class Damaged(Unavailable):
-    """What was read is not what was written. The other rows are fine, and this one will be once it is restored.
+    """One row cannot be decrypted. The rest of the store is fine, and this row will work again once it is restored.
 
-    `version` is the row's, if its header was being read. With that it can still be removed.
+    `version` is set if the row's header was being read, so that the caller can still remove the row.
     """
 
     retry_seconds = 30

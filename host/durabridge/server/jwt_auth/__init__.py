@@ -1,4 +1,4 @@
-"""Bearer tokens that are JWTs. `claims` decides what a token says, and `keys` whether its issuer said it."""
+"""Bearer tokens that are JWTs. `claims.py` checks what a token says, and `keys.py` checks its signature."""
 
 import itertools
 import math
@@ -48,11 +48,13 @@ class JWTAuth:
         leeway: float = LEEWAY_SECONDS,
         allow_id_tokens: bool = False,
     ) -> None:
-        # PyJWT is slow to import. Here, that delays neither a request nor an app that has no use for it.
+        # PyJWT is slow to import. Importing it here delays neither a request nor an app that does not use JWTs.
         from durabridge.server.jwt_auth.claims import ClaimRules
         from durabridge.server.jwt_auth.keys import FixedKey, PublishedKeys
 
-        issuers, audiences, advertised = _several(issuer), _several(audience), _several(scopes)
+        issuers = _several(issuer)
+        audiences = _several(audience)
+        advertised = _several(scopes)
         if not (issuers and audiences and all(issuers + audiences)):
             raise SetupError("JWTAuth needs an issuer and an audience, or it would take tokens meant for others.")
         if "none" in algorithms or isinstance(algorithms, str):

@@ -34,7 +34,7 @@ class KeysUnavailable(Unavailable):
 
 @dataclass(frozen=True, slots=True)
 class _Key:
-    """An id or an algorithm that is not given rules nothing out."""
+    """A key without an id matches any key id, and one without an algorithm uses the token's."""
 
     material: Any
     id: str | None = None
@@ -76,7 +76,7 @@ class PublishedKeys:
     """PyJWT's own cache blocks while it fetches, and refuses a new key while it cools down.
 
     Here a token whose key may be new waits for the next fetch. One fetch serves all who wait, and fetches are
-    `COOLDOWN_SECONDS` apart, so that made-up key ids cannot turn this server on the issuer.
+    `COOLDOWN_SECONDS` apart, so that made-up key ids cannot make this server flood the issuer.
     """
 
     def __init__(self, url: str, log: AuthLog) -> None:
@@ -103,7 +103,7 @@ class PublishedKeys:
             raise BadToken("none of the issuer's keys signed it", f"its key id is {claimed.key_id!r}")
 
     def _has_key_that_signed(self, claimed: Claimed) -> bool:
-        """False if only a key that we lack can have signed it."""
+        """Returns False if the token may be signed with a key that we have not fetched yet."""
         if any(key.signed(claimed) for key in self._keys):
             return True
         if claimed.key_id and any(key.id == claimed.key_id for key in self._keys):

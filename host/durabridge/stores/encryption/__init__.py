@@ -1,8 +1,10 @@
-"""Encryption at rest, as a wrapper round any `Store`.
+"""Encryption at rest, as a wrapper around any `Store`.
 
-The operator's key (`keys`) encrypts one thing only: the store's own random data key, which is kept in a row
-(`keyring`). So a rotation rewrites that row and nothing else. The data key encrypts values and names (`cipher`), each
-bound to its place (`rows`). `store` is the wrapper, and `opening` decides whether a store needs it.
+This is envelope encryption. Each store has a random *data key*, which encrypts its rows. The operator's key
+(`keys.py`) encrypts only that data key, which is kept in one row (`keyring.py`). So a rotation rewrites only that row.
+
+`cipher.py` has the algorithms, and `rows.py` applies them to each part of a row. `store.py` is the wrapper, and
+`opening.py` decides whether a store needs it.
 """
 
 from durabridge.stores.encryption.keys import VARIABLE, Key, KeyText, keys_from, new_key_text

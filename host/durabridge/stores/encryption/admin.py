@@ -1,4 +1,4 @@
-"""Administration through the wrapper, and the watch on the keyring."""
+"""The `Admin` of an encrypted store. It also checks that the store still has the data key that this process uses."""
 
 import math
 from collections.abc import AsyncIterator, Sequence
@@ -9,17 +9,17 @@ from durabridge.contract import SetupError, Unavailable
 from durabridge.stores.encryption import keyring
 from durabridge.stores.encryption.keyring import KEYRING, Keyring
 from durabridge.stores.encryption.keys import Key
-from durabridge.stores.encryption.rows import Rows
+from durabridge.stores.encryption.rows import RowCipher
 from durabridge.stores.interface import Store
 from durabridge.stores.model import Commit, Damaged, Finding, Listed, Origin, Owner, Selection
 
 CONFIRM_SECONDS: Final = 1
 MOST_EXAMINED: Final = 100
-"""Rows of each queue."""
+"""How many due rows of each queue `examine` tries to decrypt."""
 
 
 class EncryptedAdmin:
-    def __init__(self, inner: Store, rows: Rows, opened_with: Keyring, keys: Sequence[Key]) -> None:
+    def __init__(self, inner: Store, rows: RowCipher, opened_with: Keyring, keys: Sequence[Key]) -> None:
         self._inner = inner
         self._rows = rows
         self._keyring = opened_with
@@ -40,11 +40,11 @@ class EncryptedAdmin:
     async def scan(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
         """The keyring is left out, since a copy of the store gets a data key of its own."""
         async for batch in self._inner.admin.scan(self._stored(selection)):
-            yield [it._replace(key=self._rows.key(it.key)) for it in batch if it.key != KEYRING]
+            yield [it._replace(key=self._rows.decrypt_key(it.key)) for it in batch if it.key != KEYRING]
 
     async def dump(self, key: str) -> tuple[Commit, Origin]:
-        commit, origin = await self._inner.admin.dump(self._rows.stored_key(key))
-        return await self._rows.commit(key, commit), self._rows.origin(key, origin)
+        commit, origin = await self._inner.admin.dump(self._rows.encrypt_key(key))
+        return await self._rows.decrypt_commit(key, commit), self._rows.decrypt_origin(key, origin)
 
     async def other_processes(self) -> int:
         return await self._inner.admin.other_processes()
@@ -78,13 +78,13 @@ class EncryptedAdmin:
                 stored = await self._inner.get(due.key)
                 try:
                     if stored:
-                        self._rows.row(self._rows.key(due.key), stored)
+                        self._rows.decrypt_row(self._rows.decrypt_key(due.key), stored)
                 except Damaged as error:
                     findings.append(Finding("fault", "encryption", f"{error} Restore it from a backup."))
         return findings
 
     async def _confirm_keyring(self) -> None:
-        """What is written to a store that was emptied or replaced under this process could never be read again."""
+        """If the store was emptied or replaced while this process ran, what it went on to write could never be read."""
         try:
             stored = await keyring.read_keyring(self._inner)
             if stored is None or stored.data_key_id != self._keyring.data_key_id:
@@ -98,6 +98,6 @@ class EncryptedAdmin:
         if selection.tenant is None:
             return selection
         if selection.actor is None:
-            return replace(selection, tenant=self._rows.stored_tenant(selection.tenant))
-        owner = self._rows.stored_owner(Owner(selection.tenant, selection.actor))
+            return replace(selection, tenant=self._rows.encrypt_tenant(selection.tenant))
+        owner = self._rows.encrypt_owner(Owner(selection.tenant, selection.actor))
         return replace(selection, tenant=owner.tenant, actor=owner.actor)

@@ -43,8 +43,8 @@ class Cipher:
         return self._cipher_for(stored).decrypt(stored[_NONCE], memoryview(stored)[_NONCE.stop :], _spelled(place))
 
     def encrypt_name(self, name: str, place: Place) -> str:
-        """Letters, digits, `-` and `_`."""
-        data = b"=" + _bytes(name)  # some versions of OpenSSL cannot encrypt nothing
+        """The result has only letters, digits, `-` and `_`."""
+        data = b"=" + _bytes(name)  # some versions of OpenSSL cannot encrypt empty input
         return base64.urlsafe_b64encode(self._names.encrypt(data, [_spelled(place)])).decode().rstrip("=")
 
     def decrypt_name(self, stored: str, place: Place) -> str:
@@ -61,7 +61,7 @@ class Cipher:
 
 
 def _spelled(place: Place) -> bytes:
-    """The byte between the parts is in no UTF-8 text, so no two places are spelled alike."""
+    """The separator never occurs in UTF-8, so different places always give different bytes."""
     return b"\xff".join(map(_bytes, place))
 
 

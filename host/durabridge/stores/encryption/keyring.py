@@ -69,7 +69,7 @@ async def read_keyring(store: Store) -> Keyring | None:
 
 
 async def propose(store: Store, keyring: Keyring) -> Keyring:
-    """Returns the one that the store has afterwards, which is another process's if that was quicker."""
+    """Stores the keyring unless another process has stored one first. Returns whichever the store has."""
     await store.create(Commit(KEYRING, 1, _JSON.dump_json(keyring), store.now()), Origin("setting", NOBODY))
     settled = await read_keyring(store)
     if settled is None:

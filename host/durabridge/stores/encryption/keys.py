@@ -31,7 +31,7 @@ class Key:
 
     @property
     def id(self) -> str:
-        """Tells keys apart, and says nothing of them."""
+        """A short fingerprint that is safe to print."""
         return hmac.digest(self.material, b"durabridge key id", "sha256")[:4].hex()
 
 
@@ -40,7 +40,7 @@ def new_key_text() -> str:
 
 
 def keys_from(given: KeyText | None = None) -> Sequence[Key]:
-    """Those that are given, or else the environment's. A store opens with any of them, and a new one gets the first."""
+    """Reads the given keys, or else the environment's. Any of them can open a store. A new store uses the first."""
     source = VARIABLE if given is None else "encryption_key"
     text = os.environ.get(VARIABLE) if given is None else given
     if text is None:

@@ -14,9 +14,11 @@ from durabridge.stores.interface import Store, require_members
 from durabridge.stores.model import Selection
 
 Purpose: TypeAlias = Literal["serve", "write", "read", "copy"]
-"""To `serve` settles that a new store is unencrypted, if there is no key. To `read` or to `copy` settles nothing.
+"""Why a store is opened, which decides what happens if it has no keyring yet.
 
-The source of a `copy` may be unencrypted although there is a key, which is then the target's.
+With a key, `serve` and `write` make an empty store encrypted. Without one, `serve` marks the store as unencrypted for
+good. `read` and `copy` write nothing. The source of a `copy` may be unencrypted although a key is set, since that key
+is for the target.
 """
 
 NOT_ENCRYPTED: Final = (
@@ -32,10 +34,10 @@ _is_opening: Final = ContextVar("is_opening_a_store", default=False)
 async def protected(
     opening: AbstractAsyncContextManager[Store], keys: Sequence[Key] | None, purpose: Purpose
 ) -> AsyncIterator[Store]:
-    """The store, behind the wrapper if it is encrypted. Raises `SetupError`.
+    """Opens the store, and wraps it if it is encrypted. Raises `SetupError`.
 
-    With None for `keys`, they are the environment's. But an app's own store may be built round one of ours, and is
-    itself being opened through here. That outer call then sees to the encryption.
+    If `keys` is None, the environment's are used. The exception is a nested call, as when an app's own store wraps
+    one of ours: the outer call then encrypts, and this one must not do it a second time.
     """
     if keys is None and not _is_opening.get():
         keys = keys_from()
@@ -65,7 +67,7 @@ async def _checked(store: Store, keys: Sequence[Key], purpose: Purpose) -> Store
 
 
 async def _settle(store: Store, keys: Sequence[Key], purpose: Purpose) -> Keyring | None:
-    """For a store that had no keyring just now. None if it is left without."""
+    """Chooses the keyring of a store that has none. Returns None if that is left for a later process to do."""
     header = await _any_header(store)
     if header is None:
         if keys and purpose in ("serve", "write"):

@@ -1,4 +1,4 @@
-"""The rows that were lately found damaged. They stay due, and would otherwise hold up all that is behind them."""
+"""Hides damaged rows from `due` for a while. They stay due, and would otherwise hold up the rows behind them."""
 
 import math
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class Quarantine:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Round whatever may raise `Damaged`. A row is logged once for each time that it is put here."""
+        """If the block raises `Damaged`, quarantines that row and logs it, unless it is in quarantine already."""
         try:
             yield
         except Damaged as error:

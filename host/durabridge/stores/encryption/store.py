@@ -13,7 +13,7 @@ from durabridge.stores.encryption.cipher import Cipher
 from durabridge.stores.encryption.keyring import Keyring
 from durabridge.stores.encryption.keys import Key
 from durabridge.stores.encryption.quarantine import Quarantine
-from durabridge.stores.encryption.rows import Rows
+from durabridge.stores.encryption.rows import RowCipher
 from durabridge.stores.interface import Hints, Store
 from durabridge.stores.model import Commit, Damaged, Due, Listing, Origin, Owner, Queue, Quota, Row, Section
 from durabridge.stores.transactions import Admitting, JoinsTransactions
@@ -28,7 +28,7 @@ def encrypted(inner: Store, keyring: Keyring, keys: Sequence[Key]) -> Store:
 class EncryptedStore:
     def __init__(self, inner: Store, keyring: Keyring, keys: Sequence[Key]) -> None:
         self._inner = inner
-        self._rows = Rows(Cipher(keyring.data_key(keys).material))
+        self._rows = RowCipher(Cipher(keyring.data_key(keys).material))
         self._quarantine = Quarantine(inner.now)
         self.hints = EncryptedHints(inner.hints, self._rows)
         self.admin = EncryptedAdmin(inner, self._rows, keyring, keys)
@@ -37,59 +37,62 @@ class EncryptedStore:
         return self._inner.now()
 
     async def create(self, commit: Commit, origin: Origin, quota: Quota | None = None) -> str:
-        return self._rows.key(await self._inner.create(*await self._new_row(commit, origin), quota))
+        await self.admin.confirm_keyring_now_and_then()
+        stored = await self._rows.encrypt_commit(commit)
+        key = await self._inner.create(stored, self._rows.encrypt_origin(origin), quota)
+        return self._rows.decrypt_key(key)
 
     async def commit(self, commit: Commit) -> bool:
-        return await self._inner.commit(await self._rows.stored_commit(commit))
+        return await self._inner.commit(await self._rows.encrypt_commit(commit))
 
     async def remove(self, key: str, version: int, unless_conversation_has: Collection[str] = ()) -> bool:
-        return await self._inner.remove(self._rows.stored_key(key), version, unless_conversation_has)
+        return await self._inner.remove(self._rows.encrypt_key(key), version, unless_conversation_has)
 
     async def get(self, key: str) -> Row | None:
-        stored = await self._inner.get(self._rows.stored_key(key))
+        stored = await self._inner.get(self._rows.encrypt_key(key))
         with self._quarantine.watching():
-            return stored and self._rows.row(key, stored)
+            return stored and self._rows.decrypt_row(key, stored)
 
     async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:
-        stored_name = None if name is None else self._rows.stored_name(key, section, name)
-        stored = await self._inner.records(self._rows.stored_key(key), section, stored_name)
+        stored_name = None if name is None else self._rows.encrypt_name(key, section, name)
+        stored = await self._inner.records(self._rows.encrypt_key(key), section, stored_name)
         with self._quarantine.watching():
-            return await self._rows.records(key, section, stored)
+            return await self._rows.decrypt_records(key, section, stored)
 
     async def events(self, key: str, after: int, limit: int, lasting_only: bool = False) -> Mapping[int, bytes]:
-        stored = await self._inner.events(self._rows.stored_key(key), after, limit, lasting_only)
+        stored = await self._inner.events(self._rows.encrypt_key(key), after, limit, lasting_only)
         with self._quarantine.watching():
-            return await self._rows.events(key, stored)
+            return await self._rows.decrypt_events(key, stored)
 
     async def list(self, owner: Owner, query: Query) -> Listing:
         """A damaged task is left out of its owner's list, but not of its conversation, on which later turns depend."""
-        stored_owner = self._rows.stored_owner(owner)
-        asked = replace(query, conversation_id=self._rows.stored_conversation(query.conversation_id))
+        stored_owner = self._rows.encrypt_owner(owner)
+        asked = replace(query, conversation_id=self._rows.encrypt_conversation(query.conversation_id))
         tolerated = (Damaged,) if query.conversation_id is None else ()
         while True:
             stored, total = await self._inner.list(stored_owner, asked)
             rows = []
             for row in stored:
                 with suppress(*tolerated), self._quarantine.watching():
-                    rows.append(self._rows.row(self._rows.key(row.key), row))
+                    rows.append(self._rows.decrypt_row(self._rows.decrypt_key(row.key), row))
             if len(rows) >= query.limit or len(stored) < asked.limit:
                 return Listing(rows[: query.limit], total)
-            asked = replace(asked, limit=2 * asked.limit)  # a short page would pass for the last
+            asked = replace(asked, limit=2 * asked.limit)  # the caller would take a short page for the last one
 
     async def queues(self) -> Mapping[Queue, float]:
         queues = {}
         for stored, due_at in (await self._inner.queues()).items():
             with suppress(Damaged), self._quarantine.watching():
-                queues[stored._replace(name=self._rows.queue(f"a {stored.kind}", stored.name))] = due_at
+                queues[stored._replace(name=self._rows.decrypt_queue(f"a {stored.kind}", stored.name))] = due_at
         return queues
 
     async def due(
         self, queue: Queue, limit: int, after: Due | None = None, owner: Owner | None = None
     ) -> Sequence[Due]:
         rows = self._rows
-        stored_queue = queue._replace(name=rows.stored_queue(queue.name))
-        stored_owner = owner and rows.stored_owner(owner)
-        last = after and Due(after.due_at, rows.stored_key(after.key), rows.stored_owner(after.owner))
+        stored_queue = queue._replace(name=rows.encrypt_queue(queue.name))
+        stored_owner = owner and rows.encrypt_owner(owner)
+        last = after and Due(after.due_at, rows.encrypt_key(after.key), rows.encrypt_owner(after.owner))
         found: dict[str, Due] = {}
         while room := limit - len(found):
             batch = await self._inner.due(stored_queue, room, last, stored_owner)
@@ -100,22 +103,18 @@ class EncryptedStore:
         return [*found.values()]
 
     def renew(self, leases: Collection[tuple[str, str]], seconds: float) -> None:
-        self._inner.renew([(self._rows.stored_key(key), lease) for key, lease in leases], seconds)
-
-    async def _new_row(self, commit: Commit, origin: Origin) -> tuple[Commit, Origin]:
-        await self.admin.confirm_keyring_now_and_then()
-        return await self._rows.stored_commit(commit), self._rows.stored_origin(origin)
+        self._inner.renew([(self._rows.encrypt_key(key), lease) for key, lease in leases], seconds)
 
     def _due(self, stored: Due) -> Due | None:
-        key = self._rows.key(stored.key)
+        key = self._rows.decrypt_key(stored.key)
         with suppress(Damaged), self._quarantine.watching():
             if key not in self._quarantine:
-                return Due(stored.due_at, key, self._rows.owner(key, stored.owner))
+                return Due(stored.due_at, key, self._rows.decrypt_owner(key, stored.owner))
         return None
 
 
 class EncryptedStoreWithTransactions(EncryptedStore):
-    """Round a store that can also make a row inside a transaction of the user's."""
+    """Wraps a store that can also create a row inside a user's transaction."""
 
     _inner: Any
 
@@ -126,7 +125,7 @@ class EncryptedStoreWithTransactions(EncryptedStore):
 
 
 class EncryptedHints:
-    def __init__(self, inner: Hints, rows: Rows) -> None:
+    def __init__(self, inner: Hints, rows: RowCipher) -> None:
         self._inner = inner
         self._rows = rows
 
@@ -134,15 +133,11 @@ class EncryptedHints:
     def poll_seconds(self) -> float:
         return self._inner.poll_seconds
 
-    @poll_seconds.setter
-    def poll_seconds(self, seconds: float) -> None:
-        self._inner.poll_seconds = seconds
-
     def watch(self, key: str, hint: Callable[[int], None]) -> AbstractContextManager[None]:
-        return self._inner.watch(self._rows.stored_key(key), hint)
+        return self._inner.watch(self._rows.encrypt_key(key), hint)
 
     async def wake(self, key: str) -> None:
-        await self._inner.wake(self._rows.stored_key(key))
+        await self._inner.wake(self._rows.encrypt_key(key))
 
     async def wakes(self, limit: int) -> Sequence[str]:
-        return [self._rows.key(key) for key in await self._inner.wakes(limit)]
+        return [self._rows.decrypt_key(key) for key in await self._inner.wakes(limit)]

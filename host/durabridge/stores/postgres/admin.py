@@ -30,7 +30,7 @@ class PostgresAdmin:
         return self._scan_at_once(selection) if selection.misses_none else self._scan_by_state(selection)
 
     async def _scan_at_once(self, selection: Selection) -> AsyncIterator[Sequence[Listed]]:
-        """One statement sees one moment."""
+        """A single statement reads one snapshot, so it cannot miss a row that changes state."""
         sql = f"""SELECT updated_at, key FROM {self._server.schema}.rows
                   WHERE kind <> '' AND kind = $1 AND state = ANY(string_to_array($2, ' '))
                       AND owner BETWEEN $3 AND $4"""
@@ -91,7 +91,7 @@ class PostgresAdmin:
 
 
 def _owners(selection: Selection) -> tuple[bytes, bytes]:
-    """The first and the last of the range."""
+    """The first and the last owner digest that the selection covers."""
     if selection.tenant is None:
         return b"", LAST_DIGEST * 2
     if selection.actor is None:

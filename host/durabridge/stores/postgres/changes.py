@@ -1,5 +1,6 @@
-"""The model's values as the schema has them, and a write as the JSON that `sql/writes.sql` takes."""
+"""Converts the model's values to the schema's types, and writes to the JSON that `sql/writes.sql` takes."""
 
+import math
 from binascii import b2a_base64
 from collections.abc import Collection
 from hashlib import blake2b
@@ -7,7 +8,7 @@ from typing import Any, Final, TypeAlias
 
 import psycopg
 
-from durabridge.contract import Unavailable
+from durabridge.contract import Query, Unavailable
 from durabridge.stores.model import Commit, ConversationTaken, Origin, OverQuota, Overtaken, Owner, Quota
 
 Change: TypeAlias = dict[str, Any]
@@ -44,6 +45,24 @@ def request_digest(origin: Origin) -> bytes | None:
     if origin.idempotency_key is None:
         return None
     return _digest(owner_digest(origin.owner) + to_bytes(origin.idempotency_key))
+
+
+def name_range(name: str | None) -> tuple[bytes, bytes]:
+    """The first and the last digest of one record's name, or of all names."""
+    return (b"", LAST_DIGEST) if name is None else (digest(name), digest(name))
+
+
+def task_filter(owner: Owner, query: Query) -> tuple[object, ...]:
+    """The arguments of the routine `total_tasks`, which are also the first of `list_tasks`."""
+    conversation = conversation_digest(query.conversation_id)
+    states = [str(state) for state in query.states]
+    return owner_digest(owner), query.inbox, conversation, states, float(query.updated_since)
+
+
+def task_page(owner: Owner, query: Query) -> tuple[object, ...]:
+    """The arguments of the routine `list_tasks`."""
+    time, key = query.before or (math.inf, "")
+    return *task_filter(owner, query), float(time), to_bytes(key), query.limit
 
 
 def to_commit(commit: Commit) -> Change:
@@ -133,7 +152,7 @@ def created_key(commit: Commit, outcome: str) -> str:
 
 
 def failure(outcome: str) -> Unavailable:
-    """With the server's own error as its cause."""
+    """The error for a failed outcome, with the server's own error as its cause."""
     error = Unavailable()
     match outcome.split(" ", 2):
         case ["failed", sqlstate, message]:
@@ -147,13 +166,7 @@ def failure(outcome: str) -> Unavailable:
 
 
 def _record(section: str, name: str, data: bytes) -> Change:
-    stored_name = to_bytes(name)
-    return {
-        "section": section,
-        "name_digest": _bytea(_digest(stored_name)),
-        "name": _bytea(stored_name),
-        "data": _base64(data),
-    }
+    return {"section": section, "name_digest": _bytea(digest(name)), "name": _bytea(name), "data": _base64(data)}
 
 
 def _owner(owner: Owner) -> Change:
@@ -170,7 +183,7 @@ def _inet(data: bytes) -> str:
 
 def _bytea(value: str | bytes | None) -> str | None:
     if isinstance(value, str):
-        value = value.encode(errors="surrogatepass")
+        value = to_bytes(value)
     return None if value is None else "\\x" + value.hex()
 
 

@@ -2,7 +2,7 @@
 
 A transaction that notifies holds a lock of the whole server until its commit is on disk, so commits that notified
 would go one at a time. Hints are therefore sent afterwards, many in one message. A process may die in between, so the
-versions of watched rows are also read now and then. Where nothing can be heard, they are simply read more often.
+versions of watched rows are also read now and then. Without LISTEN, they are read more often.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from durabridge.stores.postgres.session import Session
 from durabridge.stores.watchers import Watchers
 
 LISTENING_POLL_SECONDS: Final = 2.0
-DEAF_POLL_SECONDS: Final = 0.5
+FALLBACK_POLL_SECONDS: Final = 0.5
 QUICKEST_POLL_SECONDS: Final = 0.025
 SEND_SECONDS: Final = 0.02
 RECONNECT_SECONDS: Final = 0.5
@@ -48,7 +48,7 @@ class PostgresHints:
         self._unsent_versions: dict[str, int] = {}
         self._unsent_wakes: set[str] = set()
         self._has_unsent = asyncio.Event()
-        self.poll_seconds = DEAF_POLL_SECONDS
+        self.poll_seconds = FALLBACK_POLL_SECONDS
 
     async def wake(self, key: str) -> None:
         self._wake_all(key)
@@ -72,7 +72,7 @@ class PostgresHints:
             self._wake_all(ANYTHING_DUE)
 
     async def keep_sending(self) -> None:
-        """Also from behind a pooler, since other processes may be connected directly."""
+        """Sends hints even from behind a pooler, since other processes may be connected directly and hear them."""
         while True:
             await self._has_unsent.wait()
             with suppress(Unavailable):  # the others poll
@@ -88,27 +88,27 @@ class PostgresHints:
             await self._notify(hints)
 
     async def keep_listening(self) -> None:
-        """Behind a pooler, LISTEN would stay on a server connection that goes on to serve other clients."""
-        session = Session(self._server, self._hear_all)
+        """Does not listen behind a pooler, where LISTEN would stay on a connection that then serves other clients."""
+        session = Session(self._server, self._hear)
         while True:
             try:
-                if not self._server.is_pooled:
-                    await self._listen(session)
-            except (psycopg.Error, Unavailable):
-                pass
+                with suppress(psycopg.Error, Unavailable):
+                    if not self._server.is_pooled:
+                        await self._listen(session)
             finally:
                 session.close()
                 self._set_listening(False)
             await asyncio.sleep(RECONNECT_SECONDS)
 
     async def keep_polling(self) -> None:
-        """While nothing can be heard, it polls quickly after a change, and ever more slowly while there is none."""
-        pause = DEAF_POLL_SECONDS
+        """Without LISTEN, this polls quickly after a change, and backs off while there is none."""
+        pause = FALLBACK_POLL_SECONDS
         before: dict[str, int] = {}
         while True:
             await self._watchers.any.wait()
             self._must_poll.clear()
-            keys, versions = self._watchers.keys(), {}
+            keys = self._watchers.keys()
+            versions = {}
             with suppress(Unavailable):
                 found = await self._reader.value("versions", [to_bytes(key) for key in keys])
                 versions = {key: version for key, version in zip(keys, found, strict=True) if version}
@@ -116,7 +116,7 @@ class PostgresHints:
                 self._watchers.hint(key, version)
             has_news = not versions.items() <= before.items()
             before = versions
-            pause = QUICKEST_POLL_SECONDS if has_news else min(pause * 1.5, DEAF_POLL_SECONDS)
+            pause = QUICKEST_POLL_SECONDS if has_news else min(pause * 1.5, FALLBACK_POLL_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(LISTENING_POLL_SECONDS if self._is_listening else pause):
                     await self._must_poll.wait()
@@ -129,24 +129,21 @@ class PostgresHints:
         await self._notify([f"echo {self._echo}"])  # polling slows down only once this is heard
         await session.listen()
 
-    def _hear_all(self, message: str) -> None:
+    def _hear(self, message: str) -> None:
         for hint in message.splitlines():
-            self._hear(hint)
-
-    def _hear(self, hint: str) -> None:
-        word, _, quoted = hint.partition(" ")
-        key = unquote(quoted, errors="replace")
-        if word == "wake":
-            self._take_wake(key)
-        elif word.isdecimal():
-            self._watchers.hint(key, int(word))
-        elif key == self._echo:
-            self._set_listening(True)
+            word, _, quoted = hint.partition(" ")
+            key = unquote(quoted, errors="replace")
+            if word == "wake":
+                self._take_wake(key)
+            elif word.isdecimal():
+                self._watchers.hint(key, int(word))
+            elif key == self._echo:
+                self._set_listening(True)
 
     def _set_listening(self, is_listening: bool) -> None:
         if is_listening != self._is_listening:
             self._is_listening = is_listening
-            self.poll_seconds = LISTENING_POLL_SECONDS if is_listening else DEAF_POLL_SECONDS
+            self.poll_seconds = LISTENING_POLL_SECONDS if is_listening else FALLBACK_POLL_SECONDS
             # Something may have been missed.
             self._must_poll.set()
             self._take_wake(ANYTHING_DUE)
@@ -161,7 +158,7 @@ class PostgresHints:
         self._woken.set()
 
     async def _notify(self, hints: Sequence[str]) -> None:
-        # That lock of the whole server may be held by a commit that waits for a lost standby.
+        # NOTIFY takes a server-wide lock, which a commit may hold while it waits for a lost standby.
         sql = """SELECT set_config('lock_timeout', '1s', true), count(pg_notify($1, message))
                  FROM unnest(string_to_array($2, ',')) AS message"""
         await self._reader.ask(sql, self._server.url.schema, ",".join(_messages(hints)))  # keys are quoted

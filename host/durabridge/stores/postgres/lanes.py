@@ -1,4 +1,4 @@
-"""A queue of requests, and the few connections that work it off.
+"""A queue of requests, and the few connections that serve it.
 
 Callers only wait for a future, so a caller that is cancelled cannot disturb a connection. When a connection is lost or
 cannot be made, all that is queued fails with it. So in an outage nobody waits for longer than one try takes.
@@ -22,7 +22,7 @@ Reply = TypeVar("Reply")
 GROUP_BYTES: Final = 4_000_000
 
 
-class _Waiting(NamedTuple, Generic[Request, Reply]):
+class _Queued(NamedTuple, Generic[Request, Reply]):
     request: Request
     size: int
     reply: asyncio.Future[Reply]
@@ -43,18 +43,18 @@ class Lanes(Generic[Request, Reply]):
         self._group_size = group_size
         self._sessions = [Session(server) for _ in range(connections)]
         self._idle = [*self._sessions]
-        self._queues: dict[Hashable, deque[_Waiting[Request, Reply]]] = {}
+        self._queues: dict[Hashable, deque[_Queued[Request, Reply]]] = {}
         self._working: set[asyncio.Task[None]] = set()
         self._resting: dict[Session, asyncio.Future[None]] = {}  # what the task of an idle session waits for
         self._is_closed = False
         self._loop = asyncio.get_running_loop()
 
     async def submit(self, request: Request, *, group: Hashable = None, size: int = 0) -> Reply:
-        """It is served together only with requests of the same `group`."""
+        """Only requests with the same `group` are sent together."""
         if self._is_closed:
             raise Unavailable
         reply: asyncio.Future[Reply] = self._loop.create_future()
-        self._queues.setdefault(group, deque()).append(_Waiting(request, size, reply))
+        self._queues.setdefault(group, deque()).append(_Queued(request, size, reply))
         if self._idle:  # the last one used, so that a quiet process keeps to one connection
             self._wake(self._idle.pop())
         return await reply
@@ -72,7 +72,7 @@ class Lanes(Generic[Request, Reply]):
             session.close()
 
     def _wake(self, session: Session) -> None:
-        """It has no task at first, nor after a program has cancelled all of the loop's."""
+        """Resumes the session's asyncio task. Starts one on first use, or if the program has cancelled every task."""
         needed = self._resting.pop(session, None)
         if needed and not needed.done():
             needed.set_result(None)
@@ -94,7 +94,7 @@ class Lanes(Generic[Request, Reply]):
             await needed
 
     async def _serve_group(self, session: Session) -> None:
-        group: Sequence[_Waiting[Request, Reply]] = ()
+        group: Sequence[_Queued[Request, Reply]] = ()
         cause = None
         try:
             await session.connect()
@@ -110,8 +110,8 @@ class Lanes(Generic[Request, Reply]):
         finally:
             _fail(group, cause)
 
-    def _take_group(self) -> Sequence[_Waiting[Request, Reply]]:
-        group: list[_Waiting[Request, Reply]] = []
+    def _take_group(self) -> Sequence[_Queued[Request, Reply]]:
+        group: list[_Queued[Request, Reply]] = []
         size = 0
         name = next(iter(self._queues), None)
         queue = self._queues.pop(name, deque())
@@ -129,7 +129,7 @@ class Lanes(Generic[Request, Reply]):
             _fail(self._queues.popitem()[1], cause)
 
 
-def _fail(group: Sequence[_Waiting[Request, Reply]], cause: Exception | None) -> None:
+def _fail(group: Sequence[_Queued[Request, Reply]], cause: Exception | None) -> None:
     for waiting in group:
         if not waiting.reply.done():
             error = Unavailable()

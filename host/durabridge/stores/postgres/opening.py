@@ -22,7 +22,7 @@ from durabridge.stores.postgres.url import PostgresUrl
 from durabridge.stores.postgres.writer import Writer
 
 HEARTBEAT_SECONDS: Final = 5
-FAREWELL_SECONDS: Final = 1
+CLOSING_SECONDS: Final = 1
 
 
 @asynccontextmanager
@@ -30,8 +30,8 @@ async def open_postgres(url: PostgresUrl, clock: Clock | None, access: Access) -
     server = Server(url, writes=access != "read")
     async with AsyncExitStack() as stack:
         try:
-            identity = await _find_store(server, access)
-            store = await _start(stack, server, identity, clock, access)
+            store_id = await _find_store(server, access)
+            store = await _start(stack, server, store_id, clock, access)
         except (psycopg.Error, Unavailable) as error:
             cause = error.__cause__ if isinstance(error, Unavailable) else error
             reason = server.explain(cause) if isinstance(cause, psycopg.Error) else cause
@@ -51,9 +51,9 @@ async def _find_store(server: Server, access: Access) -> str:
 
 
 async def _start(
-    stack: AsyncExitStack, server: Server, identity: str, clock: Clock | None, access: Access
+    stack: AsyncExitStack, server: Server, store_id: str, clock: Clock | None, access: Access
 ) -> PostgresStore:
-    writer = Writer(server, identity)
+    writer = Writer(server, store_id)
     reader = Reader(server, writer)
     renewer = Renewer(server)
     hints = PostgresHints(server, reader)
@@ -62,7 +62,7 @@ async def _start(
     stack.push_async_callback(writer.close)
     if access != "read":
         await writer.heartbeat()
-        stack.push_async_callback(_say_farewell, hints, writer)
+        stack.push_async_callback(_leave, hints, writer)
         heartbeats = _repeat(writer.heartbeat, HEARTBEAT_SECONDS)
         for chore in (heartbeats, hints.keep_listening(), hints.keep_polling(), hints.keep_sending()):
             _run_until_closed(stack, chore)
@@ -71,7 +71,7 @@ async def _start(
         sync = partial(clock.sync, partial(_read_time, reader))
         await sync()
         _run_until_closed(stack, _repeat(sync, SYNC_SECONDS))
-    return PostgresStore(server, identity, reader, writer, renewer, hints, clock)
+    return PostgresStore(server, reader, writer, renewer, hints, clock)
 
 
 async def _read_time(reader: Reader) -> float:
@@ -79,9 +79,9 @@ async def _read_time(reader: Reader) -> float:
     return float(time)
 
 
-async def _say_farewell(hints: PostgresHints, writer: Writer) -> None:
+async def _leave(hints: PostgresHints, writer: Writer) -> None:
     with suppress(Unavailable, TimeoutError):  # then the others poll, and this process's presence expires
-        async with asyncio.timeout(FAREWELL_SECONDS):
+        async with asyncio.timeout(CLOSING_SECONDS):
             await hints.send()
             await writer.leave()
 
@@ -100,4 +100,4 @@ def _run_until_closed(stack: AsyncExitStack, chore: Coroutine[None, None, None])
 async def _stop(chore: asyncio.Task[None]) -> None:
     """psycopg waits with `asyncio.wait_for`, which on Python 3.11 loses a cancel that comes just as the wait ends."""
     while chore.cancel():
-        await asyncio.wait([chore], timeout=FAREWELL_SECONDS)
+        await asyncio.wait([chore], timeout=CLOSING_SECONDS)

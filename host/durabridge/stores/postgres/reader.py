@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Any, Final, NamedTuple
 
-from durabridge.stores.postgres.changes import LAST_DIGEST, digest, to_bytes, to_text
+from durabridge.stores.postgres.changes import name_range, to_bytes, to_text
 from durabridge.stores.postgres.lanes import Lanes
 from durabridge.stores.postgres.server import Server
 from durabridge.stores.postgres.session import Session
@@ -40,7 +40,7 @@ class Reader:
         return await self._submit(_Query(function, arguments), group=object())
 
     async def call_in_group(self, function: str, *arguments: object) -> Rows:
-        """For a call that is quick, and that no argument can make fail."""
+        """Shares a statement with other calls of the function. So it must be quick, and fail on no argument."""
         return await self._submit(_Query(function, arguments), group=function)
 
     async def value(self, function: str, *arguments: object) -> Any:
@@ -48,8 +48,7 @@ class Reader:
         return value
 
     async def records(self, key: str, section: str, name: str | None = None) -> dict[str, bytes]:
-        first, last = (b"", LAST_DIGEST) if name is None else (digest(name), digest(name))
-        rows = await self._in_pages("read_records", key, section, first, last)
+        rows = await self._in_pages("read_records", key, section, *name_range(name))
         return {to_text(name): data for _, name, data in rows}
 
     async def events(self, key: str, first: int, last: int, lasting_only: bool) -> Rows:
@@ -61,7 +60,10 @@ class Reader:
         await self._lanes.close()
 
     async def _in_pages(self, function: str, key: str, selector: object, first: object, last: object) -> Rows:
-        """So that no one query has to outlast the patience with a silent server, or holds up the event loop."""
+        """Reads in pages, so that no query runs into the timeout or blocks the event loop.
+
+        If there is more, a page ends with a row that has no data, and whose first column says where to resume.
+        """
         stored_key = to_bytes(key)
         rows = [*await self.call_in_group(function, stored_key, selector, first, last, FIRST_PAGE_BYTES, False)]
         is_one_page = True
@@ -71,11 +73,11 @@ class Reader:
             rows += await self.call(function, stored_key, selector, resume_at, last, PAGE_BYTES, True)
         if is_one_page or await self.value("versions", [stored_key]) != [None]:
             return rows
-        return ()  # the row was removed meanwhile, and a part must not pass for the whole
+        return ()  # the row was removed meanwhile, so some pages may be missing
 
     async def _submit(self, query: _Query, group: Hashable) -> Rows:
         rows = await self._lanes.submit(query, group=group)
-        if self._server.settled_doubts < self._server.doubts:
+        if self._server.settled_doubts < self._server.doubts:  # the standby may lack what was read (see server.py)
             await self._writer.heartbeat()
         return rows
 
@@ -84,10 +86,10 @@ class Reader:
         if not text.isidentifier():
             return [await session.ask(text, *parameters)]
         numbers = count(1)
-        selects = [
-            f"SELECT {place}, * FROM {self._server.schema}.{text}({', '.join(f'${next(numbers)}' for _ in parameters)})"
-            for place in range(len(queries))
-        ]
+        selects = []
+        for index in range(len(queries)):
+            placeholders = ", ".join(f"${next(numbers)}" for _ in parameters)
+            selects.append(f"SELECT {index}, * FROM {self._server.schema}.{text}({placeholders})")
         arguments = [argument for query in queries for argument in query.parameters]
         replies: list[list[tuple[Any, ...]]] = [[] for _ in queries]
         for row in await session.ask(" UNION ALL ".join(selects), *arguments):

@@ -18,7 +18,7 @@ class Renewer:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._connection: psycopg.Connection[tuple[Any, ...]] | None = None
-        self._era = server.era
+        self._generation = server.generation
         self._lock = threading.RLock()
 
     def renew(self, leases: Collection[tuple[str, str]], until: float) -> None:
@@ -40,9 +40,9 @@ class Renewer:
                 self._connection = None
 
     def _ask(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        if not (self._connection and self._era == self._server.era and _is_alive(self._connection)):
+        if not (self._connection and self._generation == self._server.generation and _is_alive(self._connection)):
             self.close()
-            self._era = self._server.era
+            self._generation = self._server.generation
             self._connection = psycopg.connect(**self._server.connection_arguments())
         watchdog = threading.Timer(PATIENCE_SECONDS, _cut, [self._connection])
         watchdog.start()
@@ -56,7 +56,7 @@ class Renewer:
 def _is_alive(connection: psycopg.Connection[Any]) -> bool:
     """False if the server has closed this idle connection. It asks the server nothing."""
     try:
-        connection.pgconn.consume_input()  # the server's last words
+        connection.pgconn.consume_input()  # any final message from the server
         connection.pgconn.consume_input()  # the end of the stream
     except psycopg.Error:
         return False

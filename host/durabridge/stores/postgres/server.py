@@ -17,7 +17,7 @@ from durabridge.stores.postgres.url import PostgresUrl
 
 OLDEST_VERSION: Final = 14
 
-# Each gives way to the URL and to its environment variable.
+# The URL and libpq's environment variables override these.
 _DEFAULTS: Final = {
     "connect_timeout": "2",
     "application_name": "durabridge",
@@ -52,13 +52,13 @@ class Server:
         self.url = url
         self.schema = f'"{url.schema}"'
         self.is_pooled = False
-        self.era = 0
-        """It goes up when a connection is lost. The older ones probably lead to the same dead server."""
+        self.generation = 0
+        """Goes up when a connection is lost. Older connections are then replaced, since their server may be dead."""
         self.doubts = 0
         self.settled_doubts = 0
         self._writes = writes
         self._has_standby = False
-        self._life: str | None = None
+        self._started_at: str | None = None
         self._parameters = _parameters(url)
         self._names_its_target = "target_session_attrs" in self._parameters or "PGTARGETSESSIONATTRS" in os.environ
         if writes or not self._names_its_target:
@@ -69,7 +69,7 @@ class Server:
         return {**self._parameters, "autocommit": True, "prepare_threshold": None}
 
     def accept_standby(self) -> bool:
-        """For reading where no host is a primary. False if that changes nothing."""
+        """Lets a read-only store use a standby when no host is a primary. Returns False if that is not allowed."""
         if self._writes or self._names_its_target:
             return False
         self._parameters["target_session_attrs"] = "any"
@@ -77,7 +77,7 @@ class Server:
 
     def greet(self, announced_pid: int, greeting: tuple[Any, ...]) -> None:
         """Take note of a new connection's answer to `GREETING`, or refuse the server."""
-        pid, version, syncs, is_read_only, self._has_standby, life = greeting
+        pid, version, syncs, is_read_only, self._has_standby, started_at = greeting
         if version < OLDEST_VERSION:
             raise Unfit(f"it is PostgreSQL {version}, and durabridge needs {OLDEST_VERSION} or newer")
         if self._writes and is_read_only:
@@ -85,8 +85,8 @@ class Server:
         if self._writes and not syncs:
             raise Unfit("it runs with fsync off, so a power cut could lose tasks or corrupt it. Set fsync = on")
         self.is_pooled = pid != announced_pid  # a pooler makes one up, since it has no one backend to name
-        if life != self._life:
-            self._life = life
+        if started_at != self._started_at:
+            self._started_at = started_at
             self.doubt()
 
     def doubt(self) -> None:

@@ -36,15 +36,15 @@ class _Watchdog:
     Statements that follow each other share the ticks, so none needs a timer of its own.
     """
 
-    def __init__(self, bite: Callable[[], None]) -> None:
+    def __init__(self, on_timeout: Callable[[], None]) -> None:
         self._seconds_left = math.inf
-        self._bite = bite
+        self._on_timeout = on_timeout
         self._is_ticking = False
 
     def allow(self, seconds: float) -> None:
         self._seconds_left = seconds
         if self._is_ticking:
-            self._seconds_left += _TICK_SECONDS  # the first may come at once
+            self._seconds_left += _TICK_SECONDS  # the next tick may be about to fire
         else:
             self._tick_later()
 
@@ -59,7 +59,7 @@ class _Watchdog:
         self._is_ticking = False
         self._seconds_left -= _TICK_SECONDS
         if self._seconds_left <= 0:
-            self._bite()
+            self._on_timeout()
         elif self._seconds_left < math.inf:
             self._tick_later()
 
@@ -72,7 +72,7 @@ class Session:
         self._hear = hear
         self._wire: Wire | None = None
         self._watchdog = _Watchdog(self.cut)
-        self._era = server.era
+        self._generation = server.generation
         self._was_cut = False
         self._is_unconfirmed = False
 
@@ -81,15 +81,15 @@ class Session:
         return self._wire is not None
 
     @property
-    def is_sound(self) -> bool:
-        """Whether it is connected, and neither this connection nor a newer one has been lost."""
-        return self._wire is not None and self._era == self._server.era and self._wire.is_alive()
+    def is_usable(self) -> bool:
+        """Whether it is connected, and no connection to the server has been lost since it connected."""
+        return self._wire is not None and self._generation == self._server.generation and self._wire.is_alive()
 
     async def connect(self) -> None:
-        if self.is_sound:
+        if self.is_usable:
             return
         self.close()
-        self._era = self._server.era
+        self._generation = self._server.generation
         connection = await psycopg.AsyncConnection.connect(**self._server.connection_arguments())
         connection.add_notice_handler(self._note)
         self._wire = Wire(connection, self._hear)
@@ -110,8 +110,8 @@ class Session:
         await self._answer(sql, None, seconds)
 
     async def listen(self) -> None:
-        """Until the connection is lost, or a newer one is."""
-        while self._wire and self.is_sound:
+        """Waits for notifications until the connection is no longer usable."""
+        while self._wire and self.is_usable:
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await self._wire.closed.wait()
@@ -137,7 +137,7 @@ class Session:
         except psycopg.Error as error:
             if wire.closed.is_set() or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
                 self.close()
-                self._server.era = max(self._server.era, self._era + 1)
+                self._server.generation = max(self._server.generation, self._generation + 1)
             if self._was_cut:
                 raise Silent from error
             raise
@@ -148,7 +148,7 @@ class Session:
         return rows
 
     def _note(self, notice: Diagnostic) -> None:
-        """The warning is known by where it comes from, since its text is in the server's language."""
+        """Notices that a wait for the standby was cut short. The warning's text is localised, so its source is used."""
         if notice.source_function == "SyncRepWaitForLSN":
             self._is_unconfirmed = True
             self._server.doubt()

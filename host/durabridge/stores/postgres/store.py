@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from durabridge.contract import Query
@@ -11,7 +10,7 @@ from durabridge.stores.interface import Clock
 from durabridge.stores.model import Commit, Due, Listing, Origin, Owner, Queue, Quota, Row, Section
 from durabridge.stores.postgres import changes
 from durabridge.stores.postgres.admin import PostgresAdmin
-from durabridge.stores.postgres.changes import conversation_digest, optional_text, owner_digest, to_bytes, to_text
+from durabridge.stores.postgres.changes import optional_text, owner_digest, to_bytes, to_text
 from durabridge.stores.postgres.hints import PostgresHints
 from durabridge.stores.postgres.reader import Reader
 from durabridge.stores.postgres.renewer import Renewer
@@ -22,19 +21,12 @@ from durabridge.stores.postgres.writer import Writer
 
 class PostgresStore:
     def __init__(
-        self,
-        server: Server,
-        identity: str,
-        reader: Reader,
-        writer: Writer,
-        renewer: Renewer,
-        hints: PostgresHints,
-        clock: Clock,
+        self, server: Server, reader: Reader, writer: Writer, renewer: Renewer, hints: PostgresHints, clock: Clock
     ) -> None:
+        self._server = server
         self._reader = reader
         self._writer = writer
         self._renewer = renewer
-        self._transaction = partial(Transaction, server=server, identity=identity, reader=reader, writer=writer)
         self.hints = hints
         self.admin = PostgresAdmin(server, reader, writer)
         self._clock = clock
@@ -49,7 +41,7 @@ class PostgresStore:
         return changes.created_key(commit, outcome)
 
     def within(self, execute: Execute) -> Transaction:
-        return self._transaction(execute, self)
+        return Transaction(execute, self, self._server, self._reader, self._writer)
 
     async def commit(self, commit: Commit) -> bool:
         is_addition = commit.only_adds_records and len(commit.records) == 1
@@ -73,12 +65,8 @@ class PostgresStore:
         return {id: data for id, _, data in await self._reader.events(key, after + 1, after + limit, lasting_only)}
 
     async def list(self, owner: Owner, query: Query) -> Listing:
-        conversation = conversation_digest(query.conversation_id)
-        states = [str(state) for state in query.states]
-        selection = (owner_digest(owner), query.inbox, conversation, states, float(query.updated_since))
-        time, key = query.before or (math.inf, "")
-        rows = await self._reader.call("list_tasks", *selection, float(time), to_bytes(key), query.limit)
-        total = await self._reader.value("total_tasks", *selection) if query.count else None
+        rows = await self._reader.call("list_tasks", *changes.task_page(owner, query))
+        total = await self._reader.value("total_tasks", *changes.task_filter(owner, query)) if query.count else None
         return Listing([_to_row(*row) for row in rows], total)
 
     async def queues(self) -> Mapping[Queue, float]:

@@ -6,7 +6,6 @@ transaction is asked only for what nobody else can see: the rows that it made.
 """
 
 import asyncio
-import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Final
@@ -17,7 +16,7 @@ from durabridge.contract import Query, SetupError
 from durabridge.stores.borrowed import Execute, Rows, sqlstate_of
 from durabridge.stores.model import Commit, Listing, Origin, Owner, Quota, Row, Section
 from durabridge.stores.postgres import changes
-from durabridge.stores.postgres.changes import LAST_DIGEST, digest, to_bytes, to_text
+from durabridge.stores.postgres.changes import to_bytes, to_text
 from durabridge.stores.postgres.reader import PAGE_BYTES, Reader
 from durabridge.stores.postgres.server import Server
 from durabridge.stores.postgres.writer import Writer, until_unlocked
@@ -31,15 +30,12 @@ _HAS_ROWS: Final = "current_setting('durabridge.rows_made', true) <> ''"
 
 
 class Transaction:
-    """`committed` is the store itself."""
+    """`committed` is the store itself, which sees only committed rows."""
 
-    def __init__(
-        self, execute: Execute, committed: Admitting, server: Server, identity: str, reader: Reader, writer: Writer
-    ) -> None:
+    def __init__(self, execute: Execute, committed: Admitting, server: Server, reader: Reader, writer: Writer) -> None:
         self._execute = execute
         self._committed = committed
         self._server = server
-        self._identity = identity
         self._reader = reader
         self._writer = writer
         self._turn = asyncio.Lock()
@@ -60,7 +56,7 @@ class Transaction:
     async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:
         if found := await self._committed.records(key, section, name):
             return found
-        first, last = (b"", LAST_DIGEST) if name is None else (digest(name), digest(name))
+        first, last = changes.name_range(name)
         records: dict[str, bytes] = {}
         while True:
             rows = await self._read("read_records", to_bytes(key), section, first, last, PAGE_BYTES, True)
@@ -71,11 +67,7 @@ class Transaction:
 
     async def list(self, owner: Owner, query: Query) -> Listing:
         """The transaction's own rows come first, and there is no total."""
-        conversation = changes.conversation_digest(query.conversation_id)
-        states = [str(state) for state in query.states]
-        time, before = query.before or (math.inf, "")
-        selection = (changes.owner_digest(owner), query.inbox, conversation, states, float(query.updated_since))
-        seen = await self._read("list_tasks", *selection, float(time), to_bytes(before), query.limit)
+        seen = await self._read("list_tasks", *changes.task_page(owner, query))
         versions = await self._reader.value("versions", [bytes(row[0]) for row in seen]) if seen else ()
         own = [
             Row(to_text(bytes(key)), kind, version, bytes(header), due_at)
@@ -95,7 +87,7 @@ class Transaction:
 
     async def _send(self, change: changes.Change) -> str:
         statement = f"SELECT {self._server.schema}.create_in_transaction($1, $2)"
-        [(outcome,)] = await self._ask(statement, self._identity, to_json(change).decode())
+        [(outcome,)] = await self._ask(statement, self._writer.store_id, to_json(change).decode())
         if outcome == "elsewhere":
             raise self._elsewhere()
         return str(outcome)

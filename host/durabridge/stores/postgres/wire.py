@@ -38,8 +38,8 @@ class Wire:
         self._loop.add_reader(self._socket, self._receive)
 
     def is_alive(self) -> bool:
-        """For an idle connection, whose end the event loop may not have seen yet. It asks the server nothing."""
-        self._receive()  # the server's last words
+        """Reads an idle connection, in case it closed and the event loop has not seen that yet. Sends nothing."""
+        self._receive()  # any final message from the server
         self._receive()  # the end of the stream
         return not self.closed.is_set()
 
@@ -55,7 +55,7 @@ class Wire:
                 self._libpq.send_query_params(sql.encode(), dumped, values.types, values.formats, Format.BINARY)
             self._send_rest()
             is_whole = await answered
-        except BaseException:  # the rest of its answer would pass for the next statement's
+        except BaseException:  # otherwise the next statement would receive the rest of this one's answer
             self.close()
             raise
         return self._rows(is_whole)

@@ -34,15 +34,15 @@ WAITING_FOR_STANDBY: Final = """
 class Writer:
     def __init__(self, server: Server, store_id: str) -> None:
         self.process = uuid.uuid4()
+        self.store_id = store_id
         self._server = server
-        self._store_id = store_id
         self._call = f"CALL {server.schema}.write($1, $2, $3, NULL)"
         self._lanes = Lanes(server, self._send, connections=1, group_size=GROUP_SIZE)
         self._was_unanswered = False
         self._may_lack_space = False
 
     async def write(self, change: Change) -> str:
-        """Returns the outcome, as `sql/writes.sql` words it."""
+        """Returns the outcome, such as `done` or `over-quota`. See `sql/writes.sql` for the others."""
         encoded = to_json(change)
         outcome = await until_unlocked(partial(self._lanes.submit, encoded, size=len(encoded)))
         if outcome.startswith("failed"):
@@ -51,7 +51,7 @@ class Writer:
         return outcome
 
     async def heartbeat(self) -> None:
-        """When this returns, the standby has all that was visible before."""
+        """Marks this process as alive. When it returns, the standby has every commit that was visible before."""
         await self.write({"operation": "heartbeat"})
 
     async def check_ready(self) -> None:
@@ -73,7 +73,7 @@ class Writer:
         seconds = PATIENCE_SECONDS + len(group) / SLOWEST_BYTES_A_SECOND
         doubts = self._server.doubts
         try:
-            [(outcomes,)] = await session.ask(self._call, self._store_id, self.process, group, seconds=seconds)
+            [(outcomes,)] = await session.ask(self._call, self.store_id, self.process, group, seconds=seconds)
         except psycopg.errors.LockNotAvailable:
             return ["locked"] * len(changes)
         except Silent:
