@@ -31,6 +31,14 @@ async def in_writer(store, write):
     return await store.db.writer.write(write)
 
 
+async def under_way(write):
+    """One turn of the loop makes the write, and the next sends it to the writer's thread."""
+    writing = asyncio.create_task(write)
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
+    return writing
+
+
 async def test_commits_are_synced_and_the_files_are_private(path):
     async with opened(path) as store:
         modes = await in_writer(
@@ -38,6 +46,23 @@ async def test_commits_are_synced_and_the_files_are_private(path):
         )
         assert modes == ["wal", 2, 1]
         assert {stat.S_IMODE(it.stat().st_mode) & 0o077 for it in path.parent.glob("tasks.db*")} == {0}
+
+
+@pytest.mark.parametrize("goes_on_writing", [True, False])
+async def test_a_busy_process_hears_of_another_ones_commit(path, goes_on_writing):
+    async with opened(path) as store, opened(path) as other:
+        await create(store)
+        heard = []
+        with store.hints.watch(KEY, heard.append):
+            await create(store, "aa-first")
+            await store.hints.look_for_changes()
+            await create(store, "aa-second")
+            await other.commit(commit(2))
+            for number in range(2):
+                if goes_on_writing:
+                    await create(store, f"aa-{number}")
+                await store.hints.look_for_changes()
+            assert 2 in heard
 
 
 async def test_a_newer_format_is_refused_and_left_alone(path):
@@ -180,8 +205,7 @@ async def test_work_does_not_grow_with_what_is_stored(path):
 
 async def test_a_write_that_succeeded_while_the_loop_was_blocked_is_not_reported_as_failed(path, monkeypatch):
     async with opened(path) as store:
-        writing = asyncio.create_task(create(store))
-        await asyncio.sleep(0)
+        writing = await under_way(create(store))
         store.db.writer.write_and_wait(lambda db: None)  # blocks the loop until the write is done
         monkeypatch.setattr(writer, "time", SimpleNamespace(monotonic=lambda: math.inf))
         await store.db.writer.fail_overdue()
@@ -193,9 +217,8 @@ async def test_a_write_behind_a_disk_that_hangs_fails_in_time_and_is_not_made_la
     async with opened(path) as store:
         holding, release = threading.Event(), threading.Event()
         stuck = store.db.writer.write(lambda db: (holding.set(), release.wait()))
-        holding.wait()
-        writing = asyncio.create_task(create(store))
-        await asyncio.sleep(0)
+        await asyncio.to_thread(holding.wait)
+        writing = await under_way(create(store))
         monkeypatch.setattr(writer, "time", SimpleNamespace(monotonic=lambda: math.inf))
         with pytest.raises(Unavailable):
             await writing

@@ -18,6 +18,7 @@ class SqliteHints:
         self.watch = self.watchers.watch
         self._db = db
         self._data_version = None
+        self._transaction = db.writer.last_transaction
         self._woken = asyncio.Event()
 
     async def wake(self, key: str) -> None:
@@ -30,10 +31,22 @@ class SqliteHints:
 
     async def look_for_changes(self) -> None:
         await self.watchers.any.wait()
-        if keys := self.watchers.keys():
-            [(data_version,)] = self._db.read("PRAGMA data_version")
-            if data_version != self._data_version:
-                sql = "SELECT key, version FROM rows WHERE key IN carray(?)"
-                for key, version in self._db.read(sql, apsw.carray(keys)):
-                    self.watchers.hint(key, version)
-                self._data_version = data_version
+        if self._was_alone():
+            return
+        [(data_version,)] = self._db.read("PRAGMA data_version")
+        keys = self.watchers.keys()
+        if keys and data_version != self._data_version:
+            for key, version in self._db.read(
+                "SELECT key, version FROM rows WHERE key IN carray(?)", apsw.carray(keys)
+            ):
+                self.watchers.hint(key, version)
+            self._data_version = data_version
+
+    def _was_alone(self) -> bool:
+        """Whether our writer has been at work since the last look, and found that nobody else had written.
+
+        Watchers hear of our own commits as they are made. Whatever others wrote since is found at the next look.
+        """
+        earlier, latest = self._transaction, self._db.writer.last_transaction
+        self._transaction = latest
+        return latest.number > earlier.number and latest.others_version == earlier.others_version

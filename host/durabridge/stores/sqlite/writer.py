@@ -4,8 +4,9 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import Context as Variables
 from queue import Empty, SimpleQueue
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -26,6 +27,11 @@ class _Job(NamedTuple):
     in_transaction: bool = True
 
 
+class Transaction(NamedTuple):
+    number: int
+    others_version: int  # as it began. This changes only when another connection has committed.
+
+
 class Writer:
     """A `write` may be rolled back and called again, so it must touch nothing but the database.
 
@@ -33,28 +39,30 @@ class Writer:
     """
 
     def __init__(self, db: apsw.Connection, upkeep: Upkeep | None) -> None:
+        self.last_transaction = Transaction(0, 0)
         self._db = db
         self._upkeep = upkeep
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Sequence[_Job | None]] = SimpleQueue()
+        self._unsent: dict[asyncio.Future[Any], tuple[Callable[[apsw.Connection], Any], bool]] = {}
         self._awaited: dict[asyncio.Future[Any], float] = {}  # and when to give up on each
         self._done: deque[tuple[asyncio.Future[Any], Any, Exception | None]] = deque()
         self._thread = threading.Thread(target=self._serve, name="durabridge-writer", daemon=True)
         self._thread.start()
 
     def write(self, write: Callable[[apsw.Connection], T], *, in_transaction: bool = True) -> asyncio.Future[T]:
-        """From the event loop. A whole batch comes back to it in one call, since each such call wakes it."""
+        """From the event loop. The writes of one turn go to the thread together, and come back to it in one call."""
         outcome: asyncio.Future[T] = self._loop.create_future()
-        self._awaited[outcome] = give_up_at = time.monotonic() + WRITE_SECONDS
-        self._jobs.put(_Job(write, outcome, give_up_at, in_transaction))
-        if not self._thread.is_alive():
-            self._fail([outcome], "The store is closed.")
+        if not self._unsent:
+            # Fresh context variables, or the callback would count as that of the task that is writing.
+            self._loop.call_soon(self._send, context=Variables())
+        self._unsent[outcome] = write, in_transaction
         return outcome
 
     def write_and_wait(self, write: Callable[[apsw.Connection], T]) -> T:
         """From another thread."""
         outcome: Future[T] = Future()
-        self._jobs.put(_Job(write, outcome, time.monotonic() + WRITE_SECONDS))
+        self._jobs.put([_Job(write, outcome, time.monotonic() + WRITE_SECONDS)])
         return outcome.result(WRITE_SECONDS)
 
     async def fail_overdue(self) -> None:
@@ -66,10 +74,19 @@ class Writer:
             self._upkeep.note(TimeoutError())
 
     def close(self) -> None:
-        self._jobs.put(None)
+        self._send()
+        self._jobs.put([None])
         self._thread.join()
         self._hand_over()
         self._fail(list(self._awaited), "The store is closed.")
+
+    def _send(self) -> None:
+        unsent, self._unsent = self._unsent, {}
+        give_up_at = time.monotonic() + WRITE_SECONDS
+        self._awaited |= dict.fromkeys(unsent, give_up_at)
+        self._jobs.put([_Job(write, it, give_up_at, in_transaction) for it, (write, in_transaction) in unsent.items()])
+        if not self._thread.is_alive():
+            self._fail(list(unsent), "The store is closed.")
 
     def _fail(self, outcomes: list[asyncio.Future[Any]], reason: str) -> None:
         for outcome in outcomes:
@@ -100,7 +117,7 @@ class Writer:
             first = self._jobs.get(timeout=UPKEEP_SECONDS)
         except Empty:
             return []
-        return [first, *(self._jobs.get() for _ in range(self._jobs.qsize()))]
+        return [*first, *(job for _ in range(self._jobs.qsize()) for job in self._jobs.get())]
 
     def _hand_over(self) -> None:
         while self._done:
@@ -130,7 +147,8 @@ class Writer:
             files.check()
         try:
             if batch[0].in_transaction:
-                self._db.execute("BEGIN IMMEDIATE")
+                others_version = self._db.execute("BEGIN IMMEDIATE; PRAGMA data_version").get
+                self.last_transaction = Transaction(self.last_transaction.number + 1, others_version)
             results = [job.write(self._db) for job in batch]
             if batch[0].in_transaction:
                 self._db.execute("COMMIT")
