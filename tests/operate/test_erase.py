@@ -442,13 +442,17 @@ async def test_clients_that_follow_an_erased_task_get_an_end(app, serve, http, c
     key = await start(site, then="approve")
     erased = asyncio.Event()
 
-    async def read_too_late(follower, after, wait, read=StoreFollower.events):
-        if wait:
-            await erased.wait()
-        return await read(follower, after, min(wait, 0.01))
+    def too_late(read):
+        async def read_too_late(follower, after, wait):
+            if wait:
+                await erased.wait()
+            return await read(follower, after, min(wait, 0.01))
+
+        return read_too_late
 
     if not sees_the_cancel:
-        monkeypatch.setattr(StoreFollower, "events", read_too_late)
+        for name in ("events", "task_after"):
+            monkeypatch.setattr(StoreFollower, name, too_late(getattr(StoreFollower, name)))
 
     async def over_a2a():
         async with a2a_client(site.url, streaming=True) as client:

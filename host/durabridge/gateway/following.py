@@ -30,6 +30,9 @@ class Follower(Protocol):
     async def task(self) -> Task | None:
         """As it stands at the last of those events, or later."""
 
+    async def task_after(self, revision: int, wait: float) -> Task | None:
+        """The task once it is past this revision, or else as it is after `wait` seconds."""
+
 
 @runtime_checkable
 class HasFollowers(Protocol):
@@ -48,6 +51,10 @@ class _PlainFollower:
 
     async def task(self) -> Task | None:
         return await self.supervisor.get(self.key)
+
+    async def task_after(self, revision: int, wait: float) -> Task | None:
+        await self.events(revision, wait)
+        return await self.task()
 
 
 class Following:
@@ -91,8 +98,8 @@ class Following:
         task, status, revision = None, seen.status, seen.revision
         with self._follower(seen.key) as follower:
             while not is_over(status):
-                await follower.events(revision, max(0, min(deadline - time.monotonic(), self._recheck_seconds)))
-                task = await self._permitted(identity, await follower.task(), "read")
+                wait = max(0, min(deadline - time.monotonic(), self._recheck_seconds))
+                task = await self._permitted(identity, await follower.task_after(revision, wait), "read")
                 status = project_status(task.status)  # `until` may compare it with a view's, or show it
                 revision = task.revision
         return task

@@ -36,7 +36,7 @@ class StoreFollower:
         self._key = key
         self._loop = asyncio.get_running_loop()
         self._version = 0  # the newest that it has heard of
-        self._read_at = 0  # what that was when it last looked for events
+        self._read_at = 0  # what that was when it last read
         self._latest: Committed | None = None  # the commit of that version, if it was handed over
         self._waiting: asyncio.Future[None] | None = None
 
@@ -47,14 +47,21 @@ class StoreFollower:
             batch = await self._read(after)
             if batch or not wait:
                 return batch
-            if self._version == self._read_at:
-                await self._sleep_until(deadline)
-            if self._version == self._read_at:
-                self._latest = None
+            if not await self._has_news_by(deadline):
                 return ()
 
     async def task(self) -> Task | None:
         return to_task(self._latest.row) if self._latest else await read_task(self._store, self._key)
+
+    async def task_after(self, revision: int, wait: float) -> Task | None:
+        deadline = self._loop.time() + wait
+        while True:
+            self._read_at = self._version
+            task = await self.task()
+            if task is None or task.revision > revision or not wait:
+                return task
+            if not await self._has_news_by(deadline):
+                return await self.task()
 
     def hint(self, version: int) -> None:
         if version > self._version:
@@ -81,6 +88,13 @@ class StoreFollower:
             return events
         self._latest = None
         return await read_batch(self._store, self._key, after, EVENT_BATCH)
+
+    async def _has_news_by(self, deadline: float) -> bool:
+        if self._version == self._read_at:
+            await self._sleep_until(deadline)
+        if self._version == self._read_at:
+            self._latest = None  # a hint may have been lost, so the next read asks the store
+        return self._version != self._read_at
 
     async def _sleep_until(self, deadline: float) -> None:
         self._waiting = self._loop.create_future()
