@@ -13,6 +13,9 @@ import httpx2
 import pytest
 
 from durabridge import Retry, RetryAfter, State, StepFailed
+from durabridge.engine.runs.function import Function
+from durabridge.engine.runs.ledger import Ledger
+from durabridge.engine.runs.run import Run
 from tests.engine.reruns import replayed
 from tests.support import Gate, ThreadGate, eventually
 
@@ -152,6 +155,27 @@ async def test_what_a_step_was_given_is_freed_without_the_garbage_collector(app,
     gc.disable()
     try:
         assert await caller.result(await caller.start()) <= 2
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("has_step", [False, True])
+async def test_a_finished_run_is_freed_without_the_garbage_collector(app, launch, has_step):
+    def runs():
+        return sum(type(it) in (Run, Function, Ledger) for it in gc.get_objects())
+
+    @app.task
+    async def job(ctx):
+        await ctx.write("Hello")
+        return await ctx.step("s", lambda: "done") if has_step else "done"
+
+    caller = await launch(app)
+    gc.collect()
+    before = runs()
+    gc.disable()
+    try:
+        assert await caller.result(await caller.start()) == "done"
+        await eventually(lambda: runs() <= before)
     finally:
         gc.enable()
 

@@ -59,9 +59,10 @@ def read_request(request: a2a.SendMessageRequest) -> Message:
     message = read_message(request.message)
     if request.metadata:
         message = replace(message, extra={**(message.extra or {}), REQUEST_METADATA: _shallow(request.metadata)})
-    if len(modes := request.configuration.accepted_output_modes) > MAX_MODES or any(len(it) > 256 for it in modes):
+    modes = request.configuration.accepted_output_modes
+    if len(modes) > MAX_MODES or any(len(it) > 256 for it in modes):
         raise InvalidInput(f"acceptedOutputModes may list {MAX_MODES} media types at most, of 256 characters each.")
-    return replace(message, accepts=tuple(modes))
+    return replace(message, accepts=tuple(modes)) if modes else message
 
 
 def read_artifact(artifact: a2a.Artifact) -> Artifact:

@@ -215,7 +215,7 @@ class Preview:
     reply: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Task:
     """Times are Unix seconds. `revision` is the id of the latest event; `updated_at` dates the status.
 

@@ -17,6 +17,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context as Variables
+from contextvars import copy_context
 from typing import Any, Final
 
 from durabridge.engine.budgets.gate import BudgetGate
@@ -28,7 +29,7 @@ from durabridge.engine.ctx.waits import Asking
 from durabridge.engine.errors import Unwinding
 from durabridge.engine.runs.attempts import Attempt
 from durabridge.engine.runs.ledger import StagedCall
-from durabridge.engine.runs.loop import Callback, MakeTask
+from durabridge.engine.runs.loop import Args, Fn, MakeTask
 from durabridge.engine.runs.outcomes import RESTORE
 from durabridge.engine.runs.resting import Rest, rest_of
 from durabridge.engine.task.records import CallRecord, own_name
@@ -260,17 +261,20 @@ class Nest(Attempt):
             self._tasks.append(task)
         return task
 
-    def timer_is_set(self, seconds: float, callback: Callback) -> asyncio.TimerHandle | None:
-        owner = getattr(callback.fn, "__self__", None)
+    def timer_is_set(
+        self, seconds: float, fn: Fn, args: Args, variables: Variables | None
+    ) -> asyncio.TimerHandle | None:
+        owner = getattr(fn, "__self__", None)
         is_steps_own_timeout = self.timer is not None and owner is self.timer
-        if is_steps_own_timeout or getattr(callback.fn, "__name__", "") not in _TIMEOUTS:
+        if is_steps_own_timeout or getattr(fn, "__name__", "") not in _TIMEOUTS:
             return None
         if len(self._timeouts) % 64 == 63:
             self.timeouts()  # which drops those that are over
+        callers = variables or copy_context()
 
         def fire() -> None:
             self._forget_timeout(handle, _PASSES_TO_TIME_OUT)
-            callback.variables.run(callback.fn, *callback.args)
+            callers.run(fn, *args)
 
         handle = self.step.run.loop.call_later(seconds, fire, context=Variables())
         self._timeouts[handle] = time.monotonic()

@@ -15,6 +15,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import Context as Variables
 from contextvars import copy_context
 from types import CodeType
 from typing import Any, Final, TypeVar
@@ -25,7 +26,7 @@ from durabridge.engine.inheritance.causes import Cause, cause_of
 from durabridge.engine.runs.branches import Branch, Branches
 from durabridge.engine.runs.finals import is_in_finally
 from durabridge.engine.runs.leftovers import OpenCall, calls_to_finish, lost_action, next_to_cancel
-from durabridge.engine.runs.loop import Callback, MakeTask, Thread, Watcher, current_watcher
+from durabridge.engine.runs.loop import Args, Callback, Fn, MakeTask, Thread, Watcher, current_watcher
 from durabridge.engine.runs.origins import package_of
 from durabridge.engine.runs.outcomes import Outcome, completion, failure
 from durabridge.engine.runs.pump import Pump
@@ -43,24 +44,6 @@ MAX_REFUSALS: Final = 10
 """A branch that swallows this many cancellations will never stop by itself."""
 
 _PAUSE: Final = Site("sleep", "pause", is_users=False, is_connecting=False)
-
-
-class _Ours:
-    """The set of futures that only the engine can resolve. It includes sleeps of `seconds` or more."""
-
-    def __init__(self, function: "Function", seconds: float, *, or_recorded: bool = False) -> None:
-        self._function = function
-        self._seconds = seconds
-        self._or_recorded = or_recorded
-
-    def __contains__(self, future: Any) -> bool:
-        timers = self._function.timers
-        if future in timers.sleeps:
-            timer = timers.sleeps[future]
-            return timer.seconds >= self._seconds or (self._or_recorded and timer.is_kept)
-        if future in timers.threads:
-            return not timers.threads[future].is_running
-        return future in self._function.open_calls
 
 
 class Function(Watcher):
@@ -87,8 +70,9 @@ class Function(Watcher):
         self._replay = recorder.replay
         self._poke = poke
         self._engine = copy_context()
-        self._pump = Pump(self._engine, poke, self._pause)
-        self.timers = Timers(recorder, waits, self._engine, _Ours(self, 0), self._pump.add)
+        self._pump = Pump(self._engine, poke)
+        self._pump.pause = self._pause
+        self.timers = Timers(recorder, waits, self._engine, self.open_calls, self._pump.add)
         self.branches = Branches(self._pump, self._engine, self._package)
         self._any_has_cleanup, self._any_holds_a_lock = AnyOf(has_cleanup), AnyOf(holds_a_lock)
         self._reads: deque[tuple[asyncio.Task[Any], asyncio.Future[Any]]] = deque()
@@ -100,13 +84,15 @@ class Function(Watcher):
         self._errors: deque[tuple[BaseException, float]] = deque(maxlen=16)  # the latest, each with its first turn
         variables = copy_context()
         variables.run(current_watcher.set, self)
-        self.main = asyncio.create_task(self._call(call), context=variables)
-        self.branches.by_task[self.main] = Branch("main", self.main, has_used_ctx=True)
+        main = asyncio.create_task(self._call(call), context=variables)
+        self.branches.by_task[main] = Branch("main", main, has_used_ctx=True)
+        # Its variables lead back here. `branches` holds it for as long as it runs.
+        self._main = weakref.ref(main)
 
     # What the event loop tells us.
 
-    def callback_is_ready(self, callback: Callback) -> asyncio.Handle | None:
-        return None if self.is_gone else self._pump.add(callback)
+    def callback_is_ready(self, fn: Fn, args: Args, variables: Variables | None) -> asyncio.Handle | None:
+        return None if self.is_gone else self._pump.add(Callback(fn, args, variables or copy_context()))
 
     def make_task(self, coro: Any, options: dict[str, Any], usual: MakeTask) -> asyncio.Task[Any]:
         if self.is_gone:
@@ -121,11 +107,12 @@ class Function(Watcher):
             branch.is_in_finally = self.has_budget and self.is_in_finally()
         return task
 
-    def timer_is_set(self, seconds: float, callback: Callback) -> Timer | None:
+    def timer_is_set(self, seconds: float, fn: Fn, args: Args, variables: Variables | None) -> Timer | None:
         site = None if self.is_gone else call_site(self._code, self._package)
         if site is None or site.is_connecting:  # a replay may find the connection open
             return None
         branch = self.branch()
+        callback = Callback(fn, args, variables or copy_context())
         timer = self.timers.set(branch.name_next(site.place), site, seconds, callback)
         if not timer.sleeper:
             branch.timers = [*branch.pending_timers(), timer]
@@ -220,8 +207,14 @@ class Function(Watcher):
         return self._pump.callbacks_run
 
     @property
+    def main(self) -> asyncio.Task[None] | None:
+        """The asyncio task of the function itself, until it has ended."""
+        main = self._main()
+        return None if main is None or main.done() else main
+
+    @property
     def is_over(self) -> bool:
-        return self.will_not_stop or (self.main.done() and self.is_winding_up and not self.branches.own())
+        return self.will_not_stop or (not self.main and self.is_winding_up and not self.branches.own())
 
     @property
     def outcome(self) -> Outcome | None:
@@ -246,7 +239,7 @@ class Function(Watcher):
             while self._reads and self._reads[0][0].done() and self._pump.is_still:
                 pass_on(*self._reads.popleft())
             return
-        if self.main.done() and not self.is_winding_up:
+        if not (self.main or self.is_winding_up):
             self.is_winding_up = not self._has_calls_to_finish()
         if self.is_winding_up:
             for task in next_to_cancel(self.open_calls.values(), self.branches):
@@ -254,19 +247,20 @@ class Function(Watcher):
 
     def stop(self) -> None:
         self.is_winding_up = True
-        self.main.cancel()
+        if self.main:
+            self.main.cancel()
 
     def rest_in_replay(self) -> Rest:
-        return rest_of(self.branches.living(), _Ours(self, LONG_SLEEP, or_recorded=True))
+        return rest_of(self.branches.living(), self.timers.ours(LONG_SLEEP, or_recorded=True))
 
     def may_park(self) -> bool:
         """Whether the function waits only for the engine. Branches that it does not await may wait on a queue."""
         if any(timer.seconds < SHORT_SLEEP for timer in self.timers.sleeps.values()):
             return False
-        awaited = self.branches.own() if self.main.done() else [self.main]
-        if rest_of(awaited, _Ours(self, LONG_SLEEP)) is not Rest.ON_CTX:
+        awaited = [self.main] if self.main else self.branches.own()
+        if rest_of(awaited, self.timers.ours(LONG_SLEEP)) is not Rest.ON_CTX:
             return False
-        return rest_of(self.branches.own(), _Ours(self, 0)) is not Rest.AT_WORK
+        return rest_of(self.branches.own(), self.timers.ours(0)) is not Rest.AT_WORK
 
     def has_cleanup(self) -> bool:
         return self._any_has_cleanup(self.branches.living())
@@ -277,6 +271,7 @@ class Function(Watcher):
     def abandon(self) -> list[asyncio.Task[Any]]:
         """Make every further `ctx` call raise, as the run is over. Return the asyncio tasks to cancel."""
         self.is_gone = True
+        self._pump.pause = None
         self.timers.release()
         for future in (*self.open_calls, *(future for _, future in self._reads)):
             future.cancel()
@@ -316,9 +311,6 @@ class Function(Watcher):
 
     def _pause(self, resume: Callable[[], None]) -> None:
         """Pause a function that is never still. The pause is a recorded timer, so a replay pauses at the same turn."""
-        if self.is_gone:
-            resume()
-            return
         asleep = asyncio.get_running_loop().create_future()
         callback = Callback(lambda _: resume(), (asleep,), self._engine.copy())
         self.timers.set(self.branches.outside.name_next(_PAUSE.place), _PAUSE, 0.001, callback)

@@ -28,7 +28,7 @@ class Job:
 
 
 class Jobs:
-    """`poke` wakes the run when a job ends."""
+    """`poke` wakes the run when a job ends, or the function becomes still."""
 
     def __init__(self, poke: Callable[[], None]) -> None:
         self.tasks: dict[asyncio.Task[None], Job] = {}
@@ -74,9 +74,10 @@ class Jobs:
         for arguments in self._guarded:
             self._guarded[arguments] |= arguments.have_changed()
 
-    def after_function_has_moved(self) -> None:
+    def function_is_still(self) -> None:
         for arguments in self._guarded:
             arguments.have_changed()
+        self._poke()
 
     def release(self, arguments: Arguments) -> str | None:
         """Stop guarding the arguments of a step that has returned. Return a complaint if they were changed."""

@@ -16,12 +16,9 @@ from dataclasses import dataclass, replace
 from typing import TypeVar, TypeVarTuple
 
 from durabridge.contract import (
-    Artifact,
-    Chunk,
     Content,
     EventBody,
     FilePart,
-    Message,
     NotFound,
     Question,
     TaskKey,
@@ -34,7 +31,16 @@ from durabridge.engine.task import lifecycle
 from durabridge.engine.task.applying import apply
 from durabridge.engine.task.commands import Block, Checkpoint, Claim
 from durabridge.engine.task.following import Followers
-from durabridge.engine.task.header import Header, emptied, new_lease, owner_of, read_header, to_commit, to_next_commit
+from durabridge.engine.task.header import (
+    Header,
+    emptied,
+    files_in,
+    new_lease,
+    owner_of,
+    read_header,
+    to_commit,
+    to_next_commit,
+)
 from durabridge.engine.task.lifecycle import LeaseLost
 from durabridge.engine.task.mail import arrival_name, arrivals_in
 from durabridge.engine.task.records import INPUT, PROBLEM, CallRecord, Input, read_all_calls
@@ -86,7 +92,6 @@ class Ledger:
         self._followers = followers
         self._outages = outages
         self._last_commit: Commit | None = None  # our last write of the header, if that is still the stored one
-        self._blobs = Blobs(store, self.patiently)
         self._links: dict[str, Records] = {}  # to the blobs that this run wrote
         self._input: Input | None = None
         self._mail_count = 0
@@ -95,6 +100,10 @@ class Ledger:
     @property
     def key(self) -> TaskKey:
         return self.header.task.key
+
+    @property
+    def _blobs(self) -> Blobs:
+        return Blobs(self.store, self.patiently)
 
     def question(self, id: str) -> Question | None:
         """Return the open question with this id, as clients see it now."""
@@ -225,9 +234,7 @@ class Ledger:
         )
 
     def _links_for(self, output: Iterable[EventBody]) -> Records:
-        holders = [body.artifact if isinstance(body, Chunk) else body for body in output]
-        parts = [part for it in holders if isinstance(it, Artifact | Message) for part in it.parts]
-        links = [self._links.get(part.id, {}) for part in parts if isinstance(part, FilePart)]
+        links = [self._links.get(file.id, {}) for file in files_in(output)]
         return {address: data for records in links for address, data in records.items()}
 
     async def _read_header(self) -> Header:

@@ -9,18 +9,20 @@ import asyncio
 import concurrent.futures
 from collections.abc import Callable
 from contextvars import Context as Variables
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Final, TypeAlias
 
 Thread: TypeAlias = concurrent.futures.Future[Any]
+Fn: TypeAlias = Callable[..., object]
+Args: TypeAlias = tuple[Any, ...]
 MakeTask: TypeAlias = Callable[..., asyncio.Task[Any]]
 
 
 @dataclass(slots=True)
 class Callback:
-    fn: Callable[..., object]
-    args: tuple[Any, ...]
+    fn: Fn
+    args: Args
     variables: Variables
 
 
@@ -29,10 +31,10 @@ class Watcher:
 
     pool: concurrent.futures.Executor | None = None  # in place of the loop's default executor
 
-    def callback_is_ready(self, callback: Callback) -> asyncio.Handle | None:
+    def callback_is_ready(self, fn: Fn, args: Args, variables: Variables | None) -> asyncio.Handle | None:
         return None
 
-    def timer_is_set(self, seconds: float, callback: Callback) -> Any:
+    def timer_is_set(self, seconds: float, fn: Fn, args: Args, variables: Variables | None) -> Any:
         return None
 
     def make_task(self, coro: Any, options: dict[str, Any], usual: MakeTask) -> asyncio.Task[Any]:
@@ -54,7 +56,7 @@ def watch_running_loop() -> None:
         setattr(loop, name, getattr(watched, name))
 
 
-def without_exiting(fn: Callable[..., object], *args: Any) -> None:
+def without_exiting(fn: Fn, *args: Any) -> None:
     """Call `fn` without letting an exit stop the event loop. Whoever awaits the asyncio task still gets the error."""
     try:
         fn(*args)
@@ -71,27 +73,21 @@ class _WatchedLoop:
         self._create_task: Any = loop.create_task
         self._run_in_executor: Any = loop.run_in_executor
 
-    def call_soon(self, callback: Callable[..., object], *args: Any, context: Variables | None = None) -> Any:
+    def call_soon(self, callback: Fn, *args: Any, context: Variables | None = None) -> Any:
         watcher = current_watcher.get() if context is None else context.get(current_watcher)  # the busiest of them
         if watcher is None:
             return self._call_soon(callback, *args, context=context)
-        handle = watcher.callback_is_ready(Callback(callback, args, context or copy_context()))
+        handle = watcher.callback_is_ready(callback, args, context)
         return handle or self._call_soon(without_exiting, callback, *args, context=context)
 
-    def call_later(
-        self, delay: float, callback: Callable[..., object], *args: Any, context: Variables | None = None
-    ) -> Any:
+    def call_later(self, delay: float, callback: Fn, *args: Any, context: Variables | None = None) -> Any:
         watcher = _watcher_in(context)
-        timer = watcher and watcher.timer_is_set(delay, Callback(callback, args, context or copy_context()))
+        timer = watcher and watcher.timer_is_set(delay, callback, args, context)
         return timer or self._call_later(delay, callback, *args, context=context)
 
-    def call_at(
-        self, when: float, callback: Callable[..., object], *args: Any, context: Variables | None = None
-    ) -> Any:
+    def call_at(self, when: float, callback: Fn, *args: Any, context: Variables | None = None) -> Any:
         watcher = _watcher_in(context)
-        timer = watcher and watcher.timer_is_set(
-            when - self._time(), Callback(callback, args, context or copy_context())
-        )
+        timer = watcher and watcher.timer_is_set(when - self._time(), callback, args, context)
         return timer or self._call_at(when, callback, *args, context=context)
 
     def create_task(self, coro: Any, **options: Any) -> Any:
@@ -115,7 +111,7 @@ def _watcher_in(variables: Variables | None) -> Watcher | None:
     return current_watcher.get() if variables is None else variables.get(current_watcher)
 
 
-def _fulfil(thread: Thread, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+def _fulfil(thread: Thread, fn: Callable[..., Any], args: Args) -> None:
     if thread.set_running_or_notify_cancel():
         try:
             thread.set_result(fn(*args))

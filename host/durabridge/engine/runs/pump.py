@@ -24,17 +24,15 @@ MAX_ROUNDS: Final = 256
 
 
 class Pump:
-    """`pause` is given what resumes a paused function, and must call it soon. `variables` are the engine's own."""
+    """`variables` are the engine's own. `pause` is given what resumes a paused function, and must call it soon."""
 
-    def __init__(
-        self, variables: Variables, on_still: Callable[[], None], pause: Callable[[Callable[[], None]], object]
-    ) -> None:
+    def __init__(self, variables: Variables, on_still: Callable[[], None]) -> None:
+        self.pause: Callable[[Callable[[], None]], object] | None = None
         self.is_still = True
         self.callbacks_run = 0
         self._loop = asyncio.get_running_loop()
         self._variables = variables
         self._on_still = on_still
-        self._pause = pause
         self._ready: deque[tuple[asyncio.Handle, Callback]] = deque()
         self._unordered: dict[str, list[tuple[asyncio.Handle, Callback]]] = {}
         self._left_in_round = 0  # a round is what one iteration of the event loop would run
@@ -68,9 +66,9 @@ class Pump:
                 self._ready += (it for key in sorted(self._unordered) for it in self._unordered.pop(key))
             if self._left_in_round and time.monotonic() > stop_at:
                 break
-        if self._ready and not self._left_in_round and self._rounds >= MAX_ROUNDS:
+        if self._ready and self.pause and not self._left_in_round and self._rounds >= MAX_ROUNDS:
             paused, self._ready = self._ready, deque()
-            self._pause(partial(self._resume, paused))
+            self.pause(partial(self._resume, paused))
         if self._ready:
             self._loop.call_soon(self._run_round, context=self._variables)
         else:

@@ -4,7 +4,7 @@ ends.
 The task's function and its steps never write to the store. They stage what they want written (`draft.py`) and register
 what they are waiting for (`waits.py`). `Run.perform` is the one loop that acts on that: it gathers the facts into a
 `Situation`, asks `phases.decide` for the next move, and makes it. With nothing to do, it sleeps until something *pokes*
-it or a deadline comes.
+it (`bell.py`) or a deadline comes.
 
 `perform` returns an `Outcome`, which `workers/execution.py` commits. Read `replay.py` first, which explains turns.
 """
@@ -24,6 +24,7 @@ from durabridge.engine.errors import OverLimit, Unwinding
 from durabridge.engine.family.relay import without_relayed
 from durabridge.engine.limits.permits import Permits
 from durabridge.engine.runs.attempts import traced
+from durabridge.engine.runs.bell import Bell
 from durabridge.engine.runs.draft import Draft
 from durabridge.engine.runs.function import Function
 from durabridge.engine.runs.jobs import Jobs
@@ -40,8 +41,6 @@ from durabridge.engine.task.records import CallRecord, Input, own_name, role_of,
 from durabridge.logs import logger
 
 RECANCEL_SECONDS: Final = 5
-TICK_SECONDS: Final = 0.001
-"""uvloop rounds a delay to this, so it may wake a run early. The rest of the wait would then be a busy loop."""
 LINGER_SECONDS: Final = 0.1
 VOUCHED_SECONDS: Final = 5
 """How long a replay within `ctx.parkable()` must be quiet before it counts as waiting for nothing but `ctx`."""
@@ -58,19 +57,17 @@ class Run:
         self.ledger = ledger
         self.resources = resources
         self.input = Input(arguments="", fingerprint="")
-        self.has_new_work = False  # since it parked
-        self.on_work: Callable[[], None] | None = None  # for a parked run that is kept in memory
+        self.bell = Bell()
         self.without_slot: Callable[[], AbstractContextManager[object]] = nullcontext
-        self.draft = Draft(ledger, self.poke)
-        self.waits = Waits(ledger, self.draft, resources.now, self._has_work)
+        self.draft = Draft(ledger, self.bell.poke)
+        self.waits = Waits(ledger, self.draft, resources.now, self.bell.note_work)
         self.meter = Meter(ledger, self.draft, resources.accounts, resources.now)
-        self.jobs = Jobs(self.poke)
+        self.jobs = Jobs(self.bell.poke)
         self.wrappers = (traced, *resources.wrappers) if telemetry.is_collected() else resources.wrappers
         self.permits = Permits(ledger, resources.limiters)
         self.got_further = False
         self._can_be_stopped = True
         self._blocked: Outcome | None = None
-        self._idling: asyncio.Future[None] | None = None
         self.loop = asyncio.get_running_loop()
         self._restarts = 0
         self._progress: tuple[int, int] | None = None
@@ -82,13 +79,13 @@ class Run:
 
     def hint(self, version: int) -> None:
         self._newest_version = version
-        self.poke()
+        self.bell.poke()
 
     def leave(self) -> None:
         """Start no more steps, give those in flight a little time, and hand the task back."""
         self._leave_by = min(self._leave_by, time.monotonic() + self.resources.settings.shutdown_seconds)
         self.ledger.give_up_at = self._leave_by
-        self.poke()
+        self.bell.poke()
 
     @property
     def is_leaving(self) -> bool:
@@ -102,13 +99,13 @@ class Run:
         self.input = await ledger.load()
         if ledger.header.fence > 1 or ledger.header.retry_of:
             self.draft.continue_from(await ledger.content(ledger.key, ledger.header.task.revision))
-        self.recorder = Recorder(ledger, self.draft, resources.settings, resources.now, self.poke)
+        self.recorder = Recorder(ledger, self.draft, resources.settings, resources.now, self.bell.poke)
 
     def begin(
         self, call: Callable[[], Awaitable[Part | None]], fn: Callable[..., Any], *, can_be_stopped: bool = True
     ) -> None:
         self._can_be_stopped, self._blocked = can_be_stopped, None
-        self.function = Function(call, fn, self.recorder, self.waits, self._function_is_still)
+        self.function = Function(call, fn, self.recorder, self.waits, self.jobs.function_is_still)
         self.function.has_budget = bool(self.meter.spending.caps)
         restarts = self.recorder.recall(RESTARTS)
         self._restarts = restarts.attempts if restarts else 0
@@ -159,14 +156,10 @@ class Run:
 
     # For `ctx` calls.
 
-    def poke(self) -> None:
-        if self._idling and not self._idling.done():
-            self._idling.set_result(None)
-
     def block(self, problem: str, *, has_diverged: bool = False) -> None:
         if not self._blocked:
             self._blocked = Outcome(Block(), problem, has_diverged=has_diverged)
-            self._has_work()
+            self.bell.note_work()
 
     async def halt(self, problem: str, *, has_diverged: bool = False) -> NoReturn:
         """Block the task, and hold the caller until the run is over."""
@@ -288,16 +281,12 @@ class Run:
         seconds = min(self.draft.commit_by, self._leave_by) - time.monotonic()
         if situation.is_still:  # otherwise the function pokes the run when it becomes still
             seconds = min(seconds, self._seconds_to_look_again(situation))
-        self._idling = self.loop.create_future()
-        alarm = None if seconds == math.inf else self.loop.call_later(max(seconds, TICK_SECONDS), self.poke)
         # A parent that cannot park, as behind a semaphore, must not keep its children from a slot.
         if self.ledger.header.children and situation.is_still and not situation.is_busy:
             with self.without_slot():
-                await self._idling
+                await self.bell.wait(seconds)
         else:
-            await self._idling
-        if alarm:
-            alarm.cancel()
+            await self.bell.wait(seconds)
 
     def _seconds_to_look_again(self, situation: Situation) -> float:
         is_patient = situation.phase in ("replaying", "cleaning up") or self.function.parkable
@@ -334,7 +323,7 @@ class Run:
         self.recorder.conclude(STOP, CallRecord(kind="stop"), lambda _: self.function.stop())
 
     def _park(self) -> Park:
-        self.has_new_work = False
+        self.bell.has_new_work = False
         self.function.timers.keep_all()
         waits = list(self.waits)
         shown = tuple(it.question for it in waits if it.question and it.is_shown)
@@ -379,13 +368,3 @@ class Run:
         outcome = imposed or own
         assert outcome is not None
         return outcome
-
-    def _function_is_still(self) -> None:
-        self.jobs.after_function_has_moved()
-        self.poke()
-
-    def _has_work(self) -> None:
-        self.has_new_work = True
-        self.poke()
-        if self.on_work:
-            self.on_work()

@@ -15,6 +15,7 @@ starts again in a replay and needs all of its time again.
 import asyncio
 from collections.abc import Callable, Container
 from contextvars import Context as Variables
+from dataclasses import dataclass
 from typing import Any, Final
 
 import anyio
@@ -31,15 +32,33 @@ LONG_SLEEP: Final = 60
 """A task does not park during a sleep shorter than SHORT_SLEEP, or while it awaits one shorter than LONG_SLEEP."""
 
 
+@dataclass(slots=True)
+class Ours:
+    """The set of futures that only the engine can resolve. It includes sleeps of `seconds` or more."""
+
+    timers: "Timers"
+    seconds: float
+    or_recorded: bool
+
+    def __contains__(self, future: Any) -> bool:
+        timers = self.timers
+        if future in timers.sleeps:
+            timer = timers.sleeps[future]
+            return timer.seconds >= self.seconds or (self.or_recorded and timer.is_kept)
+        if future in timers.threads:
+            return not timers.threads[future].is_running
+        return future in timers.open_calls
+
+
 class Timers:
-    """One function's timers and threads. `ours` holds the futures that only the engine resolves."""
+    """One function's timers and threads. `open_calls` holds the futures of its `ctx` calls."""
 
     def __init__(
         self,
         recorder: Recorder,
         waits: Waits,
         variables: Variables,
-        ours: Container[asyncio.Future[Any]],
+        open_calls: Container[asyncio.Future[Any]],
         run: Callable[[Callback], asyncio.Handle],
     ) -> None:
         self.recorder = recorder
@@ -48,9 +67,12 @@ class Timers:
         self.run = run
         self.sleeps: dict[asyncio.Future[Any], Timer] = {}  # by the future that each resolves
         self.threads: dict[asyncio.Future[Any], ThreadCall] = {}
-        self._ours = ours
+        self.open_calls = open_calls
         self._pending: dict[Timer, None] = {}
         self._new: dict[Timer, None] = {}
+
+    def ours(self, seconds: float, *, or_recorded: bool = False) -> Ours:
+        return Ours(self, seconds, or_recorded)
 
     def set(self, id: str, site: Site, seconds: float, callback: Callback) -> "Timer":
         timer = Timer(self, id, site, seconds, callback)
@@ -92,7 +114,7 @@ class Timers:
     def _limits_no_io(self, timer: "Timer") -> bool:
         """Whether the timer is around no I/O. A lock or queue may hide a connection pool, except in `as_completed`."""
         needed = Rest.ON_LOCKS if timer.site.called == "as_completed" else Rest.ON_CTX
-        return timer.task is not None and rest_of([timer.task], self._ours) >= needed
+        return timer.task is not None and rest_of([timer.task], self.ours(0)) >= needed
 
 
 class Timer:

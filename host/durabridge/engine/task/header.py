@@ -16,12 +16,11 @@ from pydantic import Field
 
 from durabridge.contract import (
     LISTED_STATES,
-    Artifact,
     Chunk,
     Event,
+    EventBody,
     FilePart,
     Identity,
-    Message,
     NotFound,
     Question,
     State,
@@ -152,7 +151,7 @@ def to_commit(change: Change, before: Header | None) -> Commit:
         lease=header.lease,
         expected_lease=before.lease if before else None,
         events=list(_to_stored(change.events, before)) if change.events else [],
-        records={**change.records, **_files_in(change.events)} if change.events else change.records,
+        records={**change.records, **_file_records(change.events)} if change.events else change.records,
         first_event=task.first_event,
         inboxes=_inboxes(task, before),
         effects=[it._replace(due_at=change.at or task.updated_at) for it in _effects(change, before)],
@@ -190,10 +189,15 @@ def _inboxes(task: Task, before: Header | None) -> set[Owner] | None:
     return set() if before and before.task.status.questions else None
 
 
-def _files_in(events: Iterable[Event]) -> Records:
-    holders = (it.body.artifact if isinstance(it.body, Chunk) else it.body for it in events)
-    parts = (part for it in holders if isinstance(it, Artifact | Message) for part in it.parts)
-    return {("files", it.id): it.data for it in parts if isinstance(it, FilePart) and it.data is not None}
+def _file_records(events: Iterable[Event]) -> Records:
+    return {("files", it.id): it.data for it in files_in(it.body for it in events) if it.data is not None}
+
+
+def files_in(bodies: Iterable[EventBody]) -> Iterator[FilePart]:
+    for body in bodies:
+        if not isinstance(body, Status):
+            parts = body.artifact.parts if isinstance(body, Chunk) else body.parts
+            yield from (part for part in parts if isinstance(part, FilePart))
 
 
 def _effects(change: Change, before: Header | None) -> Iterator[Effect]:

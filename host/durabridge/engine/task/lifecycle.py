@@ -76,7 +76,7 @@ class IllegalTransition(Exception):
 
 def admit(task: Task, request: Admission, timeout: float | None, records: Records, max_events: int) -> Change:
     now = task.updated_at  # `created_at` is later if the clock has gone back during the conversation
-    task = replace(task, updated_at=task.created_at, preview=Preview())  # not that of its parent or its first try
+    task = revised(task, updated_at=task.created_at, preview=Preview())  # not that of its parent or its first try
     limit = min((it for it in (timeout, request.timeout) if it is not None), default=None)
     deadline = None if limit is None else now + limit
     subscribed = tuple(Subscribed(subscription, 0) for subscription in request.subscriptions)
@@ -90,7 +90,7 @@ def admit(task: Task, request: Admission, timeout: float | None, records: Record
         notes_approvals=True,
     )
     if task.turn_id:
-        header = replace(header, awaits_turn=True)
+        header = revised(header, awaits_turn=True)
     return _journal(header, [request.message, task.status] if request.message else [task.status], now, records)
 
 
@@ -346,7 +346,7 @@ def _journal(header: Header, bodies: Sequence[EventBody], now: float, records: R
         last = events[-1]
         status, at = (last.body, now) if isinstance(last.body, Status) else (task.status, task.updated_at)
         first_event = max(1, last.id - header.max_events + 1)
-        task = replace(
+        task = revised(
             task,
             status=status,
             updated_at=max(at, task.updated_at),

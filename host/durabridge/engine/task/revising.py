@@ -1,8 +1,8 @@
 """A changed copy of a frozen dataclass.
 
-`dataclasses.replace` goes through every field in Python, twice. For a header, which has dozens and is copied at every
-commit, that would be a large part of a step's cost. This copies the instance's dictionary instead, so the class must
-have no slots.
+`dataclasses.replace` goes through every field in Python, twice. A header and its task have dozens, and are copied at
+every commit, so that would be a large part of a step's cost. This copies the instance's dictionary instead, so the
+class must have no slots.
 """
 
 from typing import TYPE_CHECKING

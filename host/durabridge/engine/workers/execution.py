@@ -40,7 +40,7 @@ class Execution:
         self.parked_at = 0.0  # on the event loop's clock
         self._definition = definition
         self._calls: Calls | None = None
-        self._limits = TaskLimits(run, definition.limits, self._arguments_for_keys)
+        self._limits = TaskLimits(run, definition.limits, partial(_arguments_for_keys, run, definition))
 
     async def carry_on(self, *, is_takeover: bool) -> None:
         """Under a lease that has just been taken."""
@@ -66,7 +66,7 @@ class Execution:
             async with nullcontext(out_of_turn) if out_of_turn else self._limits.entered() as instead:
                 if instead and isinstance(instead.ending, Park):  # with its reply and its function as they were
                     await run.draft.commit((), ending=instead.ending)
-                    self.is_warm = was_warm and not run.has_new_work
+                    self.is_warm = was_warm and not run.bell.has_new_work
                 else:
                     await self._conclude(instead or await self._outcome())
             state = ledger.header.task.status.state
@@ -164,11 +164,6 @@ class Execution:
             return None
         return TextPart(data) if isinstance(data, str) else DataPart(data)
 
-    async def _arguments_for_keys(self) -> dict[str, Any]:
-        input, definition = self.run.input, self._definition
-        read = partial(definition.arguments_for, input, self.run.ledger.header.task.manifest, File)
-        return read() if definition.is_quick(input) else await in_background(read)
-
     def _owed(self, outcome: Outcome) -> set[str]:
         """The actions that must be settled or undone before the task may end this way."""
         if not isinstance(outcome.ending, Finish):
@@ -206,3 +201,8 @@ class Execution:
                 "Task %s (%s) is %s: %s\nThe details: durabridge tasks show %s",
                 *(task.key, task.manifest.name, (closing or task.status).state, problem.partition("\n")[0], task.key),
             )
+
+
+async def _arguments_for_keys(run: Run, definition: Definition) -> dict[str, Any]:
+    read = partial(definition.arguments_for, run.input, run.ledger.header.task.manifest, File)
+    return read() if definition.is_quick(run.input) else await in_background(read)

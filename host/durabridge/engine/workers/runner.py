@@ -147,7 +147,7 @@ class Runner:
                 is_ours = await (ledger.adopt(preclaimed) if preclaimed else self._claim(execution, suspect))
                 if is_ours:
                     await execution.carry_on(is_takeover=not preclaimed and header.lease is not None)
-            is_in_order = is_ours or not run.has_new_work  # or it would be offered again at once, to no end
+            is_in_order = is_ours or not run.bell.has_new_work  # or it would be offered again at once, to no end
             return ledger.header if is_ours else None
         finally:
             if execution.is_warm and is_in_order:
@@ -184,7 +184,7 @@ class Runner:
         run = execution.run
         if not self._may_claim(run.ledger.header, suspect):
             return False
-        return await run.ledger.claim(self.clock.lease_seconds(), early=execution.is_warm and run.has_new_work)
+        return await run.ledger.claim(self.clock.lease_seconds(), early=execution.is_warm and run.bell.has_new_work)
 
     def _may_claim(self, header: Header, suspect: bool) -> bool:
         if self.is_closing or (not suspect and queue_of(header).crashes):

@@ -68,9 +68,9 @@ class WarmTasks:
         watches = ExitStack()
         watches.callback(loop.call_at(execution.parked_at + self._settings.warm_seconds, self.drop, key).cancel)
         watches.enter_context(self._store.hints.watch(key, lambda newest: changed() if newest > version else None))
-        watches.callback(setattr, run, "on_work", None)
-        run.on_work = changed
-        if run.has_new_work:
+        watches.callback(setattr, run.bell, "on_work", None)
+        run.bell.on_work = changed
+        if run.bell.has_new_work:
             changed()
         self._kept[key] = _Kept(execution, watches)
         if len(self._kept) > self._settings.max_warm_tasks:
