@@ -12,7 +12,7 @@ from functools import cached_property, partial, wraps
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretBytes, SecretStr
 
 from durabridge import Context, File, InvalidInput, SetupError, State
 from durabridge.engine.catalogue.definition import Definition
@@ -299,6 +299,20 @@ def test_binary_data_for_a_child_is_refused_with_advice():
 
     with pytest.raises(TypeError, match="job is not UTF-8"):
         Definition(job).input_from({"data": b"\xff"}, {})
+
+
+async def test_secret_bytes_are_never_changed_by_a_new_parameter():
+    async def job(key: SecretBytes): ...
+
+    async def with_more(key: SecretBytes, more: int = 1): ...
+
+    old, new = Definition(job), Definition(with_more)
+    from_client = await admit(old, key="abc")
+    assert new.arguments_for(from_client, old.manifest, File) == {"key": SecretBytes(b"abc"), "more": 1}
+    from_parent, _ = old.input_from({"key": SecretBytes(b"abc")}, {})
+    assert old.arguments_for(from_parent, old.manifest, File) == {"key": SecretBytes(b"abc")}
+    with pytest.raises(InvalidInput, match="would not come back"):
+        new.arguments_for(from_parent, old.manifest, File)
 
 
 def test_a_digest_has_the_form_that_is_stored():

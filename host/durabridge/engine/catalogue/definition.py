@@ -51,7 +51,7 @@ from durabridge.engine.values.input_check import InputCheck
 from durabridge.engine.values.plain_data import revealed
 from durabridge.engine.values.problems import CannotKeep
 from durabridge.engine.values.reader import FormReader
-from durabridge.engine.values.secrets import has_secrets, secrets_in
+from durabridge.engine.values.secrets import bytes_beside_secrets, has_secrets, secrets_in
 from durabridge.engine.values.writer import FormWriter
 from durabridge.gateway.arguments import by_schema, is_input_schema
 from durabridge.gateway.checking import (
@@ -275,7 +275,12 @@ class Definition:
                 return {name: values[name] for name in self._names} if self.spec.check else values
             except (NoLongerFits, KeyError):  # a class or a parameter has changed in a way that no schema shows
                 pass
-        return self.bind(admitted, open_file)
+        values = self.bind(admitted, open_file)
+        # A child's are in its JSON as base64, which validation takes for the bytes themselves.
+        binary = bytes_beside_secrets(input.pinned)
+        if binary and binary - bytes_beside_secrets(self._pin(values, {}, _file_id)):
+            raise InvalidInput("An argument with bytes and a secret would not come back as it was passed.")
+        return values
 
     def bind(self, data: dict[str, Any], open_file: OpenFile) -> dict[str, Any]:
         """Validate the arguments, and return the values to call the function with."""

@@ -35,6 +35,12 @@ def secrets_in(form: Form) -> Iterator[Any]:
             yield from secrets_in(part)
 
 
+def bytes_beside_secrets(recorded: str | None) -> set[bytes]:
+    """Return all the bytes in a recorded value, secret or not, if it has any secret."""
+    form = form_with_secrets(recorded)
+    return {it for it in _scalars(with_bytes(form)) if isinstance(it, bytes)} if form else set()
+
+
 class Masking:
     """Masks the secrets in the JSON that a value was made from. With no `form`, all of that JSON counts as secret.
 
