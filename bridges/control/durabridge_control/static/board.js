@@ -73,7 +73,7 @@ export class Board {
     }
   }
 
-  // A decision whose reply was lost may be stored all the same, and one that was refused has lost to another.
+  // If a decision was not confirmed, it may be stored anyway or someone else may have decided first, so ask the task.
   #afterSending(card) {
     if (card.question.approval && !card.isAnswered) this.#check([card]);
     this.#options.onChange();

@@ -1,6 +1,7 @@
 // The button that cancels a task, once the user has confirmed it.
 
-import { ApiError, cancel } from "./api.js";
+import { cancel } from "./api.js";
+import { attempt } from "./attempt.js";
 import { button, el, newId, problem } from "./dom.js";
 
 // `onStored` is called once the cancel is stored. The task's state says when the work has stopped.
@@ -22,16 +23,12 @@ export function cancelControl(taskId, onStored) {
     dialog.showModal();
   }
 
-  async function confirm() {
-    try {
+  function confirm() {
+    attempt(refusal, async () => {
       await cancel(taskId);
-    } catch (error) {
-      if (!(error instanceof ApiError)) throw error;
-      refusal.textContent = error.message;
-      return;
-    }
-    dialog.close();
-    onStored();
+      dialog.close();
+      onStored();
+    });
   }
 
   return { element: el("div", {}, opener, dialog), setOffered: (isOffered) => (opener.hidden = !isOffered) };

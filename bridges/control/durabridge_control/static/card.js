@@ -5,7 +5,7 @@
 
 import { answer, ApiError } from "./api.js";
 import { user } from "./credentials.js";
-import { button, el, newId, problem, scriptedForm, setText } from "./dom.js";
+import { button, definitions, el, newId, problem, scriptedForm, setText } from "./dom.js";
 import { draftAt } from "./drafts.js";
 import { schemaForm } from "./form.js";
 import { asText } from "./json.js";
@@ -16,7 +16,7 @@ import { ago, expiry } from "./time.js";
 // A question that is asked again, because the task refused its answer, has a new id and belongs in the same card.
 export const cardKey = ({ taskId, id, refused }) => JSON.stringify([taskId, refused?.questionId ?? id]);
 
-// A task that was blocked asks again what it withdrew.
+// "withdrawn" is not final, because a blocked task asks again when it resumes.
 const isFinal = (outcome) => ["approved", "denied", "expired"].includes(outcome?.state);
 
 export class Card {
@@ -244,6 +244,6 @@ export class Card {
 }
 
 function details(values) {
-  const rows = Object.entries(values).flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, asText(value))]);
-  return rows.length > 0 && el("dl", { class: "details" }, ...rows);
+  const rows = Object.entries(values).map(([name, value]) => [name, asText(value)]);
+  return rows.length > 0 && el("dl", { class: "details" }, ...definitions(rows));
 }

@@ -1,6 +1,6 @@
 // Builds elements. A string only ever becomes a text node, which is why users' text stays text.
 
-// Spells out the invisible characters that would turn the text after them round.
+// Escapes the invisible bidirectional control characters, which could make text read differently from what it says.
 export const legible = (text) =>
   text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (it) => `\\u${it.charCodeAt(0).toString(16)}`);
 
@@ -28,6 +28,9 @@ export function scriptedForm(attributes, ...children) {
 
 // The heading takes the focus when its page opens.
 export const heading = (text) => el("h1", { tabindex: -1 }, text);
+
+// The children of a `dl`, from pairs of a term and its description.
+export const definitions = (pairs) => pairs.flatMap(([term, it]) => [el("dt", {}, term), el("dd", {}, it)]);
 
 export const problem = () => el("p", { class: "problem", role: "alert" });
 

@@ -1,7 +1,7 @@
 // A task's children, and what it has used with them.
 
 import { ApiError, getUsage, listChildren } from "./api.js";
-import { button, el, panel, setText } from "./dom.js";
+import { button, definitions, el, panel, setText } from "./dom.js";
 import { Rows } from "./rows.js";
 
 const STEP = 100;
@@ -54,7 +54,7 @@ export function usagePanel(taskId, signal) {
     const amounts = Object.entries((await getUsage(taskId, signal)).used);
     if (shown === JSON.stringify(amounts)) return;
     shown = JSON.stringify(amounts);
-    list.replaceChildren(...amounts.flatMap(([unit, amount]) => [el("dt", {}, unit), el("dd", {}, grouped(amount))]));
+    list.replaceChildren(...definitions(amounts.map(([unit, amount]) => [unit, grouped(amount)])));
     element.hidden = !amounts.length;
   }
 

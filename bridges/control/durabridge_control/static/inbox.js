@@ -41,7 +41,7 @@ export class Inbox extends EventTarget {
     this.addEventListener("change", listener, { signal });
   }
 
-  // Reads out of turn. If that fails, the next turn meets the same failure and deals with it.
+  // Reads at once. A failure is ignored here, because the next poll will meet it too and report it.
   refresh() {
     this.#read().catch(() => {});
   }

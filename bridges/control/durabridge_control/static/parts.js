@@ -1,6 +1,7 @@
 // Shows the parts of a message or an artifact: text and data as text, and a file as a download or a link.
 
-import { ApiError, getFile } from "./api.js";
+import { getFile } from "./api.js";
+import { attempt } from "./attempt.js";
 import { el, legible, problem } from "./dom.js";
 import { pretty } from "./json.js";
 
@@ -35,14 +36,8 @@ function file({ filename, mediaType, size, url, external }, source) {
   const name = filename || source?.artifact || "file";
   const refusal = problem();
 
-  async function download() {
-    refusal.textContent = "";
-    try {
-      save(await getFile(source.taskId, source.artifact, fileId), name);
-    } catch (error) {
-      if (!(error instanceof ApiError)) throw error;
-      refusal.textContent = error.message;
-    }
+  function download() {
+    attempt(refusal, async () => save(await getFile(source.taskId, source.artifact, fileId), name));
   }
 
   const facts = [mediaType, url && !fileId ? url : sizeOf(size)].filter(Boolean).join(" · ");
@@ -60,7 +55,7 @@ function linkTo(url, name) {
   return el("a", { ...attributes, "aria-label": `Open ${name} at ${target.host}` }, `Open at ${target.host}`);
 }
 
-function save(content, name) {
+export function save(content, name) {
   // A blob's URL has this page's origin, so the blob must never have a type that a browser would render.
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   el("a", { href, download: name }).click();

@@ -35,7 +35,7 @@ export class Results {
   #place = history.state?.taskIds?.length ? history.state : null; // if the user has come back
   #address = location.hash;
 
-  // `onUpdate` is to put new results in the place of these.
+  // `onUpdate` must replace these results with new ones.
   constructor(filter, cursors, signal, onUpdate) {
     this.#filter = filter;
     this.#cursors = cursors;
@@ -109,7 +109,7 @@ export class Results {
     for (const task of await this.#each(idsOf(unfinished))) this.#rows.update(task);
   }
 
-  // Nothing tells where a finger is about to land.
+  // Whether rows must stay where they are. On a touch screen they always must, since there is no hover to detect.
   #isHeld() {
     const isByTouch = matchMedia("(pointer: coarse)").matches;
     return Boolean(this.#place) || isByTouch || scrollY > 0 || this.element.matches(":hover");
@@ -135,7 +135,7 @@ export class Results {
   #list = (cursor, limit) => listTasks({ ...this.#filter, cursor, limit }, this.#signal);
   #front = () => this.#list(this.#cursors.at(-1), PAGE_SIZE);
 
-  // Without those that are gone.
+  // Reads each task, and leaves out those that no longer exist.
   async #each(taskIds) {
     const unlessGone = (error) => (error.status === 404 ? null : Promise.reject(error));
     const tasks = await Promise.all(taskIds.map((id) => getAbout(id, this.#signal).catch(unlessGone)));

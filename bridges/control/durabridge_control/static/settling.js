@@ -1,6 +1,6 @@
-// When a card that has just turned up may be used.
+// Decides when a card that has just appeared may be used.
 //
-// It may turn up under a click that is already on its way, or in the middle of keys that were counted without it.
+// It may appear just as the user clicks, or while they press Tab towards another card, and must not take that input.
 
 const SETTLE_MS = 500;
 

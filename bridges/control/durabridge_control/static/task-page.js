@@ -6,7 +6,7 @@ import { Board } from "./board.js";
 import { cancelControl } from "./cancel.js";
 import { chatButton } from "./chat-page.js";
 import { Content } from "./content.js";
-import { el, heading, panel, setText } from "./dom.js";
+import { definitions, el, heading, panel, setText } from "./dom.js";
 import { Children, usagePanel } from "./family.js";
 import { follow } from "./follow.js";
 import { listLink, taskLink } from "./links.js";
@@ -74,7 +74,7 @@ export function taskPage({ taskId }, signal, inbox) {
     if (isFirst) poll(AbortSignal.any([signal, over.signal]), refreshTheRest, () => over.abort());
   }
 
-  // No event tells of these. With thousands of children they take a while, and are then read less often.
+  // No event reports these. With thousands of children they take a while, and are then read less often.
   async function refreshTheRest() {
     const began = performance.now();
     const before = latest;
@@ -115,5 +115,5 @@ function factsOf({ taskId, name, parentId, conversationId, createdAt }) {
     Conversation: conversation,
     Started: moment(createdAt),
   };
-  return Object.entries(facts).flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]);
+  return definitions(Object.entries(facts));
 }

@@ -1,10 +1,12 @@
 // What operators have done and looked at, and the export of approvals.
 
+import { attempt } from "../attempt.js";
 import { button, el, emptyState, heading, problem } from "../dom.js";
+import { save } from "../parts.js";
 import { exportApprovals, listAudit } from "./api.js";
 import { askWhy } from "./dialog.js";
 import { taskLink } from "./links.js";
-import { attempt, field, filterForm, hint, moment, pager, table } from "./parts.js";
+import { field, filterForm, hint, moment, pager, table } from "./parts.js";
 
 const DEEDS = {
   values: "Look at values",
@@ -18,7 +20,6 @@ const DEEDS = {
   erase: "Erase",
 };
 const OUTCOMES = { refused: "Refused", unknown: "Outcome not recorded" };
-const SAVING_MS = 60_000;
 
 export function auditPage({ query }, signal) {
   const results = el("div");
@@ -56,9 +57,7 @@ function askForExport(then) {
   async function send(fields) {
     const given = Object.entries(fields).map(([name, it]) => [name, it.trim() || null]);
     const file = await exportApprovals(Object.fromEntries(given));
-    const url = URL.createObjectURL(file);
-    el("a", { href: url, download: "approvals.csv" }).click();
-    setTimeout(() => URL.revokeObjectURL(url), SAVING_MS);
+    save(file, "approvals.csv");
     then();
   }
 

@@ -1,12 +1,13 @@
 // What an operator can do to a task. Each opens a dialog, and calls `then` once it is done.
 
 import { ApiError } from "../api.js";
+import { attempt } from "../attempt.js";
 import { el, problem } from "../dom.js";
 import { parse } from "../json.js";
 import * as api from "./api.js";
 import { askWhy, choice } from "./dialog.js";
 import { taskLink } from "./links.js";
-import { attempt, counted, field } from "./parts.js";
+import { counted, field } from "./parts.js";
 
 const note = (...children) => el("p", { class: "muted" }, ...children);
 

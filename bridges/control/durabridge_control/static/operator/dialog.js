@@ -1,7 +1,8 @@
 // Asks why, before anything that goes into the audit log.
 
+import { attempt } from "../attempt.js";
 import { button, el, newId, problem, setText } from "../dom.js";
-import { attempt, field } from "./parts.js";
+import { field } from "./parts.js";
 
 // `send` is given the reason and the form's other fields. The dialog stays, with all that was typed, if it is refused.
 export function askWhy({ title, confirm, kind = "primary", send }, ...content) {

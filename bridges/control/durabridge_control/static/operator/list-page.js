@@ -1,9 +1,10 @@
 // All tenants' tasks, a page at a time. It is read once, since that scans an index of every task.
 
+import { attempt } from "../attempt.js";
 import { el, emptyState, heading, problem } from "../dom.js";
 import { STATES } from "../states.js";
 import { getUsage, listTasks } from "./api.js";
-import { ago, attempt, field, filterForm, hint, inWords, pager, stateBadge, table } from "./parts.js";
+import { ago, field, filterForm, hint, inWords, pager, stateBadge, table } from "./parts.js";
 
 const PAGE_SIZE = 50;
 

@@ -1,7 +1,6 @@
 // What the pages are built from.
 
-import { ApiError } from "../api.js";
-import { el, newId, setText } from "../dom.js";
+import { definitions, el, newId } from "../dom.js";
 import { badge, showState } from "../states.js";
 import * as time from "../time.js";
 import { linkTo } from "./links.js";
@@ -53,7 +52,7 @@ export function table(label, headings, rows) {
 
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, fact]) => fact);
-  return el("dl", { class: "facts" }, ...given.flatMap(([name, it]) => [el("dt", {}, name), el("dd", {}, it)]));
+  return el("dl", { class: "facts" }, ...definitions(given));
 }
 
 export function field(label, control, help) {
@@ -76,18 +75,6 @@ export function pager(page, query, nextCursor, label = "Older") {
   const link = (cursor, text, kind) => el("a", { class: kind, href: linkTo(page, { ...query, cursor }) }, text);
   const links = [query.cursor && link(null, "Newest", "button"), nextCursor && link(nextCursor, label, "button older")];
   return el("nav", { class: "pages", "aria-label": "Pages" }, ...links);
-}
-
-// Runs `work`, and shows in `refusal` why the server would not do it.
-export async function attempt(refusal, work) {
-  try {
-    setText(refusal, "");
-    await work();
-  } catch (error) {
-    if (error.name === "AbortError") return;
-    if (!(error instanceof ApiError)) throw error;
-    setText(refusal, error.message);
-  }
 }
 
 // A part of a page that is drawn again only when its data changes, so that the focus and a selection stay.

@@ -91,7 +91,7 @@ export function taskPage({ id }, signal) {
   return el("div", { class: "stack" }, el("div", { class: "title" }, title, state, buttons), notice, body);
 }
 
-// A lease is renewed every few seconds, which is no news.
+// A lease is renewed every few seconds. Its time is left out, so that each renewal does not redraw the panel.
 const withoutLease = (it) => ({ ...it, [it.kind === "run" ? "at" : "due_at"]: null });
 
 function panelOf([pick, draw]) {
