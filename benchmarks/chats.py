@@ -69,5 +69,5 @@ async def chats(folder, rounds):
     async with Server.ours(folder, **ROOM) as ours, Server.peer(folder, "a2a_stock", "memory") as peer:
         hundred = partial(chat_at_once, 100)
         await compare(rounds, "100 chats", "", partial(hundred, ours), a2a_sdk_in_memory=partial(hundred, peer))
-        for count in (400, 600, 1_000):  # the peer would take minutes over each
+        for count in (200, 400, 600, 1_000):  # the peer would take minutes over each
             await compare(rounds, f"{count:,} chats", "", partial(chat_at_once, count, ours))

@@ -81,16 +81,16 @@ class Writer:
         return None
 
     async def _status(self, status: Status, at: float) -> a2a.TaskStatus:
-        timestamp = Timestamp()
-        timestamp.FromMicroseconds(round(at * 1e6))
-        id, message = f"{self.view.key}-{timestamp.ToMicroseconds()}", status.message
+        microseconds = round(at * 1e6)
+        seconds, nanos = divmod(microseconds * 1000, 10**9)
+        id, message = f"{self.view.key}-{microseconds}", status.message
         if status.questions:
             message = questions.describe(id, status.questions, self.view.key if self.for_adk else None)
         elif status.text and not message:
             message = Message(id, "agent", (TextPart(status.text),))
         return a2a.TaskStatus(
             state=STATES[status.listed_state],
-            timestamp=timestamp,
+            timestamp=Timestamp(seconds=seconds, nanos=nanos),
             message=await self._message(message) if message else None,
         )
 

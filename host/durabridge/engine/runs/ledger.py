@@ -80,6 +80,7 @@ class Ledger:
     def __init__(
         self, store: Store, header: Header, outages: Outages, followers: Followers, lease: str | None = None
     ) -> None:
+        self.key = header.task.key
         self.header = header
         self.lease = lease or new_lease()
         self.calls: dict[str, CallRecord] = {}  # earlier runs' records that the function has yet to reach
@@ -96,10 +97,6 @@ class Ledger:
         self._input: Input | None = None
         self._mail_count = 0
         self._questions: tuple[object, dict[str, Question]] = (None, {})
-
-    @property
-    def key(self) -> TaskKey:
-        return self.header.task.key
 
     @property
     def _blobs(self) -> Blobs:
