@@ -85,6 +85,37 @@ async def test_a_stores_extra_alone_runs_a_worker(processes, sources, extra, sto
         assert await Caller(running).run(name="Ann") == "Hello, Ann!"
 
 
+# For each adapter's extra, something to serve that needs no key and connects to nothing.
+WORK = {
+    "pydantic-ai": "from pydantic_ai import Agent\nwork = Agent('test', name='helper')",
+    "langgraph": (
+        "from langgraph.graph import MessagesState, StateGraph\n"
+        "graph = StateGraph(MessagesState).add_node('reply', lambda state: {}).set_entry_point('reply')\n"
+        "work = graph.compile(name='helper')"
+    ),
+    "openai-agents": "from agents import Agent\nwork = Agent(name='helper')",
+    "adk": "from google.adk.agents import LlmAgent\nwork = LlmAgent(name='helper', model='gemini-2.5-flash')",
+    "temporal": (
+        "from durabridge_adapters.temporal import TemporalService\n"
+        "work = TemporalService('127.0.0.1:1').workflow('Helper', task_queue='q')"
+    ),
+    "dbos": (
+        "from durabridge_adapters.dbos import DBOSApplication\n"
+        "work = DBOSApplication('sqlite:///dbos.db').workflow('helper')"
+    ),
+}
+NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
+
+
+@pytest.mark.parametrize("extra", WORK)
+async def test_an_adapters_extra_alone_serves_its_work(processes, sources, extra):
+    install(processes, f"durabridge[{extra}] @ {sources['wheel']}")
+    (processes.folder / "served.py").write_text(WORK[extra])
+    server = await processes.serve("served.py:work", **NO_TELEMETRY)
+    for protocol in ("a2a", "mcp"):
+        assert "helper" in await tools.run(*processes.command, "call", f"{server.url}/{protocol}")
+
+
 async def test_conformance_alone_checks_a_server(processes, sources, tmp_path):
     install(processes, f"durabridge[a2a,mcp,control] @ {sources['wheel']}")
     url = (await processes.serve("durabridge_conformance.fixtures:app")).url

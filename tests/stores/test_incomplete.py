@@ -81,7 +81,7 @@ def a_quota_that_is_checked_ahead(store, _):
         counted = await store.list(origin.owner, Query(frozenset(quota.states), count=True))
         if counted.total >= quota.most and not await store.get(commit.key):
             raise OverQuota
-        await asyncio.sleep(0.05)  # so that the other requests count before this one writes
+        await asyncio.sleep(0)  # reads take no turn of the loop, so all of the requests count before one writes
         return await create(commit, origin)
 
     store.create = check_then_create
