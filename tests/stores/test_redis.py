@@ -14,10 +14,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
+from redis import RedisError
 
 from durabridge import App, Settings, SetupError, State, Unavailable
 from durabridge.stores import describe_store, open_store
-from durabridge.stores.redis import connection, node
+from durabridge.stores.redis import connection, hints, node
 from durabridge.stores.redis.url import parse as redis_url_of
 from durabridge_conformance.contracts.store.support import KEY, commit, create
 from tests.redises import free_ports
@@ -145,7 +146,7 @@ async def test_commits_are_pipelined_and_survive_a_flush_of_scripts(redises):
 
 
 async def test_a_server_that_hangs_gives_an_error(redises, monkeypatch):
-    monkeypatch.setitem(connection.OPTIONS, "socket_timeout", 0.3)
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 0.3)
     server = redises.server()
     async with open_store(server.url) as store:
         server.process.send_signal(signal.SIGSTOP)
@@ -153,6 +154,34 @@ async def test_a_server_that_hangs_gives_an_error(redises, monkeypatch):
             await create(store)
         server.process.send_signal(signal.SIGCONT)
         assert await create(store) == KEY
+
+
+async def test_a_pipeline_may_outlast_the_timeout_while_its_replies_keep_coming(redis_url, monkeypatch):
+    url = redis_url_of(redis_url)
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 1)
+    async with connection.connected(url, url.addresses[0]) as line:
+        assert await connection.exchange(line, [("BLPOP", f"{url.prefix}:nothing", 0.3)] * 5) == [None] * 5
+        with pytest.raises(RedisError, match="was silent"):
+            await connection.ask(line, "BLPOP", f"{url.prefix}:nothing", 2)
+        assert await connection.ask(line, "PING") == b"PONG"
+
+
+async def test_a_subscription_is_kept_while_quiet_and_made_again_once_it_hangs(redises, monkeypatch):
+    monkeypatch.setattr(hints, "QUIET_SECONDS", 0.3)
+    server = redises.server()
+
+    def subscribers():
+        return [it["id"] for it in server.client.client_list("pubsub")]
+
+    async with open_store(server.url):
+        await eventually(subscribers)
+        first = subscribers()
+        await asyncio.sleep(1)
+        assert subscribers() == first
+        server.process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(1)
+        server.process.send_signal(signal.SIGCONT)
+        await eventually(lambda: subscribers() not in ([], first))
 
 
 async def test_only_what_the_replicas_have_is_acknowledged_or_shown(redises, monkeypatch):

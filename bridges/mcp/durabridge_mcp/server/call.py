@@ -1,8 +1,7 @@
 """One request from one caller: who it is, and what its client can do."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from mcp import MCPError
 from mcp.server import ServerRequestContext
@@ -16,10 +15,8 @@ from durabridge.gateway import Gateway
 from durabridge.server import Doorkeeper, Site, credentials_in, headers_of, identity_of, is_guarded, loopback
 from durabridge_mcp.server.auth import Verified
 from durabridge_mcp.server.calls.patience import Patience
-from durabridge_mcp.server.errors import as_mcp_errors
 from durabridge_mcp.wire import EXTENSION
 
-T = TypeVar("T")
 Request: TypeAlias = ServerRequestContext[Any, Any]
 
 
@@ -31,14 +28,10 @@ class Unwelcome(MCPError):
 @dataclass(frozen=True, slots=True)
 class Call:
     request: Request
+    scope: Scope | None  # of the HTTP request, so stdio has none
     site: Site
     identity: Identity
     patience: Patience
-
-    @property
-    def scope(self) -> Scope | None:
-        """Of the HTTP request. Stdio has none."""
-        return _scope_of(self.request)
 
     @property
     def gateway(self) -> Gateway:
@@ -60,10 +53,10 @@ class Call:
 
     def url_of(self, label: str) -> str | None:
         """Where "Control" or "Console" is. A request to someone's own server does not say where the app is."""
-        http, path = self.request.request, self.site.paths.get(label)
-        if http is None or path is None or not (self.site.public_url or is_guarded(http.scope)):
+        path = self.site.paths.get(label)
+        if self.scope is None or path is None or not (self.site.public_url or is_guarded(self.scope)):
             return None
-        return self.site.base_url(http.scope) + path.rstrip("/")
+        return self.site.base_url(self.scope) + path.rstrip("/")
 
     def page_of(self, key: str) -> str | None:
         console = self.url_of("Console")
@@ -76,23 +69,6 @@ class Call:
                 message=f"This needs a client with the extension {EXTENSION}.",
                 data={"requiredCapabilities": {"extensions": {EXTENSION: {}}}},
             )
-
-
-async def attend(request: Request, site: Site, inline_seconds: float, serve: Callable[[Call], Awaitable[T]]) -> T:
-    """Serve a request as its caller, for as long as that caller is welcome."""
-    scope, results = _scope_of(request), list[T]()
-    with as_mcp_errors():
-        identity = await identify(request, site)
-        call = Call(request, site, identity, Patience.of(inline_seconds, scope))
-        if scope is None or is_guarded(scope) or not site.auth:
-            return await serve(call)
-
-        async def keep_result() -> None:
-            results.append(await serve(call))
-
-        if await Doorkeeper(site, "mcp").attend(keep_result(), identity, credentials_in(headers_of(scope))):
-            return results[0]
-        raise Unwelcome
 
 
 async def identify(request: Request, site: Site) -> Identity:
@@ -117,5 +93,5 @@ async def identify(request: Request, site: Site) -> Identity:
     return loopback.LOCAL
 
 
-def _scope_of(request: Request) -> Scope | None:
+def scope_of(request: Request) -> Scope | None:
     return None if request.request is None else request.request.scope

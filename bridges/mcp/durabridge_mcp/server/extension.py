@@ -3,25 +3,28 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 import anyio
+from mcp import Method
 from mcp.server import CallNext, ExtensionMiddleware, HandleNext, HandlerResult, MethodBinding, ResourceProvider
 from mcp_types import CallToolRequestParams, ReadResourceRequestParams, ReadResourceResult, Result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from durabridge.contract import Identity, InvalidInput, TaskSpec, WrongState
-from durabridge.server import Site
+from durabridge.server import Doorkeeper, Site, credentials_in, headers_of, is_guarded
 from durabridge_mcp import additions, wire
 from durabridge_mcp.server import links, results
-from durabridge_mcp.server.call import Call, Request, Unwelcome, attend, identify
+from durabridge_mcp.server.call import Call, Request, Unwelcome, identify, scope_of
 from durabridge_mcp.server.calls import calling, forms, tasks_2025
+from durabridge_mcp.server.calls.patience import Patience
 from durabridge_mcp.server.catalogue import tools
 from durabridge_mcp.server.catalogue.helpers import HELPERS
 from durabridge_mcp.server.errors import as_mcp_errors
 from durabridge_mcp.server.listen import listen
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 INLINE_SECONDS = 25.0
 
 
@@ -69,14 +72,11 @@ class DurableTasks(ResourceProvider):
                         await self._started.aclose()
 
     def methods(self) -> Sequence[MethodBinding]:
-        def bind(method: Any, serve: Callable[[Call, Any], Awaitable[Any]]) -> MethodBinding:
-            async def handle(request: Request, params: Any) -> Any:
-                return await self._attend(request, lambda call: serve(call, params))
-
-            binding: MethodBinding = method.server_binding(
-                handle, protocol_versions=frozenset(MODERN_PROTOCOL_VERSIONS)
+        def bind(method: Method[Any, Any], serve: Callable[[Call, Any], Awaitable[Any]]) -> MethodBinding:
+            return method.server_binding(
+                lambda ctx, params: self._attend(ctx, serve, params),
+                protocol_versions=frozenset(MODERN_PROTOCOL_VERSIONS),
             )
-            return binding
 
         return [bind(wire.GET, _get), bind(wire.UPDATE, _update), bind(wire.CANCEL, _cancel)]
 
@@ -89,12 +89,12 @@ class DurableTasks(ResourceProvider):
         spec = await self._spec(ctx, params.name)
         if spec is None and params.name not in HELPERS:
             return await call_next(ctx)
-        return await self._attend(ctx, lambda call: calling.call_tool(call, spec, params))
+        return await self._attend(ctx, calling.call_tool, spec, params)
 
     async def read_resource(self, ctx: Request, params: ReadResourceRequestParams) -> ReadResourceResult | None:
         if not additions.is_link(params.uri):
             return None
-        return await self._attend(ctx, lambda call: links.read(call, params.uri))
+        return await self._attend(ctx, links.read, params.uri)
 
     async def tasks_2025(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         """A `Server.middleware`."""
@@ -107,10 +107,10 @@ class DurableTasks(ResourceProvider):
         if ctx.protocol_version != tasks_2025.VERSION or ctx.request_id is None:
             return await call_next(ctx)
         if ctx.method in tasks_2025.METHODS:
-            return await self._attend(ctx, lambda call: tasks_2025.serve(call, params))
+            return await self._attend(ctx, tasks_2025.serve, params)
         spec = await self._spec(ctx, params.get("name")) if ctx.method == "tools/call" else None
         if spec and (spec.background or params.get("task") is not None):
-            return await self._attend(ctx, lambda call: tasks_2025.create(call, spec, params))
+            return await self._attend(ctx, tasks_2025.create, spec, params)
         result: Any = await call_next(ctx)
         if ctx.method == "tools/list":
             specs = self._site.gateway.catalogue(await self._caller(ctx))
@@ -121,25 +121,23 @@ class DurableTasks(ResourceProvider):
         return dict(result)
 
     async def listen(self, ctx: Request, params: object = None) -> dict[str, Any]:
-        return await self._attend(ctx, lambda call: listen(call, _task_ids(ctx)))
+        return await self._attend(ctx, listen, _task_ids(ctx))
+
+    async def add_tools(self, ctx: Request, page: dict[str, Any]) -> dict[str, Any]:
+        """Adds this caller's tools to the last page of `tools/list`. They replace any that have the same names."""
+        added = await self._attend(ctx, tools.listing)
+        names = {tool["name"] for tool in added}
+        others = [tool for tool in page["tools"] if tool["name"] not in names]
+        # The list differs by the caller and the kind of client, so no shared cache may keep it.
+        return page | {"tools": others + added, "cacheScope": "private"}
 
     async def _list_and_listen(self, ctx: Request, call_next: HandleNext) -> HandlerResult:
         if ctx.method == "subscriptions/listen" and _task_ids(ctx) is not None:
             return await self.listen(ctx)
         result = await call_next(ctx)
-        if ctx.method != "tools/list" or result.get("nextCursor"):
-            return result
-
-        async def ours(call: Call) -> list[dict[str, Any]]:
-            return tools.listing(call)
-
-        added = await self._attend(ctx, ours)
-        names = {tool["name"] for tool in added}
-        # The list differs by the caller and the kind of client, so no shared cache may keep it.
-        return result | {
-            "tools": [it for it in result["tools"] if it["name"] not in names] + added,
-            "cacheScope": "private",
-        }
+        if ctx.method == "tools/list" and not result.get("nextCursor"):
+            return await self.add_tools(ctx, result)
+        return result
 
     @property
     def _site(self) -> Site:
@@ -165,18 +163,36 @@ class DurableTasks(ResourceProvider):
             return await identify(request, self._site)
         return None
 
-    async def _attend(self, request: Request, serve: Callable[[Call], Awaitable[T]]) -> T:
-        return await attend(request, self._site, self._inline_seconds, serve)
+    async def _attend(
+        self, request: Request, serve: Callable[[Call, *Arguments], Awaitable[T]], *arguments: *Arguments
+    ) -> T:
+        """Serves a request on behalf of its caller, for as long as the caller's credentials stay valid."""
+        site, scope = self._site, scope_of(request)
+        with as_mcp_errors():
+            identity = await identify(request, site)
+            call = Call(request, scope, site, identity, Patience.of(self._inline_seconds, scope))
+            if scope is None or is_guarded(scope) or not site.auth:
+                return await serve(call, *arguments)
+            # In someone else's server, no guard of ours is watching the credentials.
+            results: list[T] = []
+
+            async def keep_result() -> None:
+                results.append(await serve(call, *arguments))
+
+            if await Doorkeeper(site, "mcp").attend(keep_result(), identity, credentials_in(headers_of(scope))):
+                return results[0]
+            raise Unwelcome
 
 
 def _task_ids(request: Request) -> Any:
     return (request.params or {}).get("notifications", {}).get("taskIds")
 
 
-async def _get(call: Call, params: wire.TaskParams) -> wire.DetailedTask:
+async def _get(call: Call, params: wire.TaskParams) -> dict[str, Any]:
+    """The SDK validates the result against `wire.DetailedTask`, so building that model here would do it twice."""
     call.require_extension()
     view = await call.gateway.get(call.identity, params.task_id, content="ended")
-    return wire.DetailedTask.model_validate(await results.detail(call, view))
+    return await results.detail(call, view)
 
 
 async def _update(call: Call, params: wire.UpdateParams) -> Result:

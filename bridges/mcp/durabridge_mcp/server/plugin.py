@@ -8,7 +8,7 @@ import anyio
 from mcp.server import Server, apply_extensions
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp_types import CallToolRequestParams, ListToolsResult, SubscriptionsListenRequestParams
+from mcp_types import CallToolRequestParams, PaginatedRequestParams, SubscriptionsListenRequestParams
 from pydantic import PositiveFloat
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from starlette.routing import Route
@@ -32,7 +32,7 @@ class MCPBridge(BaseSettings):
     inline_seconds: PositiveFloat = INLINE_SECONDS
 
     def __call__(self, site: Site) -> Bridge:
-        server = _server(site, DurableTasks(site, inline_seconds=self.inline_seconds))
+        server = _server(site, _WithoutMiddleware(site, inline_seconds=self.inline_seconds))
         # The guard has checked the Host, the Origin and the size. `bulk` may write a character in six bytes.
         largest = 6 * site.gateway.settings.max_body_bytes
         unary, streaming = (
@@ -62,11 +62,22 @@ class MCPBridge(BaseSettings):
         )
 
 
+class _WithoutMiddleware(DurableTasks):
+    """The extension for our own server, which registers handlers for `tools/list` and `subscriptions/listen`.
+
+    In someone else's server, only middleware can reach those two methods. But for each layer of middleware, the SDK
+    copies and validates every request again, and copies its result.
+    """
+
+    def middleware_layers(self) -> tuple[()]:
+        return ()
+
+
 def _server(site: Site, tasks: DurableTasks) -> Server[Any]:
     """A server with no tools of its own. The extension adds them all."""
 
-    async def no_tools(ctx: object, params: object) -> ListToolsResult:
-        return ListToolsResult(tools=[])
+    async def list_tools(ctx: Request, params: object) -> dict[str, Any]:
+        return await tasks.add_tools(ctx, {"resultType": "complete", "tools": [], "ttlMs": 0})
 
     async def unknown_tool(ctx: Request, params: CallToolRequestParams) -> None:
         with as_mcp_errors():
@@ -76,9 +87,9 @@ def _server(site: Site, tasks: DurableTasks) -> Server[Any]:
         site.name,
         version=site.version,
         instructions=site.description or None,
-        on_list_tools=no_tools,
         get_tool_input_schema=lambda name: None,  # `calling` checks the headers, once it knows the caller
     )
+    server.add_request_handler("tools/list", PaginatedRequestParams, list_tools)
     server.add_request_handler("tools/call", CallToolRequestParams, unknown_tool)
     server.add_request_handler("subscriptions/listen", SubscriptionsListenRequestParams, tasks.listen)
     apply_extensions(server, [tasks])

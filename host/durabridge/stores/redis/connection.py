@@ -14,6 +14,7 @@ from durabridge.contract import SetupError
 from durabridge.stores.redis.scripts import Command
 from durabridge.stores.redis.url import Address, RedisUrl
 
+PROTOCOL: Final = 2
 TIMEOUT_SECONDS: Final = 4
 FAILURES: Final = (RedisError, RedisClusterException, OSError, SetupError)
 SAFE: Final = {
@@ -23,16 +24,18 @@ SAFE: Final = {
     "maxmemory-policy": "noeviction",
 }
 
-# No retries, which is a bare connection's default: only the caller knows whether a command may run twice.
-OPTIONS: Final[dict[str, Any]] = {
-    "socket_timeout": TIMEOUT_SECONDS,
-    "socket_connect_timeout": TIMEOUT_SECONDS / 2,
-    "protocol": 2,
-}
-
 
 def connect(url: RedisUrl, address: Address) -> Connection:
-    options: dict[str, Any] = {"host": address[0], "port": address[1], "db": url.db, **url.login, **OPTIONS}
+    """A bare connection never retries, and only the caller knows whether a command may run twice."""
+    options: dict[str, Any] = {
+        "host": address[0],
+        "port": address[1],
+        "db": url.db,
+        "protocol": PROTOCOL,
+        "socket_connect_timeout": TIMEOUT_SECONDS / 2,
+        "socket_timeout": None,  # it would cost a task for each send and a timer for each reply: see `exchange`
+        **url.login,
+    }
     options |= url.tls or {}
     if hasattr(cluster, "ClusterParser"):  # in redis-py 5, only this one tells a redirection from other errors
         options["parser_class"] = cluster.ClusterParser
@@ -49,26 +52,31 @@ async def connected(url: RedisUrl, address: Address) -> AsyncIterator[Connection
 
 
 async def send(connection: Connection, commands: Sequence[Command]) -> None:
-    task = asyncio.current_task()
-    assert task is not None
-    cancels = task.cancelling()
     # redis-py's asyncio connections pack in Python, even beside hiredis, and that would be a tenth of a task's cost.
-    await connection.send_packed_command([hiredis.pack_command(tuple(it)) for it in commands])
-    # redis-py sends under `wait_for`, which on Python 3.11 swallows a cancel that comes as the send ends.
-    if task.cancelling() > cancels:
-        await connection.disconnect(nowait=True)  # or the next command would get this one's reply
-        raise asyncio.CancelledError
+    await connection.send_packed_command(list(map(hiredis.pack_command, commands)))
 
 
 async def exchange(connection: Connection, commands: Sequence[Command]) -> list[Any]:
-    """The replies, with a refused command's error in its place."""
-    await send(connection, commands)
+    """Sends the commands as one pipeline and returns their replies. The reply to a refused command is its error.
+
+    One timer covers the whole pipeline. It is put back while replies keep coming, so only silence makes it expire.
+    """
+    now = asyncio.get_running_loop().time
+    started_at = now()
     replies: list[Any] = []
-    for _ in commands:
-        try:
-            replies.append(await connection.read_response())
-        except ResponseError as error:
-            replies.append(error)
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS) as timer:
+            await send(connection, commands)
+            for _ in commands:
+                if now() > started_at + TIMEOUT_SECONDS / 10:
+                    started_at = now()
+                    timer.reschedule(started_at + TIMEOUT_SECONDS)
+                try:
+                    replies.append(await connection.read_response())
+                except ResponseError as error:
+                    replies.append(error)
+    except TimeoutError:  # redis-py has closed the connection, so no later command can get these replies
+        raise RedisError(f"{name_of(connection)} was silent for {TIMEOUT_SECONDS} seconds.") from None
     return replies
 
 

@@ -8,7 +8,7 @@ from redis.asyncio.sentinel import Sentinel
 from redis.credentials import UsernamePasswordCredentialProvider
 from redis.exceptions import RedisClusterException
 
-from durabridge.stores.redis.connection import OPTIONS
+from durabridge.stores.redis.connection import PROTOCOL
 from durabridge.stores.redis.layout import Layout, Partition
 from durabridge.stores.redis.url import Address, RedisUrl
 
@@ -95,7 +95,11 @@ class _Cluster:
 
 
 def _options(url: RedisUrl, login: Mapping[str, str | None]) -> dict[str, Any]:
-    options = OPTIONS | {"socket_timeout": PATIENCE_SECONDS, "socket_connect_timeout": PATIENCE_SECONDS}
+    options: dict[str, Any] = {
+        "protocol": PROTOCOL,
+        "socket_timeout": PATIENCE_SECONDS,
+        "socket_connect_timeout": PATIENCE_SECONDS,
+    }
     if url.tls is not None:
         options |= {"ssl": True, **url.tls}
     if any(login.values()):  # older releases of redis-py quote a plain password in their errors

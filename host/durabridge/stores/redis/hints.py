@@ -10,7 +10,7 @@ from redis.asyncio.connection import Connection
 from redis.exceptions import ResponseError
 
 from durabridge.contract import Unavailable
-from durabridge.stores.redis.connection import FAILURES, TIMEOUT_SECONDS, ask, connect, send
+from durabridge.stores.redis.connection import FAILURES, TIMEOUT_SECONDS, ask, connect, connected, send
 from durabridge.stores.redis.layout import Layout
 from durabridge.stores.redis.topology import Topology
 from durabridge.stores.redis.url import RedisUrl
@@ -22,24 +22,55 @@ RECONNECT_SECONDS: Final = 0.5
 
 
 class RedisHints:
+    """Wakes go through a stream with one consumer group, so that each reaches one worker."""
+
     poll_seconds = 1.0
 
     def __init__(self, url: RedisUrl, layout: Layout, topology: Topology) -> None:
         self.watchers = Watchers()
         self.changes = Changes(url, layout, topology, self.watchers)
-        self._wakes = Wakes(url, layout, topology)
+        self._url = url
+        self._layout = layout
+        self._topology = topology
+        self._consumer = secrets.token_hex(8)
+        self._connection: Connection | None = None
 
     def watch(self, key: str, hint: Callable[[int], None]) -> AbstractContextManager[None]:
         return self.watchers.watch(key, hint)
 
     async def wake(self, key: str) -> None:
-        await self._wakes.send(key)
+        await self._topology.call(self._layout.home, "XADD", self._layout.wakes, "MAXLEN", "~", 1000, "*", "key", key)
 
     async def wakes(self, limit: int) -> Sequence[str]:
-        return await self._wakes.receive(limit)
+        try:
+            reply = await self._read(limit)
+        except FAILURES:
+            await self._disconnect()
+            await asyncio.sleep(RECONNECT_SECONDS)
+            return ()
+        return [fields[1].decode() for _, entries in reply or () for _, fields in entries]
 
     async def close(self) -> None:
-        await self._wakes.close()
+        if self._connection:
+            with suppress(*FAILURES):
+                await ask(self._connection, "XGROUP", "DELCONSUMER", self._layout.wakes, GROUP, self._consumer)
+        await self._disconnect()
+
+    async def _read(self, limit: int) -> Any:
+        stream, address = self._layout.wakes, self._topology.primary_of(self._layout.home)
+        if self._connection is None or (self._connection.host, self._connection.port) != address:
+            await self._disconnect()
+            self._connection = connect(self._url, address)
+            with suppress(ResponseError):  # it is there already
+                await ask(self._connection, "XGROUP", "CREATE", stream, GROUP, "$", "MKSTREAM")
+        # Not acknowledged, because a wake that is lost with its worker is still in the due index.
+        options = ("COUNT", limit, "BLOCK", QUIET_SECONDS * 1000, "NOACK", "STREAMS", stream, ">")
+        return await ask(self._connection, "XREADGROUP", "GROUP", GROUP, self._consumer, *options)
+
+    async def _disconnect(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            await connection.disconnect(nowait=True)
 
 
 class Changes:
@@ -83,67 +114,29 @@ class Changes:
         return await self._topology.subscribers(self._layout.changes)
 
     async def _listen(self) -> None:
-        connection = connect(self._url, address := self._topology.primary_of(self._layout.home))
-        try:
+        """Returns if the primary changes or stops answering, so that `hear` subscribes again."""
+        address = self._topology.primary_of(self._layout.home)
+        async with connected(self._url, address) as connection:
             await ask(connection, "SUBSCRIBE", self._layout.changes)
             self._subscribed.set()
-            await self.catch_up()
-            pinged = False
-            while address == self._topology.primary_of(self._layout.home):
-                message = await connection.read_response(timeout=QUIET_SECONDS)
-                if message is None:
-                    if pinged:
-                        break
-                    await send(connection, [("PING",)])
-                elif message[0] == b"message":
-                    key, _, version = message[2].decode().rpartition(" ")
-                    self._watchers.hint(key, int(version))
-                pinged = message is None
-        finally:
-            self._subscribed.clear()
-            await connection.disconnect(nowait=True)
+            try:
+                await self.catch_up()
+                is_alive = True
+                while is_alive and address == self._topology.primary_of(self._layout.home):
+                    is_alive = await self._listen_a_while(connection)
+            finally:
+                self._subscribed.clear()
 
-
-class Wakes:
-    """A stream with one consumer group, so that each wake goes to one worker."""
-
-    def __init__(self, url: RedisUrl, layout: Layout, topology: Topology) -> None:
-        self._url = url
-        self._layout = layout
-        self._topology = topology
-        self._consumer = secrets.token_hex(8)
-        self._connection: Connection | None = None
-
-    async def send(self, key: str) -> None:
-        await self._topology.call(self._layout.home, "XADD", self._layout.wakes, "MAXLEN", "~", 1000, "*", "key", key)
-
-    async def receive(self, limit: int) -> Sequence[str]:
-        try:
-            reply = await self._read(limit)
-        except FAILURES:
-            await self._disconnect()
-            await asyncio.sleep(RECONNECT_SECONDS)
-            return ()
-        return [fields[1].decode() for _, entries in reply or () for _, fields in entries]
-
-    async def close(self) -> None:
-        if self._connection:
-            with suppress(*FAILURES):
-                await ask(self._connection, "XGROUP", "DELCONSUMER", self._layout.wakes, GROUP, self._consumer)
-        await self._disconnect()
-
-    async def _read(self, limit: int) -> Any:
-        stream, address = self._layout.wakes, self._topology.primary_of(self._layout.home)
-        if self._connection is None or (self._connection.host, self._connection.port) != address:
-            await self._disconnect()
-            self._connection = connect(self._url, address)
-            with suppress(ResponseError):  # it is there already
-                await ask(self._connection, "XGROUP", "CREATE", stream, GROUP, "$", "MKSTREAM")
-        # Not acknowledged, because a wake that is lost with its worker is still in the due index.
-        options = ("COUNT", limit, "BLOCK", QUIET_SECONDS * 1000, "NOACK", "STREAMS", stream, ">")
-        return await ask(self._connection, "XREADGROUP", "GROUP", GROUP, self._consumer, *options)
-
-    async def _disconnect(self) -> None:
-        if connection := self._connection:
-            self._connection = None
-            await connection.disconnect(nowait=True)
+    async def _listen_a_while(self, connection: Connection) -> bool:
+        """Sends a ping, and passes on changes for a few seconds. Returns whether anything came, even the pong."""
+        has_heard = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(QUIET_SECONDS):
+                await send(connection, [("PING",)])
+                while True:
+                    message: Any = await connection.read_response(disconnect_on_error=False)
+                    has_heard = True
+                    if message[0] == b"message":
+                        key, _, version = message[2].decode().rpartition(" ")
+                        self._watchers.hint(key, int(version))
+        return has_heard

@@ -42,8 +42,10 @@ CLUSTER_PARTITIONS: Final = 16
 EVERYONE: Final = "all"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Partition:
+    """Each command looks its partition up, so one is hashed by identity, which is quick."""
+
     base: str
     slot: int
 

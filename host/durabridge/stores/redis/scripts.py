@@ -1,8 +1,9 @@
 """The Lua scripts in `lua/`. They compare, write and index, and know no policy."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import resources
+from itertools import chain
 from typing import Any, Final
 
 Command = tuple[Any, ...]
@@ -44,10 +45,10 @@ def must_last(command: Command) -> bool:
     return command[0] == "EVALSHA" and command[1] in (CREATE.sha, COMMIT.sha, PROBE.sha)
 
 
-def counted(groups: Sequence[Sequence[Any]]) -> list[Any]:
+def counted(groups: Collection[Sequence[Any]]) -> list[Any]:
     """A list, as the scripts read it from their arguments."""
-    return [len(groups), *(it for group in groups for it in group)]
+    return [len(groups), *chain.from_iterable(groups)]
 
 
 def named(fields: Mapping[str, Any]) -> list[Any]:
-    return counted(list(fields.items()))
+    return counted(fields.items())

@@ -36,19 +36,23 @@ class Writes:
         self._reads = reads
 
     async def create(self, commit: Commit, origin: Origin, quota: Quota | None) -> str:
-        partition, claimant = self._layout.of(commit.key), _claimant(origin.owner)
-        retry, claim, is_taken = _retry_key(partition, origin), "", False
+        partition = self._layout.of(commit.key)
+        fields = origin_fields(origin)
+        claimant = hashed(fields["owner"])
+        retry = _retry_key(partition, origin)
+        claim, is_taken = "", False
         if origin.conversation is not None:
             home, claim = self._claim_of(origin.conversation)
-            if home != partition:  # no script spans two, and a claim that no task follows does no harm
-                is_taken = await self._call(home, "SET", claim, claimant, "NX", "GET") not in (None, claimant.encode())
-                claim = ""
+            if home != partition:
+                # A script cannot span two partitions, so the claim is made first. If no task follows, it does no harm.
+                holder = await self._call(home, "SET", claim, claimant, "NX", "GET")
+                claim, is_taken = "", holder not in (None, claimant.encode())
         guard, guard_version = (partition.row(commit.guard.key), commit.guard.version) if commit.guard else ("", "")
         most = quota.most if quota else ""
         checks = [self._marks.of(partition), claimant, most, int(is_taken), retry, claim, guard_version]
-        limited = _ranges(owner_scope(origin.owner), quota.states if quota else ())
+        limited = _ranges(fields["owner_scope"], quota.states if quota else ())
         more_keys = [key for key in (retry, claim, guard) if key]
-        keys, arguments = self._write(commit, ["create", *checks, *limited], more_keys, origin_fields(origin))
+        keys, arguments = self._write(commit, ["create", *checks, *limited], more_keys, fields)
         outcome = await self._call(partition, *scripts.CREATE(keys, *arguments))
         if outcome == _VANISHED:
             raise self._marks.vanished()
@@ -82,7 +86,7 @@ class Writes:
         if outcome == _WAS_THE_LAST and home != partition:
             await self._call(home, "DEL", claim)
             if await self._call(partition, "ZLEXCOUNT", partition.index, f"[{scope}|", past(f"{scope}|")):
-                await self._call(home, "SET", claim, _claimant(origin.owner), "NX")  # a turn came meanwhile
+                await self._call(home, "SET", claim, hashed(text_of(origin.owner)), "NX")  # a turn came meanwhile
         return bool(outcome)
 
     def _write(
@@ -130,11 +134,7 @@ def inbox_fields(inboxes: Collection[Owner]) -> dict[str, str]:
 
 
 def _ranges(scope: str, states: Collection[str]) -> list[Any]:
-    return counted([(tasks_in(scope, state),) for state in states])
-
-
-def _claimant(owner: Owner) -> str:
-    return hashed(text_of(owner))
+    return [len(states), *[tasks_in(scope, state) for state in states]]
 
 
 def _retry_key(partition: Partition, origin: Origin) -> str:

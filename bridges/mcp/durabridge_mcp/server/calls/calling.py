@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from mcp import MCPError
-from mcp.shared.inbound import validate_mcp_param_headers
+from mcp.shared.inbound import X_MCP_HEADER_KEY, validate_mcp_param_headers
 from mcp_types import CallToolRequestParams
 
 from durabridge.contract import (
@@ -80,7 +80,8 @@ async def _plain_call(call: Call, spec: TaskSpec, params: CallToolRequestParams)
 def _check_headers(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> None:
     """The SDK would do this before it knows the caller, and so tell anybody of a tool that needs scopes."""
     http = call.request.request
-    if call.is_modern and http is not None:
+    # Few schemas ask for a header, and searching the text is much quicker than walking the schema.
+    if call.is_modern and http is not None and X_MCP_HEADER_KEY in repr(spec.input_schema):
         rejection = validate_mcp_param_headers(for_hosts(spec.input_schema), params.arguments or {}, http.headers)
         if rejection:
             raise MCPError(code=rejection.code, message=rejection.message)

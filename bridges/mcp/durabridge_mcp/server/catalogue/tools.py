@@ -15,7 +15,7 @@ from durabridge_mcp.server.catalogue.helpers import HELPERS
 from durabridge_mcp.server.catalogue.schemas import for_hosts
 
 
-def listing(call: Call) -> list[dict[str, Any]]:
+async def listing(call: Call) -> list[dict[str, Any]]:
     """What this caller may see."""
     specs = call.gateway.catalogue(call.identity)
     tools = [_tool(call, spec, _input_schema(call, spec)) for spec in specs]

@@ -30,13 +30,14 @@ class Endpoint:
         self._responses = sessions.Responses(gateway)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request = Request(scope)
         if refusal := _objection(request):
             return await refuse(scope, refusal)(scope, receive, send)
+        message = await receive()  # the guard has read the whole body, and gives it in one piece
         body = b""
         try:
             patience = Patience.of(self._inline_seconds, scope)
-            document, body = await bulk.read(await request.body(), scope)
+            document, body = await bulk.read(message["body"], scope)
             serve = await self._choose(request, document, patience)
         except bulk.TooManyValues as error:
             serve = refuse(scope, Refusal(413, str(error)))
