@@ -24,7 +24,7 @@ class Verifier:
         try:
             identity = await self._auth(Credentials(token, {"authorization": f"Bearer {token}"}), "mcp")
         except Unavailable:
-            raise  # The SDK has no 503 here. Its 500 at least sends nobody to sign in again, as a 401 would.
+            raise  # The SDK cannot send a 503 here. Its 500 is better than a 401, which would make users sign in again.
         except Exception:
             logger.exception("The authenticator raised, which denies the request.")
             return None
@@ -44,6 +44,7 @@ class Verifier:
 
 def caller() -> Identity:
     """In a tool, resource or prompt of a server that has a `Verifier`: who is calling."""
-    if not isinstance(token := get_access_token(), Verified):
+    token = get_access_token()
+    if not isinstance(token, Verified):
         raise RuntimeError("caller() works during an HTTP request to an MCPServer(token_verifier=Verifier(auth)).")
     return token.identity

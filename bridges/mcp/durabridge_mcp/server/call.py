@@ -14,24 +14,24 @@ from durabridge.contract import Identity
 from durabridge.gateway import Gateway
 from durabridge.server import Doorkeeper, Site, credentials_in, headers_of, identity_of, is_guarded, loopback
 from durabridge_mcp.server.auth import Verified
-from durabridge_mcp.server.calls.patience import Patience
+from durabridge_mcp.server.calls.wait_limits import WaitLimits
 from durabridge_mcp.wire import EXTENSION
 
-Request: TypeAlias = ServerRequestContext[Any, Any]
+RequestContext: TypeAlias = ServerRequestContext[Any, Any]
 
 
-class Unwelcome(MCPError):
+class Unauthenticated(MCPError):
     def __init__(self, reason: str = "The credentials are missing or not valid.") -> None:
         super().__init__(code=INVALID_REQUEST, message=reason)
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    request: Request
+    request: RequestContext
     scope: Scope | None  # of the HTTP request, so stdio has none
     site: Site
     identity: Identity
-    patience: Patience
+    wait_limits: WaitLimits
 
     @property
     def gateway(self) -> Gateway:
@@ -52,7 +52,7 @@ class Call:
         return self.is_modern and capabilities is not None and EXTENSION in (capabilities.extensions or ())
 
     def url_of(self, label: str) -> str | None:
-        """Where "Control" or "Console" is. A request to someone's own server does not say where the app is."""
+        """The URL of "Control" or "Console". In someone else's server, it is known only if `public_url` is set."""
         path = self.site.paths.get(label)
         if self.scope is None or path is None or not (self.site.public_url or is_guarded(self.scope)):
             return None
@@ -71,27 +71,25 @@ class Call:
             )
 
 
-async def identify(request: Request, site: Site) -> Identity:
-    """In someone else's `MCPServer`, no guard of ours has seen the request yet."""
-    if (http := request.request) is None:  # stdio, whose client launched this process
+async def identify(request: RequestContext, site: Site) -> Identity:
+    """Finds out who is calling. In someone else's `MCPServer`, no guard of ours has seen the request yet."""
+    http = request.request
+    if http is None:  # stdio, whose client launched this process
         return loopback.LOCAL
     if is_guarded(http.scope):
         return identity_of(http.scope)
     if site.auth:
         if identity := await Doorkeeper(site, "mcp").identify(credentials_in(headers_of(http.scope))):
             return identity
-        raise Unwelcome
-    if isinstance(user := http.scope.get("user"), AuthenticatedUser):
+        raise Unauthenticated
+    user = http.scope.get("user")
+    if isinstance(user, AuthenticatedUser):
         if isinstance(user.access_token, Verified):
             return user.access_token.identity
         known = authorization_context(user)
-        # A client's id names a program, and is the caller only where the token is for no user.
+        # A client id names a program, so it stands for the caller only if the token names no user.
         actor = known["subject"] or f"client:{known['client_id']}"
         return Identity(known["issuer"] or "mcp", actor, tuple(user.scopes))
     if objection := loopback.objection(http.client and http.client.host, http.headers):
-        raise Unwelcome(objection)
+        raise Unauthenticated(objection)
     return loopback.LOCAL
-
-
-def scope_of(request: Request) -> Scope | None:
-    return None if request.request is None else request.request.scope

@@ -1,4 +1,4 @@
-"""Every error as JSON-RPC says it, whether a handler raised it or the request was refused before it reached one."""
+"""Turns errors into JSON-RPC errors, both those that handlers raise and refusals that come before any handler."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,7 +44,7 @@ def refuse(scope: Scope, refusal: Refusal) -> Response:
 
 
 def bad_request(code: int, reason: str) -> Response:
-    """A 400 with a code of its own."""
+    """A 400 with a particular JSON-RPC error code."""
     return Refusal(400, reason).response(_reply({"code": code, "message": reason}))
 
 

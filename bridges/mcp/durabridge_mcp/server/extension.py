@@ -15,9 +15,9 @@ from durabridge.contract import Identity, InvalidInput, TaskSpec, WrongState
 from durabridge.server import Doorkeeper, Site, credentials_in, headers_of, is_guarded
 from durabridge_mcp import additions, wire
 from durabridge_mcp.server import links, results
-from durabridge_mcp.server.call import Call, Request, Unwelcome, identify, scope_of
+from durabridge_mcp.server.call import Call, RequestContext, Unauthenticated, identify
 from durabridge_mcp.server.calls import calling, forms, tasks_2025
-from durabridge_mcp.server.calls.patience import Patience
+from durabridge_mcp.server.calls.wait_limits import WaitLimits
 from durabridge_mcp.server.catalogue import tools
 from durabridge_mcp.server.catalogue.helpers import HELPERS
 from durabridge_mcp.server.errors import as_mcp_errors
@@ -55,7 +55,7 @@ class DurableTasks(ResourceProvider):
 
     @asynccontextmanager
     async def extension_lifespan(self) -> AsyncIterator[None]:
-        """Some transports enter this once for each connection."""
+        """Some transports enter this once for each connection, so the app stops only when the last one leaves."""
         async with self._lock:
             if not isinstance(self._app, Site) and self._app.site is None:
                 await self._started.enter_async_context(self._app.running(bridges=False))
@@ -84,20 +84,20 @@ class DurableTasks(ResourceProvider):
         return [self._list_and_listen]
 
     async def intercept_tool_call(
-        self, params: CallToolRequestParams, ctx: Request, call_next: CallNext
+        self, params: CallToolRequestParams, ctx: RequestContext, call_next: CallNext
     ) -> HandlerResult:
         spec = await self._spec(ctx, params.name)
         if spec is None and params.name not in HELPERS:
             return await call_next(ctx)
         return await self._attend(ctx, calling.call_tool, spec, params)
 
-    async def read_resource(self, ctx: Request, params: ReadResourceRequestParams) -> ReadResourceResult | None:
+    async def read_resource(self, ctx: RequestContext, params: ReadResourceRequestParams) -> ReadResourceResult | None:
         if not additions.is_link(params.uri):
             return None
         return await self._attend(ctx, links.read, params.uri)
 
-    async def tasks_2025(self, ctx: Request, call_next: CallNext) -> HandlerResult:
-        """A `Server.middleware`."""
+    async def tasks_2025(self, ctx: RequestContext, call_next: CallNext) -> HandlerResult:
+        """A `Server.middleware` that adds the tasks of protocol 2025-11-25."""
         params = ctx.params or {}
         if ctx.method == "initialize" and ctx.request_id is not None:
             greeting: Any = await call_next(ctx)
@@ -120,10 +120,10 @@ class DurableTasks(ResourceProvider):
                     tool["execution"] = {"taskSupport": support[tool["name"]]}
         return dict(result)
 
-    async def listen(self, ctx: Request, params: object = None) -> dict[str, Any]:
+    async def listen(self, ctx: RequestContext, params: object = None) -> dict[str, Any]:
         return await self._attend(ctx, listen, _task_ids(ctx))
 
-    async def add_tools(self, ctx: Request, page: dict[str, Any]) -> dict[str, Any]:
+    async def add_tools(self, ctx: RequestContext, page: dict[str, Any]) -> dict[str, Any]:
         """Adds this caller's tools to the last page of `tools/list`. They replace any that have the same names."""
         added = await self._attend(ctx, tools.listing)
         names = {tool["name"] for tool in added}
@@ -131,7 +131,7 @@ class DurableTasks(ResourceProvider):
         # The list differs by the caller and the kind of client, so no shared cache may keep it.
         return page | {"tools": others + added, "cacheScope": "private"}
 
-    async def _list_and_listen(self, ctx: Request, call_next: HandleNext) -> HandlerResult:
+    async def _list_and_listen(self, ctx: RequestContext, call_next: HandleNext) -> HandlerResult:
         if ctx.method == "subscriptions/listen" and _task_ids(ctx) is not None:
             return await self.listen(ctx)
         result = await call_next(ctx)
@@ -146,8 +146,8 @@ class DurableTasks(ResourceProvider):
             raise RuntimeError("The durabridge app is not running, because the MCP server's lifespan is not.")
         return site
 
-    async def _spec(self, request: Request, name: object) -> TaskSpec | None:
-        """A task that the caller may not see is as one that does not exist."""
+    async def _spec(self, request: RequestContext, name: object) -> TaskSpec | None:
+        """The task of that name. One that the caller may not see is treated as if it did not exist."""
         gateway = self._site.gateway
         if not isinstance(name, str):
             return None
@@ -158,19 +158,20 @@ class DurableTasks(ResourceProvider):
                 return gateway.spec(name, await self._caller(request))
         return None
 
-    async def _caller(self, request: Request) -> Identity | None:
-        with as_mcp_errors(), suppress(Unwelcome):
+    async def _caller(self, request: RequestContext) -> Identity | None:
+        with as_mcp_errors(), suppress(Unauthenticated):
             return await identify(request, self._site)
         return None
 
     async def _attend(
-        self, request: Request, serve: Callable[[Call, *Arguments], Awaitable[T]], *arguments: *Arguments
+        self, request: RequestContext, serve: Callable[[Call, *Arguments], Awaitable[T]], *arguments: *Arguments
     ) -> T:
         """Serves a request on behalf of its caller, for as long as the caller's credentials stay valid."""
-        site, scope = self._site, scope_of(request)
+        site = self._site
+        scope = None if request.request is None else request.request.scope
         with as_mcp_errors():
             identity = await identify(request, site)
-            call = Call(request, scope, site, identity, Patience.of(self._inline_seconds, scope))
+            call = Call(request, scope, site, identity, WaitLimits.of(self._inline_seconds, scope))
             if scope is None or is_guarded(scope) or not site.auth:
                 return await serve(call, *arguments)
             # In someone else's server, no guard of ours is watching the credentials.
@@ -181,10 +182,10 @@ class DurableTasks(ResourceProvider):
 
             if await Doorkeeper(site, "mcp").attend(keep_result(), identity, credentials_in(headers_of(scope))):
                 return results[0]
-            raise Unwelcome
+            raise Unauthenticated
 
 
-def _task_ids(request: Request) -> Any:
+def _task_ids(request: RequestContext) -> Any:
     return (request.params or {}).get("notifications", {}).get("taskIds")
 
 

@@ -1,7 +1,7 @@
 """Reads the `durabridge://` links in results.
 
 A resource is one JSON string, and the SDK wants it whole. So for a large file at `/mcp` the SDK gets a placeholder,
-and the file takes that one's place on the way out, a piece at a time.
+which is replaced by the file, a piece at a time, as the reply is sent.
 """
 
 import base64
@@ -10,7 +10,6 @@ import json
 import re
 import secrets
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
 from typing import Final
 from urllib.parse import unquote
 
@@ -26,14 +25,17 @@ from durabridge_mcp.server.call import Call
 _SLOT: Final = "durabridge.mcp.slot"
 
 
-@dataclass(slots=True)
 class _Slot:
-    placeholder: str = field(default_factory=lambda: secrets.token_hex(16))
-    pieces: AsyncIterator[str] | None = None
+    """Where `read` leaves a large file for `streaming_files`."""
+
+    def __init__(self) -> None:
+        self.placeholder = secrets.token_hex(16)
+        self.pieces: AsyncIterator[str] | None = None
 
 
 async def read(call: Call, uri: str) -> ReadResourceResult:
-    if not (found := re.fullmatch(r"durabridge://tasks/([^/]+)/([^/]{1,4096})/([0-9]{1,9})", uri)):
+    found = re.fullmatch(r"durabridge://tasks/([^/]+)/([^/]{1,4096})/([0-9]{1,9})", uri)
+    if not found:
         raise NotFound("Resource not found")
     key, name, index = found[1], unquote(found[2]), int(found[3])
     artifacts = (await call.gateway.get(call.identity, key)).content.artifacts
@@ -49,7 +51,7 @@ async def read(call: Call, uri: str) -> ReadResourceResult:
     else:
         blob = await _place(call, part, _in_base64(call.gateway.read_file(call.identity, key, part)))
         contents = BlobResourceContents(uri=uri, mime_type=part.media_type, blob=blob)
-    # Someone's own server may let shared caches keep its resources.
+    # Someone else's server may let shared caches keep its resources.
     return ReadResourceResult(contents=[contents], cache_scope="private")
 
 
@@ -82,6 +84,7 @@ async def _text_of(part: TextPart | DataPart) -> str:
 
 
 async def _place(call: Call, file: FilePart, pieces: AsyncIterator[str]) -> str:
+    """Returns all of the text, or a placeholder if `streaming_files` is to send it."""
     slot: _Slot | None = (call.scope or {}).get(_SLOT)
     if slot is None or file.size <= results.INLINE_BYTES:
         return "".join([piece async for piece in pieces])

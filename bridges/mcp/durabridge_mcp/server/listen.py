@@ -23,13 +23,11 @@ async def listen(call: Call, ids: Any) -> dict[str, Any]:
     with call.gateway.open_stream(call.identity):
         views = []
         for id in dict.fromkeys(ids or ()):
-            with suppress(NotFound):  # left out of the acknowledgement, like any that does not exist
+            with suppress(NotFound):  # the acknowledgement leaves it out
                 views.append(await call.gateway.get(call.identity, id))
         agreed = {} if ids is None else {"taskIds": [view.key for view in views]}
-        await call.request.session.notify(
-            wire.ACKNOWLEDGE, wire.Acknowledgement.model_validate({"notifications": agreed, "_meta": meta})
-        )
-        if ids is None:  # nothing else ever changes here, and a client would only listen again if we ended
+        await call.request.session.notify(wire.ACKNOWLEDGE, wire.Acknowledgement(notifications=agreed, _meta=meta))
+        if ids is None:  # There is nothing to send, but the client would only listen again if the stream ended.
             await call.gateway.closed.wait()
         followers = [asyncio.create_task(_follow(call, view, meta)) for view in views]
         try:

@@ -14,11 +14,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from starlette.routing import Route
 
 from durabridge.server import Bridge, Site
-from durabridge_mcp.server.call import Request, identify
+from durabridge_mcp.server.call import RequestContext, identify
 from durabridge_mcp.server.errors import as_mcp_errors, error_body
 from durabridge_mcp.server.extension import INLINE_SECONDS, DurableTasks
 from durabridge_mcp.server.http.discovery import ProtectedResource
-from durabridge_mcp.server.http.endpoint import Endpoint
+from durabridge_mcp.server.http.endpoint import ServerEndpoint
 
 PATH: Final = "/mcp"
 
@@ -33,13 +33,13 @@ class MCPBridge(BaseSettings):
 
     def __call__(self, site: Site) -> Bridge:
         server = _server(site, _WithoutMiddleware(site, inline_seconds=self.inline_seconds))
-        # The guard has checked the Host, the Origin and the size. `bulk` may write a character in six bytes.
+        # The guard has checked the Host, the Origin and the size. `bulk` may escape one byte as six.
         largest = 6 * site.gateway.settings.max_body_bytes
         unary, streaming = (
             StreamableHTTPSessionManager(server, json_response=json, stateless=True, max_request_body_size=largest)
             for json in (True, False)
         )
-        endpoint = Endpoint(site.gateway, self.inline_seconds, unary.handle_request, streaming.handle_request)
+        endpoint = ServerEndpoint(site.gateway, self.inline_seconds, unary.handle_request, streaming.handle_request)
         resource = ProtectedResource(site, PATH)
 
         @asynccontextmanager
@@ -76,12 +76,12 @@ class _WithoutMiddleware(DurableTasks):
 def _server(site: Site, tasks: DurableTasks) -> Server[Any]:
     """A server with no tools of its own. The extension adds them all."""
 
-    async def list_tools(ctx: Request, params: object) -> dict[str, Any]:
+    async def list_tools(ctx: RequestContext, params: object) -> dict[str, Any]:
         return await tasks.add_tools(ctx, {"resultType": "complete", "tools": [], "ttlMs": 0})
 
-    async def unknown_tool(ctx: Request, params: CallToolRequestParams) -> None:
+    async def unknown_tool(ctx: RequestContext, params: CallToolRequestParams) -> None:
         with as_mcp_errors():
-            site.gateway.spec(params.name, await identify(ctx, site))  # which raises, and says what there is
+            site.gateway.spec(params.name, await identify(ctx, site))  # raises, and names the known tools
 
     server = Server(
         site.name,

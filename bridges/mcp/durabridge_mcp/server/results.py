@@ -19,7 +19,7 @@ from durabridge_mcp.server.catalogue import conversations
 from durabridge_mcp.wire import TaskStatus
 
 INLINE_BYTES: Final = 256 * 1024
-"""A result may say everything twice and be escaped again, and the Python client takes no event over 1 MiB."""
+"""The Python client takes no event over 1 MiB, and a result may hold its data twice, with escapes."""
 
 PREVIEW_CHARACTERS: Final = 2000
 
@@ -37,8 +37,12 @@ _STATUSES: Final[dict[State, TaskStatus]] = {
 
 
 def summary(call: Call, view: TaskView) -> dict[str, Any]:
-    """A dict, because the SDK drops a model's `ttlMs: null` from a `tools/call` result."""
-    status, kept = view.status, call.gateway.settings.retention_seconds
+    """It is a dict, because the SDK would drop a model's `ttlMs: null` from a `tools/call` result."""
+    status = view.status
+    retention = call.gateway.settings.retention_seconds
+    ttl_ms = None
+    if retention and status.state.is_terminal:
+        ttl_ms = round((view.updated_at - view.created_at + retention) * 1000)
     # A task that has been quiet for long is not about to change, so it can be asked about less often.
     quiet_ms = (time.time() - view.updated_at) * 1000
     return {
@@ -47,9 +51,7 @@ def summary(call: Call, view: TaskView) -> dict[str, Any]:
         **({"statusMessage": status.text} if status.text else {}),
         "createdAt": timestamp(view.created_at),
         "lastUpdatedAt": timestamp(view.updated_at),
-        "ttlMs": round((view.updated_at - view.created_at + kept) * 1000)
-        if kept and status.state.is_terminal
-        else None,
+        "ttlMs": ttl_ms,
         "pollIntervalMs": round(min(max(250, quiet_ms / 10), 5000)),
     }
 
@@ -66,16 +68,21 @@ async def detail(call: Call, view: TaskView) -> dict[str, Any]:
 
 
 async def tool_result(call: Call, view: TaskView) -> dict[str, Any]:
-    """Of a task that has ended."""
-    return conversations.with_id(await _ending(call, view), view)
+    """The result of a task that has ended."""
+    if view.status.state == State.COMPLETED:
+        result = await _completed(call, view)
+    else:
+        result = text_result(call, view.status.text or f"The task was {view.status.state}.", is_error=True)
+    if view.usage:
+        result["_meta"] = {"durabridge/usage": usage_texts(view.usage)}
+    return conversations.with_id(result, view)
 
 
-async def _ending(call: Call, view: TaskView) -> dict[str, Any]:
-    meta = {"_meta": {"durabridge/usage": usage_texts(view.usage)}} if view.usage else {}
-    if view.status.state != State.COMPLETED:
-        return text_result(call, view.status.text or f"The task was {view.status.state}.", is_error=True) | meta
+async def _completed(call: Call, view: TaskView) -> dict[str, Any]:
+    """The reply comes first, and then the other artifacts. Parts are inline while there is room, and then links."""
     blocks: list[dict[str, Any]] = []
-    room, structured = INLINE_BYTES, {}
+    structured = {}
+    room = INLINE_BYTES
     for artifact in sorted(view.content.artifacts, key=lambda artifact: artifact.name != REPLY):
         for index, part in enumerate(artifact.parts):
             uri = f"durabridge://tasks/{view.key}/{quote(artifact.name, safe='')}/{index}"
@@ -87,31 +94,28 @@ async def _ending(call: Call, view: TaskView) -> dict[str, Any]:
             size = len(json.dumps(text))
             fits = size <= room
             if not fits:
-                rest = f"This is only the beginning. Read the resource {uri} for all of it."
-                blocks += [{"type": "text", "text": f"{text[:PREVIEW_CHARACTERS]}\n\n{rest}"}] if room > 0 else []
+                if room > 0:
+                    rest = f"This is only the beginning. Read the resource {uri} for all of it."
+                    blocks.append(_text_block(f"{text[:PREVIEW_CHARACTERS]}\n\n{rest}"))
                 blocks.append(link)
             elif isinstance(part, TextPart) or artifact.name == REPLY:
-                blocks.append({"type": "text", "text": text})
+                blocks.append(_text_block(text))
             else:
-                blocks.append(
-                    {"type": "resource", "resource": {"uri": uri, "mimeType": "application/json", "text": text}}
-                )
-            room -= size if fits else 6 * PREVIEW_CHARACTERS
-            # Before 2026, structured content had to be an object.
-            if (
-                artifact.name == REPLY
-                and isinstance(part, DataPart)
-                and (call.is_modern or isinstance(part.data, dict))
-            ):
-                structured = {"structuredContent": part.data if fits else stand_in(view, f"Read the resource {uri}.")}
+                resource = {"uri": uri, "mimeType": "application/json", "text": text}
+                blocks.append({"type": "resource", "resource": resource})
+            room -= size if fits else 6 * PREVIEW_CHARACTERS  # an escaped character takes up to six bytes
+            match part:
+                # Before 2026, structured content had to be an object.
+                case DataPart(data=data) if artifact.name == REPLY and (call.is_modern or isinstance(data, dict)):
+                    structured = {"structuredContent": data if fits else stand_in(view, f"Read the resource {uri}.")}
     if view.status.text and view.status.text not in [block.get("text") for block in blocks]:
-        blocks.append({"type": "text", "text": view.status.text})
-    return _result(call, {"content": blocks, "isError": False, **structured}) | meta
+        blocks.append(_text_block(view.status.text))
+    return _result(call, {"content": blocks, "isError": False, **structured})
 
 
 def text_result(call: Call, text: str, data: Any = None, *, is_error: bool = False) -> dict[str, Any]:
     structured = {} if data is None else {"structuredContent": data}
-    return _result(call, {"content": [{"type": "text", "text": text}], "isError": is_error, **structured})
+    return _result(call, {"content": [_text_block(text)], "isError": is_error, **structured})
 
 
 def stand_in(view: TaskView, next_step: str, **more: Any) -> dict[str, Any]:
@@ -122,12 +126,16 @@ def timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def _text_block(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
+
+
 def _result(call: Call, fields: dict[str, Any]) -> dict[str, Any]:
     return {"resultType": "complete", **fields} if call.is_modern else fields
 
 
 async def _beginning(part: TextPart | DataPart) -> str:
-    """The part as text. One that is too large to send inline is cut off soon after that is plain."""
+    """The part as text. If it is too large to send inline, it is cut off soon after that limit."""
     if isinstance(part, TextPart):
         return part.text[: INLINE_BYTES + 1]
     if is_quick(part.data):

@@ -87,7 +87,8 @@ async def ask(connection: Connection, *command: Any) -> Any:
     return reply
 
 
-def read_info(reply: bytes) -> dict[str, str]:
+async def read_info(connection: Connection, *sections: str) -> dict[str, str]:
+    reply = await ask(connection, "INFO", *sections)
     return dict(line.split(":", 1) for line in reply.decode().splitlines() if ":" in line)
 
 
@@ -97,7 +98,7 @@ def name_of(connection: Connection) -> str:
 
 async def check_kind(connection: Connection, url: RedisUrl) -> None:
     where = name_of(connection)
-    info = read_info(await ask(connection, "INFO", "server"))
+    info = await read_info(connection, "server")
     if int(info["redis_version"].partition(".")[0]) < 7:
         raise SetupError(f"{where} is version {info['redis_version']}. durabridge needs 7.0 or newer, or Valkey.")
     if ("cluster" in (info.get("redis_mode"), info.get("server_mode"))) != (url.mode == "cluster"):
@@ -116,8 +117,9 @@ async def why_unsafe(connection: Connection) -> str | None:
     return "\n".join([f"{name_of(connection)} {problem}. Its configuration must have:", *wrong])
 
 
-async def check(connection: Connection, url: RedisUrl) -> None:
-    await check_kind(connection, url)
-    problem = url.checks_durability and await why_unsafe(connection)
+async def check(url: RedisUrl, address: Address) -> None:
+    async with connected(url, address) as connection:
+        await check_kind(connection, url)
+        problem = url.checks_durability and await why_unsafe(connection)
     if problem:
         raise SetupError(f"{problem}\nTo accept it as it is, add durability=unchecked to the store URL's options.")

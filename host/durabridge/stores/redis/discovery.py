@@ -1,7 +1,7 @@
 """Asks redis-py which servers hold each partition. Its clients only find servers here: `node.py` says why."""
 
 from collections.abc import Mapping
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple
 
 from redis.asyncio.cluster import ClusterNode, RedisCluster
 from redis.asyncio.sentinel import Sentinel
@@ -23,50 +23,43 @@ class Shard(NamedTuple):
     replicas: tuple[Address, ...] = ()
 
 
-class Discovery(Protocol):
+class Discovery:
+    """Finds the one server that a plain URL names. Its subclasses ask Sentinels or a Cluster."""
+
+    def __init__(self, url: RedisUrl, layout: Layout) -> None:
+        self._url = url
+        self._layout = layout
+
     async def shards(self) -> Mapping[Partition, Shard]:
         """A partition that no server holds is left out."""
-
-    async def close(self) -> None: ...
-
-
-def discovery_for(url: RedisUrl, layout: Layout) -> Discovery:
-    if url.mode == "single":
-        return _OneServer(url, layout)
-    return _Sentinels(url, layout) if url.mode == "sentinel" else _Cluster(url, layout)
-
-
-class _OneServer:
-    def __init__(self, url: RedisUrl, layout: Layout) -> None:
-        self._shards = {layout.home: Shard(url.addresses[0])}
-
-    async def shards(self) -> Mapping[Partition, Shard]:
-        return self._shards
+        return {self._layout.home: Shard(self._url.addresses[0])}
 
     async def close(self) -> None:
         pass
 
 
-class _Sentinels:
+def discovery_for(url: RedisUrl, layout: Layout) -> Discovery:
+    return {"single": Discovery, "sentinel": _Sentinels, "cluster": _Cluster}[url.mode](url, layout)
+
+
+class _Sentinels(Discovery):
     def __init__(self, url: RedisUrl, layout: Layout) -> None:
-        self._service = url.service
-        self._partition = layout.home
+        super().__init__(url, layout)
         self._client: Any = Sentinel(url.addresses, sentinel_kwargs=_options(url, url.sentinel_login))
 
     async def shards(self) -> Mapping[Partition, Shard]:
-        primary = await self._client.discover_master(self._service)
-        replicas = await self._client.discover_slaves(self._service)
-        return {self._partition: Shard(primary, tuple(replicas))}
+        primary = await self._client.discover_master(self._url.service)
+        replicas = await self._client.discover_slaves(self._url.service)
+        return {self._layout.home: Shard(primary, tuple(replicas))}
 
     async def close(self) -> None:
         for sentinel in self._client.sentinels:
             await sentinel.aclose()
 
 
-class _Cluster:
+class _Cluster(Discovery):
     def __init__(self, url: RedisUrl, layout: Layout) -> None:
-        self._url = url
-        self._partitions = layout.partitions
+        super().__init__(url, layout)
         self._manager = self._new_manager()
 
     async def shards(self) -> Mapping[Partition, Shard]:
@@ -78,7 +71,7 @@ class _Cluster:
             self._manager = self._new_manager()
             raise
         shards = {}
-        for partition in self._partitions:
+        for partition in self._layout.partitions:
             addresses = [(node.host, int(node.port)) for node in self._manager.slots_cache.get(partition.slot, ())]
             if addresses:
                 shards[partition] = Shard(addresses[0], tuple(addresses[1:]))

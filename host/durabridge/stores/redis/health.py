@@ -7,7 +7,7 @@ from typing import Final
 from redis.asyncio.connection import Connection
 
 from durabridge.stores.model import Finding
-from durabridge.stores.redis.connection import FAILURES, ask, connected, read_info, why_unsafe
+from durabridge.stores.redis.connection import FAILURES, connected, read_info, why_unsafe
 from durabridge.stores.redis.discovery import Shard
 from durabridge.stores.redis.replicas import replicas_in
 from durabridge.stores.redis.url import RedisUrl
@@ -34,7 +34,7 @@ async def _of_primary(connection: Connection, url: RedisUrl, where: str) -> Asyn
     yield await _settings(connection, url) or Finding(
         "ok", "durability", f"Redis at {where} syncs every write, and evicts nothing."
     )
-    info = read_info(await ask(connection, "INFO"))
+    info = await read_info(connection)
     if info.get("role") != "master":
         yield Finding("fault", "writes", f"Redis at {where} is a replica, and takes no writes. Name its primary.")
     if info.get("aof_last_write_status", "ok") != "ok" or info.get("aof_last_bgrewrite_status", "ok") != "ok":
@@ -49,7 +49,7 @@ async def _of_primary(connection: Connection, url: RedisUrl, where: str) -> Asyn
 
 
 async def _of_replicas(primary: Connection, shard: Shard, url: RedisUrl, where: str) -> AsyncIterator[Finding]:
-    attached = replicas_in(read_info(await ask(primary, "INFO", "replication")))
+    attached = replicas_in(await read_info(primary, "replication"))
     count = sum(not (it.is_syncing or it.is_silent) for it in attached)
     needed = int(url.mode == "sentinel" and url.checks_durability) if url.min_replicas is None else url.min_replicas
     if count < needed:

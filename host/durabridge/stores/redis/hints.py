@@ -1,4 +1,8 @@
-"""The two things that Redis tells a process: that a row has changed, and that there is work. Both are hints."""
+"""How Redis tells a process that a row has changed, or that there is work to do.
+
+Both kinds of message may be lost. A lost change is found by reading the watched rows' versions every few seconds,
+and a lost wake by polling the index of what is due.
+"""
 
 import asyncio
 import secrets
@@ -57,7 +61,8 @@ class RedisHints:
         await self._disconnect()
 
     async def _read(self, limit: int) -> Any:
-        stream, address = self._layout.wakes, self._topology.primary_of(self._layout.home)
+        stream = self._layout.wakes
+        address = self._topology.primary_of(self._layout.home)
         if self._connection is None or (self._connection.host, self._connection.port) != address:
             await self._disconnect()
             self._connection = connect(self._url, address)
@@ -68,8 +73,8 @@ class RedisHints:
         return await ask(self._connection, "XREADGROUP", "GROUP", GROUP, self._consumer, *options)
 
     async def _disconnect(self) -> None:
-        if connection := self._connection:
-            self._connection = None
+        connection, self._connection = self._connection, None
+        if connection:
             await connection.disconnect(nowait=True)
 
 
@@ -102,7 +107,7 @@ class Changes:
         await asyncio.gather(*map(one, self._watchers.keys()))
 
     async def other_listeners(self) -> int:
-        """Waits for our own subscription, so that it is not another's that is left out of the count."""
+        """Waits until this process has subscribed, because the count is then exactly one too high."""
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 await self._subscribed.wait()

@@ -36,7 +36,7 @@ class Indexes:
         self._call = topology.call
 
     async def page(self, owner: Owner, query: Query) -> list[tuple[bytes, str]]:
-        """The stamps and the keys, newest first."""
+        """The update stamps and the keys of the matching tasks, newest first."""
 
         async def read(partition: Partition, start: str, since: str) -> list[bytes]:
             before = f"({start}{stamp(query.before[0])}|{query.before[1]}" if query.before else past(start)
@@ -69,7 +69,7 @@ class Indexes:
         return self._scan_by_time(selection) if selection.misses_none else self._scan_by_state(selection)
 
     async def _scan_by_time(self, selection: Selection) -> AsyncIterator[list[Listed]]:
-        """Through all the states side by side. A change can only move a row ahead of such a scan."""
+        """Scans all the states together, oldest first. A row that changes moves ahead, so none is missed."""
         async for partition, scope in self._scopes_in(_scope_of(selection)):
             starts = [f"{scope}|{selection.kind}|{state}|" for state in selection.states or ()]
             after, is_more = "", True
@@ -83,7 +83,7 @@ class Indexes:
                 is_more = len(oldest) == SCAN_BATCH
 
     async def _scopes_in(self, wanted: str) -> AsyncIterator[tuple[Partition, str]]:
-        """A tenant has no entries of its own, only those of its owners."""
+        """The scopes that begin with `wanted`. A tenant has no entries of its own, only those of its owners."""
         for partition in self._partitions:
             first = f"[{wanted}"
             while entries := await self._range(partition, first, f"({wanted}}}", 1):

@@ -62,21 +62,24 @@ class Partition:
 
 class Layout:
     def __init__(self, url: RedisUrl) -> None:
-        prefix, count = url.prefix, CLUSTER_PARTITIONS if url.mode == "cluster" else 1
+        prefix = url.prefix
+        count = CLUSTER_PARTITIONS if url.mode == "cluster" else 1
         tags = [_tag(index, count) for index in range(count)]
         self.partitions = [Partition(f"{prefix}:{{{tag}}}:", key_slot(tag.encode())) for tag in tags]
-        self.home = self.partitions[0]  # of what there is only one of
+        self.home = self.partitions[0]  # holds the keys of which the store has only one
         self.changes = f"{prefix}:changes:{url.db}"  # all databases of a server share its channels
         self.wakes = self.home.key("wakes")
 
     def of(self, id: str) -> Partition:
-        """A row's, or a conversation's. One that the engine named is in its owner's partition."""
+        """The partition of a row or a conversation. Ids that the engine made are in their owner's partition."""
         digit = "0123456789abcdef".find(id[:1])
-        return self.partitions[(digit if digit >= 0 else int(hashed(id)[0], 16)) % len(self.partitions)]
+        if digit < 0:
+            digit = int(hashed(id)[0], 16)
+        return self.partitions[digit % len(self.partitions)]
 
 
 def _tag(index: int, count: int) -> str:
-    """The first that falls in the index's own share of the slots, so that partitions spread evenly over nodes."""
+    """A hash tag in this partition's share of the slots, so that partitions spread evenly over the nodes."""
     candidates = (f"{index:x}.{attempt}" for attempt in itertools.count())
     return next(tag for tag in candidates if key_slot(tag.encode()) * count // REDIS_CLUSTER_HASH_SLOTS == index)
 
@@ -112,7 +115,7 @@ def past(start: str) -> str:
 
 
 def stamp(time: float) -> str:
-    """Exact, and in the same order as text as the times are."""
+    """A time as text, which loses no precision and sorts as the times do."""
     return struct.pack(">d", max(0.0, time)).hex()
 
 

@@ -3,6 +3,10 @@
 None of redis-py's clients can take this over. They send a command again after a lost reply, and a script that timed
 out may still have run. They take a connection from a pool for each command, while `WAIT` speaks only for the
 connection that it is sent on. And their pipelines belong to one caller, while this one groups the commits of all.
+
+If the primary has replicas, each pipeline ends with a small write, called the barrier, and a `WAIT`. `WAIT` covers only
+what this connection wrote, so the barrier extends it to whatever the pipeline read of other processes' writes. No
+caller gets a reply until enough replicas have the barrier.
 """
 
 import asyncio
@@ -38,14 +42,14 @@ class Unsafe(RedisError):
     """The command was not sent, because the server's settings could lose what it writes."""
 
 
-class Queued(NamedTuple):
+class Pending(NamedTuple):
     command: Command
     is_asking: bool
     reply: asyncio.Future[Any]
 
 
 class Node:
-    """No reply is given out until enough replicas have its batch: `floor` at least, and see `replicas.py`."""
+    """A write needs at least `floor` replicas. `replicas.py` works out whether it needs more."""
 
     def __init__(self, url: RedisUrl, layout: Layout, address: Address, logs: bool) -> None:
         self.floor = 0
@@ -58,13 +62,13 @@ class Node:
         self._unsafe: str | None = None
         self._barrier = layout.home.key("barrier")
         self._used_at = self._inspected_at = 0.0
-        self._queued: list[Queued] = []
+        self._queued: list[Pending] = []
         self._sending: asyncio.Task[None] | None = None
 
     def submit(self, command: Command, is_asking: bool = False) -> asyncio.Future[Any]:
         """The future's result may be an error. `is_asking` is for a slot that is on its way to this node."""
         reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self._queued.append(Queued(command, is_asking, reply))
+        self._queued.append(Pending(command, is_asking, reply))
         if self._sending is None or self._sending.done():
             # It serves every caller, so it must not count as the code of the task that happened to start it.
             self._sending = asyncio.create_task(self._send_queued(), context=contextvars.Context())
@@ -83,13 +87,13 @@ class Node:
                 await self._run(batch)
             except Exception as error:
                 await self._connection.disconnect(nowait=True)
-                # Those behind would only wait out the same timeout again.
+                # The commands that are still queued fail too, or they would wait for the same timeout again.
                 batch, self._queued = batch + self._queued, []
                 _answer(batch, [error] * len(batch))
 
     async def _get_ready(self) -> None:
         if self._connection.is_connected and time.monotonic() > self._used_at + IDLE_SECONDS:
-            # A connection that the server closed meanwhile should fail no command.
+            # The server may have closed an idle connection. Find that out now, so that no command fails for it.
             with suppress(redis.ConnectionError):
                 await ask(self._connection, "PING")
         self._used_at = time.monotonic()
@@ -101,11 +105,11 @@ class Node:
             await self._inspect()
 
     async def _inspect(self) -> None:
-        """Settings and replicas change while we are connected, and Redis tells nobody."""
+        """Reads the server's settings and replicas, which can change at any time without notice."""
         self._inspected_at = time.monotonic()
         if not self._url.checks_durability:
             return
-        self._attached = replicas.replicas_in(read_info(await ask(self._connection, "INFO", "replication")))
+        self._attached = replicas.replicas_in(await read_info(self._connection, "replication"))
         unsafe = await why_unsafe(self._connection)
         if self._logs and unsafe != self._unsafe:
             if unsafe:
@@ -114,7 +118,7 @@ class Node:
                 logger.warning("%s has safe settings again.", name_of(self._connection))
         self._unsafe = unsafe
 
-    async def _run(self, batch: Sequence[Queued]) -> None:
+    async def _run(self, batch: Sequence[Pending]) -> None:
         if self._unsafe:
             refused = [it for it in batch if scripts.must_last(it.command)]
             _answer(refused, [Unsafe(self._unsafe)] * len(refused))
@@ -123,7 +127,7 @@ class Node:
             return
         needed = self._needed()
         commands = [(it.command, it.is_asking) for it in batch]
-        replies = await self._exchange(commands + (self._waiting(needed) if needed else []))
+        replies = await self._exchange(commands + (self._barrier_and_wait(needed) if needed else []))
         if any(isinstance(reply, NoScriptError) for reply in replies):
             await self._load_scripts()
         if needed:
@@ -138,14 +142,15 @@ class Node:
             return self.floor
         return max(self.floor, replicas.needed(self._url, self.promotable, self._attached))
 
-    def _waiting(self, needed: int) -> list[tuple[Command, bool]]:
+    def _barrier_and_wait(self, needed: int) -> list[tuple[Command, bool]]:
         barrier = scripts.BARRIER([self._barrier])
         return [(barrier, self._url.mode == "cluster"), (("WAIT", needed, REPLICA_WAIT_MS), False)]
 
     async def _shortfall(self, wrote: Any, acknowledged: Any) -> str | None:
+        """Given the replies to the barrier and the `WAIT`, says why the batch is not safe yet, if it is not."""
         if isinstance(wrote, AskError | NoScriptError):  # MOVED is a kind of ASK
             await self._find_barrier()
-            wrote, acknowledged = await self._exchange(self._waiting(self._needed()))
+            wrote, acknowledged = await self._exchange(self._barrier_and_wait(self._needed()))
         for reply in (wrote, acknowledged):
             if isinstance(reply, Exception):
                 return str(reply)
@@ -155,7 +160,7 @@ class Node:
         return f"{acknowledged} of {needed} replicas have it" if acknowledged < needed else None
 
     async def _find_barrier(self) -> None:
-        """A key that this node can write. The slots of all its partitions may be moving, so others are tried too."""
+        """Finds a key that this node can write. All its partitions' slots may be moving, so spare keys are tried."""
         keys = [it.key("barrier") for it in self._layout.partitions]
         if self._url.mode == "cluster":
             keys += [f"{self._url.prefix}:{{{number}}}:barrier" for number in range(SPARE_BARRIERS)]
@@ -181,7 +186,7 @@ class Node:
                 raise reply
 
 
-def _answer(batch: Sequence[Queued], replies: Sequence[Any]) -> None:
+def _answer(batch: Sequence[Pending], replies: Sequence[Any]) -> None:
     for queued, reply in zip(batch, replies, strict=True):
         if not queued.reply.done():
             queued.reply.set_result(reply)

@@ -18,7 +18,7 @@ class Reads:
         self._call = topology.call
 
     async def row(self, key: str) -> tuple[Row | None, bytes | None]:
-        """With the stamp of its last update."""
+        """Returns the row, and the stamp of its last update."""
         version, kind, header, due, lease, parent, updated = await self._fields(
             key, "version", "kind", "header", "due", "lease", "parent", "updated"
         )
@@ -34,19 +34,17 @@ class Reads:
         conversation, idempotency_key = json.loads(origin) if origin else (None, None)
         return Origin(kind.decode(), Owner(*json.loads(owner)), conversation, idempotency_key, _text(parent))
 
-    async def record(self, key: str, section: Section, name: str) -> dict[str, bytes]:
+    async def records(self, key: str, section: Section, name: str | None = None) -> dict[str, bytes]:
         partition = self._layout.of(key)
-        data = await self._call(partition, "HGET", partition.key(section, key), name)
-        return {} if data is None else {name: data}
-
-    async def section(self, key: str, section: Section) -> dict[str, bytes]:
-        partition = self._layout.of(key)
+        if name is not None:
+            data = await self._call(partition, "HGET", partition.key(section, key), name)
+            return {} if data is None else {name: data}
         found: dict[str, bytes] = {}
         cursor = b"0"
         while True:
             command = scripts.FIELDS([partition.key(section, key)], cursor, BATCH_ROWS, BATCH_BYTES)
             reply = await self._call(partition, *command)
-            if reply is None:  # removed meanwhile, and a part must not pass for the whole
+            if reply is None:  # The row was removed meanwhile, so what was read so far is incomplete.
                 return {}
             cursor, flat = reply
             found.update(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
@@ -65,7 +63,7 @@ class Reads:
             next_id, first, batch = reply
             found += batch
             if not next_id:
-                # What was dropped between two batches is left out of all of them, so that there is no gap.
+                # Events that were dropped between two batches are left out of all of them, so that there is no gap.
                 return [StoredEvent(id, data, bool(lasting)) for id, data, lasting in found if lasting or id >= first]
 
     async def dump(self, key: str) -> tuple[Commit, Origin]:
@@ -74,7 +72,7 @@ class Reads:
         if row is None or updated is None or origin is None:
             raise KeyError(key)
         state, queue, inboxes, last = await self._fields(key, "state", "queue", "inboxes", "last")
-        sections = {section: await self.section(key, section) for section in get_args(Section)}
+        sections = {section: await self.records(key, section) for section in get_args(Section)}
         commit = Commit(
             key,
             row.version,

@@ -46,7 +46,7 @@ def must_last(command: Command) -> bool:
 
 
 def counted(groups: Collection[Sequence[Any]]) -> list[Any]:
-    """A list, as the scripts read it from their arguments."""
+    """Flattens a list of groups into script arguments: their number, and then each group's values."""
     return [len(groups), *chain.from_iterable(groups)]
 
 

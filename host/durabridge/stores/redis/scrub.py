@@ -62,7 +62,7 @@ async def _write_file(connection: Connection, command: str, status: str) -> None
 
 async def _when_idle(connection: Connection) -> dict[str, str]:
     while True:
-        info = read_info(await ask(connection, "INFO", "persistence", "replication"))
+        info = await read_info(connection, "persistence", "replication")
         if not any(info.get(name) == "1" for name in _BUSY):
             return info
         await asyncio.sleep(0.05)

@@ -53,7 +53,8 @@ class RedisStore:
         self._clock = clock or self._server_clock
         self._background: set[asyncio.Task[None]] = set()
         self.hints = RedisHints(self._url, layout, topology)
-        count_others = self.hints.changes.listeners if access == "read" else self.hints.changes.other_listeners
+        changes = self.hints.changes
+        count_others = changes.listeners if access == "read" else changes.other_listeners  # a reader does not listen
         self.admin = RedisAdmin(url, layout, topology, self._marks, self._reads, self._indexes, count_others)
 
     async def start(self) -> None:
@@ -96,9 +97,7 @@ class RedisStore:
         return row
 
     async def records(self, key: str, section: Section, name: str | None = None) -> Mapping[str, bytes]:
-        if name is None:
-            return await self._reads.section(key, section)
-        return await self._reads.record(key, section, name)
+        return await self._reads.records(key, section, name)
 
     async def events(self, key: str, after: int, limit: int, lasting_only: bool = False) -> Mapping[int, bytes]:
         return {it.id: it.data for it in await self._reads.events(key, after, limit, lasting_only)}
@@ -140,7 +139,7 @@ class RedisStore:
             await asyncio.sleep(SYNC_SECONDS)
             with suppress(Unavailable):
                 await self._server_clock.sync(self._server_time)
-                await self._marks.check()  # this reaches every primary, so an idle process checks their settings too
+                await self._marks.check()  # This reaches every primary, so their settings are checked too.
             await self.hints.changes.catch_up()  # a Cluster's bus can drop a message with no connection breaking
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:

@@ -23,7 +23,7 @@ from redis.exceptions import (
 )
 
 from durabridge.contract import Unavailable
-from durabridge.stores.redis.connection import FAILURES, TIMEOUT_SECONDS, check, connected
+from durabridge.stores.redis.connection import FAILURES, TIMEOUT_SECONDS, check
 from durabridge.stores.redis.discovery import Shard, discovery_for
 from durabridge.stores.redis.layout import Layout, Partition
 from durabridge.stores.redis.node import Node, Unsafe
@@ -56,13 +56,13 @@ class Topology:
         return list({it.primary: it for it in self._shards.values()}.values())
 
     async def start(self) -> None:
-        """Check every server now, and not at the failover that would need it."""
+        """Checks the replicas too, so that a wrong setting is found now and not at a failover."""
         await self._refresh()
         for shard in self.shards:
-            await self._check(shard.primary)
+            await check(self._url, shard.primary)
             for replica in shard.replicas:
                 with suppress(RedisError, OSError):
-                    await self._check(replica)
+                    await check(self._url, replica)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -80,7 +80,8 @@ class Topology:
 
     async def call(self, partition: Partition, *command: Any, patience: float = TIMEOUT_SECONDS) -> Any:
         """Runs a command at most once. Any failure is `Unavailable`, within a few seconds."""
-        give_up_at, pause = time.monotonic() + patience, 0.01
+        give_up_at = time.monotonic() + patience
+        pause = 0.01
         while True:
             reply = await self._send(partition, command)
             if not isinstance(reply, Exception):
@@ -95,7 +96,7 @@ class Topology:
             pause = min(2 * pause, 0.2)
 
     async def subscribers(self, channel: str) -> int:
-        """Each node of a Cluster counts only its own."""
+        """Asks every primary, because each node of a Cluster counts only its own subscribers."""
         asked = (self._node(it.primary).submit(("PUBSUB", "NUMSUB", channel)) for it in self.shards)
         replies = await asyncio.gather(*asked)
         for reply in replies:
@@ -107,7 +108,7 @@ class Topology:
         await asyncio.shield(self._begin_refresh())
 
     async def _send(self, partition: Partition, command: Command) -> Any:
-        if self._is_closed:  # what a failed `gather` left running must not connect again
+        if self._is_closed:  # A failed `gather` may have left this call running, and it must not connect again.
             return RedisError("The store is closed.")
         if time.monotonic() > self._refreshed_at + (RETRY_SECONDS if self._is_in_doubt else FRESH_SECONDS):
             self._begin_refresh()
@@ -127,10 +128,6 @@ class Topology:
             self._nodes[address] = Node(self._url, self._layout, address, self._logs)
             self._nodes[address].floor = self._floor or 0
         return self._nodes[address]
-
-    async def _check(self, address: Address) -> None:
-        async with connected(self._url, address) as connection:
-            await check(connection, self._url)
 
     def _begin_refresh(self) -> asyncio.Task[None]:
         if self._refreshing is None or self._refreshing.done():

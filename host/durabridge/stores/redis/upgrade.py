@@ -54,7 +54,7 @@ async def make_current(url: RedisUrl, layout: Layout, topology: Topology, access
 
 
 async def _refuse_old_processes(url: RedisUrl, topology: Topology) -> None:
-    """Each of them listens on this channel, which no later format uses."""
+    """Every process of format 1 listens on this channel, which no later format uses."""
     count = await topology.subscribers(f"{url.prefix}:changes")
     if count:
         raise SetupError(

@@ -3,7 +3,7 @@
 import re
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import Final, Literal, cast
 from urllib.parse import parse_qsl, unquote
 
 from durabridge.contract import SetupError
@@ -14,14 +14,18 @@ SCHEME: Final = re.compile(r"(rediss?)(?:\+(sentinel|cluster))?")
 _ADDRESS: Final = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+))(?::([0-9]{1,5}))?")
 _TLS_OPTIONS: Final = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _OPTIONS: Final = ("prefix", "durability", "min_replicas", "sentinel_username", "sentinel_password", *_TLS_OPTIONS)
+_NEEDS_ADDRESS: Final = (
+    "The store URL needs an address, as in redis://host:6379. Only Sentinel and Cluster take several."
+)
 
 Address = tuple[str, int]
+Mode = Literal["single", "sentinel", "cluster"]
 
 
 @dataclass(frozen=True, slots=True)
 class RedisUrl:
     shown: str
-    mode: Literal["single", "sentinel", "cluster"]
+    mode: Mode
     addresses: tuple[Address, ...]
     service: str
     db: int
@@ -52,16 +56,14 @@ def parse(url: str) -> RedisUrl:
         raise SetupError("In the store URL's options, write @ as %40.")
     location, _, query = rest.partition("?")
     hosts, *path = location.rstrip("/").split("/")
-    service = unquote(path.pop(0)) if kind[2] == "sentinel" and path else ""
-    found = [_ADDRESS.fullmatch(host) for host in hosts.split(",")]
-    ports = [int(it[3] or (26379 if kind[2] == "sentinel" else 6379)) for it in found if it]
-    if not all(found) or max(ports) > 65535 or (len(found) > 1 and not kind[2]):
-        raise SetupError(
-            "The store URL needs an address, as in redis://host:6379. Only Sentinel and Cluster take several."
-        )
-    if kind[2] == "sentinel" and not service:
+    mode = cast(Mode, kind[2] or "single")
+    service = unquote(path.pop(0)) if mode == "sentinel" and path else ""
+    addresses = tuple(_address(host, 26379 if mode == "sentinel" else 6379) for host in hosts.split(","))
+    if len(addresses) > 1 and mode == "single":
+        raise SetupError(_NEEDS_ADDRESS)
+    if mode == "sentinel" and not service:
         raise SetupError("A Sentinel URL names the service: redis+sentinel://host1,host2/mymaster.")
-    if path and (len(path) > 1 or not re.fullmatch("0" if kind[2] == "cluster" else "[0-9]{1,4}", path[0])):
+    if path and (len(path) > 1 or not re.fullmatch("0" if mode == "cluster" else "[0-9]{1,4}", path[0])):
         raise SetupError("The store URL's path must be a database number, which for a Cluster is 0.")
     options = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
     if options.keys() - set(_OPTIONS):
@@ -77,8 +79,8 @@ def parse(url: str) -> RedisUrl:
         username, password = "", username
     return RedisUrl(
         shown=f"{scheme}://{location}" + (f"?prefix={options['prefix']}" if "prefix" in options else ""),
-        mode="sentinel" if kind[2] == "sentinel" else "cluster" if kind[2] else "single",
-        addresses=tuple((it[1] or it[2], port) for it, port in zip(found, ports, strict=True) if it),
+        mode=mode,
+        addresses=addresses,
         service=service,
         db=int(path[0]) if path else 0,
         prefix=options.get("prefix", "durabridge"),
@@ -88,3 +90,10 @@ def parse(url: str) -> RedisUrl:
         login={"username": unquote(username) or None, "password": unquote(password) or None},
         sentinel_login={name: options.get(f"sentinel_{name}") for name in ("username", "password")},
     )
+
+
+def _address(text: str, default_port: int) -> Address:
+    found = _ADDRESS.fullmatch(text)
+    if not found or int(found[3] or 0) > 65535:
+        raise SetupError(_NEEDS_ADDRESS)
+    return found[1] or found[2], int(found[3] or default_port)

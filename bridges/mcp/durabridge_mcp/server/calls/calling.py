@@ -56,11 +56,12 @@ async def call_tool(call: Call, spec: TaskSpec | None, params: CallToolRequestPa
 
 
 async def start(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> TaskView:
-    """For a client that gets the task's id at once."""
+    """Starts the task for a client that gets its id at once."""
     return await call.gateway.start(call.identity, await _admission(call, spec, params), content=False)
 
 
 async def _plain_call(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> dict[str, Any]:
+    """Serves a client that waits for the result. A cancel stops the task, unless the call has an idempotency key."""
     may_stop = _idempotency_key(spec, params) is None
     finding: Awaitable[TaskView]
     with call.gateway.open_stream(call.identity):
@@ -88,7 +89,8 @@ def _check_headers(call: Call, spec: TaskSpec, params: CallToolRequestParams) ->
 
 
 async def _admission(call: Call, spec: TaskSpec, params: CallToolRequestParams) -> Admission:
-    key, arguments = _idempotency_key(spec, params), dict(params.arguments or {})
+    key = _idempotency_key(spec, params)
+    arguments = dict(params.arguments or {})
     if not _is_own_parameter(spec):
         arguments.pop(additions.KEY_ARGUMENT, None)
     conversation_id = None
@@ -98,13 +100,14 @@ async def _admission(call: Call, spec: TaskSpec, params: CallToolRequestParams) 
     files = await messages.read_files(blocks)
     if files and (name := message_parameter(spec.input_schema)):
         arguments.setdefault(name, "")
-    if (questions := forms.missing_arguments(spec, arguments)) and elicit.shows_forms(call):
+    questions = forms.missing_arguments(spec, arguments)
+    if questions and elicit.shows_forms(call):
         arguments |= await _ask_first(call, questions, params)
     return Admission(spec.name, arguments, messages.message_for(spec, arguments, files), conversation_id, key)
 
 
 def _given(argument: object) -> object:
-    """Models have their own ways to leave an argument out. As a key, one would give later calls the first's result."""
+    """None for the words that models write to mean no value. As an idempotency key, one would join unrelated calls."""
     is_blank = isinstance(argument, str) and argument.strip().lower() in ("", "null", "none", "undefined")
     return None if is_blank else argument
 
@@ -122,6 +125,7 @@ def _is_own_parameter(spec: TaskSpec) -> bool:
 
 
 async def _ask_first(call: Call, questions: list[Question], params: CallToolRequestParams) -> dict[str, Any]:
+    """Asks the user for the arguments that were left out, before any task is started."""
     responses = params.input_responses or {}
     if call.is_modern and any(question.id not in responses for question in questions):
         raise _InputFirst(elicit.requests_for(call, questions))
@@ -133,5 +137,6 @@ async def _ask_first(call: Call, questions: list[Question], params: CallToolRequ
             answer = await elicit.ask(call, question) or Answer(declined=True)
         if answer.declined:
             raise InvalidInput("The user declined to give what the tool needs, so nothing was started.")
-        arguments[question.id] = (await checked_answer(question, answer.value, call.max_input_steps))[question.id]
+        fields = await checked_answer(question, answer.value, call.max_input_steps)
+        arguments[question.id] = fields[question.id]
     return arguments

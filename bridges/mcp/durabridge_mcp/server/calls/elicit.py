@@ -30,9 +30,11 @@ def requests_for(call: Call, questions: Iterable[Question], key: str = "") -> di
 
 
 async def ask(call: Call, question: Question, key: str = "") -> Answer | None:
-    """An answer that fits, or None if the user has gone to give it on a page. A wrong one is asked for again."""
-    shown, tries = question, 0
+    """Returns a valid answer, or None if the user has gone to answer on a page. It asks again after a wrong one."""
+    shown = question
+    tries = 0
     while True:
+        tries += 1
         request = requests_for(call, [shown], key)[question.id]
         if call.request.method == "tasks/result":
             request["params"]["_meta"] = {RELATED_TASK_META: {"taskId": key}}
@@ -45,7 +47,7 @@ async def ask(call: Call, question: Question, key: str = "") -> Answer | None:
                 return answer
             return Answer(await checked_answer(question, answer.value, call.max_input_steps))
         except InvalidInput as error:
-            if (tries := tries + 1) == TRIES:
+            if tries == TRIES:
                 raise
             shown = replace(question, prompt=f"{question.prompt}\n\n{error}")
 
@@ -89,7 +91,8 @@ async def _send(call: Call, request: dict[str, Any], key: str, question_id: str)
     if session.can_send_request:
         related = ServerMessageMetadata(related_request_id=call.request.request_id)
         return await session.send_request(ElicitRequest.model_validate(request), ElicitResult, metadata=related)
-    if not (channel := (call.scope or {}).get(sessions.CHANNEL)):
+    channel = call.scope and call.scope.get(sessions.CHANNEL)
+    if not channel:
         raise MCPError(code=INVALID_REQUEST, message="A question needs a request that accepts text/event-stream.")
     match await channel.request(request, key, question_id):
         case {"result": result}:

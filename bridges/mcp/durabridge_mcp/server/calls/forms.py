@@ -27,7 +27,7 @@ SIGNED_IN: Final = "yes"
 
 
 def can_hold(question: Question) -> bool:
-    """Not a sign-in that wants more than to hear that it is done."""
+    """Whether a form can ask this. It cannot ask a sign-in that needs more than a confirmation."""
     kinds = [option.get("type") for option in alternatives(question.schema, question.schema)]
     return not question.auth or any(kind in (None, "string", "boolean") for kind in kinds)
 
@@ -74,7 +74,8 @@ def read_response(question: Question, response: Any) -> Answer:
         return Answer(declined=True)
     content = result.content or {}
     if question.auth:
-        if not isinstance(is_done := content.get("value"), bool):
+        is_done = content.get("value")
+        if not isinstance(is_done, bool):
             raise InvalidInput(f"The answer to {question.id!r} must be true or false: whether the user has signed in.")
         return Answer(SIGNED_IN) if is_done else Answer(declined=True)
     if fields := question.schema.get("properties"):
@@ -85,7 +86,7 @@ def read_response(question: Question, response: Any) -> Answer:
 
 
 def read_responses(view: TaskView, responses: Mapping[str, Any]) -> dict[str, Answer]:
-    """Keys that are not open are passed over, whatever they hold."""
+    """Responses to questions that are not open are ignored, whatever they hold."""
     answered = [it for it in view.status.questions if it.id in responses and not is_visit(it, responses[it.id])]
     return {it.id: read_response(it, responses[it.id]) for it in answered}
 
@@ -105,7 +106,7 @@ def _is_left_out(name: str, arguments: Mapping[str, Any], options: list[Schema])
 def _field(schema: Schema, root: Schema) -> Schema:
     options = [option for option in alternatives(schema, root) if option.get("type") != "null"]
     plain = options[0] if len(options) == 1 else {}
-    labels = {key: value for key in ("title", "description") if (value := (plain | schema).get(key))}
+    labels = {key: value for key, value in (plain | schema).items() if key in ("title", "description") and value}
     if "const" in plain:
         plain = plain | {"enum": [plain["const"]]}
     kind = plain.get("type")

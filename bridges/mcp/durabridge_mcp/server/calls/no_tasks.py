@@ -21,21 +21,22 @@ async def outcome(call: Call, params: CallToolRequestParams, view: TaskView) -> 
     """The task's result if it comes in time, or else a result that says what to do next."""
     responses = params.input_responses or {}
     visiting = {it.id for it in view.status.questions if forms.is_visit(it, responses.get(it.id))}
-    view = await wait_inline(call, view.key, call.patience, visiting)
+    view = await wait_inline(call, view.key, call.wait_limits, visiting)
     status = view.status
     if status.internal:
         raise MCPError(code=INTERNAL_ERROR, message=status.text)
     if status.state.is_terminal:
         return await results.tool_result(call, view)
     questions = [it for it in status.questions if it.id not in visiting]
-    if call.is_modern and (requests := elicit.requests_for(call, questions, view.key)):
+    requests = call.is_modern and elicit.requests_for(call, questions, view.key)
+    if requests:
         state = await request_state.seal(view, params)
         return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
     return conversations.with_id(_not_yet(call, view), view)
 
 
 async def resume(call: Call, params: CallToolRequestParams) -> TaskView:
-    """The same call again, with the user's answers and the `requestState` that names its task."""
+    """Serves a repeated call, which has the user's answers and the `requestState` that names its task."""
     view = await request_state.unseal(call, params)
     await call.gateway.answer(call.identity, view.key, forms.read_responses(view, params.input_responses or {}))
     return view
@@ -52,7 +53,8 @@ def where_to_answer(call: Call, key: str, question: Question) -> str:
 
 
 def _not_yet(call: Call, view: TaskView) -> dict[str, Any]:
-    key, steps = view.key, []
+    key = view.key
+    steps = []
     questions = [
         {"id": it.id, "prompt": it.prompt, "schema": it.schema}
         for it in view.status.questions
@@ -67,14 +69,14 @@ def _not_yet(call: Call, view: TaskView) -> dict[str, Any]:
     if not questions:
         steps.append(f'{"Then call" if steps else "Call"} {WAIT_TOOL} with task_id "{key}" for the result.')
     progress = f" ({view.status.text})" if view.status.text else ""
-    text = (
-        f"Task {key} is not finished yet{progress}. It goes on by itself, so do not start it again. {' '.join(steps)}"
-    )
-    return results.text_result(call, text, results.stand_in(view, " ".join(steps), questions=questions))
+    advice = " ".join(steps)
+    text = f"Task {key} is not finished yet{progress}. It goes on by itself, so do not start it again. {advice}"
+    return results.text_result(call, text, results.stand_in(view, advice, questions=questions))
 
 
 def _advice(call: Call, key: str, question: Question) -> str:
-    prompt, where = json.dumps(question.prompt, ensure_ascii=False), where_to_answer(call, key, question)
+    prompt = json.dumps(question.prompt, ensure_ascii=False)
+    where = where_to_answer(call, key, question)
     if question.approval:
         return f"A person must approve or deny this, and no tool can: {prompt}. Tell the user to decide it {where}."
     then = f'When they have, answer "{forms.SIGNED_IN}".' if forms.can_hold(question) else f"They must answer {where}."

@@ -1,8 +1,8 @@
 """The `requestState` that ties a repeated call to the task that the first one started.
 
 It is the task's id and a signature of the tool's name and arguments. Replicas share no secret but what is in the
-store, so the key is something of the task's that is random and that MCP never shows: its turn's id if it is
-conversational, and otherwise its conversation's. The gateway checks the owner.
+store, so the key is a random id of the task's that MCP never shows: its turn id if it is conversational,
+and otherwise its conversation id. The gateway checks the owner.
 """
 
 import hmac

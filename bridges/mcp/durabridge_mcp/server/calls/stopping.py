@@ -1,4 +1,4 @@
-"""Stop means stop: a plain call that its client cancels, before it could know the task's id, cancels the task.
+"""When a client cancels a plain call before it could know the task's id, the task is cancelled too.
 
 Nobody else could cancel that task, and it would go on to act. A call with an idempotency key is different, because
 its client means to come back, and so is a call of a helper tool. A server that stops, or a token that expires, ends
@@ -9,8 +9,8 @@ Clients cancel in one of two ways:
 - On the connection that carries the call: by closing the request (2026-07-28 over HTTP), or with a notification on
   stdio or in a session that the SDK keeps. The SDK then cancels our handler, and `cancel_if_stopped` takes over.
 - With a notification in one of our own sessions, which may reach any replica. For that, the call's task is admitted
-  to a conversation that is named after the session and the request's id, where a `Notice` finds it. A turn of a
-  conversation has that name as its `turn_id` instead, and is found among the caller's unfinished tasks.
+  to a conversation that is named after the session and the request's id, where a `CancelNotification` finds it.
+  A turn of a conversation has that name as its `turn_id` instead, and is found among the caller's unfinished tasks.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ from durabridge.gateway import Gateway, TaskView
 from durabridge.logs import logger
 from durabridge.server import identity_of, is_guarded
 from durabridge_mcp.server.call import Call
-from durabridge_mcp.server.calls.patience import Patience
+from durabridge_mcp.server.calls.wait_limits import WaitLimits
 from durabridge_mcp.server.http import sessions
 
 CANCEL_SECONDS: Final = 10
@@ -69,26 +69,26 @@ async def cancel_if_stopped(call: Call, finding: Awaitable[TaskView]) -> AsyncIt
 
 
 async def marked(call: Call, spec: TaskSpec, admission: Admission) -> Admission:
-    """So that a `Notice` can find its task."""
+    """Names the admission after the call, so that a `CancelNotification` can find its task."""
     scope, id = call.scope, call.request.request_id
     if call.is_modern or id is None or not (scope and is_guarded(scope) and sessions.session_of(scope)):
         return admission
     name = _name_of_call(scope, id)
     if spec.conversational:
         return replace(admission, turn_id=f"{name}.{secrets.token_hex(16)}")  # which must also be unguessable
-    # A client must not use an id twice in a session. One that does must not make an earlier call this one's history.
+    # If a client breaks the protocol by using an id again, the earlier call must not become this one's history.
     earlier = await call.gateway.list(call.identity, Query(conversation_id=name, limit=1))
     return admission if earlier.items else replace(admission, conversation_id=name)
 
 
-class Notice:
-    """A `notifications/cancelled` in one of our sessions. It reaches no task but its sender's."""
+class CancelNotification:
+    """A `notifications/cancelled` in one of our sessions. It can cancel only its sender's own tasks."""
 
-    def __init__(self, gateway: Gateway, scope: Scope, request_id: int | str, patience: Patience) -> None:
+    def __init__(self, gateway: Gateway, scope: Scope, request_id: int | str, wait_limits: WaitLimits) -> None:
         self._gateway = gateway
         self._identity = identity_of(scope)
         self._name = _name_of_call(scope, request_id)
-        self._patience = patience
+        self._wait_limits = wait_limits
         self._shows_forms = "form" in sessions.session_modes(scope)
         self._sent_at = time.time()
 
@@ -98,7 +98,7 @@ class Notice:
         return Response(status_code=202, background=None if is_settled else BackgroundTask(self._look_again))
 
     async def _look_again(self) -> None:
-        """The notice may have overtaken its call."""
+        """Keeps looking for a while, because the notification may have arrived before its call."""
         give_up_at = time.monotonic() + self._gateway.settings.cancel_wait_seconds
         with suppress(RequestError), self._gateway.open_stream(self._identity):
             while time.monotonic() < give_up_at:
@@ -107,6 +107,7 @@ class Notice:
                     return
 
     async def _settle(self) -> bool:
+        """Cancels the call's task, unless the call has returned. Returns whether the task was found."""
         page = await self._gateway.list(self._identity, Query(conversation_id=self._name, limit=1))
         views = page.items or await self._turns()
         for view in views:
@@ -116,10 +117,10 @@ class Notice:
         return bool(views)
 
     async def _turns(self) -> list[TaskView]:
-        """The call's, if it is one. Only a task that changed within the longest call can be a call's still."""
+        """The call's task, if it is a turn of a conversation. Tasks older than the longest call are skipped."""
         if not any(spec.conversational for spec in self._gateway.catalogue(self._identity)):
             return []
-        since = self._sent_at - self._patience.longest
+        since = self._sent_at - self._wait_limits.longest
         query = Query(_UNFINISHED, limit=PAGE, updated_since=max(since, 0))
         for _ in range(MOST_PAGES):
             page = await self._gateway.list(self._identity, query)
@@ -132,9 +133,10 @@ class Notice:
     async def _call_has_returned(self, view: TaskView) -> bool:
         """Some clients cancel requests that were answered long ago, and the answer had the task's id in it.
 
-        Only the replica that served the call saw it return. But when it did follows from the task's statuses.
+        Only the replica that served the call saw it return, but the task's statuses show when it must have.
         """
-        deadline, after = view.created_at + self._patience.during(Status(State.QUEUED)), None
+        deadline = view.created_at + self._wait_limits.during(Status(State.QUEUED))
+        after = None
         while events := await self._gateway.events(self._identity, view.key, after):
             for event in events:
                 if event.at > deadline:
@@ -142,7 +144,7 @@ class Notice:
                 if isinstance(event.body, Status):
                     if event.body.questions and not self._shows_forms:
                         return True
-                    deadline = view.created_at + self._patience.during(event.body)
+                    deadline = view.created_at + self._wait_limits.during(event.body)
             after = events[-1].id
             if after >= view.revision:
                 break

@@ -12,7 +12,7 @@ from durabridge.gateway import TaskView, decode_cursor, encode_cursor
 from durabridge_mcp.server import results
 from durabridge_mcp.server.call import Call
 from durabridge_mcp.server.calls import calling
-from durabridge_mcp.server.calls.patience import ENDLESS
+from durabridge_mcp.server.calls.wait_limits import ENDLESS
 from durabridge_mcp.server.calls.waiting import wait_inline
 from durabridge_mcp.server.catalogue import conversations
 from durabridge_mcp.server.http import bulk
@@ -25,10 +25,9 @@ SUPPORT: Final = {None: "optional", True: "required", False: "forbidden"}
 
 
 async def create(call: Call, spec: TaskSpec, params: Mapping[str, Any]) -> dict[str, Any]:
-    if SUPPORT[spec.background] == ("required" if params.get("task") is None else "forbidden"):
-        raise MCPError(
-            code=METHOD_NOT_FOUND, message=f"For {spec.name}, calling it as a task is {SUPPORT[spec.background]}."
-        )
+    support = SUPPORT[spec.background]
+    if support == ("required" if params.get("task") is None else "forbidden"):
+        raise MCPError(code=METHOD_NOT_FOUND, message=f"For {spec.name}, calling it as a task is {support}.")
     try:
         checked = CallToolRequestParams.model_validate(params)
     except ValidationError:
@@ -43,7 +42,8 @@ async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
         page = await gateway.list(identity, Query(before=decode_cursor(str(params.get("cursor") or ""))))
         cursor = encode_cursor(page.next)
         return {"tasks": [_task(call, view) for view in page.items], **({"nextCursor": cursor} if cursor else {})}
-    if not isinstance(key := params.get("taskId"), str):
+    key = params.get("taskId")
+    if not isinstance(key, str):
         raise InvalidInput(f"{method} needs a taskId.")
     if method == "tasks/get":
         return _task(call, await gateway.get(identity, key, content=False))
@@ -60,7 +60,7 @@ async def serve(call: Call, params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 async def _cancel(call: Call, key: str) -> TaskView:
-    """This version allows no result but a cancelled task, and we call no task cancelled while its work goes on."""
+    """This version may return only a cancelled task, so this waits until the task's work has stopped."""
     view = await call.gateway.cancel_and_wait(call.identity, key)
     if not view.status.state.is_terminal:
         raise Unavailable("The cancel is stored, and the task has not stopped yet. tasks/get will show when it has.")

@@ -7,22 +7,23 @@ from contextlib import suppress
 
 from mcp import MCPError
 
-from durabridge.contract import Question, RequestError, Status, Unavailable
+from durabridge.contract import Question, RequestError, Unavailable
 from durabridge.gateway import TaskView
 from durabridge.server import seconds_to_answer
 from durabridge_mcp.server.call import Call
 from durabridge_mcp.server.calls import elicit
-from durabridge_mcp.server.calls.patience import ENDLESS, Patience
+from durabridge_mcp.server.calls.wait_limits import ENDLESS, WaitLimits
 
 HEARTBEAT_SECONDS = 5
 
 
-async def wait_inline(call: Call, key: str, patience: Patience, visiting: Collection[str] = ()) -> TaskView:
-    """The task once it has ended, once it has a question that cannot be put here, or when time is up.
+async def wait_inline(call: Call, key: str, wait_limits: WaitLimits, visiting: Collection[str] = ()) -> TaskView:
+    """Returns the task when it ends, when it has a question that this request cannot ask, or when time is up.
 
     The user is already on a page to answer the questions in `visiting`.
     """
-    began, ticks = time.monotonic(), 0
+    began = time.monotonic()
+    ticks = 0
     asking: dict[str, asyncio.Task[bool]] = {}
     view = await call.gateway.get(call.identity, key)
     try:
@@ -30,10 +31,10 @@ async def wait_inline(call: Call, key: str, patience: Patience, visiting: Collec
             questions = [it for it in view.status.questions if it.id not in visiting]
             has_failed = any(task.done() and not task.result() for task in asking.values())
             possible = {} if call.is_modern or has_failed else elicit.requests_for(call, questions, key)
-            if len(possible) < len(questions) and patience is not ENDLESS:
+            if len(possible) < len(questions) and wait_limits is not ENDLESS:
                 break
-            left = began + patience.during(view.status) - time.monotonic()
-            if patience is not ENDLESS:
+            left = began + wait_limits.during(view.status) - time.monotonic()
+            if wait_limits is not ENDLESS:
                 left = min(left, seconds_to_answer(call.identity))
             if left <= 0:
                 break
@@ -42,24 +43,17 @@ async def wait_inline(call: Call, key: str, patience: Patience, visiting: Collec
                     asking[question.id] = asyncio.create_task(_ask_and_store(call, key, question))
             ticks += 1
             await call.request.session.report_progress(ticks, None, view.status.text or f"Task {key} is working.")
-            view = await _next_change(call, view, min(left, HEARTBEAT_SECONDS), asking)
+            # While the client is asking its user, look often, so as to notice soon if it cannot after all.
+            pause = HEARTBEAT_SECONDS if all(task.done() for task in asking.values()) else 0.5
+            view = await call.gateway.wait(call.identity, view.key, view.status.__ne__, min(left, pause))
     except Unavailable:
-        if patience is ENDLESS:
+        if wait_limits is ENDLESS:
             raise
         # A plain client that got an error would start the task again, so it gets the task as it last was.
     finally:
         for task in asking.values():
             task.cancel()
     return view
-
-
-async def _next_change(call: Call, view: TaskView, seconds: float, asking: dict[str, asyncio.Task[bool]]) -> TaskView:
-    def differs(status: Status) -> bool:
-        return status != view.status
-
-    if any(not task.done() for task in asking.values()):  # so as to notice soon if the client cannot ask after all
-        seconds = min(seconds, 0.5)
-    return await call.gateway.wait(call.identity, view.key, differs, seconds)
 
 
 async def _ask_and_store(call: Call, key: str, question: Question) -> bool:

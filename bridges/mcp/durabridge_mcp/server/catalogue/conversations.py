@@ -9,7 +9,7 @@ from durabridge_mcp.server.call import Call
 
 
 async def named(call: Call, id: object) -> str | None:
-    """A model that got the id wrong must not be answered from an empty memory as if nothing were amiss."""
+    """Checks that the conversation exists. Otherwise a model that mistyped its id would silently lose its history."""
     if id is None:
         return None
     if not isinstance(id, str):
@@ -23,7 +23,7 @@ async def named(call: Call, id: object) -> str | None:
 
 
 def meta_of(view: TaskView) -> dict[str, Any]:
-    """For programs."""
+    """The conversation's id in `_meta`, where programs look for it."""
     return {"_meta": {CONVERSATION_META: view.conversation_id}} if view.turn_id else {}
 
 

@@ -29,9 +29,9 @@ def takes_files(spec: TaskSpec) -> bool:
 async def read_files(blocks: object) -> list[FilePart]:
     if blocks is None:
         return []
-    if isinstance(text := blocks, str):  # as models often send a list
+    if isinstance(blocks, str):  # models often send a list as JSON text
         with suppress(ValueError):
-            blocks = await _parsed(text)
+            blocks = await _parsed(blocks)
     if not isinstance(blocks, list) or len(blocks) > MOST_FILES:
         raise InvalidInput(f"{FILES_ARGUMENT} must be a list of at most {MOST_FILES} content blocks.")
     return await by_size(
@@ -45,7 +45,7 @@ def message_for(spec: TaskSpec, arguments: Mapping[str, Any], files: Sequence[Fi
 
 
 async def _parsed(text: str) -> object:
-    """Text with very many values is no list of files, and parsing it would hold up other callers."""
+    """Text with very many values cannot be a list of files. It is not parsed, as that would delay other callers."""
     return await by_size(text, lambda: from_json(text) if text.count(",") <= MOST_COMMAS else text)
 
 
@@ -86,5 +86,5 @@ def _name_in(uri: str) -> str:
 
 
 def _decoded(text: str) -> bytes:
-    """Some tools wrap their lines. Any other stray character would be skipped, and the file damaged in silence."""
+    """Some tools wrap their lines. Any other stray character would be skipped, which would damage the file."""
     return base64.b64decode(text.replace("\n", "").replace("\r", ""), validate=True)

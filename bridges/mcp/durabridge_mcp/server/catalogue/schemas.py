@@ -20,7 +20,7 @@ _ANNOTATIONS: Final = {"title", "description", "default", "examples", "deprecate
 
 
 def for_hosts(schema: Schema) -> Schema:
-    """With every definition written out where it is used, unless it contains itself."""
+    """A copy with every definition written out where it is used, except those that are recursive."""
     definitions = schema.get("$defs", {})
     recursive = {name for name, it in definitions.items() if name in _reachable(it, definitions)}
 
@@ -63,7 +63,9 @@ def _with_items(node: Schema) -> Schema:
 
 
 def _reachable(node: Any, definitions: Schema) -> set[str]:
-    found, unread = set[str](), [node]
+    """The names of the definitions that a node refers to, directly or through others."""
+    found: set[str] = set()
+    unread = [node]
     while unread:
         names = set(_references(unread.pop())) & definitions.keys()
         unread += [definitions[name] for name in names - found]
@@ -76,7 +78,8 @@ def _references(node: Any) -> Iterator[str]:
         for item in node:
             yield from _references(item)
     elif isinstance(node, dict):
-        if isinstance(reference := node.get("$ref"), str):
+        reference = node.get("$ref")
+        if isinstance(reference, str):
             yield reference.removeprefix(_DEFINITIONS).partition("/")[0]
         yield from _references(list(node.values()))
 

@@ -16,7 +16,7 @@ from durabridge_mcp.server.catalogue.schemas import for_hosts
 
 
 async def listing(call: Call) -> list[dict[str, Any]]:
-    """What this caller may see."""
+    """The tools that this caller may see."""
     specs = call.gateway.catalogue(call.identity)
     tools = [_tool(call, spec, _input_schema(call, spec)) for spec in specs]
     # A quick tool that turns out slow is waited for with the helpers too.
@@ -47,7 +47,7 @@ def _tool(call: Call, spec: TaskSpec, input_schema: Schema) -> dict[str, Any]:
         "title": hints.title,
         "description": _description(call, spec),
         "inputSchema": input_schema,
-        "outputSchema": _output_schema(for_hosts(spec.output_schema), call.is_modern),
+        "outputSchema": _output_schema(call, spec),
         "annotations": {name: hint for name, hint in annotations.items() if hint is not None},
     }
     return {name: value for name, value in tool.items() if value}
@@ -55,32 +55,33 @@ def _tool(call: Call, spec: TaskSpec, input_schema: Schema) -> dict[str, Any]:
 
 def _description(call: Call, spec: TaskSpec) -> str:
     """MCP has no uploads, so a tool that takes a file says how to send one."""
-    if not (call.url_of("Control") and f'"format": "{FILE_FORMAT}"' in json.dumps(spec.input_schema)):
+    control = call.url_of("Control")
+    if not (control and f'"format": "{FILE_FORMAT}"' in json.dumps(spec.input_schema)):
         return spec.description
-    how = f"To upload a file, POST its bytes to {call.url_of('Control')}/files?name=NAME. The response has its id."
+    how = f"To upload a file, POST its bytes to {control}/files?name=NAME. The response has its id."
     return f"{spec.description}\n\n{how}".strip()
 
 
 def _input_schema(call: Call, spec: TaskSpec) -> Schema:
     schema = for_hosts(spec.input_schema)
-    parameters = schema.get("properties", {})
-    schema["properties"] = parameters | {
-        additions.KEY_ARGUMENT: parameters.get(additions.KEY_ARGUMENT, additions.KEY_SCHEMA)
-    }
+    parameters = schema.setdefault("properties", {})
+    parameters.setdefault(additions.KEY_ARGUMENT, additions.KEY_SCHEMA)
     if spec.conversational:
-        schema["properties"][additions.CONVERSATION_ARGUMENT] = additions.CONVERSATION_SCHEMA
+        parameters[additions.CONVERSATION_ARGUMENT] = additions.CONVERSATION_SCHEMA
     if messages.takes_files(spec):
-        schema["properties"][additions.FILES_ARGUMENT] = additions.FILES_SCHEMA
+        parameters[additions.FILES_ARGUMENT] = additions.FILES_SCHEMA
     if "required" in schema and elicit.shows_forms(call):
         schema["required"] = [name for name in schema["required"] if PROMPT_KEYWORD not in parameters.get(name, {})]
     return schema
 
 
-def _output_schema(schema: Schema, is_modern: bool) -> Schema | None:
-    """The task's own, or the stand-in for a result that is not ready or is too large to send."""
+def _output_schema(call: Call, spec: TaskSpec) -> Schema | None:
+    """Allows the task's own result, or the stand-in for one that is not ready or is too large to send."""
+    schema = for_hosts(spec.output_schema)
     kind = schema.get("type")
-    if not (kind == "object" or (is_modern and kind in ("array", "integer", "number", "boolean"))):
+    if not (kind == "object" or (call.is_modern and kind in ("array", "integer", "number", "boolean"))):
         return None
-    own = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
-    widened = {"anyOf": [own, additions.STAND_IN], **({"$defs": schema["$defs"]} if "$defs" in schema else {})}
+    widened: Schema = {"anyOf": [schema, additions.STAND_IN]}
+    if "$defs" in schema:  # references look for them at the root
+        widened["$defs"] = schema.pop("$defs")
     return {"type": "object", **widened} if kind == "object" else widened

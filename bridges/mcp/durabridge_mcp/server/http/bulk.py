@@ -1,8 +1,8 @@
 """Keeps the bulk of a large request away from the SDK.
 
 The SDK parses, copies and validates a request on the event loop, which for a million small values takes seconds.
-Only a tool's arguments have a reason to be that many. So a large request is parsed in a thread, its arguments go
-round the SDK in the ASGI scope, and the rest of it must be small.
+Only a tool's arguments have a reason to be that many. So a large request is parsed in a thread, its arguments
+bypass the SDK in the ASGI scope, and the rest of it must be small.
 """
 
 import json
@@ -27,7 +27,7 @@ class TooManyValues(Exception):
 
 
 class _SharingDecoder(json.JSONDecoder):
-    """With the scanner that is written in Python, because the one in C lets no other thread run."""
+    """Uses the scanner that is written in Python, because the one in C holds the GIL until it is done."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class _SharingDecoder(json.JSONDecoder):
 
 
 async def read(body: bytes, scope: Scope) -> tuple[Any, bytes]:
-    """The request, and the body to give to the SDK."""
+    """Returns the parsed request, and the body to give to the SDK."""
     try:
         if len(body) <= 2 * MAX_VALUES:  # a value and its comma take two bytes at least
             return json.loads(body), body

@@ -46,6 +46,7 @@ class ProtectedResource:
             "resource_name": self._site.name,
             "authorization_servers": self._issuers,
             "bearer_methods_supported": ["header"],
-            **({"scopes_supported": self._scopes} if self._scopes else {}),
         }
+        if self._scopes:
+            document["scopes_supported"] = self._scopes
         return JSONResponse(document, headers={"Access-Control-Allow-Origin": "*"})

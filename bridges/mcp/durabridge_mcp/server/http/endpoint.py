@@ -1,4 +1,8 @@
-"""`/mcp`, in front of the SDK's stateless transport. It does what that transport cannot do without state."""
+"""The ASGI application at `/mcp`, which looks at each request and chooses what serves it.
+
+Nearly all requests go on to the SDK's stateless transport, so that any replica can serve any of them. That transport
+has no sessions, so it cannot take a client's answers or cancels. Those are served here, from the store.
+"""
 
 from typing import Any
 
@@ -14,12 +18,12 @@ from durabridge.server import Refusal, identity_of, keep_alive
 from durabridge_mcp import wire
 from durabridge_mcp.server import links
 from durabridge_mcp.server.calls import stopping
-from durabridge_mcp.server.calls.patience import Patience
+from durabridge_mcp.server.calls.wait_limits import WaitLimits
 from durabridge_mcp.server.errors import bad_request, refuse
 from durabridge_mcp.server.http import bulk, sessions, streams
 
 
-class Endpoint:
+class ServerEndpoint:
     """`streaming` serves the requests that may wait, and `unary` the others."""
 
     def __init__(self, gateway: Gateway, inline_seconds: float, unary: ASGIApp, streaming: ASGIApp) -> None:
@@ -36,9 +40,9 @@ class Endpoint:
         message = await receive()  # the guard has read the whole body, and gives it in one piece
         body = b""
         try:
-            patience = Patience.of(self._inline_seconds, scope)
+            wait_limits = WaitLimits.of(self._inline_seconds, scope)
             document, body = await bulk.read(message["body"], scope)
-            serve = await self._choose(request, document, patience)
+            serve = await self._choose(request, document, wait_limits)
         except bulk.TooManyValues as error:
             serve = refuse(scope, Refusal(413, str(error)))
         except bulk.NotJSON:
@@ -47,15 +51,14 @@ class Endpoint:
             serve = refuse(scope, Refusal.of(error)) if error.retry_seconds else bad_request(INVALID_PARAMS, str(error))
         return await serve(scope, _replaying(body, receive), send)
 
-    async def _choose(self, request: Request, document: Any, patience: Patience) -> ASGIApp:
+    async def _choose(self, request: Request, document: Any, wait_limits: WaitLimits) -> ASGIApp:
         identity = identity_of(request.scope)
         match document:
             case {"method": "initialize"}:
                 return lambda scope, receive, send: self._unary(scope, receive, sessions.opening(document, send))
-            case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as id}} if (
-                "id" not in document and sessions.session_of(request.scope)
-            ):
-                return await stopping.Notice(self._gateway, request.scope, id, patience).take()
+            case {"method": "notifications/cancelled", "params": {"requestId": int() | str() as id}}:
+                if "id" not in document and sessions.session_of(request.scope):
+                    return await stopping.CancelNotification(self._gateway, request.scope, id, wait_limits).take()
             case {"method": "resources/read"}:
                 return links.streaming_files(self._unary)
             case {"method": "subscriptions/listen"}:
@@ -74,7 +77,7 @@ class Endpoint:
 
     async def _stream(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with streams.kept_alive(send, self._gateway.settings.keep_alive_seconds) as stream:
-            scope[sessions.CHANNEL] = sessions.Channel(stream, identity_of(scope), self._responses)
+            scope[sessions.CHANNEL] = sessions.QuestionChannel(stream, identity_of(scope), self._responses)
             await self._streaming(scope, receive, stream.send)
 
     def _gives_a_task(self, identity: Identity, request: dict[str, Any]) -> bool:
@@ -101,7 +104,7 @@ def _objection(request: Request) -> Refusal | None:
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:
-    """Some servers tell of a disconnect only once, and both the SDK and `stopping` need to hear of it."""
+    """Gives the body again. It also repeats a disconnect, which both the SDK and `stopping` need to hear of."""
     unread: list[Message] = [{"type": "http.request", "body": body}]
     is_gone = False
 

@@ -17,7 +17,7 @@ from starlette.types import Message, Scope, Send
 from durabridge.contract import Identity, RequestError
 from durabridge.gateway import Gateway
 from durabridge_mcp.server.calls.forms import read_responses
-from durabridge_mcp.server.http.streams import EventStream
+from durabridge_mcp.server.http.streams import SharedStream
 
 CHANNEL: Final = "durabridge.mcp.channel"
 _MARKS: Final = {"form": "elicits", "url": "links"}
@@ -29,7 +29,9 @@ def session_of(scope: Scope) -> str:
 
 def declared_modes(capability: Any) -> set[str]:
     """The modes of a client's elicitation capability. An empty one means forms."""
-    return (_MARKS.keys() & capability.keys() or {"form"}) if isinstance(capability, dict) else set()
+    if not isinstance(capability, dict):
+        return set()
+    return _MARKS.keys() & capability.keys() or {"form"}
 
 
 def session_modes(scope: Scope) -> set[str]:
@@ -38,7 +40,7 @@ def session_modes(scope: Scope) -> set[str]:
 
 
 def opening(greeting: dict[str, Any], send: Send) -> Send:
-    """The `send` for the reply to an `initialize`."""
+    """Wraps `send` so that the reply to an `initialize` carries a new session id."""
     match greeting:
         case {"params": {"capabilities": {"elicitation": capability}}}:
             marks = [_MARKS[mode] for mode in sorted(declared_modes(capability))]
@@ -54,7 +56,7 @@ def opening(greeting: dict[str, Any], send: Send) -> Send:
 
 
 class Responses:
-    """Takes what clients answer to the requests that were put to them, by this process or another."""
+    """Receives clients' responses to the questions that this process, or another, has sent them."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -76,17 +78,18 @@ class Responses:
 
 
 @dataclass(frozen=True, slots=True)
-class Channel:
+class QuestionChannel:
     """Puts requests to the client on one reply's event stream."""
 
-    stream: EventStream
+    stream: SharedStream
     identity: Identity
     responses: Responses
 
     async def request(self, request: dict[str, Any], key: str, question_id: str) -> dict[str, Any]:
         """Returns the client's response if it comes to this process. Elsewhere, it is stored as the answer."""
         id = f"{secrets.token_hex(4)}:{key}:{question_id}"
-        response = self.responses.awaited[self.identity, id] = asyncio.Future[dict[str, Any]]()
+        response = asyncio.Future[dict[str, Any]]()
+        self.responses.awaited[self.identity, id] = response
         try:
             await self.stream.write(json.dumps({"jsonrpc": "2.0", "id": id, **request}).encode())
             return await response

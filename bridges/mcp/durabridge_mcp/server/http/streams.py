@@ -21,7 +21,7 @@ _HEADERS: Final = (
 )
 
 
-class EventStream:
+class SharedStream:
     def __init__(self, send: Send) -> None:
         self._send = send
         self._lock = asyncio.Lock()
@@ -64,8 +64,8 @@ class EventStream:
 
 
 @asynccontextmanager
-async def kept_alive(send: Send, seconds: float) -> AsyncIterator[EventStream]:
-    stream = EventStream(send)
+async def kept_alive(send: Send, seconds: float) -> AsyncIterator[SharedStream]:
+    stream = SharedStream(send)
     pinging = asyncio.create_task(stream.ping(seconds))
     try:
         yield stream

@@ -12,14 +12,14 @@ from durabridge.contract import InvalidInput, Status
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
-    """`seconds` is the server's choice. `limit` is the client's, who gives up soon after it whatever happens."""
+class WaitLimits:
+    """`seconds` is the server's setting. `limit` comes from the client, which will time out soon after it."""
 
     seconds: float
     limit: float = math.inf
 
     @classmethod
-    def of(cls, seconds: float, scope: Scope | None) -> "Patience":
+    def of(cls, seconds: float, scope: Scope | None) -> "WaitLimits":
         """Hosts let their users set a server's URL and little else, so the limit is there: `/mcp?wait=4`."""
         asked = QueryParams(scope["query_string"]).get("wait") if scope and scope["query_string"] else None
         if asked is None:
@@ -33,8 +33,8 @@ class Patience:
         return min(self.seconds * 2, self.limit)
 
     def during(self, status: Status) -> float:
-        """Counted from the start of the call. A person needs longer than a program."""
+        """The seconds to wait, counted from the start of the call. It is longer while a person has to answer."""
         return self.longest if status.questions else min(self.seconds, self.limit)
 
 
-ENDLESS: Final = Patience(math.inf)
+ENDLESS: Final = WaitLimits(math.inf)
