@@ -111,6 +111,7 @@ NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "fals
 async def test_an_adapters_extra_alone_serves_its_work(processes, sources, extra):
     install(processes, f"durabridge[{extra}] @ {sources['wheel']}")
     (processes.folder / "served.py").write_text(WORK[extra])
+    run(processes.folder / "venv" / "bin" / "python", "served.py", cwd=processes.folder)  # compiles the framework
     server = await processes.serve("served.py:work", **NO_TELEMETRY)
     for protocol in ("a2a", "mcp"):
         assert "helper" in await tools.run(*processes.command, "call", f"{server.url}/{protocol}")
