@@ -13,6 +13,7 @@ from durabridge.engine.ctx import attachments, children, maps, output, waits
 from durabridge.engine.ctx.actions import Action, Safeguards
 from durabridge.engine.ctx.approvals import Approval, Consent
 from durabridge.engine.ctx.attachments import NOTHING
+from durabridge.engine.ctx.awaiting import needs_await
 from durabridge.engine.ctx.calls import Calls
 from durabridge.engine.ctx.children import Child
 from durabridge.engine.ctx.entering import admit, enter, from_any_thread, read
@@ -102,6 +103,7 @@ class Context:
     ) -> T: ...
     @overload
     async def step(self, name: str, fn: Callable[..., T], *args: Any, **options: Unpack[StepOptions]) -> T: ...
+    @needs_await
     async def step(self, name: str, fn: Callable[..., Any], *args: Any, **options: Unpack[StepOptions]) -> Any:
         """Run `fn(*args)` and record the outcome. Once recorded it never runs again; cut off, it does.
 
@@ -120,6 +122,7 @@ class Context:
     ) -> T: ...
     @overload
     async def action(self, name: str, fn: Callable[..., T], *args: Any, **options: Unpack[ActionOptions]) -> T: ...
+    @needs_await
     async def action(self, name: str, fn: Callable[..., Any], *args: Any, **options: Unpack[ActionOptions]) -> Any:
         """Run an effect that must not repeat. `docs/guides/actions.md` explains the options.
 
@@ -139,6 +142,7 @@ class Context:
         self._meet(f"notify:{name}", approval.notify if approval else None)
         return await action.result()
 
+    @needs_await
     async def approve(self, name: str, approval: Approval) -> None:
         """Wait for an approval that guards no action of this task. Raises `Denied`."""
         await admit(self._run, "approve")
@@ -154,6 +158,7 @@ class Context:
     ) -> T: ...
     @overload
     async def poll(self, name: str, fn: Callable[..., T | None], *args: Any, **options: Unpack[PollOptions]) -> T: ...
+    @needs_await
     async def poll(self, name: str, fn: Callable[..., Any], *args: Any, **options: Unpack[PollOptions]) -> Any:
         """Call `fn(*args)` until it returns something other than None, parked in between.
 
@@ -189,6 +194,7 @@ class Context:
         return_exceptions: bool,
         **options: Unpack[MapOptions],
     ) -> list[Any]: ...
+    @needs_await
     async def map(
         self,
         name: str,
@@ -230,6 +236,7 @@ class Context:
     async def ask(
         self, name: str, prompt: str, type: Any, *, timeout: float | None = None, auth: bool = False
     ) -> Any: ...
+    @needs_await
     async def ask(
         self, name: str, prompt: str | Message, type: Any = str, *, timeout: float | None = None, auth: bool = False
     ) -> Any:
@@ -254,6 +261,7 @@ class Context:
     async def receive(self, name: str, type: type[T], *, timeout: float | None = None) -> T: ...
     @overload
     async def receive(self, name: str, type: Any = Any, *, timeout: float | None = None) -> Any: ...
+    @needs_await
     async def receive(self, name: str, type: Any = Any, *, timeout: float | None = None) -> Any:
         """Wait for `app.send(ctx.key, name, value)`, which may come first. Raises `Expired` after `timeout`."""
         await admit(self._run, "receive")
@@ -263,25 +271,28 @@ class Context:
     async def run(self, task: Callable[..., Awaitable[T]], /, **arguments: Any) -> T: ...
     @overload
     async def run(self, task: str, /, **arguments: Any) -> Any: ...
+    @needs_await
     async def run(self, task: Callable[..., Any] | str, /, *unnamed: Any, **arguments: Any) -> Any:
         """Start another of the app's tasks as a child, exactly once, and wait for its result at no cost.
 
         Its error is raised as a step's is. Giving the wait up, as a timeout does, cancels it.
         """
-        check_named("run", unnamed)
         await admit(self._run, "run")
+        check_named("run", unnamed)
         return await children.run_child(self._calls, task, arguments)
 
     @overload
     async def start(self, task: Callable[..., Awaitable[T]], /, **arguments: Any) -> Child[T]: ...
     @overload
     async def start(self, task: str, /, **arguments: Any) -> Child[Any]: ...
+    @needs_await
     async def start(self, task: Callable[..., Any] | str, /, *unnamed: Any, **arguments: Any) -> Child[Any]:
         """Start a child to await later. If the function returns first, the task waits for it before it completes."""
-        check_named("start", unnamed)
         await admit(self._run, "start")
+        check_named("start", unnamed)
         return await children.start_child(self._calls, task, arguments)
 
+    @needs_await
     async def sleep(self, name: str, seconds: float) -> None:
         """A timer that outlives the process. It is set once: a replay does not start it again."""
         await admit(self._run, "sleep")

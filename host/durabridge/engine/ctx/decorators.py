@@ -19,6 +19,7 @@ from durabridge.engine.budgets.gate import current_gate
 from durabridge.engine.budgets.nested import Budgeted
 from durabridge.engine.ctx.actions import current_idempotency_key
 from durabridge.engine.ctx.approvals import Approval
+from durabridge.engine.ctx.awaiting import needs_await
 from durabridge.engine.ctx.bindings import captured_by
 from durabridge.engine.ctx.context import Context, context_of_task
 from durabridge.engine.ctx.names import scoped
@@ -119,7 +120,7 @@ def _decorate(kind: str, declared: dict[str, Any], fn: Callable[..., Any]) -> Ca
             return ctx._run.function.must_be_awaited(call, durable.name)
         return asyncio.run_coroutine_threadsafe(call, loop).result()  # a framework runs its sync tools in threads
 
-    decorated = call_async if inspect.iscoroutinefunction(fn) else call_sync
+    decorated = wraps(fn)(needs_await(call_async)) if inspect.iscoroutinefunction(fn) else call_sync
     setattr(decorated, DURABLE, kind)
     if kind == "step":
         setattr(decorated, STEP_OPTIONS, options)
@@ -182,6 +183,7 @@ class _Durable:
 
     async def call(self, ctx: Context, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         calls = ctx._calls
+        ctx._run.function.note_await()
         bound = self._signature.bind(*args, **keywords)  # so that f(1) and f(n=1) are the same call
         captured = captured_by(self._fn, calls.shared) if self._is_made_in_task else None
         fn = DecoratedCall(self._fn, *bound.args, **bound.kwargs)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Coroutine, Generator
 from typing import Any, Final, TypeVar
 
 from durabridge.engine.runs.attempts import Attempt, current_attempt
+from durabridge.engine.runs.loop import current_watcher
 from durabridge.engine.runs.run import Run
 from durabridge.logs import logger
 
@@ -61,6 +62,8 @@ async def read(run: Run, reading: Coroutine[Any, Any, T]) -> T:
 def from_any_thread(run: Run, call: Coroutine[Any, Any, None]) -> Awaitable[None]:
     """Return the call for awaiting if this is the run's event loop. From a thread, run it now and wait."""
     if asyncio._get_running_loop() is run.loop:
+        if current_watcher.get() is run.function:
+            run.function.expect_await(call, call.__name__)
         return call
     asyncio.run_coroutine_threadsafe(call, run.loop).result()
     return _Done()

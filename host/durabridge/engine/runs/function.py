@@ -77,6 +77,7 @@ class Function(Watcher):
         self._any_has_cleanup, self._any_holds_a_lock = AnyOf(has_cleanup), AnyOf(holds_a_lock)
         self._reads: deque[tuple[asyncio.Task[Any], asyncio.Future[Any]]] = deque()
         self._unawaited: dict[int, str] = {}
+        self._expected: weakref.ref[Any] | None = None
         self._forgotten: str | None = None
         self._left_running: dict[str, asyncio.Task[Any]] = {}  # actions by name, with the branch that awaits each
         self._outcome: Outcome | None = None
@@ -143,6 +144,7 @@ class Function(Watcher):
 
     async def enter(self) -> Branch:
         """Begin a `ctx` call that is made outside any step, and return the branch that makes it."""
+        self.note_await()
         self.call_count += 1
         if self.is_gone or self.call_count % 256 == 0:  # a loop of writes never waits, so let other tasks run
             await asyncio.sleep(0)
@@ -168,8 +170,16 @@ class Function(Watcher):
             self.timers.note_call_within(timer)
         branch.timers = []
 
+    def expect_await(self, call: Awaitable[Any], name: str) -> None:
+        """Fail the task if it drops this call at once. One that it keeps may be unneeded later, as after a timeout."""
+        moves = self.moves
+        self._expected = weakref.ref(call, lambda _: self._forget(name) if self.moves == moves else None)
+
+    def note_await(self) -> None:
+        self._expected = None
+
     def must_be_awaited(self, call: Coroutine[Any, Any, T], name: str) -> Coroutine[Any, Any, T]:
-        """Wrap a call so that forgetting to await it fails the task. A sync `@step` looks like a plain call."""
+        """Fail the task if it ever drops this call. A sync `@step` looks like a plain call, whose value is kept."""
 
         async def awaited() -> T:
             self._unawaited.pop(key, None)
@@ -178,7 +188,7 @@ class Function(Watcher):
         def dropped() -> None:
             call.close()
             if self._unawaited.pop(key, None):
-                self._forgotten = f"{name}() was called and never awaited. In a task, write `await {name}(...)`."
+                self._forget(name)
 
         awaited.__name__ = awaited.__qualname__ = name
         coro = awaited()
@@ -287,6 +297,9 @@ class Function(Watcher):
             self.has_failed_in_cleanup = self.is_winding_up and isinstance(error, Exception)
         if not self.is_gone:
             self._outcome, self._ended_at = outcome, self._replay.position
+
+    def _forget(self, name: str) -> None:
+        self._forgotten = f"{name}() was called and never awaited. In a task, put `await` before the call."
 
     def _note_error(self, error: BaseException | None) -> None:
         if error is not None and not any(error is it for it, _ in self._errors):
