@@ -17,7 +17,6 @@ Async = TypeVar("Async", bound=Callable[..., Awaitable[Any]])
 
 
 def needs_await(fn: Async) -> Async:
-    @wraps(fn)
     def call(*args: Any, **keywords: Any) -> Any:
         coroutine, watcher = fn(*args, **keywords), current_watcher.get()
         if isinstance(watcher, Function):
@@ -29,4 +28,4 @@ def needs_await(fn: Async) -> Async:
         inspect.markcoroutinefunction(call)
     else:
         call.__code__ = call.__code__.replace(co_flags=call.__code__.co_flags | inspect.CO_COROUTINE)
-    return cast(Async, call)
+    return cast(Async, wraps(fn)(call))

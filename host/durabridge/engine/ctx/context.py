@@ -303,11 +303,11 @@ class Context:
 
         In a sync step, call this, `progress` and `attach` without `await`.
         """
-        return from_any_thread(self._run, output.write(self._run, text))
+        return from_any_thread(self._run, "write", output.write(self._run, text))
 
     def progress(self, message: str) -> Awaitable[None]:
         """Set the status text. Of several calls in quick succession, clients see the last."""
-        return from_any_thread(self._run, output.progress(self._run, message))
+        return from_any_thread(self._run, "progress", output.progress(self._run, message))
 
     def attach(
         self, name: str, content: Any = NOTHING, *, media_type: str | None = None, url: str | None = None
@@ -317,7 +317,7 @@ class Context:
         It is a file for `bytes`, `str`, a `Path`, a `File` or an async iterator of bytes, and otherwise data.
         With a `url` in place of content, it is a file that clients fetch from there.
         """
-        return from_any_thread(self._run, attachments.attach(self._calls, name, content, media_type, url))
+        return from_any_thread(self._run, "attach", attachments.attach(self._calls, name, content, media_type, url))
 
     async def history(self) -> list[Message]:
         """The conversation's earlier turns, oldest first, as they stood when this task was admitted.

@@ -59,11 +59,11 @@ async def read(run: Run, reading: Coroutine[Any, Any, T]) -> T:
     return await (reading if current_attempt.get() else run.function.read(reading))
 
 
-def from_any_thread(run: Run, call: Coroutine[Any, Any, None]) -> Awaitable[None]:
+def from_any_thread(run: Run, name: str, call: Coroutine[Any, Any, None]) -> Awaitable[None]:
     """Return the call for awaiting if this is the run's event loop. From a thread, run it now and wait."""
     if asyncio._get_running_loop() is run.loop:
         if current_watcher.get() is run.function:
-            run.function.expect_await(call, call.__name__)
+            run.function.expect_await(call, name)
         return call
     asyncio.run_coroutine_threadsafe(call, run.loop).result()
     return _Done()
