@@ -42,7 +42,7 @@ async def provider(stack, monkeypatch):
     monkeypatch.setenv("SCRIPTED_PROVIDER", provider.url)
     # The OpenAI Agents SDK shares one HTTP client, whose connections belong to an earlier test's event loop.
     if sdk := sys.modules.get("agents.models.openai_provider"):
-        monkeypatch.setattr(sdk, "_http_client", None)
+        monkeypatch.setattr(sdk, "shared_http_client", lambda: None)
     yield provider
     provider.release_all()
 
