@@ -44,8 +44,8 @@ async def sleeper(ctx: Context) -> None:
     await ctx.sleep("a day", 86_400)
 
 
-def make_app(store=None):
-    app = App("bench", store=store, auth=StaticTokens({"ann-token": ANN}))
+def make_app(store=None, **options):
+    app = App("bench", store=store, auth=StaticTokens({"ann-token": ANN}), **options)
     for task in (conformance_echo, chunks, chat, steps, sleeper):
         app.task(task)
     return app

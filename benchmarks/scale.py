@@ -19,7 +19,7 @@ from benchmarks.app import ANN, make_app
 from benchmarks.client import Connection, message
 from benchmarks.servers import Server
 from benchmarks.steps import run
-from durabridge import Admission
+from durabridge import Admission, Settings
 from durabridge.contract import Answer, Query
 from durabridge.engine.task.queues import ENDED_TASKS
 from durabridge.stores import open_store
@@ -196,7 +196,8 @@ async def long_task(folder, rounds):
         assert (await gateway.wait(ANN, view.key, lambda _: False)).content.reply.data == count
         return asked - began, time.perf_counter() - asked
 
-    async with make_app(f"sqlite:///{folder}/tasks.db").running(bridges=False) as running:
+    app = make_app(f"sqlite:///{folder}/tasks.db", settings=Settings(max_warm_tasks=0))  # so that it is replayed
+    async with app.running(bridges=False) as running:
         for count in (1_000, 10_000):
             times = [await run_and_replay(running.gateway, count) for _ in range(rounds)]
             first, again = map(statistics.median, zip(*times, strict=True))
