@@ -56,11 +56,21 @@ class Redis:
         self.start()
 
     def start(self):
-        with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
-        until(self.client.ping)
+        """Redis exits once after it has cut a torn write off an older log. A service manager would start it again."""
+        for _ in range(2):
+            with (self.folder / "log").open("a") as log:
+                self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
+            until(lambda: self.process.poll() is not None or self.client.ping())
+            if self.process.returncode is None:
+                return
+            if "the truncated file is not the last file" not in (self.folder / "log").read_text().splitlines()[-1]:
+                break
+        raise AssertionError((self.folder / "log").read_text())
 
     def kill(self):
+        """As when its machine stops, a child that is saving its data ends too."""
+        if self.process.poll() is None:
+            subprocess.run(["pkill", "-KILL", "-P", str(self.process.pid)])
         self.process.kill()
         self.process.wait()
         self.client.close()

@@ -42,6 +42,15 @@ async def test_a_redis_that_can_lose_writes_is_refused_with_the_settings_that_fi
     assert "does not show its settings" in await refusal(hidden.url)
 
 
+async def test_a_user_who_may_not_start_a_new_log_is_refused_before_redis_next_restarts(redises):
+    server = redises.server()
+    server.client.bgrewriteaof()
+    server.client.execute_command("ACL", "SETUSER", "app", "on", ">word", "~*", "&*", "+@all", "-bgrewriteaof")
+    assert "+bgrewriteaof" in await refusal(f"redis://app:word@{server.address}")
+    assert server.client.dbsize() == 0
+    assert "refuses BGREWRITEAOF" in await refusal(redises.server("--rename-command", "BGREWRITEAOF", "").url)
+
+
 async def test_a_redis_that_comes_back_unsafe_is_not_written_to(redises):
     server = redises.server()
     async with open_store(server.url) as store:
@@ -68,7 +77,7 @@ async def test_tls_an_acl_user_and_a_prefix(redises, tmp_path):
     pem.write_bytes(certificate.public_bytes(encoding) + private)
     tls = ("--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no")
     server = redises.server(*tls, ssl=True, ssl_ca_certs=str(pem))
-    rights = "~shop:* &shop:* +@all -@dangerous +info +config|get"  # as in docs/reference/redis.md
+    rights = "~shop:* &shop:* +@all -@dangerous +info +config|get +bgrewriteaof"  # as in docs/reference/redis.md
     server.client.execute_command("ACL", "SETUSER", "app", "on", ">p@ss/w#rd?", *rights.split())
 
     url = f"rediss://app:p@ss/w#rd?@{server.address}/3?prefix=shop"

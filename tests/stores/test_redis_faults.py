@@ -1,6 +1,7 @@
 """What happens to a Redis while a store is open on it."""
 
 import asyncio
+import os
 import signal
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from durabridge.stores.redis.layout import Layout
 from durabridge.stores.redis.url import parse
 from durabridge_conformance.contracts.store.support import KEY, commit, create, events, listed, read_events
 from tests.redises import until
+from tests.stores.opening import refusal
 from tests.support import eventually
 
 CALLS = {("calls", "a"): b"1"}
@@ -97,6 +99,50 @@ async def test_a_redis_that_comes_back_empty_is_not_ready_until_its_data_is_back
         assert await create(store, "aa-new") == "aa-new"
 
 
+def has_rewritten(server):
+    return not server.client.info("persistence")["aof_rewrite_in_progress"]
+
+
+@pytest.mark.parametrize("dies_rewriting", [False, True])
+@pytest.mark.parametrize("change", [{}, {"records": CALLS}], ids=["one command", "a transaction"])
+async def test_a_write_that_a_crash_tore_does_no_harm_at_the_next_restart(redises, change, dies_rewriting):
+    server = redises.server()
+    async with open_store(server.url) as store:
+        until(lambda: has_rewritten(server))
+        await create(store, records=CALLS)
+        keys = set(server.client.keys())
+        await create(store, "aa-torn", idempotency_key="once", records=CALLS)
+        server.kill()
+        [log] = server.folder.glob("appendonlydir/*.incr.aof")
+        os.truncate(log, log.read_bytes().rindex(b"ZADD"))  # in the middle of a command
+
+        server.command += ["--rdb-key-save-delay", "60000000" if dies_rewriting else "0"]
+        server.start()
+        await eventually(lambda: is_ready(store))
+        assert await store.commit(commit(2, **change))
+        until(lambda: has_rewritten(server) != dies_rewriting)
+        server.kill()
+        server.start()
+
+        assert set(server.client.keys()) == keys
+        await eventually(lambda: is_ready(store))
+        assert (await store.get(KEY)).version == 2
+        assert await create(store, "aa-again", idempotency_key="once") == "aa-again"
+
+
+async def test_nothing_is_written_to_a_restarted_redis_until_it_has_begun_a_new_log(redises):
+    server = redises.server("--rdb-key-save-delay", 60_000_000)
+    server.client.set("slow to save", "")
+    server.client.bgsave()  # a rewrite has to wait for it
+    assert "has not begun a new append-only file" in await refusal(server.url)
+    assert server.client.dbsize() == 1
+    server.client.config_set("rdb-key-save-delay", 0)
+    server.client.flushall()  # which ends the snapshot
+    until(lambda: not server.client.info("persistence")["rdb_bgsave_in_progress"])
+    async with open_store(server.url) as store:
+        assert await create(store) == KEY
+
+
 @pytest.mark.parametrize("setting", ["maxmemory", "min-replicas-to-write"])
 async def test_a_redis_that_would_refuse_a_new_task_is_not_ready(redises, setting):
     server = redises.server()
@@ -134,7 +180,7 @@ async def test_scrubbing_takes_removed_rows_out_of_the_files_of_a_primary_and_it
 
 async def test_scrubbing_says_what_is_left_where_it_is_not_allowed(redises):
     server = redises.server("--rename-command", "BGREWRITEAOF", "")
-    async with open_store(server.url) as store:
+    async with open_store(f"{server.url}?durability=unchecked") as store:
         assert f"still in the files of Redis at {server.address}" in await store.admin.scrub()
 
 

@@ -115,11 +115,3 @@ async def why_unsafe(connection: Connection) -> str | None:
         return None
     problem = "can lose writes that it has acknowledged" if found else "does not show its settings (CONFIG GET)"
     return "\n".join([f"{name_of(connection)} {problem}. Its configuration must have:", *wrong])
-
-
-async def check(url: RedisUrl, address: Address) -> None:
-    async with connected(url, address) as connection:
-        await check_kind(connection, url)
-        problem = url.checks_durability and await why_unsafe(connection)
-    if problem:
-        raise SetupError(f"{problem}\nTo accept it as it is, add durability=unchecked to the store URL's options.")

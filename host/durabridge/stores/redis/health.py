@@ -10,6 +10,7 @@ from durabridge.stores.model import Finding
 from durabridge.stores.redis.connection import FAILURES, connected, read_info, why_unsafe
 from durabridge.stores.redis.discovery import Shard
 from durabridge.stores.redis.replicas import replicas_in
+from durabridge.stores.redis.torn_writes import why_cannot_leave_log
 from durabridge.stores.redis.url import RedisUrl
 
 NEARLY_FULL: Final = 0.9
@@ -66,7 +67,7 @@ async def _of_replicas(primary: Connection, shard: Shard, url: RedisUrl, where: 
 
 async def _settings(connection: Connection, url: RedisUrl) -> Finding | None:
     """Checked even if the URL accepts them as they are."""
-    problem = await why_unsafe(connection)
+    problem = await why_unsafe(connection) or await why_cannot_leave_log(connection)
     if problem is None:
         return None
     if url.checks_durability:

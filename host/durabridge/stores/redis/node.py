@@ -24,6 +24,7 @@ from durabridge.stores.redis import replicas, scripts
 from durabridge.stores.redis.connection import ask, check_kind, connect, exchange, name_of, read_info, why_unsafe
 from durabridge.stores.redis.layout import Layout
 from durabridge.stores.redis.scripts import Command
+from durabridge.stores.redis.torn_writes import leave_old_log
 from durabridge.stores.redis.url import Address, RedisUrl
 
 REPLICA_WAIT_MS: Final = 2100
@@ -99,6 +100,8 @@ class Node:
         self._used_at = time.monotonic()
         if not self._connection.is_connected:  # it may be a new primary, or have restarted with other settings
             await check_kind(self._connection, self._url)
+            if self._url.checks_durability:
+                await leave_old_log(self._connection)
             await self._load_scripts()
             await self._inspect()
         elif self._unsafe or self._used_at > self._inspected_at + INSPECT_SECONDS:

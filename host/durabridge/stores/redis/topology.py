@@ -22,12 +22,13 @@ from redis.exceptions import (
     TryAgainError,
 )
 
-from durabridge.contract import Unavailable
-from durabridge.stores.redis.connection import FAILURES, TIMEOUT_SECONDS, check
+from durabridge.contract import SetupError, Unavailable
+from durabridge.stores.redis.connection import FAILURES, TIMEOUT_SECONDS, check_kind, connected, why_unsafe
 from durabridge.stores.redis.discovery import Shard, discovery_for
 from durabridge.stores.redis.layout import Layout, Partition
 from durabridge.stores.redis.node import Node, Unsafe
 from durabridge.stores.redis.scripts import Command
+from durabridge.stores.redis.torn_writes import why_cannot_leave_log
 from durabridge.stores.redis.url import Address, RedisUrl
 
 FRESH_SECONDS: Final = 3
@@ -59,10 +60,10 @@ class Topology:
         """Checks the replicas too, so that a wrong setting is found now and not at a failover."""
         await self._refresh()
         for shard in self.shards:
-            await check(self._url, shard.primary)
+            await self._check(shard.primary)
             for replica in shard.replicas:
                 with suppress(RedisError, OSError):
-                    await check(self._url, replica)
+                    await self._check(replica)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -106,6 +107,15 @@ class Topology:
 
     async def refresh(self) -> None:
         await asyncio.shield(self._begin_refresh())
+
+    async def _check(self, address: Address) -> None:
+        async with connected(self._url, address) as connection:
+            await check_kind(connection, self._url)
+            if not self._url.checks_durability:
+                return
+            problem = await why_unsafe(connection) or await why_cannot_leave_log(connection)
+        if problem:
+            raise SetupError(f"{problem}\nTo accept it as it is, add durability=unchecked to the store URL's options.")
 
     async def _send(self, partition: Partition, command: Command) -> Any:
         if self._is_closed:  # A failed `gather` may have left this call running, and it must not connect again.
