@@ -39,9 +39,12 @@ def summary(history, violations):
         "Retries": _counts(f"after {fact['after']}" for fact in facts("retry")),
         "Violations": _counts(violation.rule for violation in violations),
     }
-    details = [line for violation in violations[:SHOWN] for line in _describe(violation)]
-    if len(violations) > SHOWN:
-        details.append(f"\nAnd {len(violations) - SHOWN} more.")
+    details = []
+    for rule in dict.fromkeys(it.rule for it in violations):  # so that many of one kind hide no other
+        broken = [it for it in violations if it.rule == rule]
+        details += [line for violation in broken[:SHOWN] for line in _describe(violation)]
+        if len(broken) > SHOWN:
+            details.append(f"\nAnd {len(broken) - SHOWN} more of {rule}.")
     return "\n".join([*(f"{label:12} {text}" for label, text in lines.items()), *details])
 
 
