@@ -282,13 +282,25 @@ async def test_a_step_that_does_not_come_to_its_action_again_blocks_the_task(app
     assert bank.log == [5]
 
 
-async def test_a_new_action_waits_for_a_branch_that_is_on_its_way_to_a_recorded_one(app, launch):
+async def nap_through_a_stall():
+    """The nap ends in the same pass of the event loop in which the engine next looks at the step."""
+    asyncio.get_running_loop().call_soon(time.sleep, 0.11)
+    await asyncio.sleep(0.001)
+
+
+@pytest.mark.parametrize(
+    "nap",
+    [lambda: asyncio.sleep(0.1), nap_through_a_stall, lambda: asyncio.gather(nap_through_a_stall())],
+    ids=["asleep", "just woken", "just woken in a gather"],
+)
+async def test_a_new_action_waits_for_a_branch_that_is_on_its_way_to_a_recorded_one(app, launch, nap):
     bank, ran = Bank(), Log()
 
     @app.task
     async def work(ctx):
         async def slowly():
-            await asyncio.sleep(0.3 * (ran["tool"] - 1))
+            for _ in range(3 * (ran["tool"] - 1)):
+                await nap()
             await ctx.action("old", bank.pay, 1)
             await ran.note("old")
 

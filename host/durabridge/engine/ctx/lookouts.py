@@ -25,6 +25,9 @@ LOOK_SECONDS: Final = 0.1
 ACTION_PATIENCE: Final = 60
 """Seconds that a new action waits for the step to come to those on record, while no call of the step moves."""
 
+_PASSES_TO_WAKE: Final = 20
+"""Passes of the event loop in which a wait that has ended reaches its branch, also through a few `gather`s."""
+
 
 class Lookout:
     """Watches one outermost nested step, through all of its tries in a run."""
@@ -88,14 +91,26 @@ class Lookout:
 
     def _decide(self, nests: "list[Nest]", waits: dict[DurableCall, Wait], quiet_seconds: float) -> None:
         stopping = [nest for nest in nests if nest.is_stopping]
-        astray = next((nest for nest in nests if any(it.is_awaited for it in nest.held_back)), None)
+        astray = next((nest for nest in nests if _is_astray(nest)), None)
         if stopping:
             self._abandon(stopping)
         elif astray and not waits:
-            if quiet_seconds >= ACTION_PATIENCE or not astray.is_at_work():
+            if quiet_seconds >= ACTION_PATIENCE:
                 astray.block()
+            else:
+                self._block_if_at_rest(astray, self._quiet_since, _PASSES_TO_WAKE)
         elif waits and not (self.must_stay or self.is_parked) and self._is_time_to_park(nests, quiet_seconds):
             self._park(nests, waits)
+
+    def _block_if_at_rest(self, nest: "Nest", since: tuple[float, float] | None, passes: int) -> None:
+        """A branch whose wait has just ended seems at rest until it runs, so one look is not enough."""
+        has_moved = self._quiet_since is not since or not _is_astray(nest)
+        if has_moved or self._run.function.is_gone or nest.is_at_work():
+            return
+        if passes:
+            self._run.loop.call_soon(self._block_if_at_rest, nest, since, passes - 1, context=Variables())
+        else:
+            nest.block()
 
     def _is_time_to_park(self, nests: "list[Nest]", quiet_seconds: float) -> bool:
         run, resources = self._run, self._run.resources
@@ -145,6 +160,11 @@ class Lookout:
     def _abandon(self, nests: "list[Nest]") -> None:
         for nest in nests:
             nest.abandon()
+
+
+def _is_astray(nest: "Nest") -> bool:
+    """Whether a new action is waiting for the step to come to a recorded one."""
+    return any(it.is_awaited for it in nest.held_back)
 
 
 def _below(nest: "Nest") -> "Iterator[Nest]":
