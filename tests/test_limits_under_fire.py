@@ -41,7 +41,7 @@ class Provider:
         return max(sum(first <= it < first + MINUTE for it in self.arrivals) for first in self.arrivals)
 
 
-async def under_fire(processes, launch, store_url, *, is_shared, kills):
+async def under_fire(processes, launch, store_url, *, is_limited, kills):
     provider, app = Provider(), App("test", store=store_url)
 
     @app.task
@@ -52,7 +52,7 @@ async def under_fire(processes, launch, store_url, *, is_shared, kills):
         numbers = {"MINUTE": MINUTE, "PER_MINUTE": PER_MINUTE, "AT_ONCE": AT_ONCE}
         env = {name: str(it) for name, it in numbers.items()} | {
             "PORT": str(server.sockets[0].getsockname()[1]),
-            "IS_SHARED": "yes" * is_shared,
+            "IS_LIMITED": "yes" * is_limited,
             "DURABRIDGE_STORE": store_url,
             "DURABRIDGE_LEASE_SECONDS": "2",
             "DURABRIDGE_CONCURRENCY": "6",
@@ -74,14 +74,14 @@ async def under_fire(processes, launch, store_url, *, is_shared, kills):
 
 
 async def test_workers_that_are_killed_never_exceed_a_limit(processes, launch, store_url):
-    provider = await under_fire(processes, launch, store_url, is_shared=True, kills=KILLS)
+    provider = await under_fire(processes, launch, store_url, is_limited=True, kills=KILLS)
     assert len(provider.arrivals) > 3 * TASKS  # so some were cut off
     assert provider.most_inside <= AT_ONCE
     assert provider.most_in_a_minute <= PER_MINUTE
 
 
 @pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
-async def test_the_provider_notices_workers_that_each_have_a_limit_of_their_own(processes, launch, store_url):
-    provider = await under_fire(processes, launch, store_url, is_shared=False, kills=0)
+async def test_the_provider_notices_workers_that_have_no_limit(processes, launch, store_url):
+    provider = await under_fire(processes, launch, store_url, is_limited=False, kills=0)
     assert provider.most_inside > AT_ONCE
     assert provider.most_in_a_minute > PER_MINUTE

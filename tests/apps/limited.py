@@ -7,12 +7,12 @@ from durabridge import App, Limit, step
 from durabridge.engine.limits import tally
 
 tally.MINUTE = float(os.environ["MINUTE"])
-name = "api" if os.environ["IS_SHARED"] else f"api-{os.getpid()}"
+LIMIT = Limit("api", per_minute=int(os.environ["PER_MINUTE"]), at_once=int(os.environ["AT_ONCE"]))
 
 app = App("test")
 
 
-@step(limit=Limit(name, per_minute=int(os.environ["PER_MINUTE"]), at_once=int(os.environ["AT_ONCE"])))
+@step(limit=LIMIT if os.environ["IS_LIMITED"] else ())
 async def call(number: int) -> int:
     reader, writer = await asyncio.open_connection("127.0.0.1", int(os.environ["PORT"]))
     writer.write(b"%d\n" % os.getpid())

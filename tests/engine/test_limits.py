@@ -92,10 +92,12 @@ async def audited(caller, clock):
     clock.advance(3)
     await asyncio.to_thread(caller.store.renew, caller.supervisor.runner.leases(), 10)
 
+    def is_audited(row):
+        has_nothing_to_check = not row.lease and row.due_at > clock.time
+        return has_nothing_to_check or Tally.model_validate_json(row.header).audit_at > clock.time
+
     async def is_done():
-        return all(
-            Tally.model_validate_json(it.header).audit_at > clock.time for it in await rows(caller.store, "limit")
-        )
+        return all(map(is_audited, await rows(caller.store, "limit")))
 
     await eventually(is_done)
 
